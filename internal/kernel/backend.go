@@ -1,0 +1,38 @@
+package kernel
+
+import "github.com/ampgorgonia/amp/internal/mem"
+
+// Backend is a place to compute.
+type Backend interface {
+	// Name says which routines run, such as "avx2".
+	Name() string
+	// Compile prepares a step. The function that it returns serves one goroutine at a time.
+	Compile(Step) func(Slots) error
+	// PackedSize is the number of bytes that a Pack writes.
+	PackedSize(k, n int, round mem.Type) int
+
+	// Copy converts the elements of src to those of dst, rounding once.
+	Copy(dst, src mem.View)
+	// Finite reports whether x holds neither Inf nor NaN.
+	Finite(x mem.Buffer) bool
+	// SumSquares is the square of the Euclidean norm of x.
+	SumSquares(x mem.Buffer) float64
+	// Adam updates weights and moments, and clears the gradients.
+	Adam(weights, grads mem.Buffer, mean, square []float32, step AdamStep)
+}
+
+// FewRows is the most rows that a product may have to read B in place, with no packing.
+const FewRows = 4
+
+// AdamStep is the numbers of one update:
+//
+//	g = clamp((grad*GradScale + L1*sign(w) + L2*w) / Batch, ±Clip)
+//	mean = Beta1*mean + (1-Beta1)*g;  square = Beta2*square + (1-Beta2)*g²
+//	w -= LearnRate * (WeightDecay*w + mean' / (√square' + Epsilon))
+//
+// where ' corrects the bias left after Count updates, this one included.
+type AdamStep struct {
+	GradScale, L1, L2, Batch, Clip                float64
+	LearnRate, Beta1, Beta2, Epsilon, WeightDecay float64
+	Count                                         int
+}

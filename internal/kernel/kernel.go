@@ -1,0 +1,152 @@
+// Package kernel describes the steps of a compiled program, in terms that any back end can run.
+package kernel
+
+import (
+	"unsafe"
+
+	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/pointwise"
+)
+
+// Slots holds the address of each buffer of a program during one run.
+type Slots []unsafe.Pointer
+
+// Operand is the elements of a slot that a layout picks, in row-major order. The layout's shape may
+// differ from the shape under which a step reads it; only the count must agree.
+type Operand struct {
+	Slot   int
+	Type   mem.Type
+	Layout mem.Layout
+}
+
+// Step is a *Fused, a *Pack, a *Gather or a *Call.
+type Step interface {
+	// Operands returns everything that the step reads or writes.
+	Operands() []Operand
+}
+
+// Fused runs Code on each element of a grid, in fp32.
+type Fused struct {
+	Rows, Cols int
+	// Segment is the number of rows that ReduceColumns folds into one.
+	Segment int
+	// Product, if any, fills the grid: Rows is Batch*M, and Cols is N.
+	Product *Product
+	Code    []Instr
+}
+
+// Op is the kind of an instruction.
+type Op uint8
+
+// The instructions. X and Y are indices of earlier instructions.
+const (
+	Load          Op = iota // reads At
+	Constant                // is Value
+	Uniform                 // is a random number in [0, 1), from Stream and the two words of At
+	Result                  // is the product's element
+	Map                     // applies Fn to X and Y
+	Round                   // rounds X to At.Type
+	ReduceRows              // folds each row of X with Fn, which is Add or Max
+	Spread                  // repeats X, which is PerRow, along its row
+	Store                   // writes X to At
+	ReduceColumns           // folds each segment of X with Fn, and writes that to At
+	Check                   // sets SawInf or SawNaN in the word At if X holds one
+)
+
+// The bits that Check sets.
+const (
+	SawInf = 1 << iota
+	SawNaN
+)
+
+// Instr is one instruction of a Fused step.
+type Instr struct {
+	Op Op
+	// PerRow says that the instruction has one value a row, not one an element.
+	PerRow bool
+	Fn     pointwise.Fn
+	X, Y   int
+	At     Operand
+	Value  float32
+	Stream uint32
+}
+
+// Args returns the instructions whose values in reads.
+func (in Instr) Args() []int {
+	switch {
+	case in.Op < Map:
+		return nil
+	case in.Op == Map && in.Fn.Arity() == 2:
+		return []int{in.X, in.Y}
+	}
+	return []int{in.X}
+}
+
+// Product is a sum of batched matrix products, accumulated in fp32.
+type Product struct {
+	Batch, M, N int
+	// Round is the format to which both operands are rounded.
+	Round mem.Type
+	Terms []Term
+}
+
+// Term is A (Batch×M×K) times B (Batch×K×N). Both layouts split at those boundaries.
+type Term struct {
+	K    int
+	A, B Operand
+	// Packed says that B is the result of a Pack, and serves the whole batch.
+	Packed bool
+}
+
+// Pack rounds a K×N matrix and lays it out as the back end's products read it.
+type Pack struct {
+	K, N     int
+	Round    mem.Type
+	Dst, Src Operand
+}
+
+// Gather copies rows of Table (Outer×Size×Inner) to Picked (Outer×len(Indices)×Inner). Reversed,
+// it sums the rows of Picked into a cleared fp32 Table. All three are dense.
+type Gather struct {
+	Name                   string
+	Outer, Size, Inner     int
+	Reversed               bool
+	Table, Indices, Picked Operand
+}
+
+// Call runs foreign code on dense operands in the host's memory.
+type Call struct {
+	Func   func(result mem.Buffer, args []mem.Buffer) error
+	Result Operand
+	Args   []Operand
+}
+
+// Operands implements Step.
+func (f *Fused) Operands() []Operand {
+	var all []Operand
+	if f.Product != nil {
+		for _, t := range f.Product.Terms {
+			all = append(all, t.A, t.B)
+		}
+	}
+	for _, in := range f.Code {
+		if in.Op == Load || in.Op == Uniform || in.Op >= Store {
+			all = append(all, in.At)
+		}
+	}
+	return all
+}
+
+// Operands implements Step.
+func (p *Pack) Operands() []Operand { return []Operand{p.Dst, p.Src} }
+
+// Operands implements Step.
+func (g *Gather) Operands() []Operand { return []Operand{g.Table, g.Indices, g.Picked} }
+
+// Operands implements Step.
+func (c *Call) Operands() []Operand { return append([]Operand{c.Result}, c.Args...) }
+
+// Buffer returns the memory of a dense operand.
+func (s Slots) Buffer(o Operand) mem.Buffer {
+	return mem.Buffer{Data: s[o.Slot], Type: o.Type}.Slice(o.Layout.Offset, o.Layout.Count())
+}

@@ -1,0 +1,45 @@
+package cpu
+
+import (
+	"fmt"
+
+	"github.com/ampgorgonia/amp/internal/kernel"
+	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/pointwise"
+	"github.com/ampgorgonia/amp/kernels/cpu/internal/simd"
+)
+
+func compileGather(set *simd.Set, g *kernel.Gather) func(kernel.Slots) error {
+	var table, picked mem.Buffer
+	var indices []int
+	// A task has columns of its own, so that repeated indices are summed in their order.
+	const width = 256
+	strips := ceilDiv(g.Inner, width)
+	task := taskFunc(func(s *scratch, index int) {
+		outer, col := index/strips, index%strips*width
+		row := s.registers.floats(min(width, g.Inner-col))
+		for i, from := range indices {
+			inTable := table.Slice((outer*g.Size+from)*g.Inner+col, len(row))
+			inPicked := picked.Slice((outer*len(indices)+i)*g.Inner+col, len(row))
+			if g.Reversed {
+				sum := mem.As[float32](inTable)
+				set.Binary[pointwise.Add](sum, sum, widen(set, row, inPicked))
+			} else {
+				narrow(set, inPicked, widen(set, row, inTable))
+			}
+		}
+	})
+	return func(slots kernel.Slots) error {
+		table, picked, indices = slots.Buffer(g.Table), slots.Buffer(g.Picked), mem.As[int](slots.Buffer(g.Indices))
+		for i, index := range indices {
+			if index < 0 || index >= g.Size {
+				return fmt.Errorf("%s: index %d, at position %d, is outside an axis of size %d", g.Name, index, i, g.Size)
+			}
+		}
+		if g.Reversed {
+			table.Clear()
+		}
+		parallel(task, g.Outer*strips)
+		return nil
+	}
+}

@@ -1,0 +1,101 @@
+// Package simd holds the innermost loops of the CPU back end, once for each instruction set.
+//
+// The portable set is the definition: every assembly routine equals the Go function that stands in
+// the same field there. Pitches are in bytes, and no routine accepts a count of zero.
+package simd
+
+import (
+	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/pointwise"
+)
+
+//go:generate go run -C gen . ..
+
+// Set is the routines of one instruction set.
+type Set struct {
+	Name string
+
+	// Unary and Binary compute len(dst) elements. dst may be an argument.
+	Unary  [pointwise.Count]func(dst, x []float32)
+	Binary [pointwise.Count]func(dst, x, y []float32)
+
+	// Widen converts the indexed type to fp32, and Narrow converts back.
+	Widen, Narrow [mem.Bytes]Convert
+
+	// RowSum and RowMax reduce each of the len(dst) rows of x.
+	RowSum, RowMax func(dst, x []float32, width int)
+	// Spread fills row i of dst with x[i].
+	Spread func(dst, x []float32, width int)
+	// Finite reports whether x holds neither Inf nor NaN.
+	Finite func(x []float32) bool
+	// Uniform fills dst with numbers in [0, 1) that depend only on the key and on first+i.
+	Uniform func(dst []float32, first, key0, key1 uint32)
+	// Adam updates the weights and moments, and clears the gradients.
+	Adam func(w, g, m, v []float32, c *[AdamCoefficients]float32)
+	// Transpose writes word c of row r to word r of row c, for Gemm.Lanes rows, or for 8 if there
+	// are more lanes, and a multiple of 8 columns.
+	Transpose func(dst, src *byte, columns, dstPitch, srcPitch int)
+
+	// Gemm is indexed by the format to which the operands are rounded.
+	Gemm [mem.F64]Gemm
+	// Streams is indexed by the format to which the matrix is rounded, then by its stored type. It
+	// is empty where one half format would be rounded to the other.
+	Streams [mem.F64][mem.Bytes]Stream
+	// Peak runs rounds times PeakFlops operations of fp32 multiply-add on registers alone.
+	Peak      func(rounds int)
+	PeakFlops int
+}
+
+// Convert copies rows of width elements from one type to another.
+type Convert func(dst, src *byte, rows, width, dstPitch, srcPitch int)
+
+// Pack rounds rows of width elements and stores them in groups of Lanes, groupPitch apart. It fills
+// the last group with zeros.
+type Pack func(dst, src *byte, rows, width, dstPitch, srcPitch, groupPitch int)
+
+// Tile multiplies Rows rows of a by some panels of b, over depth words, into the fp32 tile c. A
+// word of a is at a + row*aPitch + k*aStep. A panel is depth vectors, one after the other.
+type Tile func(c, a, b *byte, depth, cPitch, aPitch, aStep, panelPitch int, accumulate bool)
+
+// Gemm is the parts of a matrix product. It works on 32-bit words, each PerWord operand elements
+// that are neighbours along the summed axis.
+type Gemm struct {
+	Rows, Lanes, PerWord int
+	// Native is the type that Tiles read, which needs no packing.
+	Native mem.Type
+	// Along packs rows that run along the summed axis, and Across rows that cross it, PerWord rows
+	// to one. Both are indexed by the source's type, and are nil where it must be widened first.
+	Along, Across [mem.Bytes]Pack
+	// Tiles[i] takes i+1 panels.
+	Tiles [MaxPanels]Tile
+}
+
+// Stream adds the product of the vector a and a matrix to c, reading the matrix where it lies.
+type Stream struct {
+	// Axpy takes a matrix of len(a) rows, and Dot one of len(c) rows.
+	Axpy, Dot func(c, a []float32, b *byte, pitch int)
+}
+
+// MaxPanels is the width of the widest tile, in vectors.
+const MaxPanels = 3
+
+// The coefficients of Adam, in the order in which it applies them.
+const (
+	AdamGradScale = iota
+	AdamL1
+	AdamL2
+	AdamPerBatch
+	AdamClip
+	AdamBeta1
+	AdamOneMinusBeta1
+	AdamBeta2
+	AdamOneMinusBeta2
+	AdamRootCorrection
+	AdamEpsilon
+	AdamDecay
+	AdamStepSize
+	AdamCoefficients
+)
+
+// Available returns the sets that this CPU can run, the fastest first.
+func Available() []*Set { return append(native(), portable()) }

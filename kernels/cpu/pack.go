@@ -1,0 +1,113 @@
+package cpu
+
+import (
+	"unsafe"
+
+	"github.com/ampgorgonia/amp/internal/kernel"
+	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/kernels/cpu/internal/simd"
+)
+
+// packer rounds blocks of an operand and lays them out for the tiles. Its matrices have the summed
+// axis as their columns, whichever side of the product they stand on.
+type packer struct {
+	*simd.Gemm
+	set *simd.Set
+}
+
+func (p packer) words(elements int) int { return ceilDiv(elements, p.PerWord) }
+
+func (p packer) vector() int { return 4 * p.Lanes }
+
+// pitch is the distance between panels. The extra cache line keeps them in different cache sets.
+func (p packer) pitch(depth int) int { return p.words(depth)*p.vector() + mem.Alignment }
+
+// runsAlong reports whether m is best read along the summed axis.
+func runsAlong(m *matrix) bool {
+	return m.rows.stride != m.size || m.cols.stride == m.size && m.cols.run >= m.rows.run
+}
+
+// rows packs b row by row, and returns the pitch.
+func (p packer) rows(s *scratch, to *area, m *matrix, base *byte, b block) (*byte, int) {
+	element := p.Native.Size()
+	// A packed piece is filled up with zeros, which the next piece overwrites or this slack takes.
+	pitch := roundUp((b.cols+p.Lanes)*element, mem.Alignment) | mem.Alignment
+	dst := to.bytes(roundUp(b.rows, p.Lanes) * pitch)
+	if along := p.Along[m.typ]; along != nil && m.cols.stride == m.size {
+		m.pieces(base, b, func(at *byte, piece block) {
+			along(advance(dst, piece.row*pitch+piece.col*element), at, piece.rows, piece.cols, pitch, m.rows.stride, p.Lanes*element)
+		})
+	} else {
+		gathered := s.gathered.floats(b.count())
+		m.load(s, gathered, b.cols, base, b)
+		p.Along[mem.F32](dst, start(gathered), b.rows, b.cols, pitch, 4*b.cols, p.Lanes*element)
+	}
+	if b.cols%p.PerWord != 0 {
+		for r := range b.rows {
+			*(*uint16)(unsafe.Pointer(advance(dst, r*pitch+b.cols*element))) = 0
+		}
+	}
+	// Spare rows are computed and dropped. Stale bits there could be slow subnormals.
+	clear(unsafe.Slice(advance(dst, b.rows*pitch), (roundUp(b.rows, p.Lanes)-b.rows)*pitch))
+	return dst, pitch
+}
+
+// panels packs b into panels of Lanes rows, pitch apart.
+func (p packer) panels(s *scratch, dst *byte, pitch int, m *matrix, base *byte, b block) {
+	if runsAlong(m) {
+		p.turnedPanels(s, dst, pitch, m, base, b)
+		return
+	}
+	t := m.transposed()
+	// Short runs keep the gathered rows in the first-level cache.
+	const gatherDepth = 16
+	for k := 0; k < b.cols; {
+		part := block{b.col + k, b.cols - k, b.row, b.rows}
+		if _, left := t.rows.at(part.row); left < part.rows {
+			part.rows = max(p.PerWord, left-left%p.PerWord)
+		}
+		out := advance(dst, p.words(k)*p.vector())
+		if at, ok := t.whole(base, part); ok && p.Across[m.typ] != nil {
+			p.Across[m.typ](out, at, part.rows, part.cols, p.vector(), t.rows.stride, pitch)
+		} else {
+			part.rows = min(b.cols-k, gatherDepth)
+			gathered := s.gathered.floats(part.count())
+			t.load(s, gathered, part.cols, base, part)
+			p.Across[mem.F32](out, start(gathered), part.rows, part.cols, p.vector(), 4*part.cols, pitch)
+		}
+		k += part.rows
+	}
+}
+
+func (p packer) turnedPanels(s *scratch, dst *byte, pitch int, m *matrix, base *byte, b block) {
+	words := p.words(b.cols)
+	for r := 0; r < b.rows; r += p.Lanes {
+		rows, rowPitch := p.rows(s, &s.rows, m, base, block{b.row + r, min(p.Lanes, b.rows-r), b.col, b.cols})
+		panel := floatsAt(advance(dst, r/p.Lanes*pitch), words*p.Lanes)
+		turn(p.set, panel, p.Lanes, floatsAt(rows, p.Lanes*rowPitch/4), rowPitch/4, p.Lanes, words)
+	}
+}
+
+func (b *backend) PackedSize(k, n int, round mem.Type) int {
+	p := packer{&b.set.Gemm[round], b.set}
+	return ceilDiv(n, p.Lanes) * p.pitch(k)
+}
+
+func compilePack(set *simd.Set, step *kernel.Pack) func(kernel.Slots) error {
+	const width, depth = 128, 256
+	p := packer{&set.Gemm[step.Round], set}
+	parts, _ := step.Src.Layout.Split(step.K, step.N)
+	m := matrixOf(set, step.Src.Type, parts[1], parts[0])
+	pitch, strips := p.pitch(step.K), ceilDiv(step.N, width)
+	var dst, src *byte
+	task := taskFunc(func(s *scratch, index int) {
+		n, k := index%strips*width, index/strips*depth
+		out := advance(dst, n/p.Lanes*pitch+p.words(k)*p.vector())
+		p.panels(s, out, pitch, &m, src, block{n, min(width, step.N-n), k, min(depth, step.K-k)})
+	})
+	return func(slots kernel.Slots) error {
+		dst, src = (*byte)(slots[step.Dst.Slot]), address(slots[step.Src.Slot], step.Src.Type, step.Src.Layout.Offset)
+		parallel(task, strips*ceilDiv(step.K, depth))
+		return nil
+	}
+}

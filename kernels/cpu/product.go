@@ -1,0 +1,195 @@
+package cpu
+
+import (
+	"github.com/ampgorgonia/amp/internal/kernel"
+	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/kernels/cpu/internal/simd"
+)
+
+// A task computes one block of the result. For each stretch of the summed axis it packs its part of
+// B, which stays in the second-level cache, and passes slabs of A over it. The stretches depend on
+// the shape alone, so the bits do not depend on how the result is cut into blocks.
+var (
+	maxDepth     = 256 // words in a stretch
+	maxBlockRows = 512
+	maxBlockCols = 288
+	slabRows     = 32
+	// minTaskFlops is about the least work that is worth handing to another thread.
+	minTaskFlops = 1 << 19
+)
+
+// product runs a fused step that starts with a matrix product.
+type product struct {
+	code
+	packer
+	batch, m, n int
+	round       mem.Type
+	terms       []term
+	stretches   []stretch
+	streams     bool
+
+	threads              int // that the blocks were cut for
+	blockRows, blockCols int
+}
+
+type term struct {
+	kernel.Term
+	a, b           matrix // both with the summed axis as columns
+	aBatch, bBatch mem.Layout
+	aBase, bBase   *byte
+}
+
+type stretch struct {
+	*term
+	first, depth int
+}
+
+func newProduct(set *simd.Set, f *kernel.Fused) *product {
+	spec := f.Product
+	p := &product{
+		code: newCode(set, f), packer: packer{&set.Gemm[spec.Round], set},
+		batch: spec.Batch, m: spec.M, n: spec.N, round: spec.Round,
+		terms: make([]term, len(spec.Terms)), streams: spec.M <= kernel.FewRows,
+	}
+	for i, source := range spec.Terms {
+		t := &p.terms[i]
+		a, _ := source.A.Layout.Split(p.batch, p.m, source.K)
+		*t = term{Term: source, a: matrixOf(set, source.A.Type, a[1], a[2]), aBatch: a[0]}
+		if !t.Packed {
+			b, _ := t.B.Layout.Split(p.batch, t.K, p.n)
+			t.b, t.bBatch = matrixOf(set, t.B.Type, b[2], b[1]), b[0]
+		}
+		p.streams = p.streams && p.canStream(t)
+		depth := roundUp(ceilDiv(t.K, ceilDiv(t.K, maxDepth*p.PerWord)), 32)
+		for k := 0; k < t.K; k += depth {
+			p.stretches = append(p.stretches, stretch{t, k, min(depth, t.K-k)})
+		}
+	}
+	return p
+}
+
+// cut chooses the blocks that should finish soonest on the given number of threads.
+func (p *product) cut(threads int) {
+	p.threads = threads
+	depth := 0
+	for _, t := range p.terms {
+		depth += t.K
+	}
+	threads = max(1, min(threads, 2*p.batch*p.m*p.n*depth/minTaskFlops))
+	unit, widest := p.Lanes, maxBlockCols
+	// Packing an element costs about as much as this many multiply-adds.
+	packA, packB := 24, 32
+	if p.terms[0].Packed {
+		packB = 4
+	}
+	switch {
+	case p.perRow:
+		unit, widest = p.n, p.n
+	case p.streams:
+		unit, widest = 64, tileSize
+	}
+	best := -1
+	for cols := unit; cols <= min(widest, roundUp(p.n, unit)); cols += unit {
+		for rows := p.Rows; rows <= min(maxBlockRows, roundUp(p.m, p.Rows)); rows += p.Rows {
+			tasks := p.batch * ceilDiv(p.m, rows) * ceilDiv(p.n, cols)
+			// Tiles narrower than the widest are slower.
+			width := max(cols, ceilDiv(cols, simd.MaxPanels*p.Lanes)*(simd.MaxPanels*p.Lanes-p.Lanes/4))
+			if cost := ceilDiv(tasks, threads) * (rows*width + packA*rows + packB*cols); best < 0 || cost < best {
+				best, p.blockRows, p.blockCols = cost, rows, cols
+			}
+		}
+	}
+}
+
+func (p *product) run(slots kernel.Slots) error {
+	if threads := threadCount(); threads != p.threads {
+		p.cut(threads)
+	}
+	p.bind(slots)
+	for i := range p.terms {
+		t := &p.terms[i]
+		t.aBase = address(slots[t.A.Slot], t.A.Type, t.A.Layout.Offset)
+		t.bBase = address(slots[t.B.Slot], t.B.Type, t.B.Layout.Offset)
+	}
+	parallel(p, p.batch*ceilDiv(p.m, p.blockRows)*ceilDiv(p.n, p.blockCols))
+	return nil
+}
+
+func (p *product) task(s *scratch, index int) {
+	across, down := ceilDiv(p.n, p.blockCols), ceilDiv(p.m, p.blockRows)
+	batch, row, col := index/across/down, index/across%down*p.blockRows, index%across*p.blockCols
+	b := block{row, min(p.blockRows, p.m-row), col, min(p.blockCols, p.n-col)}
+	if p.streams {
+		p.stream(s, batch, b)
+		return
+	}
+	pitch := roundUp(b.cols, p.Lanes)
+	// With a single stretch, each slab is finished before the next begins and they share memory.
+	rowsKept, slabPitch := slabRows, 0
+	if len(p.stretches) > 1 {
+		rowsKept, slabPitch = roundUp(b.rows, p.Rows), pitch
+	}
+	c := s.c.floats(rowsKept * pitch)
+	for i, st := range p.stretches {
+		panels, panelPitch := p.panelsOfB(s, st, batch, b)
+		base := advance(st.aBase, st.aBatch.At(batch)*st.a.size)
+		for r := 0; r < b.rows; r += slabRows {
+			rows, out := min(slabRows, b.rows-r), c[r*slabPitch:]
+			a := p.slabOfA(s, &st.a, base, block{b.row + r, rows, st.first, st.depth})
+			p.multiply(out, pitch, a, rows, panels, panelPitch, p.words(st.depth), i > 0)
+			if i == len(p.stretches)-1 {
+				p.code.run(frame{scratch: s, product: out, pitch: pitch}, block{batch*p.m + b.row + r, rows, b.col, b.cols})
+			}
+		}
+	}
+}
+
+func (p *product) panelsOfB(s *scratch, st stretch, batch int, b block) (panels *byte, pitch int) {
+	if st.Packed {
+		pitch = p.pitch(st.K)
+		return advance(st.bBase, b.col/p.Lanes*pitch+p.words(st.first)*p.vector()), pitch
+	}
+	pitch = p.pitch(st.depth)
+	panels = s.b.bytes(ceilDiv(b.cols, p.Lanes) * pitch)
+	base := advance(st.bBase, st.bBatch.At(batch)*st.b.size)
+	p.panels(s, panels, pitch, &st.b, base, block{b.col, b.cols, st.first, st.depth})
+	return panels, pitch
+}
+
+// slab is rows of A as a tile reads them. Each Lanes rows start groupPitch after the last.
+type slab struct {
+	data                    *byte
+	pitch, step, groupPitch int
+}
+
+func (p *product) slabOfA(s *scratch, m *matrix, base *byte, b block) slab {
+	if !runsAlong(m) {
+		pitch := p.pitch(b.cols)
+		data := s.a.bytes(ceilDiv(b.rows, p.Lanes) * pitch)
+		p.panels(s, data, pitch, m, base, b)
+		return slab{data, 4, p.vector(), pitch}
+	}
+	data, whole := m.whole(base, b)
+	pitch := m.rows.stride
+	// Rows that are a multiple of 4096 bytes apart would all fall in one cache set.
+	if !whole || m.typ != p.round || m.typ != p.Native || b.rows%p.Rows != 0 || b.cols%p.PerWord != 0 || pitch%4096 == 0 {
+		data, pitch = p.packer.rows(s, &s.a, m, base, b)
+	}
+	return slab{data, pitch, 4, p.Lanes * pitch}
+}
+
+func (p *product) multiply(c []float32, pitch int, a slab, rows int, panels *byte, panelPitch, depth int, accumulate bool) {
+	count := pitch / p.Lanes
+	for r := 0; r < rows; r += p.Rows {
+		at := advance(a.data, r/p.Lanes*a.groupPitch+r%p.Lanes*a.pitch)
+		for panel := 0; panel < count; {
+			take := min(simd.MaxPanels, count-panel)
+			if count-panel == simd.MaxPanels+1 {
+				take-- // a single panel would be left, and its tile is the slowest
+			}
+			p.Tiles[take-1](start(c[r*pitch+panel*p.Lanes:]), at, advance(panels, panel*panelPitch),
+				depth, 4*pitch, a.pitch, a.step, panelPitch, accumulate)
+			panel += take
+		}
+	}
+}

@@ -1,0 +1,86 @@
+package cpu
+
+import (
+	"math"
+	"sync/atomic"
+
+	"github.com/ampgorgonia/amp/internal/kernel"
+	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/kernels/cpu/internal/simd"
+)
+
+// chunkSize is the number of elements in one task of a pass over a whole buffer.
+const chunkSize = 16 * tileSize
+
+func eachChunk(count int, f func(s *scratch, first, n int)) {
+	if count > 0 {
+		parallel(taskFunc(func(s *scratch, index int) {
+			f(s, index*chunkSize, min(chunkSize, count-index*chunkSize))
+		}), ceilDiv(count, chunkSize))
+	}
+}
+
+func (b *backend) Finite(x mem.Buffer) bool {
+	var faulty atomic.Bool
+	eachChunk(x.Len, func(s *scratch, first, n int) {
+		if !b.set.Finite(widen(b.set, s.registers.floats(n), x.Slice(first, n))) {
+			faulty.Store(true)
+		}
+	})
+	return !faulty.Load()
+}
+
+func (b *backend) SumSquares(x mem.Buffer) float64 {
+	sums := make([]float64, ceilDiv(x.Len, chunkSize))
+	eachChunk(x.Len, func(s *scratch, first, n int) {
+		values := widen(b.set, s.registers.floats(n), x.Slice(first, n))
+		dot := s.sums.floats(1)
+		dot[0] = 0
+		b.set.Streams[mem.F32][mem.F32].Dot(dot, values, start(values), 0)
+		sum := float64(dot[0])
+		if sum < 0x1p-80 || sum > math.MaxFloat32 { // the squares left the range of fp32
+			sum = 0
+			for _, v := range values {
+				sum += float64(v) * float64(v)
+			}
+		}
+		sums[first/chunkSize] = sum
+	})
+	total := 0.0
+	for _, sum := range sums {
+		total += sum
+	}
+	return total
+}
+
+func (b *backend) Adam(weights, grads mem.Buffer, mean, square []float32, step kernel.AdamStep) {
+	count := float64(step.Count)
+	var c [simd.AdamCoefficients]float32
+	for i, x := range [...]float64{
+		simd.AdamGradScale: step.GradScale, simd.AdamL1: step.L1, simd.AdamL2: step.L2,
+		simd.AdamPerBatch: 1 / step.Batch, simd.AdamClip: step.Clip,
+		simd.AdamBeta1: step.Beta1, simd.AdamOneMinusBeta1: 1 - step.Beta1,
+		simd.AdamBeta2: step.Beta2, simd.AdamOneMinusBeta2: 1 - step.Beta2,
+		simd.AdamRootCorrection: 1 / math.Sqrt(1-math.Pow(step.Beta2, count)),
+		simd.AdamEpsilon:        max(step.Epsilon, 0x1p-126), // 0/0 must not reach a weight
+		simd.AdamDecay:          1 - step.LearnRate*step.WeightDecay,
+		simd.AdamStepSize:       step.LearnRate / (1 - math.Pow(step.Beta1, count)),
+	} {
+		c[i] = float32(x)
+	}
+	eachChunk(weights.Len, func(s *scratch, first, n int) {
+		w, g := weights.Slice(first, n), grads.Slice(first, n)
+		w32 := widen(b.set, s.registers.floats(n), w)
+		b.set.Adam(w32, widen(b.set, s.sums.floats(n), g), mean[first:], square[first:], &c)
+		if g.Type != mem.F32 {
+			g.Clear()
+		}
+		if w.Type == mem.F64 {
+			// Adding the change keeps the digits that fp32 cannot hold.
+			wide := mem.As[float64](w)
+			for i, x := range wide {
+				wide[i] = x + (float64(w32[i]) - float64(float32(x)))
+			}
+		}
+	})
+}
