@@ -108,7 +108,6 @@ type Pack struct {
 // Gather copies rows of Table (Outer×Size×Inner) to Picked (Outer×len(Indices)×Inner). Reversed,
 // it sums the rows of Picked into a cleared fp32 Table. All three are dense.
 type Gather struct {
-	Name                   string
 	Outer, Size, Inner     int
 	Reversed               bool
 	Table, Indices, Picked Operand

@@ -120,3 +120,13 @@ func (l Layout) Broadcast(shape []int) Layout {
 	}
 	return Layout{shape, strides, l.Offset}
 }
+
+// Within reports whether every element lies in a buffer of n.
+func (l Layout) Within(n int) bool {
+	low, high := l.Offset, l.Offset
+	for i, size := range l.Shape {
+		reach := (size - 1) * l.Strides[i]
+		low, high = low+min(0, reach), high+max(0, reach)
+	}
+	return low >= 0 && high < n
+}

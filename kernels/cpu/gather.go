@@ -33,7 +33,7 @@ func compileGather(set *simd.Set, g *kernel.Gather) func(kernel.Slots) error {
 		table, picked, indices = slots.Buffer(g.Table), slots.Buffer(g.Picked), mem.As[int](slots.Buffer(g.Indices))
 		for i, index := range indices {
 			if index < 0 || index >= g.Size {
-				return fmt.Errorf("%s: index %d, at position %d, is outside an axis of size %d", g.Name, index, i, g.Size)
+				return fmt.Errorf("index %d, at position %d, is outside an axis of size %d", index, i, g.Size)
 			}
 		}
 		if g.Reversed {

@@ -9,7 +9,7 @@ import (
 	"github.com/ampgorgonia/amp/internal/pointwise"
 )
 
-//go:generate go run -C gen . ..
+//go:generate env GOWORK=off go run -C gen . ..
 
 // Set is the routines of one instruction set.
 type Set struct {

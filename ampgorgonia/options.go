@@ -1,0 +1,131 @@
+package ampgorgonia
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+
+	G "gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+
+	"github.com/ampgorgonia/amp/casting"
+	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/tensors"
+	"github.com/ampgorgonia/amp/scaler"
+)
+
+// Option configures a Machine.
+type Option func(*config) error
+
+type config struct {
+	format    mem.Type
+	vmOptions []G.VMOpt
+	policy    casting.Policy
+	scaler    *scaler.Scaler
+	maxSkips  int
+	seed      uint64
+	// published is nil for the default set.
+	published G.Nodes
+	healing   *slog.Logger
+	profile   bool
+}
+
+func newConfig(opts []Option) (config, error) {
+	c := config{format: mem.BF16, maxSkips: 32}
+	for _, opt := range opts {
+		if opt == nil {
+			return c, errors.New("an option is nil")
+		}
+		if err := opt(&c); err != nil {
+			return c, err
+		}
+	}
+	return c, nil
+}
+
+// WithPrecision sets the format of the half-precision values: dtypes.BFloat16, which is the
+// default, or dtypes.Float16. With tensor.Float32 the same kernels run without any.
+func WithPrecision(dt tensor.Dtype) Option {
+	return func(c *config) error {
+		if c.format = tensors.TypeOf(dt); !c.format.IsHalf() && c.format != mem.F32 {
+			return fmt.Errorf("the precision %v is not dtypes.BFloat16, dtypes.Float16 or tensor.Float32", dt.Type)
+		}
+		return nil
+	}
+}
+
+// WithVMOptions takes the options that G.NewTapeMachine was given. Wrap refuses those that need a
+// tape (G.WithLogger, G.WithWatchlist, G.WithPointerWatch), another engine or a lisp machine.
+func WithVMOptions(opts ...G.VMOpt) Option {
+	return func(c *config) error {
+		c.vmOptions = append(c.vmOptions, opts...)
+		return nil
+	}
+}
+
+// WithPolicy overrides the precision of kinds of op, or of single nodes.
+func WithPolicy(policy casting.Policy) Option {
+	return func(c *config) error {
+		c.policy = policy
+		return nil
+	}
+}
+
+// WithScaler sets the loss scaler, in any precision. By default fp16 has a dynamic one, which stays
+// with the solver from one machine to the next, and the others have none.
+func WithScaler(s *scaler.Scaler) Option {
+	return func(c *config) error {
+		if c.scaler = s; s == nil || s.Scale() == 0 {
+			return errors.New("the scaler is nil or was not made by package scaler; scaler.None() turns scaling off")
+		}
+		return nil
+	}
+}
+
+// WithMaxSkips sets how many skipped steps in a row are an error. The default is 32.
+func WithMaxSkips(n int) Option {
+	return func(c *config) error {
+		if c.maxSkips = n; n < 1 {
+			return fmt.Errorf("the limit of skipped steps is %d, but must be at least 1", n)
+		}
+		return nil
+	}
+}
+
+// WithSeed seeds dropout and the random nodes. The default is 0.
+func WithSeed(seed uint64) Option {
+	return func(c *config) error {
+		c.seed = seed
+		return nil
+	}
+}
+
+// WithPublished names the nodes whose Value is set after a run, in place of the default: the
+// graph's roots, and the nodes from the last matrix product or convolution onward. The targets of
+// G.Read are always published.
+func WithPublished(nodes ...*G.Node) Option {
+	return func(c *config) error {
+		c.published = append(append(G.Nodes{}, c.published...), nodes...)
+		return nil
+	}
+}
+
+// WithHealing moves a node to fp32 when half precision makes it non-finite and no loss scale can
+// help. That step is skipped, and training goes on. Each move is logged as a warning, to
+// slog.Default() if logger is nil.
+func WithHealing(logger *slog.Logger) Option {
+	return func(c *config) error {
+		if c.healing = logger; logger == nil {
+			c.healing = slog.Default()
+		}
+		return nil
+	}
+}
+
+// WithProfile times each kernel, for Machine.Profile.
+func WithProfile() Option {
+	return func(c *config) error {
+		c.profile = true
+		return nil
+	}
+}

@@ -1,0 +1,107 @@
+package ampgorgonia
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	G "gorgonia.org/gorgonia"
+
+	"github.com/ampgorgonia/amp/internal/importer"
+	"github.com/ampgorgonia/amp/internal/kernel"
+)
+
+// Timing is the time that some kernels of one sort have taken.
+type Timing struct {
+	// Kernel gives the size of the kernels, and the ops that are fused in them.
+	Kernel string
+	// Nodes is the node at which each of the kernels starts.
+	Nodes    G.Nodes
+	Backward bool
+	// Time is their sum over all runs.
+	Time time.Duration
+}
+
+// Profile is timings, the longest first.
+type Profile []Timing
+
+// Profile returns the time that each sort of kernel has taken since the graph was last compiled. It
+// is empty without WithProfile.
+func (m *Machine) Profile() Profile {
+	if m.closed || !m.profile {
+		return nil
+	}
+	var profile Profile
+	for _, step := range m.compiled.Steps {
+		var ops []string
+		for _, v := range step.Values {
+			ops = append(ops, v.Name())
+		}
+		t := Timing{Kernel: size(step.Code) + strings.Join(slices.Compact(ops), " "), Backward: step.Values[0].Backward}
+		i := slices.IndexFunc(profile, func(other Timing) bool { return other.Kernel == t.Kernel && other.Backward == t.Backward })
+		if i < 0 {
+			i, profile = len(profile), append(profile, t)
+		}
+		profile[i].Nodes = append(profile[i].Nodes, importer.NodeOf(step.Values[0]))
+		profile[i].Time += step.Time
+	}
+	slices.SortStableFunc(profile, func(a, b Timing) int { return cmp.Compare(b.Time, a.Time) })
+	return profile
+}
+
+func size(step kernel.Step) string {
+	switch step := step.(type) {
+	case *kernel.Pack:
+		return fmt.Sprintf("%d×%d ", step.K, step.N)
+	case *kernel.Fused:
+		if p := step.Product; p != nil {
+			depth := 0
+			for _, term := range p.Terms {
+				depth += term.K
+			}
+			return strings.TrimPrefix(fmt.Sprintf("%d×%d×%d×%d ", p.Batch, p.M, depth, p.N), "1×")
+		}
+		return fmt.Sprintf("%d×%d ", step.Rows, step.Cols)
+	}
+	return ""
+}
+
+// String is a table of the timings.
+func (p Profile) String() string {
+	var total time.Duration
+	for _, t := range p {
+		total += t.Time
+	}
+	rows := []string{"share\ttime\tpass\tkernels\tfirst node\tkernel"}
+	for _, t := range p {
+		pass := "forward"
+		if t.Backward {
+			pass = "backward"
+		}
+		rows = append(rows, fmt.Sprintf("%.1f%%\t%v\t%s\t%d\t%s\t%s",
+			100*float64(t.Time)/float64(max(total, 1)), t.Time.Round(time.Microsecond), pass, len(t.Nodes), label(t.Nodes[0]), t.Kernel))
+	}
+	return table(rows)
+}
+
+// table aligns rows of tab-separated cells.
+func table(rows []string) string {
+	var text strings.Builder
+	w := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	_, _ = w.Write([]byte(strings.Join(rows, "\n") + "\n")) // a Builder cannot fail
+	_ = w.Flush()
+	return text.String()
+}
+
+// label is a node's name on one short line.
+func label(n *G.Node) string {
+	const longest = 40
+	name := []rune(strings.Join(strings.Fields(n.Name()), " "))
+	if len(name) > longest {
+		return string(name[:longest-1]) + "…"
+	}
+	return string(name)
+}

@@ -1,0 +1,107 @@
+package importer
+
+import (
+	"slices"
+
+	G "gorgonia.org/gorgonia"
+
+	"github.com/ampgorgonia/amp/internal/stock"
+)
+
+// costs works out, from Deriv and DerivOf alone, which cost each gradient node belongs to.
+type costs struct {
+	// readers holds, for each node that has a gradient, its readers that have one.
+	readers map[*G.Node]G.Nodes
+	owners  map[*G.Node]G.Nodes
+	several bool
+}
+
+func (r *Reader) findCosts(nodes G.Nodes) {
+	r.readers, r.owners = map[*G.Node]G.Nodes{}, map[*G.Node]G.Nodes{}
+	for _, n := range nodes {
+		for _, child := range r.Children(n) {
+			if n.Deriv() != nil && child.Deriv() != nil {
+				r.readers[child] = append(r.readers[child], n)
+			}
+		}
+	}
+	count := 0
+	for _, n := range nodes {
+		if n.Deriv() != nil && r.isCost(n) {
+			count++
+		}
+	}
+	r.several = count > 1
+}
+
+// isCost reports whether a backward pass started at n. A term of a cost shares its seed, but then
+// the sum was given that seed first.
+func (r *Reader) isCost(n *G.Node) bool {
+	if len(r.readers[n]) == 0 {
+		return true
+	}
+	given := n.Deriv().DerivOf()
+	return len(r.Children(n.Deriv())) == 0 &&
+		!slices.ContainsFunc(given[:max(0, slices.Index(given, n))], func(earlier *G.Node) bool { return slices.Contains(r.readers[n], earlier) })
+}
+
+// CostOf returns the cost of which n has the gradient, or nil if it has none or there is doubt.
+func (r *Reader) CostOf(n *G.Node) *G.Node {
+	if owners := r.ownersOf(n); len(owners) == 1 {
+		return owners[0]
+	}
+	return nil
+}
+
+func (r *Reader) ownersOf(n *G.Node) G.Nodes {
+	owners, known := r.owners[n]
+	if known || n.Deriv() == nil {
+		return owners
+	}
+	if r.isCost(n) {
+		return G.Nodes{n}
+	}
+	readers := r.readers[n]
+	if r.several {
+		sources := r.gradientSources(n.Deriv())
+		if sent := slices.DeleteFunc(slices.Clone(readers), func(reader *G.Node) bool { return !sources[reader.Deriv()] }); len(sent) > 0 {
+			readers = sent
+		}
+	}
+	for _, reader := range readers {
+		for _, owner := range r.ownersOf(reader) {
+			if !slices.Contains(owners, owner) {
+				owners = append(owners, owner)
+			}
+		}
+	}
+	r.owners[n] = owners
+	return owners
+}
+
+// gradientSources returns the nodes that grad is made of, as far as the nearest other gradients.
+func (r *Reader) gradientSources(grad *G.Node) map[*G.Node]bool {
+	sources := map[*G.Node]bool{grad: true}
+	for todo := slices.Clone(r.Children(grad)); len(todo) > 0; todo = todo[1:] {
+		if n := todo[0]; !sources[n] && n.Deriv() == nil {
+			if sources[n] = true; len(n.DerivOf()) == 0 {
+				todo = append(todo, r.Children(n)...)
+			}
+		}
+	}
+	return sources
+}
+
+// GradientOf returns a node and a cost if n is the cost's gradient with respect to that node. A
+// seed is not: it is computed like any forward node.
+func (r *Reader) GradientOf(n *G.Node) (of, cost *G.Node) {
+	if len(n.DerivOf()) == 0 || r.Op(n).Kind == stock.Constant || slices.ContainsFunc(n.DerivOf(), r.isCost) {
+		return nil, nil
+	}
+	for _, of := range slices.Backward(n.DerivOf()) {
+		if cost := r.CostOf(of); cost != nil {
+			return of, cost
+		}
+	}
+	return nil, nil
+}

@@ -1,0 +1,103 @@
+package importer
+
+import (
+	"slices"
+
+	G "gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+
+	"github.com/ampgorgonia/amp/internal/ir"
+	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/stock"
+)
+
+// layout translates the ops that only move elements.
+func (im *Importer) layout(n *G.Node, op *stock.Op, args []*ir.Value) *ir.Value {
+	x := args[0]
+	switch op.Kind {
+	case stock.Transpose:
+		if !slices.Equal(slices.Sorted(slices.Values(op.Axes)), ir.Axes(len(x.Shape))) {
+			fail(n, "%v is no order of the axes of shape %v", op.Axes, x.Shape)
+		}
+		return im.Transpose(x, op.Axes...)
+	case stock.Repeat:
+		return im.repeat(x, op.Axes[0], int(args[1].Number))
+	case stock.Slice:
+		return im.slice(n, op, x)
+	case stock.Concat:
+		return im.concat(n, axesOf(n, x, op.Axes)[0], args)
+	case stock.ByIndices:
+		axis := axesOf(n, x, op.Axes)[0]
+		return im.Gather(im.Reshape(x, mem.Count(x.Shape[:axis]), x.Shape[axis], mem.Count(x.Shape[axis+1:])), args[1])
+	case stock.At:
+		if !slices.EqualFunc(op.Axes, x.Shape, func(i, size int) bool { return 0 <= i && i < size }) {
+			fail(n, "%v is not a place in shape %v", op.Axes, x.Shape)
+		}
+		box := ir.NewBox(len(x.Shape))
+		copy(box.Start(), op.Axes)
+		return im.Slice(x, box, slices.Repeat([]int{1}, len(x.Shape))...)
+	}
+	return x // a reshape, which Value does for every node
+}
+
+func (im *Importer) repeat(x *ir.Value, axis, times int) *ir.Value {
+	shape := slices.Clone(x.Shape)
+	for len(shape) <= axis {
+		shape = append(shape, 1)
+	}
+	if shape[axis] > 1 {
+		axis++
+		shape = slices.Insert(shape, axis, 1)
+	}
+	x = im.Reshape(x, slices.Clone(shape)...)
+	shape[axis] = times
+	return im.Broadcast(x, shape...)
+}
+
+func bounds(s tensor.Slice) [3]int {
+	if s == nil {
+		return [3]int{-1}
+	}
+	return [3]int{s.Start(), s.End(), s.Step()}
+}
+
+func (im *Importer) slice(n *G.Node, op *stock.Op, x *ir.Value) *ir.Value {
+	seen := bounds(*op.Slice)
+	im.watches = append(im.watches, func() bool { return bounds(*op.Slice) != seen })
+	axis := axesOf(n, x, op.Axes)[0]
+	start, end, step, err := tensor.SliceDetails(*op.Slice, x.Shape[axis])
+	if err != nil {
+		fail(n, "%w", err)
+	}
+	// Where the step does not divide the range, the node's shape drops the last element.
+	box, shape := ir.NewBox(len(x.Shape)), slices.Clone(x.Shape)
+	box.Start()[axis], box.Step()[axis], shape[axis] = start, max(step, 1), max(1, (end-start)/max(step, 1))
+	return im.Slice(x, box, shape...)
+}
+
+func (im *Importer) concat(n *G.Node, axis int, parts []*ir.Value) *ir.Value {
+	shape, boxes := slices.Clone(parts[0].Shape), make([]ir.Box, len(parts))
+	end := 0
+	for i, part := range parts {
+		if shape[axis] = part.Shape[axis]; !slices.Equal(shape, part.Shape) {
+			fail(n, "shapes %v and %v cannot be joined along axis %d", parts[0].Shape, part.Shape, axis)
+		}
+		boxes[i] = ir.NewBox(len(shape))
+		boxes[i].Start()[axis] = end
+		end += part.Shape[axis]
+	}
+	shape[axis] = end
+	return im.Place(parts, boxes, shape...)
+}
+
+// watch reports whether the user has changed something in an op that the import depends on.
+type watch func() bool
+
+// Stale reports whether the graph must be imported again: a slice has moved, or a mode has changed.
+func (im *Importer) Stale() bool {
+	stale := false
+	for _, changed := range im.watches {
+		stale = changed() || stale
+	}
+	return stale
+}

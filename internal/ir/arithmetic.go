@@ -1,0 +1,148 @@
+package ir
+
+import (
+	"slices"
+
+	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/pointwise"
+)
+
+// Input returns the contents of a port.
+func (b *Builder) Input(port int, t mem.Type, shape ...int) *Value {
+	return b.Add(Value{Op: Input, Port: port, Type: t, Shape: shape})
+}
+
+// Constant returns a tensor full of x.
+func (b *Builder) Constant(x float64, shape ...int) *Value {
+	return b.Add(Value{Op: Constant, Number: x, Shape: shape})
+}
+
+// Uniform returns random numbers that lie in memory as like does.
+func (b *Builder) Uniform(keyPort, stream int, like *Value) *Value {
+	if like.Op == Transpose {
+		return b.Transpose(b.Uniform(keyPort, stream, like.Args[0]), like.Ints...)
+	}
+	return b.Add(Value{Op: Uniform, Port: keyPort, Ints: []int{stream}, Shape: like.Shape})
+}
+
+// Map applies fn to values of one shape.
+func (b *Builder) Map(fn pointwise.Fn, args ...*Value) *Value {
+	x, y := args[0], args[len(args)-1]
+	switch {
+	case x.Op == Constant && y.Op == Constant:
+		return b.Constant(fn.Eval(x.Number, y.Number), x.Shape...)
+	case (fn == pointwise.Mul || fn == pointwise.Div) && y.is(1):
+		return x
+	case fn == pointwise.Mul && x.is(1):
+		return y
+	case fn == pointwise.Pow && y.is(2):
+		return b.Map(pointwise.Square, x)
+	}
+	order, args := b.untransposed(args)
+	return b.Transpose(b.Add(Value{Op: Map, Fn: fn, Args: args, Shape: args[0].Shape}), order...)
+}
+
+func (v *Value) is(x float64) bool { return v.Op == Constant && v.Number == x }
+
+// With applies fn to x and a number.
+func (b *Builder) With(fn pointwise.Fn, x *Value, number float64) *Value {
+	return b.Map(fn, x, b.Constant(number, x.Shape...))
+}
+
+// Onto applies fn to x and a value that is broadcast to its shape.
+func (b *Builder) Onto(fn pointwise.Fn, x, small *Value) *Value {
+	return b.Map(fn, x, b.Broadcast(small, x.Shape...))
+}
+
+// Cast returns x as it would be stored in type t.
+func (b *Builder) Cast(x *Value, t mem.Type) *Value {
+	switch {
+	case x.Type == t:
+		return x
+	case x.Op.IsView() && x.Op != Slice:
+		return b.Like(x, b.Cast(x.Args[0], t))
+	case x.Op == Place && t.IsHalf() && x.Disjoint():
+		narrow := *x
+		narrow.Type = t
+		return b.Add(narrow)
+	}
+	return b.Add(cast(x, t))
+}
+
+func cast(x *Value, t mem.Type) Value {
+	return Value{Op: Map, Fn: pointwise.Identity, Args: []*Value{x}, Shape: x.Shape, Type: t}
+}
+
+// Copy returns x in memory of its own, as type t.
+func (b *Builder) Copy(x *Value, t mem.Type) *Value { return b.Add(cast(x, t)) }
+
+// Pin rounds x to t, whatever the policy says and whether or not the result is stored.
+func (b *Builder) Pin(x *Value, t mem.Type) *Value {
+	order, args := b.untransposed([]*Value{x})
+	v := cast(args[0], t)
+	v.Pinned = true
+	return b.Transpose(b.Add(v), order...)
+}
+
+// Narrowest returns the half-precision copy of x that the forward pass has made, or else x.
+func (b *Builder) Narrowest(x *Value) *Value {
+	for _, t := range []mem.Type{mem.BF16, mem.F16} {
+		narrow := cast(x, t)
+		if found := b.find(&narrow); found != nil {
+			return found
+		}
+	}
+	return x
+}
+
+// Reduce folds the given axes of x with Add or Max, and leaves them with size 1.
+func (b *Builder) Reduce(fn pointwise.Fn, x *Value, axes ...int) *Value {
+	if x.Op == Transpose {
+		return b.Transpose(b.Reduce(fn, x.Args[0], mem.Permute(x.Ints, axes)...), x.Ints...)
+	}
+	for end := len(x.Shape); end > 0; end-- {
+		first := end
+		for first > 0 && (x.Shape[first-1] == 1 || slices.Contains(axes, first-1)) {
+			first--
+		}
+		outer, size, inner := mem.Count(x.Shape[:first]), mem.Count(x.Shape[first:end]), mem.Count(x.Shape[end:])
+		if size == 1 {
+			continue
+		}
+		shape := slices.Concat(x.Shape[:first], slices.Repeat([]int{1}, end-first), x.Shape[end:])
+		folded := b.Add(Value{Op: Reduce, Fn: fn, Args: []*Value{b.Reshape(x, outer, size, inner)}, Shape: []int{outer, 1, inner}})
+		x = b.Reshape(folded, shape...)
+	}
+	return x
+}
+
+// Mean averages the given axes of x, and leaves them with size 1.
+func (b *Builder) Mean(x *Value, axes ...int) *Value {
+	sum := b.Reduce(pointwise.Add, x, axes...)
+	return b.With(pointwise.Div, sum, float64(x.Count()/sum.Count()))
+}
+
+// MatMul multiplies two matrices, or two batches of them, after rounding both to a format.
+func (b *Builder) MatMul(x, y *Value, round mem.Type) *Value {
+	shape := slices.Clone(x.Shape)
+	shape[len(shape)-1] = y.Shape[len(shape)-1]
+	return b.Add(Value{Op: MatMul, Args: []*Value{b.Operand(x, round), b.Operand(y, round)}, Shape: shape, Round: round})
+}
+
+// Operand casts x for a product. An input is left alone: packing rounds it on the way.
+func (b *Builder) Operand(x *Value, round mem.Type) *Value {
+	if !round.IsHalf() || x.Base().Op == Input {
+		return x
+	}
+	return b.Cast(x, round)
+}
+
+// Gather picks along the middle axis of x, which has three.
+func (b *Builder) Gather(x, indices *Value) *Value {
+	return b.Add(Value{Op: Gather, Args: []*Value{x, indices}, Shape: []int{x.Shape[0], indices.Count(), x.Shape[2]}})
+}
+
+// Scatter sums the rows of x into the places that Gather takes them from.
+func (b *Builder) Scatter(x, indices *Value, size int) *Value {
+	return b.Add(Value{Op: Scatter, Args: []*Value{x, indices}, Shape: []int{x.Shape[0], size, x.Shape[2]}})
+}

@@ -1,0 +1,149 @@
+package lower
+
+import (
+	"slices"
+
+	"github.com/ampgorgonia/amp/internal/ir"
+	"github.com/ampgorgonia/amp/internal/mem"
+)
+
+// Address turns views into strides over stored values, with a copy only where strides cannot
+// serve. Place and the outputs become Puts, which are then the graph's outputs.
+func Address(g *ir.Graph) *ir.Graph {
+	// An output is written as soon as its elements exist, so that it can join the step that makes them.
+	outputs := make([][]int, len(g.Values))
+	for i, out := range g.Outputs {
+		outputs[out.Value.Base().ID] = append(outputs[out.Value.Base().ID], i)
+	}
+	a := addresser{Builder: new(ir.Builder), replaced: make([]*ir.Value, len(g.Values))}
+	puts := make([]ir.Output, len(g.Outputs))
+	for _, v := range g.Values {
+		a.Origin, a.Backward = v.Origin, v.Backward
+		a.value(v)
+		for _, i := range outputs[v.ID] {
+			out := g.Outputs[i]
+			port := a.Add(ir.Value{Op: ir.Blank, External: true, Port: out.Port, Type: out.Type, Shape: out.Value.Shape})
+			puts[i] = out
+			puts[i].Value = a.Add(ir.Value{
+				Op: ir.Put, Args: []*ir.Value{a.value(out.Value), port}, Shape: port.Shape,
+				Layout: mem.Dense(port.Count()), Accumulate: out.Accumulate, Checked: out.Checked,
+			})
+		}
+	}
+	return a.Graph(puts)
+}
+
+type addresser struct {
+	*ir.Builder
+	replaced []*ir.Value
+}
+
+func (a addresser) value(v *ir.Value) *ir.Value {
+	if a.replaced[v.ID] == nil {
+		args := make([]*ir.Value, len(v.Args))
+		for i, arg := range v.Args {
+			args[i] = a.value(arg)
+		}
+		a.replaced[v.ID] = a.address(v, args)
+	}
+	return a.replaced[v.ID]
+}
+
+func (a addresser) address(v *ir.Value, args []*ir.Value) *ir.Value {
+	switch {
+	case v.Op.IsView():
+		x := args[0]
+		layout, ok := look(v, x.Where())
+		// Random numbers are made in place only in their own order.
+		if !ok || x.Base().Op == ir.Uniform && v.Op != ir.Reshape {
+			x = a.Copy(x, x.Type)
+			layout, _ = look(v, x.Where())
+		}
+		return a.View(x.Base(), layout, v.Shape...)
+	case v.Op == ir.Place:
+		return a.place(v, args)
+	case v.Op == ir.MatMul:
+		for i, arg := range args {
+			last := len(arg.Shape) - 1
+			if _, ok := arg.Where().Split(mem.Count(arg.Shape[:last-1]), arg.Shape[last-1], arg.Shape[last]); !ok || !arg.InMemory() {
+				args[i] = a.Copy(arg, arg.Type)
+			}
+		}
+	case v.Op == ir.Gather || v.Op == ir.Scatter || v.Op == ir.Foreign:
+		for i, arg := range args {
+			t := arg.Type
+			if v.Op == ir.Foreign {
+				t = v.ArgTypes[i]
+			}
+			if t != arg.Type || !arg.Where().IsDense() || !arg.InMemory() {
+				args[i] = a.Copy(arg, t)
+			}
+		}
+	}
+	return a.Like(v, args...)
+}
+
+// look returns the layout of the view v, given that of its argument.
+func look(v *ir.Value, of mem.Layout) (mem.Layout, bool) {
+	if v.Op == ir.Reshape {
+		return of, true
+	}
+	axes, ok := of.Split(v.Args[0].Shape...)
+	if !ok {
+		return of, false
+	}
+	evenly := func(count, stride int) mem.Layout { return mem.Layout{Shape: []int{count}, Strides: []int{stride}} }
+	offset := of.Offset
+	switch v.Op {
+	case ir.Transpose:
+		from := slices.Clone(axes)
+		for i, axis := range v.Ints {
+			axes[i] = from[axis]
+		}
+	case ir.Broadcast:
+		for i, size := range v.Args[0].Shape {
+			if size == 1 {
+				axes[i] = evenly(v.Shape[i], 0)
+			}
+		}
+	case ir.Slice:
+		box := ir.Box(v.Ints)
+		for i, axis := range axes {
+			if v.Shape[i] != axis.Count() || box.Start()[i] != 0 {
+				ok = ok && (len(axis.Shape) == 1 || v.Shape[i] == 1)
+				offset += axis.At(box.Start()[i])
+				axes[i] = evenly(v.Shape[i], axis.Strides[0]*box.Step()[i])
+			}
+		}
+	case ir.Window:
+		ok = len(axes[1].Shape) == 1 && len(axes[2].Shape) == 1
+		axes = []mem.Layout{axes[0], 5: axes[3],
+			1: evenly(v.Shape[1], axes[1].Strides[0]*v.Ints[0]), 2: evenly(v.Shape[2], axes[2].Strides[0]*v.Ints[1]),
+			3: evenly(v.Shape[3], axes[1].Strides[0]*v.Ints[2]), 4: evenly(v.Shape[4], axes[2].Strides[0]*v.Ints[3]),
+		}
+	}
+	return mem.Join(offset, axes...), ok
+}
+
+func (a addresser) place(v *ir.Value, parts []*ir.Value) *ir.Value {
+	blank := a.Add(ir.Value{Op: ir.Blank, Type: v.Type, Shape: v.Shape})
+	disjoint, covered := v.Disjoint(), 0
+	for _, part := range parts {
+		covered += part.Count()
+	}
+	var after []*ir.Value
+	put := func(x *ir.Value, layout mem.Layout, accumulate bool) *ir.Value {
+		return a.Add(ir.Value{Op: ir.Put, Args: append([]*ir.Value{x, blank}, after...), Shape: x.Shape, Layout: layout, Accumulate: accumulate})
+	}
+	if !disjoint || covered < v.Count() {
+		after = []*ir.Value{put(a.Constant(0, v.Count()), mem.Dense(v.Count()), false)}
+	}
+	filled := []*ir.Value{blank}
+	for i, box := range v.Boxes() {
+		layout, _ := look(&ir.Value{Op: ir.Slice, Args: filled[:1], Shape: parts[i].Shape, Ints: box}, blank.Where())
+		if filled = append(filled, put(parts[i], layout, !disjoint)); !disjoint {
+			after = filled[len(filled)-1:]
+		}
+	}
+	return a.Add(ir.Value{Op: ir.Filled, Args: filled, Type: v.Type, Shape: v.Shape})
+}

@@ -1,0 +1,97 @@
+// Package lower turns a differentiated graph into values that map onto kernels.
+package lower
+
+import (
+	"slices"
+
+	"github.com/ampgorgonia/amp/internal/ir"
+	"github.com/ampgorgonia/amp/internal/pointwise"
+)
+
+// Unwrap replaces each composite with the value that it equals.
+func Unwrap(g *ir.Graph) *ir.Graph {
+	return ir.Rewrite(g, func(b *ir.Builder, v *ir.Value, args []*ir.Value) *ir.Value {
+		if v.Op == ir.Composite {
+			return args[0]
+		}
+		return b.Like(v, args...)
+	})
+}
+
+// SumProducts makes one product of a sum of products, so that they share an accumulator. That
+// serves gates with two inputs, and a weight that many time steps use.
+func SumProducts(g *ir.Graph) *ir.Graph {
+	uses := g.Uses()
+	// terms holds the operands of each value that is a product or a sum of them. Only the finished
+	// sum is built with all its terms, which keeps a long chain linear.
+	terms := make([][]*ir.Value, len(g.Values))
+	products := make([]*ir.Value, len(g.Values))
+	absorbed := make([]bool, len(g.Values))
+	for _, v := range g.Values {
+		if v.Op == ir.MatMul {
+			products[v.ID] = v
+		} else if v.Op == ir.Map && v.Fn == pointwise.Add {
+			x, y := v.Args[0].ID, v.Args[1].ID
+			if products[x] != nil && products[y] != nil && uses[x] == 1 && uses[y] == 1 && products[x].Round == products[y].Round {
+				products[v.ID], absorbed[x], absorbed[y] = products[x], true, true
+			}
+		}
+	}
+	return ir.Rewrite(g, func(b *ir.Builder, v *ir.Value, args []*ir.Value) *ir.Value {
+		if products[v.ID] == nil {
+			return b.Like(v, args...)
+		}
+		if terms[v.ID] = args; v.Op != ir.MatMul {
+			terms[v.ID] = append(terms[v.Args[0].ID], terms[v.Args[1].ID]...)
+		}
+		if absorbed[v.ID] {
+			return nil
+		}
+		sum := *products[v.ID]
+		sum.Type = v.Type
+		return b.Like(&sum, terms[v.ID]...)
+	})
+}
+
+// MaxRow is the longest row that a fused step reduces. It must fit in the cache a few times over.
+const MaxRow = 4096
+
+// Reshape gives kernels the shapes that they are good at: rows of bounded length to reduce, and
+// products that are wide rather than one column.
+func Reshape(g *ir.Graph) *ir.Graph {
+	return ir.Rewrite(g, func(b *ir.Builder, v *ir.Value, args []*ir.Value) *ir.Value {
+		last := len(v.Shape) - 1
+		switch {
+		case v.Op == ir.Reduce && v.Shape[2] == 1 && args[0].Shape[1] > MaxRow:
+			return b.Cast(reduceLongRows(b, v.Fn, args[0]), v.Type)
+		case v.Op == ir.MatMul && v.Shape[last] == 1 && v.Shape[last-1] > 1:
+			swapped := *v
+			swapped.Shape = slices.Concat(v.Shape[:last-1], []int{1, v.Shape[last-1]})
+			for pair := range slices.Chunk(args, 2) {
+				pair[0], pair[1] = b.SwapLast(pair[1]), b.SwapLast(pair[0])
+			}
+			return b.Reshape(b.Like(&swapped, args...), v.Shape...)
+		}
+		return b.Like(v, args...)
+	})
+}
+
+func reduceLongRows(b *ir.Builder, fn pointwise.Fn, x *ir.Value) *ir.Value {
+	rows, size := x.Shape[0], x.Shape[1]
+	if size <= MaxRow {
+		return b.Reduce(fn, x, 1)
+	}
+	// A width that divides the row keeps the reduction in the step that makes x.
+	width := MaxRow / 4
+	for size%width != 0 && width > 64 {
+		width--
+	}
+	whole := size - size%width
+	pieces := b.Reduce(fn, b.Reshape(b.Slice(x, ir.NewBox(3), rows, whole, 1), rows*whole/width, width, 1), 1)
+	result := reduceLongRows(b, fn, b.Reshape(pieces, rows, whole/width, 1))
+	if whole < size {
+		rest := b.Slice(x, ir.Box{0, whole, 0, 1, 1, 1}, rows, size-whole, 1)
+		result = b.Map(fn, result, b.Reduce(fn, rest, 1))
+	}
+	return result
+}

@@ -1,0 +1,82 @@
+// Package program compiles a graph into steps and memory, and runs them.
+package program
+
+import (
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/ampgorgonia/amp/internal/autocast"
+	"github.com/ampgorgonia/amp/internal/autodiff"
+	"github.com/ampgorgonia/amp/internal/fuse"
+	"github.com/ampgorgonia/amp/internal/ir"
+	"github.com/ampgorgonia/amp/internal/kernel"
+	"github.com/ampgorgonia/amp/internal/lower"
+	"github.com/ampgorgonia/amp/internal/mem"
+)
+
+// Config is the choices of one compilation.
+type Config struct {
+	Backend kernel.Backend
+	// Format is the half-precision format, or F32 for none.
+	Format mem.Type
+	// Scaling, unless nil, scales the backward pass.
+	Scaling *autodiff.Scaling
+	// Probe checks every value for Inf and NaN, not only the checked outputs.
+	Probe bool
+}
+
+type pass struct {
+	name string
+	// optional marks a pass that only saves time or memory.
+	optional bool
+	run      func(*ir.Graph, Config) (*ir.Graph, error)
+}
+
+func always(run func(*ir.Graph) *ir.Graph) func(*ir.Graph, Config) (*ir.Graph, error) {
+	return func(g *ir.Graph, _ Config) (*ir.Graph, error) { return run(g), nil }
+}
+
+var passes = []pass{
+	{"autocast", false, func(g *ir.Graph, c Config) (*ir.Graph, error) { return autocast.Apply(g, c.Format), nil }},
+	// After autocast, since a gradient takes the type of its value.
+	{"differentiate", false, func(g *ir.Graph, c Config) (*ir.Graph, error) { return autodiff.Differentiate(g, c.Scaling) }},
+	// Composites hide their insides from every later pass.
+	{"unwrap", false, always(lower.Unwrap)},
+	{"sum products", true, always(lower.SumProducts)},
+	{"recompute", true, always(lower.Recompute)},
+	// After sum products, which cannot see through the reshapes that this adds.
+	{"reshape", false, always(lower.Reshape)},
+	// The last pass that may make views.
+	{"address", false, always(lower.Address)},
+	// Needs the layouts.
+	{"products", false, always(lower.Products)},
+}
+
+// debugging reports whether the environment variable AMP_DEBUG holds a word: "verify" checks the
+// graph after each pass, and "nofusion" turns off fusion and the optional passes.
+func debugging(word string) bool { return strings.Contains(os.Getenv("AMP_DEBUG"), word) }
+
+// Compile turns g into a program.
+func Compile(g *ir.Graph, c Config) (*Program, error) {
+	fusion, verify := !debugging("nofusion"), debugging("verify")
+	// Shapes come from the user, so the first check always runs.
+	if err := g.Verify(); err != nil {
+		return nil, err
+	}
+	for _, p := range passes {
+		if p.optional && !fusion {
+			continue
+		}
+		var err error
+		if g, err = p.run(g, c); err != nil {
+			return nil, err
+		}
+		if verify {
+			if err := g.Verify(); err != nil {
+				return nil, fmt.Errorf("after the pass %q: %w", p.name, err)
+			}
+		}
+	}
+	return link(g, fuse.Plan(g, fusion), c), nil
+}

@@ -1,0 +1,107 @@
+// Package stock describes gorgonia's private structures in terms that hold for all its releases.
+// Package compat fills the descriptions in.
+package stock
+
+import (
+	G "gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+
+	"github.com/ampgorgonia/amp/internal/ir"
+	"github.com/ampgorgonia/amp/internal/kernel"
+	"github.com/ampgorgonia/amp/internal/pointwise"
+)
+
+// Access reads and writes what gorgonia keeps private.
+type Access interface {
+	// Children returns the arguments of n, in order.
+	Children(n *G.Node) G.Nodes
+	// MadeByGrad reports whether G.Grad made n as some node's share of a gradient.
+	MadeByGrad(n *G.Node) bool
+	// NamedRoots returns the roots from which a subgraph was cut.
+	NamedRoots(g *G.ExprGraph) G.Nodes
+	// Bind sets the value of n, which may be nil, and drops a gradient that is bound beside it.
+	Bind(n *G.Node, value G.Value)
+	// BoundGrad returns the gradient that is bound beside the value of n, or nil.
+	BoundGrad(n *G.Node) G.Value
+	// BindGrad binds a gradient beside the value of n.
+	BindGrad(n *G.Node, grad G.Value)
+
+	// Describe says what an op computes.
+	Describe(op G.Op) (Op, error)
+	// Adam reads one of gorgonia's Adam solvers. It returns nil for any other solver.
+	Adam(solver G.Solver) (*Adam, error)
+	// Options says what options for a tape machine ask for.
+	Options(opts []G.VMOpt) (Options, error)
+}
+
+// Kind is a sort of op.
+type Kind uint8
+
+// The kinds, with the fields of Op that each uses.
+const (
+	Foreign  Kind = iota
+	Stateful      // a backward op that reads what its forward op left behind
+	Input
+	Constant
+	Uniform  // Numbers: low and high
+	Gaussian // Numbers: mean and deviation
+	Binomial // Numbers: trials and probability
+	Read     // Into
+	Set
+
+	Pointwise // Fn
+	MatMul    // TransA, TransB; also batched
+	MatVec    // TransA
+	Dot
+	Outer
+	Tensordot // Axes, OtherAxes
+	Reduce    // Fn, Axes
+	Softmax   // Axes[0], Log
+	Size      // Axes[0]
+	Repeat    // Axes[0]
+	Reshape
+	Transpose // Axes
+	Slice     // Axes[0], Slice
+	Concat    // Axes[0]
+	ByIndices // Axes[0]
+	At        // Axes: the coordinates
+	Convert
+
+	Im2Col      // Sliding
+	MaxPool     // Sliding
+	AveragePool // Sliding
+	GlobalAveragePool
+	Dropout   // Numbers[0]: probability; Training
+	BatchNorm // Numbers: epsilon and momentum; Training, Mean, Variance
+	GroupNorm // Numbers[0]: epsilon; Axes[0]: the number of groups
+)
+
+// Op is what a node computes. The pointers lead into the op itself.
+type Op struct {
+	Kind                Kind
+	Fn                  pointwise.Fn
+	Axes, OtherAxes     []int
+	TransA, TransB, Log bool
+	Numbers             [2]float64
+	Sliding             ir.Sliding
+	Slice               *tensor.Slice
+	Into                *G.Value
+	Training            *bool
+	Mean, Variance      *tensor.Dense
+}
+
+// Adam is the settings of a solver, and the moments that it has gathered on its own.
+type Adam struct {
+	kernel.AdamStep
+	// Moments holds the mean and the square for each position in the model.
+	Moments [][2]G.Value
+}
+
+// Options is what a list of options for a tape machine asks for.
+type Options struct {
+	Eval, Trace, WatchNaN, WatchInf bool
+	// Duals is the nodes that were named to G.BindDualValues.
+	Duals G.Nodes
+	// Graph is that of a precompiled program, or nil.
+	Graph *G.ExprGraph
+}
