@@ -64,7 +64,7 @@ func readOption(opt G.VMOpt, into *stock.Options) (err error) {
 			return errNoTape
 		}
 	}
-	if name := optionName(opt); like(G.WithWatchlist()) || name == "WithPointerWatch" {
+	if flags(f, "logFlags") != flags(fieldsOf(plain), "logFlags") || optionName(opt) == "WithPointerWatch" {
 		return errNoTape
 	}
 	return f.err

@@ -67,6 +67,10 @@ func (r *Reader) ownersOf(n *G.Node) G.Nodes {
 		if sent := slices.DeleteFunc(slices.Clone(readers), func(reader *G.Node) bool { return !sources[reader.Deriv()] }); len(sent) > 0 {
 			readers = sent
 		}
+		// A gradient that passes through another is the later one, though it reads the earlier.
+		if later := slices.DeleteFunc(slices.Clone(readers), func(reader *G.Node) bool { return !r.MadeByGrad(reader) || !sources[reader.Deriv()] }); len(later) > 0 {
+			readers = later
+		}
 	}
 	for _, reader := range readers {
 		for _, owner := range r.ownersOf(reader) {
@@ -99,7 +103,8 @@ func (r *Reader) GradientOf(n *G.Node) (of, cost *G.Node) {
 		return nil, nil
 	}
 	for _, of := range slices.Backward(n.DerivOf()) {
-		if cost := r.CostOf(of); cost != nil {
+		// Gorgonia's backward nodes are not imported, so nothing can be taken with respect to them.
+		if cost := r.CostOf(of); cost != nil && !r.MadeByGrad(of) {
 			return of, cost
 		}
 	}

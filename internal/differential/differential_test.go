@@ -1,0 +1,221 @@
+package differential
+
+import (
+	"flag"
+	"fmt"
+	"maps"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	G "gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+
+	"github.com/ampgorgonia/amp/ampgorgonia"
+	"github.com/ampgorgonia/amp/dtypes"
+	"github.com/ampgorgonia/amp/scaler"
+)
+
+var (
+	graphs    = flag.Int("graphs", 300, "the number of random graphs")
+	firstSeed = flag.Uint64("first", 0, "the seed of the first graph")
+)
+
+// A result may be off by slack times the most that the reference moves, in trials runs, when each
+// argument and result of each op gets a random error of one rounding.
+const slack, trials = 8, 8
+
+var precisions = []struct {
+	dtype tensor.Dtype
+	// rounding is the relative error of one op. That of fp32 allows for its sums and functions.
+	rounding float64
+}{{tensor.Float32, 0x1p-22}, {dtypes.BFloat16, 0x1p-8}, {dtypes.Float16, 0x1p-11}}
+
+func numbers(t *testing.T, v G.Value) []float64 {
+	switch v := v.(type) {
+	case *G.F32:
+		return []float64{float64(*v)}
+	case *G.F64:
+		return []float64{float64(*v)}
+	}
+	wide, err := dtypes.Convert(v.(tensor.Tensor), tensor.Float64)
+	require.NoError(t, err)
+	return wide.Float64s()
+}
+
+// model is a graph with its cost, and the gradients that gorgonia could build.
+type model struct {
+	*graph
+	cost   *term
+	params []*term
+}
+
+func build(seed uint64, names func(g *graph) []string) *model {
+	for differentiate := true; ; differentiate = false {
+		m := &model{graph: newGraph(seed)}
+		for _, name := range names(m.graph) {
+			ops[name](m.graph)
+		}
+		if m.cost, m.params = m.finish(); !differentiate || m.cost == nil {
+			m.params = nil
+			return m
+		}
+		var nodes G.Nodes
+		for _, p := range m.params {
+			nodes = append(nodes, p.node)
+		}
+		if attempt(func() (*G.Node, error) { _, err := G.Grad(m.cost.node, nodes...); return m.cost.node, err }) != nil {
+			return m
+		}
+	}
+}
+
+// measure returns the reference's values, then its slope along each direction, and the margins.
+func (m *model) measure(noise float64, trial uint64, directions []array) (results []array, margins []float64) {
+	run := func(nudges map[*term]array) []array {
+		e := &evaluation{noise: noise, rng: rand.New(rand.NewPCG(trial, 1))}
+		values := m.evaluate(e, nudges)
+		if nudges == nil {
+			margins = e.margins
+		}
+		return values
+	}
+	results = run(nil)
+	for i, p := range m.params {
+		const h = 1e-6
+		cost := func(step float64) float64 {
+			return run(map[*term]array{p: directions[i].apply(func(x float64) float64 { return x * step })})[m.cost.id].data[0]
+		}
+		results = append(results, array{nil, []float64{(cost(h) - cost(-h)) / (2 * h)}})
+	}
+	return results, margins
+}
+
+// runner computes a model's terms, and the gradients of its parameters.
+type runner func(t *testing.T, m *model, dt tensor.Dtype, shown []*term) (values, grads []G.Value)
+
+func wrapped(t *testing.T, m *model, dt tensor.Dtype, shown []*term) (values, grads []G.Value) {
+	var nodes G.Nodes
+	for _, s := range shown {
+		nodes = append(nodes, s.node)
+	}
+	opts := []ampgorgonia.Option{ampgorgonia.WithPrecision(dt), ampgorgonia.WithPublished(nodes...)}
+	if dt == dtypes.Float16 {
+		opts = append(opts, ampgorgonia.WithScaler(must(scaler.Fixed(16))))
+	}
+	vm, err := ampgorgonia.Wrap(m.g, G.NewVanillaSolver(G.WithLearnRate(0)), opts...)
+	require.NoError(t, err, m.text)
+	require.NoError(t, vm.RunAll(), m.text)
+	for _, n := range nodes {
+		require.Equal(t, m.dtype, n.Value().Dtype())
+		values = append(values, n.Value())
+	}
+	for _, p := range m.params {
+		grad := must(p.node.Grad())
+		grads = append(grads, must(G.CloneValue(grad)))
+		G.ZeroValue(grad)
+	}
+	return values, grads
+}
+
+// tally counts the comparisons that were made, by precision.
+type tally struct{ values, gradients [3]int }
+
+func (c *tally) check(t *testing.T, seed uint64, m *model, run runner) {
+	if m.cost == nil {
+		return
+	}
+	var directions []array
+	for _, p := range m.params {
+		directions = append(directions, generate(p.value.shape, func([]int) float64 { return m.NormFloat64() }))
+	}
+	shown := slices.DeleteFunc(slices.Clone(m.terms), func(s *term) bool { return s.twin == nil || s != m.cost && m.IntN(3) > 0 })
+	want, margins := m.measure(0, 0, directions)
+	for index, precision := range precisions {
+		bounds, clear := make([]float64, len(want)), true
+		for trial := range uint64(trials) {
+			blurred, moved := m.measure(precision.rounding, trial, directions)
+			for i := range want {
+				bounds[i] = max(bounds[i], slack*combine(want[i], blurred[i], difference).largest())
+			}
+			for i, margin := range margins {
+				clear = clear && math.Abs(margin) > 3*math.Abs(margin-moved[i])
+			}
+		}
+		if !clear {
+			continue // rounding may rightly take the other side of a kink
+		}
+		values, grads := run(t, m, precision.dtype, shown)
+		compare := func(what string, i int, got []float64, floor float64) {
+			if off := combine(want[i], array{nil, got}, difference).largest(); len(got) != len(want[i].data) || !(off <= bounds[i]+floor) {
+				t.Fatalf("seed %d in %v: %s is off by %g, past %g\n got %v\nwant %v\n%s", seed, precision.dtype, what, off, bounds[i]+floor, got, want[i].data, m.text)
+			}
+		}
+		for i, s := range shown {
+			compare(fmt.Sprint("term ", s.id), s.id, numbers(t, values[i]), precision.rounding*(want[s.id].largest()+1e-3))
+		}
+		for i, p := range m.params {
+			terms := combine(directions[i], array{nil, numbers(t, grads[i])}, func(x, y float64) float64 { return x * y })
+			// The floor allows for the rounding of the gradient itself, and for the finite difference.
+			compare(fmt.Sprint("the gradient of ", p.id), len(m.terms)+i, []float64{sum(terms.data)}, precision.rounding*(2*terms.largest()+0.1)+2e-8)
+		}
+		for _, in := range m.inputs {
+			require.Equal(t, in.value.data, numbers(t, in.node.Value()), "an input has changed")
+		}
+		c.values[index]++
+		c.gradients[index] += min(1, len(m.params))
+	}
+}
+
+func eachMode(t *testing.T, test func(t *testing.T)) {
+	for _, mode := range []string{"verify", "verify,nofusion"} {
+		t.Run(mode, func(t *testing.T) {
+			t.Setenv("AMP_DEBUG", mode)
+			test(t)
+		})
+	}
+}
+
+// G.Grad refuses these ops, before the wrapper sees the graph.
+var noGradient = []string{"Sign", "Ceil", "Floor", "Lt", "Lte", "Gt", "Gte", "Eq", "Ne", "GlobalAveragePool2D"}
+
+func TestEveryOp(t *testing.T) {
+	t.Setenv("AMP_DEBUG", "verify")
+	for _, name := range slices.Sorted(maps.Keys(ops)) {
+		t.Run(name, func(t *testing.T) {
+			var c tally
+			for seed := range uint64(max(40, *graphs/20)) {
+				c.check(t, seed, build(seed, func(*graph) []string { return []string{name} }), wrapped)
+			}
+			require.Positive(t, slices.Min(c.values[:]))
+			require.True(t, c.gradients[0] > 0 || slices.Contains(noGradient, name), "no gradient was checked")
+		})
+	}
+}
+
+func randomOps(g *graph) (names []string) {
+	all := slices.Sorted(maps.Keys(ops))
+	for range 2 + g.IntN(10) {
+		// Products and views are where precision and layout matter, so they come more often.
+		name := pick(g, pick(g, all...), pick(g, all...), pick(g, "Mul", "Mul", "Conv2d", "BatchedMatMul", "Add", "Tanh", "Transpose", "Reshape", "Slice"))
+		if !slices.Contains(noGradient, name) || g.IntN(4) == 0 {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+func checkRandomGraphs(t *testing.T, n int, run runner) {
+	var c tally
+	for seed := *firstSeed; seed < *firstSeed+uint64(n); seed++ {
+		c.check(t, seed, build(seed, randomOps), run)
+	}
+	t.Logf("of %d graphs, compared in fp32, bf16 and fp16: values %v, gradients %v", n, c.values, c.gradients)
+	require.Greater(t, slices.Min(c.gradients[:]), n/4)
+}
+
+func TestRandomGraphs(t *testing.T) {
+	eachMode(t, func(t *testing.T) { checkRandomGraphs(t, *graphs, wrapped) })
+}

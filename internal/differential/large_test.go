@@ -1,0 +1,69 @@
+package differential
+
+import (
+	"runtime"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	G "gorgonia.org/gorgonia"
+)
+
+// large holds models whose sizes reach the paths that small ones cannot.
+var large = map[string]func(g *graph){
+	"a long sum of prime length": func(g *graph) { g.reduce("Mean", g.input(2, 10007), 1) },
+	"a long maximum":             func(g *graph) { g.reduce("Max", g.input(8192), 0) },
+	"tall column sums":           func(g *graph) { g.reduce("Mean", g.input(2, 3000, 5), 1) },
+	"a wide softmax":             func(g *graph) { g.softmaxOf(g.input(2, 5003), 1, G.SoftMax, fromZero) },
+	"a tall product, whose gradient is summed in parts": func(g *graph) {
+		g.softmaxOf(g.mulOf(g.input(4100, 5), g.input(5, 3)), 1, G.SoftMax, fromZero)
+	},
+	"a recurrence that shares its weight": func(g *graph) {
+		h, w := g.input(9, 20), g.input(20, 20)
+		for range 5 {
+			h = g.softmaxOf(g.mulOf(h, w), 1, G.SoftMax, fromZero)
+		}
+	},
+	"a convolution of many pixels": func(g *graph) {
+		g.convOf(g.input(8, 2, 24, 24), g.input(3, 2, 3, 3), window{[]int{3, 3}, []int{1, 1}, []int{1, 1}, []int{1, 1}, []int{24, 24}})
+	},
+}
+
+func TestLargeShapes(t *testing.T) {
+	t.Setenv("AMP_DEBUG", "verify")
+	for name, fill := range large {
+		t.Run(name, func(t *testing.T) {
+			var c tally
+			m := build(1, func(g *graph) []string {
+				g.maxCount = 1 << 20
+				fill(g)
+				return nil
+			})
+			c.check(t, 1, m, wrapped)
+			require.Equal(t, 1, c.gradients[0])
+		})
+	}
+}
+
+func TestSameBitsOnAnyNumberOfThreads(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(0))
+	for name, fill := range large {
+		m := build(2, func(g *graph) []string {
+			g.maxCount = 1 << 20
+			fill(g)
+			return nil
+		})
+		for _, precision := range precisions {
+			var want [][]float64
+			for _, threads := range []int{1, 2, 7} {
+				runtime.GOMAXPROCS(threads)
+				values, grads := wrapped(t, m, precision.dtype, []*term{m.cost})
+				for i, v := range append(values, grads...) {
+					if threads == 1 {
+						want = append(want, numbers(t, v))
+					}
+					require.Equal(t, want[i], numbers(t, v), name)
+				}
+			}
+		}
+	}
+}
