@@ -2,7 +2,6 @@ package ampgorgonia
 
 import (
 	"fmt"
-	"maps"
 	"math"
 	"slices"
 
@@ -90,7 +89,7 @@ func (m *Machine) investigate() error {
 
 // showsGradients reports whether running again from another seed changes published values.
 func (m *Machine) showsGradients() bool {
-	return slices.ContainsFunc(m.shown, func(n *G.Node) bool { return m.backward[n] })
+	return slices.ContainsFunc(m.shown, m.reader.IsBackward)
 }
 
 func (m *Machine) scaleCanFall() bool {
@@ -152,10 +151,13 @@ func (m *Machine) explainFault(f *program.Fault, tooLarge bool) *NonFiniteError 
 }
 
 func (m *Machine) heal(cause *NonFiniteError) {
-	m.settings.Policy.Nodes = maps.Clone(m.settings.Policy.Nodes)
-	m.settings.Policy.Nodes[cause.Node] = ir.Full
-	m.outdated, m.lasting.streak, m.window.tooLarge = true, -1, false
+	m.moveToFP32(cause.Node)
+	m.lasting.streak, m.window.tooLarge = -1, false
 	m.healing.Warn("moved a node to fp32", "node", cause.Node.Name(), "phase", string(cause.Phase), "nan", cause.NaN, "step", m.stats.Steps+1)
+}
+
+func (m *Machine) moveToFP32(n *G.Node) {
+	m.settings.Policy.Nodes[n], m.healed, m.outdated = ir.Full, append(m.healed, n), true
 }
 
 func (m *Machine) changedGradient(w adam.Weight) *NonFiniteError {

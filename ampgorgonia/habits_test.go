@@ -323,6 +323,15 @@ func TestMachinesInSeparateGoroutines(t *testing.T) {
 	}
 }
 
+// newRegression has only ops whose gradients are right in every release.
+func newRegression(t *testing.T) *net {
+	g := G.NewGraph()
+	x, w := named(g, "x", dense(tensor.Float64, wave(20, 0, 1), 5, 4)), named(g, "w", dense(tensor.Float64, wave(12, 1, 1), 4, 3))
+	n := &net{g: g, params: G.Nodes{w}, cost: must(G.Sum(must(G.Square(must(G.Tanh(must(G.Mul(x, w))))))))}
+	differentiate(t, n.cost, w)
+	return n
+}
+
 func TestStockSolversGiveWhatTheyGiveOnTheTape(t *testing.T) {
 	rate := G.WithLearnRate(0.01)
 	for name, solver := range map[string]func() G.Solver{
@@ -332,7 +341,7 @@ func TestStockSolversGiveWhatTheyGiveOnTheTape(t *testing.T) {
 		"AdaGrad":          func() G.Solver { return G.NewAdaGradSolver(rate) },
 		"Barzilai-Borwein": func() G.Solver { return G.NewBarzilaiBorweinSolver(rate) },
 	} {
-		stock, n := newNet(t, tensor.Float64), newNet(t, tensor.Float64)
+		stock, n := newRegression(t), newRegression(t)
 		want := stock.train(t, G.NewTapeMachine(stock.g, G.BindDualValues(stock.params...), G.TraceExec()), solver(), 4)
 		vm := wrap(t, n.g, solver(), fp32)
 		require.InDeltaSlice(t, want, n.train(t, vm, vm, 4), 1e-4, name)
@@ -373,7 +382,7 @@ func TestRandomNodesAreSeeded(t *testing.T) {
 		nodes := G.Nodes{
 			G.UniformRandomNode(g, G.Float32, 2, 4, 20000), G.GaussianRandomNode(g, G.Float32, 3, 0.5, 200, 100),
 			G.BinomialRandomNode(g, G.Float32, 10, 0.3, 100, 200),
-			must(G.Dropout(input(g, slices.Repeat([]float64{3}, 20000), 20000), 0.2)),
+			must(G.Dropout(input(g, slices.Repeat([]float64{3}, 20000), 50, 400), 0.2)),
 		}
 		vm := wrap(t, g, nil, ampgorgonia.WithSeed(seed))
 		for i := range runs {

@@ -26,9 +26,11 @@ import (
 // goroutine at a time.
 type Machine struct {
 	config
-	vm       stock.Options
-	graph    *G.ExprGraph
-	solver   G.Solver
+	vm     stock.Options
+	graph  *G.ExprGraph
+	solver G.Solver
+	// others is the solvers that were given to Solver.
+	others   []G.Solver
 	backend  kernel.Backend
 	reader   *importer.Reader
 	settings importer.Settings
@@ -38,7 +40,9 @@ type Machine struct {
 	compiled *compiled
 	// outdated says that the next run must compile the graph again.
 	outdated bool
-	results  []*result
+	// healed is the nodes that WithHealing has moved to fp32.
+	healed  G.Nodes
+	results []*result
 
 	// done says that a run has ended since the last Reset, and ran that one ever has.
 	done, ran, closed bool
@@ -175,7 +179,7 @@ func (m *Machine) Set(a, b *G.Node) (err error) {
 	if b.Value() == nil {
 		return fmt.Errorf("node %v has no value; run the machine first, and name the node to WithPublished if it is no root", importer.Name{Node: b})
 	}
-	if m.window.overflow && m.backward[b] {
+	if m.window.overflow && m.reader.IsBackward(b) {
 		return nil
 	}
 	grad := m.reader.BoundGrad(a)

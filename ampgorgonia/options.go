@@ -46,11 +46,9 @@ func newConfig(opts []Option) (config, error) {
 // WithPrecision sets the format of the half-precision values: dtypes.BFloat16, which is the
 // default, or dtypes.Float16. With tensor.Float32 the same kernels run without any.
 func WithPrecision(dt tensor.Dtype) Option {
-	return func(c *config) error {
-		if c.format = tensors.TypeOf(dt); !c.format.IsHalf() && c.format != mem.F32 {
-			return fmt.Errorf("the precision %v is not dtypes.BFloat16, dtypes.Float16 or tensor.Float32", dt.Type)
-		}
-		return nil
+	return func(c *config) (err error) {
+		c.format, err = tensors.Precision(dt)
+		return err
 	}
 }
 

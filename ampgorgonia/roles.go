@@ -5,6 +5,7 @@ import (
 
 	G "gorgonia.org/gorgonia"
 
+	"github.com/ampgorgonia/amp/internal/importer"
 	"github.com/ampgorgonia/amp/internal/stock"
 )
 
@@ -16,19 +17,15 @@ type roles struct {
 	// shown is the nodes that get a value, and hidden the other computed nodes.
 	shown, hidden G.Nodes
 	reads         G.Nodes
-	// backward marks the nodes that are, or are computed from, gradients.
-	backward map[*G.Node]bool
 }
 
 func (m *Machine) assignRoles() {
 	r := m.reader
-	// A subgraph's nodes come in no order, but a node is always made after its children.
-	m.nodes = slices.SortedFunc(slices.Values(m.graph.AllNodes()), func(a, b *G.Node) int { return int(a.ID() - b.ID()) })
+	m.nodes = importer.Sorted(m.graph)
 	member := map[*G.Node]bool{}
 	for _, n := range m.nodes {
 		member[n] = true
 	}
-	m.backward = map[*G.Node]bool{}
 	for _, n := range m.nodes {
 		if r.Op(n).Kind == stock.Input && member[n.Deriv()] {
 			m.params = append(m.params, n)
@@ -36,8 +33,6 @@ func (m *Machine) assignRoles() {
 				m.costs = append(m.costs, cost)
 			}
 		}
-		m.backward[n] = len(r.Children(n)) > 0 && (r.MadeByGrad(n) || len(n.DerivOf()) > 0 ||
-			slices.ContainsFunc(r.Children(n), func(child *G.Node) bool { return m.backward[child] }))
 	}
 	show := m.chooseShown()
 	for _, n := range m.nodes {
@@ -72,7 +67,7 @@ func (m *Machine) chooseShown() map[*G.Node]bool {
 		if kind, children := r.Op(n).Kind, r.Children(n); kind == stock.Read || kind == stock.Set {
 			show[children[len(children)-1]] = true
 		}
-		show[n] = show[n] || m.vm.Trace && !m.backward[n]
+		show[n] = show[n] || m.vm.Trace && !m.reader.IsBackward(n)
 	}
 	// Gradients that add up over runs can serve as the gradient nodes' values only if a step clears them.
 	for _, param := range m.params {
@@ -86,7 +81,7 @@ func (m *Machine) showByDefault(show map[*G.Node]bool) {
 	read, beforeProduct, afterProduct := map[*G.Node]bool{}, map[*G.Node]bool{}, map[*G.Node]bool{}
 	hasProduct := false
 	for _, n := range slices.Backward(m.nodes) {
-		product := r.IsProduct(n) && !m.backward[n]
+		product := r.IsProduct(n) && !m.reader.IsBackward(n)
 		hasProduct = hasProduct || product
 		for _, child := range r.Children(n) {
 			read[child] = true
@@ -98,7 +93,7 @@ func (m *Machine) showByDefault(show map[*G.Node]bool) {
 	}
 	for _, n := range m.nodes {
 		afterProduct[n] = r.IsProduct(n) || slices.ContainsFunc(r.Children(n), func(child *G.Node) bool { return afterProduct[child] })
-		if m.backward[n] {
+		if m.reader.IsBackward(n) {
 			// G.Grad leaves roots behind that nobody asked for.
 			show[n] = !read[n] && !r.MadeByGrad(n) && len(n.DerivOf()) == 0
 		} else {

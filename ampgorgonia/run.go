@@ -109,7 +109,7 @@ func (m *Machine) bindResults(c *compiled) {
 	}
 	for i, n := range m.shown {
 		// Programs keep the costs of past steps, so a scalar is never overwritten.
-		if r := m.results[i]; r == nil || r.value.Shape().IsScalar() || !tensors.SameShape(r.value.Shape(), n.Shape()) {
+		if r := m.results[i]; r == nil || r.value.Shape().IsScalar() || !mem.SameShape(r.value.Shape(), n.Shape()) {
 			value, buffer := tensors.New(n.Dtype(), n.Shape())
 			m.results[i] = &result{value, buffer}
 		}
@@ -121,7 +121,7 @@ func (m *Machine) bindGradients(c *compiled) {
 	for i, n := range m.params {
 		grad := m.reader.BoundGrad(n)
 		view, err := tensors.View(grad)
-		fits := err == nil && tensors.SameShape(grad.Shape(), n.Shape())
+		fits := err == nil && mem.SameShape(grad.Shape(), n.Shape())
 		if !fits || grad.Dtype() != n.Dtype() || !view.Layout.IsDense() {
 			fresh, buffer := tensors.New(n.Dtype(), n.Shape())
 			if fits && view.Type.IsFloat() {
@@ -155,7 +155,7 @@ func (m *Machine) read(n *G.Node, into *G.Value) {
 		return
 	}
 	dst, err := tensors.View(*into)
-	if err != nil || (*into).Dtype() != importer.DtypeOf(n) || !tensors.SameShape((*into).Shape(), n.Shape()) {
+	if err != nil || (*into).Dtype() != importer.DtypeOf(n) || !mem.SameShape((*into).Shape(), n.Shape()) {
 		var buffer mem.Buffer
 		*into, buffer = tensors.New(n.Dtype(), n.Shape())
 		dst = buffer.Whole()

@@ -3,6 +3,7 @@ package ampgorgonia
 import (
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 
 	G "gorgonia.org/gorgonia"
@@ -12,6 +13,7 @@ import (
 	"github.com/ampgorgonia/amp/internal/program"
 	"github.com/ampgorgonia/amp/internal/stock"
 	"github.com/ampgorgonia/amp/internal/tensors"
+	"github.com/ampgorgonia/amp/optim"
 )
 
 // window is the runs from one step to the next.
@@ -73,7 +75,12 @@ func (m *Machine) Step(model []G.ValueGrad) error { return m.step(m.solver, mode
 
 // Solver returns a solver that steps s as Step steps the machine's own. It serves programs that
 // have several solvers for the parameters of one graph.
-func (m *Machine) Solver(s G.Solver) G.Solver { return otherSolver{m, s} }
+func (m *Machine) Solver(s G.Solver) G.Solver {
+	if !tensors.IsNil(s) && reflect.TypeOf(s).Comparable() && s != m.solver && !slices.Contains(m.others, s) {
+		m.others = append(m.others, s)
+	}
+	return otherSolver{m, s}
+}
 
 type otherSolver struct {
 	machine *Machine
@@ -188,4 +195,11 @@ func (m *Machine) endStep() error {
 	}
 	w.cause.Skips = m.lasting.streak
 	return w.cause
+}
+
+// hasMoments reports whether a solver's state is ours to keep.
+func (m *Machine) hasMoments(solver G.Solver) bool {
+	_, own := solver.(*optim.Adam)
+	settings, _ := m.reader.Adam(solver) // Wrap has reported any error
+	return own || settings != nil
 }

@@ -1,26 +1,25 @@
 package compat
 
 import (
+	"path"
 	"reflect"
-	"runtime/debug"
+	"runtime"
+	"strings"
 
 	G "gorgonia.org/gorgonia"
 )
 
 var gorgoniaPath = reflect.TypeFor[G.Node]().PkgPath()
 
-// release returns the version of gorgonia that the program was built with.
-func release() string {
-	if info, ok := debug.ReadBuildInfo(); ok {
-		for _, module := range info.Deps {
-			if module.Path == gorgoniaPath && module.Replace != nil {
-				return module.Replace.Version
-			} else if module.Path == gorgoniaPath {
-				return module.Version
-			}
-		}
-	}
-	return "(unknown release)"
+// release returns the version of gorgonia that is linked, or the folder of a copy that has none.
+func release() string { return releaseOf(G.NewGraph) }
+
+// releaseOf looks at where a function was compiled from. Test binaries have no build information.
+func releaseOf(function any) string {
+	f := runtime.FuncForPC(reflect.ValueOf(function).Pointer())
+	file, _ := f.FileLine(f.Entry())
+	folder := path.Dir(file)
+	return folder[strings.LastIndex(folder, "@")+1:]
 }
 
 // stockName returns the name of x's type if that is gorgonia's own, and otherwise "".

@@ -57,7 +57,7 @@ func newWeight(p G.ValueGrad) (w Weight, err error) {
 		return w, fmt.Errorf("its gradient: %w", err)
 	case !w.Value.Type.IsFloat() || !w.Grad.Type.IsFloat():
 		return w, fmt.Errorf("its dtype is %v and its gradient's %v; both must be floating-point", p.Value().Dtype(), grad.Dtype())
-	case !tensors.SameShape(w.Value.Layout.Shape, w.Grad.Layout.Shape):
+	case !mem.SameShape(w.Value.Layout.Shape, w.Grad.Layout.Shape):
 		return w, fmt.Errorf("its shape is %v, but its gradient's is %v", p.Value().Shape(), grad.Shape())
 	}
 	return w, nil

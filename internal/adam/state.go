@@ -34,19 +34,13 @@ var states attached.Map[State]
 // Of returns the state that belongs to a solver. It outlives the machines that use the solver.
 func Of(solver G.Solver) *State { return states.Of(solver) }
 
-// Find returns what is remembered of a node, or nil.
-func (s *State) Find(n *G.Node) *Param { return s.byNode[n] }
-
 // IsEmpty reports whether the state has yet to see a parameter.
 func (s *State) IsEmpty() bool { return s.byNode == nil }
 
-// Match finds or makes the Param of each weight. A program may build its graph anew for each step,
+// Find returns the Param of each weight, or nil. A program may build its graph anew for each step,
 // so a node that is new can take over from one of an earlier graph: the one with the same memory,
 // or else the one with the same position and name.
-func (s *State) Match(weights []Weight) []*Param {
-	if s.IsEmpty() {
-		s.byNode, s.byData = map[*G.Node]*Param{}, map[unsafe.Pointer]*Param{}
-	}
+func (s *State) Find(weights []Weight) []*Param {
 	params, taken := make([]*Param, len(weights)), map[*Param]bool{}
 	for _, candidate := range []func(i int, n *G.Node) *Param{
 		func(_ int, n *G.Node) *Param { return s.byNode[n] },
@@ -68,6 +62,15 @@ func (s *State) Match(weights []Weight) []*Param {
 			}
 		}
 	}
+	return params
+}
+
+// Match is like Find, but makes the Params that are missing, and remembers the weights.
+func (s *State) Match(weights []Weight) []*Param {
+	if s.IsEmpty() {
+		s.byNode, s.byData = map[*G.Node]*Param{}, map[unsafe.Pointer]*Param{}
+	}
+	params := s.Find(weights)
 	for i, w := range weights {
 		if n := w.Value.Layout.Count(); params[i] == nil {
 			params[i] = &Param{Mean: mem.As[float32](mem.Alloc(mem.F32, n)), Square: mem.As[float32](mem.Alloc(mem.F32, n))}

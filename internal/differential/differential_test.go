@@ -150,7 +150,7 @@ func (c *tally) check(t *testing.T, seed uint64, m *model, run runner) {
 		values, grads := run(t, m, precision.dtype, shown)
 		compare := func(what string, i int, got []float64, floor float64) {
 			if off := combine(want[i], array{nil, got}, difference).largest(); len(got) != len(want[i].data) || !(off <= bounds[i]+floor) {
-				t.Fatalf("seed %d in %v: %s is off by %g, past %g\n got %v\nwant %v\n%s", seed, precision.dtype, what, off, bounds[i]+floor, got, want[i].data, m.text)
+				t.Errorf("seed %d in %v: %s is off by %g, past %g\n got %v\nwant %v\n%s", seed, precision.dtype, what, off, bounds[i]+floor, got, want[i].data, m.text)
 			}
 		}
 		for i, s := range shown {

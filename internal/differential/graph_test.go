@@ -169,8 +169,9 @@ func (g *graph) evaluate(e *evaluation, nudges map[*term]array) []array {
 		if values[i] = t.value; t.twin != nil {
 			var args []array
 			for _, arg := range t.args {
-				args = append(args, e.blur(values[arg.id]))
+				args = append(args, e.blurBothWays(values[arg.id], arg.value))
 			}
+			e.rest = t.args[0].value
 			values[i].data = e.blur(t.twin(e, args)).data
 		} else if nudge, ok := nudges[t]; ok {
 			values[i] = combine(t.value, nudge, func(x, y float64) float64 { return x + y })

@@ -35,27 +35,29 @@ func init() {
 		return g.norm(func(x, scale, bias *G.Node) (*G.Node, error) {
 			n, _, _, _, err := G.BatchNorm(x, scale, bias, 0.1, 0.01)
 			return n, err
-		}, func(x array) array { return x.standardise(slices.Delete([]int{0, 1, 2, 3}[:len(x.shape)], 1, 2), 0.01) })
+		}, func(e *evaluation, x array) array {
+			return x.standardise(e, slices.Delete([]int{0, 1, 2, 3}[:len(x.shape)], 1, 2), 0.01)
+		})
 	}
 	ops["GroupNorm"] = func(g *graph) *term {
 		split := g.IntN(2) == 0
 		groups := func(channels int) int { return 1 + int(truth(split && channels%2 == 0)) }
 		return g.norm(func(x, scale, bias *G.Node) (*G.Node, error) {
 			return G.GroupNorm(x, scale, bias, groups(x.Shape()[1]), x.Shape()[1], 0.01)
-		}, func(x array) array {
+		}, func(e *evaluation, x array) array {
 			rows := x.shape[0] * groups(x.shape[1])
-			return array{x.shape, array{[]int{rows, len(x.data) / rows}, x.data}.standardise([]int{1}, 0.01).data}
+			return array{x.shape, array{[]int{rows, len(x.data) / rows}, x.data}.standardise(e, []int{1}, 0.01).data}
 		})
 	}
 }
 
-func (g *graph) norm(build func(x, scale, bias *G.Node) (*G.Node, error), f func(array) array) *term {
+func (g *graph) norm(build func(x, scale, bias *G.Node) (*G.Node, error), f func(*evaluation, array) array) *term {
 	rank := pick(g, 2, 4)
 	x := g.ranked(rank, rank)
 	perChannel := with(slices.Repeat([]int{1}, rank), 1, x.value.shape[1])
 	scale, bias := g.input(perChannel...), g.shaped(perChannel...)
-	return g.add(func() (*G.Node, error) { return build(x.node, scale.node, bias.node) }, func(_ *evaluation, x []array) array {
-		unit := f(x[0])
+	return g.add(func() (*G.Node, error) { return build(x.node, scale.node, bias.node) }, func(e *evaluation, x []array) array {
+		unit := f(e, x[0])
 		return generate(unit.shape, func(i []int) float64 { return unit.at(i...)*x[1].at(i...) + x[2].at(i...) })
 	}, x, scale, bias)
 }

@@ -3,6 +3,7 @@ package differential
 import (
 	"math"
 	"slices"
+	"strings"
 
 	G "gorgonia.org/gorgonia"
 )
@@ -17,13 +18,19 @@ func truth(b bool) float64 {
 	return 0
 }
 
+// spoilsSoftmax reports whether gorgonia would turn x from a softmax into a log-softmax, for its
+// other readers too. G.Log does, and G.Grad takes the log of a power's base.
+func spoilsSoftmax(op string, x *term) bool {
+	return (op == "Log" || op == "Pow") && strings.HasPrefix(x.node.Name(), "Softmax")
+}
+
 func fromZero(x float64) float64 { return x }
 
 func unary(name string, build func(*G.Node) (*G.Node, error), f, margin func(float64) float64) {
 	ops[name] = func(g *graph) *term {
 		x := g.ranked(0, 4)
-		if name == "Log" && x.twin != nil && x.node.Op().String()[0] == 'S' {
-			return nil // it would turn a softmax into a log-softmax for its other readers too
+		if spoilsSoftmax(name, x) {
+			return nil
 		}
 		return g.add(func() (*G.Node, error) { return build(x.node) }, func(e *evaluation, x []array) array {
 			for i := 0; margin != nil && i < len(x[0].data); i++ {
@@ -55,6 +62,9 @@ func binary(name string, build builder, broadcast broadcaster, f, margin func(x,
 		if g.IntN(2) == 0 {
 			x, y = y, x
 		}
+		if spoilsSoftmax(name, x) {
+			return nil
+		}
 		return g.add(func() (*G.Node, error) { return build(x.node, y.node) }, func(e *evaluation, x []array) array { return compute(e, x[0], x[1]) }, x, y)
 	}
 	if broadcast == nil {
@@ -62,6 +72,9 @@ func binary(name string, build builder, broadcast broadcaster, f, margin func(x,
 	}
 	ops["Broadcast"+name] = func(g *graph) *term {
 		x := g.ranked(1, 4)
+		if spoilsSoftmax(name, x) {
+			return nil
+		}
 		small, shape := slices.Clone(x.value.shape), x.value.shape
 		var along []byte
 		for _, axis := range g.axes(x) {
@@ -166,8 +179,8 @@ func (g *graph) softmax(build func(*G.Node, ...int) (*G.Node, error), then func(
 }
 
 func (g *graph) softmaxOf(x *term, axis int, build func(*G.Node, ...int) (*G.Node, error), then func(float64) float64) *term {
-	return g.add(func() (*G.Node, error) { return build(x.node, axis) }, func(_ *evaluation, x []array) array {
-		totals := x[0].apply(math.Exp).fold([]int{axis}, sum)
+	return g.add(func() (*G.Node, error) { return build(x.node, axis) }, func(e *evaluation, x []array) array {
+		totals := e.blur(x[0].apply(math.Exp).fold([]int{axis}, sum))
 		return generate(x[0].shape, func(i []int) float64 { return then(math.Exp(x[0].at(i...)) / totals.at(i...)) })
 	}, x)
 }

@@ -94,10 +94,10 @@ func sum(values []float64) (total float64) {
 
 func mean(values []float64) float64 { return sum(values) / float64(len(values)) }
 
-func (a array) standardise(axes []int, epsilon float64) array {
-	means := a.fold(axes, mean)
+func (a array) standardise(e *evaluation, axes []int, epsilon float64) array {
+	means := e.blur(a.fold(axes, mean))
 	centred := generate(a.shape, func(i []int) float64 { return a.at(i...) - means.at(i...) })
-	variances := centred.apply(func(x float64) float64 { return x * x }).fold(axes, mean)
+	variances := e.blur(centred.apply(func(x float64) float64 { return x * x }).fold(axes, mean))
 	return generate(a.shape, func(i []int) float64 { return centred.at(i...) / math.Sqrt(variances.at(i...)+epsilon) })
 }
 
@@ -113,6 +113,8 @@ type evaluation struct {
 	// noise is the relative size of the errors that rng adds to each argument and result.
 	noise float64
 	rng   *rand.Rand
+	// rest is where the first argument of the current op lies with no noise and no nudge.
+	rest array
 	// margins is the distances from the jumps and kinks that the run came past.
 	margins []float64
 }
@@ -124,11 +126,23 @@ func (e *evaluation) blur(a array) array {
 	return a.apply(func(x float64) float64 { return x * (1 + e.noise*(2*e.rng.Float64()-1)) })
 }
 
+// blurBothWays also gives the gradient that passes through a an error of its own, by stretching
+// a's distance from where it rests.
+func (e *evaluation) blurBothWays(a, rest array) array {
+	if e.noise == 0 {
+		return a
+	}
+	return e.blur(combine(rest, e.blur(combine(a, rest, difference)), func(x, y float64) float64 { return x + y }))
+}
+
 // blurSlope applies a function whose slope is computed from its result, such as 1-y² for tanh. That
 // slope is off by a rounding of 1, however small it is.
 func (e *evaluation) blurSlope(a array, f func(float64) float64) array {
-	errors := e.blur(a.apply(func(float64) float64 { return 1 }))
-	return combine(a, errors, func(x, one float64) float64 { return f(x) + (one-1)*math.Tanh(x)*math.Sin(4*x)/4 })
+	if e.noise == 0 {
+		return a.apply(f)
+	}
+	moved := combine(a, e.rest, difference)
+	return combine(a.apply(f), combine(e.blur(moved), moved, difference), func(y, slip float64) float64 { return y + slip })
 }
 
 func (e *evaluation) near(margin float64) { e.margins = append(e.margins, margin) }

@@ -11,9 +11,10 @@ import (
 // costs works out, from Deriv and DerivOf alone, which cost each gradient node belongs to.
 type costs struct {
 	// readers holds, for each node that has a gradient, its readers that have one.
-	readers map[*G.Node]G.Nodes
-	owners  map[*G.Node]G.Nodes
-	several bool
+	readers  map[*G.Node]G.Nodes
+	owners   map[*G.Node]G.Nodes
+	several  bool
+	backward map[*G.Node]bool
 }
 
 func (r *Reader) findCosts(nodes G.Nodes) {
@@ -25,13 +26,10 @@ func (r *Reader) findCosts(nodes G.Nodes) {
 			}
 		}
 	}
-	count := 0
-	for _, n := range nodes {
-		if n.Deriv() != nil && r.isCost(n) {
-			count++
-		}
+	all := slices.DeleteFunc(slices.Clone(nodes), func(n *G.Node) bool { return n.Deriv() == nil || !r.isCost(n) })
+	if r.several = len(all) > 1; len(all) > 0 {
+		r.findBackward(nodes, all[0])
 	}
-	r.several = count > 1
 }
 
 // isCost reports whether a backward pass started at n. A term of a cost shares its seed, but then
@@ -68,7 +66,7 @@ func (r *Reader) ownersOf(n *G.Node) G.Nodes {
 			readers = sent
 		}
 		// A gradient that passes through another is the later one, though it reads the earlier.
-		if later := slices.DeleteFunc(slices.Clone(readers), func(reader *G.Node) bool { return !r.MadeByGrad(reader) || !sources[reader.Deriv()] }); len(later) > 0 {
+		if later := slices.DeleteFunc(slices.Clone(readers), func(reader *G.Node) bool { return !r.IsBackward(reader) || !sources[reader.Deriv()] }); len(later) > 0 {
 			readers = later
 		}
 	}
@@ -104,7 +102,7 @@ func (r *Reader) GradientOf(n *G.Node) (of, cost *G.Node) {
 	}
 	for _, of := range slices.Backward(n.DerivOf()) {
 		// Gorgonia's backward nodes are not imported, so nothing can be taken with respect to them.
-		if cost := r.CostOf(of); cost != nil && !r.MadeByGrad(of) {
+		if cost := r.CostOf(of); cost != nil && !r.IsBackward(of) {
 			return of, cost
 		}
 	}

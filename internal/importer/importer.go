@@ -108,6 +108,7 @@ type Importer struct {
 	KeyPort int
 
 	values  map[*G.Node]*ir.Value
+	sources map[*G.Node]G.Nodes
 	tapped  map[*G.Node]bool
 	watches []watch
 	// serving is the foreign node whose gradient is being imported.
@@ -118,7 +119,10 @@ type Importer struct {
 
 // New returns an importer with an empty builder.
 func New(r *Reader, s Settings) *Importer {
-	return &Importer{Reader: r, Builder: new(ir.Builder), Settings: s, values: map[*G.Node]*ir.Value{}, tapped: map[*G.Node]bool{}, ports: 1}
+	return &Importer{
+		Reader: r, Builder: new(ir.Builder), Settings: s, ports: 1,
+		values: map[*G.Node]*ir.Value{}, sources: map[*G.Node]G.Nodes{}, tapped: map[*G.Node]bool{},
+	}
 }
 
 // NewPort returns the number of an unused port.

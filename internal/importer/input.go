@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	G "gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
 
 	"github.com/ampgorgonia/amp/internal/ir"
 	"github.com/ampgorgonia/amp/internal/kernel"
@@ -22,14 +23,16 @@ type Input struct {
 	Type  mem.Type
 	Shape []int
 
+	name   string
+	dtype  tensor.Dtype
 	staged mem.Buffer
 }
 
 func (im *Importer) leaf(n *G.Node) *ir.Value {
-	im.begin(n, "input")
 	if im.Op(n).Kind == stock.Input {
 		return im.NewInput(n)
 	}
+	im.begin(n, "input")
 	switch x := n.Value().(type) {
 	case *G.F32:
 		return im.Constant(float64(*x))
@@ -41,6 +44,7 @@ func (im *Importer) leaf(n *G.Node) *ir.Value {
 
 // NewInput returns a value that is read from a port, whatever n computes.
 func (im *Importer) NewInput(n *G.Node) *ir.Value {
+	im.begin(n, "input")
 	return im.input(&Input{Node: n, Type: TypeOf(n), Shape: shapeOf(n)})
 }
 
@@ -49,7 +53,7 @@ func (im *Importer) fixed(n *G.Node, value G.Value, shape []int) *ir.Value {
 }
 
 func (im *Importer) input(in *Input) *ir.Value {
-	in.Port = im.NewPort()
+	in.Port, in.name, in.dtype = im.NewPort(), in.Node.Name(), in.Node.Dtype()
 	im.Inputs = append(im.Inputs, in)
 	return im.Add(ir.Value{Op: ir.Input, Port: in.Port, Type: in.Type, Shape: in.Shape, Frozen: in.Fixed == nil && im.Frozen[in.Node]})
 }
@@ -64,13 +68,13 @@ func (in *Input) View(value G.Value) (mem.View, error) {
 	case tensors.IsNil(value):
 		err = errors.New("it has no value; bind one with G.Let")
 	case err != nil:
-	case value.Dtype() != in.Node.Dtype() && (len(in.Shape) > 0 || !in.Type.IsFloat() || !view.Type.IsFloat()):
-		err = fmt.Errorf("its dtype is %v, but its value's is %v", in.Node.Dtype(), value.Dtype())
-	case !tensors.SameShape(in.Shape, view.Layout.Shape):
-		err = fmt.Errorf("its shape is %v, but its value's is %v", in.Node.Shape(), value.Shape())
+	case value.Dtype() != in.dtype && (len(in.Shape) > 0 || !in.Type.IsFloat() || !view.Type.IsFloat()):
+		err = fmt.Errorf("its dtype is %v, but its value's is %v", in.dtype, value.Dtype())
+	case !mem.SameShape(in.Shape, view.Layout.Shape):
+		err = fmt.Errorf("its shape is %v, but its value's is %v", tensor.Shape(in.Shape), value.Shape())
 	}
 	if err != nil {
-		return view, fmt.Errorf("input %v: %w", Name{in.Node}, err)
+		return view, fmt.Errorf("input %q: %w", in.name, err)
 	}
 	return view, nil
 }

@@ -74,11 +74,16 @@ func (im *Importer) translate(n *G.Node) *ir.Value {
 	if v := im.pattern(n); v != nil {
 		return v
 	}
-	args := make([]*ir.Value, len(children))
-	for i, child := range children {
-		args[i] = im.Value(child)
+	return im.Apply(n, im.arguments(n, children...))
+}
+
+func (im *Importer) arguments(n *G.Node, sources ...*G.Node) []*ir.Value {
+	im.sources[n] = sources
+	args := make([]*ir.Value, len(sources))
+	for i, source := range sources {
+		args[i] = im.Value(source)
 	}
-	return im.Apply(n, args)
+	return args
 }
 
 // Apply computes the op of n on the given values.
@@ -207,9 +212,9 @@ func (im *Importer) pattern(n *G.Node) *ir.Value {
 			return nil
 		}
 		if zero := im.Value(compared[1]); zero.Op == ir.Constant && zero.Number == 0 {
-			arg := im.Value(x)
+			args := im.arguments(n, x)
 			im.begin(n, "relu")
-			return im.Map(pw.Relu, arg)
+			return im.Map(pw.Relu, args...)
 		}
 	case op.Kind == stock.MatMul && op.TransB && !op.TransA && is(children[0], stock.Reshape) && children[0].Shape().Dims() == 2:
 		if patches := im.Children(children[0])[0]; is(patches, stock.Im2Col) && patches.Shape()[3] == children[0].Shape()[1] {

@@ -60,7 +60,8 @@ func (im *Importer) contracted(x *ir.Value, axes []int, asColumns bool) *ir.Valu
 }
 
 func (im *Importer) conv(n, patches, flatFilter *G.Node) *ir.Value {
-	x, filter := im.Value(im.Children(patches)[0]), im.Value(flatFilter)
+	args := im.arguments(n, im.Children(patches)[0], flatFilter)
+	x, filter := args[0], args[1]
 	im.begin(n, "conv")
 	s := im.Op(patches).Sliding
 	s.Out = [2]int(shapeOf(patches)[1:3])

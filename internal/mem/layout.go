@@ -130,3 +130,9 @@ func (l Layout) Within(n int) bool {
 	}
 	return low >= 0 && high < n
 }
+
+// SameShape reports whether two shapes differ at most in axes of size 1.
+func SameShape(a, b []int) bool {
+	one := func(size int) bool { return size == 1 }
+	return slices.Equal(a, b) || slices.Equal(slices.DeleteFunc(slices.Clone(a), one), slices.DeleteFunc(slices.Clone(b), one))
+}

@@ -114,8 +114,11 @@ func New(dt tensor.Dtype, shape []int) (G.Value, mem.Buffer) {
 	return NewDense(dt, shape)
 }
 
-// SameShape reports whether two shapes differ at most in axes of size 1.
-func SameShape(a, b []int) bool {
-	one := func(size int) bool { return size == 1 }
-	return slices.Equal(a, b) || slices.Equal(slices.DeleteFunc(slices.Clone(a), one), slices.DeleteFunc(slices.Clone(b), one))
+// Precision returns the format that a user's choice of precision names.
+func Precision(dt tensor.Dtype) (mem.Type, error) {
+	t := TypeOf(dt)
+	if !t.IsHalf() && t != mem.F32 {
+		return t, fmt.Errorf("the precision %v is not dtypes.BFloat16, dtypes.Float16 or tensor.Float32", dt.Type)
+	}
+	return t, nil
 }

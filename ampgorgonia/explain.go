@@ -1,0 +1,182 @@
+package ampgorgonia
+
+import (
+	"fmt"
+	"strings"
+
+	G "gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+
+	"github.com/ampgorgonia/amp/internal/autocast"
+	"github.com/ampgorgonia/amp/internal/importer"
+	"github.com/ampgorgonia/amp/internal/ir"
+	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/tensors"
+)
+
+// Plan is how a machine runs its graph.
+type Plan struct {
+	// Kernels names the routines that were chosen for this processor, such as "avx2".
+	Kernels   string
+	Precision tensor.Dtype
+	// Nodes is the forward nodes that are computed, each after its sources.
+	Nodes []NodePlan
+	// Memory is what a step needs, and FP32Memory what it would need with tensor.Float32.
+	Memory, FP32Memory Memory
+}
+
+// NodePlan is how one node is computed.
+type NodePlan struct {
+	Node *G.Node
+	// Sources is the nodes that it is computed from.
+	Sources G.Nodes
+	// Kind is the kind of its op, as a casting.Policy names it. It is "foreign" for an op that runs
+	// through its own Do, and "input" or "layout" where nothing is computed.
+	Kind string
+	// Stored is the dtype of its value, if that has to go through memory. Reason says why.
+	Stored tensor.Dtype
+	Reason string
+	// Casts is the sources that are rounded to half precision for it.
+	Casts G.Nodes
+}
+
+// Memory is sizes in bytes.
+type Memory struct {
+	// Weights counts the parameters and the frozen inputs, with the copies of the frozen ones.
+	Weights, Gradients int
+	// Moments is those of Adam. It is 0 for other solvers, which keep their own state.
+	Moments int
+	// Activations is the memory in which all other values of both passes take turns.
+	Activations int
+}
+
+// Explain returns the plan. It needs no run, and no bound input.
+func (m *Machine) Explain() (_ *Plan, err error) {
+	defer named(&err)
+	if m.closed {
+		return nil, errClosed
+	}
+	v := m.ownVariant()
+	own, err := m.compileVariant(v)
+	if err != nil {
+		return nil, err
+	}
+	v.format = mem.F32
+	wide, err := m.compileVariant(v)
+	if err != nil {
+		return nil, err
+	}
+	p := &Plan{Kernels: m.backend.Name(), Precision: tensors.DtypeOf(m.format), Memory: m.memory(own), FP32Memory: m.memory(wide)}
+	why, stored := autocast.Decide(own.source), map[*G.Node]mem.Type{}
+	for _, n := range m.nodes {
+		v := own.importer.Imported(n)
+		if v == nil || m.reader.IsBackward(n) || v.Op == ir.Constant {
+			continue
+		}
+		// A value that was simplified away has no type to speak of.
+		if v.ID >= len(why) || own.source.Values[v.ID] != v {
+			if v = v.Base(); v.ID >= len(why) || own.source.Values[v.ID] != v {
+				continue
+			}
+		}
+		plan := NodePlan{Node: n, Sources: own.importer.Sources(n), Kind: "layout"}
+		base := v.Base()
+		if importer.NodeOf(base) == n {
+			plan.Kind = base.Origin.Kind
+		}
+		stored[n], plan.Reason = base.Type, why[base.ID].String()
+		if m.format == mem.F32 && base.Type == mem.F32 {
+			plan.Reason = "the precision is fp32"
+		} else if m.format.IsHalf() && why[base.ID].IsHalf() {
+			stored[n] = m.format
+		}
+		if plan.Stored = n.Dtype(); stored[n] != mem.Bytes {
+			plan.Stored = tensors.DtypeOf(stored[n])
+		}
+		for _, source := range plan.Sources {
+			if m.format.IsHalf() && plan.Kind != "layout" && autocast.IsHalfProduct(base) && stored[source] != m.format {
+				plan.Casts = append(plan.Casts, source)
+			}
+		}
+		p.Nodes = append(p.Nodes, plan)
+	}
+	return p, nil
+}
+
+func (m *Machine) memory(c *compiled) (sizes Memory) {
+	sizes.Activations, sizes.Weights = c.Memory()
+	bytes := func(n *G.Node) int { return mem.Count(n.Shape()) * int(n.Dtype().Size()) }
+	isParam := map[*G.Node]bool{}
+	for _, n := range m.params {
+		isParam[n] = true
+		sizes.Weights, sizes.Gradients = sizes.Weights+bytes(n), sizes.Gradients+bytes(n)
+		if m.hasMoments(m.solver) {
+			sizes.Moments += 8 * mem.Count(n.Shape())
+		}
+	}
+	for n := range m.settings.Frozen {
+		if !isParam[n] {
+			sizes.Weights += bytes(n)
+		}
+	}
+	return sizes
+}
+
+func dtypeName(dt tensor.Dtype) string {
+	if t := tensors.TypeOf(dt); t != mem.Bytes {
+		return t.String()
+	}
+	return dt.Name()
+}
+
+// String is the plan as two tables.
+func (p *Plan) String() string {
+	nodes := []string{"id\tnode\tshape\tkind\tstored\twhy\tcasts"}
+	for _, n := range p.Nodes {
+		var casts []string
+		for _, source := range n.Casts {
+			casts = append(casts, fmt.Sprintf("%%%x", source.ID()))
+		}
+		nodes = append(nodes, fmt.Sprintf("%%%x\t%s\t%v\t%s\t%s\t%s\t%s",
+			n.Node.ID(), label(n.Node), n.Node.Shape(), n.Kind, dtypeName(n.Stored), n.Reason, strings.Join(casts, " ")))
+	}
+	memory := []string{"MB\tweights\tgradients\tmoments\tactivations"}
+	for i, m := range []Memory{p.Memory, p.FP32Memory} {
+		memory = append(memory, fmt.Sprintf("%s\t%.3f\t%.3f\t%.3f\t%.3f", []string{"this plan", "in fp32"}[i],
+			float64(m.Weights)/1e6, float64(m.Gradients)/1e6, float64(m.Moments)/1e6, float64(m.Activations)/1e6))
+	}
+	return fmt.Sprintf("%s on the %s kernels\n\n%s\n%s", dtypeName(p.Precision), p.Kernels, table(nodes), table(memory))
+}
+
+// Dot is the plan as a Graphviz graph. Half values are green, foreign ops orange, inputs grey and
+// other values blue. A cast is a dashed edge.
+func (p *Plan) Dot() string {
+	// In a quoted label, only these have a meaning. An ampersand would start an entity.
+	escape := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "&", "&amp;").Replace
+	var text strings.Builder
+	text.WriteString("digraph plan {\n\tnode [shape=box, style=filled]\n")
+	drawn := map[*G.Node]bool{}
+	for _, n := range p.Nodes {
+		colour := "lightblue"
+		switch {
+		case n.Kind == "foreign":
+			colour = "orange"
+		case tensors.TypeOf(n.Stored).IsHalf():
+			colour = "palegreen"
+		case n.Kind == "input":
+			colour = "gainsboro"
+		}
+		drawn[n.Node] = true
+		fmt.Fprintf(&text, "\tn%d [fillcolor=%s, label=\"%s\\n%s %v\\n%s\"]\n", n.Node.ID(), colour, escape(label(n.Node)), escape(dtypeName(n.Stored)), n.Node.Shape(), n.Reason)
+		for _, source := range n.Sources {
+			style := ""
+			if n.Casts.Contains(source) {
+				style = fmt.Sprintf(" [style=dashed, label=\"to %s\"]", dtypeName(p.Precision))
+			}
+			if drawn[source] {
+				fmt.Fprintf(&text, "\tn%d -> n%d%s\n", source.ID(), n.Node.ID(), style)
+			}
+		}
+	}
+	return text.String() + "}\n"
+}

@@ -1,0 +1,84 @@
+//go:build unix
+
+package main
+
+import (
+	_ "embed"
+	"fmt"
+	"os"
+	"os/exec"
+	"runtime"
+	"slices"
+	"strings"
+	"syscall"
+)
+
+//go:embed torch_peer.py
+var torchPeer string
+
+// job is one thing to measure.
+type job struct {
+	// who is ours, avx2 (ours, forced to those kernels), stock, gonum or torch.
+	who, precision string
+	// what is peak, bandwidth, a workload with its number of batches, or matmul with its shape.
+	what string
+}
+
+// result is a job's figure (seconds, or a rate for the limits), and its sizes in bytes.
+type result struct{ figure, activations, resident float64 }
+
+type bench struct {
+	torch   bool
+	round   int
+	results map[job][]result
+	err     error
+}
+
+// get measures j if this round has not, and returns the medians so far.
+func (b *bench) get(who, precision, what string) result {
+	j := job{who, precision, what}
+	if len(b.results[j]) < b.round && b.err == nil {
+		var r result
+		r, b.err = j.measure()
+		b.results[j] = append(b.results[j], r)
+	}
+	median := func(field func(result) float64) float64 {
+		values := []float64{0}
+		for i, r := range b.results[j] {
+			values = append(values[:i], field(r))
+		}
+		slices.Sort(values)
+		return values[len(values)/2]
+	}
+	return result{
+		median(func(r result) float64 { return r.figure }), median(func(r result) float64 { return r.activations }),
+		median(func(r result) float64 { return r.resident }),
+	}
+}
+
+func (j job) measure() (r result, err error) {
+	self, err := os.Executable()
+	if err != nil {
+		return r, err
+	}
+	args, least := strings.Fields(j.what), fmt.Sprint(*seconds)
+	command := exec.Command(self, append([]string{"-worker", "-seconds", least, j.who, j.precision}, args...)...)
+	if j.who == "torch" {
+		command = exec.Command(*python, append([]string{"-c", torchPeer, least, j.precision}, args...)...)
+	}
+	command.Env, command.Stderr = append(os.Environ(), fmt.Sprint("OMP_NUM_THREADS=", runtime.GOMAXPROCS(0))), os.Stderr
+	if j.who == "avx2" {
+		command.Env = append(command.Env, "AMP_KERNELS=avx2")
+	}
+	output, err := command.Output()
+	if err == nil {
+		_, err = fmt.Sscan(string(output), &r.figure, &r.activations)
+	}
+	if err != nil {
+		return r, fmt.Errorf("measuring %v: %w", j, err)
+	}
+	if r.resident = float64(command.ProcessState.SysUsage().(*syscall.Rusage).Maxrss); runtime.GOOS != "darwin" {
+		r.resident *= 1024
+	}
+	return r, nil
+}

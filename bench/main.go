@@ -1,0 +1,72 @@
+//go:build unix
+
+// Command bench measures this module beside stock gorgonia, gonum and PyTorch, and prints the tables
+// of docs/performance.md. Each figure comes from a process of its own. The processes take turns, so
+// that a slow spell of the machine hits all alike.
+package main
+
+import (
+	"flag"
+	"fmt"
+	"log"
+	"os/exec"
+	"runtime"
+	"slices"
+	"strings"
+)
+
+var (
+	rounds  = flag.Int("rounds", 3, "how often each figure is measured; the median is shown")
+	seconds = flag.Float64("seconds", 0.5, "the least time to spend on one measurement")
+	python  = flag.String("python", "python3", "a Python that has PyTorch")
+	parts   = flag.String("parts", "matmul,steps,scaling", "which tables to measure")
+	chart   = flag.String("chart", "", "an SVG or PNG `file` for a chart of the steps")
+	worker  = flag.Bool("worker", false, "measure what the arguments name, in this process")
+)
+
+func main() {
+	log.SetFlags(0)
+	flag.Parse()
+	run := report
+	if *worker {
+		run = work
+	}
+	if err := run(); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func report() error {
+	if *rounds < 1 {
+		return fmt.Errorf("-rounds is %d, but must be at least 1", *rounds)
+	}
+	b := &bench{results: map[job][]result{}}
+	version, err := exec.Command(*python, "-c", "import torch; print(torch.__version__)").Output()
+	if b.torch = err == nil; b.torch {
+		fmt.Printf("PyTorch %s, ", strings.TrimSpace(string(version)))
+	} else {
+		fmt.Printf("%s has no PyTorch, so its columns are left out; see -python.\n", *python)
+	}
+	fmt.Printf("%s, %d threads\n", runtime.Version(), runtime.GOMAXPROCS(0))
+	tables := map[string]func() string{"matmul": b.matmulTable, "steps": b.stepTables, "scaling": b.scalingTable}
+	chosen := strings.Split(*parts, ",")
+	if slices.ContainsFunc(chosen, func(part string) bool { return tables[part] == nil }) {
+		return fmt.Errorf("-parts is %q, but the parts are matmul, steps and scaling", *parts)
+	}
+	var text string
+	for b.round = 1; b.round <= *rounds && b.err == nil; b.round++ {
+		log.Printf("round %d of %d", b.round, *rounds)
+		text = b.limits()
+		for _, part := range chosen {
+			text += "\n" + tables[part]()
+		}
+	}
+	if b.round = *rounds; b.err != nil {
+		return b.err
+	}
+	fmt.Print(text)
+	if *chart != "" {
+		return b.drawChart(*chart)
+	}
+	return nil
+}

@@ -1,0 +1,137 @@
+//go:build unix
+
+package main
+
+import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strconv"
+	"time"
+
+	"gonum.org/v1/gonum/blas"
+	"gonum.org/v1/gonum/blas/gonum"
+	G "gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+
+	"github.com/ampgorgonia/amp/ampgorgonia"
+	"github.com/ampgorgonia/amp/dtypes"
+	"github.com/ampgorgonia/amp/internal/workloads"
+	"github.com/ampgorgonia/amp/kernels/cpu"
+)
+
+var precisions = map[string]tensor.Dtype{"fp32": tensor.Float32, "bf16": dtypes.BFloat16, "fp16": dtypes.Float16}
+
+// work measures one job, and prints its figure and its activation memory.
+func work() error {
+	who, dt, what := flag.Arg(0), precisions[flag.Arg(1)], flag.Arg(2)
+	number := func(i int) int {
+		n, _ := strconv.Atoi(flag.Arg(i))
+		return n
+	}
+	backend, err := cpu.Backend()
+	if err != nil {
+		return err
+	}
+	limits := backend.(interface {
+		PeakFlops() float64
+		Bandwidth() float64
+	})
+	var step func() error
+	activations := 0
+	switch what {
+	case "peak":
+		fmt.Println(limits.PeakFlops(), 0)
+		return nil
+	case "bandwidth":
+		fmt.Println(limits.Bandwidth(), 0)
+		return nil
+	case "matmul":
+		step, err = matmulStep(who, dt, number(3), number(4), number(5), flag.Arg(6))
+	default:
+		step, activations, err = workloadStep(who, dt, workloads.BuildScaled(what, number(3)))
+	}
+	if err != nil {
+		return err
+	}
+	seconds, err := medianTime(step)
+	fmt.Println(seconds, activations)
+	return err
+}
+
+// medianTime takes at least three steps, after one to warm up.
+func medianTime(step func() error) (float64, error) {
+	var times []float64
+	for total := 0.0; len(times) < 4 || total < *seconds; {
+		start := time.Now()
+		if err := step(); err != nil {
+			return 0, err
+		}
+		if times = append(times, time.Since(start).Seconds()); len(times) > 1 {
+			total += times[len(times)-1]
+		}
+	}
+	times = slices.Sorted(slices.Values(times[1:]))
+	return times[len(times)/2], nil
+}
+
+func workloadStep(who string, dt tensor.Dtype, m *workloads.Model) (step func() error, activations int, err error) {
+	solver := G.NewAdamSolver()
+	if who == "stock" {
+		vm := G.NewTapeMachine(m.Graph)
+		return func() error { return m.Step(vm, solver) }, 0, nil
+	}
+	vm, err := ampgorgonia.Wrap(m.Graph, solver, ampgorgonia.WithPrecision(dt))
+	if err == nil && !m.Trains {
+		err = vm.Freeze(m.Params...)
+	}
+	if err != nil {
+		return nil, 0, err
+	}
+	plan, err := vm.Explain()
+	if err != nil {
+		return nil, 0, err
+	}
+	return func() error { return m.Step(vm, vm) }, plan.Memory.Activations, nil
+}
+
+func random(n int) []float32 {
+	values := make([]float32, n)
+	for i := range values {
+		values[i] = float32(rand.NormFloat64())
+	}
+	return values
+}
+
+// matmulStep multiplies an m×k by a k×n matrix. flips has a T for each that is stored transposed.
+func matmulStep(who string, dt tensor.Dtype, m, k, n int, flips string) (func() error, error) {
+	shapes, transposes := [2][]int{{m, k}, {k, n}}, [2]blas.Transpose{blas.NoTrans, blas.NoTrans}
+	for i := range shapes {
+		if flips[i] == 'T' {
+			slices.Reverse(shapes[i])
+			transposes[i] = blas.Trans
+		}
+	}
+	data := [2][]float32{random(m * k), random(k * n)}
+	if who == "gonum" {
+		c := make([]float32, m*n)
+		return func() error {
+			gonum.Implementation{}.Sgemm(transposes[0], transposes[1], m, n, k, 1, data[0], shapes[0][1], data[1], shapes[1][1], 0, c, n)
+			return nil
+		}, nil
+	}
+	g, operands := G.NewGraph(), [2]*G.Node{}
+	for i := range operands {
+		value, err := dtypes.Convert(tensor.New(tensor.WithShape(shapes[i]...), tensor.WithBacking(data[i])), dt)
+		if err != nil {
+			return nil, err
+		}
+		if operands[i] = G.NodeFromAny(g, value, G.WithName(strconv.Itoa(i))); flips[i] == 'T' {
+			operands[i] = G.Must(G.Transpose(operands[i]))
+		}
+	}
+	G.Must(G.Mul(operands[0], operands[1]))
+	vm, err := ampgorgonia.Wrap(g, nil, ampgorgonia.WithPrecision(dt))
+	return func() error { vm.Reset(); return vm.RunAll() }, err
+}

@@ -1,0 +1,256 @@
+package casting
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	G "gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+
+	"github.com/ampgorgonia/amp/internal/autocast"
+	"github.com/ampgorgonia/amp/internal/importer"
+	"github.com/ampgorgonia/amp/internal/ir"
+	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/program"
+	"github.com/ampgorgonia/amp/internal/store"
+	"github.com/ampgorgonia/amp/internal/tensors"
+	"github.com/ampgorgonia/amp/kernels/cpu"
+)
+
+// Model is a trained graph, converted for inference. It has its own copy of the weights, and holds
+// on to the graph only if that has a foreign op. Any number of goroutines may run it at once.
+type Model struct {
+	graph   *ir.Graph
+	config  program.Config
+	inputs  []importer.Input
+	outputs []output
+	weights []weight
+	keyPort int
+	policy  savedPolicy
+
+	sessions sync.Pool
+	runs     atomic.Uint32
+	// foreign, unless nil, lets one run at a time use the graph's own ops.
+	foreign *sync.Mutex
+}
+
+type output struct {
+	port  int
+	dtype tensor.Dtype
+	shape []int
+}
+
+// weight is an input that the model holds. Those without a name come with the graph.
+type weight struct {
+	name   string
+	input  *importer.Input
+	port   int
+	shape  []int
+	buffer mem.Buffer
+}
+
+// session is the memory of one run.
+type session struct {
+	*program.Program
+	inputs []importer.Input
+	key    [2]uint32
+}
+
+// signature is the nodes that a model takes and gives.
+type signature struct{ inputs, outputs G.Nodes }
+
+func (s signature) check() error {
+	if len(s.outputs) == 0 || s.outputs[0] == nil || s.outputs[0].Graph() == nil {
+		return errors.New("a model needs an output that is in a graph")
+	}
+	for i, n := range slices.Concat(s.inputs, s.outputs) {
+		if err := importer.CheckMember(s.outputs[0].Graph(), n); err != nil {
+			return err
+		} else if i < len(s.inputs) && (n.Op() != nil || slices.Index(s.inputs, n) != i) {
+			return fmt.Errorf("node %v is no input, or is named twice", importer.Name{Node: n})
+		}
+	}
+	return nil
+}
+
+type label string
+
+func (l label) String() string { return string(l) }
+
+// build makes a model whose weights have their types but no memory yet. It also returns the nodes
+// at which the model has a choice of precision.
+func (s signature) build(format mem.Type, policy Policy) (m *Model, choices G.Nodes, err error) {
+	im, err := newImporter(s.outputs[0].Graph(), policy)
+	if err != nil {
+		return nil, nil, err
+	}
+	im.Eval = true
+	m = &Model{config: program.Config{Format: format}, keyPort: im.KeyPort}
+	if m.config.Backend, err = cpu.Backend(); err != nil {
+		return nil, nil, err
+	}
+	var outputs []ir.Output
+	if err := importer.Catch(func() {
+		for _, n := range s.inputs {
+			im.Value(n)
+		}
+		im.Prepare(s.outputs)
+		for _, n := range s.outputs {
+			outputs = append(outputs, ir.Output{Value: im.Value(n), Port: im.NewPort(), Type: importer.TypeOf(n)})
+			m.outputs = append(m.outputs, output{outputs[len(outputs)-1].Port, n.Dtype(), n.Shape()})
+		}
+	}); err != nil {
+		return nil, nil, err
+	}
+	m.graph, m.policy = im.Graph(outputs), newSavedPolicy(s.walk(im.Reader), format, policy)
+	for _, in := range im.Inputs[:len(s.inputs)] {
+		m.inputs = append(m.inputs, *in)
+		m.inputs[len(m.inputs)-1].Node = nil
+	}
+	choices = m.chooseTypes(im.Inputs[len(s.inputs):])
+	for _, v := range m.graph.Values {
+		if name, ok := v.Origin.Node.(importer.Name); ok {
+			v.Origin.Node = label(name.String())
+		}
+		if v.Op == ir.Foreign {
+			m.foreign = new(sync.Mutex)
+		}
+	}
+	return m, choices, nil
+}
+
+// chooseTypes makes half the weights that only half products and lookups read, since those round
+// them anyway. The others, biases and normalisation parameters among them, are fp32.
+func (m *Model) chooseTypes(weights []*importer.Input) (choices G.Nodes) {
+	wide, values := map[*ir.Value]bool{}, map[int]*ir.Value{}
+	for _, out := range m.graph.Outputs {
+		wide[out.Value.Base()] = true
+	}
+	for _, v := range m.graph.Values {
+		narrows := autocast.IsHalfProduct(v) || v.Op == ir.Gather && v.Origin.Class != ir.Full
+		if narrows && !choices.Contains(importer.NodeOf(v)) {
+			choices = append(choices, importer.NodeOf(v))
+		}
+		for _, arg := range v.Args {
+			wide[arg.Base()] = wide[arg.Base()] || !narrows && v.Base() == v
+		}
+		if v.Op == ir.Input {
+			values[v.Port] = v
+		}
+	}
+	norms := 0
+	for _, in := range weights {
+		v, w := values[in.Port], weight{input: in, port: in.Port, shape: in.Shape}
+		if v == nil {
+			continue
+		}
+		if _, isNorm := in.Node.Op().(*G.BatchNormOp); isNorm {
+			w.name, norms = fmt.Sprint(store.StatePrefix, "statistics/", norms), norms+1
+		} else if in.Fixed == nil && v.Type.IsFloat() {
+			w.name = in.Node.Name()
+		}
+		if v.Type.IsFloat() && !v.Type.IsHalf() {
+			if v.Type = m.config.Format; wide[v] {
+				v.Type = mem.F32
+			}
+		}
+		w.buffer.Type = v.Type
+		m.weights = append(m.weights, w)
+	}
+	// This gives the views of the weights their new types.
+	m.graph = ir.Rewrite(m.graph, func(b *ir.Builder, v *ir.Value, args []*ir.Value) *ir.Value { return b.Like(v, args...) })
+	return choices
+}
+
+// fill gives each weight its memory: from loaded, or else from the graph.
+func (m *Model) fill(loaded map[string]mem.Buffer) error {
+	for i := range m.weights {
+		w := &m.weights[i]
+		if buffer, ok := loaded[w.name]; ok && w.name != "" {
+			w.buffer, w.input = buffer, nil
+			continue
+		}
+		view, err := w.input.View(w.input.Node.Value())
+		if err != nil {
+			return fmt.Errorf("%w, or name it as an input of the model", err)
+		}
+		if w.buffer, err = store.Converted(m.config.Backend, view, w.buffer.Type); err != nil {
+			return fmt.Errorf("weight %q: %w", w.name, err)
+		}
+		if w.input = nil; w.buffer.Data == view.Data {
+			w.buffer = mem.Alloc(view.Type, w.buffer.Len)
+			m.config.Backend.Copy(w.buffer.Whole(), view)
+		}
+	}
+	s, err := m.newSession()
+	if err == nil {
+		m.sessions.Put(s)
+	}
+	return err
+}
+
+func (m *Model) newSession() (*session, error) {
+	p, err := program.Compile(m.graph, m.config)
+	if err != nil {
+		return nil, err
+	}
+	s := &session{Program: p, inputs: slices.Clone(m.inputs)}
+	s.Bind(m.keyPort, mem.Of(mem.F32, s.key[:]))
+	for _, w := range m.weights {
+		s.Bind(w.port, w.buffer)
+	}
+	return s, nil
+}
+
+// Run takes a value for each input, and returns a new value for each output, in the dtypes that the
+// graph declares.
+func (m *Model) Run(inputs ...G.Value) (_ []G.Value, err error) {
+	defer named(&err)
+	return m.run(inputs)
+}
+
+func (m *Model) run(inputs []G.Value) (outputs []G.Value, err error) {
+	if len(inputs) != len(m.inputs) {
+		return nil, fmt.Errorf("the model has %d inputs, but was given %d values", len(m.inputs), len(inputs))
+	}
+	if m.foreign != nil {
+		m.foreign.Lock()
+		defer m.foreign.Unlock()
+	}
+	s, ok := m.sessions.Get().(*session)
+	if !ok {
+		if s, err = m.newSession(); err != nil {
+			return nil, err
+		}
+	}
+	defer m.sessions.Put(s)
+	for i, value := range inputs {
+		in := &s.inputs[i]
+		view, err := in.View(value)
+		if err != nil {
+			return nil, err
+		}
+		s.Bind(in.Port, in.Dense(view, m.config.Backend))
+	}
+	for _, out := range m.outputs {
+		value, buffer := tensors.New(out.dtype, out.shape)
+		s.Bind(out.port, buffer)
+		outputs = append(outputs, value)
+	}
+	s.key[1] = m.runs.Add(1) * 0x9e3779b9
+	if err := s.Run(); err != nil {
+		return nil, err
+	}
+	return outputs, nil
+}
+
+// WeightBytes is the memory that the weights take.
+func (m *Model) WeightBytes() (total int) {
+	for _, w := range m.weights {
+		total += w.buffer.Size()
+	}
+	return total
+}

@@ -1,0 +1,216 @@
+package casting
+
+import (
+	"errors"
+	"fmt"
+	"hash"
+	"hash/fnv"
+	"slices"
+	"sync"
+
+	"github.com/chewxy/hm"
+	G "gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+
+	"github.com/ampgorgonia/amp/internal/importer"
+	"github.com/ampgorgonia/amp/internal/ir"
+	"github.com/ampgorgonia/amp/internal/kernel"
+	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/program"
+	"github.com/ampgorgonia/amp/internal/stock"
+	"github.com/ampgorgonia/amp/internal/tensors"
+	"github.com/ampgorgonia/amp/kernels/cpu"
+)
+
+// recipe builds the value of the node n from those of its children.
+type recipe func(im *importer.Importer, n *G.Node, args []*ir.Value) *ir.Value
+
+// op is a gorgonia op that runs on our kernels. On a stock machine it is a program of its own; the
+// wrapper takes its recipe into the larger one.
+type op struct {
+	// name is what the op prints as, and identity what tells it from others.
+	name, identity string
+	recipe         recipe
+	format         mem.Type
+	product        bool
+
+	node     *G.Node
+	children G.Nodes
+
+	mutex  sync.Mutex
+	onHost *compiled
+}
+
+// apply adds a node of the op, with the rank and shape of like.
+func (o *op) apply(g *G.ExprGraph, like *G.Node, dt tensor.Dtype, children ...*G.Node) *G.Node {
+	var t hm.Type = dt
+	if declared, ok := like.Type().(G.TensorType); ok {
+		t = G.TensorType{Dims: declared.Dims, Of: dt}
+	}
+	o.children = children
+	o.node = G.NewUniqueNode(G.In(g), G.WithType(t), G.WithShape(like.Shape()...), G.WithOp(o), G.WithChildren(children))
+	return o.node
+}
+
+func (o *op) Arity() int           { return len(o.children) }
+func (o *op) ReturnsPtr() bool     { return false }
+func (o *op) CallsExtern() bool    { return false }
+func (o *op) OverwritesInput() int { return -1 }
+func (o *op) String() string       { return o.name }
+
+func (o *op) WriteHash(h hash.Hash) { _, _ = fmt.Fprint(h, "amp ", o.identity) } // a Hash cannot fail
+
+func (o *op) Hashcode() uint32 {
+	h := fnv.New32a()
+	o.WriteHash(h)
+	return h.Sum32()
+}
+
+func (o *op) Type() hm.Type {
+	var types []hm.Type
+	for _, child := range o.children {
+		types = append(types, child.Type())
+	}
+	return hm.NewFnType(append(types, o.node.Type())...)
+}
+
+func (o *op) InferShape(...G.DimSizer) (tensor.Shape, error) { return o.node.Shape(), nil }
+
+func (o *op) Kind() stock.Kind {
+	if o.product {
+		return stock.MatMul
+	}
+	return stock.Foreign
+}
+
+func (o *op) Import(im *importer.Importer, n *G.Node, args []*ir.Value) *ir.Value {
+	v := im.Reshape(o.recipe(im, n, args), n.Shape()...)
+	if t := importer.TypeOf(n); t.IsHalf() {
+		return im.Pin(v, t)
+	}
+	return v
+}
+
+func (o *op) DiffWRT(int) []bool {
+	differentiable := make([]bool, len(o.children))
+	for i, child := range o.children {
+		differentiable[i] = importer.TypeOf(child).IsFloat()
+	}
+	return differentiable
+}
+
+func (o *op) SymDiff(inputs G.Nodes, _, grad *G.Node) (G.Nodes, error) {
+	grads := make(G.Nodes, len(inputs))
+	for i, differentiable := range o.DiffWRT(len(inputs)) {
+		if !differentiable {
+			continue
+		}
+		// Gorgonia sums a node's gradients with its own Add, which has no half precision.
+		dt := inputs[i].Dtype()
+		if _, ours := inputs[i].Op().(*op); ours && tensors.TypeOf(dt).IsHalf() {
+			dt = tensor.Float32
+		}
+		grads[i] = o.gradient(i).apply(grad.Graph(), inputs[i], dt, append(slices.Clone(inputs), grad)...)
+	}
+	return grads, nil
+}
+
+// gradient returns the op that takes the arguments of o and its result's gradient, and gives the
+// gradient of argument i.
+func (o *op) gradient(i int) *op {
+	return &op{
+		name: fmt.Sprintf("∂%s/∂%d", o.name, i), identity: fmt.Sprint(o.identity, "/", i), format: o.format, product: o.product,
+		recipe: func(im *importer.Importer, n *G.Node, args []*ir.Value) *ir.Value {
+			last := len(args) - 1
+			args = slices.Clone(args)
+			args[i] = im.Tap(args[i])
+			result := o.recipe(im, n, args[:last])
+			return im.Gradient(im.Weighted(result, im.Reshape(args[last], result.Shape...)), args[i])
+		},
+	}
+}
+
+// compiled is an op's program. Its first inputs are the op's arguments.
+type compiled struct {
+	*program.Program
+	backend kernel.Backend
+	inputs  []*importer.Input
+	result  int
+}
+
+func (o *op) compile(backend kernel.Backend) (*compiled, error) {
+	reader, err := importer.NewReader(G.NewGraph())
+	if err != nil {
+		return nil, err
+	}
+	im := importer.New(reader, importer.Settings{})
+	out := ir.Output{Port: im.NewPort(), Type: tensors.TypeOf(o.node.Dtype())}
+	if err := importer.Catch(func() {
+		var args []*ir.Value
+		for _, child := range o.children {
+			args = append(args, im.NewInput(child))
+		}
+		out.Value = im.Apply(o.node, args)
+	}); err != nil {
+		return nil, err
+	}
+	p, err := program.Compile(im.Graph([]ir.Output{out}), program.Config{Backend: backend, Format: o.format})
+	return &compiled{p, backend, im.Inputs, out.Port}, err
+}
+
+func (o *op) Do(args ...G.Value) (_ G.Value, err error) {
+	defer named(&err)
+	o.mutex.Lock()
+	defer o.mutex.Unlock()
+	if len(args) != len(o.children) {
+		return nil, errors.New("an op was given the wrong number of arguments")
+	}
+	if o.onHost == nil {
+		backend, err := cpu.Backend()
+		if err != nil {
+			return nil, err
+		}
+		c, err := o.compile(backend)
+		if err != nil {
+			return nil, err
+		}
+		o.onHost = c
+	}
+	c := o.onHost
+	for i, in := range c.inputs {
+		view, err := in.View(args[i])
+		if err != nil {
+			return nil, err
+		}
+		c.Bind(in.Port, in.Dense(view, c.backend))
+	}
+	result, buffer := tensors.New(o.node.Dtype(), o.node.Shape())
+	c.Bind(c.result, buffer)
+	return result, c.Run()
+}
+
+// Cast adds a node that converts x to another floating-point dtype, rounding to nearest even. It
+// runs and can be differentiated on a stock machine and in the wrapper.
+func Cast(x *G.Node, to tensor.Dtype) (n *G.Node, err error) {
+	defer named(&err)
+	if x == nil || x.Graph() == nil {
+		return nil, errors.New("the node to cast is nil or in no graph")
+	}
+	var from mem.Type
+	if err := importer.Catch(func() { from = importer.TypeOf(x) }); err != nil {
+		return nil, err
+	}
+	if !from.IsFloat() || !tensors.TypeOf(to).IsFloat() {
+		return nil, fmt.Errorf("node %v cannot be cast from %v to %v: both must be floating-point", importer.Name{Node: x}, x.Dtype(), to.Type)
+	}
+	return cast(x.Graph(), x, to), nil
+}
+
+func cast(g *G.ExprGraph, x *G.Node, to tensor.Dtype) *G.Node {
+	if x.Dtype() == to {
+		return x
+	}
+	name := "cast to " + tensors.TypeOf(to).String()
+	o := &op{name: name, identity: name, recipe: func(_ *importer.Importer, _ *G.Node, args []*ir.Value) *ir.Value { return args[0] }}
+	return o.apply(g, x, to, x)
+}

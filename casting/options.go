@@ -1,0 +1,72 @@
+package casting
+
+import (
+	"errors"
+	"fmt"
+
+	G "gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+
+	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/tensors"
+)
+
+// Option configures a rewrite or a conversion.
+type Option func(*config) error
+
+type config struct {
+	format mem.Type
+	policy Policy
+	// samples, unless nil, must come out within tolerance.
+	samples   [][]G.Value
+	tolerance float64
+}
+
+func newConfig(opts []Option) (config, error) {
+	c := config{format: mem.BF16}
+	for _, opt := range opts {
+		if opt == nil {
+			return c, errors.New("an option is nil")
+		}
+		if err := opt(&c); err != nil {
+			return c, err
+		}
+	}
+	return c, nil
+}
+
+// WithPrecision sets the format of the half-precision values: dtypes.BFloat16, which is the
+// default, dtypes.Float16, or tensor.Float32 for none.
+func WithPrecision(dt tensor.Dtype) Option {
+	return func(c *config) (err error) {
+		c.format, err = tensors.Precision(dt)
+		return err
+	}
+}
+
+// WithPolicy overrides the precision of kinds of op, or of single nodes.
+func WithPolicy(policy Policy) Option {
+	return func(c *config) error {
+		c.policy = policy
+		return nil
+	}
+}
+
+// WithSamples makes ConvertModel keep in fp32 the nodes that need it. Each sample has a value for
+// each input. On every sample, each output must stay within tolerance of fp32's, as a share of
+// that output's largest magnitude.
+func WithSamples(tolerance float64, samples ...[]G.Value) Option {
+	return func(c *config) error {
+		if c.samples, c.tolerance = samples, tolerance; len(samples) == 0 || !(tolerance >= 0) {
+			return fmt.Errorf("WithSamples needs a sample and a tolerance of at least 0, but has %d and %v", len(samples), tolerance)
+		}
+		return nil
+	}
+}
+
+// named marks an error as this package's.
+func named(err *error) {
+	if *err != nil {
+		*err = fmt.Errorf("casting: %w", *err)
+	}
+}

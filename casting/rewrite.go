@@ -1,0 +1,181 @@
+package casting
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	G "gorgonia.org/gorgonia"
+
+	"github.com/ampgorgonia/amp/internal/autocast"
+	"github.com/ampgorgonia/amp/internal/importer"
+	"github.com/ampgorgonia/amp/internal/ir"
+	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/stock"
+	"github.com/ampgorgonia/amp/internal/tensors"
+)
+
+// Rewrite returns a new graph that computes the forward nodes of g in mixed precision, and a map
+// from the nodes of g to theirs in it. g stays as it is, and the two share their inputs' tensors.
+//
+// Products, and the nodes that hold or read half values, run on this module's kernels, with cast
+// nodes at the borders. The other nodes keep gorgonia's ops. The map leaves out gradients and what
+// is computed from them, and the inner nodes of a convolution or a rectifier.
+//
+// The new graph can be given to G.Grad, and runs on a stock tape machine. Name the weights to
+// G.BindDualValues there: without arguments it would clear half tensors, which gorgonia cannot do.
+func Rewrite(g *G.ExprGraph, opts ...Option) (_ *G.ExprGraph, _ map[*G.Node]*G.Node, err error) {
+	defer named(&err)
+	if g == nil || len(g.AllNodes()) == 0 {
+		return nil, nil, errors.New("the graph is nil or has no nodes")
+	}
+	c, err := newConfig(opts)
+	if err != nil {
+		return nil, nil, err
+	}
+	if c.samples != nil {
+		return nil, nil, errors.New("WithSamples is for ConvertModel, not for Rewrite")
+	}
+	im, err := newImporter(g, c.policy)
+	if err != nil {
+		return nil, nil, err
+	}
+	r := &rewriter{Importer: im, format: c.format, graph: G.NewGraph(), nodes: map[*G.Node]*G.Node{}}
+	if err := importer.Catch(func() { r.rewriteAll(importer.Sorted(g)) }); err != nil {
+		return nil, nil, err
+	}
+	return r.graph, r.nodes, nil
+}
+
+func newImporter(g *G.ExprGraph, policy Policy) (*importer.Importer, error) {
+	reader, err := importer.NewReader(g)
+	if err != nil {
+		return nil, err
+	}
+	checked, err := importer.NewPolicy(g, policy.Ops, policy.Nodes)
+	return importer.New(reader, importer.Settings{Policy: checked}), err
+}
+
+type rewriter struct {
+	*importer.Importer
+	format mem.Type
+	why    []autocast.Reason
+	graph  *G.ExprGraph
+	nodes  map[*G.Node]*G.Node
+}
+
+func (r *rewriter) rewriteAll(sorted G.Nodes) {
+	read := map[*G.Node]bool{}
+	var roots, reads G.Nodes
+	for _, n := range slices.Backward(sorted) {
+		kind := r.Op(n).Kind
+		switch {
+		case r.IsBackward(n) || kind == stock.Set:
+			continue
+		case kind == stock.Read:
+			roots, reads = append(roots, r.Children(n)[0]), append(reads, n)
+		case !read[n] && kind != stock.Constant:
+			roots = append(roots, n)
+		}
+		for _, child := range r.Children(n) {
+			read[child] = true
+		}
+	}
+	slices.Reverse(roots)
+	for _, n := range roots {
+		r.Value(n)
+	}
+	r.why = autocast.Decide(&ir.Graph{Values: r.Values()})
+	for _, n := range roots {
+		r.node(n)
+	}
+	for _, n := range reads {
+		r.nodes[n] = G.Read(r.declared(r.Children(n)[0]), r.Op(n).Into)
+	}
+}
+
+// declared returns the new node of n, in the dtype that n has.
+func (r *rewriter) declared(n *G.Node) *G.Node {
+	if made := r.node(n); made.Dtype() != n.Dtype() {
+		return cast(r.graph, made, n.Dtype())
+	}
+	return r.node(n)
+}
+
+func (r *rewriter) node(n *G.Node) *G.Node {
+	if r.nodes[n] == nil {
+		r.nodes[n] = r.rewrite(n)
+	}
+	return r.nodes[n]
+}
+
+func (r *rewriter) rewrite(n *G.Node) *G.Node {
+	switch r.Op(n).Kind {
+	case stock.Input:
+		input := importer.StandIn(r.graph, n, n.Name())
+		r.Bind(input, n.Value())
+		return input
+	case stock.Constant:
+		return r.graph.AddNode(G.NewConstant(n.Value(), G.WithName(n.Name())))
+	case stock.Size: // Gorgonia takes no size of a half tensor, and needs only the shape.
+		if child := r.Children(n)[0]; r.node(child).Dtype() != child.Dtype() {
+			return r.clone(n, G.Nodes{r.declared(child)})
+		}
+	}
+	if v := r.Imported(n); v != nil && r.needsKernels(n, v) {
+		return r.onKernels(n, v)
+	}
+	var children G.Nodes
+	for _, child := range r.Children(n) {
+		children = append(children, r.declared(child))
+	}
+	return r.clone(n, children)
+}
+
+func (r *rewriter) clone(n *G.Node, children G.Nodes) *G.Node {
+	return G.NewUniqueNode(G.In(r.graph), G.WithType(n.Type()), G.WithShape(n.Shape()...), G.WithOp(n.Op()), G.WithChildren(children))
+}
+
+func (r *rewriter) isHalf(v *ir.Value) bool { return r.format.IsHalf() && r.why[v.ID].IsHalf() }
+
+func (r *rewriter) needsKernels(n *G.Node, v *ir.Value) bool {
+	switch r.Op(n).Kind {
+	case stock.Dropout, stock.BatchNorm, stock.Uniform, stock.Gaussian, stock.Binomial:
+		return false // their state is the stock machine's to keep
+	}
+	sources := r.Sources(n)
+	if _, ours := n.Op().(*op); len(sources) == 0 || v.Base().Op == ir.Foreign && !ours {
+		return false
+	} else if ours {
+		return true
+	}
+	half := func(source *G.Node) bool { return importer.TypeOf(r.node(source)).IsHalf() }
+	return r.IsProduct(n) || r.isHalf(v) && importer.TypeOf(n).IsFloat() || slices.ContainsFunc(sources, half)
+}
+
+func (r *rewriter) onKernels(n *G.Node, v *ir.Value) *G.Node {
+	sources, dt := r.Sources(n), n.Dtype()
+	o := &op{name: n.Op().String(), identity: fmt.Sprintf("%p", n), product: r.IsProduct(n)}
+	if kind := v.Base().Origin.Kind; kind == "relu" && v.Base().Origin.Node == (importer.Name{Node: n}) || o.product {
+		o.name = kind
+	}
+	if o.product && autocast.IsHalfProduct(v.Base()) {
+		o.format = r.format
+	}
+	if r.isHalf(v) && importer.TypeOf(n).IsFloat() {
+		dt = tensors.DtypeOf(r.format)
+	}
+	o.name += " " + tensors.TypeOf(dt).String()
+	o.recipe = func(im *importer.Importer, served *G.Node, args []*ir.Value) *ir.Value {
+		return im.Replay(served, n, sources, args)
+	}
+	var children G.Nodes
+	for _, source := range sources {
+		child := r.node(source)
+		if o.format.IsHalf() {
+			child = cast(r.graph, child, tensors.DtypeOf(o.format))
+		}
+		children = append(children, child)
+	}
+	return o.apply(r.graph, n, dt, children...)
+}

@@ -1,0 +1,135 @@
+package main
+
+import (
+	"archive/zip"
+	"bufio"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"codeberg.org/sbinet/npyio/npy"
+
+	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/store"
+)
+
+// maxNpyHeader is far more than any array of numbers needs.
+const maxNpyHeader = 1 << 16
+
+var numpyTypes = map[string]string{
+	"f2": "F16", "f4": "F32", "f8": "F64", "b1": "BOOL",
+	"i1": "I8", "i2": "I16", "i4": "I32", "i8": "I64", "u1": "U8", "u2": "U16", "u4": "U32", "u8": "U64",
+}
+
+func readNpz(r io.ReaderAt, size int64) (*store.File, error) {
+	archive, err := zip.NewReader(r, size)
+	if err != nil {
+		return nil, fmt.Errorf("the file is truncated or is no .npz: %w", err)
+	}
+	file := &store.File{}
+	for _, member := range archive.File {
+		if !strings.HasSuffix(member.Name, ".npy") {
+			return nil, fmt.Errorf("it holds %q, so it is no .npz; save a PyTorch model as safetensors first", member.Name)
+		}
+		t, err := readNpy(strings.TrimSuffix(member.Name, ".npy"), member.Open, int64(member.UncompressedSize64))
+		if err != nil {
+			return nil, err
+		}
+		file.Tensors = append(file.Tensors, t)
+	}
+	return file, nil
+}
+
+// readNpy reads the header of an array in a file of the given size.
+func readNpy(name string, open func() (io.ReadCloser, error), size int64) (store.Tensor, error) {
+	header, start, err := npyHeader(open)
+	if err != nil {
+		return store.Tensor{}, fmt.Errorf("array %q: %w", name, err)
+	}
+	t := store.Tensor{Name: name, Dtype: numpyTypes[strings.TrimLeft(header.Descr.Type, "<>|=")], Shape: header.Descr.Shape}
+	if t.Dtype == "" {
+		return t, fmt.Errorf("array %q has the type %q, which is not a real number", name, header.Descr.Type)
+	}
+	want, err := t.Size()
+	if err != nil {
+		return t, err
+	} else if want != size-start {
+		return t, fmt.Errorf("array %q is truncated or overlong: it has %d bytes, and its shape needs %d", name, size-start, want)
+	}
+	t.WriteTo = func(w io.Writer) error {
+		r, err := open()
+		if err != nil {
+			return err
+		}
+		defer func() { _ = r.Close() }()
+		if err = store.CopyN(io.Discard, r, start); err == nil {
+			err = store.CopyN(w, r, want)
+		}
+		if err == nil {
+			_, err = io.Copy(io.Discard, r) // a zip file's checksum is compared at the end
+		}
+		return err
+	}
+	return inOrder(t, header.Descr.Fortran, strings.HasPrefix(header.Descr.Type, ">")), nil
+}
+
+func npyHeader(open func() (io.ReadCloser, error)) (header npy.Header, start int64, err error) {
+	raw, err := open()
+	if err != nil {
+		return header, 0, err
+	}
+	defer func() {
+		if _ = raw.Close(); recover() != nil {
+			err = errors.New("its header is malformed")
+		}
+	}()
+	// Package npy would allocate whatever length the file claims.
+	r := bufio.NewReader(raw)
+	head, err := r.Peek(12)
+	if err != nil {
+		return header, 0, errors.New("its header is truncated")
+	}
+	if start = 10 + int64(binary.LittleEndian.Uint16(head[8:])); head[6] > 1 {
+		start = 12 + int64(binary.LittleEndian.Uint32(head[8:]))
+	}
+	if start > maxNpyHeader {
+		return header, 0, fmt.Errorf("its header claims %d bytes, past the limit of %d", start, maxNpyHeader)
+	}
+	reader, err := npy.NewReader(r)
+	if err != nil {
+		return header, 0, err
+	}
+	return reader.Header, start, nil
+}
+
+// inOrder makes a tensor row-major and little-endian, in memory, if it is not.
+func inOrder(t store.Tensor, columnMajor, bigEndian bool) store.Tensor {
+	if !columnMajor && !bigEndian || slices.Contains(t.Shape, 0) {
+		return t
+	}
+	stored := t
+	t.WriteTo = func(w io.Writer) error {
+		data, err := stored.Read()
+		if err != nil {
+			return err
+		}
+		layout := mem.Dense(slices.Clone(t.Shape)...)
+		if columnMajor {
+			slices.Reverse(layout.Shape)
+			layout = mem.Dense(layout.Shape...)
+			slices.Reverse(layout.Shape)
+			slices.Reverse(layout.Strides)
+		}
+		size, ordered := len(data)/layout.Count(), make([]byte, 0, len(data))
+		for i := range layout.Count() {
+			if ordered = append(ordered, data[layout.At(i)*size:][:size]...); bigEndian {
+				slices.Reverse(ordered[i*size:])
+			}
+		}
+		return store.Bytes(ordered)(w)
+	}
+	return t
+}

@@ -1,0 +1,57 @@
+// Package layers builds the pieces that several examples share, with stock gorgonia only.
+package layers
+
+import (
+	"math"
+	"math/rand/v2"
+
+	G "gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+)
+
+// Net is a float32 graph and its weights.
+type Net struct {
+	Graph  *G.ExprGraph
+	Params G.Nodes
+	Rand   *rand.Rand
+}
+
+// New returns an empty net, whose initial weights follow from the seed.
+func New(seed uint64) *Net { return &Net{Graph: G.NewGraph(), Rand: rand.New(rand.NewPCG(seed, 0))} }
+
+// Input adds a tensor of zeros, to be filled in place.
+func (n *Net) Input(name string, shape ...int) (*G.Node, *tensor.Dense) {
+	value := tensor.New(tensor.Of(G.Float32), tensor.WithShape(shape...))
+	return G.NodeFromAny(n.Graph, value, G.WithName(name)), value
+}
+
+// Param adds a weight that starts uniform between -limit and limit.
+func (n *Net) Param(name string, limit float64, shape ...int) *G.Node {
+	node, value := n.Input(name, shape...)
+	weights := value.Float32s()
+	for i := range weights {
+		weights[i] = float32(limit * (2*n.Rand.Float64() - 1))
+	}
+	n.Params = append(n.Params, node)
+	return node
+}
+
+// Linear adds a dense layer with a bias.
+func (n *Net) Linear(name string, x *G.Node, width int) *G.Node {
+	limit := 1 / math.Sqrt(float64(x.Shape()[1]))
+	product := G.Must(G.Mul(x, n.Param(name+".weight", limit, x.Shape()[1], width)))
+	return G.Must(G.BroadcastAdd(product, n.Param(name+".bias", limit, 1, width), nil, []byte{0}))
+}
+
+// Classifier adds the 784-512-256-10 network, and returns its logits.
+func (n *Net) Classifier(x *G.Node) *G.Node {
+	x = G.Must(G.Rectify(n.Linear("first", x, 512)))
+	x = G.Must(G.Rectify(n.Linear("second", x, 256)))
+	return n.Linear("output", x, 10)
+}
+
+// CrossEntropy returns the mean loss of rows of logits, given one-hot labels.
+func CrossEntropy(logits, labels *G.Node) *G.Node {
+	picked := G.Must(G.HadamardProd(G.Must(G.Log(G.Must(G.SoftMax(logits)))), labels))
+	return G.Must(G.Neg(G.Must(G.Mean(G.Must(G.Sum(picked, 1))))))
+}

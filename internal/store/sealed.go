@@ -1,0 +1,98 @@
+package store
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"os"
+	"slices"
+	"strconv"
+)
+
+// The metadata of a sealed file: one that holds state of ours, under a checksum.
+const (
+	kindKey, versionKey, stateKey, checksumKey = "amp.kind", "amp.version", "amp.state", "amp.crc32c"
+	version                                    = 1
+)
+
+// Load reads a whole safetensors file into memory.
+func Load(path string) (*File, error) {
+	r, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = r.Close() }()
+	info, err := r.Stat()
+	if err != nil {
+		return nil, err
+	}
+	file, err := ReadSafetensors(r, info.Size())
+	for i := 0; err == nil && i < len(file.Tensors); i++ {
+		var data []byte
+		data, err = file.Tensors[i].Read()
+		file.Tensors[i].WriteTo = Bytes(data)
+	}
+	if err == nil && file.IsSealed() {
+		err = file.verify()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return file, nil
+}
+
+// Save writes f atomically.
+func (f *File) Save(path string) error { return Replace(path, f.WriteSafetensors) }
+
+// IsSealed reports whether f has any sign of a seal.
+func (f *File) IsSealed() bool { return cmp.Or(f.Metadata[kindKey], f.Metadata[checksumKey]) != "" }
+
+// Seal adds state, a format version and a checksum to f.
+func (f *File) Seal(kind string, state any) error {
+	text, err := json.Marshal(state)
+	if err != nil {
+		return err
+	}
+	f.Metadata = map[string]string{kindKey: kind, versionKey: strconv.Itoa(version), stateKey: string(text)}
+	f.Metadata[checksumKey], err = f.checksum()
+	return err
+}
+
+// Unseal decodes the state of a file that Load has read.
+func (f *File) Unseal(kind string, state any) error {
+	if f.Metadata[kindKey] != kind {
+		return fmt.Errorf("the file is no %s, but %s", kind, cmp.Or(f.Metadata[kindKey], "plain tensors"))
+	}
+	return json.Unmarshal([]byte(f.Metadata[stateKey]), state)
+}
+
+// BreakSeal drops the state and the checksum, for a file whose tensors are going to change.
+func (f *File) BreakSeal() {
+	for _, key := range []string{kindKey, versionKey, stateKey, checksumKey} {
+		delete(f.Metadata, key)
+	}
+}
+
+func (f *File) verify() error {
+	if n, _ := strconv.Atoi(f.Metadata[versionKey]); n > version {
+		return fmt.Errorf("the file has format version %d, but this release reads up to %d", n, version)
+	}
+	if sum, err := f.checksum(); err != nil || sum != f.Metadata[checksumKey] {
+		return errors.Join(errors.New("the file is corrupted: its checksum does not match"), err)
+	}
+	return nil
+}
+
+func (f *File) checksum() (string, error) {
+	sum := crc32.New(crc32.MakeTable(crc32.Castagnoli))
+	_, _ = fmt.Fprintln(sum, f.Metadata[kindKey], f.Metadata[versionKey], f.Metadata[stateKey]) // a Hash cannot fail
+	for _, t := range slices.SortedFunc(slices.Values(f.Tensors), func(a, b Tensor) int { return cmp.Compare(a.Name, b.Name) }) {
+		_, _ = fmt.Fprintln(sum, t.Name, t.Dtype, t.Shape)
+		if err := t.WriteTo(sum); err != nil {
+			return "", err
+		}
+	}
+	return fmt.Sprintf("%08x", sum.Sum32()), nil
+}

@@ -1,0 +1,93 @@
+package workloads
+
+import (
+	"fmt"
+	"runtime"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	G "gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+
+	"github.com/ampgorgonia/amp/ampgorgonia"
+	"github.com/ampgorgonia/amp/dtypes"
+)
+
+func TestWorkloadsRunOnOurKernelsAndLearn(t *testing.T) {
+	if testing.Short() {
+		t.Skip("the models are large")
+	}
+	for _, name := range Names {
+		t.Run(name, func(t *testing.T) {
+			var want []float32
+			for _, dt := range []tensor.Dtype{tensor.Float32, dtypes.BFloat16, dtypes.Float16} {
+				m := Build(name)
+				vm, err := ampgorgonia.Wrap(m.Graph, G.NewAdamSolver(G.WithLearnRate(1e-3)), ampgorgonia.WithPrecision(dt))
+				require.NoError(t, err)
+				plan, err := vm.Explain()
+				require.NoError(t, err)
+				for _, n := range plan.Nodes {
+					require.NotEqual(t, "foreign", n.Kind, n.Node.Name())
+				}
+				if dt != tensor.Float32 && (name == "convnet" || name == "gpt") {
+					require.LessOrEqual(t, float64(plan.Memory.Activations), 0.6*float64(plan.FP32Memory.Activations))
+				}
+				got := results(t, m, vm)
+				if want == nil {
+					want = got
+				}
+				require.InDeltaSlice(t, want, got, 0.05)
+				require.True(t, !m.Trains || got[len(got)-1] < got[0]-0.02, "the loss went from %v to %v", got[0], got[len(got)-1])
+			}
+		})
+	}
+}
+
+// results returns the losses of a few steps, or the output of a model that does not train.
+func results(t *testing.T, m *Model, vm *ampgorgonia.Machine) (losses []float32) {
+	if !m.Trains {
+		require.NoError(t, vm.Freeze(m.Params...))
+		require.NoError(t, vm.RunAll())
+		return m.Result.Data().([]float32)
+	}
+	for range 8 {
+		require.NoError(t, m.Step(vm, vm))
+		losses = append(losses, m.Result.Data().(float32))
+	}
+	return losses
+}
+
+func TestSteadyStepsKeepTheHeapFlat(t *testing.T) {
+	m := newModel(1)
+	m.minimise(m.crossEntropy(m.linear(must(G.Dropout(must(G.Rectify(m.linear(m.normal(1, 64, 64), 128))), 0.1)), 64)))
+	vm, err := ampgorgonia.Wrap(m.Graph, G.NewAdamSolver())
+	require.NoError(t, err)
+	after := func(steps int) (stats runtime.MemStats) {
+		for range steps {
+			require.NoError(t, m.Step(vm, vm))
+		}
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return stats
+	}
+	steps := 10000
+	if testing.Short() {
+		steps = 100
+	}
+	warm, end := after(steps/5), after(steps)
+	require.Less(t, int64(end.HeapAlloc)-int64(warm.HeapAlloc), int64(64<<10))
+	require.Less(t, (end.TotalAlloc-warm.TotalAlloc)/uint64(steps), uint64(8<<10), "the smallest activation has 16 KiB")
+	runtime.KeepAlive(vm)
+}
+
+func BenchmarkWrap(b *testing.B) {
+	for _, steps := range []int{32, 320} {
+		m := BuildLSTM(steps)
+		b.Run(fmt.Sprint(len(m.Graph.AllNodes()), " nodes"), func(b *testing.B) {
+			for b.Loop() {
+				_, err := ampgorgonia.Wrap(m.Graph, G.NewAdamSolver())
+				require.NoError(b, err)
+			}
+		})
+	}
+}

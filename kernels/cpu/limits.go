@@ -1,0 +1,44 @@
+package cpu
+
+import (
+	"time"
+
+	"github.com/ampgorgonia/amp/internal/mem"
+)
+
+// fastest returns the shortest time of a few runs of a job.
+func fastest(tasks int, task taskFunc) float64 {
+	best := time.Hour
+	for range 10 {
+		start := time.Now()
+		parallel(task, tasks)
+		best = min(best, time.Since(start))
+	}
+	return best.Seconds()
+}
+
+// PeakFlops measures the fp32 operations a second that all threads reach on registers alone. It is
+// 0 for the portable routines.
+func (b *backend) PeakFlops() float64 {
+	if b.set.Peak == nil {
+		return 0
+	}
+	const rounds = 1 << 18
+	tasks := 32 * threadCount()
+	return float64(tasks) * rounds * float64(b.set.PeakFlops) / fastest(tasks, func(*scratch, int) { b.set.Peak(rounds) })
+}
+
+// Bandwidth measures the bytes a second that all threads read from main memory: the better of one
+// stream a thread and four.
+func (b *backend) Bandwidth() float64 {
+	const tasks, rows, width = 256, 64, 8192
+	data := mem.As[float32](mem.Alloc(mem.F32, tasks*rows*width))
+	for i := range data {
+		data[i] = 1
+	}
+	one := fastest(tasks, func(_ *scratch, i int) { b.set.Finite(data[i*rows*width:][:rows*width]) })
+	four := fastest(tasks, func(s *scratch, i int) {
+		b.set.Streams[mem.F32][mem.F32].Dot(s.sums.floats(rows), data[:width], start(data[i*rows*width:]), 4*width)
+	})
+	return 4 * float64(len(data)) / min(one, four)
+}
