@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	_ "embed"
 	"fmt"
 	"os"
@@ -24,8 +25,13 @@ type job struct {
 	what string
 }
 
-// result is a job's figure (seconds, or a rate for the limits), and its sizes in bytes.
-type result struct{ figure, activations, resident float64 }
+type result struct {
+	// figure is seconds, or a rate for the limits.
+	figure float64
+	// beside is a workload's activation memory, or the FMA peak while a product was timed.
+	beside   float64
+	resident float64
+}
 
 type bench struct {
 	torch   bool
@@ -34,7 +40,7 @@ type bench struct {
 	err     error
 }
 
-// get measures j if this round has not, and returns the medians so far.
+// get measures j if this round has not, and returns the result with the median figure so far.
 func (b *bench) get(who, precision, what string) result {
 	j := job{who, precision, what}
 	if len(b.results[j]) < b.round && b.err == nil {
@@ -42,18 +48,10 @@ func (b *bench) get(who, precision, what string) result {
 		r, b.err = j.measure()
 		b.results[j] = append(b.results[j], r)
 	}
-	median := func(field func(result) float64) float64 {
-		values := []float64{0}
-		for i, r := range b.results[j] {
-			values = append(values[:i], field(r))
-		}
-		slices.Sort(values)
-		return values[len(values)/2]
+	if b.err != nil {
+		return result{}
 	}
-	return result{
-		median(func(r result) float64 { return r.figure }), median(func(r result) float64 { return r.activations }),
-		median(func(r result) float64 { return r.resident }),
-	}
+	return slices.SortedFunc(slices.Values(b.results[j]), func(x, y result) int { return cmp.Compare(x.figure, y.figure) })[len(b.results[j])/2]
 }
 
 func (j job) measure() (r result, err error) {
@@ -72,7 +70,7 @@ func (j job) measure() (r result, err error) {
 	}
 	output, err := command.Output()
 	if err == nil {
-		_, err = fmt.Sscan(string(output), &r.figure, &r.activations)
+		_, err = fmt.Sscan(string(output), &r.figure, &r.beside)
 	}
 	if err != nil {
 		return r, fmt.Errorf("measuring %v: %w", j, err)

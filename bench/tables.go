@@ -79,10 +79,10 @@ func (b *bench) matmulTable() string {
 				row = append(row, "-") // it would take minutes
 				continue
 			}
-			rate := flops / b.get(c.who, c.precision, fmt.Sprint("matmul ", s.m, s.k, s.n, " ", s.flips)).figure
-			cell := fmt.Sprintf("%.0f", rate/1e9)
-			if (c.who == "ours" || c.who == "avx2") && b.peak(c.who) > 0 {
-				cell += fmt.Sprintf(" (%.0f%%)", 100*rate/b.peak(c.who))
+			r := b.get(c.who, c.precision, fmt.Sprint("matmul ", s.m, s.k, s.n, " ", s.flips))
+			cell := fmt.Sprintf("%.0f", flops/r.figure/1e9)
+			if r.beside > 0 {
+				cell += fmt.Sprintf(" (%.0f%%)", 100*flops/r.figure/r.beside)
 			}
 			row = append(row, cell)
 		}
@@ -111,8 +111,8 @@ func (b *bench) stepTables() string {
 		if time = append(time, fmt.Sprintf("%.0f", stock.figure/half.figure)); b.torch {
 			time = append(time, fmt.Sprintf("%.2f", min(b.step(columns[4], name).figure, b.step(columns[5], name).figure)/half.figure))
 		}
-		size = append(size, fmt.Sprintf("%.2f", half.resident/stock.resident), fmt.Sprintf("%.1f", wide.activations/1e6),
-			fmt.Sprintf("%.1f", half.activations/1e6), fmt.Sprintf("%.2f", half.activations/wide.activations))
+		size = append(size, fmt.Sprintf("%.2f", half.resident/stock.resident), fmt.Sprintf("%.1f", wide.beside/1e6),
+			fmt.Sprintf("%.1f", half.beside/1e6), fmt.Sprintf("%.2f", half.beside/wide.beside))
 		times, sizes = append(times, time), append(sizes, size)
 	}
 	share := decodeBytes / b.step(ours[1], "decode").figure / b.get("ours", "-", "bandwidth").figure
@@ -124,7 +124,7 @@ func (b *bench) scalingTable() string {
 	for _, name := range workloads.Names {
 		one, ten := b.step(ours[1], name), b.get("ours", "bf16", name+" 10")
 		times := func(ratio float64) string { return fmt.Sprintf("%.1f×", ratio) }
-		rows = append(rows, []string{name, times(ten.figure / one.figure), times(ten.activations / one.activations), times(ten.resident / one.resident)})
+		rows = append(rows, []string{name, times(ten.figure / one.figure), times(ten.beside / one.beside), times(ten.resident / one.resident)})
 	}
 	return markdown(rows)
 }

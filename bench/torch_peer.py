@@ -2,7 +2,7 @@
 
 usage: torch_peer.py SECONDS {fp32,bf16,fp16} {WORKLOAD | matmul M K N FLIPS}
 
-It prints the median seconds a step, and a 0 for the activation memory that it does not know.
+It prints the median seconds a step, and a 0 for the second figure that other jobs have.
 """
 
 import statistics

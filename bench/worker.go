@@ -23,7 +23,7 @@ import (
 
 var precisions = map[string]tensor.Dtype{"fp32": tensor.Float32, "bf16": dtypes.BFloat16, "fp16": dtypes.Float16}
 
-// work measures one job, and prints its figure and its activation memory.
+// work measures one job, and prints the first two fields of its result.
 func work() error {
 	who, dt, what := flag.Arg(0), precisions[flag.Arg(1)], flag.Arg(2)
 	number := func(i int) int {
@@ -55,15 +55,28 @@ func work() error {
 	if err != nil {
 		return err
 	}
-	seconds, err := medianTime(step)
+	if what == "matmul" && who != "gonum" {
+		// The peak drifts with the machine's other guests, so each product gets the one beside it.
+		var peaks []float64
+		seconds, err := medianTime(step, func() { peaks = append(peaks, limits.PeakFlops()) })
+		fmt.Println(seconds, median(peaks))
+		return err
+	}
+	seconds, err := medianTime(step, func() {})
 	fmt.Println(seconds, activations)
 	return err
 }
 
-// medianTime takes at least three steps, after one to warm up.
-func medianTime(step func() error) (float64, error) {
+func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
+
+// medianTime takes at least three steps, after one to warm up. It calls pause up to ten times.
+func medianTime(step func() error, pause func()) (float64, error) {
 	var times []float64
-	for total := 0.0; len(times) < 4 || total < *seconds; {
+	for total, nextPause := 0.0, 0.0; len(times) < 4 || total < *seconds; {
+		if total >= nextPause {
+			pause()
+			nextPause = total + *seconds/10
+		}
 		start := time.Now()
 		if err := step(); err != nil {
 			return 0, err
@@ -72,8 +85,7 @@ func medianTime(step func() error) (float64, error) {
 			total += times[len(times)-1]
 		}
 	}
-	times = slices.Sorted(slices.Values(times[1:]))
-	return times[len(times)/2], nil
+	return median(times[1:]), nil
 }
 
 func workloadStep(who string, dt tensor.Dtype, m *workloads.Model) (step func() error, activations int, err error) {

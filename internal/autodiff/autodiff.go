@@ -167,6 +167,10 @@ func (s *sweep) sum(v *ir.Value) *ir.Value {
 	for _, term := range terms[1:] {
 		sum = s.b.Map(pointwise.Add, sum, term)
 	}
+	if sum.Op == ir.Transpose && v.Op == ir.Map {
+		// The gradient takes the order in which the forward values lie, since it will meet them all.
+		sum = s.b.Copy(sum, mem.F32)
+	}
 	if v.Type.IsHalf() && v == v.Base() && v.Op != ir.Input && !v.IsCast() && sum.Base().Count() == v.Count() {
 		return s.b.Cast(sum, v.Type)
 	}

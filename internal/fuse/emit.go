@@ -182,7 +182,9 @@ func (e *emitter) read(v *ir.Value, perRow bool) int {
 		result = e.add(kernel.Instr{Op: kernel.Spread, X: e.read(base, true)})
 	case inGroup:
 		// All readers of a value must see the same numbers, whether or not they go through memory.
-		if result = e.made[use{v, perRow, false}]; e.stored[v.ID] || v.Pinned {
+		if result = e.made[use{v, perRow, false}]; e.stored[v.ID] && v.Type.IsHalf() {
+			result = e.add(kernel.Instr{Op: kernel.Load, PerRow: perRow, At: e.operand(v)})
+		} else if e.stored[v.ID] || v.Pinned {
 			result = e.round(result, v.Type, perRow)
 		}
 	case base.Op == ir.Constant:

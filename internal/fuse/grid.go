@@ -37,8 +37,10 @@ func (g grid) merge(other grid) (grid, bool) {
 	ok := g.count == other.count && agree(g.cols, other.cols) && agree(g.segment, other.segment) &&
 		(g.product == nil || other.product == nil)
 	g = grid{g.count, max(g.cols, other.cols), max(g.segment, other.segment), g.reducesRows || other.reducesRows, cmp.Or(g.product, other.product)}
-	// How a product is cut into blocks depends on the threads, and a sum down a column must not.
-	return g, ok && (g.product == nil || g.segment == 0 && (!g.reducesRows || g.cols <= maxProductRow))
+	if g.product != nil {
+		ok = ok && (g.segment == 0 || g.segment*g.cols == g.count) && (!g.reducesRows || g.cols <= maxProductRow)
+	}
+	return g, ok
 }
 
 // level is how often a value is computed in its group.

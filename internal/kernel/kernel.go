@@ -28,7 +28,7 @@ type Step interface {
 // Fused runs Code on each element of a grid, in fp32.
 type Fused struct {
 	Rows, Cols int
-	// Segment is the number of rows that ReduceColumns folds into one.
+	// Segment is the number of rows that ReduceColumns folds into one: all, if there is a Product.
 	Segment int
 	// Product, if any, fills the grid: Rows is Batch*M, and Cols is N.
 	Product *Product

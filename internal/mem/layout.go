@@ -45,9 +45,13 @@ func (l Layout) IsDense() bool {
 // At returns the position of the element with the given row-major index.
 func (l Layout) At(index int) int {
 	at := l.Offset
-	for i := len(l.Shape) - 1; i >= 0 && index > 0; i-- {
-		at += index % l.Shape[i] * l.Strides[i]
-		index /= l.Shape[i]
+	for i := len(l.Shape) - 1; i >= 0; i-- {
+		size := l.Shape[i]
+		if index < size {
+			return at + index*l.Strides[i]
+		}
+		outer := index / size
+		at, index = at+(index-outer*size)*l.Strides[i], outer
 	}
 	return at
 }

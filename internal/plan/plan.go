@@ -10,7 +10,7 @@ import (
 // Buffer is memory that is needed from step First to step Last, both included.
 type Buffer struct{ Size, First, Last int }
 
-// maxExact is the most buffers that are placed by size, which takes quadratic time.
+// maxExact is the most buffers that are given to lowestFit, which takes quadratic time.
 const maxExact = 1500
 
 // Offsets returns where each buffer starts, and the size of the arena.
@@ -21,22 +21,29 @@ func Offsets(buffers []Buffer) (offsets []int, size int) {
 		order[i] = i
 		buffers[i].Size = (buffers[i].Size + mem.Alignment - 1) / mem.Alignment * mem.Alignment
 	}
-	offsets = make([]int, len(buffers))
-	if len(buffers) <= maxExact {
-		slices.SortStableFunc(order, func(i, j int) int { return buffers[j].Size - buffers[i].Size })
-		largestFirst(buffers, order, offsets)
-	} else {
-		slices.SortStableFunc(order, func(i, j int) int { return buffers[i].First - buffers[j].First })
-		inTurn(buffers, order, offsets)
+	try := func(place func([]Buffer, []int, []int), priority func(Buffer) int) {
+		slices.SortStableFunc(order, func(i, j int) int { return priority(buffers[j]) - priority(buffers[i]) })
+		places, end := make([]int, len(buffers)), 0
+		place(buffers, order, places)
+		for i, b := range buffers {
+			end = max(end, places[i]+b.Size)
+		}
+		if offsets == nil || end < size {
+			offsets, size = places, end
+		}
 	}
-	for i, b := range buffers {
-		size = max(size, offsets[i]+b.Size)
+	try(inTurn, func(b Buffer) int { return -b.First })
+	if len(buffers) <= maxExact {
+		// No one order packs best.
+		try(lowestFit, func(b Buffer) int { return b.Size })
+		try(lowestFit, func(b Buffer) int { return b.Last - b.First })
+		try(lowestFit, func(b Buffer) int { return b.Size * (b.Last - b.First + 1) })
 	}
 	return offsets, size
 }
 
-// largestFirst gives each buffer the lowest place that is free for its whole life.
-func largestFirst(buffers []Buffer, order, offsets []int) {
+// lowestFit gives each buffer the lowest place that is free for its whole life.
+func lowestFit(buffers []Buffer, order, offsets []int) {
 	var placed []int // by offset
 	for _, i := range order {
 		b, at := buffers[i], 0
@@ -54,7 +61,7 @@ func largestFirst(buffers []Buffer, order, offsets []int) {
 	}
 }
 
-// inTurn hands a buffer the place of one of its size that has ended. Graphs this large repeat a
+// inTurn hands a buffer the place of one of its size that has ended. Large graphs repeat a
 // few sizes, as an unrolled recurrence does.
 func inTurn(buffers []Buffer, order, offsets []int) {
 	ending := slices.Clone(order)

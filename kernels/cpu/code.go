@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"sync/atomic"
@@ -24,6 +25,8 @@ type code struct {
 	registers int
 	// tileCols is the widest tile. It is cols wherever the code looks at whole rows.
 	tileCols int
+	// tileRows, unless 0, is the height of every tile.
+	tileRows int
 	perRow   bool
 }
 
@@ -122,7 +125,7 @@ type frame struct {
 
 // run computes a block that is at most tileCols wide.
 func (c *code) run(f frame, b block) {
-	rows := min(b.rows, max(1, tileSize/b.cols))
+	rows := min(b.rows, cmp.Or(c.tileRows, max(1, tileSize/b.cols)))
 	size := roundUp(rows*b.cols, mem.Alignment/4)
 	registers := f.registers.floats(c.registers * size)
 	f.values = slices.Grow(f.values[:0], len(c.instrs))[:len(c.instrs)]

@@ -9,7 +9,7 @@ import (
 // fastest returns the shortest time of a few runs of a job.
 func fastest(tasks int, task taskFunc) float64 {
 	best := time.Hour
-	for range 10 {
+	for range 5 {
 		start := time.Now()
 		parallel(task, tasks)
 		best = min(best, time.Since(start))
@@ -23,7 +23,7 @@ func (b *backend) PeakFlops() float64 {
 	if b.set.Peak == nil {
 		return 0
 	}
-	const rounds = 1 << 18
+	const rounds = 1 << 14
 	tasks := 32 * threadCount()
 	return float64(tasks) * rounds * float64(b.set.PeakFlops) / fastest(tasks, func(*scratch, int) { b.set.Peak(rounds) })
 }

@@ -9,7 +9,7 @@ import (
 // A task computes one block of the result. For each stretch of the summed axis it packs its part of
 // B, which stays in the second-level cache, and passes slabs of A over it. The stretches depend on
 // the shape alone, so the bits do not depend on how the result is cut into blocks.
-var (
+const (
 	maxDepth     = 256 // words in a stretch
 	maxBlockRows = 512
 	maxBlockCols = 288
@@ -22,6 +22,7 @@ var (
 type product struct {
 	code
 	packer
+	sums        columns
 	batch, m, n int
 	round       mem.Type
 	terms       []term
@@ -50,6 +51,11 @@ func newProduct(set *simd.Set, f *kernel.Fused) *product {
 		code: newCode(set, f), packer: packer{&set.Gemm[spec.Round], set},
 		batch: spec.Batch, m: spec.M, n: spec.N, round: spec.Round,
 		terms: make([]term, len(spec.Terms)), streams: spec.M <= kernel.FewRows,
+	}
+	p.sums = newColumns(&p.code, 1, p.batch*ceilDiv(p.m, slabRows))
+	if f.Segment != 0 {
+		// Each slab is a band, and is summed in the same order however wide its block is.
+		p.tileRows = ceilDiv(tileSize, min(p.n, maxBlockCols))
 	}
 	for i, source := range spec.Terms {
 		t := &p.terms[i]
@@ -88,9 +94,12 @@ func (p *product) cut(threads int) {
 	case p.streams:
 		unit, widest = 64, tileSize
 	}
-	best := -1
+	best, rowUnit := -1, p.Rows
+	if p.tileRows != 0 {
+		rowUnit = slabRows
+	}
 	for cols := unit; cols <= min(widest, roundUp(p.n, unit)); cols += unit {
-		for rows := p.Rows; rows <= min(maxBlockRows, roundUp(p.m, p.Rows)); rows += p.Rows {
+		for rows := rowUnit; rows <= min(maxBlockRows, roundUp(p.m, rowUnit)); rows += rowUnit {
 			tasks := p.batch * ceilDiv(p.m, rows) * ceilDiv(p.n, cols)
 			// Tiles narrower than the widest are slower.
 			width := max(cols, ceilDiv(cols, simd.MaxPanels*p.Lanes)*(simd.MaxPanels*p.Lanes-p.Lanes/4))
@@ -112,6 +121,7 @@ func (p *product) run(slots kernel.Slots) error {
 		t.bBase = address(slots[t.B.Slot], t.B.Type, t.B.Layout.Offset)
 	}
 	parallel(p, p.batch*ceilDiv(p.m, p.blockRows)*ceilDiv(p.n, p.blockCols))
+	p.sums.join()
 	return nil
 }
 
@@ -138,10 +148,16 @@ func (p *product) task(s *scratch, index int) {
 			a := p.slabOfA(s, &st.a, base, block{b.row + r, rows, st.first, st.depth})
 			p.multiply(out, pitch, a, rows, panels, panelPitch, p.words(st.depth), i > 0)
 			if i == len(p.stretches)-1 {
-				p.code.run(frame{scratch: s, product: out, pitch: pitch}, block{batch*p.m + b.row + r, rows, b.col, b.cols})
+				p.finish(s, out, pitch, batch, block{b.row + r, rows, b.col, b.cols})
 			}
 		}
 	}
+}
+
+// finish runs the rest of the step on a slab of the product.
+func (p *product) finish(s *scratch, c []float32, pitch, batch int, b block) {
+	sums := p.sums.band(batch*ceilDiv(p.m, slabRows) + b.row/slabRows)
+	p.code.run(frame{scratch: s, product: c, pitch: pitch, sums: sums}, block{batch*p.m + b.row, b.rows, b.col, b.cols})
 }
 
 func (p *product) panelsOfB(s *scratch, st stretch, batch int, b block) (panels *byte, pitch int) {

@@ -47,5 +47,5 @@ func (p *product) stream(s *scratch, batch int, b block) {
 			}
 		}
 	}
-	p.code.run(frame{scratch: s, product: c, pitch: b.cols}, block{batch*p.m + b.row, b.rows, b.col, b.cols})
+	p.finish(s, c, b.cols, batch, b)
 }

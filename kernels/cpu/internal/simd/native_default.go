@@ -1,8 +1,5 @@
-//go:build !amd64 || purego
+//go:build !(amd64 || arm64) || purego
 
 package simd
-
-// FlushSubnormals runs f. Portable Go cannot change how subnormal numbers are treated.
-func FlushSubnormals(f func()) { f() }
 
 func native() []*Set { return nil }

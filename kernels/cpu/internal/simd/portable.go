@@ -9,7 +9,7 @@ import (
 func portable() *Set {
 	s := &Set{
 		Name: "portable", RowSum: rowSum, RowMax: rowMax, Spread: spread, Finite: finite,
-		Uniform: uniform, Adam: adam, Transpose: transpose,
+		Uniform: uniform, Adam: adam, Transpose: transposer(portableLanes),
 	}
 	for f := range pointwise.Count {
 		if f.Arity() == 1 {

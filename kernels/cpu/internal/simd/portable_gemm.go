@@ -84,10 +84,12 @@ func tile(panels int) Tile {
 	}
 }
 
-func transpose(dst, src *byte, columns, dstPitch, srcPitch int) {
-	for r := range portableLanes {
-		for c, word := range run[uint32](src, r*srcPitch, columns) {
-			run[uint32](dst, c*dstPitch, portableLanes)[r] = word
+func transposer(rows int) func(dst, src *byte, columns, dstPitch, srcPitch int) {
+	return func(dst, src *byte, columns, dstPitch, srcPitch int) {
+		for r := range rows {
+			for c, word := range run[uint32](src, r*srcPitch, columns) {
+				run[uint32](dst, c*dstPitch, rows)[r] = word
+			}
 		}
 	}
 }

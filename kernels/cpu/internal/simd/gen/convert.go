@@ -35,13 +35,6 @@ var (
 	f64 = element{name: "F64", size: 8, load: cursor.load64, store: cursor.store64}
 )
 
-// biasBF16 leaves the rounded number in the upper half of each lane. VCVTNEPS2BF16 would be
-// shorter, but it loses subnormals.
-func (v *isa) biasBF16(x Op) Op {
-	odd := v.and(v.right(x, 16), bits(1))
-	return v.choose(v.isNaN(x), v.or(x, bits(0x400000)), v.addInt(v.addInt(x, bits(0x7fff)), odd))
-}
-
 func (v *isa) lowHalves(x Op) Op {
 	out := v.halfVec()
 	if v.wide() {

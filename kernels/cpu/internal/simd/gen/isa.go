@@ -13,6 +13,7 @@ import (
 // isa hides the differences between AVX2 and AVX-512, so that each routine is written once.
 // Its methods take arguments in mathematical order and return a new register.
 type isa struct {
+	maths
 	name        string
 	lanes, rows int
 	table       strings.Builder
@@ -95,8 +96,6 @@ func (v *isa) xor(x, y Op) Op    { return v.op2(VXORPS, x, y) }
 func (v *isa) addInt(x, y Op) Op { return v.op2(VPADDD, x, y) }
 func (v *isa) subInt(x, y Op) Op { return v.op2(VPSUBD, x, y) }
 func (v *isa) sqrt(x Op) Op      { return v.op1(VSQRTPS, x) }
-func (v *isa) abs(x Op) Op       { return v.and(x, bits(0x7fffffff)) }
-func (v *isa) neg(x Op) Op       { return v.xor(x, bits(signBit)) }
 
 func (v *isa) left(x Op, n uint8) Op        { return v.op2(VPSLLD, x, U8(n)) }
 func (v *isa) right(x Op, n uint8) Op       { return v.op2(VPSRLD, x, U8(n)) }
@@ -110,9 +109,6 @@ func (v *isa) fma(x, y, z Op) Op {
 	VFMADD213PS(z, v.inRegister(y), out)
 	return out
 }
-
-// clamp keeps a NaN in x, since VMINPS and VMAXPS then return their second argument.
-func (v *isa) clamp(x, low, high Op) Op { return v.op2(VMAXPS, low, v.op2(VMINPS, high, x)) }
 
 // The rounding modes, with exceptions suppressed.
 const (
@@ -151,8 +147,6 @@ func (v *isa) compare(x Op, predicate uint8, y Op) Op {
 	return mask
 }
 
-func (v *isa) isNaN(x Op) Op { return v.compare(x, unordered, x) }
-
 func (v *isa) choose(mask, yes, no Op) Op {
 	out := v.vec()
 	if v.wide() {
@@ -164,3 +158,18 @@ func (v *isa) choose(mask, yes, no Op) Op {
 }
 
 func (v *isa) broadcast(m Mem) Op { return v.op1(VBROADCASTSS, m) }
+
+// VMINPS and VMAXPS return their second argument if either is NaN.
+func (v *isa) atMost(high, x Op) Op { return v.op2(VMINPS, high, x) }
+func (v *isa) atLeast(low, x Op) Op { return v.op2(VMAXPS, low, x) }
+
+func (v *isa) andNot(mask, x Op) Op { return v.op2(VANDNPS, mask, x) }
+func (v *isa) toInt(x Op) Op        { return v.op1(VCVTPS2DQ, x) }
+func (v *isa) toFloat(x Op) Op      { return v.op1(VCVTDQ2PS, x) }
+
+func (v *isa) scale(x, n Op) Op {
+	if v.wide() {
+		return v.op2(VSCALEFPS, x, n)
+	}
+	return v.scaleInTwo(x, n)
+}

@@ -18,33 +18,12 @@ func mode() {
 }
 
 func (v *isa) adam() {
-	const (
-		gradScale = iota
-		l1
-		l2
-		perBatch
-		clip
-		beta1
-		oneMinusBeta1
-		beta2
-		oneMinusBeta2
-		rootCorrection
-		epsilon
-		decay
-		stepSize
-	)
 	v.routine("Adam", "adam", "func(w, grad, m, v []float32, c *[13]float32)")
 	weights, grads, means, squares, coefficients := base("w"), base("grad"), base("m"), base("v"), param("c")
 	k := func(i int) Op { return v.broadcast(Mem{Base: coefficients, Disp: 4 * i}) }
 	v.span(length("w")).each(func(c cursor) {
-		w := c.load(weights)
-		g := v.fma(v.sign(w), k(l1), v.fma(w, k(l2), v.mul(c.load(grads), k(gradScale))))
-		limit := k(clip)
-		g = v.clamp(v.mul(g, k(perBatch)), v.neg(limit), limit)
-		m := v.fma(c.load(means), k(beta1), v.mul(g, k(oneMinusBeta1)))
-		s := v.fma(c.load(squares), k(beta2), v.mul(v.mul(g, k(oneMinusBeta2)), g))
-		change := v.div(v.mul(m, k(stepSize)), v.fma(v.sqrt(s), k(rootCorrection), k(epsilon)))
-		c.store(weights, v.sub(v.mul(w, k(decay)), change))
+		w, m, s := v.adamStep(c.load(weights), c.load(grads), c.load(means), c.load(squares), k)
+		c.store(weights, w)
 		c.store(means, m)
 		c.store(squares, s)
 		c.store(grads, v.zero())
