@@ -21,7 +21,7 @@ func planted(t *testing.T, fault func(x, hidden *G.Node) (next, culprit *G.Node)
 	params = G.Nodes{input(g, wave(36, 1, 0.5), 6, 6), input(g, wave(36, 2, 0.5), 6, 6)}
 	next, culprit := fault(x, must(G.Mul(x, params[0])))
 	// This -Inf does no harm, and must get no blame.
-	mask := input(g, slices.Repeat([]float64{math.Inf(-1), 0, 0, 0, 0, 0}, 8), 8, 6)
+	mask := input(g, slices.Repeat([]float64{math.Inf(-1), 1, 0, -1, 2, 0}, 8), 8, 6)
 	differentiate(t, must(G.Mean(must(G.Square(must(G.SoftMax(must(G.Add(mask, must(G.Mul(next, params[1])))))))))), params...)
 	return params, culprit
 }

@@ -9,7 +9,9 @@ import random
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from safetensors.torch import save_file
 from torch.nn import functional
 
 
@@ -59,7 +61,43 @@ def loss_curve(solver_class: Any, clip_norm: float = math.inf, **settings: float
     return losses
 
 
+def converted(tensors: dict[str, torch.Tensor], dtype: torch.dtype) -> dict[str, torch.Tensor]:
+    floats = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
+    return {k: v.to(dtype) if v.dtype in floats and not k.endswith(".norm") else v for k, v in tensors.items()}
+
+
+def converter_fixtures(folder: Path) -> None:
+    folder.mkdir(exist_ok=True)
+    ties = [1 + 2**-8, 1 + 3 * 2**-8, 1 + 2**-11, 1 + 3 * 2**-11, 2**-25, 3 * 2**-25, 1e-40, -0.0, -math.inf, 65519]
+    mixed = {
+        "wide": wave(8, 9, 0) * torch.logspace(-9, 4, 9),
+        "ties": torch.tensor(ties),
+        "near ties": torch.tensor(ties, dtype=torch.float64) * (1 + 2**-40),
+        "half": wave(2, 3, 1).half(),
+        "brain": wave(2, 3, 2).bfloat16(),
+        "layer/0.norm": wave(1, 3, 3),
+        "scalar": torch.tensor(math.pi),
+        "empty": torch.zeros(0, 3),
+        "counts": torch.tensor([2**40 + 1, -2]),
+        "flags": torch.tensor([True, False, True]),
+        "eight": wave(1, 5, 4).to(torch.float8_e4m3fn),
+    }
+    save_file(mixed, folder / "mixed.safetensors", {"note": "größe"})
+    for name, dtype in ("bf16", torch.bfloat16), ("fp16", torch.float16), ("fp32", torch.float32):
+        save_file(converted(mixed, dtype), folder / f"mixed-{name}.safetensors", {"note": "größe"})
+
+    plain = {name: mixed[name] for name in ("wide", "half", "scalar", "empty", "counts", "flags")}
+    plain |= {"fortran": wave(6, 4, 5).reshape(2, 3, 4).double(), "big-endian": wave(2, 2, 6)}
+    arrays: dict[str, Any] = {name: tensor.numpy() for name, tensor in plain.items()}
+    arrays |= {"fortran": np.asfortranarray(arrays["fortran"]), "big-endian": arrays["big-endian"].astype(">f4")}
+    np.savez(folder / "arrays.npz", **arrays)
+    np.savez_compressed(folder / "compressed.npz", **arrays)
+    np.save(folder / "fortran.npy", arrays["fortran"])
+    save_file(converted(plain, torch.bfloat16), folder / "arrays-bf16.safetensors")
+
+
 def main() -> None:
+    converter_fixtures(Path("cmd/ampconvert/testdata"))
     traces = [
         scaler_trace(65536, 2, 0.5, 2000, 0.0005),
         scaler_trace(65536, 2, 0.5, 5, 0.1),

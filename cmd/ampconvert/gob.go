@@ -146,8 +146,10 @@ func writeGob(w io.Writer, file *store.File) error {
 		case err != nil:
 			return err
 		case single:
-			all.Elem().Set(value)
-			if err := encoder.Encode(all.Interface()); err != nil {
+			if all.Elem().Set(value); container.Kind() == reflect.Interface {
+				value = all // gob sends an interface as one only through a pointer
+			}
+			if err := encoder.EncodeValue(value); err != nil {
 				return err
 			}
 		case container.Kind() == reflect.Map:

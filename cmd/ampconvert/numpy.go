@@ -49,6 +49,7 @@ func readNpy(name string, open func() (io.ReadCloser, error), size int64) (store
 	if err != nil {
 		return store.Tensor{}, fmt.Errorf("array %q: %w", name, err)
 	}
+	header.Descr.Type = strings.Trim(header.Descr.Type, "'")
 	t := store.Tensor{Name: name, Dtype: numpyTypes[strings.TrimLeft(header.Descr.Type, "<>|=")], Shape: header.Descr.Shape}
 	if t.Dtype == "" {
 		return t, fmt.Errorf("array %q has the type %q, which is not a real number", name, header.Descr.Type)

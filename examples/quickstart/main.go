@@ -18,6 +18,7 @@ import (
 	"github.com/ampgorgonia/amp/dtypes"
 	"github.com/ampgorgonia/amp/examples/internal/fashion"
 	"github.com/ampgorgonia/amp/examples/internal/layers"
+	"github.com/ampgorgonia/amp/examples/internal/run"
 )
 
 const batch, stockSteps = 100, 10
@@ -53,7 +54,7 @@ func compare() error {
 		return err
 	}
 	table := fmt.Sprintf("\n%-15s %9s %10s %10s %15s\n", "", "accuracy", "step", "memory", "garbage a step")
-	for _, run := range []struct {
+	for _, mode := range []struct {
 		name      string
 		precision tensor.Dtype
 		steps     int
@@ -61,7 +62,7 @@ func compare() error {
 		{"stock gorgonia", tensor.Dtype{}, min(*steps, stockSteps)},
 		{"fp32", tensor.Float32, *steps}, {"bf16", dtypes.BFloat16, *steps}, {"fp16", dtypes.Float16, *steps},
 	} {
-		row, err := train(run.name, run.precision, run.steps, trainSet, testSet)
+		row, err := train(mode.name, mode.precision, mode.steps, trainSet, testSet)
 		if err != nil {
 			return err
 		}
@@ -104,13 +105,13 @@ func train(name string, precision tensor.Dtype, steps int, trainSet, testSet *fa
 	for step := range steps {
 		trainSet.Fill(images, labels, next())
 		start := time.Now()
-		vm.Reset()
 		if err := vm.RunAll(); err != nil {
 			return "", err
 		}
 		if err := solver.Step(G.NodesToValueGrads(net.Params)); err != nil {
 			return "", err
 		}
+		vm.Reset()
 		if times[step] = time.Since(start); step == 0 {
 			warm = memory()
 		}
@@ -124,13 +125,7 @@ func train(name string, precision tensor.Dtype, steps int, trainSet, testSet *fa
 		if err != nil {
 			return "", err
 		}
-		percent, err := testSet.Accuracy(images, func() ([]float32, error) {
-			predictor.Reset()
-			if err := predictor.RunAll(); err != nil {
-				return nil, err
-			}
-			return logits.Value().Data().([]float32), nil
-		})
+		percent, err := testSet.Accuracy(images, run.Scores(predictor, logits))
 		if err != nil {
 			return "", err
 		}

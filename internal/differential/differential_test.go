@@ -217,5 +217,9 @@ func checkRandomGraphs(t *testing.T, n int, run runner) {
 }
 
 func TestRandomGraphs(t *testing.T) {
-	eachMode(t, func(t *testing.T) { checkRandomGraphs(t, *graphs, wrapped) })
+	n := *graphs
+	if testing.Short() {
+		n /= 6
+	}
+	eachMode(t, func(t *testing.T) { checkRandomGraphs(t, n, wrapped) })
 }

@@ -29,6 +29,9 @@ var large = map[string]func(g *graph){
 }
 
 func TestLargeShapes(t *testing.T) {
+	if testing.Short() {
+		t.Skip("the reference is slow")
+	}
 	t.Setenv("AMP_DEBUG", "verify")
 	for name, fill := range large {
 		t.Run(name, func(t *testing.T) {

@@ -11,7 +11,8 @@ const (
 	// A product with at most smallResult elements cannot feed many threads unless its sum is cut
 	// into parts, of at least minPart terms.
 	smallResult, minPart, maxParts = 1 << 15, 1 << 11, 16
-	// manyRows is where a product is cut into so many blocks that they had better share a packed B.
+	// manyRows is where a product is cut into so many blocks that they had better share a packed B,
+	// if that is small beside the result.
 	manyRows = 2048
 )
 
@@ -36,7 +37,7 @@ func Products(g *ir.Graph) *ir.Graph {
 			right := args[i]
 			frozen, shared := right.Base().Frozen, readers[v.Args[i].ID] > 1
 			switch {
-			case rows > kernel.FewRows && (frozen || right.Base().Op == ir.Input && shared || rows >= manyRows):
+			case rows > kernel.FewRows && (frozen || right.Base().Op == ir.Input && shared || rows >= max(manyRows, 4*right.Shape[0])):
 				args[i] = b.Add(ir.Value{Op: ir.Pack, Args: []*ir.Value{right}, Shape: right.Shape, Type: mem.Bytes, Round: v.Round, Frozen: frozen})
 			case rows <= kernel.FewRows && frozen && right.Type != v.Round && !right.Type.IsHalf():
 				args[i] = streamed(b, right, v.Round)

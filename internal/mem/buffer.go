@@ -49,6 +49,7 @@ const Alignment = 64
 // Alloc returns n zeroed elements, aligned.
 func Alloc(t Type, n int) Buffer {
 	raw := make([]byte, n*t.Size()+Alignment)
+	preferHugePages(raw)
 	skip := -uintptr(unsafe.Pointer(&raw[0])) % Alignment
 	return Buffer{unsafe.Pointer(&raw[skip]), n, t}
 }

@@ -91,6 +91,8 @@ func (p *product) cut(threads int) {
 	switch {
 	case p.perRow:
 		unit, widest = p.n, p.n
+	case p.streams && runsAlong(&p.terms[0].b):
+		unit, widest = 64, 64 // narrow blocks cost nothing here, and keep the threads level
 	case p.streams:
 		unit, widest = 64, tileSize
 	}

@@ -19,7 +19,7 @@ func (v *isa) streams() {
 		v.routine(field+".Axpy", "axpy"+name, streamSignature)
 		v.axpy(load)
 		v.routine(field+".Dot", "dot"+name, streamSignature)
-		v.dot(load)
+		v.dot(uint8(from.size), load)
 		if from.size == 2 {
 			v.set("Streams[mem.%s][mem.%[1]s] = s.%s", from.name, field)
 		}
@@ -65,16 +65,18 @@ func (v *isa) axpy(load func(cursor, reg.Register) Op) {
 	})
 }
 
-func (v *isa) dot(load func(cursor, reg.Register) Op) {
+func (v *isa) dot(size uint8, load func(cursor, reg.Register) Op) {
 	out, a, row := base("c"), base("a"), v.span(length("a"))
 	matrixRows(length("c"), out, func(rows []reg.Register) {
 		sums := make([]Op, len(rows))
 		for r := range rows {
 			sums[r] = v.zero()
 		}
+		// The hardware's prefetcher stops at the end of each page.
 		row.each(func(c cursor) {
 			x := c.load(a)
 			for r, p := range rows {
+				PREFETCHT0(c.at(p, size).Offset(1024))
 				VFMADD231PS(load(c, p), x, sums[r])
 			}
 		})

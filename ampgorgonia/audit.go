@@ -1,0 +1,154 @@
+package ampgorgonia
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	G "gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+
+	"github.com/ampgorgonia/amp/dtypes"
+	"github.com/ampgorgonia/amp/internal/importer"
+	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/tensors"
+)
+
+// Audit compares one batch in a machine's precision with fp32.
+type Audit struct {
+	Precision tensor.Dtype
+	// Scale is the loss scale at which the gradients were judged.
+	Scale float64
+	// Layers has an entry for each matrix product and convolution, in the order of the graph.
+	Layers []LayerAudit
+
+	history []sample
+}
+
+// LayerAudit is about the result of one product, and that result's gradient.
+type LayerAudit struct {
+	Node *G.Node
+	// Error and GradientError are the Euclidean distances from fp32's, as shares of fp32's norms.
+	Error, GradientError float64
+	// Underflow and Overflow are the shares of the fp32 gradient's nonzero elements that, times the
+	// scale, round to zero and to Inf.
+	Underflow, Overflow float64
+
+	// exponents counts those elements, unscaled, by their binary exponent.
+	exponents map[int]int
+}
+
+// Audit runs the values that the inputs hold now, in the machine's precision and in fp32. It changes
+// no value, gradient or statistic.
+func (m *Machine) Audit() (_ *Audit, err error) {
+	defer named(&err)
+	if m.closed {
+		return nil, errClosed
+	}
+	a := &Audit{Precision: tensors.DtypeOf(m.format), Scale: m.scale(), history: slices.Clone(m.history.samples)}
+	var shown G.Nodes
+	for _, n := range m.nodes {
+		if m.reader.IsProduct(n) && !m.reader.IsBackward(n) && importer.TypeOf(n).IsFloat() {
+			a.Layers, shown = append(a.Layers, LayerAudit{Node: n}), append(shown, n)
+			if slices.Contains(m.costs, m.reader.CostOf(n)) {
+				shown = append(shown, n.Deriv())
+			}
+		}
+	}
+	got, err := m.evaluate(shown, m.format, a.Scale)
+	if err != nil {
+		return nil, err
+	}
+	want, err := m.evaluate(shown, mem.F32, 1)
+	if err != nil {
+		return nil, err
+	}
+	limits, _ := dtypes.LimitsOf(a.Precision)
+	for i := range a.Layers {
+		layer := &a.Layers[i]
+		grad := layer.Node.Deriv()
+		layer.Error, layer.GradientError = distance(got[layer.Node], want[layer.Node]), distance(got[grad], want[grad])
+		layer.judge(want[grad], a.Scale, limits)
+	}
+	return a, nil
+}
+
+// evaluate computes nodes in a program of their own.
+func (m *Machine) evaluate(nodes G.Nodes, format mem.Type, scale float64) (map[*G.Node][]float32, error) {
+	c, err := m.compileVariant(variant{format: format, shown: nodes})
+	if err != nil {
+		return nil, err
+	}
+	if err := m.bind(c); err != nil {
+		return nil, err
+	}
+	buffers := make([]mem.Buffer, len(nodes))
+	for i, n := range nodes {
+		_, buffers[i] = tensors.New(n.Dtype(), n.Shape())
+		c.Bind(c.shownPorts[i], buffers[i])
+	}
+	c.scale = [2]float32{float32(scale), float32(scale)}
+	if err := c.Run(); err != nil {
+		return nil, err
+	}
+	values := map[*G.Node][]float32{}
+	for i, n := range nodes {
+		values[n] = make([]float32, buffers[i].Len)
+		m.backend.Copy(mem.Of(mem.F32, values[n]).Whole(), buffers[i].Whole())
+	}
+	return values, nil
+}
+
+func distance(got, want []float32) float64 {
+	var off, norm float64
+	for i, x := range want {
+		d := float64(got[i]) - float64(x)
+		off, norm = off+d*d, norm+float64(x)*float64(x)
+	}
+	if off == 0 {
+		return 0
+	}
+	return math.Sqrt(off / norm)
+}
+
+func (l *LayerAudit) judge(grads []float32, scale float64, limits dtypes.Limits) {
+	l.exponents = map[int]int{}
+	nonzero := 0.0
+	for _, g := range grads {
+		if g == 0 {
+			continue
+		}
+		nonzero++
+		size := math.Abs(float64(g))
+		if size <= math.MaxFloat32 {
+			l.exponents[math.Ilogb(size)]++
+		}
+		if size*scale <= limits.SmallestSubnormal/2 {
+			l.Underflow++
+		} else if !(size*scale < limits.Max+math.Ldexp(limits.Epsilon/2, math.Ilogb(limits.Max))) {
+			l.Overflow++
+		}
+	}
+	l.Underflow, l.Overflow = l.Underflow/max(1, nonzero), l.Overflow/max(1, nonzero)
+}
+
+func (l *LayerAudit) cells() (text [4]string) {
+	return [4]string{
+		fmt.Sprintf("%.2g", l.Error), fmt.Sprintf("%.2g", l.GradientError),
+		fmt.Sprintf("%.2f%%", 100*l.Underflow), fmt.Sprintf("%.2f%%", 100*l.Overflow),
+	}
+}
+
+func (a *Audit) title() string {
+	return fmt.Sprintf("%s against fp32, at a loss scale of %g", dtypeName(a.Precision), a.Scale)
+}
+
+// String is the audit as a table.
+func (a *Audit) String() string {
+	rows := []string{"layer\tshape\terror\tgradient error\tunderflow\toverflow"}
+	for _, l := range a.Layers {
+		cells := l.cells()
+		rows = append(rows, fmt.Sprintf("%s\t%v\t%s\t%s\t%s\t%s", label(l.Node), l.Node.Shape(), cells[0], cells[1], cells[2], cells[3]))
+	}
+	return a.title() + "\n\n" + table(rows)
+}

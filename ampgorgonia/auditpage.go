@@ -1,0 +1,99 @@
+package ampgorgonia
+
+import (
+	_ "embed"
+	"fmt"
+	"html/template"
+	"io"
+	"maps"
+	"math"
+	"slices"
+)
+
+//go:embed auditpage.html
+var auditPage string
+
+// The histograms span these exponents. Those beyond them count in the outermost bars.
+const lowestExponent, highestExponent = -48, 20
+
+type bar struct {
+	Exponent int
+	Height   float64
+	// Zone is lost, subnormal or normal: what the bar's numbers are in fp16.
+	Zone string
+}
+
+type point struct{ X, Y float64 }
+
+// curve is a line in a box of 100 by 100, with its ranges.
+type curve struct {
+	Title, Low, High string
+	First, Last      int
+	Points           []point
+	Skips            []float64
+}
+
+// WriteHTML writes the audit as one page that needs no other file. It has a histogram of each
+// layer's gradient exponents against the range of fp16, and the history of the scale and the loss.
+func (a *Audit) WriteHTML(w io.Writer) (err error) {
+	defer named(&err)
+	page, err := template.New("audit").Parse(auditPage)
+	if err != nil {
+		return err
+	}
+	var layers []map[string]any
+	for _, l := range a.Layers {
+		layers = append(layers, map[string]any{"Name": l.Node.Name(), "Shape": fmt.Sprint(l.Node.Shape()), "Cells": l.cells(), "Bars": l.bars(a.Scale)})
+	}
+	return page.Execute(w, map[string]any{"Title": a.title(), "Layers": layers, "Curves": []*curve{
+		a.curve("Loss", func(s sample) float64 { return s.loss }, func(y float64) float64 { return y }),
+		a.curve("Loss scale", func(s sample) float64 { return math.Log2(s.scale) }, math.Exp2),
+	}})
+}
+
+func (l *LayerAudit) bars(scale float64) (bars []bar) {
+	counts, most := map[int]int{}, 0
+	for exponent, count := range l.exponents {
+		scaled := min(max(exponent+math.Ilogb(scale), lowestExponent), highestExponent-1)
+		counts[scaled] += count
+		most = max(most, counts[scaled])
+	}
+	for _, exponent := range slices.Sorted(maps.Keys(counts)) {
+		b := bar{exponent, max(0.5, math.Round(100*float64(counts[exponent])/float64(most))/10), "normal"}
+		if exponent < -25 || exponent > 15 {
+			b.Zone = "lost"
+		} else if exponent < -14 {
+			b.Zone = "subnormal"
+		}
+		bars = append(bars, b)
+	}
+	return bars
+}
+
+// curve returns nil if the history has no finite value.
+func (a *Audit) curve(title string, height func(sample) float64, shown func(float64) float64) *curve {
+	finite := slices.DeleteFunc(slices.Clone(a.history), func(s sample) bool { return height(s)-height(s) != 0 })
+	if len(finite) == 0 {
+		return nil
+	}
+	low, high := math.Inf(1), math.Inf(-1)
+	for _, s := range finite {
+		low, high = min(low, height(s)), max(high, height(s))
+	}
+	if low == high {
+		low, high = low-1, high+1
+	}
+	c := &curve{Title: title, First: a.history[0].step, Last: a.history[len(a.history)-1].step}
+	c.Low, c.High = fmt.Sprintf("%.6g", shown(low)), fmt.Sprintf("%.6g", shown(high))
+	percent := func(share float64) float64 { return math.Round(1e4*share) / 100 }
+	x := func(s sample) float64 { return percent(float64(s.step-c.First) / float64(max(1, c.Last-c.First))) }
+	for _, s := range finite {
+		c.Points = append(c.Points, point{x(s), percent((high - height(s)) / (high - low))})
+	}
+	for _, s := range a.history {
+		if s.skipped {
+			c.Skips = append(c.Skips, x(s))
+		}
+	}
+	return c
+}

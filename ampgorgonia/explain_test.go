@@ -1,0 +1,81 @@
+package ampgorgonia_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	G "gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+
+	"github.com/ampgorgonia/amp/ampgorgonia"
+	"github.com/ampgorgonia/amp/dtypes"
+	"github.com/ampgorgonia/amp/scaler"
+)
+
+func TestExplain(t *testing.T) {
+	n := newNet(t, tensor.Float32)
+	foreign := must(G.ApplyOp(doubling, n.logits))
+	plan, err := wrap(t, n.g, adam()).Explain()
+	require.NoError(t, err)
+	of := map[*G.Node]ampgorgonia.NodePlan{}
+	for _, p := range plan.Nodes {
+		of[p.Node] = p
+	}
+	summary := func(n *G.Node) []any { return []any{of[n].Kind, of[n].Stored, of[n].Reason} }
+	require.Equal(t, []any{"relu", dtypes.BFloat16, "between half ops"}, summary(n.hidden))
+	require.Equal(t, []any{"matmul", tensor.Float32, "feeds no half op"}, summary(n.logits))
+	require.Equal(t, []any{"neg", tensor.Float32, "follows an fp32 op"}, summary(n.cost))
+	require.Equal(t, []any{"foreign", tensor.Float32, "as declared"}, summary(foreign))
+	require.Equal(t, G.Nodes{n.params[2]}, of[n.logits].Casts)
+	const params = 480 + 24 + 120
+	require.Equal(t, []int{4 * params, 4 * params, 8 * params}, []int{plan.Memory.Weights, plan.Memory.Gradients, plan.Memory.Moments})
+	require.Less(t, plan.Memory.Activations, plan.FP32Memory.Activations)
+	require.Contains(t, plan.String(), "bf16 on the "+plan.Kernels+" kernels")
+	require.Contains(t, plan.Dot(), "fillcolor=orange")
+}
+
+func TestAudit(t *testing.T) {
+	for _, c := range []struct{ slope, scale, underflow, overflow float64 }{{1e-9, 1, 0.5, 0}, {1e-9, 1024, 0, 0}, {1e5, 1, 0, 0.5}} {
+		g := G.NewGraph()
+		w := input(g, []float64{1, 0, 0, 1}, 2, 2)
+		product := must(G.Mul(input(g, []float64{1 + 0x1p-12, 0, 0, 0}, 2, 2), w))
+		differentiate(t, must(G.Sum(must(G.HadamardProd(product, input(g, []float64{c.slope, 1, 0, 0}, 2, 2))))), w)
+		fixed, err := scaler.Fixed(c.scale)
+		require.NoError(t, err)
+		audit, err := wrap(t, g, adam(), fp16, ampgorgonia.WithScaler(fixed)).Audit()
+		require.NoError(t, err)
+		require.Len(t, audit.Layers, 1)
+		layer := audit.Layers[0]
+		require.Equal(t, []float64{c.underflow, c.overflow}, []float64{layer.Underflow, layer.Overflow})
+		require.InEpsilon(t, 0x1p-12, layer.Error, 1e-3)
+		require.Nil(t, product.Value(), "an audit changes nothing")
+		require.Contains(t, audit.String(), "0.00024")
+	}
+}
+
+func TestNamesStayText(t *testing.T) {
+	const name = `<script>"\N&amp;`
+	n := newNet(t, tensor.Float32)
+	G.WithName(name)(n.logits)
+	vm := wrap(t, n.g, adam(), fp16)
+	n.train(t, vm, vm, 3000)
+	audit, err := vm.Audit()
+	require.NoError(t, err)
+	var page strings.Builder
+	require.NoError(t, audit.WriteHTML(&page))
+	require.Contains(t, page.String(), `&lt;script&gt;&#34;\N&amp;amp;`)
+	require.Contains(t, page.String(), "to 3000.")
+	require.Less(t, page.Len(), 40_000, "the history is bounded")
+	plan, err := vm.Explain()
+	require.NoError(t, err)
+	require.Contains(t, plan.Dot(), `label="<script>\"\\N&amp;amp;\n`)
+}
+
+func TestProfile(t *testing.T) {
+	n := newNet(t, tensor.Float32)
+	vm := wrap(t, n.g, adam(), ampgorgonia.WithProfile())
+	run(t, vm)
+	require.Contains(t, vm.Profile().String(), "32×20×24 matmul add relu")
+	require.Empty(t, wrap(t, n.g, adam()).Profile())
+}

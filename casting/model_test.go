@@ -1,0 +1,134 @@
+package casting_test
+
+import (
+	"fmt"
+	"path/filepath"
+	"runtime"
+	"sync"
+	"testing"
+	"weak"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	G "gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+
+	"github.com/ampgorgonia/amp/ampgorgonia"
+	"github.com/ampgorgonia/amp/casting"
+	"github.com/ampgorgonia/amp/dtypes"
+)
+
+func runModel(t *testing.T, m *casting.Model, input G.Value) []float32 {
+	outputs, err := m.Run(input)
+	require.NoError(t, err)
+	return outputs[0].Data().([]float32)
+}
+
+func TestModelHasHalfWeightsAndFreesTheGraph(t *testing.T) {
+	n := newConvnet()
+	vm, err := ampgorgonia.Wrap(n.g, nil)
+	require.NoError(t, err)
+	require.NoError(t, vm.RunAll())
+	input, want := n.x.Value(), n.logits.Value().Data()
+
+	model, _, err := casting.ConvertModel(G.Nodes{n.x}, G.Nodes{n.logits})
+	require.NoError(t, err)
+	require.Equal(t, 2*(54+27*27+27*5)+4*27, model.WeightBytes(), "all but the bias take two bytes")
+	original := weak.Make(n.params[1].Value().(*tensor.Dense))
+	for range 5 {
+		runtime.GC()
+	}
+	require.Nil(t, original.Value())
+
+	var callers sync.WaitGroup
+	for range 8 {
+		callers.Go(func() {
+			for range 50 {
+				if outputs, err := model.Run(input); assert.NoError(t, err) {
+					assert.InDeltaSlice(t, want, outputs[0].Data(), 0.03)
+				}
+			}
+		})
+	}
+	callers.Wait()
+	_, err = model.Run()
+	require.ErrorContains(t, err, "1 inputs, but was given 0")
+	_, err = model.Run(tensor.Ones(tensor.Float32, 3))
+	require.ErrorContains(t, err, `input "x": its shape`)
+}
+
+// chain has twelve layers. The weights of one are past the range of fp16, and those of another below it.
+func chain(bound bool, rows int) (x *G.Node, products G.Nodes, out *G.Node) {
+	g := G.NewGraph()
+	x = wave(g, "x", 1, rows, 8)
+	out = x
+	for i := range 12 {
+		size := map[int]float32{3: 1e6, 9: 1e-9}[i]
+		if size == 0 {
+			size = 1
+		}
+		w := wave(g, fmt.Sprint("w", i), 0.4*float64(size), 8, 8)
+		if !bound {
+			clear(w.Value().Data().([]float32))
+		}
+		products = append(products, must(G.Mul(out, w)))
+		out = must(G.Add(out, must(G.Tanh(must(G.Mul(products[i], G.NewConstant(0.5/size)))))))
+	}
+	return x, products, out
+}
+
+func TestConversionKeepsOnlyWhatNeedsFP32(t *testing.T) {
+	x, products, out := chain(true, 5)
+	fp16 := casting.WithPrecision(dtypes.Float16)
+	_, _, err := casting.ConvertModel(G.Nodes{x}, G.Nodes{out}, fp16)
+	require.ErrorContains(t, err, `weight "w3"`)
+
+	model, report, err := casting.ConvertModel(G.Nodes{x}, G.Nodes{out}, fp16, casting.WithSamples(0.01, []G.Value{x.Value()}))
+	require.NoError(t, err)
+	require.Equal(t, map[*G.Node]casting.Class{products[3]: casting.FP32, products[9]: casting.FP32}, report.Policy.Nodes)
+	require.True(t, 0 < report.Error && report.Error <= 0.01 && report.Kept[1].Error > 0.01)
+	require.Contains(t, report.String(), products[3].Name()+": a number would overflow")
+	require.Equal(t, 64*(10*2+2*4), model.WeightBytes())
+
+	path := filepath.Join(t.TempDir(), "model")
+	require.NoError(t, model.Save(path))
+	for _, path := range []string{path, "testdata/model-v1.safetensors"} {
+		blankX, _, blankOut := chain(false, 5)
+		loaded, err := casting.LoadModel(path, G.Nodes{blankX}, G.Nodes{blankOut})
+		require.NoError(t, err)
+		require.Equal(t, runModel(t, model, x.Value()), runModel(t, loaded, x.Value()))
+	}
+	n := newConvnet()
+	_, err = casting.LoadModel(path, G.Nodes{n.x}, G.Nodes{n.logits})
+	require.ErrorContains(t, err, "another graph")
+}
+
+func TestBadConversions(t *testing.T) {
+	n := newConvnet()
+	unbound := must(G.Mul(n.logits, G.NewScalar(n.g, G.Float32, G.WithName("factor"))))
+	for want, nodes := range map[string][2]G.Nodes{
+		"needs an output": {{n.x}, nil}, "is no input": {{n.hidden}, {n.logits}}, "another graph": {{newConvnet().x}, {n.logits}},
+		`"factor": it has no value`: {{n.x}, {unbound}},
+	} {
+		_, _, err := casting.ConvertModel(nodes[0], nodes[1])
+		require.ErrorContains(t, err, want)
+	}
+	_, _, err := casting.ConvertModel(G.Nodes{n.x}, G.Nodes{n.logits}, casting.WithSamples(0.1))
+	require.ErrorContains(t, err, "needs a sample")
+}
+
+func ExampleConvertModel() {
+	g := G.NewGraph()
+	x := G.NewMatrix(g, G.Float32, G.WithShape(1, 4), G.WithName("x"))
+	w := G.NewMatrix(g, G.Float32, G.WithShape(4, 2), G.WithName("w"), G.WithInit(G.Ones()))
+	probabilities := G.Must(G.SoftMax(G.Must(G.Mul(x, w))))
+	sample := tensor.Ones(G.Float32, 1, 4)
+
+	model, report, _ := casting.ConvertModel(G.Nodes{x}, G.Nodes{probabilities}, casting.WithSamples(0.01, []G.Value{sample}))
+	outputs, _ := model.Run(sample)
+	fmt.Print(report)
+	fmt.Println(model.WeightBytes(), outputs[0].Data())
+	// Output:
+	// largest error on the samples: 0; nodes kept in fp32: 0
+	// 16 [0.5 0.5]
+}

@@ -1,0 +1,169 @@
+// Command charlm trains a character LSTM or a small GPT, keeps a checkpoint, and writes a sample.
+// The embedded text is Newton's Opticks, which is in the public domain.
+package main
+
+import (
+	_ "embed"
+	"errors"
+	"flag"
+	"fmt"
+	"io/fs"
+	"math"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"strings"
+
+	G "gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+
+	"github.com/ampgorgonia/amp/ampgorgonia"
+	"github.com/ampgorgonia/amp/examples/internal/layers"
+	"github.com/ampgorgonia/amp/examples/internal/run"
+)
+
+const batch, maxSymbols = 32, 5000
+
+//go:embed opticks.txt
+var opticks string
+
+var (
+	modelName  = flag.String("model", "lstm", "lstm or gpt")
+	textFile   = flag.String("text", "", "a UTF-8 `file` to learn from; the default is Newton's Opticks")
+	checkpoint = flag.String("checkpoint", "", "a `file` to resume from if it exists, and to save to")
+)
+
+func main() { run.Main(1200, "bf16", train) }
+
+// load returns the text as indices into its alphabet.
+func load() (text []int, alphabet []rune, err error) {
+	data := []byte(opticks)
+	if *textFile != "" {
+		if data, err = os.ReadFile(*textFile); err != nil {
+			return nil, nil, err
+		}
+	}
+	characters := []rune(strings.NewReplacer("\r\n", "\n", "\uFEFF", "").Replace(string(data)))
+	alphabet = slices.Compact(slices.Sorted(slices.Values(characters)))
+	if len(characters) < 20*context || len(alphabet) < 2 || len(alphabet) > maxSymbols {
+		return nil, nil, fmt.Errorf("the text needs at least %d characters, of 2 to %d kinds", 20*context, maxSymbols)
+	}
+	for _, c := range characters {
+		i, _ := slices.BinarySearch(alphabet, c)
+		text = append(text, i)
+	}
+	return text, alphabet, nil
+}
+
+// oneHot writes a sequence into its rows of a tensor.
+func oneHot(t *tensor.Dense, sequence int, characters []int) {
+	sequences, symbols := t.Shape()[0]/context, t.Shape()[1]
+	for position, c := range characters[:context] {
+		row := t.Float32s()[(position*sequences+sequence)*symbols:][:symbols]
+		clear(row)
+		row[c] = 1
+	}
+}
+
+func train(s *run.Settings) error {
+	build := map[string]model{"lstm": lstm, "gpt": gpt}[*modelName]
+	if build == nil {
+		return errors.New("-model must be lstm or gpt")
+	}
+	text, alphabet, err := load()
+	if err != nil {
+		return err
+	}
+	net := layers.New(s.Seed)
+	x, inputs := net.Input("x", context*batch, len(alphabet))
+	y, targets := net.Input("y", context*batch, len(alphabet))
+	cost := layers.CrossEntropy(build(net, x, batch), y)
+	if _, err := G.Grad(cost, net.Params...); err != nil {
+		return err
+	}
+	precision := ampgorgonia.WithPrecision(s.Precision)
+	vm, err := ampgorgonia.Wrap(net.Graph, G.NewAdamSolver(G.WithLearnRate(2e-3)), precision)
+	if err != nil {
+		return err
+	}
+	if *checkpoint != "" {
+		if err := vm.LoadCheckpoint(*checkpoint); err == nil {
+			fmt.Println("resuming after step", vm.Stats().Steps)
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	// A batch follows from its number, so that a resumed run sees the same ones.
+	fill := func(text []int, number int) {
+		rng := rand.New(rand.NewPCG(s.Seed, uint64(number)))
+		for sequence := range batch {
+			first := rng.IntN(len(text) - context)
+			oneHot(inputs, sequence, text[first:])
+			oneHot(targets, sequence, text[first+1:])
+		}
+	}
+	split := len(text) * 9 / 10
+	if err := s.Train(*modelName, func() (G.Value, error) {
+		fill(text[:split], vm.Stats().Steps)
+		err := run.Step(vm, vm, net.Params)
+		return cost.Value(), err
+	}); err != nil {
+		return err
+	}
+	if *checkpoint != "" {
+		if err := vm.SaveCheckpoint(*checkpoint); err != nil {
+			return err
+		}
+	}
+
+	judge, err := ampgorgonia.Wrap(net.Graph.SubgraphRoots(cost), nil, precision)
+	if err != nil {
+		return err
+	}
+	const batches = 40
+	total := 0.0
+	for number := range batches {
+		fill(text[split:], number)
+		judge.Reset()
+		if err := judge.RunAll(); err != nil {
+			return err
+		}
+		total += run.Number(cost.Value())
+	}
+	fmt.Printf("validation loss %.4f\n\n", total/batches)
+	return sample(s, build, net.Params, text[:context], alphabet)
+}
+
+// sample builds the model again for one sequence, on the same weights.
+func sample(s *run.Settings, build model, weights G.Nodes, prompt []int, alphabet []rune) error {
+	const length, temperature = 200, 0.6
+	net := layers.New(s.Seed)
+	x, inputs := net.Input("x", context, len(alphabet))
+	logits := build(net, x, 1)
+	vm, err := ampgorgonia.Wrap(net.Graph, nil, ampgorgonia.WithPrecision(s.Precision))
+	for i := 0; err == nil && i < len(weights); i++ {
+		err = G.Let(net.Params[i], weights[i].Value())
+	}
+	if err != nil {
+		return err
+	}
+	if err := vm.Freeze(net.Params...); err != nil {
+		return err
+	}
+	for text := slices.Clone(prompt); len(text) < context+length; {
+		oneHot(inputs, 0, text[len(text)-context:])
+		scores, err := run.Scores(vm, logits)()
+		if err != nil {
+			return err
+		}
+		// The largest score after adding Gumbel noise is a draw from the softmax.
+		noisy := make([]float64, len(alphabet))
+		for i, score := range scores[len(scores)-len(alphabet):] {
+			noisy[i] = float64(score)/temperature - math.Log(net.Rand.ExpFloat64())
+		}
+		text = append(text, max(0, slices.Index(noisy, slices.Max(noisy))))
+		fmt.Print(string(alphabet[text[len(text)-1]]))
+	}
+	fmt.Println()
+	return nil
+}

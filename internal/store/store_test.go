@@ -1,0 +1,96 @@
+package store
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func withHeader(header string, data int) []byte {
+	return append(append(binary.LittleEndian.AppendUint64(nil, uint64(len(header))), header...), make([]byte, data)...)
+}
+
+const two = `"dtype":"F32","shape":[2],"data_offsets"`
+
+var refused = map[string][]byte{
+	"ends before its header": {1, 2},
+	"ends inside its header": withHeader(`{"a":{}}`, 0)[:10],
+	"100 MB":                 binary.LittleEndian.AppendUint64(nil, MaxHeader+1),
+	"no JSON object":         withHeader(`[]`, 0),
+	`ends inside tensor "a"`: withHeader(`{"a":{`+two+`:[0,8]}}`, 7),
+	`"b" overlaps`:           withHeader(`{"a":{`+two+`:[0,8]},"b":{`+two+`:[4,12]}}`, 12),
+	"a gap":                  withHeader(`{"a":{`+two+`:[4,12]}}`, 12),
+	"needs 8 bytes":          withHeader(`{"a":{`+two+`:[0,4]}}`, 4),
+	"1 bytes follow":         withHeader(`{"a":{`+two+`:[0,8]}}`, 9),
+	"comes twice":            withHeader(`{"a":{`+two+`:[0,8]},"a":{`+two+`:[8,16]}}`, 16),
+	"two offsets":            withHeader(`{"a":{`+two+`:[0]}}`, 8),
+	"overflows":              withHeader(`{"a":{"dtype":"F32","shape":[4294967296,4294967296],"data_offsets":[0,0]}}`, 0),
+	"unknown dtype":          withHeader(`{"a":{"dtype":"F31","shape":[],"data_offsets":[0,4]}}`, 4),
+}
+
+func parse(data []byte) (*File, error) {
+	return ReadSafetensors(bytes.NewReader(data), int64(len(data)))
+}
+
+func TestMalformedFilesAreRefused(t *testing.T) {
+	for want, data := range refused {
+		_, err := parse(data)
+		require.ErrorContains(t, err, want)
+	}
+}
+
+// Whatever is accepted must survive being written and read again.
+func FuzzSafetensors(f *testing.F) {
+	f.Add(withHeader(`{"__metadata__":{"k":"v"},"a":{`+two+`:[1,9]},"b":{"dtype":"U8","shape":[],"data_offsets":[0,1]}}`, 9))
+	for _, data := range refused {
+		f.Add(data)
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		file, err := parse(data)
+		if err != nil {
+			return
+		}
+		var written bytes.Buffer
+		require.NoError(t, file.WriteSafetensors(&written))
+		again, err := parse(written.Bytes())
+		require.NoError(t, err)
+		want, err := file.checksum()
+		require.NoError(t, err)
+		got, err := again.checksum()
+		require.NoError(t, err)
+		require.Equal(t, want, got)
+	})
+}
+
+func TestReplaceKeepsTheOldFileUntilTheNewOneIsWhole(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "file")
+	require.NoError(t, Replace(path, Bytes([]byte("old"))))
+	requireOld := func() {
+		data, err := os.ReadFile(path)
+		require.NoError(t, err)
+		require.Equal(t, "old", string(data))
+	}
+	full := errors.New("no space left on device")
+	require.ErrorIs(t, Replace(path, func(w io.Writer) error {
+		require.NoError(t, Bytes(make([]byte, 1<<20))(w))
+		requireOld() // which is what a killed process would leave
+		return full
+	}), full)
+	requireOld()
+	entries, err := os.ReadDir(filepath.Dir(path))
+	require.NoError(t, err)
+	require.Len(t, entries, 1)
+}
+
+func TestNewerVersionIsNamed(t *testing.T) {
+	file := &File{}
+	require.NoError(t, file.Seal("thing", 1))
+	file.Metadata[versionKey] = "2"
+	require.ErrorContains(t, file.verify(), "format version 2")
+}
