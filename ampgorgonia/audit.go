@@ -79,6 +79,7 @@ func (m *Machine) evaluate(nodes G.Nodes, format mem.Type, scale float64) (map[*
 	if err != nil {
 		return nil, err
 	}
+	defer c.Close()
 	if err := m.bind(c); err != nil {
 		return nil, err
 	}

@@ -181,8 +181,9 @@ func (m *Machine) LoadCheckpoint(path string, others ...*G.Node) (err error) {
 	if err := putWeights(m.backend, weights, taken); err != nil {
 		return err
 	}
+	m.dropMoments()
 	m.restore(p, taken)
-	return nil
+	return m.upload()
 }
 
 func (m *Machine) wantState(p progress) (wanted []store.Want) {

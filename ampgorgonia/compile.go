@@ -49,6 +49,7 @@ func (m *Machine) compile() error {
 	}
 	if m.compiled != nil {
 		c.Inherit(m.compiled.Program)
+		m.compiled.Close()
 	}
 	m.compiled, c.Timed = c, m.profile
 	return nil
@@ -89,7 +90,7 @@ func (m *Machine) compileVariant(v variant) (*compiled, error) {
 	for _, norm := range im.Norms {
 		outputs = append(outputs, norm.Outputs[:]...)
 	}
-	config, scaling := program.Config{Backend: m.backend, Format: v.format, Probe: v.probe}, autodiff.Scaling{Seed: im.NewPort(), Divisor: im.NewPort()}
+	config, scaling := program.Config{Backend: m.backend, Device: m.device, Format: v.format, Probe: v.probe}, autodiff.Scaling{Seed: im.NewPort(), Divisor: im.NewPort()}
 	if m.scaler != nil {
 		config.Scaling = &scaling
 	}

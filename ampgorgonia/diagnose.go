@@ -108,6 +108,7 @@ func (m *Machine) probe(scale [2]float32) (*compiled, error) {
 	if err != nil {
 		return nil, err
 	}
+	defer probe.Close()
 	if err := m.bind(probe); err != nil {
 		return nil, err
 	}

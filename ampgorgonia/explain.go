@@ -67,6 +67,9 @@ func (m *Machine) Explain() (_ *Plan, err error) {
 		return nil, err
 	}
 	p := &Plan{Kernels: m.backend.Name(), Precision: tensors.DtypeOf(m.format), Memory: m.memory(own), FP32Memory: m.memory(wide)}
+	if m.device != nil {
+		p.Kernels = m.device.Name()
+	}
 	why, stored := autocast.Decide(own.source), map[*G.Node]mem.Type{}
 	for _, n := range m.nodes {
 		v := own.importer.Imported(n)

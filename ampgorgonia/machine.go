@@ -37,6 +37,10 @@ type Machine struct {
 	lasting  *lasting
 	roles
 
+	// device is nil on the CPU.
+	device    kernel.Device
+	residents map[*G.Node]*resident
+
 	compiled *compiled
 	// outdated says that the next run must compile the graph again.
 	outdated bool
@@ -99,8 +103,11 @@ func Wrap(g *G.ExprGraph, solver G.Solver, opts ...Option) (_ *Machine, err erro
 	if err := m.configure(); err != nil {
 		return nil, err
 	}
-	if err := m.compile(); err != nil {
-		return nil, err
+	if err = m.openDevice(); err == nil {
+		err = m.compile()
+	}
+	if err != nil {
+		return nil, errors.Join(err, m.closeDevice())
 	}
 	return m, nil
 }
@@ -140,9 +147,14 @@ func (m *Machine) configure() (err error) {
 func (m *Machine) Reset() { m.done = false }
 
 // Close frees the machine's memory. The values that it has bound to nodes stay.
-func (m *Machine) Close() error {
+func (m *Machine) Close() (err error) {
+	defer named(&err)
+	if m.closed {
+		return nil
+	}
+	m.compiled.Close()
 	m.closed, m.compiled, m.results = true, nil, nil
-	return nil
+	return m.closeDevice()
 }
 
 func (m *Machine) checkNodes(nodes ...*G.Node) error {

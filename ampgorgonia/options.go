@@ -28,6 +28,8 @@ type config struct {
 	published G.Nodes
 	healing   *slog.Logger
 	profile   bool
+	// accelerator is nil for the CPU.
+	accelerator Device
 }
 
 func newConfig(opts []Option) (config, error) {

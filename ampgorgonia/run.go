@@ -52,6 +52,9 @@ func (m *Machine) run() error {
 		m.outdated = false
 	}
 	c := m.compiled
+	if err := m.makeResident(); err != nil {
+		return err
+	}
 	if err := m.bind(c); err != nil {
 		return err
 	}
@@ -84,7 +87,11 @@ func (m *Machine) bind(c *compiled) error {
 				c.Thaw()
 			}
 		}
-		c.Bind(in.Port, in.Dense(view, m.backend))
+		if r := m.residents[in.Node]; r != nil && r.source == view.Data {
+			c.BindResident(in.Port, r.weight)
+		} else {
+			c.Bind(in.Port, in.Dense(view, m.backend))
+		}
 	}
 	c.scale = [2]float32{float32(m.scale()), float32(m.scale())}
 	var keys rand.PCG
@@ -130,7 +137,9 @@ func (m *Machine) bindGradients(c *compiled) {
 			m.reader.BindGrad(n, fresh)
 			view.Buffer = buffer
 		}
-		c.Bind(c.gradientPorts[i], view.Buffer)
+		if c.Bind(c.gradientPorts[i], view.Buffer); m.residents[n] != nil {
+			c.BindResident(c.gradientPorts[i], m.residents[n].grad)
+		}
 	}
 }
 

@@ -3,6 +3,7 @@ package ampgorgonia
 import (
 	"errors"
 	"fmt"
+	"math"
 	"reflect"
 	"slices"
 
@@ -63,6 +64,9 @@ func (m *Machine) clearGradients() {
 			adam.Clear(m.backend, view)
 		}
 	}
+	for _, r := range m.residents {
+		m.device.Clear(r.grad)
+	}
 }
 
 // Step updates the parameters with the machine's solver, and clears their gradients. It skips the
@@ -108,39 +112,77 @@ func (m *Machine) step(solver G.Solver, model []G.ValueGrad) (err error) {
 			return fmt.Errorf("parameter %s is frozen", adam.Name(p, i))
 		}
 	}
-	if !m.window.overflow {
-		// The program may have changed the gradients since the run.
-		if i := adam.FirstNonFinite(m.backend, weights); i >= 0 {
-			m.window.overflow, m.window.cause = true, m.changedGradient(weights[i])
-		}
+	settings, state, err := m.adamOf(solver, weights)
+	if err != nil {
+		return err
+	}
+	residents := m.residentsOf(weights)
+	switch {
+	case m.window.overflow:
+	case state != nil && residents != nil:
+		err = m.updateResidents(residents, state.Match(weights), settings)
+	default:
+		err = m.updateOnHost(weights, func() error {
+			if state == nil {
+				defer adam.ClearGradients(m.backend, weights) // which not every solver does
+				return stepForeign(solver, model)
+			}
+			state.Step(m.backend, weights, settings)
+			return nil
+		})
+	}
+	if err != nil {
+		return err
 	}
 	if m.window.overflow {
 		m.clearGradients()
-		for _, w := range weights {
-			adam.Clear(m.backend, w.Grad)
-		}
-	} else if err := m.update(solver, model, weights); err != nil {
-		return err
+		adam.ClearGradients(m.backend, weights)
 	}
 	return m.endStep()
 }
 
-func (m *Machine) update(solver G.Solver, model []G.ValueGrad, weights []adam.Weight) (err error) {
-	settings, err := m.reader.Adam(solver)
-	if err != nil {
+// adamOf returns the settings and the state of a solver that is an Adam, and a nil state for any other.
+func (m *Machine) adamOf(solver G.Solver, weights []adam.Weight) (adam.Settings, *adam.State, error) {
+	if !m.hasMoments(solver) {
+		return adam.Settings{}, nil, nil
+	}
+	state := adam.Of(solver)
+	settings := state.Settings
+	if stock, err := m.reader.Adam(solver); err != nil {
+		return settings, nil, err
+	} else if stock != nil {
+		if settings = (adam.Settings{AdamStep: stock.AdamStep, MaxNorm: math.Inf(1)}); state.IsEmpty() {
+			m.adoptMoments(state, stock, weights)
+		}
+	}
+	if err := settings.Validate(); err != nil {
+		return settings, nil, fmt.Errorf("the solver: %w", err)
+	}
+	return settings, state, nil
+}
+
+// checkGradients looks for Inf and NaN that the program has put there since the run.
+func (m *Machine) checkGradients(weights []adam.Weight) {
+	if i := adam.FirstNonFinite(m.backend, weights); i >= 0 {
+		m.window.overflow, m.window.cause = true, m.changedGradient(weights[i])
+	}
+}
+
+func (m *Machine) updateOnHost(weights []adam.Weight, update func() error) error {
+	if err := m.download(); err != nil {
 		return err
 	}
-	if settings != nil {
-		if err := adam.Validate(settings.AdamStep); err != nil {
-			return fmt.Errorf("the solver: %w", err)
-		}
-		state := adam.Of(solver)
-		if state.IsEmpty() {
-			m.adoptMoments(state, settings, weights)
-		}
-		state.Step(m.backend, weights, settings.AdamStep)
+	m.dropMoments()
+	if m.checkGradients(weights); m.window.overflow {
 		return nil
 	}
+	if err := update(); err != nil {
+		return err
+	}
+	return m.upload()
+}
+
+func stepForeign(solver G.Solver, model []G.ValueGrad) (err error) {
 	defer func() {
 		if r := recover(); r != nil {
 			err = fmt.Errorf("the solver %T panicked: %v", solver, r)
@@ -148,9 +190,6 @@ func (m *Machine) update(solver G.Solver, model []G.ValueGrad, weights []adam.We
 	}()
 	if err := solver.Step(model); err != nil {
 		return fmt.Errorf("the solver: %w", err)
-	}
-	for _, w := range weights {
-		adam.Clear(m.backend, w.Grad)
 	}
 	return nil
 }

@@ -85,6 +85,9 @@ func weightFile(host kernel.Backend, weights G.Nodes, as func(mem.Type) mem.Type
 	if err != nil {
 		return nil, err
 	}
+	if err := eachHolder(weights, (*Machine).download); err != nil {
+		return nil, err
+	}
 	file := &store.File{}
 	for i, n := range weights {
 		view, ok := viewOf(n)
@@ -103,7 +106,8 @@ func viewOf(n *G.Node) (mem.View, bool) {
 
 func putWeights(host kernel.Backend, weights G.Nodes, taken map[string]mem.Buffer) error {
 	access, err := compat.Open()
-	if err != nil {
+	// Uploading sends all of a machine's parameters, so the others must be current.
+	if err := errors.Join(err, eachHolder(weights, (*Machine).download)); err != nil {
 		return err
 	}
 	for _, n := range weights {
@@ -115,5 +119,5 @@ func putWeights(host kernel.Backend, weights G.Nodes, taken map[string]mem.Buffe
 		}
 		host.Copy(view, taken[n.Name()].Whole())
 	}
-	return nil
+	return eachHolder(weights, (*Machine).upload)
 }

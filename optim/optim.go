@@ -24,49 +24,46 @@ var ErrNonFinite = errors.New("a gradient is not finite")
 //
 // Each gradient is clipped by the global norm, gets the L1 and L2 terms, is divided by the batch
 // size and is clipped by value, in that order, before it enters the moments.
-type Adam struct {
-	step    kernel.AdamStep
-	maxNorm float64
-}
+type Adam struct{ settings adam.Settings }
 
 // Option changes a setting.
 type Option func(*Adam)
 
 // WithLearnRate sets the learning rate. The default is 0.001.
-func WithLearnRate(rate float64) Option { return func(a *Adam) { a.step.LearnRate = rate } }
+func WithLearnRate(rate float64) Option { return func(a *Adam) { a.settings.LearnRate = rate } }
 
 // WithBetas sets how slowly the two moments decay. The defaults are 0.9 and 0.999.
 func WithBetas(beta1, beta2 float64) Option {
-	return func(a *Adam) { a.step.Beta1, a.step.Beta2 = beta1, beta2 }
+	return func(a *Adam) { a.settings.Beta1, a.settings.Beta2 = beta1, beta2 }
 }
 
 // WithEpsilon sets what is added to the denominator. The default is 1e-8.
-func WithEpsilon(epsilon float64) Option { return func(a *Adam) { a.step.Epsilon = epsilon } }
+func WithEpsilon(epsilon float64) Option { return func(a *Adam) { a.settings.Epsilon = epsilon } }
 
 // WithWeightDecay shrinks each weight by decay times the learning rate in every step.
-func WithWeightDecay(decay float64) Option { return func(a *Adam) { a.step.WeightDecay = decay } }
+func WithWeightDecay(decay float64) Option { return func(a *Adam) { a.settings.WeightDecay = decay } }
 
 // WithL1Reg adds factor times the sign of each weight to its gradient.
-func WithL1Reg(factor float64) Option { return func(a *Adam) { a.step.L1 = factor } }
+func WithL1Reg(factor float64) Option { return func(a *Adam) { a.settings.L1 = factor } }
 
 // WithL2Reg adds factor times each weight to its gradient.
-func WithL2Reg(factor float64) Option { return func(a *Adam) { a.step.L2 = factor } }
+func WithL2Reg(factor float64) Option { return func(a *Adam) { a.settings.L2 = factor } }
 
 // WithBatchSize divides the gradients by size.
-func WithBatchSize(size float64) Option { return func(a *Adam) { a.step.Batch = size } }
+func WithBatchSize(size float64) Option { return func(a *Adam) { a.settings.Batch = size } }
 
 // WithClip keeps each element of a gradient between -limit and limit.
-func WithClip(limit float64) Option { return func(a *Adam) { a.step.Clip = limit } }
+func WithClip(limit float64) Option { return func(a *Adam) { a.settings.Clip = limit } }
 
 // WithClipNorm scales the gradients down so that their joint Euclidean norm is at most limit.
-func WithClipNorm(limit float64) Option { return func(a *Adam) { a.maxNorm = limit } }
+func WithClipNorm(limit float64) Option { return func(a *Adam) { a.settings.MaxNorm = limit } }
 
 // NewAdam returns a solver with no weight decay.
 func NewAdam(opts ...Option) (*Adam, error) {
-	a := &Adam{
-		step:    kernel.AdamStep{LearnRate: 1e-3, Beta1: 0.9, Beta2: 0.999, Epsilon: 1e-8, Batch: 1, Clip: math.Inf(1)},
-		maxNorm: math.Inf(1),
-	}
+	a := &Adam{adam.Settings{
+		AdamStep: kernel.AdamStep{LearnRate: 1e-3, Beta1: 0.9, Beta2: 0.999, Epsilon: 1e-8, Batch: 1, Clip: math.Inf(1)},
+		MaxNorm:  math.Inf(1),
+	}}
 	if err := a.Set(opts...); err != nil {
 		return nil, err
 	}
@@ -87,12 +84,10 @@ func (a *Adam) Set(opts ...Option) error {
 		}
 		opt(&changed)
 	}
-	if err := adam.Validate(changed.step); err != nil {
+	if err := changed.settings.Validate(); err != nil {
 		return fmt.Errorf("optim: %w", err)
 	}
-	if !(changed.maxNorm > 0) {
-		return fmt.Errorf("optim: the limit of the norm is %v, but must be above 0", changed.maxNorm)
-	}
+	adam.Of(a).Settings = changed.settings // for the wrapper, which may take the step on a device
 	*a = changed
 	return nil
 }
@@ -102,24 +97,13 @@ func (a *Adam) Set(opts ...Option) error {
 func (a *Adam) Step(model []G.ValueGrad) error {
 	backend, backendErr := cpu.Backend()
 	weights, err := adam.Weights(model)
-	if err := errors.Join(backendErr, err, adam.Validate(a.step)); err != nil {
+	if err := errors.Join(backendErr, err, a.settings.Validate()); err != nil {
 		return fmt.Errorf("optim: %w", err)
 	}
 	if i := adam.FirstNonFinite(backend, weights); i >= 0 {
-		for _, w := range weights {
-			adam.Clear(backend, w.Grad)
-		}
+		adam.ClearGradients(backend, weights)
 		return fmt.Errorf("optim: parameter %s: %w", adam.Name(model[i], i), ErrNonFinite)
 	}
-	step := a.step
-	step.GradScale = 1
-	if !math.IsInf(a.maxNorm, 1) {
-		squares := 0.0
-		for _, w := range weights {
-			squares += backend.SumSquares(adam.Dense(backend, w.Grad))
-		}
-		step.GradScale = min(1, a.maxNorm/math.Sqrt(squares))
-	}
-	adam.Of(a).Step(backend, weights, step)
+	adam.Of(a).Step(backend, weights, a.settings)
 	return nil
 }

@@ -92,8 +92,28 @@ func FirstNonFinite(backend kernel.Backend, weights []Weight) int {
 	return -1
 }
 
-// Validate returns an error unless the numbers of a step make sense.
-func Validate(s kernel.AdamStep) error {
+// ClearGradients sets the gradients to zero.
+func ClearGradients(backend kernel.Backend, weights []Weight) {
+	for _, w := range weights {
+		Clear(backend, w.Grad)
+	}
+}
+
+// Settings is what a solver asks of each step.
+type Settings struct {
+	kernel.AdamStep
+	// MaxNorm limits the joint norm of the gradients, unless it is Inf.
+	MaxNorm float64
+}
+
+// ForNorm returns the step for gradients that have the given norm.
+func (s Settings) ForNorm(norm float64) kernel.AdamStep {
+	s.GradScale = min(1, s.MaxNorm/norm)
+	return s.AdamStep
+}
+
+// Validate returns an error unless the numbers make sense.
+func (s Settings) Validate() error {
 	for _, c := range []struct {
 		name        string
 		value, high float64
@@ -106,14 +126,19 @@ func Validate(s kernel.AdamStep) error {
 			return fmt.Errorf("the %s is %v, but must be at least 0 and below %.3g", c.name, c.value, c.high)
 		}
 	}
-	if !(s.Clip > 0) || !(s.Batch > 0) {
-		return fmt.Errorf("the clip (%v) and the batch size (%v) must be above 0", s.Clip, s.Batch)
+	if !(s.Clip > 0) || !(s.MaxNorm > 0) || !(s.Batch > 0) {
+		return fmt.Errorf("the clip (%v), the limit of the norm (%v) and the batch size (%v) must be above 0", s.Clip, s.MaxNorm, s.Batch)
 	}
 	return nil
 }
 
 // Step updates the weights, and clears their gradients.
-func (s *State) Step(backend kernel.Backend, weights []Weight, step kernel.AdamStep) {
+func (s *State) Step(backend kernel.Backend, weights []Weight, settings Settings) {
+	squares := 0.0
+	for i := 0; i < len(weights) && !math.IsInf(settings.MaxNorm, 1); i++ {
+		squares += backend.SumSquares(Dense(backend, weights[i].Grad))
+	}
+	step := settings.ForNorm(math.Sqrt(squares))
 	for i, p := range s.Match(weights) {
 		w := weights[i]
 		value, grad := Dense(backend, w.Value), Dense(backend, w.Grad)

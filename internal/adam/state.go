@@ -23,6 +23,9 @@ type Param struct {
 
 // State is the parameters of one solver.
 type State struct {
+	// Settings is those of an optim.Adam.
+	Settings Settings
+
 	byNode map[*G.Node]*Param
 	byData map[unsafe.Pointer]*Param
 	// last is the parameters of the latest step, in order.

@@ -15,11 +15,13 @@ import (
 
 	"github.com/ampgorgonia/amp/ampgorgonia"
 	"github.com/ampgorgonia/amp/dtypes"
+	"github.com/ampgorgonia/amp/kernels/cuda"
 	"github.com/ampgorgonia/amp/scaler"
 )
 
 var (
 	graphs    = flag.Int("graphs", 300, "the number of random graphs")
+	withGPU   = flag.Bool("gpu", false, "run the wrapper on GPU 0")
 	firstSeed = flag.Uint64("first", 0, "the seed of the first graph")
 )
 
@@ -105,9 +107,13 @@ func wrapped(t *testing.T, m *model, dt tensor.Dtype, shown []*term) (values, gr
 	if dt == dtypes.Float16 {
 		opts = append(opts, ampgorgonia.WithScaler(must(scaler.Fixed(16))))
 	}
+	if *withGPU {
+		opts = append(opts, ampgorgonia.WithDevice(cuda.GPU(0)))
+	}
 	vm, err := ampgorgonia.Wrap(m.g, G.NewVanillaSolver(G.WithLearnRate(0)), opts...)
 	require.NoError(t, err, m.text)
 	require.NoError(t, vm.RunAll(), m.text)
+	require.NoError(t, vm.Close())
 	for _, n := range nodes {
 		require.Equal(t, m.dtype, n.Value().Dtype())
 		values = append(values, n.Value())

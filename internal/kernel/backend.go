@@ -1,6 +1,10 @@
 package kernel
 
-import "github.com/ampgorgonia/amp/internal/mem"
+import (
+	"math"
+
+	"github.com/ampgorgonia/amp/internal/mem"
+)
 
 // Backend is a place to compute.
 type Backend interface {
@@ -35,4 +39,18 @@ type AdamStep struct {
 	GradScale, L1, L2, Batch, Clip                float64
 	LearnRate, Beta1, Beta2, Epsilon, WeightDecay float64
 	Count                                         int
+}
+
+// Coefficients returns the step as the kernels take it, in the order in which they apply it.
+func (s AdamStep) Coefficients() (c [13]float32) {
+	count := float64(s.Count)
+	for i, x := range [len(c)]float64{
+		s.GradScale, s.L1, s.L2, 1 / s.Batch, s.Clip, s.Beta1, 1 - s.Beta1, s.Beta2, 1 - s.Beta2,
+		1 / math.Sqrt(1-math.Pow(s.Beta2, count)),
+		max(s.Epsilon, 0x1p-126), // 0/0 must not reach a weight
+		1 - s.LearnRate*s.WeightDecay, s.LearnRate / (1 - math.Pow(s.Beta1, count)),
+	} {
+		c[i] = float32(x)
+	}
+	return c
 }

@@ -18,6 +18,8 @@ import (
 // Config is the choices of one compilation.
 type Config struct {
 	Backend kernel.Backend
+	// Device, unless nil, runs the program in place of Backend.
+	Device kernel.Device
 	// Format is the half-precision format, or F32 for none.
 	Format mem.Type
 	// Scaling, unless nil, scales the backward pass.

@@ -52,7 +52,9 @@ func (l *linker) probe(v *ir.Value) {
 }
 
 func (l *linker) size(v *ir.Value) int {
-	if v.Op == ir.Pack {
+	if v.Op == ir.Pack && l.config.Device != nil {
+		return l.config.Device.PackedSize(v.Shape[0], v.Shape[1], v.Round)
+	} else if v.Op == ir.Pack {
 		return l.config.Backend.PackedSize(v.Shape[0], v.Shape[1], v.Round)
 	}
 	return v.Count() * v.Type.Size()
@@ -62,6 +64,9 @@ func link(g *ir.Graph, schedule *fuse.Schedule, c Config) *Program {
 	p := &Program{backend: c.Backend}
 	for _, v := range g.Values {
 		p.ports = max(p.ports, v.Port+1)
+	}
+	if c.Device != nil {
+		p.remote = newRemote(c.Device, g, p.ports)
 	}
 	l := &linker{Program: p, config: c, slotOf: make([]int, len(g.Values))}
 	for _, v := range g.Values {

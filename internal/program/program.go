@@ -16,6 +16,7 @@ type Program struct {
 	Timed bool
 
 	backend       kernel.Backend
+	remote        *remote
 	ports         int
 	slots         kernel.Slots
 	arena, frozen region
@@ -71,6 +72,9 @@ func (p *Program) Thaw() { p.ready = false }
 
 // Run computes the outputs. Every port must be bound.
 func (p *Program) Run() error {
+	if p.remote != nil {
+		return p.remote.run(p)
+	}
 	if !p.ready {
 		p.arena.allocate(p.slots)
 		p.frozen.allocate(p.slots)

@@ -66,43 +66,12 @@ func newCode(set *simd.Set, f *kernel.Fused) code {
 	if c.perRow {
 		c.tileCols = f.Cols
 	}
-	c.allocateRegisters()
+	var of []int
+	of, c.registers = kernel.Registers(f.Code, func(i int) bool { return c.instrs[i].steady })
+	for i, register := range of {
+		c.instrs[i].register = register
+	}
 	return c
-}
-
-func (c *code) allocateRegisters() {
-	lastUse := make([]int, len(c.instrs))
-	for i, in := range c.instrs {
-		for _, arg := range in.Args() {
-			lastUse[arg] = i
-		}
-	}
-	var free []int
-	release := func(i int) {
-		for _, arg := range slices.Compact(c.instrs[i].Args()) {
-			if lastUse[arg] == i && !c.instrs[arg].steady {
-				free = append(free, c.instrs[arg].register)
-			}
-		}
-	}
-	for i := range c.instrs {
-		in := &c.instrs[i]
-		if in.Op == kernel.Map {
-			release(i) // a map may overwrite its argument
-		}
-		if len(free) == 0 || in.steady {
-			in.register = c.registers
-			c.registers++
-		} else {
-			in.register, free = free[len(free)-1], free[:len(free)-1]
-		}
-		if in.Op != kernel.Map {
-			release(i)
-		}
-		if lastUse[i] == 0 && !in.steady {
-			free = append(free, in.register)
-		}
-	}
 }
 
 func (c *code) bind(slots kernel.Slots) {

@@ -12,8 +12,6 @@ type block struct{ row, rows, col, cols int }
 
 func (b block) count() int { return b.rows * b.cols }
 
-func (b block) transposed() block { return block{b.col, b.cols, b.row, b.rows} }
-
 // axis is the rows or the columns of a matrix: runs of evenly spaced elements.
 type axis struct {
 	run, stride int // stride is in bytes

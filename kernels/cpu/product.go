@@ -191,7 +191,7 @@ func (p *product) slabOfA(s *scratch, m *matrix, base *byte, b block) slab {
 	pitch := m.rows.stride
 	// Rows that are a multiple of 4096 bytes apart would all fall in one cache set.
 	if !whole || m.typ != p.round || m.typ != p.Native || b.rows%p.Rows != 0 || b.cols%p.PerWord != 0 || pitch%4096 == 0 {
-		data, pitch = p.packer.rows(s, &s.a, m, base, b)
+		data, pitch = p.rows(s, &s.a, m, base, b)
 	}
 	return slab{data, pitch, 4, p.Lanes * pitch}
 }

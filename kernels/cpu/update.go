@@ -6,7 +6,6 @@ import (
 
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
-	"github.com/ampgorgonia/amp/kernels/cpu/internal/simd"
 )
 
 // chunkSize is the number of elements in one task of a pass over a whole buffer.
@@ -54,20 +53,7 @@ func (b *backend) SumSquares(x mem.Buffer) float64 {
 }
 
 func (b *backend) Adam(weights, grads mem.Buffer, mean, square []float32, step kernel.AdamStep) {
-	count := float64(step.Count)
-	var c [simd.AdamCoefficients]float32
-	for i, x := range [...]float64{
-		simd.AdamGradScale: step.GradScale, simd.AdamL1: step.L1, simd.AdamL2: step.L2,
-		simd.AdamPerBatch: 1 / step.Batch, simd.AdamClip: step.Clip,
-		simd.AdamBeta1: step.Beta1, simd.AdamOneMinusBeta1: 1 - step.Beta1,
-		simd.AdamBeta2: step.Beta2, simd.AdamOneMinusBeta2: 1 - step.Beta2,
-		simd.AdamRootCorrection: 1 / math.Sqrt(1-math.Pow(step.Beta2, count)),
-		simd.AdamEpsilon:        max(step.Epsilon, 0x1p-126), // 0/0 must not reach a weight
-		simd.AdamDecay:          1 - step.LearnRate*step.WeightDecay,
-		simd.AdamStepSize:       step.LearnRate / (1 - math.Pow(step.Beta1, count)),
-	} {
-		c[i] = float32(x)
-	}
+	c := step.Coefficients()
 	eachChunk(weights.Len, func(s *scratch, first, n int) {
 		w, g := weights.Slice(first, n), grads.Slice(first, n)
 		w32 := widen(b.set, s.registers.floats(n), w)

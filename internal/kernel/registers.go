@@ -1,0 +1,40 @@
+package kernel
+
+import "slices"
+
+// Registers gives each instruction a register for its value, and returns how many there are. An
+// instruction that is kept has one to itself. Only a Map may share that of an argument.
+func Registers(code []Instr, kept func(i int) bool) (of []int, count int) {
+	of, lastUse := make([]int, len(code)), make([]int, len(code))
+	for i, in := range code {
+		for _, arg := range in.Args() {
+			lastUse[arg] = i
+		}
+	}
+	var free []int
+	release := func(i int) {
+		for _, arg := range slices.Compact(code[i].Args()) {
+			if lastUse[arg] == i && !kept(arg) {
+				free = append(free, of[arg])
+			}
+		}
+	}
+	for i, in := range code {
+		if in.Op == Map {
+			release(i)
+		}
+		if len(free) == 0 || kept(i) {
+			of[i] = count
+			count++
+		} else {
+			of[i], free = free[len(free)-1], free[:len(free)-1]
+		}
+		if in.Op != Map {
+			release(i)
+		}
+		if lastUse[i] == 0 && !kept(i) {
+			free = append(free, of[i])
+		}
+	}
+	return of, count
+}
