@@ -19,7 +19,7 @@ var torchPeer string
 
 // job is one thing to measure.
 type job struct {
-	// who is ours, avx2 (ours, forced to those kernels), stock, gonum or torch.
+	// who is ours, avx2 (ours, forced to those kernels), gpu, stock, gonum, torch or torch-gpu.
 	who, precision string
 	// what is peak, bandwidth, a workload with its number of batches, or matmul with its shape.
 	what string
@@ -61,8 +61,8 @@ func (j job) measure() (r result, err error) {
 	}
 	args, least := strings.Fields(j.what), fmt.Sprint(*seconds)
 	command := exec.Command(self, append([]string{"-worker", "-seconds", least, j.who, j.precision}, args...)...)
-	if j.who == "torch" {
-		command = exec.Command(*python, append([]string{"-c", torchPeer, least, j.precision}, args...)...)
+	if device := map[string]string{"torch": "cpu", "torch-gpu": "cuda"}[j.who]; device != "" {
+		command = exec.Command(*python, append([]string{"-c", torchPeer, least, device, j.precision}, args...)...)
 	}
 	command.Env, command.Stderr = append(os.Environ(), fmt.Sprint("OMP_NUM_THREADS=", runtime.GOMAXPROCS(0))), os.Stderr
 	if j.who == "avx2" {

@@ -19,7 +19,7 @@ var (
 	rounds  = flag.Int("rounds", 3, "how often each figure is measured; the median is shown")
 	seconds = flag.Float64("seconds", 0.5, "the least time to spend on one measurement")
 	python  = flag.String("python", "python3", "a Python that has PyTorch")
-	parts   = flag.String("parts", "matmul,steps,scaling", "which tables to measure")
+	parts   = flag.String("parts", "matmul,steps,scaling", "which tables to measure; gpu is a fourth")
 	chart   = flag.String("chart", "", "an SVG or PNG `file` for a chart of the steps")
 	worker  = flag.Bool("worker", false, "measure what the arguments name, in this process")
 )
@@ -48,10 +48,10 @@ func report() error {
 		fmt.Printf("%s has no PyTorch, so its columns are left out; see -python.\n", *python)
 	}
 	fmt.Printf("%s, %d threads\n", runtime.Version(), runtime.GOMAXPROCS(0))
-	tables := map[string]func() string{"matmul": b.matmulTable, "steps": b.stepTables, "scaling": b.scalingTable}
+	tables := map[string]func() string{"matmul": b.matmulTable, "steps": b.stepTables, "scaling": b.scalingTable, "gpu": b.gpuTable}
 	chosen := strings.Split(*parts, ",")
 	if slices.ContainsFunc(chosen, func(part string) bool { return tables[part] == nil }) {
-		return fmt.Errorf("-parts is %q, but the parts are matmul, steps and scaling", *parts)
+		return fmt.Errorf("-parts is %q, but the parts are matmul, steps, scaling and gpu", *parts)
 	}
 	var text string
 	for b.round = 1; b.round <= *rounds && b.err == nil; b.round++ {

@@ -1,6 +1,6 @@
 """The five workloads and matmul in eager PyTorch, written as its users would write them.
 
-usage: torch_peer.py SECONDS {fp32,bf16,fp16} {WORKLOAD | matmul M K N FLIPS}
+usage: torch_peer.py SECONDS {cpu,cuda} {fp32,bf16,fp16} {WORKLOAD | matmul M K N FLIPS}
 
 It prints the median seconds a step, and a 0 for the second figure that other jobs have.
 """
@@ -48,10 +48,12 @@ def lstm() -> Model:
     return net, loss
 
 
-def gpt() -> Model:
-    blocks = [nn.TransformerEncoderLayer(256, 4, 1024, dropout=0, batch_first=True, norm_first=True) for _ in range(4)]
-    embed, head = nn.Linear(96, 256, bias=False), nn.Sequential(nn.LayerNorm(256), nn.Linear(256, 96))
-    x, y = functional.one_hot(torch.randint(96, (8, 128)), 96).float(), torch.randint(96, (1024,))
+def gpt(width: int = 256, batch: int = 8) -> Model:
+    blocks = [
+        nn.TransformerEncoderLayer(width, 4, 4 * width, dropout=0, batch_first=True, norm_first=True) for _ in range(4)
+    ]
+    embed, head = nn.Linear(96, width, bias=False), nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 96))
+    x, y = functional.one_hot(torch.randint(96, (batch, 128)), 96).float(), torch.randint(96, (batch * 128,))
     mask = nn.Transformer.generate_square_subsequent_mask(128)
 
     def loss() -> torch.Tensor:
@@ -69,14 +71,14 @@ def decode_step(dtype: torch.dtype) -> Step:
     return torch.inference_mode()(lambda: net(x))
 
 
-def training_step(model: Model, dtype: torch.dtype) -> Step:
+def training_step(model: Model, device: str, dtype: torch.dtype) -> Step:
     net, loss_of = model
     adam = torch.optim.Adam(net.parameters(), fused=True)
-    scaler = torch.amp.GradScaler("cpu", enabled=dtype == torch.float16)
+    scaler = torch.amp.GradScaler(device, enabled=dtype == torch.float16)
 
     def step() -> None:
         adam.zero_grad()
-        with torch.autocast("cpu", dtype, enabled=dtype != torch.float32):
+        with torch.autocast(device, dtype, enabled=dtype != torch.float32):
             loss = loss_of()
         scaler.scale(loss).backward()
         scaler.step(adam)
@@ -93,18 +95,23 @@ def matmul_step(dtype: torch.dtype, m: int, k: int, n: int, flips: str) -> Step:
 
 
 def main() -> None:
-    seconds, precision, name, *shape = sys.argv[1:]
+    seconds, device, precision, name, *shape = sys.argv[1:]
+    if device != "cpu":
+        torch.set_default_device(device)
     dtype = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}[precision]
     if name == "matmul":
         step = matmul_step(dtype, int(shape[0]), int(shape[1]), int(shape[2]), shape[3])
     elif name == "decode":
         step = decode_step(dtype)
     else:
-        step = training_step({"mlp": mlp, "convnet": convnet, "lstm": lstm, "gpt": gpt}[name](), dtype)
+        models: dict[str, Callable[[], Model]] = {"mlp": mlp, "convnet": convnet, "lstm": lstm, "gpt": gpt}
+        step = training_step(gpt(1024, 32) if name == "widegpt" else models[name](), device, dtype)
     times: list[float] = []
     while len(times) < 5 or sum(times[2:]) < float(seconds):
         start = time.perf_counter()
         step()
+        if device != "cpu":
+            torch.cuda.synchronize()
         times.append(time.perf_counter() - start)
     print(statistics.median(times[2:]), 0)
 

@@ -17,8 +17,10 @@ import (
 
 	"github.com/ampgorgonia/amp/ampgorgonia"
 	"github.com/ampgorgonia/amp/dtypes"
+	"github.com/ampgorgonia/amp/internal/tensors"
 	"github.com/ampgorgonia/amp/internal/workloads"
 	"github.com/ampgorgonia/amp/kernels/cpu"
+	"github.com/ampgorgonia/amp/kernels/cuda"
 )
 
 var precisions = map[string]tensor.Dtype{"fp32": tensor.Float32, "bf16": dtypes.BFloat16, "fp16": dtypes.Float16}
@@ -48,14 +50,18 @@ func work() error {
 		fmt.Println(limits.Bandwidth(), 0)
 		return nil
 	case "matmul":
-		step, err = matmulStep(who, dt, number(3), number(4), number(5), flag.Arg(6))
+		if who == "gpu" {
+			step, err = gpuMatmulStep(tensors.TypeOf(dt), number(3), number(4), number(5))
+		} else {
+			step, err = matmulStep(who, dt, number(3), number(4), number(5), flag.Arg(6))
+		}
 	default:
 		step, activations, err = workloadStep(who, dt, workloads.BuildScaled(what, number(3)))
 	}
 	if err != nil {
 		return err
 	}
-	if what == "matmul" && who != "gonum" {
+	if what == "matmul" && who != "gonum" && who != "gpu" {
 		// The peak drifts with the machine's other guests, so each product gets the one beside it.
 		var peaks []float64
 		seconds, err := medianTime(step, func() { peaks = append(peaks, limits.PeakFlops()) })
@@ -94,7 +100,11 @@ func workloadStep(who string, dt tensor.Dtype, m *workloads.Model) (step func() 
 		vm := G.NewTapeMachine(m.Graph)
 		return func() error { return m.Step(vm, solver) }, 0, nil
 	}
-	vm, err := ampgorgonia.Wrap(m.Graph, solver, ampgorgonia.WithPrecision(dt))
+	opts := []ampgorgonia.Option{ampgorgonia.WithPrecision(dt)}
+	if who == "gpu" {
+		opts = append(opts, ampgorgonia.WithDevice(cuda.GPU(0)))
+	}
+	vm, err := ampgorgonia.Wrap(m.Graph, solver, opts...)
 	if err == nil && !m.Trains {
 		err = vm.Freeze(m.Params...)
 	}

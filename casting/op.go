@@ -53,8 +53,8 @@ func (o *op) apply(g *G.ExprGraph, like *G.Node, dt tensor.Dtype, children ...*G
 }
 
 func (o *op) Arity() int           { return len(o.children) }
-func (o *op) ReturnsPtr() bool     { return false }
-func (o *op) CallsExtern() bool    { return false }
+func (o *op) ReturnsPtr() bool     { return onStockGPU }
+func (o *op) CallsExtern() bool    { return onStockGPU }
 func (o *op) OverwritesInput() int { return -1 }
 func (o *op) String() string       { return o.name }
 
@@ -138,9 +138,10 @@ type compiled struct {
 	result  int
 }
 
-func (o *op) compile(backend kernel.Backend) (*compiled, error) {
+func (o *op) compile(device kernel.Device) (*compiled, error) {
+	backend, backendErr := cpu.Backend()
 	reader, err := importer.NewReader(G.NewGraph())
-	if err != nil {
+	if err := errors.Join(backendErr, err); err != nil {
 		return nil, err
 	}
 	im := importer.New(reader, importer.Settings{})
@@ -154,7 +155,7 @@ func (o *op) compile(backend kernel.Backend) (*compiled, error) {
 	}); err != nil {
 		return nil, err
 	}
-	p, err := program.Compile(im.Graph([]ir.Output{out}), program.Config{Backend: backend, Format: o.format})
+	p, err := program.Compile(im.Graph([]ir.Output{out}), program.Config{Backend: backend, Device: device, Format: o.format})
 	return &compiled{p, backend, im.Inputs, out.Port}, err
 }
 
@@ -166,11 +167,7 @@ func (o *op) Do(args ...G.Value) (_ G.Value, err error) {
 		return nil, errors.New("an op was given the wrong number of arguments")
 	}
 	if o.onHost == nil {
-		backend, err := cpu.Backend()
-		if err != nil {
-			return nil, err
-		}
-		c, err := o.compile(backend)
+		c, err := o.compile(nil)
 		if err != nil {
 			return nil, err
 		}

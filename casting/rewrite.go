@@ -18,9 +18,10 @@ import (
 // Rewrite returns a new graph that computes the forward nodes of g in mixed precision, and a map
 // from the nodes of g to theirs in it. g stays as it is, and the two share their inputs' tensors.
 //
-// Products, and the nodes that hold or read half values, run on this module's kernels, with cast
-// nodes at the borders. The other nodes keep gorgonia's ops. The map leaves out gradients and what
-// is computed from them, and the inner nodes of a convolution or a rectifier.
+// The nodes run on this module's kernels, with cast nodes before the products. Dropout, batch
+// normalisation, random nodes and foreign ops keep gorgonia's own ops, in their declared dtypes. The
+// map leaves out gradients and what is computed from them, and the inner nodes of a convolution or
+// a rectifier.
 //
 // The new graph can be given to G.Grad, and runs on a stock tape machine. Name the weights to
 // G.BindDualValues there: without arguments it would clear half tensors, which gorgonia cannot do.
@@ -143,14 +144,8 @@ func (r *rewriter) needsKernels(n *G.Node, v *ir.Value) bool {
 	case stock.Dropout, stock.BatchNorm, stock.Uniform, stock.Gaussian, stock.Binomial:
 		return false // their state is the stock machine's to keep
 	}
-	sources := r.Sources(n)
-	if _, ours := n.Op().(*op); len(sources) == 0 || v.Base().Op == ir.Foreign && !ours {
-		return false
-	} else if ours {
-		return true
-	}
-	half := func(source *G.Node) bool { return importer.TypeOf(r.node(source)).IsHalf() }
-	return r.IsProduct(n) || r.isHalf(v) && importer.TypeOf(n).IsFloat() || slices.ContainsFunc(sources, half)
+	_, ours := n.Op().(*op)
+	return len(r.Sources(n)) > 0 && (ours || v.Base().Op != ir.Foreign || importer.NodeOf(v.Base()) != n)
 }
 
 func (r *rewriter) onKernels(n *G.Node, v *ir.Value) *G.Node {

@@ -23,15 +23,15 @@ func lstm(net *layers.Net, x *G.Node, batch int) *G.Node {
 	const hidden = 192
 	var fromInput, recurrent [4]*G.Node
 	for i, gate := range []string{"input", "forget", "output", "candidate"} {
-		fromInput[i] = net.Linear(gate, x, hidden)
+		// Time gets an axis of its own: gorgonia takes two slices whose bounds are 256 apart for one.
+		fromInput[i] = must(G.Reshape(net.Linear(gate, x, hidden), tensor.Shape{context, batch, hidden}))
 		recurrent[i] = net.Param(gate+".recurrent", 1/math.Sqrt(hidden), hidden, hidden)
 	}
 	h, _ := net.Input("start", batch, hidden)
 	cell, states := h, G.Nodes{}
 	for t := range context {
 		gate := func(i int) *G.Node {
-			now := must(G.Reshape(must(G.Slice(fromInput[i], G.S(t*batch, (t+1)*batch))), tensor.Shape{batch, hidden}))
-			return must(G.Add(now, must(G.Mul(h, recurrent[i]))))
+			return must(G.Add(must(G.Slice(fromInput[i], G.S(t))), must(G.Mul(h, recurrent[i]))))
 		}
 		kept, added := must(G.HadamardProd(must(G.Sigmoid(gate(1))), cell)), must(G.HadamardProd(must(G.Sigmoid(gate(0))), must(G.Tanh(gate(3)))))
 		cell = must(G.Add(kept, added))

@@ -95,7 +95,7 @@ func (m *model) measure(noise float64, trial uint64, directions []array) (result
 	return results, margins
 }
 
-// runner computes a model's terms, and the gradients of its parameters.
+// runner computes a model's terms, and the gradients of its parameters, or returns nil if it cannot.
 type runner func(t *testing.T, m *model, dt tensor.Dtype, shown []*term) (values, grads []G.Value)
 
 func wrapped(t *testing.T, m *model, dt tensor.Dtype, shown []*term) (values, grads []G.Value) {
@@ -154,6 +154,9 @@ func (c *tally) check(t *testing.T, seed uint64, m *model, run runner) {
 			continue // rounding may rightly take the other side of a kink
 		}
 		values, grads := run(t, m, precision.dtype, shown)
+		if values == nil {
+			return
+		}
 		compare := func(what string, i int, got []float64, floor float64) {
 			if off := combine(want[i], array{nil, got}, difference).largest(); len(got) != len(want[i].data) || !(off <= bounds[i]+floor) {
 				t.Errorf("seed %d in %v: %s is off by %g, past %g\n got %v\nwant %v\n%s", seed, precision.dtype, what, off, bounds[i]+floor, got, want[i].data, m.text)

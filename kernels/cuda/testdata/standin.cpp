@@ -341,6 +341,30 @@ CUresult cuLaunchKernel(CUfunction function, unsigned gridX, unsigned gridY, uns
   return submit(stream, [=] { runGrid(gridX, blockX, work); });
 }
 
+// What gorgonia's own CUDA machine calls besides. Its memory is managed, so the host may touch it.
+CUresult cuCtxCreate(CUcontext *context, unsigned, CUdevice device) { return cuDevicePrimaryCtxRetain(context, device), cuCtxPushCurrent(*context); }
+CUresult cuCtxDestroy(CUcontext) { return contexts.clear(), cuDevicePrimaryCtxRelease(0); }
+CUresult cuCtxSetCurrent(CUcontext context) { return contexts.clear(), cuCtxPushCurrent(context); }
+CUresult cuCtxSynchronize() { ENTER; return CUDA_SUCCESS; }
+CUresult cuDriverGetVersion(int *version) { return *version = CUDA_VERSION, CUDA_SUCCESS; }
+CUresult cuMemGetInfo(size_t *free, size_t *total) { return *free = capacity - inUse, *total = capacity, CUDA_SUCCESS; }
+CUresult cuMemAllocManaged(CUdeviceptr *p, size_t size, unsigned) {
+  ENTER;
+  return allocations[*p = (CUdeviceptr)aligned_alloc(256, size + 256 - size % 256)] = size, CUDA_SUCCESS;
+}
+CUresult cuMemcpyHtoD(CUdeviceptr dst, const void *src, size_t size) {
+  ENTER;
+  REQUIRE(onDevice((void *)dst, size));
+  return memcpy((void *)dst, src, size), CUDA_SUCCESS;
+}
+CUresult cuMemcpyDtoH(void *dst, CUdeviceptr src, size_t size) {
+  ENTER;
+  REQUIRE(onDevice((void *)src, size));
+  return memcpy(dst, (void *)src, size), CUDA_SUCCESS;
+}
+int cudnnCreate(void **handle) { return *handle = &retains, 0; }
+int cudnnDestroy(void *) { return 0; }
+
 cublasStatus_t cublasCreate_v2(cublasHandle_t *handle) { return status([&] { ENTER; return make(handle, "blas"); }()); }
 cublasStatus_t cublasDestroy_v2(cublasHandle_t handle) { return status(destroy(handle, "blas")); }
 cublasStatus_t cublasSetStream_v2(cublasHandle_t handle, cudaStream_t stream) {

@@ -1,0 +1,5 @@
+//go:build !cuda
+
+package casting
+
+const onStockGPU = false

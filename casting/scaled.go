@@ -1,0 +1,96 @@
+package casting
+
+import (
+	"errors"
+	"fmt"
+
+	G "gorgonia.org/gorgonia"
+
+	"github.com/ampgorgonia/amp/internal/adam"
+	"github.com/ampgorgonia/amp/internal/importer"
+	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/tensors"
+	"github.com/ampgorgonia/amp/kernels/cpu"
+	"github.com/ampgorgonia/amp/scaler"
+)
+
+// Scaled trains a rewritten graph on a stock machine, with loss scaling. The machine must not have
+// G.BindDualValues, which gives all-zero gradients on gorgonia's CUDA machine: Scaled reads the
+// gradient nodes instead.
+type Scaled struct {
+	scaler *scaler.Scaler
+	seed   *G.Node
+	model  []G.ValueGrad
+}
+
+// readParam is a parameter whose gradient a G.Read fills in.
+type readParam struct {
+	node *G.Node
+	grad G.Value
+}
+
+func (p *readParam) Value() G.Value         { return p.node.Value() }
+func (p *readParam) Grad() (G.Value, error) { return p.grad, nil }
+
+// ScaledGrad takes the place of G.Grad. Call it before making the machine.
+func ScaledGrad(cost *G.Node, params G.Nodes, s *scaler.Scaler) (_ *Scaled, err error) {
+	defer named(&err)
+	if cost == nil || cost.Graph() == nil || !cost.IsScalar() || len(params) == 0 || s == nil {
+		return nil, errors.New("ScaledGrad needs a scalar cost, parameters and a scaler")
+	}
+	if t := tensors.TypeOf(cost.Dtype()); t != mem.F32 && t != mem.F64 {
+		return nil, fmt.Errorf("the cost is %v, not float32 or float64", cost.Dtype())
+	}
+	for _, n := range params {
+		if err := importer.CheckMember(cost.Graph(), n); err != nil {
+			return nil, err
+		}
+	}
+	scaled := &Scaled{scaler: s, seed: G.NewScalar(cost.Graph(), cost.Dtype(), G.WithName(fmt.Sprint("loss scale of ", cost.ID())))}
+	grads, err := G.Backpropagate(G.Nodes{cost}, G.Nodes{scaled.seed}, params)
+	if err != nil {
+		return nil, err
+	}
+	for i, n := range params {
+		p := &readParam{node: n}
+		G.Read(grads[i], &p.grad)
+		scaled.model = append(scaled.model, p)
+	}
+	return scaled, scaled.setSeed()
+}
+
+func (s *Scaled) setSeed() error {
+	if tensors.TypeOf(s.seed.Dtype()) == mem.F32 {
+		return G.Let(s.seed, float32(s.scaler.Scale()))
+	}
+	return G.Let(s.seed, s.scaler.Scale())
+}
+
+// Step follows a run. It divides the gradients by the scale and lets the solver update the
+// parameters, or reports false if a gradient was not finite. Either way it sets the next scale.
+func (s *Scaled) Step(solver G.Solver) (stepped bool, err error) {
+	defer named(&err)
+	if tensors.IsNil(solver) || s.model[0].(*readParam).grad == nil {
+		return false, errors.New("a step needs a solver, and a run before it")
+	}
+	backend, backendErr := cpu.Backend()
+	weights, err := adam.Weights(s.model)
+	if err := errors.Join(backendErr, err); err != nil {
+		return false, err
+	}
+	if stepped = adam.FirstNonFinite(backend, weights) < 0; stepped {
+		for _, w := range weights {
+			values := make([]float64, w.Grad.Layout.Count())
+			backend.Copy(mem.Of(mem.F64, values).Whole(), w.Grad)
+			for i := range values {
+				values[i] /= s.scaler.Scale()
+			}
+			backend.Copy(w.Grad, mem.Of(mem.F64, values).Whole())
+		}
+		if err := solver.Step(s.model); err != nil {
+			return false, err
+		}
+	}
+	s.scaler.Update(stepped)
+	return stepped, s.setSeed()
+}
