@@ -141,7 +141,7 @@ func (l *LayerAudit) cells() (text [4]string) {
 }
 
 func (a *Audit) title() string {
-	return fmt.Sprintf("%s against fp32, at a loss scale of %g", dtypeName(a.Precision), a.Scale)
+	return fmt.Sprintf("%s against fp32, at a loss scale of %.6g", dtypeName(a.Precision), a.Scale)
 }
 
 // String is the audit as a table.

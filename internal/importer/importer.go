@@ -51,8 +51,8 @@ func Catch(f func()) (err error) {
 		case nil:
 		case failure:
 			err = r.error
-		default:
-			panic(r)
+		default: // a graph that was built by hand can hold anything
+			err = fmt.Errorf("the graph is malformed: %v", r)
 		}
 	}()
 	f()

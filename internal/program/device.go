@@ -128,7 +128,7 @@ func (r *remote) run(p *Program) (err error) {
 				return err
 			}
 		}
-		if r.slots[i] = port.mirror.Data; port.read && !(port.frozen && p.ready) {
+		if r.slots[i] = port.mirror.Data; port.read && (!port.frozen || !p.ready) {
 			r.Upload(port.mirror, mem.Buffer{Data: p.slots[i]})
 		}
 	}
