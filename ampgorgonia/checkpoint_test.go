@@ -14,6 +14,7 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/ampgorgonia/amp/ampgorgonia"
+	"github.com/ampgorgonia/amp/casting"
 	"github.com/ampgorgonia/amp/dtypes"
 	"github.com/ampgorgonia/amp/scaler"
 )
@@ -141,4 +142,25 @@ func TestFailedSavesAndLoadsLoseNothing(t *testing.T) {
 	require.ErrorContains(t, ampgorgonia.LoadWeights(path, others), `"w2" is misshapen: [24 5], not [5 24]; "x2" is missing; "b1" is surplus`)
 	require.Equal(t, make([]float64, 602), values(others...))
 	require.ErrorContains(t, wrap(t, n.g, adam()).LoadCheckpoint(path), "no checkpoint")
+}
+
+func TestHalfParameterResumesWithItsMaster(t *testing.T) {
+	path, results := filepath.Join(t.TempDir(), "checkpoint"), [2][]float64{}
+	for i := range results {
+		g := G.NewGraph()
+		w := named(g, "w", dense(dtypes.BFloat16, []float64{1, 1}, 2))
+		n := &net{params: G.Nodes{w}, cost: must(G.Sum(must(casting.Cast(w, tensor.Float32))))}
+		differentiate(t, n.cost, w)
+		vm := wrap(t, g, G.NewAdamSolver(G.WithLearnRate(1e-4)))
+		if i == 0 {
+			n.train(t, vm, vm, 15)
+			require.Equal(t, []float64{1, 1}, values(w))
+			require.NoError(t, vm.SaveCheckpoint(path))
+		} else {
+			require.NoError(t, vm.LoadCheckpoint(path))
+		}
+		n.train(t, vm, vm, 15)
+		results[i] = values(w)
+	}
+	require.Equal(t, [2][]float64{{1 - 0x1p-8, 1 - 0x1p-8}, {1 - 0x1p-8, 1 - 0x1p-8}}, results)
 }

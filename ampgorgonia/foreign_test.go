@@ -150,3 +150,17 @@ func TestRareAndCompoundOps(t *testing.T) {
 	require.Equal(t, []float64{1, 0, 0, 2}, evaluate(t, must(G.DiagFlat(input(g, []float64{1, 2}, 2)))))
 	require.Equal(t, []float64{6}, evaluate(t, must(G.At(input(g, []float64{1, 2, 3, 4, 5, 6}, 2, 3), 1, 2))))
 }
+
+// Before gorgonia v0.9.18 this runs as a foreign op.
+func TestBatchNormNormalises(t *testing.T) {
+	g := G.NewGraph()
+	x := input(g, []float64{1, 3, 10, 30, 1, 3, 10, 30}, 2, 2, 1, 2)
+	scale, bias := input(g, []float64{1, 1, 1, 1, 1, 1, 1, 1}, 2, 2, 1, 2), input(g, make([]float64, 8), 2, 2, 1, 2)
+	y, _, _, _, err := G.BatchNorm(x, scale, bias, 0.9, 1e-9)
+	require.NoError(t, err)
+	differentiate(t, weighed(y), x, scale)
+	require.InDeltaSlice(t, []float64{-1, 1, -1, 1, -1, 1, -1, 1}, evaluate(t, y), 1e-5)
+	grad := gradient(t, x)
+	require.NotZero(t, grad[0])
+	require.InDelta(t, 0, grad[0]+grad[1]+grad[4]+grad[5], 1e-5, "moving a whole channel changes nothing")
+}

@@ -6,6 +6,7 @@ The tests read the recorded files, and need no Python.
 import json
 import math
 import random
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +47,9 @@ def wave(rows: int, cols: int, phase: float) -> torch.Tensor:
     return torch.sin(index * index * 0.37 + phase).float().reshape(rows, cols)
 
 
-def loss_curve(solver_class: Any, clip_norm: float = math.inf, **settings: float) -> list[float]:
+def loss_curve(
+    solver_class: Callable[..., torch.optim.Optimizer], clip_norm: float = math.inf, **settings: float
+) -> list[float]:
     x, labels = wave(32, 20, 0), torch.arange(32) % 5
     params = [wave(20, 24, 1) / 4, wave(1, 24, 2) / 4, wave(24, 5, 3) / 4]
     solver = solver_class([p.requires_grad_() for p in params], lr=0.01, **settings)

@@ -138,13 +138,14 @@ func (p *pool) work(s *scratch, thread int) {
 
 func (p *pool) help(h *helper, thread int) {
 	var s scratch
-	for {
+	for lastNeeded := time.Now(); ; {
 		seen := p.started.Load()
 		if thread < int(p.threads.Load()) {
 			p.work(&s, thread)
-			if p.spin(seen) {
-				continue
-			}
+			lastNeeded = time.Now()
+		}
+		if p.spin(seen, lastNeeded) {
+			continue
 		}
 		h.asleep.Store(true)
 		if p.started.Load() == seen || !h.asleep.CompareAndSwap(true, false) {
@@ -153,9 +154,9 @@ func (p *pool) help(h *helper, thread int) {
 	}
 }
 
-// spin reports whether another job started within spinTime.
-func (p *pool) spin(seen uint32) bool {
-	for start := time.Now(); time.Since(start) < spinTime; {
+// spin reports whether another job started within spinTime of since.
+func (p *pool) spin(seen uint32, since time.Time) bool {
+	for time.Since(since) < spinTime {
 		for range 1 << 10 {
 			if p.started.Load() != seen {
 				return true
