@@ -5,7 +5,6 @@
 // dimension or type, and a launch past the limits. Device memory faults if the host touches it.
 // It cannot show asynchrony, tensor cores, the real behaviour of cuBLAS, or speed.
 #include <sys/mman.h>
-#include <ucontext.h>
 
 #include <algorithm>
 #include <cmath>
@@ -21,10 +20,16 @@
 #include <cublas_v2.h>
 #include <cuda.h>
 
+// switchStack saves the x86-64 registers that a call must keep, and goes on from another stack.
+// swapcontext would make a system call each time, which is most of the time of a test.
+extern "C" __attribute__((visibility("hidden"))) void switchStack(void **save, void *next);
+asm(".text; switchStack: push %rbp; push %rbx; push %r12; push %r13; push %r14; push %r15; mov %rsp, (%rdi);"
+    "mov %rsi, %rsp; pop %r15; pop %r14; pop %r13; pop %r12; pop %rbx; pop %rbp; ret");
+
 namespace {
 struct Index { unsigned x; } threadIdx, blockIdx, blockDim, gridDim;
-ucontext_t scheduler, *running;
-void __syncthreads() { swapcontext(running, &scheduler); }
+void *scheduler, *fibers[1024];
+void __syncthreads() { switchStack(&fibers[threadIdx.x], scheduler); }
 void atomicOr(unsigned *p, unsigned v) { *p |= v; }
 void atomicMax(unsigned *p, unsigned v) { *p = std::max(*p, v); }
 }
@@ -109,25 +114,24 @@ std::vector<char> finished;
 void fiber() {
   (*body)();
   finished[threadIdx.x] = true;
+  __syncthreads();
 }
 void runGrid(unsigned blocks, unsigned threads, const Work &work) {
-  const size_t STACK = 32 << 10;
-  static std::vector<char> stacks(1024 * STACK);
-  static std::vector<ucontext_t> fibers(1024);
+  const size_t WORDS = 4096 + 8;
+  alignas(16) static void *stacks[MAX_THREADS][WORDS];
   body = &work, gridDim.x = blocks, blockDim.x = threads;
   for (blockIdx.x = 0; blockIdx.x < blocks; blockIdx.x++) {
     finished.assign(threads, false);
     for (unsigned t = 0; t < threads; t++) {
-      getcontext(&fibers[t]);
-      fibers[t].uc_stack = {&stacks[t * STACK], 0, STACK}, fibers[t].uc_link = &scheduler;
-      makecontext(&fibers[t], fiber, 0);
+      stacks[t][WORDS - 2] = (void *)fiber; // where switchStack returns to, after six registers
+      fibers[t] = &stacks[t][WORDS - 8];
     }
     // The order alternates, so that a missing barrier shows whichever way the data flows.
     static bool backward;
     for (size_t done = 0; done < threads; backward = !backward) {
       for (unsigned i = 0; i < threads; i++) {
         threadIdx.x = backward ? threads - 1 - i : i;
-        swapcontext(&scheduler, running = &fibers[threadIdx.x]);
+        switchStack(&scheduler, fibers[threadIdx.x]);
       }
       done = std::count(finished.begin(), finished.end(), true);
       if (done != 0 && done != threads) fputs("stand-in: threads disagree about a barrier\n", stderr), abort();
