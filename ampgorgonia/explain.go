@@ -125,13 +125,6 @@ func (m *Machine) memory(c *compiled) (sizes Memory) {
 	return sizes
 }
 
-func dtypeName(dt tensor.Dtype) string {
-	if t := tensors.TypeOf(dt); t != mem.Bytes {
-		return t.String()
-	}
-	return dt.Name()
-}
-
 // String is the plan as two tables.
 func (p *Plan) String() string {
 	nodes := []string{"id\tnode\tshape\tkind\tstored\twhy\tcasts"}

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	G "gorgonia.org/gorgonia"
@@ -85,23 +84,4 @@ func (p Profile) String() string {
 			100*float64(t.Time)/float64(max(total, 1)), t.Time.Round(time.Microsecond), pass, len(t.Nodes), label(t.Nodes[0]), t.Kernel))
 	}
 	return table(rows)
-}
-
-// table aligns rows of tab-separated cells.
-func table(rows []string) string {
-	var text strings.Builder
-	w := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	_, _ = w.Write([]byte(strings.Join(rows, "\n") + "\n")) // a Builder cannot fail
-	_ = w.Flush()
-	return text.String()
-}
-
-// label is a node's name on one short line.
-func label(n *G.Node) string {
-	const longest = 40
-	name := []rune(strings.Join(strings.Fields(n.Name()), " "))
-	if len(name) > longest {
-		return string(name[:longest-1]) + "…"
-	}
-	return string(name)
 }

@@ -87,11 +87,13 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 		return fmt.Errorf("%s: %w", o.in, err)
 	}
 	if file.IsSealed() {
-		_, _ = fmt.Fprintln(stderr, "ampconvert: the result holds only this file's weights, without its training state or policy")
 		if sameFile(in, o.out) && !o.dryRun {
 			return errors.New("converting a checkpoint or a converted model in place would lose its state; name another OUT")
 		}
-		file.BreakSeal()
+		if err := file.BreakSeal(); err != nil {
+			return fmt.Errorf("%s: %w", o.in, err)
+		}
+		_, _ = fmt.Fprintln(stderr, "ampconvert: the result holds only this file's weights, without its training state or policy")
 	}
 	c, err := newConversion(ctx, file, o, stderr)
 	if err != nil {

@@ -158,6 +158,26 @@ func TestBadUse(t *testing.T) {
 	}
 }
 
+func TestCheckpointGivesItsWeightsUnlessCorrupted(t *testing.T) {
+	in, out := filepath.Join(t.TempDir(), "in"), filepath.Join(t.TempDir(), "out")
+	one := store.Bytes([]byte{0, 0, 0x80, 0x3f})
+	sealed := &store.File{Tensors: []store.Tensor{
+		{Name: "w", Dtype: "F32", Shape: []int{1}, WriteTo: one}, {Name: "amp/adam/0/mean/w", Dtype: "F32", Shape: []int{1}, WriteTo: one},
+	}}
+	require.NoError(t, sealed.Seal("checkpoint", 0))
+	require.NoError(t, sealed.Save(in))
+	_, err := convert("-to", "bf16", in, out)
+	require.NoError(t, err)
+	require.Equal(t, map[string]any{"": map[string]string(nil), "w": []any{"BF16", []int{1}, []byte{0x80, 0x3f}}}, contents(t, out))
+
+	data, err := os.ReadFile(in)
+	require.NoError(t, err)
+	data[len(data)-5] ^= 1
+	require.NoError(t, os.WriteFile(in, data, 0o600))
+	_, err = convert("-to", "bf16", in, out)
+	require.ErrorContains(t, err, "corrupted")
+}
+
 func seeds(t testing.TB) (all [][]byte) {
 	for _, name := range []string{"mixed.safetensors", "compressed.npz", "fortran.npy"} {
 		data, err := os.ReadFile("testdata/" + name)

@@ -68,11 +68,15 @@ func (f *File) Unseal(kind string, state any) error {
 	return json.Unmarshal([]byte(f.Metadata[stateKey]), state)
 }
 
-// BreakSeal drops the state and the checksum, for a file whose tensors are going to change.
-func (f *File) BreakSeal() {
+// BreakSeal checks the checksum, and drops it with the state, for a file whose tensors are going to change.
+func (f *File) BreakSeal() error {
+	if err := f.verify(); err != nil {
+		return err
+	}
 	for _, key := range []string{kindKey, versionKey, stateKey, checksumKey} {
 		delete(f.Metadata, key)
 	}
+	return nil
 }
 
 func (f *File) verify() error {
