@@ -81,15 +81,21 @@ func TestFaultsAreTraced(t *testing.T) {
 	}
 }
 
-func TestHealing(t *testing.T) {
+// newOverflowing has a product that is past the range of fp16.
+func newOverflowing(t *testing.T) *net {
 	g := G.NewGraph()
 	x := input(g, wave(48, 0, 1000), 8, 6)
 	params := G.Nodes{input(g, wave(36, 1, 200), 6, 6), input(g, wave(36, 2, 1e-5), 6, 6)}
 	cost := must(G.Mean(must(G.Square(must(G.Mul(must(G.Mul(x, params[0])), params[1]))))))
 	differentiate(t, cost, params...)
+	return &net{g: g, cost: cost, params: params}
+}
+
+func TestHealing(t *testing.T) {
+	n := newOverflowing(t)
 	var log bytes.Buffer
-	vm := wrap(t, g, G.NewAdamSolver(G.WithLearnRate(5e-7)), fp16, ampgorgonia.WithHealing(slog.New(slog.NewTextHandler(&log, nil))))
-	costs := (&net{cost: cost, params: params}).train(t, vm, vm, 60)
+	vm := wrap(t, n.g, G.NewAdamSolver(G.WithLearnRate(5e-7)), fp16, ampgorgonia.WithHealing(slog.New(slog.NewTextHandler(&log, nil))))
+	costs := n.train(t, vm, vm, 60)
 	require.Equal(t, 2, bytes.Count(log.Bytes(), []byte("moved a node to fp32")), "the product that overflows, and the one that reads it")
 	require.Equal(t, 2, vm.Stats().Skipped)
 	require.Less(t, costs[59], costs[2]/10)
