@@ -2,22 +2,14 @@ package main
 
 import (
 	"archive/zip"
-	"bufio"
-	"encoding/binary"
-	"errors"
 	"fmt"
 	"io"
 	"slices"
 	"strings"
 
-	"codeberg.org/sbinet/npyio/npy"
-
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/store"
 )
-
-// maxNpyHeader is far more than any array of numbers needs.
-const maxNpyHeader = 1 << 16
 
 var numpyTypes = map[string]string{
 	"f2": "F16", "f4": "F32", "f8": "F64", "b1": "BOOL",
@@ -45,20 +37,24 @@ func readNpz(r io.ReaderAt, size int64) (*store.File, error) {
 
 // readNpy reads the header of an array in a file of the given size.
 func readNpy(name string, open func() (io.ReadCloser, error), size int64) (store.Tensor, error) {
-	header, start, err := npyHeader(open)
+	r, err := open()
 	if err != nil {
 		return store.Tensor{}, fmt.Errorf("array %q: %w", name, err)
 	}
-	header.Descr.Type = strings.Trim(header.Descr.Type, "'")
-	t := store.Tensor{Name: name, Dtype: numpyTypes[strings.TrimLeft(header.Descr.Type, "<>|=")], Shape: header.Descr.Shape}
+	header, err := readNpyHeader(r)
+	_ = r.Close() // it was only read
+	if err != nil {
+		return store.Tensor{}, fmt.Errorf("array %q: %w", name, err)
+	}
+	t := store.Tensor{Name: name, Dtype: numpyTypes[strings.TrimLeft(header.descr, "<>|=")], Shape: header.shape}
 	if t.Dtype == "" {
-		return t, fmt.Errorf("array %q has the type %q, which is not a real number", name, header.Descr.Type)
+		return t, fmt.Errorf("array %q has the type %q, which is not a real number", name, header.descr)
 	}
 	want, err := t.Size()
 	if err != nil {
 		return t, err
-	} else if want != size-start {
-		return t, fmt.Errorf("array %q is truncated or overlong: it has %d bytes, and its shape needs %d", name, size-start, want)
+	} else if want != size-header.size {
+		return t, fmt.Errorf("array %q is truncated or overlong: it has %d bytes, and its shape needs %d", name, size-header.size, want)
 	}
 	t.WriteTo = func(w io.Writer) error {
 		r, err := open()
@@ -66,7 +62,7 @@ func readNpy(name string, open func() (io.ReadCloser, error), size int64) (store
 			return err
 		}
 		defer func() { _ = r.Close() }()
-		if err = store.CopyN(io.Discard, r, start); err == nil {
+		if err = store.CopyN(io.Discard, r, header.size); err == nil {
 			err = store.CopyN(w, r, want)
 		}
 		if err == nil {
@@ -74,36 +70,7 @@ func readNpy(name string, open func() (io.ReadCloser, error), size int64) (store
 		}
 		return err
 	}
-	return inOrder(t, header.Descr.Fortran, strings.HasPrefix(header.Descr.Type, ">")), nil
-}
-
-func npyHeader(open func() (io.ReadCloser, error)) (header npy.Header, start int64, err error) {
-	raw, err := open()
-	if err != nil {
-		return header, 0, err
-	}
-	defer func() {
-		if _ = raw.Close(); recover() != nil {
-			err = errors.New("its header is malformed")
-		}
-	}()
-	// Package npy would allocate whatever length the file claims.
-	r := bufio.NewReader(raw)
-	head, err := r.Peek(12)
-	if err != nil {
-		return header, 0, errors.New("its header is truncated")
-	}
-	if start = 10 + int64(binary.LittleEndian.Uint16(head[8:])); head[6] > 1 {
-		start = 12 + int64(binary.LittleEndian.Uint32(head[8:]))
-	}
-	if start > maxNpyHeader {
-		return header, 0, fmt.Errorf("its header claims %d bytes, past the limit of %d", start, maxNpyHeader)
-	}
-	reader, err := npy.NewReader(r)
-	if err != nil {
-		return header, 0, err
-	}
-	return reader.Header, start, nil
+	return inOrder(t, header.columnMajor, strings.HasPrefix(header.descr, ">")), nil
 }
 
 // inOrder makes a tensor row-major and little-endian, in memory, if it is not.
