@@ -9,7 +9,7 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/ampgorgonia/amp/dtypes"
-	"github.com/ampgorgonia/amp/internal/importer"
+	"github.com/ampgorgonia/amp/internal/frontend"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/tensors"
 )
@@ -48,7 +48,7 @@ func (m *Machine) Audit() (_ *Audit, err error) {
 	a := &Audit{Precision: tensors.DtypeOf(m.format), Scale: m.scale(), history: slices.Clone(m.history.samples)}
 	var shown G.Nodes
 	for _, n := range m.nodes {
-		if m.reader.IsProduct(n) && !m.reader.IsBackward(n) && importer.TypeOf(n).IsFloat() {
+		if m.reader.IsProduct(n) && !m.reader.IsBackward(n) && frontend.TypeOf(n).IsFloat() {
 			a.Layers, shown = append(a.Layers, LayerAudit{Node: n}), append(shown, n)
 			if slices.Contains(m.costs, m.reader.CostOf(n)) {
 				shown = append(shown, n.Deriv())

@@ -6,8 +6,8 @@ import (
 
 	G "gorgonia.org/gorgonia"
 
-	"github.com/ampgorgonia/amp/internal/autodiff"
-	"github.com/ampgorgonia/amp/internal/importer"
+	"github.com/ampgorgonia/amp/internal/compile/autodiff"
+	"github.com/ampgorgonia/amp/internal/frontend"
 	"github.com/ampgorgonia/amp/internal/ir"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/program"
@@ -26,7 +26,7 @@ type variant struct {
 // compiled is a program, and what its ports are for.
 type compiled struct {
 	*program.Program
-	importer *importer.Importer
+	importer *frontend.Importer
 	// source is the graph as it was imported.
 	source                    *ir.Graph
 	shownPorts, gradientPorts []int
@@ -56,7 +56,7 @@ func (m *Machine) compile() error {
 }
 
 func (m *Machine) compileVariant(v variant) (*compiled, error) {
-	im := importer.New(m.reader, m.settings)
+	im := frontend.New(m.reader, m.settings)
 	c := &compiled{importer: im, costs: make([]float32, len(m.costs))}
 	var outputs []ir.Output
 	output := func(out ir.Output) int {
@@ -65,7 +65,7 @@ func (m *Machine) compileVariant(v variant) (*compiled, error) {
 		return out.Port
 	}
 	var costPorts []int
-	err := importer.Catch(func() {
+	err := frontend.Catch(func() {
 		im.Prepare(slices.Concat(v.shown, m.costs))
 		for _, param := range m.params {
 			if m.reader.CostOf(param) == nil {
@@ -77,10 +77,10 @@ func (m *Machine) compileVariant(v variant) (*compiled, error) {
 			costPorts = append(costPorts, output(ir.Output{Value: im.Total(cost)}))
 		}
 		for _, n := range v.shown {
-			c.shownPorts = append(c.shownPorts, output(ir.Output{Value: im.Value(n), Type: importer.TypeOf(n)}))
+			c.shownPorts = append(c.shownPorts, output(ir.Output{Value: im.Value(n), Type: frontend.TypeOf(n)}))
 		}
 		for i := 0; v.gradients && i < len(m.params); i++ {
-			out := ir.Output{Value: im.GradientFor(m.params[i]), Type: importer.TypeOf(m.params[i]), Accumulate: true, Checked: true}
+			out := ir.Output{Value: im.GradientFor(m.params[i]), Type: frontend.TypeOf(m.params[i]), Accumulate: true, Checked: true}
 			c.gradientPorts = append(c.gradientPorts, output(out))
 		}
 	})

@@ -8,7 +8,7 @@ import (
 	G "gorgonia.org/gorgonia"
 
 	"github.com/ampgorgonia/amp/internal/adam"
-	"github.com/ampgorgonia/amp/internal/importer"
+	"github.com/ampgorgonia/amp/internal/frontend"
 	"github.com/ampgorgonia/amp/internal/ir"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/program"
@@ -49,7 +49,7 @@ func (e *NonFiniteError) Error() string {
 		what = "NaN"
 	}
 	if e.Node != nil {
-		where = fmt.Sprint("node ", importer.Name{Node: e.Node})
+		where = fmt.Sprint("node ", frontend.Name{Node: e.Node})
 	}
 	if e.Skips > 0 {
 		skips = fmt.Sprintf("%d steps in a row were skipped because a gradient was not finite: ", e.Skips)
@@ -128,7 +128,7 @@ func (m *Machine) explainFault(f *program.Fault, tooLarge bool) *NonFiniteError 
 		return nil
 	}
 	v := f.Value
-	e := &NonFiniteError{Node: importer.NodeOf(v), Phase: InForward, NaN: f.NaN, narrow: m.format == mem.F16 && f.Narrow}
+	e := &NonFiniteError{Node: frontend.NodeOf(v), Phase: InForward, NaN: f.NaN, narrow: m.format == mem.F16 && f.Narrow}
 	if v.Backward {
 		e.Phase = InBackward
 	}

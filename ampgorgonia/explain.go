@@ -7,8 +7,8 @@ import (
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
-	"github.com/ampgorgonia/amp/internal/autocast"
-	"github.com/ampgorgonia/amp/internal/importer"
+	"github.com/ampgorgonia/amp/internal/compile/autocast"
+	"github.com/ampgorgonia/amp/internal/frontend"
 	"github.com/ampgorgonia/amp/internal/ir"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/tensors"
@@ -84,7 +84,7 @@ func (m *Machine) Explain() (_ *Plan, err error) {
 		}
 		plan := NodePlan{Node: n, Sources: own.importer.Sources(n), Kind: "layout"}
 		base := v.Base()
-		if importer.NodeOf(base) == n {
+		if frontend.NodeOf(base) == n {
 			plan.Kind = base.Origin.Kind
 		}
 		stored[n], plan.Reason = base.Type, why[base.ID].String()

@@ -13,7 +13,7 @@ import (
 	G "gorgonia.org/gorgonia"
 
 	"github.com/ampgorgonia/amp/internal/attached"
-	"github.com/ampgorgonia/amp/internal/importer"
+	"github.com/ampgorgonia/amp/internal/frontend"
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/stock"
@@ -32,8 +32,8 @@ type Machine struct {
 	// others is the solvers that were given to Solver.
 	others   []G.Solver
 	backend  kernel.Backend
-	reader   *importer.Reader
-	settings importer.Settings
+	reader   *frontend.Reader
+	settings frontend.Settings
 	lasting  *lasting
 	roles
 
@@ -97,7 +97,7 @@ func Wrap(g *G.ExprGraph, solver G.Solver, opts ...Option) (_ *Machine, err erro
 	if m.backend, err = cpu.Backend(); err != nil {
 		return nil, err
 	}
-	if m.reader, err = importer.NewReader(g); err != nil {
+	if m.reader, err = frontend.NewReader(g); err != nil {
 		return nil, err
 	}
 	if err := m.configure(); err != nil {
@@ -117,13 +117,13 @@ func (m *Machine) configure() (err error) {
 		return err
 	}
 	if m.vm.Graph != nil {
-		if err := importer.CheckMember(m.graph, m.vm.Graph.AllNodes()[0]); err != nil {
+		if err := frontend.CheckMember(m.graph, m.vm.Graph.AllNodes()[0]); err != nil {
 			return fmt.Errorf("the precompiled program: %w", err)
 		}
 	}
 	m.graph = cmp.Or(m.vm.Graph, m.graph)
-	m.settings = importer.Settings{Eval: m.vm.Eval, Modes: map[*G.Node]bool{}}
-	if m.settings.Policy, err = importer.NewPolicy(m.graph, m.policy.Ops, m.policy.Nodes); err != nil {
+	m.settings = frontend.Settings{Eval: m.vm.Eval, Modes: map[*G.Node]bool{}}
+	if m.settings.Policy, err = frontend.NewPolicy(m.graph, m.policy.Ops, m.policy.Nodes); err != nil {
 		return err
 	}
 	if _, err := m.reader.Adam(m.solver); err != nil {
@@ -136,11 +136,11 @@ func (m *Machine) configure() (err error) {
 		m.scaler = m.lasting.scaler
 	}
 	for _, n := range m.published {
-		if err := importer.CheckMember(m.graph, n); err != nil {
+		if err := frontend.CheckMember(m.graph, n); err != nil {
 			return fmt.Errorf("WithPublished: %w", err)
 		}
 	}
-	return importer.Catch(m.assignRoles)
+	return frontend.Catch(m.assignRoles)
 }
 
 // Reset lets the next RunAll run. Values and gradients stay as they are.
@@ -162,7 +162,7 @@ func (m *Machine) checkNodes(nodes ...*G.Node) error {
 		return errClosed
 	}
 	for _, n := range nodes {
-		if err := importer.CheckMember(m.graph, n); err != nil {
+		if err := frontend.CheckMember(m.graph, n); err != nil {
 			return err
 		}
 	}
@@ -176,7 +176,7 @@ func (m *Machine) Let(n *G.Node, value any) (err error) {
 		return err
 	}
 	if tensors.IsNil(value) {
-		return fmt.Errorf("the value for node %v is nil", importer.Name{Node: n})
+		return fmt.Errorf("the value for node %v is nil", frontend.Name{Node: n})
 	}
 	return G.Let(n, value)
 }
@@ -189,7 +189,7 @@ func (m *Machine) Set(a, b *G.Node) (err error) {
 		return err
 	}
 	if b.Value() == nil {
-		return fmt.Errorf("node %v has no value; run the machine first, and name the node to WithPublished if it is no root", importer.Name{Node: b})
+		return fmt.Errorf("node %v has no value; run the machine first, and name the node to WithPublished if it is no root", frontend.Name{Node: b})
 	}
 	if m.window.overflow && m.reader.IsBackward(b) {
 		return nil
@@ -212,7 +212,7 @@ func (m *Machine) Freeze(weights ...*G.Node) (err error) {
 	maps.Copy(frozen, m.settings.Frozen)
 	for _, n := range weights {
 		if n.Op() != nil {
-			return fmt.Errorf("node %v is no input, so it cannot be frozen", importer.Name{Node: n})
+			return fmt.Errorf("node %v is no input, so it cannot be frozen", frontend.Name{Node: n})
 		}
 		frozen[n] = true
 	}

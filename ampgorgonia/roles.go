@@ -5,7 +5,7 @@ import (
 
 	G "gorgonia.org/gorgonia"
 
-	"github.com/ampgorgonia/amp/internal/importer"
+	"github.com/ampgorgonia/amp/internal/frontend"
 	"github.com/ampgorgonia/amp/internal/stock"
 )
 
@@ -21,7 +21,7 @@ type roles struct {
 
 func (m *Machine) assignRoles() {
 	r := m.reader
-	m.nodes = importer.Sorted(m.graph)
+	m.nodes = frontend.Sorted(m.graph)
 	member := map[*G.Node]bool{}
 	for _, n := range m.nodes {
 		member[n] = true

@@ -5,7 +5,7 @@ import (
 
 	G "gorgonia.org/gorgonia"
 
-	"github.com/ampgorgonia/amp/internal/importer"
+	"github.com/ampgorgonia/amp/internal/frontend"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/tensors"
 )
@@ -164,7 +164,7 @@ func (m *Machine) read(n *G.Node, into *G.Value) {
 		return
 	}
 	dst, err := tensors.View(*into)
-	if err != nil || (*into).Dtype() != importer.DtypeOf(n) || !mem.SameShape((*into).Shape(), n.Shape()) {
+	if err != nil || (*into).Dtype() != frontend.DtypeOf(n) || !mem.SameShape((*into).Shape(), n.Shape()) {
 		var buffer mem.Buffer
 		*into, buffer = tensors.New(n.Dtype(), n.Shape())
 		dst = buffer.Whole()

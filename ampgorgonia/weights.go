@@ -9,7 +9,7 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/ampgorgonia/amp/compat"
-	"github.com/ampgorgonia/amp/internal/importer"
+	"github.com/ampgorgonia/amp/internal/frontend"
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/store"
@@ -65,7 +65,7 @@ func wantWeights(weights G.Nodes) (wanted []store.Want, err error) {
 			return nil, errors.New("a weight is nil")
 		}
 		want := store.Want{Name: n.Name(), Shape: n.Shape()}
-		if err := importer.Catch(func() { want.Type = importer.TypeOf(n) }); err != nil {
+		if err := frontend.Catch(func() { want.Type = frontend.TypeOf(n) }); err != nil {
 			return nil, err
 		}
 		switch {

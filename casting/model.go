@@ -10,8 +10,8 @@ import (
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
-	"github.com/ampgorgonia/amp/internal/autocast"
-	"github.com/ampgorgonia/amp/internal/importer"
+	"github.com/ampgorgonia/amp/internal/compile/autocast"
+	"github.com/ampgorgonia/amp/internal/frontend"
 	"github.com/ampgorgonia/amp/internal/ir"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/program"
@@ -25,7 +25,7 @@ import (
 type Model struct {
 	graph   *ir.Graph
 	config  program.Config
-	inputs  []importer.Input
+	inputs  []frontend.Input
 	outputs []output
 	weights []weight
 	keyPort int
@@ -46,7 +46,7 @@ type output struct {
 // weight is an input that the model holds. Those without a name come with the graph.
 type weight struct {
 	name   string
-	input  *importer.Input
+	input  *frontend.Input
 	port   int
 	shape  []int
 	buffer mem.Buffer
@@ -55,7 +55,7 @@ type weight struct {
 // session is the memory of one run.
 type session struct {
 	*program.Program
-	inputs []importer.Input
+	inputs []frontend.Input
 	key    [2]uint32
 }
 
@@ -67,10 +67,10 @@ func (s signature) check() error {
 		return errors.New("a model needs an output that is in a graph")
 	}
 	for i, n := range slices.Concat(s.inputs, s.outputs) {
-		if err := importer.CheckMember(s.outputs[0].Graph(), n); err != nil {
+		if err := frontend.CheckMember(s.outputs[0].Graph(), n); err != nil {
 			return err
 		} else if i < len(s.inputs) && (n.Op() != nil || slices.Index(s.inputs, n) != i) {
-			return fmt.Errorf("node %v is no input, or is named twice", importer.Name{Node: n})
+			return fmt.Errorf("node %v is no input, or is named twice", frontend.Name{Node: n})
 		}
 	}
 	return nil
@@ -93,13 +93,13 @@ func (s signature) build(format mem.Type, policy Policy) (m *Model, choices G.No
 		return nil, nil, err
 	}
 	var outputs []ir.Output
-	if err := importer.Catch(func() {
+	if err := frontend.Catch(func() {
 		for _, n := range s.inputs {
 			im.Value(n)
 		}
 		im.Prepare(s.outputs)
 		for _, n := range s.outputs {
-			outputs = append(outputs, ir.Output{Value: im.Value(n), Port: im.NewPort(), Type: importer.TypeOf(n)})
+			outputs = append(outputs, ir.Output{Value: im.Value(n), Port: im.NewPort(), Type: frontend.TypeOf(n)})
 			m.outputs = append(m.outputs, output{outputs[len(outputs)-1].Port, n.Dtype(), n.Shape()})
 		}
 	}); err != nil {
@@ -112,7 +112,7 @@ func (s signature) build(format mem.Type, policy Policy) (m *Model, choices G.No
 	}
 	choices = m.chooseTypes(im.Inputs[len(s.inputs):])
 	for _, v := range m.graph.Values {
-		if name, ok := v.Origin.Node.(importer.Name); ok {
+		if name, ok := v.Origin.Node.(frontend.Name); ok {
 			v.Origin.Node = label(name.String())
 		}
 		if v.Op == ir.Foreign {
@@ -124,15 +124,15 @@ func (s signature) build(format mem.Type, policy Policy) (m *Model, choices G.No
 
 // chooseTypes makes half the weights that only half products and lookups read, since those round
 // them anyway. The others, biases and normalisation parameters among them, are fp32.
-func (m *Model) chooseTypes(weights []*importer.Input) (choices G.Nodes) {
+func (m *Model) chooseTypes(weights []*frontend.Input) (choices G.Nodes) {
 	wide, values := map[*ir.Value]bool{}, map[int]*ir.Value{}
 	for _, out := range m.graph.Outputs {
 		wide[out.Value.Base()] = true
 	}
 	for _, v := range m.graph.Values {
 		narrows := autocast.IsHalfProduct(v) || v.Op == ir.Gather && v.Origin.Class != ir.Full
-		if narrows && !choices.Contains(importer.NodeOf(v)) {
-			choices = append(choices, importer.NodeOf(v))
+		if narrows && !choices.Contains(frontend.NodeOf(v)) {
+			choices = append(choices, frontend.NodeOf(v))
 		}
 		for _, arg := range v.Args {
 			wide[arg.Base()] = wide[arg.Base()] || !narrows && v.Base() == v

@@ -6,7 +6,7 @@ import (
 
 	G "gorgonia.org/gorgonia"
 
-	"github.com/ampgorgonia/amp/internal/importer"
+	"github.com/ampgorgonia/amp/internal/frontend"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/store"
 )
@@ -29,7 +29,7 @@ type savedNode struct {
 }
 
 // walk returns the nodes that the outputs need, each after its children.
-func (s signature) walk(r *importer.Reader) (nodes G.Nodes) {
+func (s signature) walk(r *frontend.Reader) (nodes G.Nodes) {
 	seen := map[*G.Node]bool{}
 	var visit func(n *G.Node)
 	visit = func(n *G.Node) {
@@ -111,7 +111,7 @@ func (s signature) load(file *store.File) (*Model, error) {
 	if err := file.Unseal(modelKind, &saved); err != nil {
 		return nil, err
 	}
-	reader, err := importer.NewReader(s.outputs[0].Graph())
+	reader, err := frontend.NewReader(s.outputs[0].Graph())
 	if err != nil {
 		return nil, err
 	}

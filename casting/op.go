@@ -12,7 +12,7 @@ import (
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
-	"github.com/ampgorgonia/amp/internal/importer"
+	"github.com/ampgorgonia/amp/internal/frontend"
 	"github.com/ampgorgonia/amp/internal/ir"
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
@@ -23,7 +23,7 @@ import (
 )
 
 // recipe builds the value of the node n from those of its children.
-type recipe func(im *importer.Importer, n *G.Node, args []*ir.Value) *ir.Value
+type recipe func(im *frontend.Importer, n *G.Node, args []*ir.Value) *ir.Value
 
 // op is a gorgonia op that runs on our kernels. On a stock machine it is a program of its own; the
 // wrapper takes its recipe into the larger one.
@@ -83,9 +83,9 @@ func (o *op) Kind() stock.Kind {
 	return stock.Foreign
 }
 
-func (o *op) Import(im *importer.Importer, n *G.Node, args []*ir.Value) *ir.Value {
+func (o *op) Import(im *frontend.Importer, n *G.Node, args []*ir.Value) *ir.Value {
 	v := im.Reshape(o.recipe(im, n, args), n.Shape()...)
-	if t := importer.TypeOf(n); t.IsHalf() {
+	if t := frontend.TypeOf(n); t.IsHalf() {
 		return im.Pin(v, t)
 	}
 	return v
@@ -94,7 +94,7 @@ func (o *op) Import(im *importer.Importer, n *G.Node, args []*ir.Value) *ir.Valu
 func (o *op) DiffWRT(int) []bool {
 	differentiable := make([]bool, len(o.children))
 	for i, child := range o.children {
-		differentiable[i] = importer.TypeOf(child).IsFloat()
+		differentiable[i] = frontend.TypeOf(child).IsFloat()
 	}
 	return differentiable
 }
@@ -120,7 +120,7 @@ func (o *op) SymDiff(inputs G.Nodes, _, grad *G.Node) (G.Nodes, error) {
 func (o *op) gradient(i int) *op {
 	return &op{
 		name: fmt.Sprintf("∂%s/∂%d", o.name, i), identity: fmt.Sprint(o.identity, "/", i), format: o.format, product: o.product,
-		recipe: func(im *importer.Importer, n *G.Node, args []*ir.Value) *ir.Value {
+		recipe: func(im *frontend.Importer, n *G.Node, args []*ir.Value) *ir.Value {
 			last := len(args) - 1
 			args = slices.Clone(args)
 			args[i] = im.Tap(args[i])
@@ -134,19 +134,19 @@ func (o *op) gradient(i int) *op {
 type compiled struct {
 	*program.Program
 	backend kernel.Backend
-	inputs  []*importer.Input
+	inputs  []*frontend.Input
 	result  int
 }
 
 func (o *op) compile(device kernel.Device) (*compiled, error) {
 	backend, backendErr := cpu.Backend()
-	reader, err := importer.NewReader(G.NewGraph())
+	reader, err := frontend.NewReader(G.NewGraph())
 	if err := errors.Join(backendErr, err); err != nil {
 		return nil, err
 	}
-	im := importer.New(reader, importer.Settings{})
+	im := frontend.New(reader, frontend.Settings{})
 	out := ir.Output{Port: im.NewPort(), Type: tensors.TypeOf(o.node.Dtype())}
-	if err := importer.Catch(func() {
+	if err := frontend.Catch(func() {
 		var args []*ir.Value
 		for _, child := range o.children {
 			args = append(args, im.NewInput(child))
@@ -194,11 +194,11 @@ func Cast(x *G.Node, to tensor.Dtype) (n *G.Node, err error) {
 		return nil, errors.New("the node to cast is nil or in no graph")
 	}
 	var from mem.Type
-	if err := importer.Catch(func() { from = importer.TypeOf(x) }); err != nil {
+	if err := frontend.Catch(func() { from = frontend.TypeOf(x) }); err != nil {
 		return nil, err
 	}
 	if !from.IsFloat() || !tensors.TypeOf(to).IsFloat() {
-		return nil, fmt.Errorf("node %v cannot be cast from %v to %v: both must be floating-point", importer.Name{Node: x}, x.Dtype(), to.Type)
+		return nil, fmt.Errorf("node %v cannot be cast from %v to %v: both must be floating-point", frontend.Name{Node: x}, x.Dtype(), to.Type)
 	}
 	return cast(x.Graph(), x, to), nil
 }
@@ -208,6 +208,6 @@ func cast(g *G.ExprGraph, x *G.Node, to tensor.Dtype) *G.Node {
 		return x
 	}
 	name := "cast to " + tensors.TypeOf(to).String()
-	o := &op{name: name, identity: name, recipe: func(_ *importer.Importer, _ *G.Node, args []*ir.Value) *ir.Value { return args[0] }}
+	o := &op{name: name, identity: name, recipe: func(_ *frontend.Importer, _ *G.Node, args []*ir.Value) *ir.Value { return args[0] }}
 	return o.apply(g, x, to, x)
 }

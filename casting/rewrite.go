@@ -7,8 +7,8 @@ import (
 
 	G "gorgonia.org/gorgonia"
 
-	"github.com/ampgorgonia/amp/internal/autocast"
-	"github.com/ampgorgonia/amp/internal/importer"
+	"github.com/ampgorgonia/amp/internal/compile/autocast"
+	"github.com/ampgorgonia/amp/internal/frontend"
 	"github.com/ampgorgonia/amp/internal/ir"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/stock"
@@ -42,23 +42,23 @@ func Rewrite(g *G.ExprGraph, opts ...Option) (_ *G.ExprGraph, _ map[*G.Node]*G.N
 		return nil, nil, err
 	}
 	r := &rewriter{Importer: im, format: c.format, graph: G.NewGraph(), nodes: map[*G.Node]*G.Node{}}
-	if err := importer.Catch(func() { r.rewriteAll(importer.Sorted(g)) }); err != nil {
+	if err := frontend.Catch(func() { r.rewriteAll(frontend.Sorted(g)) }); err != nil {
 		return nil, nil, err
 	}
 	return r.graph, r.nodes, nil
 }
 
-func newImporter(g *G.ExprGraph, policy Policy) (*importer.Importer, error) {
-	reader, err := importer.NewReader(g)
+func newImporter(g *G.ExprGraph, policy Policy) (*frontend.Importer, error) {
+	reader, err := frontend.NewReader(g)
 	if err != nil {
 		return nil, err
 	}
-	checked, err := importer.NewPolicy(g, policy.Ops, policy.Nodes)
-	return importer.New(reader, importer.Settings{Policy: checked}), err
+	checked, err := frontend.NewPolicy(g, policy.Ops, policy.Nodes)
+	return frontend.New(reader, frontend.Settings{Policy: checked}), err
 }
 
 type rewriter struct {
-	*importer.Importer
+	*frontend.Importer
 	format mem.Type
 	why    []autocast.Reason
 	graph  *G.ExprGraph
@@ -113,7 +113,7 @@ func (r *rewriter) node(n *G.Node) *G.Node {
 func (r *rewriter) rewrite(n *G.Node) *G.Node {
 	switch r.Op(n).Kind {
 	case stock.Input:
-		input := importer.StandIn(r.graph, n, n.Name())
+		input := frontend.StandIn(r.graph, n, n.Name())
 		r.Bind(input, n.Value())
 		return input
 	case stock.Constant:
@@ -145,23 +145,23 @@ func (r *rewriter) needsKernels(n *G.Node, v *ir.Value) bool {
 		return false // their state is the stock machine's to keep
 	}
 	_, ours := n.Op().(*op)
-	return len(r.Sources(n)) > 0 && (ours || v.Base().Op != ir.Foreign || importer.NodeOf(v.Base()) != n)
+	return len(r.Sources(n)) > 0 && (ours || v.Base().Op != ir.Foreign || frontend.NodeOf(v.Base()) != n)
 }
 
 func (r *rewriter) onKernels(n *G.Node, v *ir.Value) *G.Node {
 	sources, dt := r.Sources(n), n.Dtype()
 	o := &op{name: n.Op().String(), identity: fmt.Sprintf("%p", n), product: r.IsProduct(n)}
-	if kind := v.Base().Origin.Kind; kind == "relu" && v.Base().Origin.Node == (importer.Name{Node: n}) || o.product {
+	if kind := v.Base().Origin.Kind; kind == "relu" && v.Base().Origin.Node == (frontend.Name{Node: n}) || o.product {
 		o.name = kind
 	}
 	if o.product && autocast.IsHalfProduct(v.Base()) {
 		o.format = r.format
 	}
-	if r.isHalf(v) && importer.TypeOf(n).IsFloat() {
+	if r.isHalf(v) && frontend.TypeOf(n).IsFloat() {
 		dt = tensors.DtypeOf(r.format)
 	}
 	o.name += " " + tensors.TypeOf(dt).String()
-	o.recipe = func(im *importer.Importer, served *G.Node, args []*ir.Value) *ir.Value {
+	o.recipe = func(im *frontend.Importer, served *G.Node, args []*ir.Value) *ir.Value {
 		return im.Replay(served, n, sources, args)
 	}
 	var children G.Nodes

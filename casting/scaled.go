@@ -7,7 +7,7 @@ import (
 	G "gorgonia.org/gorgonia"
 
 	"github.com/ampgorgonia/amp/internal/adam"
-	"github.com/ampgorgonia/amp/internal/importer"
+	"github.com/ampgorgonia/amp/internal/frontend"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/tensors"
 	"github.com/ampgorgonia/amp/kernels/cpu"
@@ -42,7 +42,7 @@ func ScaledGrad(cost *G.Node, params G.Nodes, s *scaler.Scaler) (_ *Scaled, err 
 		return nil, fmt.Errorf("the cost is %v, not float32 or float64", cost.Dtype())
 	}
 	for _, n := range params {
-		if err := importer.CheckMember(cost.Graph(), n); err != nil {
+		if err := frontend.CheckMember(cost.Graph(), n); err != nil {
 			return nil, err
 		}
 	}

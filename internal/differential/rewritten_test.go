@@ -12,7 +12,7 @@ import (
 
 	"github.com/ampgorgonia/amp/casting"
 	"github.com/ampgorgonia/amp/dtypes"
-	"github.com/ampgorgonia/amp/internal/importer"
+	"github.com/ampgorgonia/amp/internal/frontend"
 )
 
 // rewritten runs casting.Rewrite's graph on a stock tape machine, which under the tag cuda is on a GPU.
@@ -35,7 +35,7 @@ func rewritten(t *testing.T, m *model, dt tensor.Dtype, shown []*term) (values, 
 	if *withGPU {
 		// Gorgonia's CUDA machine takes no views, and ships no compiled kernel for its sums of gradients.
 		if slices.ContainsFunc(g.AllNodes(), func(n *G.Node) bool {
-			_, ours := n.Op().(importer.Own)
+			_, ours := n.Op().(frontend.Own)
 			return !ours && strings.HasPrefix(n.Name(), "+")
 		}) {
 			return nil, nil

@@ -6,12 +6,12 @@ import (
 	"os"
 	"strings"
 
-	"github.com/ampgorgonia/amp/internal/autocast"
-	"github.com/ampgorgonia/amp/internal/autodiff"
-	"github.com/ampgorgonia/amp/internal/fuse"
+	"github.com/ampgorgonia/amp/internal/compile/autocast"
+	"github.com/ampgorgonia/amp/internal/compile/autodiff"
+	"github.com/ampgorgonia/amp/internal/compile/fuse"
+	"github.com/ampgorgonia/amp/internal/compile/lower"
 	"github.com/ampgorgonia/amp/internal/ir"
 	"github.com/ampgorgonia/amp/internal/kernel"
-	"github.com/ampgorgonia/amp/internal/lower"
 	"github.com/ampgorgonia/amp/internal/mem"
 )
 

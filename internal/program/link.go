@@ -1,11 +1,11 @@
 package program
 
 import (
-	"github.com/ampgorgonia/amp/internal/fuse"
+	"github.com/ampgorgonia/amp/internal/compile/fuse"
+	"github.com/ampgorgonia/amp/internal/compile/plan"
 	"github.com/ampgorgonia/amp/internal/ir"
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
-	"github.com/ampgorgonia/amp/internal/plan"
 )
 
 // linker gives each stored value a slot. The ports come first, then the flags, then the buffers.

@@ -1,5 +1,5 @@
-// Package importer translates the forward nodes of a gorgonia graph into the compiler's values.
-package importer
+// Package frontend translates the forward nodes of a gorgonia graph into the compiler's values.
+package frontend
 
 import (
 	"cmp"
