@@ -57,8 +57,8 @@ func (m *Machine) eachNorm(visit func(name string, running mem.View)) {
 	count := 0
 	for _, n := range m.nodes {
 		if op := m.reader.Op(n); op.Kind == stock.BatchNorm {
-			for i, running := range []G.Value{op.Mean, op.Variance} {
-				view, _ := tensors.View(running) // the import has checked it
+			for i, running := range op.Running {
+				view, _ := tensors.View(*running) // the import has checked it
 				visit(fmt.Sprintf("%sbatchnorm/%d/%s", store.StatePrefix, count, []string{"mean", "variance"}[i]), view)
 			}
 			count++

@@ -1,16 +1,15 @@
 package ampgorgonia
 
 import (
-	"slices"
 	"unsafe"
 
 	G "gorgonia.org/gorgonia"
 
 	"github.com/ampgorgonia/amp/internal/compile/autodiff"
 	"github.com/ampgorgonia/amp/internal/frontend"
-	"github.com/ampgorgonia/amp/internal/ir"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/program"
+	"github.com/ampgorgonia/amp/internal/train"
 )
 
 // variant is what can differ between compilations of one machine's graph.
@@ -26,9 +25,8 @@ type variant struct {
 // compiled is a program, and what its ports are for.
 type compiled struct {
 	*program.Program
-	importer *frontend.Importer
-	// source is the graph as it was imported.
-	source                    *ir.Graph
+	module                    *frontend.Module
+	batches                   []train.Statistics
 	shownPorts, gradientPorts []int
 	// bound is where each input was in the last run.
 	bound []unsafe.Pointer
@@ -56,58 +54,34 @@ func (m *Machine) compile() error {
 }
 
 func (m *Machine) compileVariant(v variant) (*compiled, error) {
-	im := frontend.New(m.reader, m.settings)
-	c := &compiled{importer: im, costs: make([]float32, len(m.costs))}
-	var outputs []ir.Output
-	output := func(out ir.Output) int {
-		out.Port = im.NewPort()
-		outputs = append(outputs, out)
-		return out.Port
+	request := frontend.Request{Totals: m.costs, Values: v.shown}
+	if v.gradients {
+		request.Gradients = m.params
 	}
-	var costPorts []int
-	err := frontend.Catch(func() {
-		im.Prepare(slices.Concat(v.shown, m.costs))
-		for _, param := range m.params {
-			if m.reader.CostOf(param) == nil {
-				im.Prepare(G.Nodes{param.Deriv()})
-			}
-		}
-		// The costs come first, so that the forward pass has the same order whatever is shown.
-		for _, cost := range m.costs {
-			costPorts = append(costPorts, output(ir.Output{Value: im.Total(cost)}))
-		}
-		for _, n := range v.shown {
-			c.shownPorts = append(c.shownPorts, output(ir.Output{Value: im.Value(n), Type: frontend.TypeOf(n)}))
-		}
-		for i := 0; v.gradients && i < len(m.params); i++ {
-			out := ir.Output{Value: im.GradientFor(m.params[i]), Type: frontend.TypeOf(m.params[i]), Accumulate: true, Checked: true}
-			c.gradientPorts = append(c.gradientPorts, output(out))
-		}
-	})
+	module, err := m.reader.Import(request, m.settings)
 	if err != nil {
 		return nil, err
 	}
-	for _, norm := range im.Norms {
-		outputs = append(outputs, norm.Outputs[:]...)
-	}
-	config, scaling := program.Config{Backend: m.backend, Device: m.device, Format: v.format, Probe: v.probe}, autodiff.Scaling{Seed: im.NewPort(), Divisor: im.NewPort()}
+	c := &compiled{module: module, costs: make([]float32, len(m.costs)), shownPorts: module.ValuePorts, gradientPorts: module.GradientPorts}
+	config := program.Config{Backend: m.backend, Device: m.device, Format: v.format, Probe: v.probe, Callees: module.Callees}
 	if m.scaler != nil {
-		config.Scaling = &scaling
+		config.Scaling = &autodiff.Scaling{Seed: frontend.SeedPort, Divisor: frontend.DivisorPort}
 	}
-	c.source = im.Graph(outputs)
-	if c.Program, err = program.Compile(c.source, config); err != nil {
+	if c.Program, err = program.Compile(module.Graph, config); err != nil {
 		return nil, err
 	}
-	c.bound = make([]unsafe.Pointer, len(im.Inputs))
-	c.Bind(im.KeyPort, mem.Of(mem.F32, c.key[:]))
-	c.Bind(scaling.Seed, mem.Of(mem.F32, c.scale[:1]))
-	c.Bind(scaling.Divisor, mem.Of(mem.F32, c.scale[1:]))
-	for i, port := range costPorts {
+	c.bound = make([]unsafe.Pointer, len(module.Inputs))
+	c.Bind(frontend.KeyPort, mem.Of(mem.F32, c.key[:]))
+	c.Bind(frontend.SeedPort, mem.Of(mem.F32, c.scale[:1]))
+	c.Bind(frontend.DivisorPort, mem.Of(mem.F32, c.scale[1:]))
+	for i, port := range module.TotalPorts {
 		c.Bind(port, mem.Of(mem.F32, c.costs[i:]))
 	}
-	for _, norm := range im.Norms {
-		for i, out := range norm.Outputs {
-			c.Bind(out.Port, norm.Batch[i])
+	c.batches = make([]train.Statistics, len(module.Trained))
+	for i, norm := range module.Trained {
+		for part, port := range norm.Ports {
+			c.batches[i][part] = mem.Alloc(mem.F32, norm.Running()[part].Len)
+			c.Bind(port, c.batches[i][part])
 		}
 	}
 	return c, nil

@@ -80,7 +80,7 @@ func (m *Machine) investigate() error {
 	if err != nil {
 		return err
 	}
-	w.cause = m.explainFault(probe.Source(isGradient), tooLarge)
+	w.cause = m.explainFault(probe, probe.Source(isGradient), tooLarge)
 	if heal && w.cause != nil && w.cause.narrow && m.settings.Policy.Nodes[w.cause.Node] != ir.Full {
 		m.heal(w.cause)
 	}
@@ -123,12 +123,12 @@ func (m *Machine) probe(scale [2]float32) (*compiled, error) {
 
 const otherFormat = "WithHealing, WithPolicy with the node in class casting.FP32, or WithPrecision(dtypes.BFloat16) would cure it"
 
-func (m *Machine) explainFault(f *program.Fault, tooLarge bool) *NonFiniteError {
+func (m *Machine) explainFault(c *compiled, f *program.Fault, tooLarge bool) *NonFiniteError {
 	if f == nil {
 		return nil
 	}
 	v := f.Value
-	e := &NonFiniteError{Node: frontend.NodeOf(v), Phase: InForward, NaN: f.NaN, narrow: m.format == mem.F16 && f.Narrow}
+	e := &NonFiniteError{Node: c.module.NodeOf(v), Phase: InForward, NaN: f.NaN, narrow: m.format == mem.F16 && f.Narrow}
 	if v.Backward {
 		e.Phase = InBackward
 	}
@@ -183,5 +183,5 @@ func (m *Machine) checkWatches() error {
 	if source == nil {
 		return nil
 	}
-	return m.explainFault(source, false)
+	return m.explainFault(m.compiled, source, false)
 }

@@ -8,7 +8,6 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/ampgorgonia/amp/internal/compile/autocast"
-	"github.com/ampgorgonia/amp/internal/frontend"
 	"github.com/ampgorgonia/amp/internal/ir"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/tensors"
@@ -70,21 +69,15 @@ func (m *Machine) Explain() (_ *Plan, err error) {
 	if m.device != nil {
 		p.Kernels = m.device.Name()
 	}
-	why, stored := autocast.Decide(own.source), map[*G.Node]mem.Type{}
+	why, stored := autocast.Decide(own.module.Graph), map[*G.Node]mem.Type{}
 	for _, n := range m.nodes {
-		v := own.importer.Imported(n)
+		v := own.module.ValueOf(n)
 		if v == nil || m.reader.IsBackward(n) || v.Op == ir.Constant {
 			continue
 		}
-		// A value that was simplified away has no type to speak of.
-		if v.ID >= len(why) || own.source.Values[v.ID] != v {
-			if v = v.Base(); v.ID >= len(why) || own.source.Values[v.ID] != v {
-				continue
-			}
-		}
-		plan := NodePlan{Node: n, Sources: own.importer.Sources(n), Kind: "layout"}
+		plan := NodePlan{Node: n, Sources: m.reader.Sources(own.module, n), Kind: "layout"}
 		base := v.Base()
-		if frontend.NodeOf(base) == n {
+		if own.module.NodeOf(base) == n {
 			plan.Kind = base.Origin.Kind
 		}
 		stored[n], plan.Reason = base.Type, why[base.ID].String()

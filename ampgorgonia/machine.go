@@ -140,7 +140,8 @@ func (m *Machine) configure() (err error) {
 			return fmt.Errorf("WithPublished: %w", err)
 		}
 	}
-	return frontend.Catch(m.assignRoles)
+	m.assignRoles()
+	return nil
 }
 
 // Reset lets the next RunAll run. Values and gradients stay as they are.

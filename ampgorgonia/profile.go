@@ -9,7 +9,6 @@ import (
 
 	G "gorgonia.org/gorgonia"
 
-	"github.com/ampgorgonia/amp/internal/frontend"
 	"github.com/ampgorgonia/amp/internal/kernel"
 )
 
@@ -44,7 +43,7 @@ func (m *Machine) Profile() Profile {
 		if i < 0 {
 			i, profile = len(profile), append(profile, t)
 		}
-		profile[i].Nodes = append(profile[i].Nodes, frontend.NodeOf(step.Values[0]))
+		profile[i].Nodes = append(profile[i].Nodes, m.compiled.module.NodeOf(step.Values[0]))
 		profile[i].Time += step.Time
 	}
 	slices.SortStableFunc(profile, func(a, b Timing) int { return cmp.Compare(b.Time, a.Time) })

@@ -5,7 +5,6 @@ import (
 
 	G "gorgonia.org/gorgonia"
 
-	"github.com/ampgorgonia/amp/internal/frontend"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/tensors"
 )
@@ -44,7 +43,7 @@ func (m *Machine) RunAll() (err error) {
 }
 
 func (m *Machine) run() error {
-	if m.compiled.importer.Stale() || m.outdated {
+	if m.compiled.module.Stale(m.settings.Modes) || m.outdated {
 		m.outdated = true // until it has worked
 		if err := m.compile(); err != nil {
 			return err
@@ -75,8 +74,8 @@ func (m *Machine) run() error {
 
 // bind gives c the inputs, the scale and the random key of the next run.
 func (m *Machine) bind(c *compiled) error {
-	for i, in := range c.importer.Inputs {
-		view, err := in.View(in.Node.Value())
+	for i, in := range c.module.Inputs {
+		view, err := in.Current()
 		if err != nil {
 			return err
 		}
@@ -164,7 +163,7 @@ func (m *Machine) read(n *G.Node, into *G.Value) {
 		return
 	}
 	dst, err := tensors.View(*into)
-	if err != nil || (*into).Dtype() != frontend.DtypeOf(n) || !mem.SameShape((*into).Shape(), n.Shape()) {
+	if err != nil || (*into).Dtype() != n.Dtype() || !mem.SameShape((*into).Shape(), n.Shape()) {
 		var buffer mem.Buffer
 		*into, buffer = tensors.New(n.Dtype(), n.Shape())
 		dst = buffer.Whole()

@@ -64,10 +64,7 @@ func wantWeights(weights G.Nodes) (wanted []store.Want, err error) {
 		if n == nil {
 			return nil, errors.New("a weight is nil")
 		}
-		want := store.Want{Name: n.Name(), Shape: n.Shape()}
-		if err := frontend.Catch(func() { want.Type = frontend.TypeOf(n) }); err != nil {
-			return nil, err
-		}
+		want := store.Want{Name: n.Name(), Shape: n.Shape(), Type: frontend.TypeOf(n)}
 		switch {
 		case n.Op() != nil || !want.Type.IsFloat():
 			return nil, fmt.Errorf("node %q is not a floating-point input", want.Name)

@@ -21,8 +21,8 @@ type window struct {
 }
 
 func (m *Machine) eachStatistic(f func(running []byte)) {
-	for _, norm := range m.compiled.importer.Norms {
-		for _, running := range norm.Running {
+	for _, norm := range m.compiled.module.Trained {
+		for _, running := range norm.Running() {
 			f(mem.As[byte](running))
 		}
 	}
@@ -38,8 +38,10 @@ func (m *Machine) beginRun() {
 func (m *Machine) endRun() error {
 	c := m.compiled
 	if !slices.ContainsFunc(c.Faults(), isGradient) {
-		for _, norm := range c.importer.Norms {
-			norm.Update(m.backend)
+		for i, norm := range c.module.Trained {
+			if c.batches[i].Finite() {
+				norm.Running().Blend(c.batches[i], norm.Momentum())
+			}
 		}
 		return nil
 	}

@@ -28,7 +28,6 @@ type Model struct {
 	inputs  []frontend.Input
 	outputs []output
 	weights []weight
-	keyPort int
 	policy  savedPolicy
 
 	sessions sync.Pool
@@ -76,63 +75,47 @@ func (s signature) check() error {
 	return nil
 }
 
-type label string
-
-func (l label) String() string { return string(l) }
-
 // build makes a model whose weights have their types but no memory yet. It also returns the nodes
 // at which the model has a choice of precision.
 func (s signature) build(format mem.Type, policy Policy) (m *Model, choices G.Nodes, err error) {
-	im, err := newImporter(s.outputs[0].Graph(), policy)
+	reader, settings, err := newReader(s.outputs[0].Graph(), policy)
 	if err != nil {
 		return nil, nil, err
 	}
-	im.Eval = true
-	m = &Model{config: program.Config{Format: format}, keyPort: im.KeyPort}
+	settings.Eval = true
+	module, err := reader.Import(frontend.Request{Inputs: s.inputs, Values: s.outputs}, settings)
+	if err != nil {
+		return nil, nil, err
+	}
+	m = &Model{graph: module.Graph, config: program.Config{Format: format, Callees: module.Callees}, policy: newSavedPolicy(s.walk(reader), format, policy)}
 	if m.config.Backend, err = cpu.Backend(); err != nil {
 		return nil, nil, err
 	}
-	var outputs []ir.Output
-	if err := frontend.Catch(func() {
-		for _, n := range s.inputs {
-			im.Value(n)
-		}
-		im.Prepare(s.outputs)
-		for _, n := range s.outputs {
-			outputs = append(outputs, ir.Output{Value: im.Value(n), Port: im.NewPort(), Type: frontend.TypeOf(n)})
-			m.outputs = append(m.outputs, output{outputs[len(outputs)-1].Port, n.Dtype(), n.Shape()})
-		}
-	}); err != nil {
-		return nil, nil, err
+	for i, n := range s.outputs {
+		m.outputs = append(m.outputs, output{module.ValuePorts[i], n.Dtype(), n.Shape()})
 	}
-	m.graph, m.policy = im.Graph(outputs), newSavedPolicy(s.walk(im.Reader), format, policy)
-	for _, in := range im.Inputs[:len(s.inputs)] {
-		m.inputs = append(m.inputs, *in)
-		m.inputs[len(m.inputs)-1].Node = nil
+	for _, in := range module.Inputs[:len(s.inputs)] {
+		detached := *in
+		detached.Node = nil
+		m.inputs = append(m.inputs, detached)
 	}
-	choices = m.chooseTypes(im.Inputs[len(s.inputs):])
-	for _, v := range m.graph.Values {
-		if name, ok := v.Origin.Node.(frontend.Name); ok {
-			v.Origin.Node = label(name.String())
-		}
-		if v.Op == ir.Foreign {
-			m.foreign = new(sync.Mutex)
-		}
+	if len(module.Callees) > 0 {
+		m.foreign = new(sync.Mutex)
 	}
-	return m, choices, nil
+	return m, m.chooseTypes(module), nil
 }
 
 // chooseTypes makes half the weights that only half products and lookups read, since those round
 // them anyway. The others, biases and normalisation parameters among them, are fp32.
-func (m *Model) chooseTypes(weights []*frontend.Input) (choices G.Nodes) {
+func (m *Model) chooseTypes(module *frontend.Module) (choices G.Nodes) {
 	wide, values := map[*ir.Value]bool{}, map[int]*ir.Value{}
 	for _, out := range m.graph.Outputs {
 		wide[out.Value.Base()] = true
 	}
 	for _, v := range m.graph.Values {
 		narrows := autocast.IsHalfProduct(v) || v.Op == ir.Gather && v.Origin.Class != ir.Full
-		if narrows && !choices.Contains(frontend.NodeOf(v)) {
-			choices = append(choices, frontend.NodeOf(v))
+		if narrows && !choices.Contains(module.NodeOf(v)) {
+			choices = append(choices, module.NodeOf(v))
 		}
 		for _, arg := range v.Args {
 			wide[arg.Base()] = wide[arg.Base()] || !narrows && v.Base() == v
@@ -142,14 +125,14 @@ func (m *Model) chooseTypes(weights []*frontend.Input) (choices G.Nodes) {
 		}
 	}
 	norms := 0
-	for _, in := range weights {
+	for _, in := range module.Inputs[len(m.inputs):] {
 		v, w := values[in.Port], weight{input: in, port: in.Port, shape: in.Shape}
 		if v == nil {
 			continue
 		}
-		if _, isNorm := in.Node.Op().(*G.BatchNormOp); isNorm {
+		if in.Norm != nil {
 			w.name, norms = fmt.Sprint(store.StatePrefix, "statistics/", norms), norms+1
-		} else if in.Fixed == nil && v.Type.IsFloat() {
+		} else if in.Node.Op() == nil && v.Type.IsFloat() {
 			w.name = in.Node.Name()
 		}
 		if v.Type.IsFloat() && !v.Type.IsHalf() {
@@ -173,7 +156,7 @@ func (m *Model) fill(loaded map[string]mem.Buffer) error {
 			w.buffer, w.input = buffer, nil
 			continue
 		}
-		view, err := w.input.View(w.input.Node.Value())
+		view, err := w.input.Current()
 		if err != nil {
 			return fmt.Errorf("%w, or name it as an input of the model", err)
 		}
@@ -198,7 +181,7 @@ func (m *Model) newSession() (*session, error) {
 		return nil, err
 	}
 	s := &session{Program: p, inputs: slices.Clone(m.inputs)}
-	s.Bind(m.keyPort, mem.Of(mem.F32, s.key[:]))
+	s.Bind(frontend.KeyPort, mem.Of(mem.F32, s.key[:]))
 	for _, w := range m.weights {
 		s.Bind(w.port, w.buffer)
 	}

@@ -13,26 +13,20 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/ampgorgonia/amp/internal/frontend"
-	"github.com/ampgorgonia/amp/internal/ir"
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/program"
-	"github.com/ampgorgonia/amp/internal/stock"
 	"github.com/ampgorgonia/amp/internal/tensors"
 	"github.com/ampgorgonia/amp/kernels/cpu"
 )
-
-// recipe builds the value of the node n from those of its children.
-type recipe func(im *frontend.Importer, n *G.Node, args []*ir.Value) *ir.Value
 
 // op is a gorgonia op that runs on our kernels. On a stock machine it is a program of its own; the
 // wrapper takes its recipe into the larger one.
 type op struct {
 	// name is what the op prints as, and identity what tells it from others.
 	name, identity string
-	recipe         recipe
+	recipe         frontend.Recipe
 	format         mem.Type
-	product        bool
 
 	node     *G.Node
 	children G.Nodes
@@ -76,20 +70,8 @@ func (o *op) Type() hm.Type {
 
 func (o *op) InferShape(...G.DimSizer) (tensor.Shape, error) { return o.node.Shape(), nil }
 
-func (o *op) Kind() stock.Kind {
-	if o.product {
-		return stock.MatMul
-	}
-	return stock.Foreign
-}
-
-func (o *op) Import(im *frontend.Importer, n *G.Node, args []*ir.Value) *ir.Value {
-	v := im.Reshape(o.recipe(im, n, args), n.Shape()...)
-	if t := frontend.TypeOf(n); t.IsHalf() {
-		return im.Pin(v, t)
-	}
-	return v
-}
+// Recipe implements frontend.Own.
+func (o *op) Recipe() frontend.Recipe { return o.recipe }
 
 func (o *op) DiffWRT(int) []bool {
 	differentiable := make([]bool, len(o.children))
@@ -118,16 +100,9 @@ func (o *op) SymDiff(inputs G.Nodes, _, grad *G.Node) (G.Nodes, error) {
 // gradient returns the op that takes the arguments of o and its result's gradient, and gives the
 // gradient of argument i.
 func (o *op) gradient(i int) *op {
-	return &op{
-		name: fmt.Sprintf("∂%s/∂%d", o.name, i), identity: fmt.Sprint(o.identity, "/", i), format: o.format, product: o.product,
-		recipe: func(im *frontend.Importer, n *G.Node, args []*ir.Value) *ir.Value {
-			last := len(args) - 1
-			args = slices.Clone(args)
-			args[i] = im.Tap(args[i])
-			result := o.recipe(im, n, args[:last])
-			return im.Gradient(im.Weighted(result, im.Reshape(args[last], result.Shape...)), args[i])
-		},
-	}
+	recipe := o.recipe
+	recipe.Derived = append(slices.Clone(recipe.Derived), i)
+	return &op{name: fmt.Sprintf("∂%s/∂%d", o.name, i), identity: fmt.Sprint(o.identity, "/", i), format: o.format, recipe: recipe}
 }
 
 // compiled is an op's program. Its first inputs are the op's arguments.
@@ -144,19 +119,12 @@ func (o *op) compile(device kernel.Device) (*compiled, error) {
 	if err := errors.Join(backendErr, err); err != nil {
 		return nil, err
 	}
-	im := frontend.New(reader, frontend.Settings{})
-	out := ir.Output{Port: im.NewPort(), Type: tensors.TypeOf(o.node.Dtype())}
-	if err := frontend.Catch(func() {
-		var args []*ir.Value
-		for _, child := range o.children {
-			args = append(args, im.NewInput(child))
-		}
-		out.Value = im.Apply(o.node, args)
-	}); err != nil {
+	module, err := reader.Import(frontend.Request{Inputs: o.children, Values: G.Nodes{o.node}}, frontend.Settings{})
+	if err != nil {
 		return nil, err
 	}
-	p, err := program.Compile(im.Graph([]ir.Output{out}), program.Config{Backend: backend, Device: device, Format: o.format})
-	return &compiled{p, backend, im.Inputs, out.Port}, err
+	p, err := program.Compile(module.Graph, program.Config{Backend: backend, Device: device, Format: o.format, Callees: module.Callees})
+	return &compiled{p, backend, module.Inputs, module.ValuePorts[0]}, err
 }
 
 func (o *op) Do(args ...G.Value) (_ G.Value, err error) {
@@ -193,12 +161,8 @@ func Cast(x *G.Node, to tensor.Dtype) (n *G.Node, err error) {
 	if x == nil || x.Graph() == nil {
 		return nil, errors.New("the node to cast is nil or in no graph")
 	}
-	var from mem.Type
-	if err := frontend.Catch(func() { from = frontend.TypeOf(x) }); err != nil {
-		return nil, err
-	}
-	if !from.IsFloat() || !tensors.TypeOf(to).IsFloat() {
-		return nil, fmt.Errorf("node %v cannot be cast from %v to %v: both must be floating-point", frontend.Name{Node: x}, x.Dtype(), to.Type)
+	if !frontend.TypeOf(x).IsFloat() || !tensors.TypeOf(to).IsFloat() {
+		return nil, fmt.Errorf("node %v cannot be cast from %v to %v: both must be floating-point", frontend.Name{Node: x}, x.Type(), to.Type)
 	}
 	return cast(x.Graph(), x, to), nil
 }
@@ -208,6 +172,6 @@ func cast(g *G.ExprGraph, x *G.Node, to tensor.Dtype) *G.Node {
 		return x
 	}
 	name := "cast to " + tensors.TypeOf(to).String()
-	o := &op{name: name, identity: name, recipe: func(_ *frontend.Importer, _ *G.Node, args []*ir.Value) *ir.Value { return args[0] }}
+	o := &op{name: name, identity: name}
 	return o.apply(g, x, to, x)
 }

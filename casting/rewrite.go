@@ -7,6 +7,7 @@ import (
 
 	G "gorgonia.org/gorgonia"
 
+	"github.com/ampgorgonia/amp/internal/bug"
 	"github.com/ampgorgonia/amp/internal/compile/autocast"
 	"github.com/ampgorgonia/amp/internal/frontend"
 	"github.com/ampgorgonia/amp/internal/ir"
@@ -27,6 +28,7 @@ import (
 // G.BindDualValues there: without arguments it would clear half tensors, which gorgonia cannot do.
 func Rewrite(g *G.ExprGraph, opts ...Option) (_ *G.ExprGraph, _ map[*G.Node]*G.Node, err error) {
 	defer named(&err)
+	defer bug.Recover(&err)
 	if g == nil || len(g.AllNodes()) == 0 {
 		return nil, nil, errors.New("the graph is nil or has no nodes")
 	}
@@ -37,37 +39,46 @@ func Rewrite(g *G.ExprGraph, opts ...Option) (_ *G.ExprGraph, _ map[*G.Node]*G.N
 	if c.samples != nil {
 		return nil, nil, errors.New("WithSamples is for ConvertModel, not for Rewrite")
 	}
-	im, err := newImporter(g, c.policy)
+	reader, settings, err := newReader(g, c.policy)
 	if err != nil {
 		return nil, nil, err
 	}
-	r := &rewriter{Importer: im, format: c.format, graph: G.NewGraph(), nodes: map[*G.Node]*G.Node{}}
-	if err := frontend.Catch(func() { r.rewriteAll(frontend.Sorted(g)) }); err != nil {
+	r := &rewriter{Reader: reader, format: c.format, graph: G.NewGraph(), nodes: map[*G.Node]*G.Node{}}
+	roots, reads := r.forwardRoots(frontend.Sorted(g))
+	if r.module, err = r.Import(frontend.Request{Values: roots, Unpruned: true}, settings); err != nil {
 		return nil, nil, err
+	}
+	r.why = autocast.Decide(r.module.Graph)
+	for _, n := range roots {
+		r.node(n)
+	}
+	for _, n := range reads {
+		r.nodes[n] = G.Read(r.declared(r.Children(n)[0]), r.Op(n).Into)
 	}
 	return r.graph, r.nodes, nil
 }
 
-func newImporter(g *G.ExprGraph, policy Policy) (*frontend.Importer, error) {
+func newReader(g *G.ExprGraph, policy Policy) (*frontend.Reader, frontend.Settings, error) {
 	reader, err := frontend.NewReader(g)
 	if err != nil {
-		return nil, err
+		return nil, frontend.Settings{}, err
 	}
 	checked, err := frontend.NewPolicy(g, policy.Ops, policy.Nodes)
-	return frontend.New(reader, frontend.Settings{Policy: checked}), err
+	return reader, frontend.Settings{Policy: checked}, err
 }
 
 type rewriter struct {
-	*frontend.Importer
+	*frontend.Reader
+	module *frontend.Module
 	format mem.Type
 	why    []autocast.Reason
 	graph  *G.ExprGraph
 	nodes  map[*G.Node]*G.Node
 }
 
-func (r *rewriter) rewriteAll(sorted G.Nodes) {
+// forwardRoots returns the forward nodes that nothing but a G.Read reads, and those reads.
+func (r *rewriter) forwardRoots(sorted G.Nodes) (roots, reads G.Nodes) {
 	read := map[*G.Node]bool{}
-	var roots, reads G.Nodes
 	for _, n := range slices.Backward(sorted) {
 		kind := r.Op(n).Kind
 		switch {
@@ -83,16 +94,7 @@ func (r *rewriter) rewriteAll(sorted G.Nodes) {
 		}
 	}
 	slices.Reverse(roots)
-	for _, n := range roots {
-		r.Value(n)
-	}
-	r.why = autocast.Decide(&ir.Graph{Values: r.Values()})
-	for _, n := range roots {
-		r.node(n)
-	}
-	for _, n := range reads {
-		r.nodes[n] = G.Read(r.declared(r.Children(n)[0]), r.Op(n).Into)
-	}
+	return roots, reads
 }
 
 // declared returns the new node of n, in the dtype that n has.
@@ -123,7 +125,7 @@ func (r *rewriter) rewrite(n *G.Node) *G.Node {
 			return r.clone(n, G.Nodes{r.declared(child)})
 		}
 	}
-	if v := r.Imported(n); v != nil && r.needsKernels(n, v) {
+	if v := r.module.ValueOf(n); v != nil && r.needsKernels(n, v) {
 		return r.onKernels(n, v)
 	}
 	var children G.Nodes
@@ -145,25 +147,22 @@ func (r *rewriter) needsKernels(n *G.Node, v *ir.Value) bool {
 		return false // their state is the stock machine's to keep
 	}
 	_, ours := n.Op().(*op)
-	return len(r.Sources(n)) > 0 && (ours || v.Base().Op != ir.Foreign || frontend.NodeOf(v.Base()) != n)
+	return len(r.Sources(r.module, n)) > 0 && (ours || v.Base().Op != ir.Foreign || r.module.NodeOf(v.Base()) != n)
 }
 
 func (r *rewriter) onKernels(n *G.Node, v *ir.Value) *G.Node {
-	sources, dt := r.Sources(n), n.Dtype()
-	o := &op{name: n.Op().String(), identity: fmt.Sprintf("%p", n), product: r.IsProduct(n)}
-	if kind := v.Base().Origin.Kind; kind == "relu" && v.Base().Origin.Node == (frontend.Name{Node: n}) || o.product {
+	sources, dt := r.Sources(r.module, n), n.Dtype()
+	o := &op{name: n.Op().String(), identity: fmt.Sprintf("%p", n), recipe: frontend.Recipe{Node: n, Sources: sources, Product: r.IsProduct(n)}}
+	if kind := v.Base().Origin.Kind; kind == "relu" && r.module.NodeOf(v.Base()) == n || o.recipe.Product {
 		o.name = kind
 	}
-	if o.product && autocast.IsHalfProduct(v.Base()) {
+	if o.recipe.Product && autocast.IsHalfProduct(v.Base()) {
 		o.format = r.format
 	}
 	if r.isHalf(v) && frontend.TypeOf(n).IsFloat() {
 		dt = tensors.DtypeOf(r.format)
 	}
 	o.name += " " + tensors.TypeOf(dt).String()
-	o.recipe = func(im *frontend.Importer, served *G.Node, args []*ir.Value) *ir.Value {
-		return im.Replay(served, n, sources, args)
-	}
 	var children G.Nodes
 	for _, source := range sources {
 		child := r.node(source)

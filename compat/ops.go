@@ -100,7 +100,7 @@ func describe(name string, f *fields) stock.Op {
 		}
 		return stock.Op{
 			Kind: stock.BatchNorm, Numbers: [2]float64{number("epsilon"), number("momentum")}, Training: pointer[bool](f, "training"),
-			Mean: get[*tensor.Dense](f, "runningMean"), Variance: get[*tensor.Dense](f, "runningVariance"),
+			Running: [2]**tensor.Dense{pointer[*tensor.Dense](f, "runningMean"), pointer[*tensor.Dense](f, "runningVariance")},
 		}
 	case "batchnormDiffOp":
 		if !hasOldBatchNorm {

@@ -1,15 +1,11 @@
-// Package frontend translates the forward nodes of a gorgonia graph into the compiler's values.
 package frontend
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 
 	G "gorgonia.org/gorgonia"
 
-	"github.com/ampgorgonia/amp/compat"
-	_ "github.com/ampgorgonia/amp/dtypes" // registers the half dtypes
 	"github.com/ampgorgonia/amp/internal/ir"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/pointwise"
@@ -17,126 +13,42 @@ import (
 	"github.com/ampgorgonia/amp/internal/tensors"
 )
 
-// Reader knows the nodes of one graph.
-type Reader struct {
-	stock.Access
-	ops map[*G.Node]*stock.Op
-	costs
-}
-
-// NewReader returns a reader for the nodes of g and the graph that it was cut from.
-func NewReader(g *G.ExprGraph) (*Reader, error) {
-	access, err := compat.Open()
-	if err != nil {
-		return nil, err
-	}
-	r := &Reader{Access: access, ops: map[*G.Node]*stock.Op{}}
-	if nodes := g.AllNodes(); len(nodes) > 0 && nodes[0].Graph() != nil {
-		r.findCosts(nodes[0].Graph().AllNodes())
-	}
-	return r, nil
-}
-
-// failure carries an error up through the recursion, to Catch.
-type failure struct{ error }
-
-func fail(n *G.Node, format string, args ...any) {
-	panic(failure{fmt.Errorf("node %v: %w", Name{n}, fmt.Errorf(format, args...))})
-}
-
-// Catch runs f, and returns the error of any Reader or Importer method that failed in it.
-func Catch(f func()) (err error) {
-	defer func() {
-		switch r := recover().(type) {
-		case nil:
-		case failure:
-			err = r.error
-		default: // a graph that was built by hand can hold anything
-			err = fmt.Errorf("the graph is malformed: %v", r)
-		}
-	}()
-	f()
-	return nil
-}
-
-// Name prints a node in messages.
-type Name struct{ *G.Node }
-
-func (n Name) String() string { return fmt.Sprintf("%q", n.Name()) }
-
-// Op returns what n computes.
-func (r *Reader) Op(n *G.Node) *stock.Op {
-	if r.ops[n] == nil {
-		op, err := r.Describe(n.Op())
-		if err != nil {
-			fail(n, "%w", err)
-		}
-		if own, ok := n.Op().(Own); ok {
-			op.Kind = own.Kind()
-		}
-		r.ops[n] = &op
-	}
-	return r.ops[n]
-}
-
-// Own is an op of this module, which translates itself.
-type Own interface {
-	// Kind is MatMul for a product, and otherwise Foreign.
-	Kind() stock.Kind
-	Import(im *Importer, n *G.Node, args []*ir.Value) *ir.Value
-}
-
-// Settings is what an import depends on besides the graph.
-type Settings struct {
-	Policy Policy
-	// Eval is the mode of the dropout and batch-norm nodes that Modes does not hold.
-	Eval bool
-	// Modes holds the mode that the user has set on a node's op by hand: true for training.
-	Modes  map[*G.Node]bool
-	Frozen map[*G.Node]bool
-}
-
-// Importer builds the values of nodes. Its methods must be called within Catch.
-type Importer struct {
+// importer fills a module. Its methods run within catch.
+type importer struct {
 	*Reader
 	*ir.Builder
+	*Module
 	Settings
-	// Inputs and Norms say what to bind before a run, and what to do after one.
-	Inputs []*Input
-	Norms  []*Norm
-	// KeyPort takes the two words from which a run draws its random numbers.
-	KeyPort int
 
-	values  map[*G.Node]*ir.Value
-	sources map[*G.Node]G.Nodes
-	tapped  map[*G.Node]bool
-	watches []watch
-	// serving is the foreign node whose gradient is being imported.
-	serving *G.Node
-	ports   int
-	streams int
+	// tapped holds the computed nodes whose gradients are asked for.
+	tapped map[*G.Node]bool
+	// callers holds the node of each callee.
+	callers G.Nodes
+	// statistics is the outputs of the batch norms.
+	statistics []ir.Output
+	// serving is the node on whose behalf those of another graph are being imported.
+	serving        *G.Node
+	ports, streams int
 }
 
-// New returns an importer with an empty builder.
-func New(r *Reader, s Settings) *Importer {
-	return &Importer{
-		Reader: r, Builder: new(ir.Builder), Settings: s, ports: 1,
-		values: map[*G.Node]*ir.Value{}, sources: map[*G.Node]G.Nodes{}, tapped: map[*G.Node]bool{},
+func newImporter(r *Reader, s Settings) *importer {
+	return &importer{
+		Reader: r, Builder: new(ir.Builder), Settings: s, ports: firstFreePort, tapped: map[*G.Node]bool{},
+		Module: &Module{values: map[*G.Node]*ir.Value{}, sources: map[*G.Node]G.Nodes{}},
 	}
 }
 
-// NewPort returns the number of an unused port.
-func (im *Importer) NewPort() int {
+func (im *importer) newPort() int {
 	im.ports++
 	return im.ports - 1
 }
 
-// Prepare must see every node that will be imported, before the first one is.
-func (im *Importer) Prepare(nodes G.Nodes) {
+// findTaps must see every node that will be imported, before the first one is.
+func (im *importer) findTaps(nodes G.Nodes) {
 	seen := map[*G.Node]bool{}
 	var visit func(n *G.Node)
 	visit = func(n *G.Node) {
-		if seen[n] {
+		if seen[n] || im.values[n] != nil {
 			return
 		}
 		seen[n] = true
@@ -155,14 +67,7 @@ func (im *Importer) Prepare(nodes G.Nodes) {
 	}
 }
 
-// Imported returns the value of n, or nil if none was needed.
-func (im *Importer) Imported(n *G.Node) *ir.Value { return im.values[n] }
-
-// Define makes v the value of n.
-func (im *Importer) Define(n *G.Node, v *ir.Value) { im.values[n] = v }
-
-// Value returns the value of n.
-func (im *Importer) Value(n *G.Node) *ir.Value {
+func (im *importer) value(n *G.Node) *ir.Value {
 	if v, ok := im.values[n]; ok {
 		return v
 	}
@@ -187,25 +92,25 @@ func (im *Importer) Value(n *G.Node) *ir.Value {
 	return v
 }
 
-// Total returns the sum of the elements of n.
-func (im *Importer) Total(n *G.Node) *ir.Value {
-	v := im.Value(n)
+// total returns the sum of the elements of n.
+func (im *importer) total(n *G.Node) *ir.Value {
+	v := im.value(n)
 	im.begin(n, "sum")
 	return im.Reduce(pointwise.Add, v, ir.Axes(len(v.Shape))...)
 }
 
-// GradientFor returns the gradient of an input. Where its cost is in doubt, that is gorgonia's own
+// gradientFor returns the gradient of an input. Where its cost is in doubt, that is gorgonia's own
 // backward nodes, computed as they are written.
-func (im *Importer) GradientFor(param *G.Node) *ir.Value {
+func (im *importer) gradientFor(param *G.Node) *ir.Value {
 	if cost := im.CostOf(param); cost != nil {
 		return im.gradient(cost, param)
 	}
-	return im.fit(param, im.Value(param.Deriv()))
+	return im.fit(param, im.value(param.Deriv()))
 }
 
-func (im *Importer) gradient(cost, of *G.Node) *ir.Value {
-	x, total := im.Value(of), im.Value(cost)
-	if seed := im.Value(cost.Deriv()); seed.Op != ir.Constant || seed.Number != 1 || total.Count() > 1 {
+func (im *importer) gradient(cost, of *G.Node) *ir.Value {
+	x, total := im.value(of), im.value(cost)
+	if seed := im.value(cost.Deriv()); seed.Op != ir.Constant || seed.Number != 1 || total.Count() > 1 {
 		// G.Backpropagate takes a seed of the user's own.
 		im.begin(cost, "sum")
 		total = im.Weighted(total, im.Broadcast(seed, total.Shape...))
@@ -215,12 +120,25 @@ func (im *Importer) gradient(cost, of *G.Node) *ir.Value {
 }
 
 // begin gives the values that follow their origin.
-func (im *Importer) begin(n *G.Node, kind string) {
-	im.Origin = &ir.Origin{Node: Name{cmp.Or(im.serving, n)}, Kind: kind, Class: im.Policy.class(kind)}
+func (im *importer) begin(n *G.Node, kind string) {
+	n = cmp.Or(im.serving, n)
+	im.Origin = &ir.Origin{Node: len(im.origins), Name: n.Name(), Kind: kind, Class: im.Policy.class(kind)}
+	im.origins = append(im.origins, n)
+}
+
+// onBehalfOf runs f, which imports nodes of another graph for n, given the values of some of them.
+func (im *importer) onBehalfOf(n *G.Node, given map[*G.Node]*ir.Value, f func()) {
+	values, serving := im.values, im.serving
+	defer func() { im.values, im.serving = values, serving }()
+	im.values, im.serving = given, n
+	f()
 }
 
 func shapeOf(n *G.Node) []int {
-	shape := tensors.Shape(DtypeOf(n), n.Shape())
+	if dtypeOf(n).Type == nil {
+		fail(n, "it has no dtype")
+	}
+	shape := tensors.Shape(n.Dtype(), n.Shape())
 	if slices.ContainsFunc(shape, func(size int) bool { return size < 1 }) {
 		fail(n, "its shape %v is empty", n.Shape())
 	}
@@ -229,6 +147,3 @@ func shapeOf(n *G.Node) []int {
 	}
 	return shape
 }
-
-// NodeOf returns the node that a value serves.
-func NodeOf(v *ir.Value) *G.Node { return v.Origin.Node.(Name).Node }

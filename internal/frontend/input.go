@@ -7,62 +7,41 @@ import (
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
-	"github.com/ampgorgonia/amp/internal/ir"
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
-	"github.com/ampgorgonia/amp/internal/stock"
 	"github.com/ampgorgonia/amp/internal/tensors"
 )
 
 // Input is a port that a run reads.
 type Input struct {
-	Node *G.Node
-	// Fixed, unless nil, is what the port holds. Otherwise that is the node's value.
-	Fixed G.Value
+	Node  *G.Node
 	Port  int
 	Type  mem.Type
 	Shape []int
+	// Norm, unless nil, is the batch norm of whose statistics the port holds a part.
+	Norm *Norm
+	part int
 
+	// fixed is the value of a constant.
+	fixed  G.Value
 	name   string
 	dtype  tensor.Dtype
 	staged mem.Buffer
 }
 
-func (im *Importer) leaf(n *G.Node) *ir.Value {
-	if im.Op(n).Kind == stock.Input {
-		return im.NewInput(n)
+// Current returns the elements that the graph holds for the input now.
+func (in *Input) Current() (mem.View, error) {
+	switch {
+	case in.Norm != nil:
+		return in.Norm.forEvaluation()[in.part].Whole(), nil
+	case in.fixed != nil:
+		return tensors.View(in.fixed)
 	}
-	im.begin(n, "input")
-	switch x := n.Value().(type) {
-	case *G.F32:
-		return im.Constant(float64(*x))
-	case *G.F64:
-		return im.Constant(float64(*x))
-	}
-	return im.fixed(n, n.Value(), shapeOf(n))
-}
-
-// NewInput returns a value that is read from a port, whatever n computes.
-func (im *Importer) NewInput(n *G.Node) *ir.Value {
-	im.begin(n, "input")
-	return im.input(&Input{Node: n, Type: TypeOf(n), Shape: shapeOf(n)})
-}
-
-func (im *Importer) fixed(n *G.Node, value G.Value, shape []int) *ir.Value {
-	return im.input(&Input{Node: n, Fixed: value, Type: tensors.TypeOf(value.Dtype()), Shape: shape})
-}
-
-func (im *Importer) input(in *Input) *ir.Value {
-	in.Port, in.name, in.dtype = im.NewPort(), in.Node.Name(), in.Node.Dtype()
-	im.Inputs = append(im.Inputs, in)
-	return im.Add(ir.Value{Op: ir.Input, Port: in.Port, Type: in.Type, Shape: in.Shape, Frozen: in.Fixed == nil && im.Frozen[in.Node]})
+	return in.View(in.Node.Value())
 }
 
 // View checks a value against the input, and returns its elements.
 func (in *Input) View(value G.Value) (mem.View, error) {
-	if in.Fixed != nil {
-		return tensors.View(in.Fixed)
-	}
 	view, err := tensors.View(value)
 	switch {
 	case tensors.IsNil(value):

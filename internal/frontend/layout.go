@@ -12,7 +12,7 @@ import (
 )
 
 // layout translates the ops that only move elements.
-func (im *Importer) layout(n *G.Node, op *stock.Op, args []*ir.Value) *ir.Value {
+func (im *importer) layout(n *G.Node, op *stock.Op, args []*ir.Value) *ir.Value {
 	x := args[0]
 	switch op.Kind {
 	case stock.Transpose:
@@ -40,7 +40,7 @@ func (im *Importer) layout(n *G.Node, op *stock.Op, args []*ir.Value) *ir.Value 
 	return x // a reshape, which Value does for every node
 }
 
-func (im *Importer) repeat(x *ir.Value, axis, times int) *ir.Value {
+func (im *importer) repeat(x *ir.Value, axis, times int) *ir.Value {
 	shape := slices.Clone(x.Shape)
 	for len(shape) <= axis {
 		shape = append(shape, 1)
@@ -61,9 +61,8 @@ func bounds(s tensor.Slice) [3]int {
 	return [3]int{s.Start(), s.End(), s.Step()}
 }
 
-func (im *Importer) slice(n *G.Node, op *stock.Op, x *ir.Value) *ir.Value {
-	seen := bounds(*op.Slice)
-	im.watches = append(im.watches, func() bool { return bounds(*op.Slice) != seen })
+func (im *importer) slice(n *G.Node, op *stock.Op, x *ir.Value) *ir.Value {
+	im.slices = append(im.slices, seenSlice{op.Slice, bounds(*op.Slice)})
 	axis := axesOf(n, x, op.Axes)[0]
 	start, end, step, err := tensor.SliceDetails(*op.Slice, x.Shape[axis])
 	if err != nil {
@@ -75,11 +74,12 @@ func (im *Importer) slice(n *G.Node, op *stock.Op, x *ir.Value) *ir.Value {
 	return im.Slice(x, box, shape...)
 }
 
-func (im *Importer) concat(n *G.Node, axis int, parts []*ir.Value) *ir.Value {
+func (im *importer) concat(n *G.Node, axis int, parts []*ir.Value) *ir.Value {
 	shape, boxes := slices.Clone(parts[0].Shape), make([]ir.Box, len(parts))
 	end := 0
 	for i, part := range parts {
-		if shape[axis] = part.Shape[axis]; !slices.Equal(shape, part.Shape) {
+		shape[axis] = part.Shape[axis]
+		if !slices.Equal(shape, part.Shape) {
 			fail(n, "shapes %v and %v cannot be joined along axis %d", parts[0].Shape, part.Shape, axis)
 		}
 		boxes[i] = ir.NewBox(len(shape))
@@ -88,16 +88,4 @@ func (im *Importer) concat(n *G.Node, axis int, parts []*ir.Value) *ir.Value {
 	}
 	shape[axis] = end
 	return im.Place(parts, boxes, shape...)
-}
-
-// watch reports whether the user has changed something in an op that the import depends on.
-type watch func() bool
-
-// Stale reports whether the graph must be imported again: a slice has moved, or a mode has changed.
-func (im *Importer) Stale() bool {
-	stale := false
-	for _, changed := range im.watches {
-		stale = changed() || stale
-	}
-	return stale
 }

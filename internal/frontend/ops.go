@@ -4,59 +4,18 @@ import (
 	"slices"
 
 	G "gorgonia.org/gorgonia"
-	"gorgonia.org/tensor"
 
 	"github.com/ampgorgonia/amp/internal/ir"
 	"github.com/ampgorgonia/amp/internal/mem"
 	pw "github.com/ampgorgonia/amp/internal/pointwise"
 	"github.com/ampgorgonia/amp/internal/stock"
-	"github.com/ampgorgonia/amp/internal/tensors"
 )
 
-var kindNames = map[stock.Kind]string{
-	stock.MatMul: "matmul", stock.MatVec: "matmul", stock.Dot: "matmul", stock.Outer: "matmul", stock.Tensordot: "matmul",
-	stock.Softmax: "softmax", stock.Concat: "concat", stock.ByIndices: "gather", stock.GlobalAveragePool: "sum",
-	stock.MaxPool: "maxpool", stock.AveragePool: "avgpool", stock.Dropout: "dropout",
-	stock.BatchNorm: "batchnorm", stock.GroupNorm: "groupnorm", stock.Foreign: "foreign", stock.Convert: "cast",
-	stock.Uniform: "random", stock.Gaussian: "random", stock.Binomial: "random",
-}
-
-func kindName(op *stock.Op) string {
-	switch {
-	case op.Kind == stock.Pointwise && isComparison(op.Fn):
-		return "compare"
-	case op.Kind == stock.Pointwise:
-		return op.Fn.String()
-	case op.Kind == stock.Reduce && op.Fn == pw.Max:
-		return "reducemax"
-	case op.Kind == stock.Reduce:
-		return "sum"
-	case kindNames[op.Kind] == "":
-		return "layout"
-	}
-	return kindNames[op.Kind]
-}
-
-func isComparison(fn pw.Fn) bool { return pw.Lt <= fn && fn <= pw.Ne }
-
-// IsProduct reports whether n is a matrix product or a convolution.
-func (r *Reader) IsProduct(n *G.Node) bool { return kindNames[r.Op(n).Kind] == "matmul" }
-
-// DtypeOf is n.Dtype, with an error instead of a panic.
-func DtypeOf(n *G.Node) tensor.Dtype {
-	defer func() {
-		if recover() != nil {
-			fail(n, "it has no dtype")
-		}
-	}()
-	return n.Dtype()
-}
-
-// TypeOf returns the type that n declares.
-func TypeOf(n *G.Node) mem.Type { return tensors.TypeOf(DtypeOf(n)) }
-
-func (im *Importer) translate(n *G.Node) *ir.Value {
+func (im *importer) translate(n *G.Node) *ir.Value {
 	op, children := im.Op(n), im.Children(n)
+	if err := im.unreadable[n]; err != nil {
+		fail(n, "%w", err)
+	}
 	switch op.Kind {
 	case stock.Input, stock.Constant:
 		return im.leaf(n)
@@ -74,27 +33,27 @@ func (im *Importer) translate(n *G.Node) *ir.Value {
 	if v := im.pattern(n); v != nil {
 		return v
 	}
-	return im.Apply(n, im.arguments(n, children...))
+	return im.apply(n, im.arguments(n, children...))
 }
 
-func (im *Importer) arguments(n *G.Node, sources ...*G.Node) []*ir.Value {
+func (im *importer) arguments(n *G.Node, sources ...*G.Node) []*ir.Value {
 	im.sources[n] = sources
 	args := make([]*ir.Value, len(sources))
 	for i, source := range sources {
-		args[i] = im.Value(source)
+		args[i] = im.value(source)
 	}
 	return args
 }
 
-// Apply computes the op of n on the given values.
-func (im *Importer) Apply(n *G.Node, args []*ir.Value) *ir.Value {
+// apply computes the op of n on the given values.
+func (im *importer) apply(n *G.Node, args []*ir.Value) *ir.Value {
 	op := im.Op(n)
 	if own, ok := n.Op().(Own); ok {
 		im.begin(n, "cast")
-		return own.Import(im, n, args)
+		return im.own(n, own.Recipe(), args)
 	}
 	if op.Kind == stock.Pointwise && op.Fn == pw.Count {
-		fail(n, "gorgonia does not record which function it applies to %v; cast its argument to float32 first", DtypeOf(n))
+		fail(n, "gorgonia does not record which function it applies to %v; cast its argument to float32 first", dtypeOf(n))
 	}
 	if !im.isNative(n, args) {
 		im.begin(n, "foreign")
@@ -110,7 +69,7 @@ func (im *Importer) Apply(n *G.Node, args []*ir.Value) *ir.Value {
 }
 
 // isNative reports whether our kernels can run n. They compute in fp32, which cannot hold every integer.
-func (im *Importer) isNative(n *G.Node, args []*ir.Value) bool {
+func (im *importer) isNative(n *G.Node, args []*ir.Value) bool {
 	op, result := im.Op(n), TypeOf(n)
 	exact := func(child *G.Node) bool { return TypeOf(child).IsFloat() || TypeOf(child) == mem.Bool }
 	switch children := im.Children(n); op.Kind {
@@ -131,7 +90,7 @@ func (im *Importer) isNative(n *G.Node, args []*ir.Value) bool {
 	}
 }
 
-func (im *Importer) native(n *G.Node, op *stock.Op, args []*ir.Value) *ir.Value {
+func (im *importer) native(n *G.Node, op *stock.Op, args []*ir.Value) *ir.Value {
 	switch op.Kind {
 	case stock.Uniform, stock.Gaussian, stock.Binomial:
 		return im.random(op, shapeOf(n))
@@ -171,7 +130,7 @@ func (im *Importer) native(n *G.Node, op *stock.Op, args []*ir.Value) *ir.Value 
 }
 
 // fit gives an argument of an elementwise op the shape of the result.
-func (im *Importer) fit(n *G.Node, x *ir.Value) *ir.Value {
+func (im *importer) fit(n *G.Node, x *ir.Value) *ir.Value {
 	switch shape := shapeOf(n); x.Count() {
 	case mem.Count(shape):
 		return im.Reshape(x, shape...)
@@ -199,7 +158,7 @@ func axesOf(n *G.Node, x *ir.Value, axes []int) []int {
 
 // pattern translates the groups of nodes that gorgonia builds for Rectify and Conv2d. It returns
 // nil for any other node.
-func (im *Importer) pattern(n *G.Node) *ir.Value {
+func (im *importer) pattern(n *G.Node) *ir.Value {
 	op, children := im.Op(n), im.Children(n)
 	// is reports whether x has the given kind and can be looked through.
 	is := func(x *G.Node, kind stock.Kind) bool {
@@ -211,7 +170,7 @@ func (im *Importer) pattern(n *G.Node) *ir.Value {
 		if compared[0] != x || !is(compared[1], stock.Constant) || !TypeOf(x).IsFloat() || TypeOf(x).IsHalf() {
 			return nil
 		}
-		if zero := im.Value(compared[1]); zero.Op == ir.Constant && zero.Number == 0 {
+		if zero := im.value(compared[1]); zero.Op == ir.Constant && zero.Number == 0 {
 			args := im.arguments(n, x)
 			im.begin(n, "relu")
 			return im.Map(pw.Relu, args...)

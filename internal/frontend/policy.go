@@ -11,22 +11,6 @@ import (
 	"github.com/ampgorgonia/amp/internal/ir"
 )
 
-// defaults is the class of each kind of op.
-var defaults = func() map[string]ir.Class {
-	classes := map[string]ir.Class{}
-	for class, kinds := range map[ir.Class]string{
-		ir.Half: "matmul conv",
-		ir.Full: "exp expm1 log log2 log1p softplus pow square cube sqrt rsqrt inverse softmax sum reducemax batchnorm groupnorm",
-		ir.Follow: "add sub mul div neg abs sign ceil floor sin cos tanh sigmoid relu min max compare " +
-			"maxpool avgpool dropout gather concat",
-	} {
-		for kind := range strings.FieldsSeq(kinds) {
-			classes[kind] = class
-		}
-	}
-	return classes
-}()
-
 // Policy overrides the default classes.
 type Policy struct {
 	Ops   map[string]ir.Class

@@ -10,7 +10,7 @@ import (
 	"github.com/ampgorgonia/amp/internal/stock"
 )
 
-func (im *Importer) product(n *G.Node, op *stock.Op, x, y *ir.Value) *ir.Value {
+func (im *importer) product(n *G.Node, op *stock.Op, x, y *ir.Value) *ir.Value {
 	switch op.Kind {
 	case stock.MatMul:
 		x, y = im.matrices(n, x, op.TransA), im.matrices(n, y, op.TransB)
@@ -34,7 +34,7 @@ func (im *Importer) product(n *G.Node, op *stock.Op, x, y *ir.Value) *ir.Value {
 }
 
 // matrices returns x as a matrix, or as one batch of them.
-func (im *Importer) matrices(n *G.Node, x *ir.Value, transposed bool) *ir.Value {
+func (im *importer) matrices(n *G.Node, x *ir.Value, transposed bool) *ir.Value {
 	batchAxes := len(x.Shape) - 2
 	if batchAxes < 0 {
 		fail(n, "an argument of shape %v is no matrix", x.Shape)
@@ -49,7 +49,7 @@ func (im *Importer) matrices(n *G.Node, x *ir.Value, transposed bool) *ir.Value 
 }
 
 // contracted returns x as a matrix, with the given axes as its columns or as its rows.
-func (im *Importer) contracted(x *ir.Value, axes []int, asColumns bool) *ir.Value {
+func (im *importer) contracted(x *ir.Value, axes []int, asColumns bool) *ir.Value {
 	kept := slices.DeleteFunc(ir.Axes(len(x.Shape)), func(axis int) bool { return slices.Contains(axes, axis) })
 	rows, cols := axes, kept
 	if asColumns {
@@ -59,7 +59,7 @@ func (im *Importer) contracted(x *ir.Value, axes []int, asColumns bool) *ir.Valu
 	return im.Reshape(im.Transpose(x, slices.Concat(rows, cols)...), count, x.Count()/count)
 }
 
-func (im *Importer) conv(n, patches, flatFilter *G.Node) *ir.Value {
+func (im *importer) conv(n, patches, flatFilter *G.Node) *ir.Value {
 	args := im.arguments(n, im.Children(patches)[0], flatFilter)
 	x, filter := args[0], args[1]
 	im.begin(n, "conv")
@@ -69,7 +69,7 @@ func (im *Importer) conv(n, patches, flatFilter *G.Node) *ir.Value {
 	return im.Conv(im.Transpose(x, 0, 2, 3, 1), im.Transpose(filter, 2, 3, 1, 0), s)
 }
 
-func (im *Importer) image(n *G.Node, op *stock.Op, x *ir.Value) *ir.Value {
+func (im *importer) image(n *G.Node, op *stock.Op, x *ir.Value) *ir.Value {
 	if len(x.Shape) != 4 {
 		fail(n, "it takes images with 4 axes, not shape %v", x.Shape)
 	}

@@ -14,12 +14,12 @@ import (
 const maxTrials = 64
 
 // uniform returns a new stream of random numbers.
-func (im *Importer) uniform(like *ir.Value) *ir.Value {
+func (im *importer) uniform(like *ir.Value) *ir.Value {
 	im.streams++
-	return im.Uniform(im.KeyPort, im.streams, like)
+	return im.Uniform(KeyPort, im.streams, like)
 }
 
-func (im *Importer) random(op *stock.Op, shape []int) *ir.Value {
+func (im *importer) random(op *stock.Op, shape []int) *ir.Value {
 	zero, a, b := im.Constant(0, shape...), op.Numbers[0], op.Numbers[1]
 	switch op.Kind {
 	case stock.Uniform:
@@ -36,7 +36,7 @@ func (im *Importer) random(op *stock.Op, shape []int) *ir.Value {
 	return successes
 }
 
-func (im *Importer) dropout(n *G.Node, op *stock.Op, x *ir.Value) *ir.Value {
+func (im *importer) dropout(n *G.Node, op *stock.Op, x *ir.Value) *ir.Value {
 	p := op.Numbers[0]
 	switch {
 	case !(0 <= p && p <= 1):
@@ -50,16 +50,8 @@ func (im *Importer) dropout(n *G.Node, op *stock.Op, x *ir.Value) *ir.Value {
 }
 
 // trains returns the mode of a node. It is the machine's until the op's own flag changes.
-func (im *Importer) trains(n *G.Node, op *stock.Op) bool {
-	if im.Modes != nil {
-		seen := *op.Training
-		im.watches = append(im.watches, func() bool {
-			if *op.Training != seen {
-				im.Modes[n] = *op.Training
-			}
-			return *op.Training != seen
-		})
-	}
+func (im *importer) trains(n *G.Node, op *stock.Op) bool {
+	im.modes = append(im.modes, seenMode{n, op.Training, *op.Training})
 	if training, ok := im.Modes[n]; ok {
 		return training
 	}

@@ -6,35 +6,47 @@ import (
 	G "gorgonia.org/gorgonia"
 
 	"github.com/ampgorgonia/amp/internal/ir"
-	"github.com/ampgorgonia/amp/internal/stock"
 )
 
-// Sources returns the nodes whose values an imported node was made from. It leaves out those that
-// the import looked through, and plain numbers.
-func (im *Importer) Sources(n *G.Node) G.Nodes {
-	return slices.DeleteFunc(slices.Clone(im.sources[n]), func(source *G.Node) bool {
-		return im.values[source].Op == ir.Constant && im.isNumber(source)
-	})
+// Own is an op of this module, in a rewritten graph.
+type Own interface{ Recipe() Recipe }
+
+// Recipe says what an op of this module computes.
+type Recipe struct {
+	// Node is a node of another graph, for whose Sources the op's arguments stand. Without one, the
+	// op is a cast.
+	Node    *G.Node
+	Sources G.Nodes
+	// Derived lists the arguments by which that has been differentiated, in turn. Each adds an
+	// argument: the gradient of the result so far.
+	Derived []int
+	Product bool
 }
 
-// isNumber reports whether n is a scalar that follows from constants and shapes alone.
-func (r *Reader) isNumber(n *G.Node) bool {
-	switch r.Op(n).Kind {
-	case stock.Size, stock.Constant:
-		return n.IsScalar()
-	case stock.Pointwise:
-		return !slices.ContainsFunc(r.Children(n), func(child *G.Node) bool { return !r.isNumber(child) })
+func (im *importer) own(n *G.Node, recipe Recipe, args []*ir.Value) *ir.Value {
+	v := im.Reshape(im.follow(n, recipe, args), n.Shape()...)
+	if t := TypeOf(n); t.IsHalf() {
+		return im.Pin(v, t)
 	}
-	return false
+	return v
 }
 
-// Replay imports a node of another graph on behalf of n, with the given values for its sources.
-func (im *Importer) Replay(n, other *G.Node, sources G.Nodes, args []*ir.Value) *ir.Value {
-	values, serving := im.values, im.serving
-	defer func() { im.values, im.serving = values, serving }()
-	im.values, im.serving = map[*G.Node]*ir.Value{}, n
-	for i, source := range sources {
-		im.values[source] = args[i]
+func (im *importer) follow(n *G.Node, recipe Recipe, args []*ir.Value) (v *ir.Value) {
+	if order := len(recipe.Derived); order > 0 {
+		by, incoming := recipe.Derived[order-1], args[len(args)-1]
+		recipe.Derived = recipe.Derived[:order-1]
+		args = slices.Clone(args[:len(args)-1])
+		args[by] = im.Tap(args[by])
+		result := im.follow(n, recipe, args)
+		return im.Gradient(im.Weighted(result, im.Reshape(incoming, result.Shape...)), args[by])
 	}
-	return im.Value(other)
+	if recipe.Node == nil {
+		return args[0]
+	}
+	given := map[*G.Node]*ir.Value{}
+	for i, source := range recipe.Sources {
+		given[source] = args[i]
+	}
+	im.onBehalfOf(n, given, func() { v = im.value(recipe.Node) })
+	return v
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"math"
 	"slices"
+	"strconv"
 )
 
 // Builder makes a graph. It makes equal values only once, and its methods simplify as they go.
@@ -30,7 +31,7 @@ func (b *Builder) Add(v Value) *Value {
 	if v.Op.IsView() || v.Op == Composite {
 		v.Type = v.Args[0].Type
 	}
-	shared := v.Op < Foreign || v.Op == Gradient || v.Op == View || v.Op == Pack
+	shared := v.Op.is(pure)
 	if shared {
 		if equal := b.find(&v); equal != nil {
 			return equal
@@ -52,9 +53,7 @@ func (b *Builder) Add(v Value) *Value {
 func (b *Builder) find(v *Value) *Value {
 	key := append(b.key[:0], byte(v.Op), byte(v.Type), byte(v.Fn), byte(v.Round))
 	for _, flag := range [...]bool{v.Pinned, v.Backward, v.Frozen} {
-		if key = append(key, 0); flag {
-			key[len(key)-1] = 1
-		}
+		key = strconv.AppendBool(key, flag)
 	}
 	key = binary.AppendUvarint(key, math.Float64bits(v.Number))
 	for _, list := range [...][]int{{v.Port, v.Layout.Offset}, v.Shape, v.Ints, v.Layout.Shape, v.Layout.Strides} {
@@ -101,18 +100,23 @@ func Rewrite(g *Graph, replace func(b *Builder, v *Value, args []*Value) *Value)
 	b := &Builder{known: make(map[string]*Value, len(g.Values))}
 	replaced := make([]*Value, len(g.Values))
 	for _, v := range g.Values {
-		args := make([]*Value, len(v.Args))
-		for i, arg := range v.Args {
-			args[i] = replaced[arg.ID]
-		}
 		b.Origin, b.Backward = v.Origin, v.Backward
-		replaced[v.ID] = replace(b, v, args)
+		replaced[v.ID] = replace(b, v, argsIn(replaced, v))
 	}
 	outputs := slices.Clone(g.Outputs)
 	for i := range outputs {
 		outputs[i].Value = replaced[outputs[i].Value.ID]
 	}
 	return b.Graph(outputs)
+}
+
+// argsIn returns what stands for each argument of v, in a table by ID.
+func argsIn(table []*Value, v *Value) []*Value {
+	args := make([]*Value, len(v.Args))
+	for i, arg := range v.Args {
+		args[i] = table[arg.ID]
+	}
+	return args
 }
 
 // Uses counts how often each value is an argument or an output.

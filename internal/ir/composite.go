@@ -5,28 +5,60 @@ import (
 	"github.com/ampgorgonia/amp/internal/pointwise"
 )
 
-// composite returns result, with a gradient that goes to the inputs by rule instead of through it.
-// The rule finds the inputs in v.Args[1:], and returns one gradient for each.
-func (b *Builder) composite(result *Value, inputs []*Value, rule func(b *Builder, v, grad *Value) []*Value) *Value {
-	return b.Add(Value{
-		Op: Composite, Args: append([]*Value{result}, inputs...), Shape: result.Shape,
-		Rule: func(b *Builder, v, grad *Value, _ []bool) ([]*Value, error) {
-			return append([]*Value{nil}, rule(b, v, grad)...), nil
-		},
-	})
+// CompositeKind names a group of values that has a better gradient than the chain rule would give it.
+type CompositeKind uint8
+
+const (
+	tap CompositeKind = iota
+	weighted
+	softmax
+	logSoftmax
+	firstMax
+	conv // Ints is a Sliding
+	compositeCount
+)
+
+type compositeRow struct {
+	name string
+	// gradient finds the inputs in v.Args[1:], and returns one gradient for each.
+	gradient gradientRule
+}
+
+var composites [compositeCount]compositeRow
+
+func init() {
+	composites = [compositeCount]compositeRow{
+		tap:        {"tap", tapGradient},
+		weighted:   {"weighted", weightedGradient},
+		softmax:    {"softmax", softmaxGradient},
+		logSoftmax: {"logsoftmax", logSoftmaxGradient},
+		firstMax:   {"firstmax", firstMaxGradient},
+		conv:       {"conv", convGradient},
+	}
+}
+
+// composite returns result, with a gradient that goes to the inputs instead of through it.
+func (b *Builder) composite(kind CompositeKind, ints []int, result *Value, inputs ...*Value) *Value {
+	return b.Add(Value{Op: Composite, Composite: kind, Ints: ints, Args: append([]*Value{result}, inputs...), Shape: result.Shape})
+}
+
+func compositeGradient(b *Builder, v, grad *Value) []*Value {
+	return append([]*Value{nil}, composites[v.Composite].gradient(b, v, grad)...)
 }
 
 // Tap returns x as a value that no simplification looks through, so that it has a gradient of its own.
-func (b *Builder) Tap(x *Value) *Value {
-	return b.composite(x, []*Value{x}, func(_ *Builder, _, grad *Value) []*Value { return []*Value{grad} })
-}
+func (b *Builder) Tap(x *Value) *Value { return b.composite(tap, nil, x, x) }
+
+func tapGradient(_ *Builder, _, grad *Value) []*Value { return []*Value{grad} }
 
 // Weighted returns the sum of x times weights, which count as constants.
 func (b *Builder) Weighted(x, weights *Value) *Value {
 	sum := b.Reduce(pointwise.Add, b.Map(pointwise.Mul, x, weights), Axes(len(x.Shape))...)
-	return b.composite(sum, []*Value{x, weights}, func(b *Builder, v, grad *Value) []*Value {
-		return []*Value{b.Onto(pointwise.Mul, v.Args[2], grad), nil}
-	})
+	return b.composite(weighted, nil, sum, x, weights)
+}
+
+func weightedGradient(b *Builder, v, grad *Value) []*Value {
+	return []*Value{b.Onto(pointwise.Mul, v.Args[2], grad), nil}
 }
 
 // Gradient stands for the gradient of cost with respect to x, which is an input or a tap.
@@ -42,12 +74,14 @@ func (b *Builder) belowMax(x *Value, axis int) *Value {
 func (b *Builder) Softmax(x *Value, axis int) *Value {
 	powers := b.Map(pointwise.Exp, b.belowMax(x, axis))
 	result := b.Onto(pointwise.Div, powers, b.Reduce(pointwise.Add, powers, axis))
-	return b.composite(result, []*Value{x}, func(b *Builder, v, grad *Value) []*Value {
-		// Attention keeps a half copy of its weights for the next product. One copy is enough.
-		y := b.Narrowest(v)
-		along := b.Reduce(pointwise.Add, b.Map(pointwise.Mul, grad, y), axis)
-		return []*Value{b.Map(pointwise.Mul, b.Onto(pointwise.Sub, grad, along), y)}
-	})
+	return b.composite(softmax, []int{axis}, result, x)
+}
+
+func softmaxGradient(b *Builder, v, grad *Value) []*Value {
+	// Attention keeps a half copy of its weights for the next product. One copy is enough.
+	y := b.Narrowest(v)
+	along := b.Reduce(pointwise.Add, b.Map(pointwise.Mul, grad, y), v.Ints[0])
+	return []*Value{b.Map(pointwise.Mul, b.Onto(pointwise.Sub, grad, along), y)}
 }
 
 // LogSoftmax is the logarithm of Softmax.
@@ -55,10 +89,12 @@ func (b *Builder) LogSoftmax(x *Value, axis int) *Value {
 	shifted := b.belowMax(x, axis)
 	total := b.Reduce(pointwise.Add, b.Map(pointwise.Exp, shifted), axis)
 	result := b.Onto(pointwise.Sub, shifted, b.Map(pointwise.Log, total))
-	return b.composite(result, []*Value{x}, func(b *Builder, v, grad *Value) []*Value {
-		share := b.Onto(pointwise.Mul, b.Map(pointwise.Exp, v), b.Reduce(pointwise.Add, grad, axis))
-		return []*Value{b.Map(pointwise.Sub, grad, share)}
-	})
+	return b.composite(logSoftmax, []int{axis}, result, x)
+}
+
+func logSoftmaxGradient(b *Builder, v, grad *Value) []*Value {
+	share := b.Onto(pointwise.Mul, b.Map(pointwise.Exp, v), b.Reduce(pointwise.Add, grad, v.Ints[0]))
+	return []*Value{b.Map(pointwise.Sub, grad, share)}
 }
 
 // maxCandidates is the most that FirstMax compares at once. bf16 counts exactly up to there.
@@ -78,17 +114,20 @@ func (b *Builder) FirstMax(candidates ...*Value) *Value {
 	var winner *Value
 	for i, next := range candidates[1:] {
 		number := b.With(pointwise.Mul, b.Map(pointwise.Gt, next, most), float64(i+1))
-		if most = b.Map(pointwise.Max, most, next); winner != nil {
+		most = b.Map(pointwise.Max, most, next)
+		if winner != nil {
 			number = b.Map(pointwise.Max, winner, number)
 		}
 		winner = number
 	}
 	inputs := append([]*Value{b.Pin(winner, mem.BF16)}, candidates...)
-	return b.Transpose(b.composite(most, inputs, func(b *Builder, v, grad *Value) []*Value {
-		grads := make([]*Value, len(v.Args)-1)
-		for i := range grads[1:] {
-			grads[i+1] = b.Map(pointwise.Mul, grad, b.With(pointwise.Eq, v.Args[1], float64(i)))
-		}
-		return grads
-	}), order...)
+	return b.Transpose(b.composite(firstMax, nil, most, inputs...), order...)
+}
+
+func firstMaxGradient(b *Builder, v, grad *Value) []*Value {
+	winner, grads := v.Args[1], []*Value{nil}
+	for i := range v.Args[2:] {
+		grads = append(grads, b.Map(pointwise.Mul, grad, b.With(pointwise.Eq, winner, float64(i))))
+	}
+	return grads
 }

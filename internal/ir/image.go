@@ -1,6 +1,8 @@
 package ir
 
 import (
+	"slices"
+
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/pointwise"
 )
@@ -11,6 +13,14 @@ type Sliding struct {
 	// Before is the padding at the start of each axis. Out is the number of positions, from which
 	// the padding at the end follows.
 	Before, Out [2]int
+}
+
+func (s Sliding) ints() []int {
+	return slices.Concat(s.Size[:], s.Stride[:], s.Dilation[:], s.Before[:], s.Out[:])
+}
+
+func slidingOf(ints []int) Sliding {
+	return Sliding{[2]int(ints), [2]int(ints[2:]), [2]int(ints[4:]), [2]int(ints[6:]), [2]int(ints[8:])}
 }
 
 func (s Sliding) span(axis int) int { return (s.Size[axis]-1)*s.Dilation[axis] + 1 }
@@ -42,20 +52,23 @@ func (b *Builder) window(x *Value, s Sliding, gap [2]int) *Value {
 
 // Conv convolves channel-last images with a filter of shape [row, column, in, out].
 func (b *Builder) Conv(x, filter *Value, s Sliding) *Value {
-	return b.composite(b.conv(b.Window(x, s), filter, mem.F32), []*Value{x, filter}, func(b *Builder, v, grad *Value) []*Value {
-		x, filter, product := v.Args[1], v.Args[2], v.Base()
-		// The images' gradient is a convolution too, of the spread-out gradient with the flipped filter.
-		back := Sliding{Size: s.Size, Stride: [2]int{1, 1}, Dilation: s.Dilation, Out: [2]int(x.Shape[1:3])}
-		flip := NewBox(4)
-		for axis := range 2 {
-			back.Before[axis] = s.span(axis) - 1 - s.Before[axis]
-			flip.Start()[axis], flip.Step()[axis] = s.Size[axis]-1, -1
-		}
-		flipped := b.SwapLast(b.Slice(filter, flip, filter.Shape...))
-		grad = b.Operand(grad, product.Round)
-		ofFilter := b.MatMul(b.SwapLast(product.Args[0]), b.Reshape(grad, product.Shape...), product.Round)
-		return []*Value{b.conv(b.window(grad, back, s.Stride), flipped, product.Round), b.Reshape(ofFilter, filter.Shape...)}
-	})
+	return b.composite(conv, s.ints(), b.conv(b.Window(x, s), filter, mem.F32), x, filter)
+}
+
+func convGradient(b *Builder, v, grad *Value) []*Value {
+	s := slidingOf(v.Ints)
+	x, filter, product := v.Args[1], v.Args[2], v.Base()
+	// The images' gradient is a convolution too, of the spread-out gradient with the flipped filter.
+	back := Sliding{Size: s.Size, Stride: [2]int{1, 1}, Dilation: s.Dilation, Out: [2]int(x.Shape[1:3])}
+	flip := NewBox(4)
+	for axis := range 2 {
+		back.Before[axis] = s.span(axis) - 1 - s.Before[axis]
+		flip.Start()[axis], flip.Step()[axis] = s.Size[axis]-1, -1
+	}
+	flipped := b.SwapLast(b.Slice(filter, flip, filter.Shape...))
+	grad = b.Operand(grad, product.Round)
+	ofFilter := b.MatMul(b.SwapLast(product.Args[0]), b.Reshape(grad, product.Shape...), product.Round)
+	return []*Value{b.conv(b.window(grad, back, s.Stride), flipped, product.Round), b.Reshape(ofFilter, filter.Shape...)}
 }
 
 // conv leaves the windows a view: the product's packing gathers them, a block at a time.

@@ -115,9 +115,26 @@ type Gather struct {
 
 // Call runs foreign code on dense operands in the host's memory.
 type Call struct {
+	// Callee is an index into the program's Callees, or CopyBytes.
+	Callee int
 	Func   func(result mem.Buffer, args []mem.Buffer) error
 	Result Operand
 	Args   []Operand
+}
+
+// CopyBytes is the callee that copies its one argument, bit for bit.
+const CopyBytes = -1
+
+// Callees is the foreign code of a program.
+type Callees []func(result mem.Buffer, args []mem.Buffer) error
+
+// Call runs a callee.
+func (c Callees) Call(callee int, result mem.Buffer, args []mem.Buffer) error {
+	if callee == CopyBytes {
+		copy(mem.As[byte](result), mem.As[byte](args[0]))
+		return nil
+	}
+	return c[callee](result, args)
 }
 
 // Operands implements Step.

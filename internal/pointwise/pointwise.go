@@ -1,4 +1,4 @@
-// Package pointwise names the elementwise functions and defines what each computes.
+// Package pointwise is the table of elementwise functions: what each computes, and its slope.
 package pointwise
 
 import "math"
@@ -6,7 +6,7 @@ import "math"
 // Fn is an elementwise function of one or two arguments.
 type Fn uint8
 
-// The functions. Those from Add on take two arguments.
+// The functions. kernels/cuda/kernels.cu has the same numbers, so a new one goes last.
 const (
 	Identity Fn = iota
 	Abs
@@ -51,57 +51,81 @@ const (
 	Count
 )
 
-var definitions = [Count]struct {
+// Trait is a property of a function that the compiler asks about.
+type Trait uint8
+
+// The traits.
+const (
+	// Sensitive functions stay in fp32 unless the policy says otherwise.
+	Sensitive Trait = 1 << iota
+	// Cheap functions may be computed again in the backward pass, to save storing their results.
+	Cheap
+	// Comparison functions give 0 or 1.
+	Comparison
+	// Internal functions are made only by the compiler, so no policy can name them.
+	Internal
+)
+
+type row struct {
 	name   string
+	traits Trait
+	// A function has one of these two.
 	unary  func(x float64) float64
 	binary func(x, y float64) float64
-}{
-	Identity:    {name: "cast", unary: func(x float64) float64 { return x }},
-	Abs:         {name: "abs", unary: math.Abs},
+	// slope is nil for a function that is constant between its jumps.
+	slope slope
+}
+
+var table = [Count]row{
+	Identity:    {name: "cast", traits: Internal, unary: func(x float64) float64 { return x }, slope: identitySlope},
+	Abs:         {name: "abs", traits: Cheap, unary: math.Abs, slope: absSlope},
 	Sign:        {name: "sign", unary: sign},
 	Ceil:        {name: "ceil", unary: math.Ceil},
 	Floor:       {name: "floor", unary: math.Floor},
-	Sin:         {name: "sin", unary: math.Sin},
-	Cos:         {name: "cos", unary: math.Cos},
-	Exp:         {name: "exp", unary: math.Exp},
-	Log:         {name: "log", unary: math.Log},
-	Log2:        {name: "log2", unary: math.Log2},
-	Neg:         {name: "neg", unary: func(x float64) float64 { return -x }},
-	Square:      {name: "square", unary: func(x float64) float64 { return x * x }},
-	Sqrt:        {name: "sqrt", unary: math.Sqrt},
-	Inverse:     {name: "inverse", unary: func(x float64) float64 { return 1 / x }},
-	InverseSqrt: {name: "rsqrt", unary: func(x float64) float64 { return 1 / math.Sqrt(x) }},
-	Cube:        {name: "cube", unary: func(x float64) float64 { return x * x * x }},
-	Tanh:        {name: "tanh", unary: math.Tanh},
-	Sigmoid:     {name: "sigmoid", unary: func(x float64) float64 { return 1 / (1 + math.Exp(-x)) }},
-	Log1p:       {name: "log1p", unary: math.Log1p},
-	Expm1:       {name: "expm1", unary: math.Expm1},
-	Softplus:    {name: "softplus", unary: func(x float64) float64 { return max(x, 0) + math.Log1p(math.Exp(-math.Abs(x))) }},
-	Relu:        {name: "relu", unary: relu},
+	Sin:         {name: "sin", unary: math.Sin, slope: sinSlope},
+	Cos:         {name: "cos", unary: math.Cos, slope: cosSlope},
+	Exp:         {name: "exp", traits: Sensitive, unary: math.Exp, slope: expSlope},
+	Log:         {name: "log", traits: Sensitive, unary: math.Log, slope: logSlope},
+	Log2:        {name: "log2", traits: Sensitive, unary: math.Log2, slope: log2Slope},
+	Neg:         {name: "neg", traits: Cheap, unary: func(x float64) float64 { return -x }, slope: negSlope},
+	Square:      {name: "square", traits: Sensitive | Cheap, unary: func(x float64) float64 { return x * x }, slope: squareSlope},
+	Sqrt:        {name: "sqrt", traits: Sensitive, unary: math.Sqrt, slope: sqrtSlope},
+	Inverse:     {name: "inverse", traits: Sensitive, unary: func(x float64) float64 { return 1 / x }, slope: inverseSlope},
+	InverseSqrt: {name: "rsqrt", traits: Sensitive, unary: func(x float64) float64 { return 1 / math.Sqrt(x) }, slope: inverseSqrtSlope},
+	Cube:        {name: "cube", traits: Sensitive, unary: func(x float64) float64 { return x * x * x }, slope: cubeSlope},
+	Tanh:        {name: "tanh", unary: math.Tanh, slope: tanhSlope},
+	Sigmoid:     {name: "sigmoid", unary: func(x float64) float64 { return 1 / (1 + math.Exp(-x)) }, slope: sigmoidSlope},
+	Log1p:       {name: "log1p", traits: Sensitive, unary: math.Log1p, slope: log1pSlope},
+	Expm1:       {name: "expm1", traits: Sensitive, unary: math.Expm1, slope: expm1Slope},
+	Softplus:    {name: "softplus", traits: Sensitive, unary: softplus, slope: softplusSlope},
+	Relu:        {name: "relu", traits: Cheap, unary: relu, slope: reluSlope},
 
-	Add:         {name: "add", binary: func(x, y float64) float64 { return x + y }},
-	Sub:         {name: "sub", binary: func(x, y float64) float64 { return x - y }},
-	Mul:         {name: "mul", binary: func(x, y float64) float64 { return x * y }},
-	Div:         {name: "div", binary: func(x, y float64) float64 { return x / y }},
-	Pow:         {name: "pow", binary: math.Pow},
-	Min:         {name: "min", binary: func(x, y float64) float64 { return min(x, y) }},
-	Max:         {name: "max", binary: func(x, y float64) float64 { return max(x, y) }},
-	Lt:          {name: "lt", binary: func(x, y float64) float64 { return truth(x < y) }},
-	Gt:          {name: "gt", binary: func(x, y float64) float64 { return truth(x > y) }},
-	Le:          {name: "le", binary: func(x, y float64) float64 { return truth(x <= y) }},
-	Ge:          {name: "ge", binary: func(x, y float64) float64 { return truth(x >= y) }},
-	Eq:          {name: "eq", binary: func(x, y float64) float64 { return truth(x == y) }},
-	Ne:          {name: "ne", binary: func(x, y float64) float64 { return truth(x != y) }},
-	ReluGrad:    {name: "relu'", binary: reluGrad},
-	TanhGrad:    {name: "tanh'", binary: func(dy, y float64) float64 { return dy * (1 - y*y) }},
-	SigmoidGrad: {name: "sigmoid'", binary: func(dy, y float64) float64 { return dy * y * (1 - y) }},
+	Add:         {name: "add", traits: Cheap, binary: func(x, y float64) float64 { return x + y }, slope: addSlope},
+	Sub:         {name: "sub", traits: Cheap, binary: func(x, y float64) float64 { return x - y }, slope: subSlope},
+	Mul:         {name: "mul", traits: Cheap, binary: func(x, y float64) float64 { return x * y }, slope: mulSlope},
+	Div:         {name: "div", traits: Cheap, binary: func(x, y float64) float64 { return x / y }, slope: divSlope},
+	Pow:         {name: "pow", traits: Sensitive, binary: math.Pow, slope: powSlope},
+	Min:         {name: "min", binary: func(x, y float64) float64 { return min(x, y) }, slope: choice(Le, Gt)},
+	Max:         {name: "max", binary: func(x, y float64) float64 { return max(x, y) }, slope: choice(Ge, Lt)},
+	Lt:          {name: "lt", traits: Comparison | Cheap, binary: func(x, y float64) float64 { return truth(x < y) }},
+	Gt:          {name: "gt", traits: Comparison | Cheap, binary: func(x, y float64) float64 { return truth(x > y) }},
+	Le:          {name: "le", traits: Comparison | Cheap, binary: func(x, y float64) float64 { return truth(x <= y) }},
+	Ge:          {name: "ge", traits: Comparison | Cheap, binary: func(x, y float64) float64 { return truth(x >= y) }},
+	Eq:          {name: "eq", traits: Comparison | Cheap, binary: func(x, y float64) float64 { return truth(x == y) }},
+	Ne:          {name: "ne", traits: Comparison | Cheap, binary: func(x, y float64) float64 { return truth(x != y) }},
+	ReluGrad:    {name: "relu'", traits: Internal, binary: reluGrad, slope: reluGradSlope},
+	TanhGrad:    {name: "tanh'", traits: Internal, binary: func(dy, y float64) float64 { return dy * (1 - y*y) }, slope: tanhGradSlope},
+	SigmoidGrad: {name: "sigmoid'", traits: Internal, binary: func(dy, y float64) float64 { return dy * y * (1 - y) }, slope: sigmoidGradSlope},
 }
 
-func (f Fn) String() string { return definitions[f].name }
+func (f Fn) String() string { return table[f].name }
+
+// Is reports whether f has a trait.
+func (f Fn) Is(trait Trait) bool { return table[f].traits&trait != 0 }
 
 // Arity is the number of arguments.
 func (f Fn) Arity() int {
-	if f >= Add {
+	if table[f].binary != nil {
 		return 2
 	}
 	return 1
@@ -109,11 +133,13 @@ func (f Fn) Arity() int {
 
 // Eval computes f. A function of one argument ignores y.
 func (f Fn) Eval(x, y float64) float64 {
-	if f >= Add {
-		return definitions[f].binary(x, y)
+	if table[f].binary != nil {
+		return table[f].binary(x, y)
 	}
-	return definitions[f].unary(x)
+	return table[f].unary(x)
 }
+
+func softplus(x float64) float64 { return max(x, 0) + math.Log1p(math.Exp(-math.Abs(x))) }
 
 func truth(b bool) float64 {
 	if b {

@@ -19,7 +19,8 @@ import (
 type Config struct {
 	Backend kernel.Backend
 	// Device, unless nil, runs the program in place of Backend.
-	Device kernel.Device
+	Device  kernel.Device
+	Callees kernel.Callees
 	// Format is the half-precision format, or F32 for none.
 	Format mem.Type
 	// Scaling, unless nil, scales the backward pass.

@@ -106,7 +106,7 @@ func (r *remote) sequence(steps []Step) (kernel.Sequence, error) {
 
 func blame(err error, steps []Step) error {
 	if failed, ok := errors.AsType[*kernel.StepError](err); ok {
-		return fmt.Errorf("%v: %w", steps[failed.Index].Values[0].Origin.Node, failed.Err)
+		return fmt.Errorf("%q: %w", steps[failed.Index].Values[0].Origin.Name, failed.Err)
 	}
 	return err
 }

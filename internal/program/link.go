@@ -88,6 +88,11 @@ func link(g *ir.Graph, schedule *fuse.Schedule, c Config) *Program {
 			}
 		}
 	}
+	for _, step := range p.Steps {
+		if call, ok := step.Code.(*kernel.Call); ok {
+			call.Func = func(result mem.Buffer, args []mem.Buffer) error { return c.Callees.Call(call.Callee, result, args) }
+		}
+	}
 	lives := make([]plan.Buffer, len(l.buffers))
 	for i, step := range p.Steps {
 		for _, operand := range step.Code.Operands() {

@@ -98,7 +98,7 @@ func (p *Program) runSteps(steps []Step) error {
 			start = time.Now()
 		}
 		if err := step.run(p.slots); err != nil {
-			return fmt.Errorf("%v: %w", step.Values[0].Origin.Node, err)
+			return fmt.Errorf("%q: %w", step.Values[0].Origin.Name, err)
 		}
 		if p.Timed {
 			step.Time += time.Since(start)

@@ -72,7 +72,7 @@ const (
 	AveragePool // Sliding
 	GlobalAveragePool
 	Dropout   // Numbers[0]: probability; Training
-	BatchNorm // Numbers: epsilon and momentum; Training, Mean, Variance
+	BatchNorm // Numbers: epsilon and momentum; Training, Running
 	GroupNorm // Numbers[0]: epsilon; Axes[0]: the number of groups
 )
 
@@ -87,7 +87,8 @@ type Op struct {
 	Slice               *tensor.Slice
 	Into                *G.Value
 	Training            *bool
-	Mean, Variance      *tensor.Dense
+	// Running is the mean and the variance.
+	Running [2]**tensor.Dense
 }
 
 // Adam is the settings of a solver, and the moments that it has gathered on its own.

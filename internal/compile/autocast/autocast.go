@@ -45,7 +45,7 @@ func class(v *ir.Value) ir.Class {
 }
 
 func declared(v *ir.Value) bool {
-	return v.Op.IsLeaf() || v.Pinned || v.Op == ir.Foreign || v.Op == ir.Gradient || v.Op == ir.Scatter || !v.Type.IsFloat()
+	return v.Op.HasDeclaredType() || v.Pinned || !v.Type.IsFloat()
 }
 
 // sources returns the arguments whose numbers flow into v.

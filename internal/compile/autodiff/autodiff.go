@@ -98,7 +98,7 @@ func (s *sweep) run(cost *ir.Value) error {
 func (s *sweep) wanted(v *ir.Value) []bool {
 	wanted := make([]bool, len(v.Args))
 	for i, arg := range v.Args {
-		wanted[i] = s.active[arg.ID] && (v.Op != ir.Composite || i > 0) && (v.Op != ir.Map || mapRules[v.Fn] != nil)
+		wanted[i] = s.active[arg.ID] && v.PassesGradient(i)
 	}
 	return wanted
 }
@@ -118,8 +118,8 @@ func (s *sweep) visit(v *ir.Value) error {
 		}
 		if slices.Contains(wanted, true) {
 			var err error
-			if grads, err = differentiate(s.b, v, grad, wanted); err != nil {
-				return fmt.Errorf("differentiating %v: %w", v.Origin.Node, err)
+			if grads, err = s.b.Gradients(v, grad, wanted); err != nil {
+				return fmt.Errorf("differentiating %q: %w", v.Origin.Name, err)
 			}
 		}
 	}

@@ -28,13 +28,13 @@ func (s *Schedule) Emit(group *Group, memory Memory) kernel.Step {
 	case v.Op == ir.Gather || v.Op == ir.Scatter:
 		return e.gather(v)
 	case v.Op == ir.Foreign:
-		call := &kernel.Call{Func: v.Call, Result: e.operand(v)}
+		call := &kernel.Call{Callee: v.Callee, Result: e.operand(v)}
 		for _, arg := range v.Args {
 			call.Args = append(call.Args, e.operand(arg))
 		}
 		return call
 	case len(group.Members) == 1 && isExactCopy(v):
-		return &kernel.Call{Func: copyBytes, Result: e.target(v), Args: []kernel.Operand{e.operand(v.Args[0])}}
+		return &kernel.Call{Callee: kernel.CopyBytes, Result: e.target(v), Args: []kernel.Operand{e.operand(v.Args[0])}}
 	}
 	return e.fused()
 }
@@ -46,11 +46,6 @@ func isExactCopy(v *ir.Value) bool {
 	}
 	x := v.Args[0]
 	return x.Type >= mem.F64 && x.Type == v.Args[1].Type && x.Where().IsDense() && v.Layout.IsDense()
-}
-
-func copyBytes(result mem.Buffer, args []mem.Buffer) error {
-	copy(mem.As[byte](result), mem.As[byte](args[0]))
-	return nil
 }
 
 type emitter struct {

@@ -3,13 +3,8 @@ package lower
 import (
 	"github.com/ampgorgonia/amp/internal/ir"
 	"github.com/ampgorgonia/amp/internal/mem"
-	pw "github.com/ampgorgonia/amp/internal/pointwise"
+	"github.com/ampgorgonia/amp/internal/pointwise"
 )
-
-var cheap = [pw.Count]bool{
-	pw.Neg: true, pw.Abs: true, pw.Square: true, pw.Relu: true, pw.Add: true, pw.Sub: true, pw.Mul: true, pw.Div: true,
-	pw.Lt: true, pw.Gt: true, pw.Le: true, pw.Ge: true, pw.Eq: true, pw.Ne: true,
-}
 
 // maxRecomputed is the most instructions that are spent to save storing one value.
 const maxRecomputed = 4
@@ -30,7 +25,7 @@ func Recompute(g *ir.Graph) *ir.Graph {
 	// cost is the number of instructions that bring a value back, and 0 if it is at hand or cannot be.
 	cost := make([]int, len(g.Values))
 	for _, v := range g.Values {
-		if v.Backward || v.Op != ir.Map || !cheap[v.Fn] || v.Type != mem.F32 || mustStore[v.ID] {
+		if v.Backward || v.Op != ir.Map || !v.Fn.Is(pointwise.Cheap) || v.Type != mem.F32 || mustStore[v.ID] {
 			continue
 		}
 		total := 1

@@ -52,7 +52,10 @@ func TestUnary(t *testing.T) {
 		}
 		for _, x := range inputs {
 			out := guard.Slice[float32](t, len(x), true)
-			for f := range pointwise.Add {
+			for f := range pointwise.Count {
+				if f.Arity() != 1 {
+					continue
+				}
 				s.Unary[f](out, x)
 				for i := range x {
 					requireClose(t, f.Eval(float64(x[i]), 0), out[i], f, x[i])
@@ -68,6 +71,9 @@ func TestBinary(t *testing.T) {
 		check := func(last pointwise.Fn, x, y []float32) {
 			out := guard.Slice[float32](t, len(x), true)
 			for f := pointwise.Add; f <= last; f++ {
+				if f.Arity() != 2 {
+					continue
+				}
 				s.Binary[f](out, x, y)
 				for i := range x {
 					requireClose(t, f.Eval(float64(x[i]), float64(y[i])), out[i], f, x[i], y[i])

@@ -1,0 +1,153 @@
+package frontend
+
+import (
+	"slices"
+
+	G "gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+
+	"github.com/ampgorgonia/amp/internal/ir"
+	"github.com/ampgorgonia/amp/internal/kernel"
+)
+
+// The ports that every module has.
+const (
+	// KeyPort takes the two words from which a run draws its random numbers.
+	KeyPort = iota
+	// SeedPort takes what a scaled backward pass starts from, and DivisorPort what its results are divided by.
+	SeedPort
+	DivisorPort
+
+	firstFreePort
+)
+
+// Request says what a module is to compute.
+type Request struct {
+	// Inputs come first among the module's inputs, in this order. They are read from ports, even
+	// those that have an op.
+	Inputs G.Nodes
+	// The module writes the sum of each of Totals, and each of Values. It adds the gradient of each
+	// of Gradients to what its port holds, and checks that.
+	Totals, Values, Gradients G.Nodes
+	// Unpruned keeps the values that no output needs, so that every imported node has one.
+	Unpruned bool
+}
+
+// Settings is what an import depends on besides the graph.
+type Settings struct {
+	Policy Policy
+	// Eval is the mode of the dropout and batch-norm nodes that Modes does not hold.
+	Eval bool
+	// Modes holds the mode that the user has set on a node's op by hand: true for training.
+	Modes  map[*G.Node]bool
+	Frozen map[*G.Node]bool
+}
+
+// Module is a graph of values, and what ties its ports to gorgonia's nodes.
+type Module struct {
+	Graph   *ir.Graph
+	Callees kernel.Callees
+	Inputs  []*Input
+	// These match the lists of the request.
+	TotalPorts, ValuePorts, GradientPorts []int
+	// Trained is the batch norms that are in training mode.
+	Trained []TrainedNorm
+
+	// origins is the nodes, by the numbers that values give them.
+	origins G.Nodes
+	values  map[*G.Node]*ir.Value
+	sources map[*G.Node]G.Nodes
+	// slices and modes are what the import saw in ops that the user may change.
+	slices []seenSlice
+	modes  []seenMode
+}
+
+// TrainedNorm is a batch norm, and the ports that get the mean and the variance of each batch.
+type TrainedNorm struct {
+	*Norm
+	Ports [2]int
+}
+
+type seenSlice struct {
+	slice  *tensor.Slice
+	bounds [3]int
+}
+
+type seenMode struct {
+	node     *G.Node
+	flag     *bool
+	training bool
+}
+
+// Import translates the nodes that a request needs.
+func (r *Reader) Import(request Request, s Settings) (*Module, error) {
+	im := newImporter(r, s)
+	if err := catch(func() { im.answer(request) }); err != nil {
+		return nil, err
+	}
+	return im.Module, nil
+}
+
+func (im *importer) answer(request Request) {
+	for _, n := range request.Inputs {
+		im.values[n] = im.newInput(n)
+	}
+	im.findTaps(slices.Concat(request.Values, request.Totals))
+	for _, param := range request.Gradients {
+		if im.CostOf(param) == nil {
+			im.findTaps(G.Nodes{param.Deriv()})
+		}
+	}
+	var outputs []ir.Output
+	output := func(ports *[]int, out ir.Output) {
+		out.Port = im.newPort()
+		outputs = append(outputs, out)
+		*ports = append(*ports, out.Port)
+	}
+	// The totals come first, so that the forward pass has the same order whatever is published.
+	for _, n := range request.Totals {
+		output(&im.TotalPorts, ir.Output{Value: im.total(n)})
+	}
+	for _, n := range request.Values {
+		output(&im.ValuePorts, ir.Output{Value: im.value(n), Type: TypeOf(n)})
+	}
+	for _, n := range request.Gradients {
+		output(&im.GradientPorts, ir.Output{Value: im.gradientFor(n), Type: TypeOf(n), Accumulate: true, Checked: true})
+	}
+	outputs = append(outputs, im.statistics...)
+	if request.Unpruned {
+		im.Module.Graph = &ir.Graph{Values: im.Values(), Outputs: outputs}
+	} else {
+		im.Module.Graph = im.Builder.Graph(outputs)
+	}
+	for id, passes := range im.Module.Graph.BackwardPasses() {
+		im.derive(im.Module.Graph.Values[id], passes)
+	}
+}
+
+// NodeOf returns the node that a value serves, before or after any pass.
+func (m *Module) NodeOf(v *ir.Value) *G.Node { return m.origins[v.Origin.Node] }
+
+// ValueOf returns the value of n in m's graph, or else the one that it is a view of, or nil.
+func (m *Module) ValueOf(n *G.Node) *ir.Value {
+	switch v := m.values[n]; {
+	case v == nil || m.Graph.Has(v):
+		return v
+	case m.Graph.Has(v.Base()):
+		return v.Base()
+	}
+	return nil
+}
+
+// Stale reports whether the graph must be imported again: a slice has moved, or an op's mode has
+// changed. It notes such modes.
+func (m *Module) Stale(modes map[*G.Node]bool) bool {
+	stale := slices.ContainsFunc(m.slices, func(s seenSlice) bool { return bounds(*s.slice) != s.bounds })
+	for _, seen := range m.modes {
+		if *seen.flag != seen.training {
+			modes[seen.node] = *seen.flag
+			stale = true
+		}
+	}
+	return stale
+}

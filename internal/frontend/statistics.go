@@ -1,0 +1,148 @@
+package frontend
+
+import (
+	"fmt"
+	"log/slog"
+	"slices"
+
+	G "gorgonia.org/gorgonia"
+
+	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/stock"
+	"github.com/ampgorgonia/amp/internal/tensors"
+	"github.com/ampgorgonia/amp/internal/train"
+)
+
+// Norm is a batch normalisation. Its running statistics live in its op.
+type Norm struct {
+	// Name is that of its scale, or else of its bias, since its node's own changes from graph to
+	// graph. Norms that share a name get "#2", "#3" and so on, and those without one start at "#1".
+	Name string
+
+	node *G.Node
+	op   *stock.Op
+	// weights is its scale and its bias, as far as each comes from one input.
+	weights G.Nodes
+}
+
+// Momentum is the weight that one batch gets in the running statistics.
+func (n *Norm) Momentum() float64 { return n.op.Numbers[1] }
+
+// Running returns the memory of the statistics.
+func (n *Norm) Running() (s train.Statistics) {
+	for part, field := range n.op.Running {
+		view, _ := tensors.View(*field) // see usable
+		s[part] = view.Buffer
+	}
+	return s
+}
+
+func (n *Norm) usable() bool {
+	mean := n.Running()[train.Mean]
+	return mean.Len > 0 && (mean.Type == mem.F32 || mean.Type == mem.F64)
+}
+
+// forEvaluation gives blank statistics their variance of 1, and leaves the op as it is.
+func (n *Norm) forEvaluation() train.Statistics {
+	s := n.Running()
+	if s.Blank() {
+		s[train.Variance] = mem.Of(mem.F32, slices.Repeat([]float32{1}, s[train.Variance].Len))
+	}
+	return s
+}
+
+// WarnOfUntrained logs the batch norms that m would evaluate with statistics that were never set.
+// It reports whether there are any.
+func (m *Module) WarnOfUntrained() bool {
+	var names []string
+	for _, in := range m.Inputs {
+		if in.Norm != nil && in.part == train.Mean && in.Norm.Running().Untrained() {
+			names = append(names, in.Norm.Name)
+		}
+	}
+	if names != nil {
+		slog.Warn("evaluating batch norms whose statistics were never set, with mean 0 and variance 1; train them, load them or share them first", "norms", names)
+	}
+	return names != nil
+}
+
+// Norms returns the batch norms of the whole graph, in its order.
+func (r *Reader) Norms() []*Norm { return r.norms }
+
+func (r *Reader) normOf(n *G.Node) *Norm {
+	if i := slices.IndexFunc(r.norms, func(norm *Norm) bool { return norm.node == n }); i >= 0 {
+		return r.norms[i]
+	}
+	return &Norm{Name: n.Name(), node: n, op: r.Op(n)} // in a scratch graph
+}
+
+func (r *Reader) findNorms() {
+	var firstReaders map[*G.Node]*G.Node
+	taken := map[string]int{}
+	for _, n := range r.all {
+		if r.Op(n).Kind != stock.BatchNorm {
+			continue
+		}
+		if firstReaders == nil {
+			firstReaders = r.firstReaders()
+		}
+		norm := &Norm{node: n, op: r.Op(n), weights: r.affineWeights(n, firstReaders)}
+		if len(norm.weights) > 0 {
+			norm.Name = norm.weights[0].Name()
+		}
+		taken[norm.Name]++
+		if count := taken[norm.Name]; count > 1 || norm.Name == "" {
+			norm.Name += fmt.Sprint("#", count)
+		}
+		r.norms = append(r.norms, norm)
+	}
+}
+
+// operands returns the children of n whose elements it reads.
+func (r *Reader) operands(n *G.Node) G.Nodes {
+	switch r.Op(n).Kind {
+	case stock.Size:
+		return nil
+	case stock.Repeat:
+		return r.Children(n)[:1]
+	}
+	return r.Children(n)
+}
+
+func (r *Reader) firstReaders() map[*G.Node]*G.Node {
+	first := map[*G.Node]*G.Node{}
+	for _, n := range slices.Backward(r.all) {
+		for _, operand := range r.operands(n) {
+			first[operand] = n
+		}
+	}
+	return first
+}
+
+// affineWeights follows the product and the sum that G.BatchNorm puts after its op.
+func (r *Reader) affineWeights(n *G.Node, firstReaders map[*G.Node]*G.Node) (weights G.Nodes) {
+	for pairs := 0; pairs < 2 && firstReaders[n] != nil; n = firstReaders[n] {
+		for _, other := range r.operands(firstReaders[n]) {
+			if other == n {
+				continue
+			}
+			pairs++
+			if input := r.soleInput(other); input != nil {
+				weights = append(weights, input)
+			}
+		}
+	}
+	return weights
+}
+
+// soleInput returns the input from which n follows with the help of constants alone, or nil.
+func (r *Reader) soleInput(n *G.Node) *G.Node {
+	for r.Op(n).Kind != stock.Input {
+		operands := slices.DeleteFunc(slices.Clone(r.operands(n)), func(x *G.Node) bool { return r.Op(x).Kind == stock.Constant })
+		if len(operands) != 1 {
+			return nil
+		}
+		n = operands[0]
+	}
+	return n
+}
