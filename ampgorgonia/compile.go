@@ -1,14 +1,17 @@
 package ampgorgonia
 
 import (
+	"cmp"
 	"unsafe"
 
 	G "gorgonia.org/gorgonia"
 
+	"github.com/ampgorgonia/amp/internal/compile"
 	"github.com/ampgorgonia/amp/internal/compile/autodiff"
 	"github.com/ampgorgonia/amp/internal/frontend"
+	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
-	"github.com/ampgorgonia/amp/internal/program"
+	"github.com/ampgorgonia/amp/internal/runner"
 	"github.com/ampgorgonia/amp/internal/train"
 )
 
@@ -24,7 +27,7 @@ type variant struct {
 
 // compiled is a program, and what its ports are for.
 type compiled struct {
-	*program.Program
+	*runner.Instance
 	module                    *frontend.Module
 	batches                   []train.Statistics
 	shownPorts, gradientPorts []int
@@ -46,10 +49,12 @@ func (m *Machine) compile() error {
 		return err
 	}
 	if m.compiled != nil {
-		c.Inherit(m.compiled.Program)
-		m.compiled.Close()
+		c.Inherit(m.compiled.Instance)
 	}
-	m.compiled, c.Timed = c, m.profile
+	if m.profile {
+		c.TimeSteps()
+	}
+	m.compiled = c
 	return nil
 }
 
@@ -63,13 +68,15 @@ func (m *Machine) compileVariant(v variant) (*compiled, error) {
 		return nil, err
 	}
 	c := &compiled{module: module, costs: make([]float32, len(m.costs)), shownPorts: module.ValuePorts, gradientPorts: module.GradientPorts}
-	config := program.Config{Backend: m.backend, Device: m.device, Format: v.format, Probe: v.probe, Callees: module.Callees}
+	config := compile.Config{Device: cmp.Or[kernel.Device](m.device, m.backend), Format: v.format, Probe: v.probe}
 	if m.scaler != nil {
 		config.Scaling = &autodiff.Scaling{Seed: frontend.SeedPort, Divisor: frontend.DivisorPort}
 	}
-	if c.Program, err = program.Compile(module.Graph, config); err != nil {
+	executable, err := compile.Compile(module.Graph, config)
+	if err != nil {
 		return nil, err
 	}
+	c.Instance = runner.New(executable, config.Device, module.Callees)
 	c.bound = make([]unsafe.Pointer, len(module.Inputs))
 	c.Bind(frontend.KeyPort, mem.Of(mem.F32, c.key[:]))
 	c.Bind(frontend.SeedPort, mem.Of(mem.F32, c.scale[:1]))

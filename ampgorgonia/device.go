@@ -35,6 +35,11 @@ func WithDevice(device Device) Option {
 	}
 }
 
+type updater interface {
+	Adam(weights, grads, mean, square mem.Buffer, step kernel.AdamStep)
+	SumSquaresOnDevice(x mem.Buffer) (float64, error)
+}
+
 // resident is a parameter that the device holds.
 type resident struct {
 	weight, grad mem.Buffer
@@ -243,7 +248,7 @@ func (m *Machine) updateResidents(residents []*resident, params []*adam.Param, s
 			r.moments[params[i]] = moments
 		}
 		if !math.IsInf(settings.MaxNorm, 1) {
-			sum, err := m.device.SumSquares(r.grad)
+			sum, err := m.device.(updater).SumSquaresOnDevice(r.grad)
 			if squares += sum; err != nil {
 				return err
 			}
@@ -253,7 +258,7 @@ func (m *Machine) updateResidents(residents []*resident, params []*adam.Param, s
 	for i, r := range residents {
 		params[i].Count++
 		step.Count = params[i].Count
-		m.device.Adam(r.weight, r.grad, r.moments[params[i]][0], r.moments[params[i]][1], step)
+		m.device.(updater).Adam(r.weight, r.grad, r.moments[params[i]][0], r.moments[params[i]][1], step)
 	}
 	return m.device.Wait()
 }

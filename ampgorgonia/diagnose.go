@@ -11,7 +11,7 @@ import (
 	"github.com/ampgorgonia/amp/internal/frontend"
 	"github.com/ampgorgonia/amp/internal/ir"
 	"github.com/ampgorgonia/amp/internal/mem"
-	"github.com/ampgorgonia/amp/internal/program"
+	"github.com/ampgorgonia/amp/internal/runner"
 )
 
 // Phase is where a number first stopped being finite.
@@ -123,7 +123,7 @@ func (m *Machine) probe(scale [2]float32) (*compiled, error) {
 
 const otherFormat = "WithHealing, WithPolicy with the node in class casting.FP32, or WithPrecision(dtypes.BFloat16) would cure it"
 
-func (m *Machine) explainFault(c *compiled, f *program.Fault, tooLarge bool) *NonFiniteError {
+func (m *Machine) explainFault(c *compiled, f *runner.Fault, tooLarge bool) *NonFiniteError {
 	if f == nil {
 		return nil
 	}
@@ -177,7 +177,7 @@ func (m *Machine) checkWatches() error {
 	if !m.vm.WatchNaN && !m.vm.WatchInf {
 		return nil
 	}
-	source := m.compiled.Source(func(f program.Fault) bool {
+	source := m.compiled.Source(func(f runner.Fault) bool {
 		return (f.NaN && m.vm.WatchNaN || f.Inf && m.vm.WatchInf) && (!f.Value.Backward || m.scaler == nil) && f.Value.Origin.Kind != "maxpool"
 	})
 	if source == nil {

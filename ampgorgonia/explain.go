@@ -100,7 +100,7 @@ func (m *Machine) Explain() (_ *Plan, err error) {
 }
 
 func (m *Machine) memory(c *compiled) (sizes Memory) {
-	sizes.Activations, sizes.Weights = c.Memory()
+	sizes.Activations, sizes.Weights = c.Arena.Size, c.Frozen.Size
 	bytes := func(n *G.Node) int { return mem.Count(n.Shape()) * int(n.Dtype().Size()) }
 	isParam := map[*G.Node]bool{}
 	for _, n := range m.params {

@@ -33,7 +33,7 @@ func (m *Machine) Profile() Profile {
 		return nil
 	}
 	var profile Profile
-	for _, step := range m.compiled.Steps {
+	for index, step := range m.compiled.Steps {
 		var ops []string
 		for _, v := range step.Values {
 			ops = append(ops, v.Name())
@@ -44,7 +44,7 @@ func (m *Machine) Profile() Profile {
 			i, profile = len(profile), append(profile, t)
 		}
 		profile[i].Nodes = append(profile[i].Nodes, m.compiled.module.NodeOf(step.Values[0]))
-		profile[i].Time += step.Time
+		profile[i].Time += m.compiled.Times[index]
 	}
 	slices.SortStableFunc(profile, func(a, b Timing) int { return cmp.Compare(b.Time, a.Time) })
 	return profile

@@ -5,7 +5,7 @@ import (
 
 	"github.com/ampgorgonia/amp/internal/adam"
 	"github.com/ampgorgonia/amp/internal/mem"
-	"github.com/ampgorgonia/amp/internal/program"
+	"github.com/ampgorgonia/amp/internal/runner"
 	"github.com/ampgorgonia/amp/internal/tensors"
 )
 
@@ -50,7 +50,7 @@ func (m *Machine) endRun() error {
 	return m.investigate()
 }
 
-func isGradient(f program.Fault) bool { return f.Value.Checked }
+func isGradient(f runner.Fault) bool { return f.Value.Checked }
 
 func (m *Machine) clearGradients() {
 	for _, n := range m.params {

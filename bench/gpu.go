@@ -56,7 +56,7 @@ func gpuMatmulStep(t mem.Type, m, k, n int) (func() error, error) {
 	}
 	product := &kernel.Product{Batch: 1, M: m, N: n, Round: t, Terms: []kernel.Term{{K: k, A: operands[0], B: operands[1]}}}
 	code := []kernel.Instr{{Op: kernel.Result}, {Op: kernel.Store, At: operands[2]}}
-	sequence, err := device.Load([]kernel.Step{&kernel.Fused{Rows: m, Cols: n, Product: product, Code: code}}, len(slots))
+	sequence, err := device.Load([]kernel.Step{&kernel.Fused{Rows: m, Cols: n, Product: product, Code: code}}, len(slots), nil)
 	return func() error {
 		if err := sequence.Run(slots); err != nil {
 			return err

@@ -159,7 +159,7 @@ func (s *search) results(m *Model) (all [][]float32, err error) {
 		for _, value := range outputs {
 			if view, _ := tensors.View(value); view.Type != mem.Bytes {
 				all = append(all, make([]float32, view.Len))
-				m.config.Backend.Copy(mem.Of(mem.F32, all[len(all)-1]).Whole(), view)
+				m.host.Copy(mem.Of(mem.F32, all[len(all)-1]).Whole(), view)
 			}
 		}
 	}

@@ -10,11 +10,13 @@ import (
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
+	"github.com/ampgorgonia/amp/internal/compile"
 	"github.com/ampgorgonia/amp/internal/compile/autocast"
 	"github.com/ampgorgonia/amp/internal/frontend"
 	"github.com/ampgorgonia/amp/internal/ir"
+	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
-	"github.com/ampgorgonia/amp/internal/program"
+	"github.com/ampgorgonia/amp/internal/runner"
 	"github.com/ampgorgonia/amp/internal/store"
 	"github.com/ampgorgonia/amp/internal/tensors"
 	"github.com/ampgorgonia/amp/kernels/cpu"
@@ -23,15 +25,20 @@ import (
 // Model is a trained graph, converted for inference. It has its own copy of the weights, and holds
 // on to the graph only if that has a foreign op. Any number of goroutines may run it at once.
 type Model struct {
-	graph   *ir.Graph
-	config  program.Config
-	inputs  []frontend.Input
-	outputs []output
-	weights []weight
-	policy  savedPolicy
+	graph      *ir.Graph
+	format     mem.Type
+	host       kernel.Backend
+	callees    kernel.Callees
+	executable *compile.Executable
+	inputs     []frontend.Input
+	outputs    []output
+	weights    []weight
+	policy     savedPolicy
 
-	sessions sync.Pool
-	runs     atomic.Uint32
+	// idle is a session that outlasts garbage collections, and spare the others.
+	idle  atomic.Pointer[session]
+	spare sync.Pool
+	runs  atomic.Uint32
 	// foreign, unless nil, lets one run at a time use the graph's own ops.
 	foreign *sync.Mutex
 }
@@ -53,7 +60,7 @@ type weight struct {
 
 // session is the memory of one run.
 type session struct {
-	*program.Program
+	*runner.Instance
 	inputs []frontend.Input
 	key    [2]uint32
 }
@@ -87,8 +94,8 @@ func (s signature) build(format mem.Type, policy Policy) (m *Model, choices G.No
 	if err != nil {
 		return nil, nil, err
 	}
-	m = &Model{graph: module.Graph, config: program.Config{Format: format, Callees: module.Callees}, policy: newSavedPolicy(s.walk(reader), format, policy)}
-	if m.config.Backend, err = cpu.Backend(); err != nil {
+	m = &Model{graph: module.Graph, format: format, callees: module.Callees, policy: newSavedPolicy(s.walk(reader), format, policy)}
+	if m.host, err = cpu.Backend(); err != nil {
 		return nil, nil, err
 	}
 	for i, n := range s.outputs {
@@ -136,7 +143,7 @@ func (m *Model) chooseTypes(module *frontend.Module) (choices G.Nodes) {
 			w.name = in.Node.Name()
 		}
 		if v.Type.IsFloat() && !v.Type.IsHalf() {
-			if v.Type = m.config.Format; wide[v] {
+			if v.Type = m.format; wide[v] {
 				v.Type = mem.F32
 			}
 		}
@@ -149,7 +156,7 @@ func (m *Model) chooseTypes(module *frontend.Module) (choices G.Nodes) {
 }
 
 // fill gives each weight its memory: from loaded, or else from the graph.
-func (m *Model) fill(loaded map[string]mem.Buffer) error {
+func (m *Model) fill(loaded map[string]mem.Buffer) (err error) {
 	for i := range m.weights {
 		w := &m.weights[i]
 		if buffer, ok := loaded[w.name]; ok && w.name != "" {
@@ -160,32 +167,37 @@ func (m *Model) fill(loaded map[string]mem.Buffer) error {
 		if err != nil {
 			return fmt.Errorf("%w, or name it as an input of the model", err)
 		}
-		if w.buffer, err = store.Converted(m.config.Backend, view, w.buffer.Type); err != nil {
+		if w.buffer, err = store.Converted(m.host, view, w.buffer.Type); err != nil {
 			return fmt.Errorf("weight %q: %w", w.name, err)
 		}
 		if w.input = nil; w.buffer.Data == view.Data {
 			w.buffer = mem.Alloc(view.Type, w.buffer.Len)
-			m.config.Backend.Copy(w.buffer.Whole(), view)
+			m.host.Copy(w.buffer.Whole(), view)
 		}
 	}
-	s, err := m.newSession()
-	if err == nil {
-		m.sessions.Put(s)
-	}
+	m.executable, err = compile.Compile(m.graph, compile.Config{Device: m.host, Format: m.format})
 	return err
 }
 
-func (m *Model) newSession() (*session, error) {
-	p, err := program.Compile(m.graph, m.config)
-	if err != nil {
-		return nil, err
+func (m *Model) takeSession() *session {
+	if s := m.idle.Swap(nil); s != nil {
+		return s
 	}
-	s := &session{Program: p, inputs: slices.Clone(m.inputs)}
+	if s, ok := m.spare.Get().(*session); ok {
+		return s
+	}
+	s := &session{Instance: runner.New(m.executable, m.host, m.callees), inputs: slices.Clone(m.inputs)}
 	s.Bind(frontend.KeyPort, mem.Of(mem.F32, s.key[:]))
 	for _, w := range m.weights {
 		s.Bind(w.port, w.buffer)
 	}
-	return s, nil
+	return s
+}
+
+func (m *Model) returnSession(s *session) {
+	if !m.idle.CompareAndSwap(nil, s) {
+		m.spare.Put(s)
+	}
 }
 
 // Run takes a value for each input, and returns a new value for each output, in the dtypes that the
@@ -203,20 +215,15 @@ func (m *Model) run(inputs []G.Value) (outputs []G.Value, err error) {
 		m.foreign.Lock()
 		defer m.foreign.Unlock()
 	}
-	s, ok := m.sessions.Get().(*session)
-	if !ok {
-		if s, err = m.newSession(); err != nil {
-			return nil, err
-		}
-	}
-	defer m.sessions.Put(s)
+	s := m.takeSession()
+	defer m.returnSession(s)
 	for i, value := range inputs {
 		in := &s.inputs[i]
 		view, err := in.View(value)
 		if err != nil {
 			return nil, err
 		}
-		s.Bind(in.Port, in.Dense(view, m.config.Backend))
+		s.Bind(in.Port, in.Dense(view, m.host))
 	}
 	for _, out := range m.outputs {
 		value, buffer := tensors.New(out.dtype, out.shape)

@@ -78,7 +78,7 @@ func (m *Model) Save(path string) (err error) {
 	file := &store.File{}
 	for _, w := range m.weights {
 		if w.name != "" {
-			file.Add(m.config.Backend, w.name, w.shape, w.buffer.Whole(), w.buffer.Type)
+			file.Add(m.host, w.name, w.shape, w.buffer.Whole(), w.buffer.Type)
 		}
 	}
 	if err := file.Seal(modelKind, m.policy); err != nil {
@@ -129,7 +129,7 @@ func (s signature) load(file *store.File) (*Model, error) {
 			wanted = append(wanted, store.Want{Name: w.name, Shape: w.shape, Type: w.buffer.Type})
 		}
 	}
-	loaded, err := file.Take(m.config.Backend, wanted, "")
+	loaded, err := file.Take(m.host, wanted, "")
 	if err != nil {
 		return nil, err
 	}

@@ -12,10 +12,11 @@ import (
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
+	"github.com/ampgorgonia/amp/internal/compile"
 	"github.com/ampgorgonia/amp/internal/frontend"
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
-	"github.com/ampgorgonia/amp/internal/program"
+	"github.com/ampgorgonia/amp/internal/runner"
 	"github.com/ampgorgonia/amp/internal/tensors"
 	"github.com/ampgorgonia/amp/kernels/cpu"
 )
@@ -107,24 +108,25 @@ func (o *op) gradient(i int) *op {
 
 // compiled is an op's program. Its first inputs are the op's arguments.
 type compiled struct {
-	*program.Program
-	backend kernel.Backend
-	inputs  []*frontend.Input
-	result  int
+	*runner.Instance
+	inputs []*frontend.Input
+	result int
 }
 
 func (o *op) compile(device kernel.Device) (*compiled, error) {
-	backend, backendErr := cpu.Backend()
 	reader, err := frontend.NewReader(G.NewGraph())
-	if err := errors.Join(backendErr, err); err != nil {
+	if err != nil {
 		return nil, err
 	}
 	module, err := reader.Import(frontend.Request{Inputs: o.children, Values: G.Nodes{o.node}}, frontend.Settings{})
 	if err != nil {
 		return nil, err
 	}
-	p, err := program.Compile(module.Graph, program.Config{Backend: backend, Device: device, Format: o.format, Callees: module.Callees})
-	return &compiled{p, backend, module.Inputs, module.ValuePorts[0]}, err
+	executable, err := compile.Compile(module.Graph, compile.Config{Device: device, Format: o.format})
+	if err != nil {
+		return nil, err
+	}
+	return &compiled{runner.New(executable, device, module.Callees), module.Inputs, module.ValuePorts[0]}, nil
 }
 
 func (o *op) Do(args ...G.Value) (_ G.Value, err error) {
@@ -134,8 +136,12 @@ func (o *op) Do(args ...G.Value) (_ G.Value, err error) {
 	if len(args) != len(o.children) {
 		return nil, errors.New("an op was given the wrong number of arguments")
 	}
+	host, err := cpu.Backend()
+	if err != nil {
+		return nil, err
+	}
 	if o.onHost == nil {
-		c, err := o.compile(nil)
+		c, err := o.compile(host)
 		if err != nil {
 			return nil, err
 		}
@@ -147,7 +153,7 @@ func (o *op) Do(args ...G.Value) (_ G.Value, err error) {
 		if err != nil {
 			return nil, err
 		}
-		c.Bind(in.Port, in.Dense(view, c.backend))
+		c.Bind(in.Port, in.Dense(view, host))
 	}
 	result, buffer := tensors.New(o.node.Dtype(), o.node.Shape())
 	c.Bind(c.result, buffer)

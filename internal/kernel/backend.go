@@ -6,14 +6,12 @@ import (
 	"github.com/ampgorgonia/amp/internal/mem"
 )
 
-// Backend is a place to compute.
+// Backend is the host's device, which also works on memory outside any program. Any number of
+// goroutines may use it at once.
 type Backend interface {
-	// Name says which routines run, such as "avx2".
-	Name() string
-	// Compile prepares a step. The function that it returns serves one goroutine at a time.
-	Compile(Step) func(Slots) error
-	// PackedSize is the number of bytes that a Pack writes.
-	PackedSize(k, n int, round mem.Type) int
+	Device
+	// WithThreads returns the same device, limited to n threads. 0 is no limit.
+	WithThreads(n int) Backend
 
 	// Copy converts the elements of src to those of dst, rounding once.
 	Copy(dst, src mem.View)

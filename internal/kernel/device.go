@@ -2,28 +2,30 @@ package kernel
 
 import "github.com/ampgorgonia/amp/internal/mem"
 
-// Device is a back end with memory of its own, which the host cannot read. It serves one goroutine
-// at a time. The methods that return no error only queue work; Wait reports their failures.
+// Device is a place to compute. Package conformance tests what each must do. A device serves one
+// goroutine at a time. The methods that return no error may only queue work; Wait reports their failures.
 type Device interface {
+	// Name says which routines run, such as "avx2".
 	Name() string
 	// Supports returns an error if the device cannot multiply in a format.
 	Supports(format mem.Type) error
+	// PackedSize is the number of bytes that a Pack writes.
 	PackedSize(k, n int, round mem.Type) int
+	// SharesHostMemory reports whether the device's memory and the host's are one.
+	SharesHostMemory() bool
 
 	// Alloc returns zeroed memory. Free takes that, or a zero Buffer.
 	Alloc(t mem.Type, n int) (mem.Buffer, error)
 	Free(mem.Buffer)
+	// Upload fills dst from the start of host.
 	Upload(dst, host mem.Buffer)
-	// Download has filled host once Wait returns.
+	// Download has copied all of src to host once Wait returns.
 	Download(host, src mem.Buffer)
 	Clear(mem.Buffer)
 	Wait() error
 
 	// Load prepares steps that use the given number of slots.
-	Load(steps []Step, slots int) (Sequence, error)
-	// Adam is Backend.Adam, for weights and gradients that are both fp32 or both fp64.
-	Adam(weights, grads, mean, square mem.Buffer, step AdamStep)
-	SumSquares(x mem.Buffer) (float64, error)
+	Load(steps []Step, slots int, callees Callees) (Sequence, error)
 
 	// Close frees the device's own resources, after those that it has handed out.
 	Close() error

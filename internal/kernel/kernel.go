@@ -1,4 +1,4 @@
-// Package kernel describes the steps of a compiled program, in terms that any back end can run.
+// Package kernel describes the steps of a compiled program, in terms that any device can run.
 package kernel
 
 import (
@@ -98,7 +98,7 @@ type Term struct {
 	Packed bool
 }
 
-// Pack rounds a K×N matrix and lays it out as the back end's products read it.
+// Pack rounds a K×N matrix and lays it out as the device's products read it.
 type Pack struct {
 	K, N     int
 	Round    mem.Type
@@ -117,7 +117,6 @@ type Gather struct {
 type Call struct {
 	// Callee is an index into the program's Callees, or CopyBytes.
 	Callee int
-	Func   func(result mem.Buffer, args []mem.Buffer) error
 	Result Operand
 	Args   []Operand
 }

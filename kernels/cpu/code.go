@@ -19,7 +19,7 @@ const tileSize = 1024
 
 // code interprets the instructions of a fused step, a tile at a time.
 type code struct {
-	set       *simd.Set
+	*backend
 	cols      int
 	instrs    []instr
 	registers int
@@ -42,8 +42,8 @@ type instr struct {
 	sum    int // which of the task's column sums this is
 }
 
-func newCode(set *simd.Set, f *kernel.Fused) code {
-	c := code{set: set, cols: f.Cols, tileCols: min(f.Cols, tileSize)}
+func newCode(b *backend, f *kernel.Fused) code {
+	c := code{backend: b, cols: f.Cols, tileCols: min(f.Cols, tileSize)}
 	for i, source := range f.Code {
 		in := instr{Instr: source, steady: source.Op == kernel.Constant}
 		c.perRow = c.perRow || in.PerRow
@@ -53,7 +53,7 @@ func newCode(set *simd.Set, f *kernel.Fused) code {
 			if in.PerRow {
 				width = f.Rows
 			}
-			in.matrix = gridOf(set, in.At.Type, in.At.Layout, width)
+			in.matrix = gridOf(b.set, in.At.Type, in.At.Layout, width)
 			in.steady = in.Op == kernel.Load && !in.PerRow && in.matrix.folded == 0 && in.matrix.rows.repeats()
 			if in.Op == kernel.Store && in.At.Type == mem.F32 && !c.instrs[in.X].steady {
 				c.instrs[in.X].direct = i

@@ -30,7 +30,7 @@ func (c *columns) band(index int) []float32 { return c.partials[index*c.width():
 // join combines the partial results, and stores them.
 func (c *columns) join() {
 	if len(c.reductions) > 0 {
-		parallel(c, len(c.partials)/c.width()/c.bands)
+		c.code.parallel(c, len(c.partials)/c.width()/c.bands)
 	}
 }
 

@@ -1,4 +1,4 @@
-// Package cpu is the back end that computes on the processor, on as many threads as GOMAXPROCS
+// Package cpu is the device that computes on the processor, on as many threads as GOMAXPROCS
 // allows. It picks the widest instructions that the processor has. The environment variable
 // AMP_KERNELS names another set: avx512bf16, avx512, avx2, neon or portable.
 //
@@ -10,23 +10,28 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"unsafe"
 
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/kernels/cpu/internal/simd"
 )
 
-type backend struct{ set *simd.Set }
+type backend struct {
+	set *simd.Set
+	// threadLimit is 0 for none.
+	threadLimit int
+}
 
 var available = sync.OnceValue(func() []*backend {
 	var all []*backend
 	for _, set := range simd.Available() {
-		all = append(all, &backend{set})
+		all = append(all, &backend{set: set})
 	}
 	return all
 })
 
-// Backend returns the back end that AMP_KERNELS names, or the fastest if it is not set.
+// Backend returns the device that AMP_KERNELS names, or the fastest if it is not set.
 func Backend() (kernel.Backend, error) {
 	name := os.Getenv("AMP_KERNELS")
 	var names []string
@@ -41,31 +46,31 @@ func Backend() (kernel.Backend, error) {
 
 func (b *backend) Name() string { return b.set.Name }
 
-func (b *backend) Compile(step kernel.Step) func(kernel.Slots) error {
-	switch step := step.(type) {
-	case *kernel.Fused:
-		if step.Product != nil {
-			return newProduct(b.set, step).run
-		}
-		return newSweep(b.set, step).run
-	case *kernel.Pack:
-		return compilePack(b.set, step)
-	case *kernel.Gather:
-		return compileGather(b.set, step)
-	default:
-		return compileCall(step.(*kernel.Call))
+func (b *backend) WithThreads(n int) kernel.Backend { return &backend{b.set, n} }
+
+func (b *backend) Supports(mem.Type) error { return nil }
+func (b *backend) SharesHostMemory() bool  { return true }
+
+func (b *backend) Alloc(t mem.Type, n int) (mem.Buffer, error) {
+	if err := mem.CheckRoom(n * t.Size()); err != nil {
+		return mem.Buffer{}, err
 	}
+	return mem.Alloc(t, n), nil
 }
 
-func compileCall(call *kernel.Call) func(kernel.Slots) error {
-	args := make([]mem.Buffer, len(call.Args))
-	return func(slots kernel.Slots) error {
-		for i, arg := range call.Args {
-			args[i] = slots.Buffer(arg)
-		}
-		return call.Func(slots.Buffer(call.Result), args)
-	}
+func (b *backend) Upload(dst, host mem.Buffer) {
+	copy(mem.As[byte](dst), unsafe.Slice((*byte)(host.Data), dst.Size()))
 }
+func (b *backend) Download(host, src mem.Buffer) {
+	copy(unsafe.Slice((*byte)(host.Data), src.Size()), mem.As[byte](src))
+}
+func (b *backend) Clear(x mem.Buffer) { x.Clear() }
+
+// Work is done when its call returns, and memory is the garbage collector's.
+
+func (b *backend) Wait() error     { return nil }
+func (b *backend) Free(mem.Buffer) {}
+func (b *backend) Close() error    { return nil }
 
 func ceilDiv(a, b int) int { return (a + b - 1) / b }
 

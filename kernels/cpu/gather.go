@@ -6,10 +6,10 @@ import (
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/pointwise"
-	"github.com/ampgorgonia/amp/kernels/cpu/internal/simd"
 )
 
-func compileGather(set *simd.Set, g *kernel.Gather) func(kernel.Slots) error {
+func (b *backend) prepareGather(g *kernel.Gather) func(kernel.Slots) error {
+	set := b.set
 	var table, picked mem.Buffer
 	var indices []int
 	// A task has columns of its own, so that repeated indices are summed in their order.
@@ -39,7 +39,7 @@ func compileGather(set *simd.Set, g *kernel.Gather) func(kernel.Slots) error {
 		if g.Reversed {
 			table.Clear()
 		}
-		parallel(task, g.Outer*strips)
+		b.parallel(task, g.Outer*strips)
 		return nil
 	}
 }

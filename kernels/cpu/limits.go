@@ -6,12 +6,12 @@ import (
 	"github.com/ampgorgonia/amp/internal/mem"
 )
 
-// fastest returns the shortest time of a few runs of a job.
-func fastest(tasks int, task taskFunc) float64 {
+// b.fastest returns the shortest time of a few runs of a job.
+func (b *backend) fastest(tasks int, task taskFunc) float64 {
 	best := time.Hour
 	for range 5 {
 		start := time.Now()
-		parallel(task, tasks)
+		b.parallel(task, tasks)
 		best = min(best, time.Since(start))
 	}
 	return best.Seconds()
@@ -24,8 +24,8 @@ func (b *backend) PeakFlops() float64 {
 		return 0
 	}
 	const rounds = 1 << 14
-	tasks := 32 * threadCount()
-	return float64(tasks) * rounds * float64(b.set.PeakFlops) / fastest(tasks, func(*scratch, int) { b.set.Peak(rounds) })
+	tasks := 32 * b.threadCount()
+	return float64(tasks) * rounds * float64(b.set.PeakFlops) / b.fastest(tasks, func(*scratch, int) { b.set.Peak(rounds) })
 }
 
 // Bandwidth measures the bytes a second that all threads read from main memory: the better of one
@@ -36,8 +36,8 @@ func (b *backend) Bandwidth() float64 {
 	for i := range data {
 		data[i] = 1
 	}
-	one := fastest(tasks, func(_ *scratch, i int) { b.set.Finite(data[i*rows*width:][:rows*width]) })
-	four := fastest(tasks, func(s *scratch, i int) {
+	one := b.fastest(tasks, func(_ *scratch, i int) { b.set.Finite(data[i*rows*width:][:rows*width]) })
+	four := b.fastest(tasks, func(s *scratch, i int) {
 		b.set.Streams[mem.F32][mem.F32].Dot(s.sums.floats(rows), data[:width], start(data[i*rows*width:]), 4*width)
 	})
 	return 4 * float64(len(data)) / min(one, four)

@@ -93,11 +93,11 @@ func (b *backend) PackedSize(k, n int, round mem.Type) int {
 	return ceilDiv(n, p.Lanes) * p.pitch(k)
 }
 
-func compilePack(set *simd.Set, step *kernel.Pack) func(kernel.Slots) error {
+func (b *backend) preparePack(step *kernel.Pack) func(kernel.Slots) error {
 	const width, depth = 128, 256
-	p := packer{&set.Gemm[step.Round], set}
+	p := packer{&b.set.Gemm[step.Round], b.set}
 	parts, _ := step.Src.Layout.Split(step.K, step.N)
-	m := matrixOf(set, step.Src.Type, parts[1], parts[0])
+	m := matrixOf(b.set, step.Src.Type, parts[1], parts[0])
 	pitch, strips := p.pitch(step.K), ceilDiv(step.N, width)
 	var dst, src *byte
 	task := taskFunc(func(s *scratch, index int) {
@@ -107,7 +107,7 @@ func compilePack(set *simd.Set, step *kernel.Pack) func(kernel.Slots) error {
 	})
 	return func(slots kernel.Slots) error {
 		dst, src = (*byte)(slots[step.Dst.Slot]), address(slots[step.Src.Slot], step.Src.Type, step.Src.Layout.Offset)
-		parallel(task, strips*ceilDiv(step.K, depth))
+		b.parallel(task, strips*ceilDiv(step.K, depth))
 		return nil
 	}
 }

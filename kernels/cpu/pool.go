@@ -1,11 +1,13 @@
 package cpu
 
 import (
+	"cmp"
 	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/ampgorgonia/amp/internal/bug"
 	"github.com/ampgorgonia/amp/kernels/cpu/internal/simd"
 )
 
@@ -54,6 +56,7 @@ type pool struct {
 	helpers []*helper
 	scratch scratch
 	job     job
+	failure atomic.Pointer[error]
 	threads atomic.Int32
 	started atomic.Uint32
 	_       [128]byte
@@ -67,11 +70,14 @@ var (
 	scratches = sync.Pool{New: func() any { return new(scratch) }}
 )
 
-func threadCount() int { return min(runtime.GOMAXPROCS(0), maxThreads) }
+func (b *backend) threadCount() int {
+	return min(runtime.GOMAXPROCS(0), cmp.Or(b.threadLimit, maxThreads), maxThreads)
+}
 
 // parallel runs the tasks of j. While another goroutine has the pool, the caller runs them alone.
-func parallel(j job, tasks int) {
-	if !workers.owner.TryLock() {
+func (b *backend) parallel(j job, tasks int) {
+	// A machine on one thread leaves the pool to others.
+	if b.threadLimit == 1 || !workers.owner.TryLock() {
 		s := scratches.Get().(*scratch)
 		defer scratches.Put(s)
 		serial(j, tasks, s)
@@ -82,7 +88,7 @@ func parallel(j job, tasks int) {
 		serial(j, tasks, &workers.scratch)
 		return
 	}
-	workers.run(j, tasks, min(tasks, threadCount()))
+	workers.run(j, tasks, min(tasks, b.threadCount()))
 }
 
 func serial(j job, tasks int, s *scratch) {
@@ -118,6 +124,9 @@ func (p *pool) run(j job, tasks, threads int) {
 		}
 	}
 	p.job = nil
+	if failure := p.failure.Swap(nil); failure != nil {
+		panic(*failure)
+	}
 }
 
 func (p *pool) work(s *scratch, thread int) {
@@ -129,11 +138,22 @@ func (p *pool) work(s *scratch, thread int) {
 				if !ok {
 					break
 				}
-				p.job.task(s, index)
+				p.runTask(s, index)
 			}
 		}
 	})
 	p.pending.Add(-done)
+}
+
+// runTask hands a panic to the job's caller, since in a helper it would end the program.
+func (p *pool) runTask(s *scratch, index int) {
+	defer func() {
+		if r := recover(); r != nil {
+			failure := bug.Error(r)
+			p.failure.Store(&failure)
+		}
+	}()
+	p.job.task(s, index)
 }
 
 func (p *pool) help(h *helper, thread int) {

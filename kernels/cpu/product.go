@@ -45,10 +45,10 @@ type stretch struct {
 	first, depth int
 }
 
-func newProduct(set *simd.Set, f *kernel.Fused) *product {
-	spec := f.Product
+func newProduct(device *backend, f *kernel.Fused) *product {
+	spec, set := f.Product, device.set
 	p := &product{
-		code: newCode(set, f), packer: packer{&set.Gemm[spec.Round], set},
+		code: newCode(device, f), packer: packer{&set.Gemm[spec.Round], set},
 		batch: spec.Batch, m: spec.M, n: spec.N, round: spec.Round,
 		terms: make([]term, len(spec.Terms)), streams: spec.M <= kernel.FewRows,
 	}
@@ -113,7 +113,7 @@ func (p *product) cut(threads int) {
 }
 
 func (p *product) run(slots kernel.Slots) error {
-	if threads := threadCount(); threads != p.threads {
+	if threads := p.threadCount(); threads != p.threads {
 		p.cut(threads)
 	}
 	p.bind(slots)
@@ -122,7 +122,7 @@ func (p *product) run(slots kernel.Slots) error {
 		t.aBase = address(slots[t.A.Slot], t.A.Type, t.A.Layout.Offset)
 		t.bBase = address(slots[t.B.Slot], t.B.Type, t.B.Layout.Offset)
 	}
-	parallel(p, p.batch*ceilDiv(p.m, p.blockRows)*ceilDiv(p.n, p.blockCols))
+	p.parallel(p, p.batch*ceilDiv(p.m, p.blockRows)*ceilDiv(p.n, p.blockCols))
 	p.sums.join()
 	return nil
 }

@@ -109,7 +109,7 @@ func (b *bench) run(step kernel.Step, results ...kernel.Operand) (values [][]flo
 			copy(mem.As[byte](buffer), before[i])
 		}
 		runtime.GOMAXPROCS(threads)
-		require.NoError(b.t, b.backend.Compile(step)(b.slots))
+		require.NoError(b.t, b.backend.prepare(step, nil)(b.slots))
 		for i, result := range results {
 			if threads == 1 {
 				values = append(values, b.values(result))
@@ -183,11 +183,11 @@ func plainProduct(b *backend, t mem.Type, m, k, n int, x, y []float32) (run func
 	b.Copy(left.Whole(), mem.Of(mem.F32, x).Whole())
 	b.Copy(right.Whole(), mem.Of(mem.F32, y).Whole())
 	operand := func(slot, n int) kernel.Operand { return kernel.Operand{Slot: slot, Type: t, Layout: mem.Dense(n)} }
-	step := b.Compile(&kernel.Fused{
+	step := b.prepare(&kernel.Fused{
 		Rows: m, Cols: n,
 		Product: &kernel.Product{Batch: 1, M: m, N: n, Round: t, Terms: []kernel.Term{{K: k, A: operand(0, m*k), B: operand(1, k*n)}}},
 		Code:    []kernel.Instr{{Op: kernel.Result}, {Op: kernel.Store, At: operand(2, m*n)}},
-	})
+	}, nil)
 	slots := kernel.Slots{left.Data, right.Data, c.Data}
 	return func() error { return step(slots) }, c
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 
 	"github.com/ampgorgonia/amp/internal/kernel"
-	"github.com/ampgorgonia/amp/kernels/cpu/internal/simd"
 )
 
 const (
@@ -23,8 +22,8 @@ type sweep struct {
 	strips            int // of tileCols columns
 }
 
-func newSweep(set *simd.Set, f *kernel.Fused) *sweep {
-	s := &sweep{code: newCode(set, f), segment: cmp.Or(f.Segment, f.Rows)}
+func newSweep(b *backend, f *kernel.Fused) *sweep {
+	s := &sweep{code: newCode(b, f), segment: cmp.Or(f.Segment, f.Rows)}
 	s.segments, s.strips = f.Rows/s.segment, ceilDiv(s.cols, s.tileCols)
 	s.bands = ceilDiv(s.segment, max(ceilDiv(taskSize, s.tileCols), ceilDiv(s.segment, maxBands)))
 	s.band = ceilDiv(s.segment, s.bands)
@@ -35,7 +34,7 @@ func newSweep(set *simd.Set, f *kernel.Fused) *sweep {
 
 func (s *sweep) run(slots kernel.Slots) error {
 	s.bind(slots)
-	parallel(s, s.segments*s.bands*s.strips)
+	s.parallel(s, s.segments*s.bands*s.strips)
 	s.sums.join()
 	return nil
 }

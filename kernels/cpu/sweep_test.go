@@ -85,7 +85,7 @@ func TestEveryTaskRunsOnceFromManyGoroutines(t *testing.T) {
 		callers.Go(func() {
 			for tasks := 1; tasks < 300; tasks++ {
 				counts := make([]atomic.Int32, tasks)
-				parallel(taskFunc(func(_ *scratch, i int) { counts[i].Add(1) }), tasks)
+				available()[0].parallel(taskFunc(func(_ *scratch, i int) { counts[i].Add(1) }), tasks)
 				for i := range counts {
 					assert.EqualValues(t, 1, counts[i].Load())
 				}
@@ -97,7 +97,7 @@ func TestEveryTaskRunsOnceFromManyGoroutines(t *testing.T) {
 
 func TestCallersKeepTheirSubnormals(t *testing.T) {
 	tiny := []float32{0x1p-126}
-	parallel(taskFunc(func(*scratch, int) {}), 8)
+	available()[0].parallel(taskFunc(func(*scratch, int) {}), 8)
 	require.NotZero(t, tiny[0]/4)
 }
 

@@ -11,9 +11,9 @@ import (
 // chunkSize is the number of elements in one task of a pass over a whole buffer.
 const chunkSize = 16 * tileSize
 
-func eachChunk(count int, f func(s *scratch, first, n int)) {
+func (b *backend) eachChunk(count int, f func(s *scratch, first, n int)) {
 	if count > 0 {
-		parallel(taskFunc(func(s *scratch, index int) {
+		b.parallel(taskFunc(func(s *scratch, index int) {
 			f(s, index*chunkSize, min(chunkSize, count-index*chunkSize))
 		}), ceilDiv(count, chunkSize))
 	}
@@ -21,7 +21,7 @@ func eachChunk(count int, f func(s *scratch, first, n int)) {
 
 func (b *backend) Finite(x mem.Buffer) bool {
 	var faulty atomic.Bool
-	eachChunk(x.Len, func(s *scratch, first, n int) {
+	b.eachChunk(x.Len, func(s *scratch, first, n int) {
 		if !b.set.Finite(widen(b.set, s.registers.floats(n), x.Slice(first, n))) {
 			faulty.Store(true)
 		}
@@ -31,7 +31,7 @@ func (b *backend) Finite(x mem.Buffer) bool {
 
 func (b *backend) SumSquares(x mem.Buffer) float64 {
 	sums := make([]float64, ceilDiv(x.Len, chunkSize))
-	eachChunk(x.Len, func(s *scratch, first, n int) {
+	b.eachChunk(x.Len, func(s *scratch, first, n int) {
 		values := widen(b.set, s.registers.floats(n), x.Slice(first, n))
 		dot := s.sums.floats(1)
 		dot[0] = 0
@@ -54,7 +54,7 @@ func (b *backend) SumSquares(x mem.Buffer) float64 {
 
 func (b *backend) Adam(weights, grads mem.Buffer, mean, square []float32, step kernel.AdamStep) {
 	c := step.Coefficients()
-	eachChunk(weights.Len, func(s *scratch, first, n int) {
+	b.eachChunk(weights.Len, func(s *scratch, first, n int) {
 		w, g := weights.Slice(first, n), grads.Slice(first, n)
 		w32 := widen(b.set, s.registers.floats(n), w)
 		b.set.Adam(w32, widen(b.set, s.sums.floats(n), g), mean[first:], square[first:], &c)

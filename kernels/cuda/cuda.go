@@ -167,6 +167,8 @@ func (d *device) Supports(format mem.Type) error {
 
 func (d *device) PackedSize(k, n int, round mem.Type) int { return k * n * round.Size() }
 
+func (d *device) SharesHostMemory() bool { return false }
+
 func at(b mem.Buffer) address { return address(uintptr(b.Data)) }
 
 func (d *device) Alloc(t mem.Type, n int) (b mem.Buffer, err error) {

@@ -46,7 +46,7 @@ func (d *device) Adam(weights, grads, mean, square mem.Buffer, step kernel.AdamS
 	})
 }
 
-func (d *device) SumSquares(x mem.Buffer) (total float64, err error) {
+func (d *device) SumSquaresOnDevice(x mem.Buffer) (total float64, err error) {
 	const blocks = 64
 	sums := make([]float64, blocks*maxThreads)
 	if d.sums.Data == nil {

@@ -15,7 +15,8 @@ import (
 // captured once, and then replayed as a CUDA graph.
 type sequence struct {
 	*device
-	calls []call
+	calls   []call
+	callees kernel.Callees
 	// index is the step that is being prepared.
 	index int
 	// words holds the grids and instructions of all steps, and code is their copy on the device.
@@ -43,8 +44,8 @@ type gatherCheck struct {
 	*kernel.Gather
 }
 
-func (d *device) Load(steps []kernel.Step, slots int) (kernel.Sequence, error) {
-	s := &sequence{device: d, slots: make(kernel.Slots, slots+1)}
+func (d *device) Load(steps []kernel.Step, slots int, callees kernel.Callees) (kernel.Sequence, error) {
+	s := &sequence{device: d, callees: callees, slots: make(kernel.Slots, slots+1)}
 	for i, step := range steps {
 		s.index, s.used = i, 0
 		if err := s.prepare(step); err != nil {
@@ -126,7 +127,7 @@ func (s *sequence) callHost(c *kernel.Call) error {
 		return err
 	}
 	result := mem.Alloc(c.Result.Type, c.Result.Layout.Count())
-	if err := c.Func(result, args); err != nil {
+	if err := s.callees.Call(c.Callee, result, args); err != nil {
 		return err
 	}
 	s.Upload(s.slots.Buffer(c.Result), result)

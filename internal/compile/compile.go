@@ -1,11 +1,12 @@
-// Package program compiles a graph into steps and memory, and runs them.
-package program
+// Package compile turns a graph into an executable, by the passes in its subfolders.
+package compile
 
 import (
 	"fmt"
 	"os"
 	"strings"
 
+	"github.com/ampgorgonia/amp/internal/bug"
 	"github.com/ampgorgonia/amp/internal/compile/autocast"
 	"github.com/ampgorgonia/amp/internal/compile/autodiff"
 	"github.com/ampgorgonia/amp/internal/compile/fuse"
@@ -17,10 +18,8 @@ import (
 
 // Config is the choices of one compilation.
 type Config struct {
-	Backend kernel.Backend
-	// Device, unless nil, runs the program in place of Backend.
-	Device  kernel.Device
-	Callees kernel.Callees
+	// Device is asked only how it packs matrices.
+	Device kernel.Device
 	// Format is the half-precision format, or F32 for none.
 	Format mem.Type
 	// Scaling, unless nil, scales the backward pass.
@@ -57,12 +56,21 @@ var passes = []pass{
 }
 
 // debugging reports whether the environment variable AMP_DEBUG holds a word: "verify" checks the
-// graph after each pass, and "nofusion" turns off fusion and the optional passes.
+// graph after each pass, "print" writes it to standard error, and "nofusion" turns off fusion and
+// the optional passes.
 func debugging(word string) bool { return strings.Contains(os.Getenv("AMP_DEBUG"), word) }
 
-// Compile turns g into a program.
-func Compile(g *ir.Graph, c Config) (*Program, error) {
+func show(stage string, what fmt.Stringer) {
+	if debugging("print") {
+		fmt.Fprintf(os.Stderr, "== %s\n%v", stage, what)
+	}
+}
+
+// Compile leaves g as it is.
+func Compile(g *ir.Graph, c Config) (_ *Executable, err error) {
+	defer bug.Recover(&err)
 	fusion, verify := !debugging("nofusion"), debugging("verify")
+	show("source", g)
 	// Shapes come from the user, so the first check always runs.
 	if err := g.Verify(); err != nil {
 		return nil, err
@@ -71,15 +79,17 @@ func Compile(g *ir.Graph, c Config) (*Program, error) {
 		if p.optional && !fusion {
 			continue
 		}
-		var err error
 		if g, err = p.run(g, c); err != nil {
 			return nil, err
 		}
+		show(p.name, g)
 		if verify {
 			if err := g.Verify(); err != nil {
-				return nil, fmt.Errorf("after the pass %q: %w", p.name, err)
+				return nil, fmt.Errorf("internal error after the pass %q: %w", p.name, err)
 			}
 		}
 	}
-	return link(g, fuse.Plan(g, fusion), c), nil
+	executable := link(g, fuse.Plan(g, fusion), c)
+	show("fuse and plan", executable)
+	return executable, nil
 }

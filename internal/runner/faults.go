@@ -1,4 +1,4 @@
-package program
+package runner
 
 import (
 	"slices"
@@ -16,10 +16,10 @@ type Fault struct {
 }
 
 // Faults returns the faults of the last run, in the order in which they were met.
-func (p *Program) Faults() []Fault {
+func (in *Instance) Faults() []Fault {
 	var faults []Fault
-	for i, flag := range p.flags {
-		if v := p.checked[i]; flag != 0 {
+	for i, flag := range in.flags {
+		if v := in.Checked[i]; flag != 0 {
 			narrow := v.Type.IsHalf() || v.Round.IsHalf() || v.Op == ir.Put && v.Args[1].Type.IsHalf()
 			faults = append(faults, Fault{v, flag&kernel.SawInf != 0, flag&kernel.SawNaN != 0, narrow})
 		}
@@ -29,9 +29,9 @@ func (p *Program) Faults() []Fault {
 
 // Source follows the first fault that matters back through arguments that were not finite, to where
 // it began. It passes over a harmless Inf, such as a mask's, since that reaches no such fault. The
-// program must have been compiled with Probe. Source returns nil if no fault matters.
-func (p *Program) Source(matters func(Fault) bool) *Fault {
-	faults := p.Faults()
+// executable must have been compiled with Probe. Source returns nil if no fault matters.
+func (in *Instance) Source(matters func(Fault) bool) *Fault {
+	faults := in.Faults()
 	at := slices.IndexFunc(faults, matters)
 	if at < 0 {
 		return nil

@@ -1,0 +1,5 @@
+//go:build !unix
+
+package mem
+
+func tryMapping(int) error { return nil }

@@ -1,0 +1,54 @@
+package cpu
+
+import (
+	"github.com/ampgorgonia/amp/internal/kernel"
+	"github.com/ampgorgonia/amp/internal/mem"
+)
+
+// sequence is a function for each step.
+type sequence []func(kernel.Slots) error
+
+func (b *backend) Load(steps []kernel.Step, _ int, callees kernel.Callees) (kernel.Sequence, error) {
+	s := make(sequence, len(steps))
+	for i, step := range steps {
+		s[i] = b.prepare(step, callees)
+	}
+	return s, nil
+}
+
+func (b *backend) prepare(step kernel.Step, callees kernel.Callees) func(kernel.Slots) error {
+	switch step := step.(type) {
+	case *kernel.Fused:
+		if step.Product != nil {
+			return newProduct(b, step).run
+		}
+		return newSweep(b, step).run
+	case *kernel.Pack:
+		return b.preparePack(step)
+	case *kernel.Gather:
+		return b.prepareGather(step)
+	default:
+		return prepareCall(step.(*kernel.Call), callees)
+	}
+}
+
+func prepareCall(call *kernel.Call, callees kernel.Callees) func(kernel.Slots) error {
+	args := make([]mem.Buffer, len(call.Args))
+	return func(slots kernel.Slots) error {
+		for i, arg := range call.Args {
+			args[i] = slots.Buffer(arg)
+		}
+		return callees.Call(call.Callee, slots.Buffer(call.Result), args)
+	}
+}
+
+func (s sequence) Run(slots kernel.Slots) error {
+	for i, run := range s {
+		if err := run(slots); err != nil {
+			return &kernel.StepError{Index: i, Err: err}
+		}
+	}
+	return nil
+}
+
+func (s sequence) Close() {}
