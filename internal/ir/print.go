@@ -29,6 +29,7 @@ func (v *Value) String() string {
 	note(v.Pinned, "pinned")
 	note(v.Frozen, "frozen")
 	note(v.Accumulate, "accumulate")
+	note(v.InPlace, "in-place")
 	note(v.Checked, "checked")
 	note(v.Backward, "backward")
 	return strings.Join(words, " ")

@@ -42,6 +42,9 @@ type Value struct {
 	External bool
 	// Accumulate makes a Put add. Checked makes it report Inf and NaN.
 	Accumulate, Checked bool
+	// InPlace marks a Put to the port of an input. Its further arguments are that input's readers,
+	// each of which needs only its own element, so they may share a step with it.
+	InPlace bool
 
 	Origin *Origin
 	// Backward marks what differentiation made.
@@ -98,7 +101,8 @@ const (
 	Full
 )
 
-// Output is a value that a run writes to a port.
+// Output is a value that a run writes to a port. That may be the port of an input which only maps
+// read, with no view between. They all get the old contents.
 type Output struct {
 	Value *Value
 	Port  int

@@ -24,6 +24,38 @@ func (g *Graph) Verify() error {
 	if slices.ContainsFunc(g.Outputs, func(out Output) bool { return !g.Has(out.Value) }) {
 		return errors.New("an output is not in the graph")
 	}
+	return g.verifyOverwrites()
+}
+
+// Overwritten returns, for each output, the input that it overwrites, or nil.
+func (g *Graph) Overwritten() []*Value {
+	inputs := map[int]*Value{}
+	for _, v := range g.Values {
+		if v.Op == Input {
+			inputs[v.Port] = v
+		}
+	}
+	overwritten := make([]*Value, len(g.Outputs))
+	for i, out := range g.Outputs {
+		overwritten[i] = inputs[out.Port]
+	}
+	return overwritten
+}
+
+func (g *Graph) verifyOverwrites() error {
+	mapped, uses := make([]int, len(g.Values)), g.Uses()
+	for _, v := range g.Values {
+		for _, arg := range v.Args {
+			if v.Op == Map {
+				mapped[arg.ID]++
+			}
+		}
+	}
+	for _, input := range g.Overwritten() {
+		if input != nil && mapped[input.ID] != uses[input.ID] {
+			return fmt.Errorf("%v is overwritten, but not only maps read it", input)
+		}
+	}
 	return nil
 }
 

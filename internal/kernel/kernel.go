@@ -25,7 +25,8 @@ type Step interface {
 	Operands() []Operand
 }
 
-// Fused runs Code on each element of a grid, in fp32.
+// Fused runs Code on each element of a grid, in fp32. An instruction keeps the value that it has
+// loaded, even if a later one stores to the same place.
 type Fused struct {
 	Rows, Cols int
 	// Segment is the number of rows that ReduceColumns folds into one: all, if there is a Product.
@@ -51,6 +52,7 @@ const (
 	Store                   // writes X to At
 	ReduceColumns           // folds each segment of X with Fn, and writes that to At
 	Check                   // sets SawInf or SawNaN in the word At if X holds one
+	AddTo                   // adds X to At, which is fp64, in fp64
 )
 
 // The bits that Check sets.

@@ -2,15 +2,21 @@ package kernel
 
 import "slices"
 
+// LastUses returns, for each instruction, the last one that reads its value, or 0.
+func LastUses(code []Instr) []int {
+	last := make([]int, len(code))
+	for i, in := range code {
+		for _, arg := range in.Args() {
+			last[arg] = i
+		}
+	}
+	return last
+}
+
 // Registers gives each instruction a register for its value, and returns how many there are. An
 // instruction that is kept has one to itself. Only a Map may share that of an argument.
 func Registers(code []Instr, kept func(i int) bool) (of []int, count int) {
-	of, lastUse := make([]int, len(code)), make([]int, len(code))
-	for i, in := range code {
-		for _, arg := range in.Args() {
-			lastUse[arg] = i
-		}
-	}
+	of, lastUse := make([]int, len(code)), LastUses(code)
 	var free []int
 	release := func(i int) {
 		for _, arg := range slices.Compact(code[i].Args()) {

@@ -37,6 +37,8 @@ type instr struct {
 	steady bool
 	// direct is the index of a store whose memory can stand in for the register, or 0.
 	direct int
+	// copies says that a load must not leave its value where it lies, since a store comes before its last use.
+	copies bool
 	matrix matrix
 	base   *byte
 	sum    int // which of the task's column sums this is
@@ -44,25 +46,23 @@ type instr struct {
 
 func newCode(b *backend, f *kernel.Fused) code {
 	c := code{backend: b, cols: f.Cols, tileCols: min(f.Cols, tileSize)}
-	for i, source := range f.Code {
+	for _, source := range f.Code {
 		in := instr{Instr: source, steady: source.Op == kernel.Constant}
 		c.perRow = c.perRow || in.PerRow
 		switch in.Op {
-		case kernel.Load, kernel.Store, kernel.ReduceColumns:
+		case kernel.Load, kernel.Store, kernel.AddTo, kernel.ReduceColumns:
 			width := f.Cols
 			if in.PerRow {
 				width = f.Rows
 			}
 			in.matrix = gridOf(b.set, in.At.Type, in.At.Layout, width)
 			in.steady = in.Op == kernel.Load && !in.PerRow && in.matrix.folded == 0 && in.matrix.rows.repeats()
-			if in.Op == kernel.Store && in.At.Type == mem.F32 && !c.instrs[in.X].steady {
-				c.instrs[in.X].direct = i
-			}
 		case kernel.Map:
 			in.steady = !slices.ContainsFunc(in.Args(), func(arg int) bool { return !c.instrs[arg].steady })
 		}
 		c.instrs = append(c.instrs, in)
 	}
+	c.shareMemory(kernel.LastUses(f.Code))
 	if c.perRow {
 		c.tileCols = f.Cols
 	}
@@ -72,6 +72,25 @@ func newCode(b *backend, f *kernel.Fused) code {
 		c.instrs[i].register = register
 	}
 	return c
+}
+
+// shareMemory decides where an operand's memory may stand in for a register.
+func (c *code) shareMemory(lastUse []int) {
+	for s, store := range c.instrs {
+		if store.Op != kernel.Store || store.At.Type != mem.F32 {
+			continue
+		}
+		direct := !c.instrs[store.X].steady
+		for l := range c.instrs[:s] {
+			if load := &c.instrs[l]; load.Op == kernel.Load && load.At.Slot == store.At.Slot {
+				load.copies = load.copies || lastUse[l] > s
+				direct = direct && lastUse[l] <= store.X
+			}
+		}
+		if direct {
+			c.instrs[store.X].direct = s
+		}
+	}
 }
 
 func (c *code) bind(slots kernel.Slots) {
@@ -133,7 +152,12 @@ func (c *code) execute(f *frame, in *instr, dst []float32, at block, r int) []fl
 			c.set.Binary[in.Fn](dst, x, f.values[in.Y])
 		}
 	case kernel.Load:
-		return in.matrix.read(f.scratch, dst, in.base, at)
+		if !in.copies {
+			return in.matrix.read(f.scratch, dst, in.base, at)
+		}
+		in.matrix.load(f.scratch, dst, at.cols, in.base, at)
+	case kernel.AddTo:
+		in.matrix.addTo(in.base, at, x)
 	case kernel.Store:
 		if p, _ := in.matrix.dense(in.base, at); p != start(x) {
 			in.matrix.store(in.base, at, x)

@@ -178,6 +178,18 @@ func (m *matrix) store(base *byte, b block, src []float32) {
 	})
 }
 
+// addTo adds the elements of src to those of b, which are fp64.
+func (m *matrix) addTo(base *byte, b block, src []float32) {
+	m.pieces(base, b, func(at *byte, p block) {
+		for r := range p.rows {
+			row := advance(at, r*m.rows.stride)
+			for c, x := range src[(p.row+r)*b.cols+p.col:][:p.cols] {
+				*(*float64)(unsafe.Pointer(advance(row, c*m.cols.stride))) += float64(x)
+			}
+		}
+	})
+}
+
 // turnSize is the side of the squares that Set.Transpose turns.
 const turnSize = 8
 

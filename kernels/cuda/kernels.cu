@@ -4,7 +4,7 @@
 #include <cuda_fp16.h>
 
 enum Type { F32, BF16, F16, F64, INT, BOOL };
-enum Op { LOAD, CONSTANT, UNIFORM, RESULT, MAP, ROUND, REDUCE_ROWS, SPREAD, STORE, REDUCE_COLUMNS, CHECK };
+enum Op { LOAD, CONSTANT, UNIFORM, RESULT, MAP, ROUND, REDUCE_ROWS, SPREAD, STORE, REDUCE_COLUMNS, CHECK, ADD_TO };
 enum Fn {
   IDENTITY, ABS, SIGN, CEIL, FLOOR, SIN, COS, EXP, LOG, LOG2, NEG, SQUARE, SQRT, INVERSE, INVERSE_SQRT, CUBE, TANH,
   SIGMOID, LOG1P, EXPM1, SOFTPLUS, RELU, ADD, SUB, MUL, DIV, POW, MIN, MAX, LT, GT, LE, GE, EQ, NE, RELU_GRAD,
@@ -186,6 +186,7 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS)
             case ROUND: dst[i] = rounded(type, x[i]); break;
             case SPREAD: dst[i] = x[i / cols]; break;
             case STORE: store(memory, type, position(in->at, start + i), x[i]); break;
+            case ADD_TO: ((double *)memory)[position(in->at, start + i)] += x[i]; break;
             case CHECK:
               if (x[i] - x[i] != 0) atomicOr((unsigned *)memory + in->at.offset, x[i] != x[i] ? 2 : 1);
             }

@@ -146,6 +146,11 @@ func (e *emitter) member(v *ir.Value) {
 
 func (e *emitter) put(v *ir.Value, x int) {
 	perRow, target := e.perRow[v.ID], e.target(v)
+	if v.Accumulate && !v.Checked && target.Type == mem.F64 {
+		// A sum in fp32 would lose a small change to a float64 weight.
+		e.add(kernel.Instr{Op: kernel.AddTo, PerRow: perRow, X: x, At: target})
+		return
+	}
 	if v.Accumulate {
 		old := e.add(kernel.Instr{Op: kernel.Load, PerRow: perRow, At: target})
 		x = e.add(kernel.Instr{Op: kernel.Map, Fn: pointwise.Add, PerRow: perRow, X: old, Y: x})

@@ -56,7 +56,7 @@ const (
 func (s *Schedule) reach(v *ir.Value, i int) (level, bool) {
 	arg := v.Args[i]
 	base := arg.Base()
-	takes := v.Op == ir.Map && !v.Frozen || v.Op == ir.Reduce || v.Op == ir.Put && i == 0
+	takes := v.Op == ir.Map && !v.Frozen || v.Op == ir.Reduce || v.Op == ir.Put && (i == 0 || v.InPlace)
 	if !takes || base.Op == ir.Reduce && !s.perRow[base.ID] {
 		return elementLevel, false
 	}

@@ -10,27 +10,42 @@ import (
 // Address turns views into strides over stored values, with a copy only where strides cannot
 // serve. Place and the outputs become Puts, which are then the graph's outputs.
 func Address(g *ir.Graph) *ir.Graph {
-	// An output is written as soon as its elements exist, so that it can join the step that makes them.
-	outputs := make([][]int, len(g.Values))
+	// An output is written as soon as it can be, so that it can join the step that makes its elements.
+	due, readers := make([][]int, len(g.Values)), readersOfOverwritten(g)
 	for i, out := range g.Outputs {
-		outputs[out.Value.Base().ID] = append(outputs[out.Value.Base().ID], i)
+		last := out.Value.Base().ID
+		for _, reader := range readers[out.Port] {
+			last = max(last, reader.ID)
+		}
+		due[last] = append(due[last], i)
 	}
 	a := addresser{Builder: new(ir.Builder), replaced: make([]*ir.Value, len(g.Values))}
-	puts := make([]ir.Output, len(g.Outputs))
+	puts := slices.Clone(g.Outputs)
 	for _, v := range g.Values {
 		a.Origin, a.Backward = v.Origin, v.Backward
 		a.value(v)
-		for _, i := range outputs[v.ID] {
-			out := g.Outputs[i]
-			port := a.Add(ir.Value{Op: ir.Blank, External: true, Port: out.Port, Type: out.Type, Shape: out.Value.Shape})
-			puts[i] = out
-			puts[i].Value = a.Add(ir.Value{
-				Op: ir.Put, Args: []*ir.Value{a.value(out.Value), port}, Shape: port.Shape,
-				Layout: mem.Dense(port.Count()), Accumulate: out.Accumulate, Checked: out.Checked,
-			})
+		for _, i := range due[v.ID] {
+			puts[i].Value = a.output(g.Outputs[i], readers[g.Outputs[i].Port])
 		}
 	}
 	return a.Graph(puts)
+}
+
+// readersOfOverwritten returns the readers of each input that an output overwrites, by port.
+func readersOfOverwritten(g *ir.Graph) map[int][]*ir.Value {
+	overwritten := map[*ir.Value]bool{}
+	for _, input := range g.Overwritten() {
+		overwritten[input] = true
+	}
+	readers := map[int][]*ir.Value{}
+	for _, v := range g.Values {
+		for _, arg := range v.Args {
+			if overwritten[arg] {
+				readers[arg.Port] = append(readers[arg.Port], v)
+			}
+		}
+	}
+	return readers
 }
 
 type addresser struct {
@@ -47,6 +62,18 @@ func (a addresser) value(v *ir.Value) *ir.Value {
 		a.replaced[v.ID] = a.address(v, args)
 	}
 	return a.replaced[v.ID]
+}
+
+func (a addresser) output(out ir.Output, readers []*ir.Value) *ir.Value {
+	port := a.Add(ir.Value{Op: ir.Blank, External: true, Port: out.Port, Type: out.Type, Shape: out.Value.Shape})
+	args := []*ir.Value{a.value(out.Value), port}
+	for _, reader := range readers {
+		args = append(args, a.value(reader))
+	}
+	return a.Add(ir.Value{
+		Op: ir.Put, Args: args, Shape: port.Shape, Layout: mem.Dense(port.Count()),
+		Accumulate: out.Accumulate, Checked: out.Checked, InPlace: len(readers) > 0,
+	})
 }
 
 func (a addresser) address(v *ir.Value, args []*ir.Value) *ir.Value {
@@ -141,7 +168,8 @@ func (a addresser) place(v *ir.Value, parts []*ir.Value) *ir.Value {
 	filled := []*ir.Value{blank}
 	for i, box := range v.Boxes() {
 		layout, _ := look(&ir.Value{Op: ir.Slice, Args: filled[:1], Shape: parts[i].Shape, Ints: box}, blank.Where())
-		if filled = append(filled, put(parts[i], layout, !disjoint)); !disjoint {
+		filled = append(filled, put(parts[i], layout, !disjoint))
+		if !disjoint {
 			after = filled[len(filled)-1:]
 		}
 	}
