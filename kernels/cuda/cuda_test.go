@@ -17,6 +17,7 @@ import (
 
 	"github.com/ampgorgonia/amp/ampgorgonia"
 	"github.com/ampgorgonia/amp/dtypes"
+	"github.com/ampgorgonia/amp/internal/kernel/conformance"
 	"github.com/ampgorgonia/amp/internal/workloads"
 	"github.com/ampgorgonia/amp/kernels/cuda"
 	"github.com/ampgorgonia/amp/optim"
@@ -55,6 +56,14 @@ func needGPU(t *testing.T) *standIn {
 		require.Zero(t, s.leaks())
 	})
 	return s
+}
+
+func TestConformance(t *testing.T) {
+	needGPU(t)
+	device, err := cuda.GPU(0).Open()
+	require.NoError(t, err)
+	conformance.Test(t, conformance.Subject{Device: device})
+	require.NoError(t, device.Close())
 }
 
 type net struct {
