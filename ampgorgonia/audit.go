@@ -12,6 +12,7 @@ import (
 	"github.com/ampgorgonia/amp/internal/frontend"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/tensors"
+	"github.com/ampgorgonia/amp/internal/train"
 )
 
 // Audit compares one batch in a machine's precision with fp32.
@@ -22,7 +23,7 @@ type Audit struct {
 	// Layers has an entry for each matrix product and convolution, in the order of the graph.
 	Layers []LayerAudit
 
-	history []sample
+	history []train.Sample
 }
 
 // LayerAudit is about the result of one product, and that result's gradient.
@@ -43,23 +44,26 @@ type LayerAudit struct {
 func (m *Machine) Audit() (_ *Audit, err error) {
 	defer named(&err)
 	if m.closed {
-		return nil, errClosed
+		return nil, ErrClosed
 	}
-	a := &Audit{Precision: tensors.DtypeOf(m.format), Scale: m.scale(), history: slices.Clone(m.history.samples)}
-	var shown G.Nodes
-	for _, n := range m.nodes {
-		if m.reader.IsProduct(n) && !m.reader.IsBackward(n) && frontend.TypeOf(n).IsFloat() {
-			a.Layers, shown = append(a.Layers, LayerAudit{Node: n}), append(shown, n)
-			if slices.Contains(m.costs, m.reader.CostOf(n)) {
-				shown = append(shown, n.Deriv())
+	if err := m.takeOver(); err != nil {
+		return nil, err
+	}
+	a := &Audit{Precision: tensors.DtypeOf(m.config.format), Scale: m.trainer.Scale(), history: slices.Clone(m.trainer.History.Samples)}
+	var compared G.Nodes
+	for _, n := range m.model.Nodes {
+		if m.model.IsProduct(n) && !m.model.IsBackward(n) && frontend.TypeOf(n).IsFloat() {
+			a.Layers, compared = append(a.Layers, LayerAudit{Node: n}), append(compared, n)
+			if slices.Contains(m.model.Costs, m.model.CostOf(n)) {
+				compared = append(compared, n.Deriv())
 			}
 		}
 	}
-	got, err := m.evaluate(shown, m.format, a.Scale)
+	got, err := m.program.evaluate(compared, m.config.format, a.Scale)
 	if err != nil {
 		return nil, err
 	}
-	want, err := m.evaluate(shown, mem.F32, 1)
+	want, err := m.program.evaluate(compared, mem.F32, 1)
 	if err != nil {
 		return nil, err
 	}
@@ -74,28 +78,28 @@ func (m *Machine) Audit() (_ *Audit, err error) {
 }
 
 // evaluate computes nodes in a program of their own.
-func (m *Machine) evaluate(nodes G.Nodes, format mem.Type, scale float64) (map[*G.Node][]float32, error) {
-	c, err := m.compileVariant(variant{format: format, shown: nodes})
+func (p *program) evaluate(nodes G.Nodes, format mem.Type, scale float64) (map[*G.Node][]float32, error) {
+	c, err := p.compile(variant{format: format, values: nodes})
 	if err != nil {
 		return nil, err
 	}
 	defer c.Close()
-	if err := m.bind(c); err != nil {
+	if err := p.bindInputs(c); err != nil {
 		return nil, err
 	}
 	buffers := make([]mem.Buffer, len(nodes))
 	for i, n := range nodes {
 		_, buffers[i] = tensors.New(n.Dtype(), n.Shape())
-		c.Bind(c.shownPorts[i], buffers[i])
+		c.Bind(c.module.ValuePorts[i], buffers[i])
 	}
-	c.scale = [2]float32{float32(scale), float32(scale)}
+	c.seed, c.divisor = float32(scale), float32(scale)
 	if err := c.Run(); err != nil {
 		return nil, err
 	}
 	values := map[*G.Node][]float32{}
 	for i, n := range nodes {
 		values[n] = make([]float32, buffers[i].Len)
-		m.backend.Copy(mem.Of(mem.F32, values[n]).Whole(), buffers[i].Whole())
+		p.place.host.Copy(mem.Of(mem.F32, values[n]).Whole(), buffers[i].Whole())
 	}
 	return values, nil
 }

@@ -8,6 +8,8 @@ import (
 	"maps"
 	"math"
 	"slices"
+
+	"github.com/ampgorgonia/amp/internal/train"
 )
 
 //go:embed auditpage.html
@@ -46,8 +48,8 @@ func (a *Audit) WriteHTML(w io.Writer) (err error) {
 		layers = append(layers, map[string]any{"Name": l.Node.Name(), "Shape": fmt.Sprint(l.Node.Shape()), "Cells": l.cells(), "Bars": l.bars(a.Scale)})
 	}
 	return page.Execute(w, map[string]any{"Title": a.title(), "Layers": layers, "Curves": []*curve{
-		a.curve("Loss", func(s sample) float64 { return s.loss }, func(y float64) float64 { return y }),
-		a.curve("Loss scale", func(s sample) float64 { return math.Log2(s.scale) }, math.Exp2),
+		a.curve("Loss", func(s train.Sample) float64 { return s.Loss }, func(y float64) float64 { return y }),
+		a.curve("Loss scale", func(s train.Sample) float64 { return math.Log2(s.Scale) }, math.Exp2),
 	}})
 }
 
@@ -71,8 +73,8 @@ func (l *LayerAudit) bars(scale float64) (bars []bar) {
 }
 
 // curve returns nil if the history has no finite value.
-func (a *Audit) curve(title string, height func(sample) float64, shown func(float64) float64) *curve {
-	finite := slices.DeleteFunc(slices.Clone(a.history), func(s sample) bool { return height(s)-height(s) != 0 })
+func (a *Audit) curve(title string, height func(train.Sample) float64, shown func(float64) float64) *curve {
+	finite := slices.DeleteFunc(slices.Clone(a.history), func(s train.Sample) bool { return height(s)-height(s) != 0 })
 	if len(finite) == 0 {
 		return nil
 	}
@@ -83,15 +85,17 @@ func (a *Audit) curve(title string, height func(sample) float64, shown func(floa
 	if low == high {
 		low, high = low-1, high+1
 	}
-	c := &curve{Title: title, First: a.history[0].step, Last: a.history[len(a.history)-1].step}
+	c := &curve{Title: title, First: a.history[0].Step, Last: a.history[len(a.history)-1].Step}
 	c.Low, c.High = fmt.Sprintf("%.6g", shown(low)), fmt.Sprintf("%.6g", shown(high))
 	percent := func(share float64) float64 { return math.Round(1e4*share) / 100 }
-	x := func(s sample) float64 { return percent(float64(s.step-c.First) / float64(max(1, c.Last-c.First))) }
+	x := func(s train.Sample) float64 {
+		return percent(float64(s.Step-c.First) / float64(max(1, c.Last-c.First)))
+	}
 	for _, s := range finite {
 		c.Points = append(c.Points, point{x(s), percent((high - height(s)) / (high - low))})
 	}
 	for _, s := range a.history {
-		if s.skipped {
+		if s.Skipped {
 			c.Skips = append(c.Skips, x(s))
 		}
 	}

@@ -100,11 +100,11 @@ func TestEveryCorruptedByteIsDetected(t *testing.T) {
 func TestForeignSolverIsSaidToBeLeftOut(t *testing.T) {
 	n, path := newNet(t, tensor.Float64), filepath.Join(t.TempDir(), "checkpoint")
 	require.NoError(t, wrap(t, n.g, G.NewVanillaSolver()).SaveCheckpoint(path))
-	vm := wrap(t, n.g, G.NewMomentum())
+	vm := wrap(t, n.g, G.NewBarzilaiBorweinSolver())
 	n.train(t, vm, vm, 2)
 	err := vm.SaveCheckpoint(path)
 	require.ErrorIs(t, err, ampgorgonia.ErrIncomplete)
-	require.ErrorContains(t, err, "gorgonia.Momentum")
+	require.ErrorContains(t, err, "gorgonia.BarzilaiBorweinSolver")
 	other := newNet(t, tensor.Float64)
 	require.NoError(t, ampgorgonia.LoadWeights(path, other.params))
 	require.Equal(t, values(n.params...), values(other.params...))

@@ -8,9 +8,11 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/ampgorgonia/amp/internal/compile/autocast"
+	"github.com/ampgorgonia/amp/internal/frontend"
 	"github.com/ampgorgonia/amp/internal/ir"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/tensors"
+	"github.com/ampgorgonia/amp/internal/train"
 )
 
 // Plan is how a machine runs its graph.
@@ -43,7 +45,8 @@ type NodePlan struct {
 type Memory struct {
 	// Weights counts the parameters and the frozen inputs, with the copies of the frozen ones.
 	Weights, Gradients int
-	// Moments is those of Adam. It is 0 for other solvers, which keep their own state.
+	// Moments is the solver's, with the master copies of half parameters. It is 0 for a solver that
+	// Step does not know, which keeps its own state.
 	Moments int
 	// Activations is the memory in which all other values of both passes take turns.
 	Activations int
@@ -53,44 +56,41 @@ type Memory struct {
 func (m *Machine) Explain() (_ *Plan, err error) {
 	defer named(&err)
 	if m.closed {
-		return nil, errClosed
+		return nil, ErrClosed
 	}
-	v := m.ownVariant()
-	own, err := m.compileVariant(v)
+	v := m.program.ownVariant()
+	own, err := m.program.compile(v)
 	if err != nil {
 		return nil, err
 	}
 	v.format = mem.F32
-	wide, err := m.compileVariant(v)
+	wide, err := m.program.compile(v)
 	if err != nil {
 		return nil, err
 	}
-	p := &Plan{Kernels: m.backend.Name(), Precision: tensors.DtypeOf(m.format), Memory: m.memory(own), FP32Memory: m.memory(wide)}
-	if m.device != nil {
-		p.Kernels = m.device.Name()
-	}
+	p := &Plan{Kernels: m.place.device.Name(), Precision: tensors.DtypeOf(m.config.format), Memory: m.memory(own), FP32Memory: m.memory(wide)}
 	why, stored := autocast.Decide(own.module.Graph), map[*G.Node]mem.Type{}
-	for _, n := range m.nodes {
+	for _, n := range m.model.Nodes {
 		v := own.module.ValueOf(n)
-		if v == nil || m.reader.IsBackward(n) || v.Op == ir.Constant {
+		if v == nil || m.model.IsBackward(n) || v.Op == ir.Constant {
 			continue
 		}
-		plan := NodePlan{Node: n, Sources: m.reader.Sources(own.module, n), Kind: "layout"}
+		plan := NodePlan{Node: n, Sources: m.model.Sources(own.module, n), Kind: "layout"}
 		base := v.Base()
 		if own.module.NodeOf(base) == n {
 			plan.Kind = base.Origin.Kind
 		}
 		stored[n], plan.Reason = base.Type, why[base.ID].String()
-		if m.format == mem.F32 && base.Type == mem.F32 {
+		if m.config.format == mem.F32 && base.Type == mem.F32 {
 			plan.Reason = "the precision is fp32"
-		} else if m.format.IsHalf() && why[base.ID].IsHalf() {
-			stored[n] = m.format
+		} else if m.config.format.IsHalf() && why[base.ID].IsHalf() {
+			stored[n] = m.config.format
 		}
 		if plan.Stored = n.Dtype(); stored[n] != mem.Bytes {
 			plan.Stored = tensors.DtypeOf(stored[n])
 		}
 		for _, source := range plan.Sources {
-			if m.format.IsHalf() && plan.Kind != "layout" && autocast.IsHalfProduct(base) && stored[source] != m.format {
+			if m.config.format.IsHalf() && plan.Kind != "layout" && autocast.IsHalfProduct(base) && stored[source] != m.config.format {
 				plan.Casts = append(plan.Casts, source)
 			}
 		}
@@ -102,15 +102,22 @@ func (m *Machine) Explain() (_ *Plan, err error) {
 func (m *Machine) memory(c *compiled) (sizes Memory) {
 	sizes.Activations, sizes.Weights = c.Arena.Size, c.Frozen.Size
 	bytes := func(n *G.Node) int { return mem.Count(n.Shape()) * int(n.Dtype().Size()) }
+	var rule train.Rule
+	if m.trainer.hasSolver() {
+		settings, _ := frontend.ReadSolver(m.trainer.solvers[0]) // a step reports any error
+		rule = settings.Rule
+	}
 	isParam := map[*G.Node]bool{}
-	for _, n := range m.params {
+	for _, n := range m.model.Params {
 		isParam[n] = true
 		sizes.Weights, sizes.Gradients = sizes.Weights+bytes(n), sizes.Gradients+bytes(n)
-		if m.hasMoments(m.solver) {
-			sizes.Moments += 8 * mem.Count(n.Shape())
+		copies := rule.Moments()
+		if rule != train.Foreign && frontend.TypeOf(n).IsHalf() {
+			copies++ // the master
 		}
+		sizes.Moments += 4 * copies * mem.Count(n.Shape())
 	}
-	for n := range m.settings.Frozen {
+	for n := range m.program.settings.Frozen {
 		if !isParam[n] {
 			sizes.Weights += bytes(n)
 		}

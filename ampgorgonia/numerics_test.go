@@ -141,7 +141,7 @@ func TestNonFiniteGradientNeverReachesAWeight(t *testing.T) {
 		grad.Data().([]float32)[3] = float32(math.Inf(1))
 		require.NoError(t, vm.Step(G.NodesToValueGrads(n.params)))
 		require.Equal(t, before, values(n.params...))
-		require.Equal(t, 3, vm.Stats().Skipped)
+		require.Equal(t, []int{2, 2}, []int{vm.Stats().Steps, vm.Stats().Skipped}, "two calls after one run are one step")
 	})
 }
 

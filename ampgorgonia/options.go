@@ -1,6 +1,7 @@
 package ampgorgonia
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/ampgorgonia/amp/casting"
 	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/stock"
 	"github.com/ampgorgonia/amp/internal/tensors"
 	"github.com/ampgorgonia/amp/scaler"
 )
@@ -30,19 +32,26 @@ type config struct {
 	profile   bool
 	// accelerator is nil for the CPU.
 	accelerator Device
+	// threads is 0 for no limit.
+	threads int
+
+	// These follow from the rest. vm is what vmOptions ask for, holdsWeights says that an
+	// accelerator would keep the weights between steps, and guest that the machine shares the
+	// weights of one that trains, but not its solver.
+	vm                  stock.Options
+	holdsWeights, guest bool
 }
 
-func newConfig(opts []Option) (config, error) {
-	c := config{format: mem.BF16, maxSkips: 32}
+func (c *config) apply(opts []Option) error {
 	for _, opt := range opts {
 		if opt == nil {
-			return c, errors.New("an option is nil")
+			return errors.New("an option is nil")
 		}
-		if err := opt(&c); err != nil {
-			return c, err
+		if err := opt(c); err != nil {
+			return err
 		}
 	}
-	return c, nil
+	return nil
 }
 
 // WithPrecision sets the format of the half-precision values: dtypes.BFloat16, which is the
@@ -72,12 +81,14 @@ func WithPolicy(policy casting.Policy) Option {
 }
 
 // WithScaler sets the loss scaler, in any precision. By default fp16 has a dynamic one, which stays
-// with the solver from one machine to the next, and the others have none.
+// with the solver from one machine to the next, and the others have none. A machine in evaluation
+// mode that has no solver takes a copy, so that it leaves the scale of those that train.
 func WithScaler(s *scaler.Scaler) Option {
 	return func(c *config) error {
-		if c.scaler = s; s == nil || s.Scale() == 0 {
+		if s == nil || s.Scale() == 0 {
 			return errors.New("the scaler is nil or was not made by package scaler; scaler.None() turns scaling off")
 		}
+		c.scaler = s
 		return nil
 	}
 }
@@ -85,9 +96,10 @@ func WithScaler(s *scaler.Scaler) Option {
 // WithMaxSkips sets how many skipped steps in a row are an error. The default is 32.
 func WithMaxSkips(n int) Option {
 	return func(c *config) error {
-		if c.maxSkips = n; n < 1 {
+		if n < 1 {
 			return fmt.Errorf("the limit of skipped steps is %d, but must be at least 1", n)
 		}
+		c.maxSkips = n
 		return nil
 	}
 }
@@ -115,9 +127,7 @@ func WithPublished(nodes ...*G.Node) Option {
 // slog.Default() if logger is nil.
 func WithHealing(logger *slog.Logger) Option {
 	return func(c *config) error {
-		if c.healing = logger; logger == nil {
-			c.healing = slog.Default()
-		}
+		c.healing = cmp.Or(logger, slog.Default())
 		return nil
 	}
 }
@@ -126,6 +136,18 @@ func WithHealing(logger *slog.Logger) Option {
 func WithProfile() Option {
 	return func(c *config) error {
 		c.profile = true
+		return nil
+	}
+}
+
+// WithThreads limits the threads on which the machine computes, the caller's included. The default
+// is GOMAXPROCS. Results have the same bits for any number.
+func WithThreads(n int) Option {
+	return func(c *config) error {
+		if n < 1 {
+			return fmt.Errorf("the limit of threads is %d, but must be at least 1", n)
+		}
+		c.threads = n
 		return nil
 	}
 }

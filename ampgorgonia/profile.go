@@ -29,11 +29,11 @@ type Profile []Timing
 // Profile returns the time that each sort of kernel has taken since the graph was last compiled. It
 // is empty without WithProfile.
 func (m *Machine) Profile() Profile {
-	if m.closed || !m.profile {
+	if m.closed || !m.config.profile {
 		return nil
 	}
 	var profile Profile
-	for index, step := range m.compiled.Steps {
+	for index, step := range m.program.current.Steps {
 		var ops []string
 		for _, v := range step.Values {
 			ops = append(ops, v.Name())
@@ -43,8 +43,8 @@ func (m *Machine) Profile() Profile {
 		if i < 0 {
 			i, profile = len(profile), append(profile, t)
 		}
-		profile[i].Nodes = append(profile[i].Nodes, m.compiled.module.NodeOf(step.Values[0]))
-		profile[i].Time += m.compiled.Times[index]
+		profile[i].Nodes = append(profile[i].Nodes, m.program.current.module.NodeOf(step.Values[0]))
+		profile[i].Time += m.program.current.Times[index]
 	}
 	slices.SortStableFunc(profile, func(a, b Timing) int { return cmp.Compare(b.Time, a.Time) })
 	return profile

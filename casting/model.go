@@ -19,6 +19,7 @@ import (
 	"github.com/ampgorgonia/amp/internal/runner"
 	"github.com/ampgorgonia/amp/internal/store"
 	"github.com/ampgorgonia/amp/internal/tensors"
+	"github.com/ampgorgonia/amp/internal/train"
 	"github.com/ampgorgonia/amp/kernels/cpu"
 )
 
@@ -138,7 +139,7 @@ func (m *Model) chooseTypes(module *frontend.Module) (choices G.Nodes) {
 			continue
 		}
 		if in.Norm != nil {
-			w.name, norms = fmt.Sprint(store.StatePrefix, "statistics/", norms), norms+1
+			w.name, norms = fmt.Sprint(train.ConvertedPrefix, norms), norms+1
 		} else if in.Node.Op() == nil && v.Type.IsFloat() {
 			w.name = in.Node.Name()
 		}

@@ -11,8 +11,6 @@ import (
 	"github.com/ampgorgonia/amp/internal/store"
 )
 
-const modelKind = "converted model"
-
 // savedPolicy is a policy that needs no graph. Files hold these names and numbers.
 type savedPolicy struct {
 	Precision string           `json:"precision"`
@@ -81,7 +79,7 @@ func (m *Model) Save(path string) (err error) {
 			file.Add(m.host, w.name, w.shape, w.buffer.Whole(), w.buffer.Type)
 		}
 	}
-	if err := file.Seal(modelKind, m.policy); err != nil {
+	if err := file.Seal(store.Model, m.policy); err != nil {
 		return err
 	}
 	return file.Save(path)
@@ -108,7 +106,7 @@ func LoadModel(path string, inputs, outputs G.Nodes) (_ *Model, err error) {
 
 func (s signature) load(file *store.File) (*Model, error) {
 	var saved savedPolicy
-	if err := file.Unseal(modelKind, &saved); err != nil {
+	if err := file.Unseal(store.Model, &saved); err != nil {
 		return nil, err
 	}
 	reader, err := frontend.NewReader(s.outputs[0].Graph())
@@ -129,7 +127,7 @@ func (s signature) load(file *store.File) (*Model, error) {
 			wanted = append(wanted, store.Want{Name: w.name, Shape: w.shape, Type: w.buffer.Type})
 		}
 	}
-	loaded, err := file.Take(m.host, wanted, "")
+	loaded, err := file.Take(m.host, wanted)
 	if err != nil {
 		return nil, err
 	}

@@ -9,7 +9,7 @@ import (
 
 	G "gorgonia.org/gorgonia"
 
-	"github.com/ampgorgonia/amp/internal/attached"
+	"github.com/ampgorgonia/amp/internal/frontend"
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/kernels/cuda"
@@ -23,8 +23,6 @@ type engineState struct {
 	device   kernel.Device
 	programs map[*op]*compiled
 }
-
-var engines attached.Map[engineState]
 
 // CUDADo implements G.CUDADoer.
 func (o *op) CUDADo(extern G.External, dev G.Device, result G.Value, args ...G.Value) (_ G.Value, err error) {
@@ -40,7 +38,7 @@ func (o *op) CUDADo(extern G.External, dev G.Device, result G.Value, args ...G.V
 	_ = context.Do(func() error {
 		context.Synchronize()
 		err = engine.DoWork()
-		state := engines.Of(engine)
+		state := frontend.Attached[engineState](engine)
 		if err == nil && state.device == nil {
 			handle, _ := strconv.ParseUint(context.CUDAContext().String(), 0, 64)
 			state.device, err = cuda.GPU(dev).OpenIn(uintptr(handle))

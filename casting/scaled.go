@@ -6,7 +6,6 @@ import (
 
 	G "gorgonia.org/gorgonia"
 
-	"github.com/ampgorgonia/amp/internal/adam"
 	"github.com/ampgorgonia/amp/internal/frontend"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/tensors"
@@ -74,18 +73,23 @@ func (s *Scaled) Step(solver G.Solver) (stepped bool, err error) {
 		return false, errors.New("a step needs a solver, and a run before it")
 	}
 	backend, backendErr := cpu.Backend()
-	weights, err := adam.Weights(s.model)
+	step, err := frontend.ParamsOf(s.model)
 	if err := errors.Join(backendErr, err); err != nil {
 		return false, err
 	}
-	if stepped = adam.FirstNonFinite(backend, weights) < 0; stepped {
-		for _, w := range weights {
-			values := make([]float64, w.Grad.Layout.Count())
-			backend.Copy(mem.Of(mem.F64, values).Whole(), w.Grad)
-			for i := range values {
-				values[i] /= s.scaler.Scale()
+	gradients := make([][]float64, len(step.Params))
+	stepped = true
+	for i, p := range step.Params {
+		gradients[i] = make([]float64, p.Gradient.Layout.Count())
+		backend.Copy(mem.Of(mem.F64, gradients[i]).Whole(), p.Gradient)
+		stepped = stepped && backend.Finite(mem.Of(mem.F64, gradients[i]))
+	}
+	if stepped {
+		for i, values := range gradients {
+			for j := range values {
+				values[j] /= s.scaler.Scale()
 			}
-			backend.Copy(w.Grad, mem.Of(mem.F64, values).Whole())
+			backend.Copy(step.Params[i].Gradient, mem.Of(mem.F64, values).Whole())
 		}
 		if err := solver.Step(s.model); err != nil {
 			return false, err

@@ -9,6 +9,7 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/ampgorgonia/amp/internal/stock"
+	"github.com/ampgorgonia/amp/internal/train"
 )
 
 var (
@@ -35,13 +36,13 @@ func TestAMissingFieldNamesTheRelease(t *testing.T) {
 func TestReadsSolverSettings(t *testing.T) {
 	access, err := Open()
 	require.NoError(t, err)
-	adam, err := access.Adam(G.NewAdamSolver(G.WithLearnRate(1), G.WithEps(2), G.WithBeta1(3), G.WithBeta2(4),
+	adam, err := access.Solver(G.NewAdamSolver(G.WithLearnRate(1), G.WithEps(2), G.WithBeta1(3), G.WithBeta2(4),
 		G.WithClip(5), G.WithL1Reg(6), G.WithL2Reg(7), G.WithBatchSize(8)))
 	require.NoError(t, err)
 	require.Equal(t, []float64{1, 2, 3, 4, 5, 6, 7, 8}, []float64{adam.LearnRate, adam.Epsilon, adam.Beta1, adam.Beta2, adam.Clip, adam.L1, adam.L2, adam.Batch})
-	adam, err = access.Adam(G.NewMomentum())
+	adam, err = access.Solver(G.NewBarzilaiBorweinSolver())
 	require.NoError(t, err)
-	require.Nil(t, adam)
+	require.Equal(t, train.Foreign, adam.Rule)
 }
 
 func TestBatchNormIsDescribedOrForeign(t *testing.T) {

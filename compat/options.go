@@ -44,6 +44,7 @@ func readOption(opt G.VMOpt, into *stock.Options) (err error) {
 		return flags(f, "runFlags")&bits == bits
 	}
 	into.Trace, into.WatchNaN, into.WatchInf = into.Trace || like(G.TraceExec()), into.WatchNaN || like(G.WithNaNWatch()), into.WatchInf || like(G.WithInfWatch())
+	into.BindsDuals = into.BindsDuals || like(G.BindDualValues())
 	into.Eval = into.Eval || f.has("evalMode") && get[bool](f, "evalMode")
 	into.Duals = append(into.Duals, get[G.Nodes](f, "bindNodesDV")...)
 	if program := get[any](f, "p"); f.err == nil {

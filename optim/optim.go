@@ -5,15 +5,15 @@
 package optim
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
 
 	G "gorgonia.org/gorgonia"
 
-	_ "github.com/ampgorgonia/amp/dtypes" // registers the half dtypes
-	"github.com/ampgorgonia/amp/internal/adam"
-	"github.com/ampgorgonia/amp/internal/kernel"
+	"github.com/ampgorgonia/amp/internal/frontend"
+	"github.com/ampgorgonia/amp/internal/train"
 	"github.com/ampgorgonia/amp/kernels/cpu"
 )
 
@@ -24,7 +24,25 @@ var ErrNonFinite = errors.New("a gradient is not finite")
 //
 // Each gradient is clipped by the global norm, gets the L1 and L2 terms, is divided by the batch
 // size and is clipped by value, in that order, before it enters the moments.
-type Adam struct{ settings adam.Settings }
+type Adam struct {
+	settings train.Settings
+	maxNorm  float64
+	// groups is the latest group, which leads to the earlier ones. No group ever changes, so a copy
+	// of an Adam can share them.
+	groups *group
+	// err is what an option has found wrong.
+	err error
+}
+
+func init() {
+	frontend.OwnSolver = func(solver G.Solver) (frontend.SolverSettings, bool) {
+		a, ok := solver.(*Adam)
+		if !ok {
+			return frontend.SolverSettings{}, false
+		}
+		return frontend.SolverSettings{Settings: a.settings, MaxNorm: a.maxNorm, For: a.settingsFor}, true
+	}
+}
 
 // Option changes a setting.
 type Option func(*Adam)
@@ -56,14 +74,14 @@ func WithBatchSize(size float64) Option { return func(a *Adam) { a.settings.Batc
 func WithClip(limit float64) Option { return func(a *Adam) { a.settings.Clip = limit } }
 
 // WithClipNorm scales the gradients down so that their joint Euclidean norm is at most limit.
-func WithClipNorm(limit float64) Option { return func(a *Adam) { a.settings.MaxNorm = limit } }
+func WithClipNorm(limit float64) Option { return func(a *Adam) { a.maxNorm = limit } }
 
 // NewAdam returns a solver with no weight decay.
 func NewAdam(opts ...Option) (*Adam, error) {
-	a := &Adam{adam.Settings{
-		AdamStep: kernel.AdamStep{LearnRate: 1e-3, Beta1: 0.9, Beta2: 0.999, Epsilon: 1e-8, Batch: 1, Clip: math.Inf(1)},
-		MaxNorm:  math.Inf(1),
-	}}
+	a := &Adam{
+		settings: train.Settings{Rule: train.Adam, LearnRate: 1e-3, Beta1: 0.9, Beta2: 0.999, Epsilon: 1e-8, Batch: 1, Clip: math.Inf(1)},
+		maxNorm:  math.Inf(1),
+	}
 	if err := a.Set(opts...); err != nil {
 		return nil, err
 	}
@@ -78,32 +96,74 @@ func NewAdamW(opts ...Option) (*Adam, error) {
 // Set changes settings between steps, as a schedule does. On an error it changes none.
 func (a *Adam) Set(opts ...Option) error {
 	changed := *a
-	for _, opt := range opts {
-		if opt == nil {
-			return errors.New("optim: an option is nil")
-		}
-		opt(&changed)
-	}
-	if err := changed.settings.Validate(); err != nil {
+	changed.apply(opts)
+	if err := changed.validate(); err != nil {
 		return fmt.Errorf("optim: %w", err)
 	}
-	adam.Of(a).Settings = changed.settings // for the wrapper, which may take the step on a device
 	*a = changed
 	return nil
 }
 
+func (a *Adam) apply(opts []Option) {
+	for _, opt := range opts {
+		if opt == nil {
+			a.err = errors.New("an option is nil")
+			return
+		}
+		opt(a)
+	}
+}
+
+func (a *Adam) validate() error {
+	if !(a.maxNorm > 0) {
+		return fmt.Errorf("the limit of the norm is %v, but must be above 0", a.maxNorm)
+	}
+	err := cmp.Or(a.err, a.settings.Validate())
+	for g := a.groups; g != nil && err == nil; g = g.earlier {
+		err = overlay(a.settings, g.settings).Validate()
+	}
+	return err
+}
+
+// GradientNorm is the joint Euclidean norm of the gradients in the latest step, before any
+// clipping. It is Inf or NaN after a step that was skipped.
+func (a *Adam) GradientNorm() float64 { return frontend.MemoryOf(a).Norm }
+
+// stepper runs the steps that an Adam takes without a machine.
+type stepper struct{ *train.Updater }
+
 // Step updates the parameters and clears their gradients. If a gradient holds Inf or NaN, it only
 // clears them, and returns ErrNonFinite.
 func (a *Adam) Step(model []G.ValueGrad) error {
-	backend, backendErr := cpu.Backend()
-	weights, err := adam.Weights(model)
-	if err := errors.Join(backendErr, err, a.settings.Validate()); err != nil {
+	if err := a.step(model); err != nil {
 		return fmt.Errorf("optim: %w", err)
 	}
-	if i := adam.FirstNonFinite(backend, weights); i >= 0 {
-		adam.ClearGradients(backend, weights)
-		return fmt.Errorf("optim: parameter %s: %w", adam.Name(model[i], i), ErrNonFinite)
-	}
-	adam.Of(a).Step(backend, weights, a.settings)
 	return nil
+}
+
+func (a *Adam) step(model []G.ValueGrad) error {
+	host, err := cpu.Backend()
+	if err := cmp.Or(err, a.validate()); err != nil {
+		return err
+	}
+	step, err := frontend.NewStep(a, model, nil)
+	if err != nil {
+		return err
+	}
+	s := frontend.Attached[stepper](a)
+	if s.Updater == nil {
+		s.Updater = train.NewUpdater(train.NewResidence(host, host))
+	}
+	size, err := s.Measure(step.Params)
+	if err != nil {
+		return err
+	}
+	step.Solver.Norm = size.Norm
+	if size.Faulty < 0 {
+		return s.Apply(step.Update, size.Norm)
+	}
+	for _, p := range step.Params {
+		train.Clear(host, p.Gradient)
+	}
+	return fmt.Errorf("parameter %s: %w", frontend.ParamName(step.Sources[size.Faulty], size.Faulty), ErrNonFinite)
 }

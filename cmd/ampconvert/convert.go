@@ -9,7 +9,6 @@ import (
 	"math"
 	"regexp"
 	"slices"
-	"strings"
 	"text/tabwriter"
 	"time"
 
@@ -18,6 +17,7 @@ import (
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/store"
 	"github.com/ampgorgonia/amp/internal/tensors"
+	"github.com/ampgorgonia/amp/internal/train"
 	"github.com/ampgorgonia/amp/kernels/cpu"
 )
 
@@ -50,7 +50,7 @@ const pieceSize = 1 << 15
 
 // newConversion makes the tensors of file write themselves in the new precision.
 func newConversion(ctx context.Context, file *store.File, o options, stderr io.Writer) (c *conversion, err error) {
-	file.Tensors = slices.DeleteFunc(file.Tensors, func(t store.Tensor) bool { return isTrainingState(t.Name) })
+	file.Tensors = slices.DeleteFunc(file.Tensors, func(t store.Tensor) bool { return train.OnlyForTraining(t.Name) })
 	c = &conversion{
 		options: o, rows: make([]row, len(file.Tensors)),
 		single: make([]float32, pieceSize), back: make([]float32, pieceSize), narrow: mem.Alloc(o.to, pieceSize),
@@ -85,10 +85,6 @@ func newConversion(ctx context.Context, file *store.File, o options, stderr io.W
 		return ctx.Err()
 	}
 	return c, nil
-}
-
-func isTrainingState(name string) bool {
-	return strings.HasPrefix(name, store.StatePrefix+"adam/") || strings.HasPrefix(name, store.StatePrefix+"gradient/")
 }
 
 // converter takes the bytes of one tensor, always as whole elements.

@@ -1,6 +1,7 @@
 package frontend
 
 import (
+	"cmp"
 	"slices"
 
 	G "gorgonia.org/gorgonia"
@@ -9,8 +10,10 @@ import (
 // Sorted returns the nodes of g, each after its children.
 func Sorted(g *G.ExprGraph) G.Nodes {
 	// A subgraph lists them in no order, but a node is always made after its children.
-	return slices.SortedFunc(slices.Values(g.AllNodes()), func(a, b *G.Node) int { return int(a.ID() - b.ID()) })
+	return slices.SortedFunc(slices.Values(g.AllNodes()), byID)
 }
+
+func byID(a, b *G.Node) int { return cmp.Compare(a.ID(), b.ID()) }
 
 // IsBackward reports whether n is a gradient, is computed from one, or was made only to serve one.
 func (r *Reader) IsBackward(n *G.Node) bool { return r.backward[n] }

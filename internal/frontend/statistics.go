@@ -66,9 +66,6 @@ func (m *Module) WarnOfUntrained() bool {
 	return names != nil
 }
 
-// Norms returns the batch norms of the whole graph, in its order.
-func (r *Reader) Norms() []*Norm { return r.norms }
-
 func (r *Reader) normOf(n *G.Node) *Norm {
 	if i := slices.IndexFunc(r.norms, func(norm *Norm) bool { return norm.node == n }); i >= 0 {
 		return r.norms[i]

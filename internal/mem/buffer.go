@@ -1,7 +1,10 @@
 // Package mem describes numbers in memory: their type, where they are, and how they are laid out.
 package mem
 
-import "unsafe"
+import (
+	"fmt"
+	"unsafe"
+)
 
 // Type is how one element is stored.
 type Type uint8
@@ -90,3 +93,27 @@ type View struct {
 
 // Whole returns all of b, in order.
 func (b Buffer) Whole() View { return View{b, Dense(b.Len)} }
+
+// ViewKey is equal for views that pick the same memory in the same order.
+type ViewKey struct {
+	data  unsafe.Pointer
+	count int
+	typ   Type
+	// layout is empty for a dense view.
+	layout string
+}
+
+// Key returns what tells v from other views.
+func (v View) Key() ViewKey {
+	key := ViewKey{data: v.Data, count: v.Layout.Count(), typ: v.Type}
+	if !v.Layout.IsDense() || v.Layout.Offset != 0 {
+		key.layout = fmt.Sprint(v.Layout.Simplify())
+	}
+	return key
+}
+
+// Detached returns v with a layout of its own, for keeping. Tensors reuse the memory of their shapes.
+func (v View) Detached() View {
+	v.Layout = v.Layout.Simplify()
+	return v
+}

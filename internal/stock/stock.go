@@ -7,8 +7,8 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/ampgorgonia/amp/internal/ir"
-	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/pointwise"
+	"github.com/ampgorgonia/amp/internal/train"
 )
 
 // Access reads and writes what gorgonia keeps private.
@@ -28,8 +28,10 @@ type Access interface {
 
 	// Describe says what an op computes.
 	Describe(op G.Op) (Op, error)
-	// Adam reads one of gorgonia's Adam solvers. It returns nil for any other solver.
-	Adam(solver G.Solver) (*Adam, error)
+	// Solver reads the settings of one of gorgonia's solvers. Any other has the rule Foreign.
+	Solver(solver G.Solver) (train.Settings, error)
+	// Past reads what such a solver has gathered in steps of its own.
+	Past(solver G.Solver) (Past, error)
 	// Options says what options for a tape machine ask for.
 	Options(opts []G.VMOpt) (Options, error)
 }
@@ -91,16 +93,15 @@ type Op struct {
 	Running [2]**tensor.Dense
 }
 
-// Adam is the settings of a solver, and the moments that it has gathered on its own.
-type Adam struct {
-	kernel.AdamStep
-	// Moments holds the mean and the square for each position in the model.
+// Past is the number of a solver's steps, if it counts them, and its moments for each position in the model.
+type Past struct {
+	Count   int
 	Moments [][2]G.Value
 }
 
 // Options is what a list of options for a tape machine asks for.
 type Options struct {
-	Eval, Trace, WatchNaN, WatchInf bool
+	Eval, Trace, WatchNaN, WatchInf, BindsDuals bool
 	// Duals is the nodes that were named to G.BindDualValues.
 	Duals G.Nodes
 	// Graph is that of a precompiled program, or nil.

@@ -59,8 +59,8 @@ type Want struct {
 }
 
 // Take returns the wanted tensors by name, converted. Its error lists all that are missing, surplus
-// or misshapen. Tensors whose names start with ignore are no surplus, unless ignore is empty.
-func (f *File) Take(backend kernel.Backend, wanted []Want, ignore string) (map[string]mem.Buffer, error) {
+// or misshapen.
+func (f *File) Take(backend kernel.Backend, wanted []Want) (map[string]mem.Buffer, error) {
 	left, taken := map[string]Tensor{}, map[string]mem.Buffer{}
 	for _, t := range f.Tensors {
 		left[t.Name] = t
@@ -90,9 +90,7 @@ func (f *File) Take(backend kernel.Backend, wanted []Want, ignore string) (map[s
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(left)) {
-		if ignore == "" || !strings.HasPrefix(name, ignore) {
-			problems = append(problems, fmt.Sprintf("%q is surplus", name))
-		}
+		problems = append(problems, fmt.Sprintf("%q is surplus", name))
 	}
 	if problems != nil {
 		return nil, fmt.Errorf("the file does not fit the model: %s", strings.Join(problems, "; "))

@@ -14,8 +14,16 @@ import (
 // The metadata of a sealed file: one that holds state of ours, under a checksum.
 const (
 	kindKey, versionKey, stateKey, checksumKey = "amp.kind", "amp.version", "amp.state", "amp.crc32c"
-	version                                    = 1
 )
+
+// The kinds of sealed file.
+const (
+	Checkpoint = "checkpoint"
+	Model      = "converted model"
+)
+
+// versions holds the format version in which each kind is written.
+var versions = map[string]int{Checkpoint: 2, Model: 1}
 
 // Load reads a whole safetensors file into memory.
 func Load(path string) (*File, error) {
@@ -49,13 +57,19 @@ func (f *File) Save(path string) error { return Replace(path, f.WriteSafetensors
 // IsSealed reports whether f has any sign of a seal.
 func (f *File) IsSealed() bool { return cmp.Or(f.Metadata[kindKey], f.Metadata[checksumKey]) != "" }
 
+// Version is the format version of a sealed file.
+func (f *File) Version() int {
+	n, _ := strconv.Atoi(f.Metadata[versionKey]) // the checksum covers it
+	return n
+}
+
 // Seal adds state, a format version and a checksum to f.
 func (f *File) Seal(kind string, state any) error {
 	text, err := json.Marshal(state)
 	if err != nil {
 		return err
 	}
-	f.Metadata = map[string]string{kindKey: kind, versionKey: strconv.Itoa(version), stateKey: string(text)}
+	f.Metadata = map[string]string{kindKey: kind, versionKey: strconv.Itoa(versions[kind]), stateKey: string(text)}
 	f.Metadata[checksumKey], err = f.checksum()
 	return err
 }
@@ -80,8 +94,8 @@ func (f *File) BreakSeal() error {
 }
 
 func (f *File) verify() error {
-	if n, _ := strconv.Atoi(f.Metadata[versionKey]); n > version {
-		return fmt.Errorf("the file has format version %d, but this release reads up to %d", n, version)
+	if newest, known := versions[f.Metadata[kindKey]]; known && f.Version() > newest {
+		return fmt.Errorf("the file has format version %d, but this release reads up to %d", f.Version(), newest)
 	}
 	if sum, err := f.checksum(); err != nil || sum != f.Metadata[checksumKey] {
 		return errors.Join(errors.New("the file is corrupted: its checksum does not match"), err)

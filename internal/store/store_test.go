@@ -90,7 +90,7 @@ func TestReplaceKeepsTheOldFileUntilTheNewOneIsWhole(t *testing.T) {
 
 func TestNewerVersionIsNamed(t *testing.T) {
 	file := &File{}
-	require.NoError(t, file.Seal("thing", 1))
+	require.NoError(t, file.Seal(Model, 1))
 	file.Metadata[versionKey] = "2"
 	require.ErrorContains(t, file.verify(), "format version 2")
 }

@@ -114,6 +114,19 @@ func New(dt tensor.Dtype, shape []int) (G.Value, mem.Buffer) {
 	return NewDense(dt, shape)
 }
 
+// CheckRoom returns an error if there is no memory for such a tensor.
+func CheckRoom(dt tensor.Dtype, shape []int) error {
+	return mem.CheckRoom(mem.Count(shape) * int(dt.Size()))
+}
+
+// Alias returns another tensor of the same elements, if v is a plain dense one, and otherwise v.
+func Alias(v G.Value) G.Value {
+	if dense, ok := v.(*tensor.Dense); ok && !dense.IsMaterializable() {
+		return dense.ShallowClone()
+	}
+	return v
+}
+
 // Precision returns the format that a user's choice of precision names.
 func Precision(dt tensor.Dtype) (mem.Type, error) {
 	t := TypeOf(dt)

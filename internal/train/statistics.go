@@ -1,4 +1,3 @@
-// Package train keeps the state of training, and changes it.
 package train
 
 import "github.com/ampgorgonia/amp/internal/mem"
@@ -64,4 +63,25 @@ func (s Statistics) Blend(batch Statistics, momentum float64) {
 			set(running, i, momentum*at(batch[part], i)+(1-momentum)*at(running, i))
 		}
 	}
+}
+
+// Norm is a batch norm, by its name and its running statistics.
+type Norm struct {
+	Name    string
+	Running Statistics
+}
+
+// Rows returns those of the mean and the variance.
+func (n Norm) Rows() (rows []Row) {
+	for part, running := range n.Running {
+		rows = append(rows, Row{
+			Kind: Statistic, Name: statisticName(runningPrefix, part, n.Name), Shape: []int{running.Len}, Type: running.Type,
+			Get: func() (mem.View, bool) { return running.Whole(), true },
+			Set: func(elements mem.Buffer) {
+				running.Clear()
+				copy(mem.As[byte](running), mem.As[byte](elements))
+			},
+		})
+	}
+	return rows
 }

@@ -32,7 +32,6 @@ type device struct {
 	major, minor          int32
 	context, stream, blas handle
 	functions             map[string]handle
-	sums                  mem.Buffer // for SumSquares
 	// undo frees what open has made.
 	undo []func() error
 	// failure is the first error of queued work since the last Wait.
@@ -91,7 +90,7 @@ func (d *device) start() error {
 		return err
 	}
 	later("unloading the kernels", func() int32 { return d.ModuleUnload(module) })
-	for _, name := range []string{"fused", "joinBands", "gather", "scatter", "adam", "sumSquares"} {
+	for _, name := range []string{"fused", "joinBands", "gather", "scatter"} {
 		var function handle
 		if err := d.check("finding a kernel", d.ModuleGetFunction(&function, module, name)); err != nil {
 			return err
@@ -142,7 +141,6 @@ func (d *device) Wait() (err error) {
 
 func (d *device) Close() (err error) {
 	if d.stream != 0 {
-		d.Free(d.sums)
 		err = d.Wait()
 	}
 	for _, undo := range slices.Backward(d.undo) {

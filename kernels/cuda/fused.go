@@ -79,9 +79,9 @@ func (s *sequence) fused(f *kernel.Fused) error {
 		if spills {
 			words[4] = uintptr(s.addressOf(spill))
 		}
-		result := s.launch("fused", blocks, threadsFor(tileRows*tileCols), nil, words...)
+		result := s.launch("fused", blocks, threadsFor(tileRows*tileCols), words...)
 		if result == 0 && reductions > 0 {
-			result = s.launchOver("joinBands", segments*cols, nil, words[:4]...)
+			result = s.launchOver("joinBands", segments*cols, words[:4]...)
 		}
 		return s.check("launching a kernel", result)
 	})

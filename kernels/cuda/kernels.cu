@@ -28,10 +28,6 @@ struct Grid {
   int cols, segment, segments, bands, band, strips, tileRows, tileCols, instrs, registers, reductions;
 };
 
-struct AdamStep {
-  float gradScale, l1, l2, perBatch, clip, beta1, oneMinusBeta1, beta2, oneMinusBeta2, rootCorrection, epsilon, decay, stepSize;
-};
-
 static __device__ int position(const Operand &o, unsigned index) {
   int at = o.offset;
   for (int axis = o.rank - 1; axis > 0; axis--) {
@@ -236,28 +232,4 @@ extern "C" __global__ void scatter(float *table, const void *picked, const long 
       else table[(i / inner * size + to) * inner + i % inner] += load(picked, pickedType, (i / inner * count + which) * inner + i % inner);
     }
   }
-}
-
-extern "C" __global__ void adam(void *weights, void *grads, float *means, float *squares, long long type, long long n, AdamStep c) {
-  for (long long i = firstItem(); i < n; i += itemStep()) {
-    float w = load(weights, type, i);
-    float g = (load(grads, type, i) * c.gradScale + c.l2 * w + c.l1 * sign(w)) * c.perBatch;
-    g = fmaxf(fminf(g, c.clip), -c.clip);
-    float m = means[i] = c.beta1 * means[i] + c.oneMinusBeta1 * g;
-    float v = squares[i] = c.beta2 * squares[i] + c.oneMinusBeta2 * g * g;
-    float next = w * c.decay - c.stepSize * m / (sqrtf(v) * c.rootCorrection + c.epsilon);
-    if (type == F64) ((double *)weights)[i] += double(next) - w; // which keeps the digits that fp32 lacks
-    else store(weights, type, i, next);
-    store(grads, type, i, 0);
-  }
-}
-
-// sumSquares leaves one sum for each thread.
-extern "C" __global__ void sumSquares(const void *x, double *sums, long long type, long long n) {
-  double total = 0;
-  for (long long i = firstItem(); i < n; i += itemStep()) {
-    double value = load(x, type, i);
-    total += value * value;
-  }
-  sums[firstItem()] = total;
 }

@@ -110,7 +110,7 @@ func (s *sequence) gather(g *kernel.Gather) {
 			name, items = "scatter", g.Outer*g.Inner
 			cleared = s.Memset(s.addressOf(g.Table), 0, uintptr(4*g.Table.Layout.Count()), s.stream)
 		}
-		return s.check("gathering", cmp.Or(cleared, s.launchOver(name, items, nil,
+		return s.check("gathering", cmp.Or(cleared, s.launchOver(name, items,
 			uintptr(s.addressOf(g.Table)), uintptr(s.addressOf(g.Picked)), uintptr(s.addressOf(g.Indices)), uintptr(s.bad.Data)+uintptr(word),
 			uintptr(g.Table.Type), uintptr(g.Picked.Type), uintptr(g.Outer), uintptr(g.Size), uintptr(count), uintptr(g.Inner))))
 	})

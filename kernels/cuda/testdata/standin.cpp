@@ -149,8 +149,7 @@ template <class... Params> std::function<Work(void **)> binder(void (*kernel)(Pa
   return [kernel](void **params) { return bindParams(kernel, params, std::index_sequence_for<Params...>()); };
 }
 std::map<std::string, std::function<Work(void **)>> kernels = {
-    {"fused", binder(fused)},     {"joinBands", binder(joinBands)}, {"gather", binder(gather)},
-    {"scatter", binder(scatter)}, {"adam", binder(adam)},           {"sumSquares", binder(sumSquares)}};
+    {"fused", binder(fused)}, {"joinBands", binder(joinBands)}, {"gather", binder(gather)}, {"scatter", binder(scatter)}};
 
 // operandsFit checks that all that fused reads and writes lies within allocations.
 bool operandsFit(const Grid *grid, const Instr *code, void *const *slots) {

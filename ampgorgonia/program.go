@@ -1,0 +1,159 @@
+package ampgorgonia
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	G "gorgonia.org/gorgonia"
+
+	"github.com/ampgorgonia/amp/internal/compile"
+	"github.com/ampgorgonia/amp/internal/compile/autodiff"
+	"github.com/ampgorgonia/amp/internal/frontend"
+	"github.com/ampgorgonia/amp/internal/ir"
+	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/runner"
+	"github.com/ampgorgonia/amp/internal/train"
+)
+
+// program keeps a machine's graph compiled, and binds what a run reads and writes.
+type program struct {
+	model    *frontend.Model
+	place    *place
+	progress *train.Progress
+	config   config
+	// settings has the user's policy, without the healed nodes.
+	settings frontend.Settings
+	// healPrefix tells this machine's healed nodes from those of the others that it trains with.
+	healPrefix string
+
+	current *compiled
+	// outdated says that the next run must compile the graph again.
+	outdated bool
+	// warned says that untrained statistics have been logged.
+	warned bool
+}
+
+// variant is what can differ between compilations of one machine's graph.
+type variant struct {
+	format mem.Type
+	// values is the nodes whose values are written out.
+	values G.Nodes
+	// gradients says that the parameters' gradients are added up too.
+	gradients bool
+	probe     bool
+}
+
+// compiled is an instance, and the memory of its small ports.
+type compiled struct {
+	*runner.Instance
+	module *frontend.Module
+	// healed and loads are as they were when it was compiled, and when it last ran.
+	healed []string
+	loads  int
+	// bound is where each input was in the last run.
+	bound []mem.ViewKey
+
+	costs   []float32
+	batches []train.Statistics
+	// A backward pass starts from seed, and its results are divided by divisor.
+	seed, divisor float32
+	key           [2]uint32
+}
+
+func newProgram(model *frontend.Model, place *place, t *trainer, c config, policy frontend.Policy) (*program, error) {
+	p := &program{model: model, place: place, progress: t.Progress, config: c}
+	p.settings = frontend.Settings{Policy: policy, Eval: c.vm.Eval, Modes: map[*G.Node]bool{}, Frozen: map[*G.Node]bool{}}
+	if t.joined > 0 {
+		p.healPrefix = fmt.Sprint(t.joined, "/")
+	}
+	return p, p.recompile()
+}
+
+func (p *program) close() {
+	p.current.Close()
+	p.current = nil
+}
+
+func (p *program) watches() bool { return p.config.vm.WatchNaN || p.config.vm.WatchInf }
+
+func (p *program) ownVariant() variant {
+	return variant{format: p.config.format, values: p.model.Published, gradients: true, probe: p.watches()}
+}
+
+func (p *program) freeze(weights G.Nodes) error {
+	for _, n := range weights {
+		p.settings.Frozen[n] = true
+	}
+	return p.recompile()
+}
+
+// refresh compiles the graph again if anything has changed that it depends on.
+func (p *program) refresh() error {
+	stale := p.current.module.Stale(p.settings.Modes)
+	if stale || p.outdated || !slices.Equal(p.current.healed, p.progress.Healed) {
+		return p.recompile()
+	}
+	return nil
+}
+
+func (p *program) recompile() error {
+	c, err := p.compile(p.ownVariant())
+	p.outdated = err != nil
+	if err != nil {
+		return err
+	}
+	if p.current != nil {
+		c.Inherit(p.current.Instance)
+	}
+	if p.config.profile {
+		c.TimeSteps()
+	}
+	p.current = c
+	return nil
+}
+
+// healedName is what Progress.Healed calls n.
+func (p *program) healedName(n *G.Node) string { return p.healPrefix + n.Name() }
+
+// policy is the user's, with the healed nodes in fp32.
+func (p *program) policy() frontend.Policy {
+	policy := p.settings.Policy
+	if len(p.progress.Healed) == 0 || p.config.format != mem.F16 {
+		return policy
+	}
+	policy.Nodes = maps.Clone(policy.Nodes)
+	for _, n := range p.model.Nodes {
+		if slices.Contains(p.progress.Healed, p.healedName(n)) {
+			policy.Nodes[n] = ir.Full
+		}
+	}
+	return policy
+}
+
+func (p *program) compile(v variant) (*compiled, error) {
+	request := frontend.Request{Totals: p.model.Costs, Values: v.values}
+	if v.gradients {
+		request.Gradients = p.model.Params
+	}
+	settings := p.settings
+	settings.Policy = p.policy()
+	module, err := p.model.Import(request, settings)
+	if err != nil {
+		return nil, err
+	}
+	config := compile.Config{Device: p.place.device, Format: v.format, Probe: v.probe}
+	if p.progress.Scaling != nil {
+		config.Scaling = &autodiff.Scaling{Seed: frontend.SeedPort, Divisor: frontend.DivisorPort}
+	}
+	executable, err := compile.Compile(module.Graph, config)
+	if err != nil {
+		return nil, err
+	}
+	c := &compiled{
+		Instance: runner.New(executable, p.place.device, module.Callees), module: module, healed: slices.Clone(p.progress.Healed),
+		bound: make([]mem.ViewKey, len(module.Inputs)), costs: make([]float32, len(p.model.Costs)), batches: make([]train.Statistics, len(module.Trained)),
+	}
+	c.bindSmallPorts()
+	return c, nil
+}

@@ -1,0 +1,191 @@
+package train
+
+import (
+	"math"
+
+	"github.com/ampgorgonia/amp/internal/ir"
+	"github.com/ampgorgonia/amp/internal/mem"
+	pw "github.com/ampgorgonia/amp/internal/pointwise"
+)
+
+// number is one of the numbers of an update. They are an input of its program, so that a schedule
+// needs no new one.
+type number int
+
+const (
+	normScale number = iota // clips by the norm
+	l1
+	l2
+	perBatch
+	lowest // and highest clip by value
+	highest
+	keepMean
+	gainMean
+	keepSquare
+	gainSquare
+	epsilon
+	rate
+	decay
+	numberCount
+)
+
+type numbers [numberCount]float64
+
+// neutral holds the values at which a number has no effect. NaN stands for none.
+var neutral = numbers{
+	normScale: 1, l1: 0, l2: 0, perBatch: 1, lowest: math.Inf(-1), highest: math.Inf(1), keepSquare: 1, gainSquare: 1, decay: 0,
+	keepMean: math.NaN(), gainMean: math.NaN(), epsilon: math.NaN(), rate: math.NaN(),
+}
+
+func numbersFor(s Settings, count int, scale float64) numbers {
+	n := numbers{normScale: scale, l1: s.L1, l2: s.L2, perBatch: 1 / s.Batch, lowest: -s.Clip, highest: s.Clip}
+	rules[s.Rule].numbers(&n, s, float64(count))
+	return n
+}
+
+// form is all that the program of one parameter's update depends on.
+type form struct {
+	rule                     Rule
+	count                    int
+	weightType, gradientType mem.Type
+	scalar                   bool
+	// idle marks the numbers that are neutral, whose ops are left out.
+	idle [numberCount]bool
+}
+
+func formOf(p Param, n numbers) form {
+	f := form{rule: p.Rule, count: p.Value.Layout.Count(), weightType: p.Value.Type, gradientType: p.Gradient.Type, scalar: p.Scalar}
+	for i := range n {
+		f.idle[i] = n[i] == neutral[i]
+	}
+	return f
+}
+
+// Port 0 of an update holds the numbers of all parameters. Then each parameter has these.
+const (
+	weightPort = iota
+	gradientPort
+	masterPort
+	firstMomentPort
+	portsEach = firstMomentPort + maxMoments
+)
+
+func portOf(param, port int) int { return 1 + param*portsEach + port }
+
+// formula builds the update of one parameter.
+type formula struct {
+	*ir.Builder
+	form
+	param   int
+	numbers *ir.Value
+	outputs []ir.Output
+	// weight has all the digits of a half parameter's master copy, and gradient is clipped by the norm.
+	weight, gradient *ir.Value
+}
+
+// updateGraph changes each weight, keeps the new moments, and clears the gradients.
+func updateGraph(forms []form) *ir.Graph {
+	b := &ir.Builder{Origin: &ir.Origin{Name: "the update"}}
+	all := b.Input(0, mem.F32, len(forms)*int(numberCount))
+	var outputs []ir.Output
+	for i, form := range forms {
+		f := &formula{Builder: b, form: form, param: i, numbers: all}
+		f.build()
+		outputs = append(outputs, f.outputs...)
+	}
+	return b.Graph(outputs)
+}
+
+func (f *formula) build() {
+	f.gradient = f.times(f.read(gradientPort, f.gradientType), normScale)
+	f.weight = f.read(weightPort, f.weightType)
+	if f.weightType.IsHalf() {
+		f.weight = f.masterOf(f.weight)
+	}
+	change := rules[f.rule].change(f)
+	if f.weightType.IsHalf() {
+		next := f.add(f.weight, change)
+		f.write(masterPort, ir.Output{Value: next})
+		f.write(weightPort, ir.Output{Value: next, Type: f.weightType})
+	} else {
+		f.write(weightPort, ir.Output{Value: change, Type: f.weightType, Accumulate: true})
+	}
+	f.write(gradientPort, ir.Output{Value: f.Constant(0, f.count), Type: f.gradientType})
+}
+
+func (f *formula) read(port int, t mem.Type) *ir.Value {
+	return f.Input(portOf(f.param, port), t, f.count)
+}
+
+func (f *formula) write(port int, out ir.Output) {
+	out.Port = portOf(f.param, port)
+	f.outputs = append(f.outputs, out)
+}
+
+// masterOf returns the master copy where that rounds to the half weight, and elsewhere the weight,
+// which the user has then edited.
+func (f *formula) masterOf(weight *ir.Value) *ir.Value {
+	master := f.read(masterPort, mem.F32)
+	agrees := f.With(pw.Sub, f.Map(pw.Eq, f.Pin(master, weight.Type), weight), 0.5)
+	// ReluGrad picks by a sign. A product with 0 would let a NaN through.
+	return f.add(f.Map(pw.ReluGrad, master, agrees), f.Map(pw.ReluGrad, weight, f.Map(pw.Neg, agrees)))
+}
+
+func (f *formula) moment(i int) *ir.Value { return f.read(firstMomentPort+i, mem.F32) }
+
+// keep makes x the next value of a moment, and returns it.
+func (f *formula) keep(i int, x *ir.Value) *ir.Value {
+	f.write(firstMomentPort+i, ir.Output{Value: x})
+	return x
+}
+
+func (f *formula) number(n number) *ir.Value {
+	return f.Broadcast(f.Slice(f.numbers, ir.Box{f.param*int(numberCount) + int(n), 1}, 1), f.count)
+}
+
+func (f *formula) add(x, y *ir.Value) *ir.Value { return f.Map(pw.Add, x, y) }
+
+func (f *formula) times(x *ir.Value, n number) *ir.Value {
+	if f.idle[n] {
+		return x
+	}
+	return f.Map(pw.Mul, x, f.number(n))
+}
+
+// plusTimes is x + n·y, for a number that is neutral at 0.
+func (f *formula) plusTimes(x, y *ir.Value, n number) *ir.Value {
+	if f.idle[n] {
+		return x
+	}
+	return f.add(x, f.times(y, n))
+}
+
+func (f *formula) clipped(g *ir.Value) *ir.Value {
+	if f.idle[highest] {
+		return g
+	}
+	return f.Map(pw.Min, f.Map(pw.Max, g, f.number(lowest)), f.number(highest))
+}
+
+// regularised returns clip((g + L1·sign(x) + L2·x) / batch).
+func (f *formula) regularised(x *ir.Value) *ir.Value {
+	sign := f.Map(pw.Sign, x)
+	if f.scalar && f.rule != Adam { // gorgonia gives a scalar of 0 the sign 1
+		sign = f.add(sign, f.With(pw.Eq, x, 0))
+	}
+	return f.clipped(f.times(f.plusTimes(f.plusTimes(f.gradient, sign, l1), x, l2), perBatch))
+}
+
+// squarable bounds a float64 gradient, whose square would be finite on a stock machine but not in
+// fp32. A rule that divides by the root of the squares hardly notices.
+func (f *formula) squarable(g *ir.Value) *ir.Value {
+	const bound = 0x1p60
+	if f.gradientType != mem.F64 {
+		return g
+	}
+	return f.With(pw.Min, f.With(pw.Max, g, -bound), bound)
+}
+
+func (f *formula) blendSquare(square, g *ir.Value) *ir.Value {
+	return f.add(f.times(square, keepSquare), f.Map(pw.Mul, f.times(g, gainSquare), g))
+}

@@ -1,0 +1,171 @@
+package train
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/ampgorgonia/amp/internal/compile"
+	"github.com/ampgorgonia/amp/internal/ir"
+	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/runner"
+)
+
+// Update is what a solver asks for in one step.
+type Update struct {
+	Params []Param
+	// Solver is nil for a solver that we do not know.
+	Solver *Solver
+	// MaxNorm limits the joint norm of the gradients, unless it is +Inf.
+	MaxNorm float64
+}
+
+// Updater compiles and runs the programs of steps. They run on the device if that holds all the
+// parameters, and otherwise on the host.
+type Updater struct {
+	host, device *site
+}
+
+// site is a place to run those programs.
+type site struct {
+	*Residence
+	// programs is the latest used first.
+	programs []*program
+}
+
+// program is an update of parameters that have the given forms, or else their measurement.
+type program struct {
+	*runner.Instance
+	forms []form
+	// factor is what a measurement multiplies the gradients by, and 0 in an update.
+	factor float64
+	// numbers is what port 0 takes or gives.
+	numbers []float32
+}
+
+// maxPrograms serves several solvers, each with and without clipping.
+const maxPrograms = 16
+
+// NewUpdater returns an updater for the parameters that residence may come to hold.
+func NewUpdater(residence *Residence) *Updater {
+	return &Updater{host: &site{Residence: NewResidence(residence.host, residence.host)}, device: &site{Residence: residence}}
+}
+
+// Close frees the programs.
+func (u *Updater) Close() {
+	for _, s := range []*site{u.host, u.device} {
+		for _, p := range s.programs {
+			p.Close()
+		}
+		s.programs = nil
+	}
+}
+
+func (s *site) program(forms []form, factor float64) (*program, error) {
+	at := slices.IndexFunc(s.programs, func(p *program) bool { return p.factor == factor && slices.Equal(p.forms, forms) })
+	if at < 0 {
+		made, err := s.compile(forms, factor)
+		if err != nil {
+			return nil, err
+		}
+		if len(s.programs) == maxPrograms {
+			s.programs[maxPrograms-1].Close()
+			s.programs = s.programs[:maxPrograms-1]
+		}
+		at = len(s.programs)
+		s.programs = append(s.programs, made)
+	}
+	p := s.programs[at]
+	copy(s.programs[1:], s.programs[:at])
+	s.programs[0] = p
+	return p, nil
+}
+
+func (s *site) compile(forms []form, factor float64) (*program, error) {
+	p := &program{forms: forms, factor: factor}
+	var g *ir.Graph
+	if factor == 0 {
+		g, p.numbers = updateGraph(forms), make([]float32, len(forms)*int(numberCount))
+	} else {
+		g, p.numbers = squaresGraph(forms, factor), make([]float32, len(forms))
+	}
+	executable, err := compile.Compile(g, compile.Config{Device: s.device})
+	if err != nil {
+		return nil, err
+	}
+	p.Instance = runner.New(executable, s.device, nil)
+	p.Bind(0, mem.Of(mem.F32, p.numbers))
+	return p, nil
+}
+
+func (u *Updater) deviceHolds(params []Param) bool {
+	return !slices.ContainsFunc(params, func(p Param) bool { return !u.device.Holds(p.Value) || !u.device.Holds(p.Gradient) })
+}
+
+// Apply updates the parameters, whose gradients have the given norm, and clears the gradients.
+func (u *Updater) Apply(update Update, norm float64) error {
+	switch {
+	case len(update.Params) == 0:
+		return nil
+	case u.deviceHolds(update.Params):
+		return u.device.apply(update, norm)
+	}
+	return u.device.OnHost(func() error {
+		// The host's site copies only what is not dense.
+		return errors.Join(u.host.apply(update, norm), u.host.Evict())
+	})
+}
+
+// apply takes all the memory that it needs before it changes a weight.
+func (s *site) apply(update Update, norm float64) error {
+	memories := update.Solver.find(s.host, update.Params)
+	forms, all := make([]form, len(memories)), make([]numbers, len(memories))
+	for i, p := range update.Params {
+		memories[i] = update.Solver.claim(memories[i], p, i)
+		if err := memories[i].prepare(s.host, p); err != nil {
+			return err
+		}
+		all[i] = numbersFor(p.Settings, memories[i].count+1, min(1, update.MaxNorm/norm))
+		forms[i] = formOf(p, all[i])
+	}
+	program, err := s.program(forms, 0)
+	if err != nil {
+		return err
+	}
+	for i, p := range update.Params {
+		for j, x := range all[i] {
+			program.numbers[i*int(numberCount)+j] = float32(x)
+		}
+		if err := s.bindUpdate(program, i, p, memories[i]); err != nil {
+			return err
+		}
+	}
+	if err := program.Run(); err != nil {
+		return err
+	}
+	for _, m := range memories {
+		m.count++
+	}
+	return nil
+}
+
+func (s *site) bindUpdate(program *program, param int, p Param, m *memory) error {
+	homes := [portsEach]mem.View{weightPort: p.Value, gradientPort: p.Gradient}
+	for part, buffer := range m.parts {
+		port := firstMomentPort + part
+		if part == masterPart {
+			port = masterPort
+		}
+		homes[port] = buffer.Whole()
+	}
+	for port, home := range homes {
+		if !program.Uses(portOf(param, port)) {
+			continue
+		}
+		buffer, err := s.ForWriting(home)
+		if err != nil {
+			return err
+		}
+		program.BindResident(portOf(param, port), buffer)
+	}
+	return nil
+}
