@@ -19,9 +19,10 @@ var torchPeer string
 
 // job is one thing to measure.
 type job struct {
-	// who is ours, avx2 (ours, forced to those kernels), gpu, stock, gonum, torch or torch-gpu.
+	// who is ours, avx2 (ours, forced to those kernels), baseline (ours, of another commit), gpu, stock, gonum, torch or torch-gpu.
 	who, precision string
-	// what is peak, bandwidth, a workload with its number of batches, or matmul with its shape.
+	// what is peak, bandwidth, a workload with its number of batches and perhaps a solver, or
+	//  matmul with its shape.
 	what string
 }
 
@@ -60,7 +61,11 @@ func (j job) measure() (r result, err error) {
 		return r, err
 	}
 	args, least := strings.Fields(j.what), fmt.Sprint(*seconds)
-	command := exec.Command(self, append([]string{"-worker", "-seconds", least, j.who, j.precision}, args...)...)
+	who := j.who
+	if who == "baseline" {
+		self, who = *baseline, "ours"
+	}
+	command := exec.Command(self, append([]string{"-worker", "-seconds", least, who, j.precision}, args...)...)
 	if device := map[string]string{"torch": "cpu", "torch-gpu": "cuda"}[j.who]; device != "" {
 		command = exec.Command(*python, append([]string{"-c", torchPeer, least, device, j.precision}, args...)...)
 	}

@@ -6,6 +6,7 @@
 package main
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"log"
@@ -16,12 +17,13 @@ import (
 )
 
 var (
-	rounds  = flag.Int("rounds", 3, "how often each figure is measured; the median is shown")
-	seconds = flag.Float64("seconds", 0.5, "the least time to spend on one measurement")
-	python  = flag.String("python", "python3", "a Python that has PyTorch")
-	parts   = flag.String("parts", "matmul,steps,scaling", "which tables to measure; gpu is a fourth")
-	chart   = flag.String("chart", "", "an SVG or PNG `file` for a chart of the steps")
-	worker  = flag.Bool("worker", false, "measure what the arguments name, in this process")
+	rounds   = flag.Int("rounds", 3, "how often each figure is measured; the median is shown")
+	seconds  = flag.Float64("seconds", 0.5, "the least time to spend on one measurement")
+	python   = flag.String("python", "python3", "a Python that has PyTorch")
+	parts    = flag.String("parts", "matmul,steps,solvers,scaling", "which tables to measure; there are also gpu and baseline")
+	baseline = flag.String("baseline", "", "this `program` as another commit builds it, for the part baseline")
+	chart    = flag.String("chart", "", "an SVG or PNG `file` for a chart of the steps")
+	worker   = flag.Bool("worker", false, "measure what the arguments name, in this process")
 )
 
 func main() {
@@ -48,10 +50,16 @@ func report() error {
 		fmt.Printf("%s has no PyTorch, so its columns are left out; see -python.\n", *python)
 	}
 	fmt.Printf("%s, %d threads\n", runtime.Version(), runtime.GOMAXPROCS(0))
-	tables := map[string]func() string{"matmul": b.matmulTable, "steps": b.stepTables, "scaling": b.scalingTable, "gpu": b.gpuTable}
+	tables := map[string]func() string{
+		"matmul": b.matmulTable, "steps": b.stepTables, "scaling": b.scalingTable,
+		"solvers": b.solverTable, "baseline": b.baselineTable, "gpu": b.gpuTable,
+	}
 	chosen := strings.Split(*parts, ",")
 	if slices.ContainsFunc(chosen, func(part string) bool { return tables[part] == nil }) {
-		return fmt.Errorf("-parts is %q, but the parts are matmul, steps, scaling and gpu", *parts)
+		return fmt.Errorf("-parts is %q, but the parts are matmul, steps, solvers, scaling, baseline and gpu", *parts)
+	}
+	if slices.Contains(chosen, "baseline") && *baseline == "" {
+		return errors.New("the part baseline needs -baseline")
 	}
 	var text string
 	for b.round = 1; b.round <= *rounds && b.err == nil; b.round++ {

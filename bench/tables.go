@@ -129,6 +129,41 @@ func (b *bench) scalingTable() string {
 	return markdown(rows)
 }
 
+func (b *bench) solverTable() string {
+	rows := heading("ms a step of mlp", ours)
+	for _, solver := range []string{"Adam", "RMSProp", "Momentum", "AdaGrad", "plain"} {
+		row := []string{solver}
+		for _, c := range ours {
+			row = append(row, fmt.Sprintf("%.2f", 1e3*b.get(c.who, c.precision, "mlp 1 "+solver).figure))
+		}
+		rows = append(rows, row)
+	}
+	return markdown(rows)
+}
+
+// baselineTable takes the median of the ratios of neighbouring measurements, which drift together.
+func (b *bench) baselineTable() string {
+	rows := heading("time ÷ the baseline's", ours)
+	for _, name := range workloads.Names {
+		row := []string{name}
+		for _, c := range ours {
+			now, then := job{c.who, c.precision, name + " 1"}, job{"baseline", c.precision, name + " 1"}
+			b.get(then.who, then.precision, then.what)
+			b.get(now.who, now.precision, now.what)
+			if b.err != nil {
+				return ""
+			}
+			var ratios []float64
+			for round, r := range b.results[now] {
+				ratios = append(ratios, r.figure/b.results[then][round].figure)
+			}
+			row = append(row, fmt.Sprintf("%.2f", median(ratios)))
+		}
+		rows = append(rows, row)
+	}
+	return markdown(rows)
+}
+
 func (b *bench) drawChart(file string) error {
 	p, columns := plot.New(), b.columns(column{"stock", "stock", "fp32"})
 	p.Y.Label.Text, p.Legend.Top = "times as fast as stock gorgonia", true

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"math/rand/v2"
@@ -24,6 +25,14 @@ import (
 )
 
 var precisions = map[string]tensor.Dtype{"fp32": tensor.Float32, "bf16": dtypes.BFloat16, "fp16": dtypes.Float16}
+
+var solvers = map[string]func() G.Solver{
+	"Adam":     func() G.Solver { return G.NewAdamSolver() },
+	"RMSProp":  func() G.Solver { return G.NewRMSPropSolver() },
+	"Momentum": func() G.Solver { return G.NewMomentum() },
+	"AdaGrad":  func() G.Solver { return G.NewAdaGradSolver() },
+	"plain":    func() G.Solver { return G.NewVanillaSolver() },
+}
 
 // work measures one job, and prints the first two fields of its result.
 func work() error {
@@ -56,7 +65,7 @@ func work() error {
 			step, err = matmulStep(who, dt, number(3), number(4), number(5), flag.Arg(6))
 		}
 	default:
-		step, activations, err = workloadStep(who, dt, workloads.BuildScaled(what, number(3)))
+		step, activations, err = workloadStep(who, dt, workloads.BuildScaled(what, number(3)), cmp.Or(flag.Arg(4), "Adam"))
 	}
 	if err != nil {
 		return err
@@ -94,8 +103,12 @@ func medianTime(step func() error, pause func()) (float64, error) {
 	return median(times[1:]), nil
 }
 
-func workloadStep(who string, dt tensor.Dtype, m *workloads.Model) (step func() error, activations int, err error) {
-	solver := G.NewAdamSolver()
+func workloadStep(who string, dt tensor.Dtype, m *workloads.Model, solverName string) (step func() error, activations int, err error) {
+	newSolver, ok := solvers[solverName]
+	if !ok {
+		return nil, 0, fmt.Errorf("there is no solver %q", solverName)
+	}
+	solver := newSolver()
 	if who == "stock" {
 		vm := G.NewTapeMachine(m.Graph)
 		return func() error { return m.Step(vm, solver) }, 0, nil
