@@ -1,8 +1,6 @@
 package train
 
 import (
-	"math"
-
 	"github.com/ampgorgonia/amp/internal/ir"
 	"github.com/ampgorgonia/amp/internal/mem"
 	pw "github.com/ampgorgonia/amp/internal/pointwise"
@@ -31,12 +29,6 @@ const (
 
 type numbers [numberCount]float64
 
-// neutral holds the values at which a number has no effect. NaN stands for none.
-var neutral = numbers{
-	normScale: 1, l1: 0, l2: 0, perBatch: 1, lowest: math.Inf(-1), highest: math.Inf(1), keepSquare: 1, gainSquare: 1, decay: 0,
-	keepMean: math.NaN(), gainMean: math.NaN(), epsilon: math.NaN(), rate: math.NaN(),
-}
-
 func numbersFor(s Settings, count int, scale float64) numbers {
 	n := numbers{normScale: scale, l1: s.L1, l2: s.L2, perBatch: 1 / s.Batch, lowest: -s.Clip, highest: s.Clip}
 	rules[s.Rule].numbers(&n, s, float64(count))
@@ -49,16 +41,10 @@ type form struct {
 	count                    int
 	weightType, gradientType mem.Type
 	scalar                   bool
-	// idle marks the numbers that are neutral, whose ops are left out.
-	idle [numberCount]bool
 }
 
-func formOf(p Param, n numbers) form {
-	f := form{rule: p.Rule, count: p.Value.Layout.Count(), weightType: p.Value.Type, gradientType: p.Gradient.Type, scalar: p.Scalar}
-	for i := range n {
-		f.idle[i] = n[i] == neutral[i]
-	}
-	return f
+func formOf(p Param) form {
+	return form{rule: p.Rule, count: p.Value.Layout.Count(), weightType: p.Value.Type, gradientType: p.Gradient.Type, scalar: p.Scalar}
 }
 
 // Port 0 of an update holds the numbers of all parameters. Then each parameter has these.
@@ -145,26 +131,18 @@ func (f *formula) number(n number) *ir.Value {
 
 func (f *formula) add(x, y *ir.Value) *ir.Value { return f.Map(pw.Add, x, y) }
 
-func (f *formula) times(x *ir.Value, n number) *ir.Value {
-	if f.idle[n] {
-		return x
-	}
-	return f.Map(pw.Mul, x, f.number(n))
-}
-
-// plusTimes is x + n·y, for a number that is neutral at 0.
-func (f *formula) plusTimes(x, y *ir.Value, n number) *ir.Value {
-	if f.idle[n] {
-		return x
-	}
-	return f.add(x, f.times(y, n))
-}
+func (f *formula) times(x *ir.Value, n number) *ir.Value { return f.Map(pw.Mul, x, f.number(n)) }
 
 func (f *formula) clipped(g *ir.Value) *ir.Value {
-	if f.idle[highest] {
-		return g
-	}
 	return f.Map(pw.Min, f.Map(pw.Max, g, f.number(lowest)), f.number(highest))
+}
+
+// bound is far past any useful weight or gradient, and its square is finite in fp32. So a float64
+// gradient cannot fill a moment with Inf, and a factor of 0 cannot turn an infinite weight into NaN.
+const bound = 0x1p60
+
+func (f *formula) bounded(x *ir.Value) *ir.Value {
+	return f.With(pw.Min, f.With(pw.Max, x, -bound), bound)
 }
 
 // regularised returns clip((g + L1·sign(x) + L2·x) / batch).
@@ -173,17 +151,13 @@ func (f *formula) regularised(x *ir.Value) *ir.Value {
 	if f.scalar && f.rule != Adam { // gorgonia gives a scalar of 0 the sign 1
 		sign = f.add(sign, f.With(pw.Eq, x, 0))
 	}
-	return f.clipped(f.times(f.plusTimes(f.plusTimes(f.gradient, sign, l1), x, l2), perBatch))
+	g := f.add(f.add(f.gradient, f.times(sign, l1)), f.times(f.bounded(x), l2))
+	return f.clipped(f.times(g, perBatch))
 }
 
-// squarable bounds a float64 gradient, whose square would be finite on a stock machine but not in
-// fp32. A rule that divides by the root of the squares hardly notices.
-func (f *formula) squarable(g *ir.Value) *ir.Value {
-	const bound = 0x1p60
-	if f.gradientType != mem.F64 {
-		return g
-	}
-	return f.With(pw.Min, f.With(pw.Max, g, -bound), bound)
+// decayed adds the weight's decay to a change.
+func (f *formula) decayed(change *ir.Value) *ir.Value {
+	return f.add(change, f.times(f.bounded(f.weight), decay))
 }
 
 func (f *formula) blendSquare(square, g *ir.Value) *ir.Value {

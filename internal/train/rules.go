@@ -24,6 +24,8 @@ const (
 // maxMoments is the most moments that a rule has.
 const maxMoments = 2
 
+// The CPU has an assembly routine for each formula, in kernels/cpu/internal/simd/gen/chains.go. It
+// interprets one that has none, to the same bits and several times as slowly.
 var rules = [...]struct {
 	// Files hold the names of the rules and of their moments.
 	name    string
@@ -54,15 +56,16 @@ const smallest = 0x1p-126
 //
 // where ' corrects the bias of starting from zero. The corrections are folded into the rate and ε.
 func adam(f *formula) *ir.Value {
-	g := f.squarable(f.regularised(f.weight))
+	g := f.regularised(f.weight)
 	mean := f.keep(0, f.add(f.times(f.moment(0), keepMean), f.times(g, gainMean)))
 	square := f.keep(1, f.blendSquare(f.moment(1), g))
 	root := f.add(f.Map(pw.Sqrt, square), f.number(epsilon))
-	return f.plusTimes(f.Map(pw.Div, f.times(mean, rate), root), f.weight, decay)
+	return f.decayed(f.Map(pw.Div, f.times(mean, rate), root))
 }
 
 func adamNumbers(n *numbers, s Settings, count float64) {
 	rootCorrection := math.Sqrt(1 - math.Pow(s.Beta2, count))
+	n[lowest], n[highest] = max(n[lowest], -bound), min(n[highest], bound)
 	n[keepMean], n[gainMean] = s.Beta1, 1-s.Beta1
 	n[keepSquare], n[gainSquare] = s.Beta2, 1-s.Beta2
 	n[epsilon] = max(s.Epsilon*rootCorrection, smallest)
@@ -75,10 +78,10 @@ func adamNumbers(n *numbers, s Settings, count float64) {
 //
 //	square = keep·square + gain·g²;  w -= rate·clip(g)/√(square + ε) + L2·w
 func byRootOfSquares(f *formula) *ir.Value {
-	g := f.squarable(f.gradient)
+	g := f.bounded(f.gradient)
 	square := f.keep(0, f.blendSquare(f.moment(0), g))
 	root := f.Map(pw.Sqrt, f.add(square, f.number(epsilon)))
-	return f.plusTimes(f.Map(pw.Div, f.times(f.clipped(g), rate), root), f.weight, decay)
+	return f.decayed(f.Map(pw.Div, f.times(f.clipped(g), rate), root))
 }
 
 func rmsPropNumbers(n *numbers, s Settings, _ float64) {

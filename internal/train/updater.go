@@ -42,7 +42,7 @@ type program struct {
 	numbers []float32
 }
 
-// maxPrograms serves several solvers, each with and without clipping.
+// maxPrograms serves several solvers, and subsets of parameters that take turns.
 const maxPrograms = 16
 
 // NewUpdater returns an updater for the parameters that residence may come to hold.
@@ -125,7 +125,7 @@ func (s *site) apply(update Update, norm float64) error {
 			return err
 		}
 		all[i] = numbersFor(p.Settings, memories[i].count+1, min(1, update.MaxNorm/norm))
-		forms[i] = formOf(p, all[i])
+		forms[i] = formOf(p)
 	}
 	program, err := s.program(forms, 0)
 	if err != nil {

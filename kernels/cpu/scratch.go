@@ -8,8 +8,9 @@ import (
 
 // scratch is one thread's working memory.
 type scratch struct {
-	registers, sums, column area // for the code of a fused step
-	a, b, c, gathered, rows area // for products
+	registers, sums, column area       // for the code of a fused step
+	a, b, c, gathered, rows area       // for products
+	addresses               []*float32 // for chains
 	values                  [][]float32
 }
 

@@ -22,6 +22,9 @@ func (b *backend) prepare(step kernel.Step, callees kernel.Callees) func(kernel.
 		if step.Product != nil {
 			return newProduct(b, step).run
 		}
+		if c := newChain(b, step); c != nil {
+			return c.run
+		}
 		return newSweep(b, step).run
 	case *kernel.Pack:
 		return b.preparePack(step)

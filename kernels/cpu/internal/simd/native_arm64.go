@@ -24,7 +24,7 @@ func native() []*Set {
 		s.Gemm[round] = Gemm{Rows: 4, Lanes: group, PerWord: 1, Native: mem.F32, Tiles: [...]Tile{tile1NEON, tile2NEON, tile3NEON}}
 	}
 	addNEONLoops(s)
-	s.Transpose, s.Finite, s.Adam = transposer(group), finiteByGroups, adamByGroups
+	s.Transpose, s.Finite = transposer(group), finiteByGroups
 	return []*Set{s}
 }
 
@@ -127,10 +127,6 @@ func finiteByGroups(x []float32) bool {
 		seen |= math.Float32bits(lane)
 	}
 	return seen == 0
-}
-
-func adamByGroups(w, g, m, v []float32, c *[AdamCoefficients]float32) {
-	groupLoop(adamNEON).over(len(w), 4*group, 4, bytesOf(c[:]), [4]operandOf{floats(w), floats(g), floats(m), floats(v)})
 }
 
 var spares = sync.Pool{New: func() any { return new(spare) }}

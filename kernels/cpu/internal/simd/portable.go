@@ -9,7 +9,7 @@ import (
 func portable() *Set {
 	s := &Set{
 		Name: "portable", RowSum: rowSum, RowMax: rowMax, Spread: spread, Finite: finite,
-		Uniform: uniform, Adam: adam, Transpose: transposer(portableLanes),
+		Uniform: uniform, Transpose: transposer(portableLanes),
 	}
 	for f := range pointwise.Count {
 		if f.Arity() == 1 {
@@ -93,29 +93,4 @@ func uniform(dst []float32, first, key0, key1 uint32) {
 		h = (h ^ h>>16) * 0x9e3779b1
 		dst[i] = float32(h>>8) / (1 << 24)
 	}
-}
-
-func adam(w, g, m, v []float32, c *[AdamCoefficients]float32) {
-	for i, weight := range w {
-		grad := g[i]*c[AdamGradScale] + c[AdamL2]*weight
-		if weight > 0 {
-			grad += c[AdamL1]
-		} else if weight < 0 {
-			grad -= c[AdamL1]
-		}
-		grad = max(min(grad*c[AdamPerBatch], c[AdamClip]), -c[AdamClip])
-		m[i] = flush(c[AdamBeta1]*m[i] + c[AdamOneMinusBeta1]*grad)
-		v[i] = flush(c[AdamBeta2]*v[i] + c[AdamOneMinusBeta2]*grad*grad)
-		root := float32(math.Sqrt(float64(v[i])))
-		w[i] = weight*c[AdamDecay] - c[AdamStepSize]*m[i]/(root*c[AdamRootCorrection]+c[AdamEpsilon])
-		g[i] = 0
-	}
-}
-
-// flush keeps a decaying moment from settling among the subnormals, which many CPUs handle slowly.
-func flush(x float32) float32 {
-	if -0x1p-126 < x && x < 0x1p-126 {
-		return 0
-	}
-	return x
 }

@@ -30,8 +30,10 @@ type Set struct {
 	Finite func(x []float32) bool
 	// Uniform fills dst with numbers in [0, 1) that depend only on the key and on first+i.
 	Uniform func(dst []float32, first, key0, key1 uint32)
-	// Adam updates the weights and moments, and clears the gradients.
-	Adam func(w, g, m, v []float32, c *[AdamCoefficients]float32)
+	// Chains computes each formula of the variable Chains, for a multiple of ChainGroup elements. It
+	// takes the address of each stream and number, in the order of the terms, and then of each
+	// output. It is nil in the portable set, which gets the same bits from Unary and Binary.
+	Chains [len(Chains)]func(addresses **float32, n int)
 	// Transpose writes word c of row r to word r of row c, for Gemm.Lanes rows, or for 8 if there
 	// are more lanes, and a multiple of 8 columns.
 	Transpose func(dst, src *byte, columns, dstPitch, srcPitch int)
@@ -79,23 +81,32 @@ type Stream struct {
 // MaxPanels is the width of the widest tile, in vectors.
 const MaxPanels = 3
 
-// The coefficients of Adam, in the order in which it applies them.
+// Chain is a formula that has a routine of its own, which keeps the terms in registers.
+type Chain struct {
+	// Terms come after their arguments. Outputs is those that are stored, and ends with the last.
+	Terms   []Term
+	Outputs []int
+}
+
+// Term is a value of a Chain.
+type Term struct {
+	Kind TermKind
+	Fn   pointwise.Fn
+	Args []int
+}
+
+// TermKind says where a term comes from.
+type TermKind uint8
+
+// The kinds of term.
 const (
-	AdamGradScale = iota
-	AdamL1
-	AdamL2
-	AdamPerBatch
-	AdamClip
-	AdamBeta1
-	AdamOneMinusBeta1
-	AdamBeta2
-	AdamOneMinusBeta2
-	AdamRootCorrection
-	AdamEpsilon
-	AdamDecay
-	AdamStepSize
-	AdamCoefficients
+	Applied  TermKind = iota // Fn of Args
+	Elements                 // has its own value in each element
+	Number                   // has one value for all
 )
+
+// ChainGroup is the widest vector.
+const ChainGroup = 16
 
 // Available returns the sets that this CPU can run, the fastest first.
 func Available() []*Set { return append(native(), portable()) }

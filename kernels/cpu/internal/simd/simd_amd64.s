@@ -3115,137 +3115,575 @@ DATA x00000008<>+48(SB)/8, $0x0000000800000008
 DATA x00000008<>+56(SB)/8, $0x0000000800000008
 GLOBL x00000008<>(SB), RODATA|NOPTR, $64
 
-// func adamAVX2(w []float32, grad []float32, m []float32, v []float32, c *[13]float32)
-// Requires: AVX, AVX2, FMA3
-TEXT ·adamAVX2(SB), NOSPLIT, $0-104
-	MOVQ         w_base+0(FP), AX
-	MOVQ         grad_base+24(FP), CX
-	MOVQ         m_base+48(FP), DX
-	MOVQ         v_base+72(FP), BX
-	MOVQ         c+96(FP), SI
-	MOVQ         w_len+8(FP), DI
-	MOVQ         DI, R8
-	ANDQ         $+7, R8
-	SUBQ         R8, DI
-	VMOVQ        R8, X0
-	VPBROADCASTD X0, Y0
-	VPCMPGTD     lanes<>+0(SB), Y0, Y0
-	XORQ         R9, R9
-	TESTQ        DI, DI
-	JZ           tail155
+// func adamChangeAVX2(addresses **float32, n int)
+// Requires: AVX, MMX+
+TEXT ·adamChangeAVX2(SB), NOSPLIT, $0-16
+	MOVQ addresses+0(FP), AX
+	MOVQ n+8(FP), CX
+	XORQ DX, DX
 
 vector154:
-	VMOVUPS      (AX)(R9*4), Y1
-	VMOVUPS      (CX)(R9*4), Y2
-	VMOVUPS      (DX)(R9*4), Y3
-	VMOVUPS      (BX)(R9*4), Y4
-	VANDPS       x80000000<>+0(SB), Y1, Y5
-	VORPS        x3f800000<>+0(SB), Y5, Y5
-	VCMPPS       $0x03, Y1, Y1, Y6
-	VCMPPS       $0x00, x00000000<>+0(SB), Y1, Y7
-	VBLENDVPS    Y7, x00000000<>+0(SB), Y5, Y5
-	VBLENDVPS    Y6, Y1, Y5, Y5
-	VBROADCASTSS 4(SI), Y6
-	VBROADCASTSS 8(SI), Y7
-	VBROADCASTSS (SI), Y8
-	VMULPS       Y8, Y2, Y2
-	VMOVUPS      Y1, Y8
-	VFMADD213PS  Y2, Y7, Y8
-	VMOVUPS      Y5, Y2
-	VFMADD213PS  Y8, Y6, Y2
-	VBROADCASTSS 16(SI), Y5
-	VBROADCASTSS 12(SI), Y6
-	VMULPS       Y6, Y2, Y2
-	VXORPS       x80000000<>+0(SB), Y5, Y6
-	VMINPS       Y2, Y5, Y2
-	VMAXPS       Y2, Y6, Y2
-	VBROADCASTSS 20(SI), Y5
-	VBROADCASTSS 24(SI), Y6
-	VMULPS       Y6, Y2, Y6
-	VMOVUPS      Y3, Y3
-	VFMADD213PS  Y6, Y5, Y3
-	VBROADCASTSS 28(SI), Y5
-	VBROADCASTSS 32(SI), Y6
-	VMULPS       Y6, Y2, Y6
-	VMULPS       Y2, Y6, Y2
-	VMOVUPS      Y4, Y4
-	VFMADD213PS  Y2, Y5, Y4
-	VBROADCASTSS 48(SI), Y2
-	VMULPS       Y2, Y3, Y2
-	VSQRTPS      Y4, Y5
-	VBROADCASTSS 36(SI), Y6
-	VBROADCASTSS 40(SI), Y7
-	VMOVUPS      Y5, Y5
-	VFMADD213PS  Y7, Y6, Y5
-	VDIVPS       Y5, Y2, Y2
-	VBROADCASTSS 44(SI), Y5
-	VMULPS       Y5, Y1, Y1
-	VSUBPS       Y2, Y1, Y1
-	VMOVUPS      Y1, (AX)(R9*4)
-	VMOVUPS      Y3, (DX)(R9*4)
-	VMOVUPS      Y4, (BX)(R9*4)
-	VMOVUPS      x00000000<>+0(SB), Y1
-	VMOVUPS      Y1, (CX)(R9*4)
-	ADDQ         $+8, R9
-	CMPQ         R9, DI
+	MOVQ         (AX), BX
+	PREFETCHT0   1024(BX)(DX*4)
+	VMOVUPS      (BX)(DX*4), Y0
+	MOVQ         8(AX), BX
+	VBROADCASTSS (BX), Y1
+	VMAXPS       Y0, Y1, Y1
+	MOVQ         16(AX), BX
+	VBROADCASTSS (BX), Y2
+	VMINPS       Y1, Y2, Y1
+	MOVQ         24(AX), BX
+	PREFETCHT0   1024(BX)(DX*4)
+	VMOVUPS      (BX)(DX*4), Y2
+	MOVQ         32(AX), BX
+	VBROADCASTSS (BX), Y3
+	VMULPS       Y3, Y2, Y2
+	VANDPS       x80000000<>+0(SB), Y0, Y3
+	VORPS        x3f800000<>+0(SB), Y3, Y3
+	VCMPPS       $0x03, Y0, Y0, Y4
+	VCMPPS       $0x00, x00000000<>+0(SB), Y0, Y5
+	VBLENDVPS    Y5, x00000000<>+0(SB), Y3, Y3
+	VBLENDVPS    Y4, Y0, Y3, Y0
+	MOVQ         40(AX), BX
+	VBROADCASTSS (BX), Y3
+	VMULPS       Y3, Y0, Y0
+	VADDPS       Y0, Y2, Y0
+	MOVQ         48(AX), BX
+	VBROADCASTSS (BX), Y2
+	VMULPS       Y2, Y1, Y2
+	VADDPS       Y2, Y0, Y0
+	MOVQ         56(AX), BX
+	VBROADCASTSS (BX), Y2
+	VMULPS       Y2, Y0, Y0
+	MOVQ         64(AX), BX
+	VBROADCASTSS (BX), Y2
+	VMAXPS       Y0, Y2, Y0
+	MOVQ         72(AX), BX
+	VBROADCASTSS (BX), Y2
+	VMINPS       Y0, Y2, Y0
+	MOVQ         80(AX), BX
+	PREFETCHT0   1024(BX)(DX*4)
+	VMOVUPS      (BX)(DX*4), Y2
+	MOVQ         88(AX), BX
+	VBROADCASTSS (BX), Y3
+	VMULPS       Y3, Y2, Y2
+	MOVQ         96(AX), BX
+	VBROADCASTSS (BX), Y3
+	VMULPS       Y3, Y0, Y3
+	VADDPS       Y3, Y2, Y2
+	MOVQ         104(AX), BX
+	PREFETCHT0   1024(BX)(DX*4)
+	VMOVUPS      (BX)(DX*4), Y3
+	MOVQ         112(AX), BX
+	VBROADCASTSS (BX), Y4
+	VMULPS       Y4, Y3, Y3
+	MOVQ         120(AX), BX
+	VBROADCASTSS (BX), Y4
+	VMULPS       Y4, Y0, Y4
+	VMULPS       Y0, Y4, Y0
+	VADDPS       Y0, Y3, Y0
+	VSQRTPS      Y0, Y3
+	MOVQ         128(AX), BX
+	VBROADCASTSS (BX), Y4
+	VADDPS       Y4, Y3, Y3
+	MOVQ         136(AX), BX
+	VBROADCASTSS (BX), Y4
+	VMULPS       Y4, Y2, Y4
+	VDIVPS       Y3, Y4, Y3
+	MOVQ         144(AX), BX
+	VBROADCASTSS (BX), Y4
+	VMULPS       Y4, Y1, Y1
+	VADDPS       Y1, Y3, Y1
+	MOVQ         152(AX), BX
+	VMOVUPS      Y2, (BX)(DX*4)
+	MOVQ         160(AX), BX
+	VMOVUPS      Y0, (BX)(DX*4)
+	MOVQ         168(AX), BX
+	VMOVUPS      Y1, (BX)(DX*4)
+	ADDQ         $+8, DX
+	CMPQ         DX, CX
 	JB           vector154
+	VZEROUPPER
+	RET
 
-tail155:
-	TESTQ        R8, R8
-	JZ           end156
-	VMASKMOVPS   (AX)(R9*4), Y0, Y1
-	VMASKMOVPS   (CX)(R9*4), Y0, Y2
-	VMASKMOVPS   (DX)(R9*4), Y0, Y3
-	VMASKMOVPS   (BX)(R9*4), Y0, Y4
-	VANDPS       x80000000<>+0(SB), Y1, Y5
-	VORPS        x3f800000<>+0(SB), Y5, Y5
-	VCMPPS       $0x03, Y1, Y1, Y6
-	VCMPPS       $0x00, x00000000<>+0(SB), Y1, Y7
-	VBLENDVPS    Y7, x00000000<>+0(SB), Y5, Y5
-	VBLENDVPS    Y6, Y1, Y5, Y5
-	VBROADCASTSS 4(SI), Y6
-	VBROADCASTSS 8(SI), Y7
-	VBROADCASTSS (SI), Y8
-	VMULPS       Y8, Y2, Y2
-	VMOVUPS      Y1, Y8
-	VFMADD213PS  Y2, Y7, Y8
-	VMOVUPS      Y5, Y2
-	VFMADD213PS  Y8, Y6, Y2
-	VBROADCASTSS 16(SI), Y5
-	VBROADCASTSS 12(SI), Y6
-	VMULPS       Y6, Y2, Y2
-	VXORPS       x80000000<>+0(SB), Y5, Y6
-	VMINPS       Y2, Y5, Y2
-	VMAXPS       Y2, Y6, Y2
-	VBROADCASTSS 20(SI), Y5
-	VBROADCASTSS 24(SI), Y6
-	VMULPS       Y6, Y2, Y6
-	VMOVUPS      Y3, Y3
-	VFMADD213PS  Y6, Y5, Y3
-	VBROADCASTSS 28(SI), Y5
-	VBROADCASTSS 32(SI), Y6
-	VMULPS       Y6, Y2, Y6
-	VMULPS       Y2, Y6, Y2
-	VMOVUPS      Y4, Y4
-	VFMADD213PS  Y2, Y5, Y4
-	VBROADCASTSS 48(SI), Y2
-	VMULPS       Y2, Y3, Y2
-	VSQRTPS      Y4, Y5
-	VBROADCASTSS 36(SI), Y6
-	VBROADCASTSS 40(SI), Y7
-	VMOVUPS      Y5, Y5
-	VFMADD213PS  Y7, Y6, Y5
-	VDIVPS       Y5, Y2, Y2
-	VBROADCASTSS 44(SI), Y5
-	VMULPS       Y5, Y1, Y1
-	VSUBPS       Y2, Y1, Y1
-	VMASKMOVPS   Y1, Y0, (AX)(R9*4)
-	VMASKMOVPS   Y3, Y0, (DX)(R9*4)
-	VMASKMOVPS   Y4, Y0, (BX)(R9*4)
-	VMOVUPS      x00000000<>+0(SB), Y1
-	VMASKMOVPS   Y1, Y0, (CX)(R9*4)
+// func adamUpdateAVX2(addresses **float32, n int)
+// Requires: AVX, MMX+
+TEXT ·adamUpdateAVX2(SB), NOSPLIT, $0-16
+	MOVQ addresses+0(FP), AX
+	MOVQ n+8(FP), CX
+	XORQ DX, DX
 
-end156:
+vector155:
+	MOVQ         (AX), BX
+	PREFETCHT0   1024(BX)(DX*4)
+	VMOVUPS      (BX)(DX*4), Y0
+	MOVQ         8(AX), BX
+	VBROADCASTSS (BX), Y1
+	VMAXPS       Y0, Y1, Y1
+	MOVQ         16(AX), BX
+	VBROADCASTSS (BX), Y2
+	VMINPS       Y1, Y2, Y1
+	MOVQ         24(AX), BX
+	PREFETCHT0   1024(BX)(DX*4)
+	VMOVUPS      (BX)(DX*4), Y2
+	MOVQ         32(AX), BX
+	VBROADCASTSS (BX), Y3
+	VMULPS       Y3, Y2, Y2
+	VANDPS       x80000000<>+0(SB), Y0, Y3
+	VORPS        x3f800000<>+0(SB), Y3, Y3
+	VCMPPS       $0x03, Y0, Y0, Y4
+	VCMPPS       $0x00, x00000000<>+0(SB), Y0, Y5
+	VBLENDVPS    Y5, x00000000<>+0(SB), Y3, Y3
+	VBLENDVPS    Y4, Y0, Y3, Y0
+	MOVQ         40(AX), BX
+	VBROADCASTSS (BX), Y3
+	VMULPS       Y3, Y0, Y0
+	VADDPS       Y0, Y2, Y0
+	MOVQ         48(AX), BX
+	VBROADCASTSS (BX), Y2
+	VMULPS       Y2, Y1, Y2
+	VADDPS       Y2, Y0, Y0
+	MOVQ         56(AX), BX
+	VBROADCASTSS (BX), Y2
+	VMULPS       Y2, Y0, Y0
+	MOVQ         64(AX), BX
+	VBROADCASTSS (BX), Y2
+	VMAXPS       Y0, Y2, Y0
+	MOVQ         72(AX), BX
+	VBROADCASTSS (BX), Y2
+	VMINPS       Y0, Y2, Y0
+	MOVQ         80(AX), BX
+	PREFETCHT0   1024(BX)(DX*4)
+	VMOVUPS      (BX)(DX*4), Y2
+	MOVQ         88(AX), BX
+	VBROADCASTSS (BX), Y3
+	VMULPS       Y3, Y2, Y2
+	MOVQ         96(AX), BX
+	VBROADCASTSS (BX), Y3
+	VMULPS       Y3, Y0, Y3
+	VADDPS       Y3, Y2, Y2
+	MOVQ         104(AX), BX
+	PREFETCHT0   1024(BX)(DX*4)
+	VMOVUPS      (BX)(DX*4), Y3
+	MOVQ         112(AX), BX
+	VBROADCASTSS (BX), Y4
+	VMULPS       Y4, Y3, Y3
+	MOVQ         120(AX), BX
+	VBROADCASTSS (BX), Y4
+	VMULPS       Y4, Y0, Y4
+	VMULPS       Y0, Y4, Y0
+	VADDPS       Y0, Y3, Y0
+	VSQRTPS      Y0, Y3
+	MOVQ         128(AX), BX
+	VBROADCASTSS (BX), Y4
+	VADDPS       Y4, Y3, Y3
+	MOVQ         136(AX), BX
+	VBROADCASTSS (BX), Y4
+	VMULPS       Y4, Y2, Y4
+	VDIVPS       Y3, Y4, Y3
+	MOVQ         144(AX), BX
+	VBROADCASTSS (BX), Y4
+	VMULPS       Y4, Y1, Y1
+	VADDPS       Y1, Y3, Y1
+	MOVQ         152(AX), BX
+	PREFETCHT0   1024(BX)(DX*4)
+	VMOVUPS      (BX)(DX*4), Y3
+	VADDPS       Y1, Y3, Y1
+	MOVQ         160(AX), BX
+	VMOVUPS      Y2, (BX)(DX*4)
+	MOVQ         168(AX), BX
+	VMOVUPS      Y0, (BX)(DX*4)
+	MOVQ         176(AX), BX
+	VMOVUPS      Y1, (BX)(DX*4)
+	ADDQ         $+8, DX
+	CMPQ         DX, CX
+	JB           vector155
+	VZEROUPPER
+	RET
+
+// func rootOfSquaresChangeAVX2(addresses **float32, n int)
+// Requires: AVX, MMX+
+TEXT ·rootOfSquaresChangeAVX2(SB), NOSPLIT, $0-16
+	MOVQ addresses+0(FP), AX
+	MOVQ n+8(FP), CX
+	XORQ DX, DX
+
+vector156:
+	MOVQ         (AX), BX
+	PREFETCHT0   1024(BX)(DX*4)
+	VMOVUPS      (BX)(DX*4), Y0
+	MOVQ         8(AX), BX
+	VBROADCASTSS (BX), Y1
+	VMULPS       Y1, Y0, Y0
+	MOVQ         16(AX), BX
+	VBROADCASTSS (BX), Y1
+	VMAXPS       Y0, Y1, Y0
+	MOVQ         24(AX), BX
+	VBROADCASTSS (BX), Y1
+	VMINPS       Y0, Y1, Y0
+	MOVQ         32(AX), BX
+	PREFETCHT0   1024(BX)(DX*4)
+	VMOVUPS      (BX)(DX*4), Y1
+	MOVQ         40(AX), BX
+	VBROADCASTSS (BX), Y2
+	VMULPS       Y2, Y1, Y1
+	MOVQ         48(AX), BX
+	VBROADCASTSS (BX), Y2
+	VMULPS       Y2, Y0, Y2
+	VMULPS       Y0, Y2, Y2
+	VADDPS       Y2, Y1, Y1
+	MOVQ         56(AX), BX
+	VBROADCASTSS (BX), Y2
+	VADDPS       Y2, Y1, Y2
+	VSQRTPS      Y2, Y2
+	MOVQ         64(AX), BX
+	VBROADCASTSS (BX), Y3
+	VMAXPS       Y0, Y3, Y0
+	MOVQ         72(AX), BX
+	VBROADCASTSS (BX), Y3
+	VMINPS       Y0, Y3, Y0
+	MOVQ         80(AX), BX
+	VBROADCASTSS (BX), Y3
+	VMULPS       Y3, Y0, Y0
+	VDIVPS       Y2, Y0, Y0
+	MOVQ         88(AX), BX
+	PREFETCHT0   1024(BX)(DX*4)
+	VMOVUPS      (BX)(DX*4), Y2
+	MOVQ         96(AX), BX
+	VBROADCASTSS (BX), Y3
+	VMAXPS       Y2, Y3, Y2
+	MOVQ         104(AX), BX
+	VBROADCASTSS (BX), Y3
+	VMINPS       Y2, Y3, Y2
+	MOVQ         112(AX), BX
+	VBROADCASTSS (BX), Y3
+	VMULPS       Y3, Y2, Y2
+	VADDPS       Y2, Y0, Y0
+	MOVQ         120(AX), BX
+	VMOVUPS      Y1, (BX)(DX*4)
+	MOVQ         128(AX), BX
+	VMOVUPS      Y0, (BX)(DX*4)
+	ADDQ         $+8, DX
+	CMPQ         DX, CX
+	JB           vector156
+	VZEROUPPER
+	RET
+
+// func rootOfSquaresUpdateAVX2(addresses **float32, n int)
+// Requires: AVX, MMX+
+TEXT ·rootOfSquaresUpdateAVX2(SB), NOSPLIT, $0-16
+	MOVQ addresses+0(FP), AX
+	MOVQ n+8(FP), CX
+	XORQ DX, DX
+
+vector157:
+	MOVQ         (AX), BX
+	PREFETCHT0   1024(BX)(DX*4)
+	VMOVUPS      (BX)(DX*4), Y0
+	MOVQ         8(AX), BX
+	VBROADCASTSS (BX), Y1
+	VMULPS       Y1, Y0, Y0
+	MOVQ         16(AX), BX
+	VBROADCASTSS (BX), Y1
+	VMAXPS       Y0, Y1, Y0
+	MOVQ         24(AX), BX
+	VBROADCASTSS (BX), Y1
+	VMINPS       Y0, Y1, Y0
+	MOVQ         32(AX), BX
+	PREFETCHT0   1024(BX)(DX*4)
+	VMOVUPS      (BX)(DX*4), Y1
+	MOVQ         40(AX), BX
+	VBROADCASTSS (BX), Y2
+	VMULPS       Y2, Y1, Y1
+	MOVQ         48(AX), BX
+	VBROADCASTSS (BX), Y2
+	VMULPS       Y2, Y0, Y2
+	VMULPS       Y0, Y2, Y2
+	VADDPS       Y2, Y1, Y1
+	MOVQ         56(AX), BX
+	VBROADCASTSS (BX), Y2
+	VADDPS       Y2, Y1, Y2
+	VSQRTPS      Y2, Y2
+	MOVQ         64(AX), BX
+	VBROADCASTSS (BX), Y3
+	VMAXPS       Y0, Y3, Y0
+	MOVQ         72(AX), BX
+	VBROADCASTSS (BX), Y3
+	VMINPS       Y0, Y3, Y0
+	MOVQ         80(AX), BX
+	VBROADCASTSS (BX), Y3
+	VMULPS       Y3, Y0, Y0
+	VDIVPS       Y2, Y0, Y0
+	MOVQ         88(AX), BX
+	PREFETCHT0   1024(BX)(DX*4)
+	VMOVUPS      (BX)(DX*4), Y2
+	MOVQ         96(AX), BX
+	VBROADCASTSS (BX), Y3
+	VMAXPS       Y2, Y3, Y2
+	MOVQ         104(AX), BX
+	VBROADCASTSS (BX), Y3
+	VMINPS       Y2, Y3, Y2
+	MOVQ         112(AX), BX
+	VBROADCASTSS (BX), Y3
+	VMULPS       Y3, Y2, Y2
+	VADDPS       Y2, Y0, Y0
+	MOVQ         120(AX), BX
+	PREFETCHT0   1024(BX)(DX*4)
+	VMOVUPS      (BX)(DX*4), Y2
+	VADDPS       Y0, Y2, Y0
+	MOVQ         128(AX), BX
+	VMOVUPS      Y1, (BX)(DX*4)
+	MOVQ         136(AX), BX
+	VMOVUPS      Y0, (BX)(DX*4)
+	ADDQ         $+8, DX
+	CMPQ         DX, CX
+	JB           vector157
+	VZEROUPPER
+	RET
+
+// func momentumChangeAVX2(addresses **float32, n int)
+// Requires: AVX, MMX+
+TEXT ·momentumChangeAVX2(SB), NOSPLIT, $0-16
+	MOVQ addresses+0(FP), AX
+	MOVQ n+8(FP), CX
+	XORQ DX, DX
+
+vector158:
+	MOVQ         (AX), BX
+	PREFETCHT0   1024(BX)(DX*4)
+	VMOVUPS      (BX)(DX*4), Y0
+	MOVQ         8(AX), BX
+	VBROADCASTSS (BX), Y1
+	VMULPS       Y1, Y0, Y1
+	MOVQ         16(AX), BX
+	VBROADCASTSS (BX), Y2
+	VMAXPS       Y0, Y2, Y2
+	MOVQ         24(AX), BX
+	VBROADCASTSS (BX), Y3
+	VMINPS       Y2, Y3, Y2
+	MOVQ         32(AX), BX
+	PREFETCHT0   1024(BX)(DX*4)
+	VMOVUPS      (BX)(DX*4), Y3
+	MOVQ         40(AX), BX
+	VBROADCASTSS (BX), Y4
+	VMULPS       Y4, Y3, Y3
+	VANDPS       x80000000<>+0(SB), Y0, Y4
+	VORPS        x3f800000<>+0(SB), Y4, Y4
+	VCMPPS       $0x03, Y0, Y0, Y5
+	VCMPPS       $0x00, x00000000<>+0(SB), Y0, Y6
+	VBLENDVPS    Y6, x00000000<>+0(SB), Y4, Y4
+	VBLENDVPS    Y5, Y0, Y4, Y0
+	MOVQ         48(AX), BX
+	VBROADCASTSS (BX), Y4
+	VMULPS       Y4, Y0, Y0
+	VADDPS       Y0, Y3, Y0
+	MOVQ         56(AX), BX
+	VBROADCASTSS (BX), Y3
+	VMULPS       Y3, Y2, Y2
+	VADDPS       Y2, Y0, Y0
+	MOVQ         64(AX), BX
+	VBROADCASTSS (BX), Y2
+	VMULPS       Y2, Y0, Y0
+	MOVQ         72(AX), BX
+	VBROADCASTSS (BX), Y2
+	VMAXPS       Y0, Y2, Y0
+	MOVQ         80(AX), BX
+	VBROADCASTSS (BX), Y2
+	VMINPS       Y0, Y2, Y0
+	MOVQ         88(AX), BX
+	VBROADCASTSS (BX), Y2
+	VMULPS       Y2, Y0, Y0
+	VADDPS       Y0, Y1, Y0
+	MOVQ         96(AX), BX
+	VMOVUPS      Y0, (BX)(DX*4)
+	ADDQ         $+8, DX
+	CMPQ         DX, CX
+	JB           vector158
+	VZEROUPPER
+	RET
+
+// func momentumUpdateAVX2(addresses **float32, n int)
+// Requires: AVX, MMX+
+TEXT ·momentumUpdateAVX2(SB), NOSPLIT, $0-16
+	MOVQ addresses+0(FP), AX
+	MOVQ n+8(FP), CX
+	XORQ DX, DX
+
+vector159:
+	MOVQ         (AX), BX
+	PREFETCHT0   1024(BX)(DX*4)
+	VMOVUPS      (BX)(DX*4), Y0
+	MOVQ         8(AX), BX
+	VBROADCASTSS (BX), Y1
+	VMULPS       Y1, Y0, Y1
+	MOVQ         16(AX), BX
+	VBROADCASTSS (BX), Y2
+	VMAXPS       Y0, Y2, Y2
+	MOVQ         24(AX), BX
+	VBROADCASTSS (BX), Y3
+	VMINPS       Y2, Y3, Y2
+	MOVQ         32(AX), BX
+	PREFETCHT0   1024(BX)(DX*4)
+	VMOVUPS      (BX)(DX*4), Y3
+	MOVQ         40(AX), BX
+	VBROADCASTSS (BX), Y4
+	VMULPS       Y4, Y3, Y3
+	VANDPS       x80000000<>+0(SB), Y0, Y4
+	VORPS        x3f800000<>+0(SB), Y4, Y4
+	VCMPPS       $0x03, Y0, Y0, Y5
+	VCMPPS       $0x00, x00000000<>+0(SB), Y0, Y6
+	VBLENDVPS    Y6, x00000000<>+0(SB), Y4, Y4
+	VBLENDVPS    Y5, Y0, Y4, Y0
+	MOVQ         48(AX), BX
+	VBROADCASTSS (BX), Y4
+	VMULPS       Y4, Y0, Y0
+	VADDPS       Y0, Y3, Y0
+	MOVQ         56(AX), BX
+	VBROADCASTSS (BX), Y3
+	VMULPS       Y3, Y2, Y2
+	VADDPS       Y2, Y0, Y0
+	MOVQ         64(AX), BX
+	VBROADCASTSS (BX), Y2
+	VMULPS       Y2, Y0, Y0
+	MOVQ         72(AX), BX
+	VBROADCASTSS (BX), Y2
+	VMAXPS       Y0, Y2, Y0
+	MOVQ         80(AX), BX
+	VBROADCASTSS (BX), Y2
+	VMINPS       Y0, Y2, Y0
+	MOVQ         88(AX), BX
+	VBROADCASTSS (BX), Y2
+	VMULPS       Y2, Y0, Y0
+	VADDPS       Y0, Y1, Y0
+	MOVQ         96(AX), BX
+	PREFETCHT0   1024(BX)(DX*4)
+	VMOVUPS      (BX)(DX*4), Y1
+	VADDPS       Y0, Y1, Y1
+	MOVQ         104(AX), BX
+	VMOVUPS      Y0, (BX)(DX*4)
+	MOVQ         112(AX), BX
+	VMOVUPS      Y1, (BX)(DX*4)
+	ADDQ         $+8, DX
+	CMPQ         DX, CX
+	JB           vector159
+	VZEROUPPER
+	RET
+
+// func plainChangeAVX2(addresses **float32, n int)
+// Requires: AVX, MMX+
+TEXT ·plainChangeAVX2(SB), NOSPLIT, $0-16
+	MOVQ addresses+0(FP), AX
+	MOVQ n+8(FP), CX
+	XORQ DX, DX
+
+vector160:
+	MOVQ         (AX), BX
+	PREFETCHT0   1024(BX)(DX*4)
+	VMOVUPS      (BX)(DX*4), Y0
+	MOVQ         8(AX), BX
+	VBROADCASTSS (BX), Y1
+	VMAXPS       Y0, Y1, Y1
+	MOVQ         16(AX), BX
+	VBROADCASTSS (BX), Y2
+	VMINPS       Y1, Y2, Y1
+	MOVQ         24(AX), BX
+	PREFETCHT0   1024(BX)(DX*4)
+	VMOVUPS      (BX)(DX*4), Y2
+	MOVQ         32(AX), BX
+	VBROADCASTSS (BX), Y3
+	VMULPS       Y3, Y2, Y2
+	VANDPS       x80000000<>+0(SB), Y0, Y3
+	VORPS        x3f800000<>+0(SB), Y3, Y3
+	VCMPPS       $0x03, Y0, Y0, Y4
+	VCMPPS       $0x00, x00000000<>+0(SB), Y0, Y5
+	VBLENDVPS    Y5, x00000000<>+0(SB), Y3, Y3
+	VBLENDVPS    Y4, Y0, Y3, Y0
+	MOVQ         40(AX), BX
+	VBROADCASTSS (BX), Y3
+	VMULPS       Y3, Y0, Y0
+	VADDPS       Y0, Y2, Y0
+	MOVQ         48(AX), BX
+	VBROADCASTSS (BX), Y2
+	VMULPS       Y2, Y1, Y1
+	VADDPS       Y1, Y0, Y0
+	MOVQ         56(AX), BX
+	VBROADCASTSS (BX), Y1
+	VMULPS       Y1, Y0, Y0
+	MOVQ         64(AX), BX
+	VBROADCASTSS (BX), Y1
+	VMAXPS       Y0, Y1, Y0
+	MOVQ         72(AX), BX
+	VBROADCASTSS (BX), Y1
+	VMINPS       Y0, Y1, Y0
+	MOVQ         80(AX), BX
+	VBROADCASTSS (BX), Y1
+	VMULPS       Y1, Y0, Y0
+	MOVQ         88(AX), BX
+	VMOVUPS      Y0, (BX)(DX*4)
+	ADDQ         $+8, DX
+	CMPQ         DX, CX
+	JB           vector160
+	VZEROUPPER
+	RET
+
+// func plainUpdateAVX2(addresses **float32, n int)
+// Requires: AVX, MMX+
+TEXT ·plainUpdateAVX2(SB), NOSPLIT, $0-16
+	MOVQ addresses+0(FP), AX
+	MOVQ n+8(FP), CX
+	XORQ DX, DX
+
+vector161:
+	MOVQ         (AX), BX
+	PREFETCHT0   1024(BX)(DX*4)
+	VMOVUPS      (BX)(DX*4), Y0
+	MOVQ         8(AX), BX
+	VBROADCASTSS (BX), Y1
+	VMAXPS       Y0, Y1, Y1
+	MOVQ         16(AX), BX
+	VBROADCASTSS (BX), Y2
+	VMINPS       Y1, Y2, Y1
+	MOVQ         24(AX), BX
+	PREFETCHT0   1024(BX)(DX*4)
+	VMOVUPS      (BX)(DX*4), Y2
+	MOVQ         32(AX), BX
+	VBROADCASTSS (BX), Y3
+	VMULPS       Y3, Y2, Y2
+	VANDPS       x80000000<>+0(SB), Y0, Y3
+	VORPS        x3f800000<>+0(SB), Y3, Y3
+	VCMPPS       $0x03, Y0, Y0, Y4
+	VCMPPS       $0x00, x00000000<>+0(SB), Y0, Y5
+	VBLENDVPS    Y5, x00000000<>+0(SB), Y3, Y3
+	VBLENDVPS    Y4, Y0, Y3, Y0
+	MOVQ         40(AX), BX
+	VBROADCASTSS (BX), Y3
+	VMULPS       Y3, Y0, Y0
+	VADDPS       Y0, Y2, Y0
+	MOVQ         48(AX), BX
+	VBROADCASTSS (BX), Y2
+	VMULPS       Y2, Y1, Y1
+	VADDPS       Y1, Y0, Y0
+	MOVQ         56(AX), BX
+	VBROADCASTSS (BX), Y1
+	VMULPS       Y1, Y0, Y0
+	MOVQ         64(AX), BX
+	VBROADCASTSS (BX), Y1
+	VMAXPS       Y0, Y1, Y0
+	MOVQ         72(AX), BX
+	VBROADCASTSS (BX), Y1
+	VMINPS       Y0, Y1, Y0
+	MOVQ         80(AX), BX
+	VBROADCASTSS (BX), Y1
+	VMULPS       Y1, Y0, Y0
+	MOVQ         88(AX), BX
+	PREFETCHT0   1024(BX)(DX*4)
+	VMOVUPS      (BX)(DX*4), Y1
+	VADDPS       Y0, Y1, Y0
+	MOVQ         96(AX), BX
+	VMOVUPS      Y0, (BX)(DX*4)
+	ADDQ         $+8, DX
+	CMPQ         DX, CX
+	JB           vector161
 	VZEROUPPER
 	RET
 
@@ -3266,101 +3704,41 @@ TEXT ·packF32AsF32AVX2(SB), NOSPLIT, $0-56
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	MOVQ         rows+16(FP), R9
 
-repeat157:
+repeat162:
 	MOVQ  AX, R10
 	LEAQ  (CX)(BX*4), R11
 	XORQ  R12, R12
 	TESTQ DI, DI
-	JZ    tail159
+	JZ    tail164
 
-vector158:
+vector163:
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS    (CX)(R12*4), Y1
 	VMOVUPS    Y1, (R10)
 	ADDQ       SI, R10
 	ADDQ       $+8, R12
 	CMPQ       R12, DI
-	JB         vector158
+	JB         vector163
 
-tail159:
+tail164:
 	TESTQ      R8, R8
-	JZ         end160
+	JZ         end165
 	PREFETCHT0 (R11)(R12*4)
 	VMASKMOVPS (CX)(R12*4), Y0, Y1
 	VMOVUPS    Y1, (R10)
 	ADDQ       SI, R10
 
-end160:
+end165:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat157
+	JNZ  repeat162
 	VZEROUPPER
 	RET
 
 // func packBF16AsF32AVX2(dst *byte, src *byte, rows int, width int, dstPitch int, srcPitch int, groupPitch int)
 // Requires: AVX, AVX2, MMX+
 TEXT ·packBF16AsF32AVX2(SB), NOSPLIT, $0-56
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         dstPitch+32(FP), DX
-	MOVQ         srcPitch+40(FP), BX
-	MOVQ         groupPitch+48(FP), SI
-	MOVQ         width+24(FP), DI
-	MOVQ         DI, R8
-	ANDQ         $+7, R8
-	SUBQ         R8, DI
-	VMOVQ        R8, X0
-	VPBROADCASTD X0, Y0
-	VPCMPGTD     lanes<>+0(SB), Y0, Y0
-	MOVQ         rows+16(FP), R9
-
-repeat161:
-	MOVQ  AX, R10
-	LEAQ  (CX)(BX*4), R11
-	XORQ  R12, R12
-	TESTQ DI, DI
-	JZ    tail163
-
-vector162:
-	PREFETCHT0 (R11)(R12*2)
-	VPMOVZXWD  (CX)(R12*2), Y0
-	VPSLLD     $0x10, Y0, Y0
-	VMOVUPS    Y0, (R10)
-	ADDQ       SI, R10
-	ADDQ       $+8, R12
-	CMPQ       R12, DI
-	JB         vector162
-
-tail163:
-	TESTQ      R8, R8
-	JZ         end164
-	PREFETCHT0 (R11)(R12*2)
-	MOVQ       R8, R11
-	LEAQ       (CX)(R12*2), R12
-	VMOVUPS    x00000000<>+0(SB), X0
-
-repeat165:
-	VPSLLDQ   $0x02, X0, X0
-	VPINSRW   $0x00, -2(R12)(R11*2), X0, X0
-	DECQ      R11
-	JNZ       repeat165
-	VPMOVZXWD X0, Y0
-	VPSLLD    $0x10, Y0, Y0
-	VMOVUPS   Y0, (R10)
-	ADDQ      SI, R10
-
-end164:
-	ADDQ DX, AX
-	LEAQ (CX)(BX*1), CX
-	DECQ R9
-	JNZ  repeat161
-	VZEROUPPER
-	RET
-
-// func packF16AsF32AVX2(dst *byte, src *byte, rows int, width int, dstPitch int, srcPitch int, groupPitch int)
-// Requires: AVX, AVX2, F16C, MMX+
-TEXT ·packF16AsF32AVX2(SB), NOSPLIT, $0-56
 	MOVQ         dst+0(FP), AX
 	MOVQ         src+8(FP), CX
 	MOVQ         dstPitch+32(FP), DX
@@ -3384,7 +3762,8 @@ repeat166:
 
 vector167:
 	PREFETCHT0 (R11)(R12*2)
-	VCVTPH2PS  (CX)(R12*2), Y0
+	VPMOVZXWD  (CX)(R12*2), Y0
+	VPSLLD     $0x10, Y0, Y0
 	VMOVUPS    Y0, (R10)
 	ADDQ       SI, R10
 	ADDQ       $+8, R12
@@ -3404,7 +3783,8 @@ repeat170:
 	VPINSRW   $0x00, -2(R12)(R11*2), X0, X0
 	DECQ      R11
 	JNZ       repeat170
-	VCVTPH2PS X0, Y0
+	VPMOVZXWD X0, Y0
+	VPSLLD    $0x10, Y0, Y0
 	VMOVUPS   Y0, (R10)
 	ADDQ      SI, R10
 
@@ -3416,9 +3796,9 @@ end169:
 	VZEROUPPER
 	RET
 
-// func packF32AsBF16AVX2(dst *byte, src *byte, rows int, width int, dstPitch int, srcPitch int, groupPitch int)
-// Requires: AVX, AVX2, MMX+
-TEXT ·packF32AsBF16AVX2(SB), NOSPLIT, $0-56
+// func packF16AsF32AVX2(dst *byte, src *byte, rows int, width int, dstPitch int, srcPitch int, groupPitch int)
+// Requires: AVX, AVX2, F16C, MMX+
+TEXT ·packF16AsF32AVX2(SB), NOSPLIT, $0-56
 	MOVQ         dst+0(FP), AX
 	MOVQ         src+8(FP), CX
 	MOVQ         dstPitch+32(FP), DX
@@ -3441,6 +3821,64 @@ repeat171:
 	JZ    tail173
 
 vector172:
+	PREFETCHT0 (R11)(R12*2)
+	VCVTPH2PS  (CX)(R12*2), Y0
+	VMOVUPS    Y0, (R10)
+	ADDQ       SI, R10
+	ADDQ       $+8, R12
+	CMPQ       R12, DI
+	JB         vector172
+
+tail173:
+	TESTQ      R8, R8
+	JZ         end174
+	PREFETCHT0 (R11)(R12*2)
+	MOVQ       R8, R11
+	LEAQ       (CX)(R12*2), R12
+	VMOVUPS    x00000000<>+0(SB), X0
+
+repeat175:
+	VPSLLDQ   $0x02, X0, X0
+	VPINSRW   $0x00, -2(R12)(R11*2), X0, X0
+	DECQ      R11
+	JNZ       repeat175
+	VCVTPH2PS X0, Y0
+	VMOVUPS   Y0, (R10)
+	ADDQ      SI, R10
+
+end174:
+	ADDQ DX, AX
+	LEAQ (CX)(BX*1), CX
+	DECQ R9
+	JNZ  repeat171
+	VZEROUPPER
+	RET
+
+// func packF32AsBF16AVX2(dst *byte, src *byte, rows int, width int, dstPitch int, srcPitch int, groupPitch int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·packF32AsBF16AVX2(SB), NOSPLIT, $0-56
+	MOVQ         dst+0(FP), AX
+	MOVQ         src+8(FP), CX
+	MOVQ         dstPitch+32(FP), DX
+	MOVQ         srcPitch+40(FP), BX
+	MOVQ         groupPitch+48(FP), SI
+	MOVQ         width+24(FP), DI
+	MOVQ         DI, R8
+	ANDQ         $+7, R8
+	SUBQ         R8, DI
+	VMOVQ        R8, X0
+	VPBROADCASTD X0, Y0
+	VPCMPGTD     lanes<>+0(SB), Y0, Y0
+	MOVQ         rows+16(FP), R9
+
+repeat176:
+	MOVQ  AX, R10
+	LEAQ  (CX)(BX*4), R11
+	XORQ  R12, R12
+	TESTQ DI, DI
+	JZ    tail178
+
+vector177:
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS    (CX)(R12*4), Y1
 	VPSRLD     $0x10, Y1, Y2
@@ -3455,11 +3893,11 @@ vector172:
 	ADDQ       SI, R10
 	ADDQ       $+8, R12
 	CMPQ       R12, DI
-	JB         vector172
+	JB         vector177
 
-tail173:
+tail178:
 	TESTQ      R8, R8
-	JZ         end174
+	JZ         end179
 	PREFETCHT0 (R11)(R12*4)
 	VMASKMOVPS (CX)(R12*4), Y0, Y1
 	VPSRLD     $0x10, Y1, Y2
@@ -3473,11 +3911,11 @@ tail173:
 	VMOVUPS    Y1, (R10)
 	ADDQ       SI, R10
 
-end174:
+end179:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat171
+	JNZ  repeat176
 	VZEROUPPER
 	RET
 
@@ -3508,14 +3946,14 @@ TEXT ·packF32AsF16AVX2(SB), NOSPLIT, $0-56
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	MOVQ         rows+16(FP), R9
 
-repeat175:
+repeat180:
 	MOVQ  AX, R10
 	LEAQ  (CX)(BX*4), R11
 	XORQ  R12, R12
 	TESTQ DI, DI
-	JZ    tail177
+	JZ    tail182
 
-vector176:
+vector181:
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS    (CX)(R12*4), Y1
 	VCVTPS2PH  $0x00, Y1, X1
@@ -3524,11 +3962,11 @@ vector176:
 	ADDQ       SI, R10
 	ADDQ       $+8, R12
 	CMPQ       R12, DI
-	JB         vector176
+	JB         vector181
 
-tail177:
+tail182:
 	TESTQ      R8, R8
-	JZ         end178
+	JZ         end183
 	PREFETCHT0 (R11)(R12*4)
 	VMASKMOVPS (CX)(R12*4), Y0, Y1
 	VCVTPS2PH  $0x00, Y1, X1
@@ -3536,11 +3974,11 @@ tail177:
 	VMOVUPS    Y1, (R10)
 	ADDQ       SI, R10
 
-end178:
+end183:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat175
+	JNZ  repeat180
 	VZEROUPPER
 	RET
 
@@ -3570,7 +4008,7 @@ TEXT ·tile1AVX2(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), DI
 	PCALIGN    $0x20
 
-repeat179:
+repeat184:
 	VMOVUPS      (CX), Y12
 	VBROADCASTSS (AX), Y15
 	VFMADD231PS  Y12, Y15, Y0
@@ -3583,10 +4021,10 @@ repeat179:
 	ADDQ         DX, AX
 	ADDQ         $+32, CX
 	DECQ         DI
-	JNZ          repeat179
+	JNZ          repeat184
 	MOVB         accumulate+64(FP), AL
 	TESTB        AL, AL
-	JZ           store180
+	JZ           store185
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Y0, Y0
@@ -3598,7 +4036,7 @@ repeat179:
 	VADDPS       (AX), Y3, Y3
 	ADDQ         CX, AX
 
-store180:
+store185:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Y0, (AX)
@@ -3646,7 +4084,7 @@ TEXT ·tile2AVX2(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), R8
 	PCALIGN    $0x20
 
-repeat181:
+repeat186:
 	VMOVUPS      (CX), Y12
 	VMOVUPS      (CX)(BX*1), Y13
 	VBROADCASTSS (AX), Y15
@@ -3664,10 +4102,10 @@ repeat181:
 	ADDQ         DX, AX
 	ADDQ         $+32, CX
 	DECQ         R8
-	JNZ          repeat181
+	JNZ          repeat186
 	MOVB         accumulate+64(FP), AL
 	TESTB        AL, AL
-	JZ           store182
+	JZ           store187
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Y0, Y0
@@ -3683,7 +4121,7 @@ repeat181:
 	VADDPS       32(AX), Y7, Y7
 	ADDQ         CX, AX
 
-store182:
+store187:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Y0, (AX)
@@ -3743,7 +4181,7 @@ TEXT ·tile3AVX2(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), R8
 	PCALIGN    $0x20
 
-repeat183:
+repeat188:
 	VMOVUPS      (CX), Y12
 	VMOVUPS      (CX)(BX*1), Y13
 	VMOVUPS      (CX)(BX*2), Y14
@@ -3766,10 +4204,10 @@ repeat183:
 	ADDQ         DX, AX
 	ADDQ         $+32, CX
 	DECQ         R8
-	JNZ          repeat183
+	JNZ          repeat188
 	MOVB         accumulate+64(FP), AL
 	TESTB        AL, AL
-	JZ           store184
+	JZ           store189
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Y0, Y0
@@ -3789,7 +4227,7 @@ repeat183:
 	VADDPS       64(AX), Y11, Y11
 	ADDQ         CX, AX
 
-store184:
+store189:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Y0, (AX)
@@ -3830,7 +4268,7 @@ TEXT ·peakAVX2(SB), NOSPLIT, $0-8
 	VMOVUPS x3e99999a<>+0(SB), Y13
 	MOVQ    rounds+0(FP), AX
 
-repeat185:
+repeat190:
 	VFMADD231PS Y12, Y13, Y0
 	VFMADD231PS Y12, Y13, Y1
 	VFMADD231PS Y12, Y13, Y2
@@ -3844,7 +4282,7 @@ repeat185:
 	VFMADD231PS Y12, Y13, Y10
 	VFMADD231PS Y12, Y13, Y11
 	DECQ        AX
-	JNZ         repeat185
+	JNZ         repeat190
 	VZEROUPPER
 	RET
 
@@ -3874,9 +4312,9 @@ TEXT ·axpyF32AsF32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows186:
+rows191:
 	CMPQ         SI, $+4
-	JB           end187
+	JB           end192
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -3891,9 +4329,9 @@ rows186:
 	VBROADCASTSS 12(CX), Y4
 	XORQ         R13, R13
 	TESTQ        DX, DX
-	JZ           tail189
+	JZ           tail194
 
-vector188:
+vector193:
 	VMOVUPS     (AX)(R13*4), Y5
 	VMOVUPS     (R9)(R13*4), Y6
 	VFMADD231PS Y6, Y1, Y5
@@ -3906,11 +4344,11 @@ vector188:
 	VMOVUPS     Y5, (AX)(R13*4)
 	ADDQ        $+8, R13
 	CMPQ        R13, DX
-	JB          vector188
+	JB          vector193
 
-tail189:
+tail194:
 	TESTQ       BX, BX
-	JZ          end190
+	JZ          end195
 	VMASKMOVPS  (AX)(R13*4), Y0, Y5
 	VMASKMOVPS  (R9)(R13*4), Y0, Y6
 	VFMADD231PS Y6, Y1, Y5
@@ -3922,45 +4360,45 @@ tail189:
 	VFMADD231PS Y1, Y4, Y5
 	VMASKMOVPS  Y5, Y0, (AX)(R13*4)
 
-end190:
+end195:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows186
+	JMP  rows191
 
-end187:
-rows191:
+end192:
+rows196:
 	CMPQ         SI, $+1
-	JB           end192
+	JB           end197
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Y1
 	XORQ         R10, R10
 	TESTQ        DX, DX
-	JZ           tail194
+	JZ           tail199
 
-vector193:
+vector198:
 	VMOVUPS     (AX)(R10*4), Y2
 	VMOVUPS     (R9)(R10*4), Y3
 	VFMADD231PS Y3, Y1, Y2
 	VMOVUPS     Y2, (AX)(R10*4)
 	ADDQ        $+8, R10
 	CMPQ        R10, DX
-	JB          vector193
+	JB          vector198
 
-tail194:
+tail199:
 	TESTQ       BX, BX
-	JZ          end195
+	JZ          end200
 	VMASKMOVPS  (AX)(R10*4), Y0, Y2
 	VMASKMOVPS  (R9)(R10*4), Y0, Y3
 	VFMADD231PS Y3, Y1, Y2
 	VMASKMOVPS  Y2, Y0, (AX)(R10*4)
 
-end195:
+end200:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows191
+	JMP  rows196
 
-end192:
+end197:
 	VZEROUPPER
 	RET
 
@@ -3980,9 +4418,9 @@ TEXT ·dotF32AsF32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows196:
+rows201:
 	CMPQ    SI, $+4
-	JB      end197
+	JB      end202
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -3997,9 +4435,9 @@ rows196:
 	VMOVUPS x00000000<>+0(SB), Y4
 	XORQ    R13, R13
 	TESTQ   DX, DX
-	JZ      tail199
+	JZ      tail204
 
-vector198:
+vector203:
 	VMOVUPS     (CX)(R13*4), Y5
 	PREFETCHT0  1024(R9)(R13*4)
 	VMOVUPS     (R9)(R13*4), Y6
@@ -4015,11 +4453,11 @@ vector198:
 	VFMADD231PS Y6, Y5, Y4
 	ADDQ        $+8, R13
 	CMPQ        R13, DX
-	JB          vector198
+	JB          vector203
 
-tail199:
+tail204:
 	TESTQ       BX, BX
-	JZ          end200
+	JZ          end205
 	VMASKMOVPS  (CX)(R13*4), Y0, Y5
 	PREFETCHT0  1024(R9)(R13*4)
 	VMASKMOVPS  (R9)(R13*4), Y0, Y6
@@ -4034,7 +4472,7 @@ tail199:
 	VMASKMOVPS  (R12)(R13*4), Y0, Y6
 	VFMADD231PS Y6, Y5, Y4
 
-end200:
+end205:
 	VPERM2F128 $0x01, Y1, Y1, Y5
 	VADDPS     Y5, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y5
@@ -4069,37 +4507,37 @@ end200:
 	VMOVSS     X1, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows196
+	JMP        rows201
 
-end197:
-rows201:
+end202:
+rows206:
 	CMPQ    SI, $+1
-	JB      end202
+	JB      end207
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Y1
 	XORQ    R10, R10
 	TESTQ   DX, DX
-	JZ      tail204
+	JZ      tail209
 
-vector203:
+vector208:
 	VMOVUPS     (CX)(R10*4), Y2
 	PREFETCHT0  1024(R9)(R10*4)
 	VMOVUPS     (R9)(R10*4), Y3
 	VFMADD231PS Y3, Y2, Y1
 	ADDQ        $+8, R10
 	CMPQ        R10, DX
-	JB          vector203
+	JB          vector208
 
-tail204:
+tail209:
 	TESTQ       BX, BX
-	JZ          end205
+	JZ          end210
 	VMASKMOVPS  (CX)(R10*4), Y0, Y2
 	PREFETCHT0  1024(R9)(R10*4)
 	VMASKMOVPS  (R9)(R10*4), Y0, Y3
 	VFMADD231PS Y3, Y2, Y1
 
-end205:
+end210:
 	VPERM2F128 $0x01, Y1, Y1, Y2
 	VADDPS     Y2, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y2
@@ -4110,9 +4548,9 @@ end205:
 	VMOVSS     X1, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows201
+	JMP        rows206
 
-end202:
+end207:
 	VZEROUPPER
 	RET
 
@@ -4132,9 +4570,9 @@ TEXT ·axpyBF16AsF32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows206:
+rows211:
 	CMPQ         SI, $+4
-	JB           end207
+	JB           end212
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -4149,9 +4587,9 @@ rows206:
 	VBROADCASTSS 12(CX), Y4
 	XORQ         R13, R13
 	TESTQ        DX, DX
-	JZ           tail209
+	JZ           tail214
 
-vector208:
+vector213:
 	VMOVUPS     (AX)(R13*4), Y5
 	VPMOVZXWD   (R9)(R13*2), Y6
 	VPSLLD      $0x10, Y6, Y6
@@ -4168,21 +4606,21 @@ vector208:
 	VMOVUPS     Y5, (AX)(R13*4)
 	ADDQ        $+8, R13
 	CMPQ        R13, DX
-	JB          vector208
+	JB          vector213
 
-tail209:
+tail214:
 	TESTQ      BX, BX
-	JZ         end210
+	JZ         end215
 	VMASKMOVPS (AX)(R13*4), Y0, Y5
 	MOVQ       BX, R14
 	LEAQ       (R9)(R13*2), R9
 	VMOVUPS    x00000000<>+0(SB), X6
 
-repeat211:
+repeat216:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R9)(R14*2), X6, X6
 	DECQ        R14
-	JNZ         repeat211
+	JNZ         repeat216
 	VPMOVZXWD   X6, Y6
 	VPSLLD      $0x10, Y6, Y6
 	VFMADD231PS Y6, Y1, Y5
@@ -4190,11 +4628,11 @@ repeat211:
 	LEAQ        (R10)(R13*2), R10
 	VMOVUPS     x00000000<>+0(SB), X1
 
-repeat212:
+repeat217:
 	VPSLLDQ     $0x02, X1, X1
 	VPINSRW     $0x00, -2(R10)(R9*2), X1, X1
 	DECQ        R9
-	JNZ         repeat212
+	JNZ         repeat217
 	VPMOVZXWD   X1, Y1
 	VPSLLD      $0x10, Y1, Y1
 	VFMADD231PS Y1, Y2, Y5
@@ -4202,11 +4640,11 @@ repeat212:
 	LEAQ        (R11)(R13*2), R10
 	VMOVUPS     x00000000<>+0(SB), X1
 
-repeat213:
+repeat218:
 	VPSLLDQ     $0x02, X1, X1
 	VPINSRW     $0x00, -2(R10)(R9*2), X1, X1
 	DECQ        R9
-	JNZ         repeat213
+	JNZ         repeat218
 	VPMOVZXWD   X1, Y1
 	VPSLLD      $0x10, Y1, Y1
 	VFMADD231PS Y1, Y3, Y5
@@ -4214,33 +4652,33 @@ repeat213:
 	LEAQ        (R12)(R13*2), R10
 	VMOVUPS     x00000000<>+0(SB), X1
 
-repeat214:
+repeat219:
 	VPSLLDQ     $0x02, X1, X1
 	VPINSRW     $0x00, -2(R10)(R9*2), X1, X1
 	DECQ        R9
-	JNZ         repeat214
+	JNZ         repeat219
 	VPMOVZXWD   X1, Y1
 	VPSLLD      $0x10, Y1, Y1
 	VFMADD231PS Y1, Y4, Y5
 	VMASKMOVPS  Y5, Y0, (AX)(R13*4)
 
-end210:
+end215:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows206
+	JMP  rows211
 
-end207:
-rows215:
+end212:
+rows220:
 	CMPQ         SI, $+1
-	JB           end216
+	JB           end221
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Y1
 	XORQ         R10, R10
 	TESTQ        DX, DX
-	JZ           tail218
+	JZ           tail223
 
-vector217:
+vector222:
 	VMOVUPS     (AX)(R10*4), Y2
 	VPMOVZXWD   (R9)(R10*2), Y3
 	VPSLLD      $0x10, Y3, Y3
@@ -4248,32 +4686,32 @@ vector217:
 	VMOVUPS     Y2, (AX)(R10*4)
 	ADDQ        $+8, R10
 	CMPQ        R10, DX
-	JB          vector217
+	JB          vector222
 
-tail218:
+tail223:
 	TESTQ      BX, BX
-	JZ         end219
+	JZ         end224
 	VMASKMOVPS (AX)(R10*4), Y0, Y2
 	MOVQ       BX, R11
 	LEAQ       (R9)(R10*2), R9
 	VMOVUPS    x00000000<>+0(SB), X3
 
-repeat220:
+repeat225:
 	VPSLLDQ     $0x02, X3, X3
 	VPINSRW     $0x00, -2(R9)(R11*2), X3, X3
 	DECQ        R11
-	JNZ         repeat220
+	JNZ         repeat225
 	VPMOVZXWD   X3, Y3
 	VPSLLD      $0x10, Y3, Y3
 	VFMADD231PS Y3, Y1, Y2
 	VMASKMOVPS  Y2, Y0, (AX)(R10*4)
 
-end219:
+end224:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows215
+	JMP  rows220
 
-end216:
+end221:
 	VZEROUPPER
 	RET
 
@@ -4293,9 +4731,9 @@ TEXT ·dotBF16AsF32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows221:
+rows226:
 	CMPQ    SI, $+4
-	JB      end222
+	JB      end227
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -4310,9 +4748,9 @@ rows221:
 	VMOVUPS x00000000<>+0(SB), Y4
 	XORQ    R13, R13
 	TESTQ   DX, DX
-	JZ      tail224
+	JZ      tail229
 
-vector223:
+vector228:
 	VMOVUPS     (CX)(R13*4), Y5
 	PREFETCHT0  1024(R9)(R13*2)
 	VPMOVZXWD   (R9)(R13*2), Y6
@@ -4332,22 +4770,22 @@ vector223:
 	VFMADD231PS Y6, Y5, Y4
 	ADDQ        $+8, R13
 	CMPQ        R13, DX
-	JB          vector223
+	JB          vector228
 
-tail224:
+tail229:
 	TESTQ      BX, BX
-	JZ         end225
+	JZ         end230
 	VMASKMOVPS (CX)(R13*4), Y0, Y5
 	PREFETCHT0 1024(R9)(R13*2)
 	MOVQ       BX, R14
 	LEAQ       (R9)(R13*2), R9
 	VMOVUPS    x00000000<>+0(SB), X6
 
-repeat226:
+repeat231:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R9)(R14*2), X6, X6
 	DECQ        R14
-	JNZ         repeat226
+	JNZ         repeat231
 	VPMOVZXWD   X6, Y6
 	VPSLLD      $0x10, Y6, Y6
 	VFMADD231PS Y6, Y5, Y1
@@ -4356,11 +4794,11 @@ repeat226:
 	LEAQ        (R10)(R13*2), R10
 	VMOVUPS     x00000000<>+0(SB), X6
 
-repeat227:
+repeat232:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R10)(R9*2), X6, X6
 	DECQ        R9
-	JNZ         repeat227
+	JNZ         repeat232
 	VPMOVZXWD   X6, Y6
 	VPSLLD      $0x10, Y6, Y6
 	VFMADD231PS Y6, Y5, Y2
@@ -4369,11 +4807,11 @@ repeat227:
 	LEAQ        (R11)(R13*2), R10
 	VMOVUPS     x00000000<>+0(SB), X6
 
-repeat228:
+repeat233:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R10)(R9*2), X6, X6
 	DECQ        R9
-	JNZ         repeat228
+	JNZ         repeat233
 	VPMOVZXWD   X6, Y6
 	VPSLLD      $0x10, Y6, Y6
 	VFMADD231PS Y6, Y5, Y3
@@ -4382,16 +4820,16 @@ repeat228:
 	LEAQ        (R12)(R13*2), R10
 	VMOVUPS     x00000000<>+0(SB), X6
 
-repeat229:
+repeat234:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R10)(R9*2), X6, X6
 	DECQ        R9
-	JNZ         repeat229
+	JNZ         repeat234
 	VPMOVZXWD   X6, Y6
 	VPSLLD      $0x10, Y6, Y6
 	VFMADD231PS Y6, Y5, Y4
 
-end225:
+end230:
 	VPERM2F128 $0x01, Y1, Y1, Y5
 	VADDPS     Y5, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y5
@@ -4426,20 +4864,20 @@ end225:
 	VMOVSS     X1, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows221
+	JMP        rows226
 
-end222:
-rows230:
+end227:
+rows235:
 	CMPQ    SI, $+1
-	JB      end231
+	JB      end236
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Y1
 	XORQ    R10, R10
 	TESTQ   DX, DX
-	JZ      tail233
+	JZ      tail238
 
-vector232:
+vector237:
 	VMOVUPS     (CX)(R10*4), Y2
 	PREFETCHT0  1024(R9)(R10*2)
 	VPMOVZXWD   (R9)(R10*2), Y3
@@ -4447,27 +4885,27 @@ vector232:
 	VFMADD231PS Y3, Y2, Y1
 	ADDQ        $+8, R10
 	CMPQ        R10, DX
-	JB          vector232
+	JB          vector237
 
-tail233:
+tail238:
 	TESTQ      BX, BX
-	JZ         end234
+	JZ         end239
 	VMASKMOVPS (CX)(R10*4), Y0, Y2
 	PREFETCHT0 1024(R9)(R10*2)
 	MOVQ       BX, R11
 	LEAQ       (R9)(R10*2), R9
 	VMOVUPS    x00000000<>+0(SB), X3
 
-repeat235:
+repeat240:
 	VPSLLDQ     $0x02, X3, X3
 	VPINSRW     $0x00, -2(R9)(R11*2), X3, X3
 	DECQ        R11
-	JNZ         repeat235
+	JNZ         repeat240
 	VPMOVZXWD   X3, Y3
 	VPSLLD      $0x10, Y3, Y3
 	VFMADD231PS Y3, Y2, Y1
 
-end234:
+end239:
 	VPERM2F128 $0x01, Y1, Y1, Y2
 	VADDPS     Y2, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y2
@@ -4478,9 +4916,9 @@ end234:
 	VMOVSS     X1, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows230
+	JMP        rows235
 
-end231:
+end236:
 	VZEROUPPER
 	RET
 
@@ -4500,9 +4938,9 @@ TEXT ·axpyF16AsF32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows236:
+rows241:
 	CMPQ         SI, $+4
-	JB           end237
+	JB           end242
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -4517,9 +4955,9 @@ rows236:
 	VBROADCASTSS 12(CX), Y4
 	XORQ         R13, R13
 	TESTQ        DX, DX
-	JZ           tail239
+	JZ           tail244
 
-vector238:
+vector243:
 	VMOVUPS     (AX)(R13*4), Y5
 	VCVTPH2PS   (R9)(R13*2), Y6
 	VFMADD231PS Y6, Y1, Y5
@@ -4532,106 +4970,106 @@ vector238:
 	VMOVUPS     Y5, (AX)(R13*4)
 	ADDQ        $+8, R13
 	CMPQ        R13, DX
-	JB          vector238
+	JB          vector243
 
-tail239:
+tail244:
 	TESTQ      BX, BX
-	JZ         end240
+	JZ         end245
 	VMASKMOVPS (AX)(R13*4), Y0, Y5
 	MOVQ       BX, R14
 	LEAQ       (R9)(R13*2), R9
 	VMOVUPS    x00000000<>+0(SB), X6
 
-repeat241:
+repeat246:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R9)(R14*2), X6, X6
 	DECQ        R14
-	JNZ         repeat241
+	JNZ         repeat246
 	VCVTPH2PS   X6, Y6
 	VFMADD231PS Y6, Y1, Y5
 	MOVQ        BX, R9
 	LEAQ        (R10)(R13*2), R10
 	VMOVUPS     x00000000<>+0(SB), X1
 
-repeat242:
+repeat247:
 	VPSLLDQ     $0x02, X1, X1
 	VPINSRW     $0x00, -2(R10)(R9*2), X1, X1
 	DECQ        R9
-	JNZ         repeat242
+	JNZ         repeat247
 	VCVTPH2PS   X1, Y1
 	VFMADD231PS Y1, Y2, Y5
 	MOVQ        BX, R9
 	LEAQ        (R11)(R13*2), R10
 	VMOVUPS     x00000000<>+0(SB), X1
 
-repeat243:
+repeat248:
 	VPSLLDQ     $0x02, X1, X1
 	VPINSRW     $0x00, -2(R10)(R9*2), X1, X1
 	DECQ        R9
-	JNZ         repeat243
+	JNZ         repeat248
 	VCVTPH2PS   X1, Y1
 	VFMADD231PS Y1, Y3, Y5
 	MOVQ        BX, R9
 	LEAQ        (R12)(R13*2), R10
 	VMOVUPS     x00000000<>+0(SB), X1
 
-repeat244:
+repeat249:
 	VPSLLDQ     $0x02, X1, X1
 	VPINSRW     $0x00, -2(R10)(R9*2), X1, X1
 	DECQ        R9
-	JNZ         repeat244
+	JNZ         repeat249
 	VCVTPH2PS   X1, Y1
 	VFMADD231PS Y1, Y4, Y5
 	VMASKMOVPS  Y5, Y0, (AX)(R13*4)
 
-end240:
+end245:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows236
+	JMP  rows241
 
-end237:
-rows245:
+end242:
+rows250:
 	CMPQ         SI, $+1
-	JB           end246
+	JB           end251
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Y1
 	XORQ         R10, R10
 	TESTQ        DX, DX
-	JZ           tail248
+	JZ           tail253
 
-vector247:
+vector252:
 	VMOVUPS     (AX)(R10*4), Y2
 	VCVTPH2PS   (R9)(R10*2), Y3
 	VFMADD231PS Y3, Y1, Y2
 	VMOVUPS     Y2, (AX)(R10*4)
 	ADDQ        $+8, R10
 	CMPQ        R10, DX
-	JB          vector247
+	JB          vector252
 
-tail248:
+tail253:
 	TESTQ      BX, BX
-	JZ         end249
+	JZ         end254
 	VMASKMOVPS (AX)(R10*4), Y0, Y2
 	MOVQ       BX, R11
 	LEAQ       (R9)(R10*2), R9
 	VMOVUPS    x00000000<>+0(SB), X3
 
-repeat250:
+repeat255:
 	VPSLLDQ     $0x02, X3, X3
 	VPINSRW     $0x00, -2(R9)(R11*2), X3, X3
 	DECQ        R11
-	JNZ         repeat250
+	JNZ         repeat255
 	VCVTPH2PS   X3, Y3
 	VFMADD231PS Y3, Y1, Y2
 	VMASKMOVPS  Y2, Y0, (AX)(R10*4)
 
-end249:
+end254:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows245
+	JMP  rows250
 
-end246:
+end251:
 	VZEROUPPER
 	RET
 
@@ -4651,9 +5089,9 @@ TEXT ·dotF16AsF32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows251:
+rows256:
 	CMPQ    SI, $+4
-	JB      end252
+	JB      end257
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -4668,9 +5106,9 @@ rows251:
 	VMOVUPS x00000000<>+0(SB), Y4
 	XORQ    R13, R13
 	TESTQ   DX, DX
-	JZ      tail254
+	JZ      tail259
 
-vector253:
+vector258:
 	VMOVUPS     (CX)(R13*4), Y5
 	PREFETCHT0  1024(R9)(R13*2)
 	VCVTPH2PS   (R9)(R13*2), Y6
@@ -4686,22 +5124,22 @@ vector253:
 	VFMADD231PS Y6, Y5, Y4
 	ADDQ        $+8, R13
 	CMPQ        R13, DX
-	JB          vector253
+	JB          vector258
 
-tail254:
+tail259:
 	TESTQ      BX, BX
-	JZ         end255
+	JZ         end260
 	VMASKMOVPS (CX)(R13*4), Y0, Y5
 	PREFETCHT0 1024(R9)(R13*2)
 	MOVQ       BX, R14
 	LEAQ       (R9)(R13*2), R9
 	VMOVUPS    x00000000<>+0(SB), X6
 
-repeat256:
+repeat261:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R9)(R14*2), X6, X6
 	DECQ        R14
-	JNZ         repeat256
+	JNZ         repeat261
 	VCVTPH2PS   X6, Y6
 	VFMADD231PS Y6, Y5, Y1
 	PREFETCHT0  1024(R10)(R13*2)
@@ -4709,11 +5147,11 @@ repeat256:
 	LEAQ        (R10)(R13*2), R10
 	VMOVUPS     x00000000<>+0(SB), X6
 
-repeat257:
+repeat262:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R10)(R9*2), X6, X6
 	DECQ        R9
-	JNZ         repeat257
+	JNZ         repeat262
 	VCVTPH2PS   X6, Y6
 	VFMADD231PS Y6, Y5, Y2
 	PREFETCHT0  1024(R11)(R13*2)
@@ -4721,11 +5159,11 @@ repeat257:
 	LEAQ        (R11)(R13*2), R10
 	VMOVUPS     x00000000<>+0(SB), X6
 
-repeat258:
+repeat263:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R10)(R9*2), X6, X6
 	DECQ        R9
-	JNZ         repeat258
+	JNZ         repeat263
 	VCVTPH2PS   X6, Y6
 	VFMADD231PS Y6, Y5, Y3
 	PREFETCHT0  1024(R12)(R13*2)
@@ -4733,15 +5171,15 @@ repeat258:
 	LEAQ        (R12)(R13*2), R10
 	VMOVUPS     x00000000<>+0(SB), X6
 
-repeat259:
+repeat264:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R10)(R9*2), X6, X6
 	DECQ        R9
-	JNZ         repeat259
+	JNZ         repeat264
 	VCVTPH2PS   X6, Y6
 	VFMADD231PS Y6, Y5, Y4
 
-end255:
+end260:
 	VPERM2F128 $0x01, Y1, Y1, Y5
 	VADDPS     Y5, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y5
@@ -4776,46 +5214,46 @@ end255:
 	VMOVSS     X1, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows251
+	JMP        rows256
 
-end252:
-rows260:
+end257:
+rows265:
 	CMPQ    SI, $+1
-	JB      end261
+	JB      end266
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Y1
 	XORQ    R10, R10
 	TESTQ   DX, DX
-	JZ      tail263
+	JZ      tail268
 
-vector262:
+vector267:
 	VMOVUPS     (CX)(R10*4), Y2
 	PREFETCHT0  1024(R9)(R10*2)
 	VCVTPH2PS   (R9)(R10*2), Y3
 	VFMADD231PS Y3, Y2, Y1
 	ADDQ        $+8, R10
 	CMPQ        R10, DX
-	JB          vector262
+	JB          vector267
 
-tail263:
+tail268:
 	TESTQ      BX, BX
-	JZ         end264
+	JZ         end269
 	VMASKMOVPS (CX)(R10*4), Y0, Y2
 	PREFETCHT0 1024(R9)(R10*2)
 	MOVQ       BX, R11
 	LEAQ       (R9)(R10*2), R9
 	VMOVUPS    x00000000<>+0(SB), X3
 
-repeat265:
+repeat270:
 	VPSLLDQ     $0x02, X3, X3
 	VPINSRW     $0x00, -2(R9)(R11*2), X3, X3
 	DECQ        R11
-	JNZ         repeat265
+	JNZ         repeat270
 	VCVTPH2PS   X3, Y3
 	VFMADD231PS Y3, Y2, Y1
 
-end264:
+end269:
 	VPERM2F128 $0x01, Y1, Y1, Y2
 	VADDPS     Y2, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y2
@@ -4826,9 +5264,9 @@ end264:
 	VMOVSS     X1, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows260
+	JMP        rows265
 
-end261:
+end266:
 	VZEROUPPER
 	RET
 
@@ -4848,9 +5286,9 @@ TEXT ·axpyF32AsBF16AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows266:
+rows271:
 	CMPQ         SI, $+4
-	JB           end267
+	JB           end272
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -4865,9 +5303,9 @@ rows266:
 	VBROADCASTSS 12(CX), Y4
 	XORQ         R13, R13
 	TESTQ        DX, DX
-	JZ           tail269
+	JZ           tail274
 
-vector268:
+vector273:
 	VMOVUPS     (AX)(R13*4), Y5
 	VMOVUPS     (R9)(R13*4), Y6
 	VPSRLD      $0x10, Y6, Y7
@@ -4912,11 +5350,11 @@ vector268:
 	VMOVUPS     Y5, (AX)(R13*4)
 	ADDQ        $+8, R13
 	CMPQ        R13, DX
-	JB          vector268
+	JB          vector273
 
-tail269:
+tail274:
 	TESTQ       BX, BX
-	JZ          end270
+	JZ          end275
 	VMASKMOVPS  (AX)(R13*4), Y0, Y5
 	VMASKMOVPS  (R9)(R13*4), Y0, Y6
 	VPSRLD      $0x10, Y6, Y7
@@ -4960,23 +5398,23 @@ tail269:
 	VFMADD231PS Y1, Y4, Y5
 	VMASKMOVPS  Y5, Y0, (AX)(R13*4)
 
-end270:
+end275:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows266
+	JMP  rows271
 
-end267:
-rows271:
+end272:
+rows276:
 	CMPQ         SI, $+1
-	JB           end272
+	JB           end277
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Y1
 	XORQ         R10, R10
 	TESTQ        DX, DX
-	JZ           tail274
+	JZ           tail279
 
-vector273:
+vector278:
 	VMOVUPS     (AX)(R10*4), Y2
 	VMOVUPS     (R9)(R10*4), Y3
 	VPSRLD      $0x10, Y3, Y4
@@ -4991,11 +5429,11 @@ vector273:
 	VMOVUPS     Y2, (AX)(R10*4)
 	ADDQ        $+8, R10
 	CMPQ        R10, DX
-	JB          vector273
+	JB          vector278
 
-tail274:
+tail279:
 	TESTQ       BX, BX
-	JZ          end275
+	JZ          end280
 	VMASKMOVPS  (AX)(R10*4), Y0, Y2
 	VMASKMOVPS  (R9)(R10*4), Y0, Y3
 	VPSRLD      $0x10, Y3, Y4
@@ -5009,12 +5447,12 @@ tail274:
 	VFMADD231PS Y3, Y1, Y2
 	VMASKMOVPS  Y2, Y0, (AX)(R10*4)
 
-end275:
+end280:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows271
+	JMP  rows276
 
-end272:
+end277:
 	VZEROUPPER
 	RET
 
@@ -5034,9 +5472,9 @@ TEXT ·dotF32AsBF16AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows276:
+rows281:
 	CMPQ    SI, $+4
-	JB      end277
+	JB      end282
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -5051,9 +5489,9 @@ rows276:
 	VMOVUPS x00000000<>+0(SB), Y4
 	XORQ    R13, R13
 	TESTQ   DX, DX
-	JZ      tail279
+	JZ      tail284
 
-vector278:
+vector283:
 	VMOVUPS     (CX)(R13*4), Y5
 	PREFETCHT0  1024(R9)(R13*4)
 	VMOVUPS     (R9)(R13*4), Y6
@@ -5101,11 +5539,11 @@ vector278:
 	VFMADD231PS Y6, Y5, Y4
 	ADDQ        $+8, R13
 	CMPQ        R13, DX
-	JB          vector278
+	JB          vector283
 
-tail279:
+tail284:
 	TESTQ       BX, BX
-	JZ          end280
+	JZ          end285
 	VMASKMOVPS  (CX)(R13*4), Y0, Y5
 	PREFETCHT0  1024(R9)(R13*4)
 	VMASKMOVPS  (R9)(R13*4), Y0, Y6
@@ -5152,7 +5590,7 @@ tail279:
 	VANDPS      xffff0000<>+0(SB), Y6, Y6
 	VFMADD231PS Y6, Y5, Y4
 
-end280:
+end285:
 	VPERM2F128 $0x01, Y1, Y1, Y5
 	VADDPS     Y5, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y5
@@ -5187,20 +5625,20 @@ end280:
 	VMOVSS     X1, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows276
+	JMP        rows281
 
-end277:
-rows281:
+end282:
+rows286:
 	CMPQ    SI, $+1
-	JB      end282
+	JB      end287
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Y1
 	XORQ    R10, R10
 	TESTQ   DX, DX
-	JZ      tail284
+	JZ      tail289
 
-vector283:
+vector288:
 	VMOVUPS     (CX)(R10*4), Y2
 	PREFETCHT0  1024(R9)(R10*4)
 	VMOVUPS     (R9)(R10*4), Y3
@@ -5215,11 +5653,11 @@ vector283:
 	VFMADD231PS Y3, Y2, Y1
 	ADDQ        $+8, R10
 	CMPQ        R10, DX
-	JB          vector283
+	JB          vector288
 
-tail284:
+tail289:
 	TESTQ       BX, BX
-	JZ          end285
+	JZ          end290
 	VMASKMOVPS  (CX)(R10*4), Y0, Y2
 	PREFETCHT0  1024(R9)(R10*4)
 	VMASKMOVPS  (R9)(R10*4), Y0, Y3
@@ -5233,7 +5671,7 @@ tail284:
 	VANDPS      xffff0000<>+0(SB), Y3, Y3
 	VFMADD231PS Y3, Y2, Y1
 
-end285:
+end290:
 	VPERM2F128 $0x01, Y1, Y1, Y2
 	VADDPS     Y2, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y2
@@ -5244,9 +5682,9 @@ end285:
 	VMOVSS     X1, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows281
+	JMP        rows286
 
-end282:
+end287:
 	VZEROUPPER
 	RET
 
@@ -5266,9 +5704,9 @@ TEXT ·axpyF32AsF16AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows286:
+rows291:
 	CMPQ         SI, $+4
-	JB           end287
+	JB           end292
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -5283,9 +5721,9 @@ rows286:
 	VBROADCASTSS 12(CX), Y4
 	XORQ         R13, R13
 	TESTQ        DX, DX
-	JZ           tail289
+	JZ           tail294
 
-vector288:
+vector293:
 	VMOVUPS     (AX)(R13*4), Y5
 	VMOVUPS     (R9)(R13*4), Y6
 	VCVTPS2PH   $0x00, Y6, X6
@@ -5306,11 +5744,11 @@ vector288:
 	VMOVUPS     Y5, (AX)(R13*4)
 	ADDQ        $+8, R13
 	CMPQ        R13, DX
-	JB          vector288
+	JB          vector293
 
-tail289:
+tail294:
 	TESTQ       BX, BX
-	JZ          end290
+	JZ          end295
 	VMASKMOVPS  (AX)(R13*4), Y0, Y5
 	VMASKMOVPS  (R9)(R13*4), Y0, Y6
 	VCVTPS2PH   $0x00, Y6, X6
@@ -5330,23 +5768,23 @@ tail289:
 	VFMADD231PS Y1, Y4, Y5
 	VMASKMOVPS  Y5, Y0, (AX)(R13*4)
 
-end290:
+end295:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows286
+	JMP  rows291
 
-end287:
-rows291:
+end292:
+rows296:
 	CMPQ         SI, $+1
-	JB           end292
+	JB           end297
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Y1
 	XORQ         R10, R10
 	TESTQ        DX, DX
-	JZ           tail294
+	JZ           tail299
 
-vector293:
+vector298:
 	VMOVUPS     (AX)(R10*4), Y2
 	VMOVUPS     (R9)(R10*4), Y3
 	VCVTPS2PH   $0x00, Y3, X3
@@ -5355,11 +5793,11 @@ vector293:
 	VMOVUPS     Y2, (AX)(R10*4)
 	ADDQ        $+8, R10
 	CMPQ        R10, DX
-	JB          vector293
+	JB          vector298
 
-tail294:
+tail299:
 	TESTQ       BX, BX
-	JZ          end295
+	JZ          end300
 	VMASKMOVPS  (AX)(R10*4), Y0, Y2
 	VMASKMOVPS  (R9)(R10*4), Y0, Y3
 	VCVTPS2PH   $0x00, Y3, X3
@@ -5367,12 +5805,12 @@ tail294:
 	VFMADD231PS Y3, Y1, Y2
 	VMASKMOVPS  Y2, Y0, (AX)(R10*4)
 
-end295:
+end300:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows291
+	JMP  rows296
 
-end292:
+end297:
 	VZEROUPPER
 	RET
 
@@ -5392,9 +5830,9 @@ TEXT ·dotF32AsF16AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows296:
+rows301:
 	CMPQ    SI, $+4
-	JB      end297
+	JB      end302
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -5409,9 +5847,9 @@ rows296:
 	VMOVUPS x00000000<>+0(SB), Y4
 	XORQ    R13, R13
 	TESTQ   DX, DX
-	JZ      tail299
+	JZ      tail304
 
-vector298:
+vector303:
 	VMOVUPS     (CX)(R13*4), Y5
 	PREFETCHT0  1024(R9)(R13*4)
 	VMOVUPS     (R9)(R13*4), Y6
@@ -5435,11 +5873,11 @@ vector298:
 	VFMADD231PS Y6, Y5, Y4
 	ADDQ        $+8, R13
 	CMPQ        R13, DX
-	JB          vector298
+	JB          vector303
 
-tail299:
+tail304:
 	TESTQ       BX, BX
-	JZ          end300
+	JZ          end305
 	VMASKMOVPS  (CX)(R13*4), Y0, Y5
 	PREFETCHT0  1024(R9)(R13*4)
 	VMASKMOVPS  (R9)(R13*4), Y0, Y6
@@ -5462,7 +5900,7 @@ tail299:
 	VCVTPH2PS   X6, Y6
 	VFMADD231PS Y6, Y5, Y4
 
-end300:
+end305:
 	VPERM2F128 $0x01, Y1, Y1, Y5
 	VADDPS     Y5, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y5
@@ -5497,20 +5935,20 @@ end300:
 	VMOVSS     X1, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows296
+	JMP        rows301
 
-end297:
-rows301:
+end302:
+rows306:
 	CMPQ    SI, $+1
-	JB      end302
+	JB      end307
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Y1
 	XORQ    R10, R10
 	TESTQ   DX, DX
-	JZ      tail304
+	JZ      tail309
 
-vector303:
+vector308:
 	VMOVUPS     (CX)(R10*4), Y2
 	PREFETCHT0  1024(R9)(R10*4)
 	VMOVUPS     (R9)(R10*4), Y3
@@ -5519,11 +5957,11 @@ vector303:
 	VFMADD231PS Y3, Y2, Y1
 	ADDQ        $+8, R10
 	CMPQ        R10, DX
-	JB          vector303
+	JB          vector308
 
-tail304:
+tail309:
 	TESTQ       BX, BX
-	JZ          end305
+	JZ          end310
 	VMASKMOVPS  (CX)(R10*4), Y0, Y2
 	PREFETCHT0  1024(R9)(R10*4)
 	VMASKMOVPS  (R9)(R10*4), Y0, Y3
@@ -5531,7 +5969,7 @@ tail304:
 	VCVTPH2PS   X3, Y3
 	VFMADD231PS Y3, Y2, Y1
 
-end305:
+end310:
 	VPERM2F128 $0x01, Y1, Y1, Y2
 	VADDPS     Y2, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y2
@@ -5542,9 +5980,9 @@ end305:
 	VMOVSS     X1, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows301
+	JMP        rows306
 
-end302:
+end307:
 	VZEROUPPER
 	RET
 
@@ -5562,24 +6000,24 @@ TEXT ·absAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	TESTQ DX, DX
-	JZ    tail307
+	JZ    tail312
 
-vector306:
+vector311:
 	VMOVUPS (CX)(SI*4), Z0
 	VANDPS  x7fffffff<>+0(SB), Z0, Z0
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector306
+	JB      vector311
 
-tail307:
+tail312:
 	TESTQ     BX, BX
-	JZ        end308
+	JZ        end313
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VANDPS    x7fffffff<>+0(SB), Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end308:
+end313:
 	VZEROUPPER
 	RET
 
@@ -5597,9 +6035,9 @@ TEXT ·signAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	TESTQ DX, DX
-	JZ    tail310
+	JZ    tail315
 
-vector309:
+vector314:
 	VMOVUPS   (CX)(SI*4), Z0
 	VANDPS    x80000000<>+0(SB), Z0, Z1
 	VORPS     x3f800000<>+0(SB), Z1, Z1
@@ -5610,11 +6048,11 @@ vector309:
 	VMOVUPS   Z3, (AX)(SI*4)
 	ADDQ      $+16, SI
 	CMPQ      SI, DX
-	JB        vector309
+	JB        vector314
 
-tail310:
+tail315:
 	TESTQ     BX, BX
-	JZ        end311
+	JZ        end316
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VANDPS    x80000000<>+0(SB), Z0, Z1
 	VORPS     x3f800000<>+0(SB), Z1, Z1
@@ -5624,7 +6062,7 @@ tail310:
 	VBLENDMPS Z0, Z4, K2, Z5
 	VMOVUPS   Z5, K1, (AX)(SI*4)
 
-end311:
+end316:
 	VZEROUPPER
 	RET
 
@@ -5642,24 +6080,24 @@ TEXT ·ceilAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	TESTQ DX, DX
-	JZ    tail313
+	JZ    tail318
 
-vector312:
+vector317:
 	VMOVUPS     (CX)(SI*4), Z0
 	VRNDSCALEPS $0x0a, Z0, Z0
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector312
+	JB          vector317
 
-tail313:
+tail318:
 	TESTQ       BX, BX
-	JZ          end314
+	JZ          end319
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VRNDSCALEPS $0x0a, Z0, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end314:
+end319:
 	VZEROUPPER
 	RET
 
@@ -5677,24 +6115,24 @@ TEXT ·floorAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	TESTQ DX, DX
-	JZ    tail316
+	JZ    tail321
 
-vector315:
+vector320:
 	VMOVUPS     (CX)(SI*4), Z0
 	VRNDSCALEPS $0x09, Z0, Z0
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector315
+	JB          vector320
 
-tail316:
+tail321:
 	TESTQ       BX, BX
-	JZ          end317
+	JZ          end322
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VRNDSCALEPS $0x09, Z0, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end317:
+end322:
 	VZEROUPPER
 	RET
 
@@ -5712,9 +6150,9 @@ TEXT ·expAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	TESTQ DX, DX
-	JZ    tail319
+	JZ    tail324
 
-vector318:
+vector323:
 	VMOVUPS     (CX)(SI*4), Z0
 	VCMPPS      $0x11, xc2d00000<>+0(SB), Z0, K2
 	VBLENDMPS   x00000000<>+0(SB), Z0, K2, Z1
@@ -5747,11 +6185,11 @@ vector318:
 	VMOVUPS     Z2, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector318
+	JB          vector323
 
-tail319:
+tail324:
 	TESTQ       BX, BX
-	JZ          end320
+	JZ          end325
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VCMPPS      $0x11, xc2d00000<>+0(SB), Z0, K2
 	VBLENDMPS   x00000000<>+0(SB), Z0, K2, Z3
@@ -5783,7 +6221,7 @@ tail319:
 	VBLENDMPS   x00000000<>+0(SB), Z0, K2, Z4
 	VMOVUPS     Z4, K1, (AX)(SI*4)
 
-end320:
+end325:
 	VZEROUPPER
 	RET
 
@@ -5801,9 +6239,9 @@ TEXT ·logAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	TESTQ DX, DX
-	JZ    tail322
+	JZ    tail327
 
-vector321:
+vector326:
 	VMOVUPS     (CX)(SI*4), Z0
 	VCMPPS      $0x11, x00800000<>+0(SB), Z0, K2
 	VMULPS      x4b000000<>+0(SB), Z0, Z1
@@ -5841,11 +6279,11 @@ vector321:
 	VMOVUPS     Z6, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector321
+	JB          vector326
 
-tail322:
+tail327:
 	TESTQ       BX, BX
-	JZ          end323
+	JZ          end328
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VCMPPS      $0x11, x00800000<>+0(SB), Z0, K2
 	VMULPS      x4b000000<>+0(SB), Z0, Z1
@@ -5882,7 +6320,7 @@ tail322:
 	VBLENDMPS   xff800000<>+0(SB), Z10, K2, Z11
 	VMOVUPS     Z11, K1, (AX)(SI*4)
 
-end323:
+end328:
 	VZEROUPPER
 	RET
 
@@ -5900,9 +6338,9 @@ TEXT ·log2AVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	TESTQ DX, DX
-	JZ    tail325
+	JZ    tail330
 
-vector324:
+vector329:
 	VMOVUPS     (CX)(SI*4), Z0
 	VCMPPS      $0x11, x00800000<>+0(SB), Z0, K2
 	VMULPS      x4b000000<>+0(SB), Z0, Z1
@@ -5940,11 +6378,11 @@ vector324:
 	VMOVUPS     Z6, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector324
+	JB          vector329
 
-tail325:
+tail330:
 	TESTQ       BX, BX
-	JZ          end326
+	JZ          end331
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VCMPPS      $0x11, x00800000<>+0(SB), Z0, K2
 	VMULPS      x4b000000<>+0(SB), Z0, Z1
@@ -5981,7 +6419,7 @@ tail325:
 	VBLENDMPS   xff800000<>+0(SB), Z10, K2, Z11
 	VMOVUPS     Z11, K1, (AX)(SI*4)
 
-end326:
+end331:
 	VZEROUPPER
 	RET
 
@@ -5999,24 +6437,24 @@ TEXT ·negAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	TESTQ DX, DX
-	JZ    tail328
+	JZ    tail333
 
-vector327:
+vector332:
 	VMOVUPS (CX)(SI*4), Z0
 	VXORPS  x80000000<>+0(SB), Z0, Z0
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector327
+	JB      vector332
 
-tail328:
+tail333:
 	TESTQ     BX, BX
-	JZ        end329
+	JZ        end334
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VXORPS    x80000000<>+0(SB), Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end329:
+end334:
 	VZEROUPPER
 	RET
 
@@ -6034,24 +6472,24 @@ TEXT ·squareAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	TESTQ DX, DX
-	JZ    tail331
+	JZ    tail336
 
-vector330:
+vector335:
 	VMOVUPS (CX)(SI*4), Z0
 	VMULPS  Z0, Z0, Z0
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector330
+	JB      vector335
 
-tail331:
+tail336:
 	TESTQ     BX, BX
-	JZ        end332
+	JZ        end337
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VMULPS    Z0, Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end332:
+end337:
 	VZEROUPPER
 	RET
 
@@ -6069,24 +6507,24 @@ TEXT ·sqrtAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	TESTQ DX, DX
-	JZ    tail334
+	JZ    tail339
 
-vector333:
+vector338:
 	VMOVUPS (CX)(SI*4), Z0
 	VSQRTPS Z0, Z0
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector333
+	JB      vector338
 
-tail334:
+tail339:
 	TESTQ     BX, BX
-	JZ        end335
+	JZ        end340
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VSQRTPS   Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end335:
+end340:
 	VZEROUPPER
 	RET
 
@@ -6104,26 +6542,26 @@ TEXT ·inverseAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	TESTQ DX, DX
-	JZ    tail337
+	JZ    tail342
 
-vector336:
+vector341:
 	VMOVUPS (CX)(SI*4), Z0
 	VMOVUPS x3f800000<>+0(SB), Z1
 	VDIVPS  Z0, Z1, Z0
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector336
+	JB      vector341
 
-tail337:
+tail342:
 	TESTQ     BX, BX
-	JZ        end338
+	JZ        end343
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VMOVUPS   x3f800000<>+0(SB), Z1
 	VDIVPS    Z0, Z1, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end338:
+end343:
 	VZEROUPPER
 	RET
 
@@ -6141,9 +6579,9 @@ TEXT ·inverseSqrtAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	TESTQ DX, DX
-	JZ    tail340
+	JZ    tail345
 
-vector339:
+vector344:
 	VMOVUPS (CX)(SI*4), Z0
 	VSQRTPS Z0, Z0
 	VMOVUPS x3f800000<>+0(SB), Z1
@@ -6151,18 +6589,18 @@ vector339:
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector339
+	JB      vector344
 
-tail340:
+tail345:
 	TESTQ     BX, BX
-	JZ        end341
+	JZ        end346
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VSQRTPS   Z0, Z0
 	VMOVUPS   x3f800000<>+0(SB), Z1
 	VDIVPS    Z0, Z1, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end341:
+end346:
 	VZEROUPPER
 	RET
 
@@ -6180,26 +6618,26 @@ TEXT ·cubeAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	TESTQ DX, DX
-	JZ    tail343
+	JZ    tail348
 
-vector342:
+vector347:
 	VMOVUPS (CX)(SI*4), Z0
 	VMULPS  Z0, Z0, Z1
 	VMULPS  Z0, Z1, Z0
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector342
+	JB      vector347
 
-tail343:
+tail348:
 	TESTQ     BX, BX
-	JZ        end344
+	JZ        end349
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VMULPS    Z0, Z0, Z1
 	VMULPS    Z0, Z1, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end344:
+end349:
 	VZEROUPPER
 	RET
 
@@ -6217,9 +6655,9 @@ TEXT ·tanhAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	TESTQ DX, DX
-	JZ    tail346
+	JZ    tail351
 
-vector345:
+vector350:
 	VMOVUPS     (CX)(SI*4), Z0
 	VANDPS      x7fffffff<>+0(SB), Z0, Z1
 	VMOVUPS     x41200000<>+0(SB), Z2
@@ -6258,11 +6696,11 @@ vector345:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector345
+	JB          vector350
 
-tail346:
+tail351:
 	TESTQ       BX, BX
-	JZ          end347
+	JZ          end352
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VANDPS      x7fffffff<>+0(SB), Z0, Z1
 	VMOVUPS     x41200000<>+0(SB), Z2
@@ -6300,7 +6738,7 @@ tail346:
 	VORPS       Z0, Z1, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end347:
+end352:
 	VZEROUPPER
 	RET
 
@@ -6318,9 +6756,9 @@ TEXT ·sigmoidAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	TESTQ DX, DX
-	JZ    tail349
+	JZ    tail354
 
-vector348:
+vector353:
 	VMOVUPS     (CX)(SI*4), Z0
 	VORPS       x80000000<>+0(SB), Z0, Z1
 	VCMPPS      $0x11, xc2d00000<>+0(SB), Z1, K2
@@ -6359,11 +6797,11 @@ vector348:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector348
+	JB          vector353
 
-tail349:
+tail354:
 	TESTQ       BX, BX
-	JZ          end350
+	JZ          end355
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VORPS       x80000000<>+0(SB), Z0, Z1
 	VCMPPS      $0x11, xc2d00000<>+0(SB), Z1, K2
@@ -6401,7 +6839,7 @@ tail349:
 	VDIVPS      Z0, Z7, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end350:
+end355:
 	VZEROUPPER
 	RET
 
@@ -6419,9 +6857,9 @@ TEXT ·log1pAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	TESTQ DX, DX
-	JZ    tail352
+	JZ    tail357
 
-vector351:
+vector356:
 	VMOVUPS     (CX)(SI*4), Z0
 	VADDPS      x3f800000<>+0(SB), Z0, Z1
 	VCMPPS      $0x11, x00800000<>+0(SB), Z1, K2
@@ -6467,11 +6905,11 @@ vector351:
 	VMOVUPS     Z9, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector351
+	JB          vector356
 
-tail352:
+tail357:
 	TESTQ       BX, BX
-	JZ          end353
+	JZ          end358
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VADDPS      x3f800000<>+0(SB), Z0, Z1
 	VCMPPS      $0x11, x00800000<>+0(SB), Z1, K2
@@ -6516,7 +6954,7 @@ tail352:
 	VBLENDMPS   Z0, Z15, K2, Z16
 	VMOVUPS     Z16, K1, (AX)(SI*4)
 
-end353:
+end358:
 	VZEROUPPER
 	RET
 
@@ -6534,9 +6972,9 @@ TEXT ·expm1AVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	TESTQ DX, DX
-	JZ    tail355
+	JZ    tail360
 
-vector354:
+vector359:
 	VMOVUPS     (CX)(SI*4), Z0
 	VMOVUPS     x42b20000<>+0(SB), Z1
 	VMINPS      Z0, Z1, Z0
@@ -6572,11 +7010,11 @@ vector354:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector354
+	JB          vector359
 
-tail355:
+tail360:
 	TESTQ       BX, BX
-	JZ          end356
+	JZ          end361
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VMOVUPS     x42b20000<>+0(SB), Z1
 	VMINPS      Z0, Z1, Z0
@@ -6611,7 +7049,7 @@ tail355:
 	VADDPS      Z0, Z0, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end356:
+end361:
 	VZEROUPPER
 	RET
 
@@ -6629,9 +7067,9 @@ TEXT ·softplusAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	TESTQ DX, DX
-	JZ    tail358
+	JZ    tail363
 
-vector357:
+vector362:
 	VMOVUPS     (CX)(SI*4), Z0
 	VMOVUPS     x00000000<>+0(SB), Z1
 	VMAXPS      Z0, Z1, Z1
@@ -6709,11 +7147,11 @@ vector357:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector357
+	JB          vector362
 
-tail358:
+tail363:
 	TESTQ       BX, BX
-	JZ          end359
+	JZ          end364
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VMOVUPS     x00000000<>+0(SB), Z1
 	VMAXPS      Z0, Z1, Z1
@@ -6790,7 +7228,7 @@ tail358:
 	VADDPS      Z19, Z1, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end359:
+end364:
 	VZEROUPPER
 	RET
 
@@ -6808,9 +7246,9 @@ TEXT ·reluAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	TESTQ DX, DX
-	JZ    tail361
+	JZ    tail366
 
-vector360:
+vector365:
 	VMOVUPS   (CX)(SI*4), Z0
 	VCMPPS    $0x11, x00000000<>+0(SB), Z0, K2
 	VANDPS    x7fffffff<>+0(SB), Z0, Z0
@@ -6818,18 +7256,18 @@ vector360:
 	VMOVUPS   Z1, (AX)(SI*4)
 	ADDQ      $+16, SI
 	CMPQ      SI, DX
-	JB        vector360
+	JB        vector365
 
-tail361:
+tail366:
 	TESTQ     BX, BX
-	JZ        end362
+	JZ        end367
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VCMPPS    $0x11, x00000000<>+0(SB), Z0, K2
 	VANDPS    x7fffffff<>+0(SB), Z0, Z0
 	VBLENDMPS x80000000<>+0(SB), Z0, K2, Z2
 	VMOVUPS   Z2, K1, (AX)(SI*4)
 
-end362:
+end367:
 	VZEROUPPER
 	RET
 
@@ -6848,26 +7286,26 @@ TEXT ·addAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	TESTQ BX, BX
-	JZ    tail364
+	JZ    tail369
 
-vector363:
+vector368:
 	VMOVUPS (CX)(DI*4), Z0
 	VMOVUPS (DX)(DI*4), Z1
 	VADDPS  Z1, Z0, Z0
 	VMOVUPS Z0, (AX)(DI*4)
 	ADDQ    $+16, DI
 	CMPQ    DI, BX
-	JB      vector363
+	JB      vector368
 
-tail364:
+tail369:
 	TESTQ     SI, SI
-	JZ        end365
+	JZ        end370
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VADDPS    Z1, Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end365:
+end370:
 	VZEROUPPER
 	RET
 
@@ -6886,26 +7324,26 @@ TEXT ·subAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	TESTQ BX, BX
-	JZ    tail367
+	JZ    tail372
 
-vector366:
+vector371:
 	VMOVUPS (CX)(DI*4), Z0
 	VMOVUPS (DX)(DI*4), Z1
 	VSUBPS  Z1, Z0, Z0
 	VMOVUPS Z0, (AX)(DI*4)
 	ADDQ    $+16, DI
 	CMPQ    DI, BX
-	JB      vector366
+	JB      vector371
 
-tail367:
+tail372:
 	TESTQ     SI, SI
-	JZ        end368
+	JZ        end373
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VSUBPS    Z1, Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end368:
+end373:
 	VZEROUPPER
 	RET
 
@@ -6924,26 +7362,26 @@ TEXT ·mulAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	TESTQ BX, BX
-	JZ    tail370
+	JZ    tail375
 
-vector369:
+vector374:
 	VMOVUPS (CX)(DI*4), Z0
 	VMOVUPS (DX)(DI*4), Z1
 	VMULPS  Z1, Z0, Z0
 	VMOVUPS Z0, (AX)(DI*4)
 	ADDQ    $+16, DI
 	CMPQ    DI, BX
-	JB      vector369
+	JB      vector374
 
-tail370:
+tail375:
 	TESTQ     SI, SI
-	JZ        end371
+	JZ        end376
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VMULPS    Z1, Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end371:
+end376:
 	VZEROUPPER
 	RET
 
@@ -6962,26 +7400,26 @@ TEXT ·divAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	TESTQ BX, BX
-	JZ    tail373
+	JZ    tail378
 
-vector372:
+vector377:
 	VMOVUPS (CX)(DI*4), Z0
 	VMOVUPS (DX)(DI*4), Z1
 	VDIVPS  Z1, Z0, Z0
 	VMOVUPS Z0, (AX)(DI*4)
 	ADDQ    $+16, DI
 	CMPQ    DI, BX
-	JB      vector372
+	JB      vector377
 
-tail373:
+tail378:
 	TESTQ     SI, SI
-	JZ        end374
+	JZ        end379
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VDIVPS    Z1, Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end374:
+end379:
 	VZEROUPPER
 	RET
 
@@ -7000,9 +7438,9 @@ TEXT ·minAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	TESTQ BX, BX
-	JZ    tail376
+	JZ    tail381
 
-vector375:
+vector380:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x03, Z0, Z0, K2
@@ -7011,11 +7449,11 @@ vector375:
 	VMOVUPS   Z2, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector375
+	JB        vector380
 
-tail376:
+tail381:
 	TESTQ     SI, SI
-	JZ        end377
+	JZ        end382
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x03, Z0, Z0, K2
@@ -7023,7 +7461,7 @@ tail376:
 	VBLENDMPS Z0, Z1, K2, Z3
 	VMOVUPS   Z3, K1, (AX)(DI*4)
 
-end377:
+end382:
 	VZEROUPPER
 	RET
 
@@ -7042,9 +7480,9 @@ TEXT ·maxAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	TESTQ BX, BX
-	JZ    tail379
+	JZ    tail384
 
-vector378:
+vector383:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x03, Z0, Z0, K2
@@ -7053,11 +7491,11 @@ vector378:
 	VMOVUPS   Z2, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector378
+	JB        vector383
 
-tail379:
+tail384:
 	TESTQ     SI, SI
-	JZ        end380
+	JZ        end385
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x03, Z0, Z0, K2
@@ -7065,7 +7503,7 @@ tail379:
 	VBLENDMPS Z0, Z1, K2, Z3
 	VMOVUPS   Z3, K1, (AX)(DI*4)
 
-end380:
+end385:
 	VZEROUPPER
 	RET
 
@@ -7084,9 +7522,9 @@ TEXT ·ltAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	TESTQ BX, BX
-	JZ    tail382
+	JZ    tail387
 
-vector381:
+vector386:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x11, Z1, Z0, K2
@@ -7095,11 +7533,11 @@ vector381:
 	VMOVUPS   Z2, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector381
+	JB        vector386
 
-tail382:
+tail387:
 	TESTQ     SI, SI
-	JZ        end383
+	JZ        end388
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x11, Z1, Z0, K2
@@ -7107,7 +7545,7 @@ tail382:
 	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z3
 	VMOVUPS   Z3, K1, (AX)(DI*4)
 
-end383:
+end388:
 	VZEROUPPER
 	RET
 
@@ -7126,9 +7564,9 @@ TEXT ·gtAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	TESTQ BX, BX
-	JZ    tail385
+	JZ    tail390
 
-vector384:
+vector389:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x1e, Z1, Z0, K2
@@ -7137,11 +7575,11 @@ vector384:
 	VMOVUPS   Z2, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector384
+	JB        vector389
 
-tail385:
+tail390:
 	TESTQ     SI, SI
-	JZ        end386
+	JZ        end391
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x1e, Z1, Z0, K2
@@ -7149,7 +7587,7 @@ tail385:
 	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z3
 	VMOVUPS   Z3, K1, (AX)(DI*4)
 
-end386:
+end391:
 	VZEROUPPER
 	RET
 
@@ -7168,9 +7606,9 @@ TEXT ·leAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	TESTQ BX, BX
-	JZ    tail388
+	JZ    tail393
 
-vector387:
+vector392:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x12, Z1, Z0, K2
@@ -7179,11 +7617,11 @@ vector387:
 	VMOVUPS   Z2, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector387
+	JB        vector392
 
-tail388:
+tail393:
 	TESTQ     SI, SI
-	JZ        end389
+	JZ        end394
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x12, Z1, Z0, K2
@@ -7191,7 +7629,7 @@ tail388:
 	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z3
 	VMOVUPS   Z3, K1, (AX)(DI*4)
 
-end389:
+end394:
 	VZEROUPPER
 	RET
 
@@ -7210,9 +7648,9 @@ TEXT ·geAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	TESTQ BX, BX
-	JZ    tail391
+	JZ    tail396
 
-vector390:
+vector395:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x1d, Z1, Z0, K2
@@ -7221,11 +7659,11 @@ vector390:
 	VMOVUPS   Z2, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector390
+	JB        vector395
 
-tail391:
+tail396:
 	TESTQ     SI, SI
-	JZ        end392
+	JZ        end397
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x1d, Z1, Z0, K2
@@ -7233,7 +7671,7 @@ tail391:
 	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z3
 	VMOVUPS   Z3, K1, (AX)(DI*4)
 
-end392:
+end397:
 	VZEROUPPER
 	RET
 
@@ -7252,9 +7690,9 @@ TEXT ·eqAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	TESTQ BX, BX
-	JZ    tail394
+	JZ    tail399
 
-vector393:
+vector398:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x00, Z1, Z0, K2
@@ -7263,11 +7701,11 @@ vector393:
 	VMOVUPS   Z2, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector393
+	JB        vector398
 
-tail394:
+tail399:
 	TESTQ     SI, SI
-	JZ        end395
+	JZ        end400
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x00, Z1, Z0, K2
@@ -7275,7 +7713,7 @@ tail394:
 	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z3
 	VMOVUPS   Z3, K1, (AX)(DI*4)
 
-end395:
+end400:
 	VZEROUPPER
 	RET
 
@@ -7294,9 +7732,9 @@ TEXT ·neAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	TESTQ BX, BX
-	JZ    tail397
+	JZ    tail402
 
-vector396:
+vector401:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x04, Z1, Z0, K2
@@ -7305,11 +7743,11 @@ vector396:
 	VMOVUPS   Z2, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector396
+	JB        vector401
 
-tail397:
+tail402:
 	TESTQ     SI, SI
-	JZ        end398
+	JZ        end403
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x04, Z1, Z0, K2
@@ -7317,7 +7755,7 @@ tail397:
 	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z3
 	VMOVUPS   Z3, K1, (AX)(DI*4)
 
-end398:
+end403:
 	VZEROUPPER
 	RET
 
@@ -7336,9 +7774,9 @@ TEXT ·reluGradAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	TESTQ BX, BX
-	JZ    tail400
+	JZ    tail405
 
-vector399:
+vector404:
 	VMOVUPS (CX)(DI*4), Z0
 	VMOVUPS (DX)(DI*4), Z1
 	VPSRAD  $0x1f, Z1, Z1
@@ -7346,18 +7784,18 @@ vector399:
 	VMOVUPS Z0, (AX)(DI*4)
 	ADDQ    $+16, DI
 	CMPQ    DI, BX
-	JB      vector399
+	JB      vector404
 
-tail400:
+tail405:
 	TESTQ     SI, SI
-	JZ        end401
+	JZ        end406
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VPSRAD    $0x1f, Z1, Z1
 	VANDNPS   Z0, Z1, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end401:
+end406:
 	VZEROUPPER
 	RET
 
@@ -7376,9 +7814,9 @@ TEXT ·tanhGradAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	TESTQ BX, BX
-	JZ    tail403
+	JZ    tail408
 
-vector402:
+vector407:
 	VMOVUPS     (CX)(DI*4), Z0
 	VMOVUPS     (DX)(DI*4), Z1
 	VXORPS      x80000000<>+0(SB), Z1, Z2
@@ -7388,11 +7826,11 @@ vector402:
 	VMOVUPS     Z0, (AX)(DI*4)
 	ADDQ        $+16, DI
 	CMPQ        DI, BX
-	JB          vector402
+	JB          vector407
 
-tail403:
+tail408:
 	TESTQ       SI, SI
-	JZ          end404
+	JZ          end409
 	VMOVUPS.Z   (CX)(DI*4), K1, Z0
 	VMOVUPS.Z   (DX)(DI*4), K1, Z1
 	VXORPS      x80000000<>+0(SB), Z1, Z2
@@ -7401,7 +7839,7 @@ tail403:
 	VMULPS      Z2, Z0, Z0
 	VMOVUPS     Z0, K1, (AX)(DI*4)
 
-end404:
+end409:
 	VZEROUPPER
 	RET
 
@@ -7420,9 +7858,9 @@ TEXT ·sigmoidGradAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	TESTQ BX, BX
-	JZ    tail406
+	JZ    tail411
 
-vector405:
+vector410:
 	VMOVUPS (CX)(DI*4), Z0
 	VMOVUPS (DX)(DI*4), Z1
 	VMOVUPS x3f800000<>+0(SB), Z2
@@ -7432,11 +7870,11 @@ vector405:
 	VMOVUPS Z0, (AX)(DI*4)
 	ADDQ    $+16, DI
 	CMPQ    DI, BX
-	JB      vector405
+	JB      vector410
 
-tail406:
+tail411:
 	TESTQ     SI, SI
-	JZ        end407
+	JZ        end412
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VMOVUPS   x3f800000<>+0(SB), Z2
@@ -7445,7 +7883,7 @@ tail406:
 	VMULPS    Z1, Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end407:
+end412:
 	VZEROUPPER
 	RET
 
@@ -7465,29 +7903,29 @@ TEXT ·widenF32AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat408:
+repeat413:
 	XORQ  R9, R9
 	TESTQ SI, SI
-	JZ    tail410
+	JZ    tail415
 
-vector409:
+vector414:
 	VMOVUPS (CX)(R9*4), Z0
 	VMOVUPS Z0, (AX)(R9*4)
 	ADDQ    $+16, R9
 	CMPQ    R9, SI
-	JB      vector409
+	JB      vector414
 
-tail410:
+tail415:
 	TESTQ     DI, DI
-	JZ        end411
+	JZ        end416
 	VMOVUPS.Z (CX)(R9*4), K1, Z0
 	VMOVUPS   Z0, K1, (AX)(R9*4)
 
-end411:
+end416:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat408
+	JNZ  repeat413
 	VZEROUPPER
 	RET
 
@@ -7507,32 +7945,32 @@ TEXT ·widenBF16AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat412:
+repeat417:
 	XORQ  R9, R9
 	TESTQ SI, SI
-	JZ    tail414
+	JZ    tail419
 
-vector413:
+vector418:
 	VPMOVZXWD (CX)(R9*2), Z0
 	VPSLLD    $0x10, Z0, Z0
 	VMOVUPS   Z0, (AX)(R9*4)
 	ADDQ      $+16, R9
 	CMPQ      R9, SI
-	JB        vector413
+	JB        vector418
 
-tail414:
+tail419:
 	TESTQ       DI, DI
-	JZ          end415
+	JZ          end420
 	VMOVDQU16.Z (CX)(R9*2), K1, Y0
 	VPMOVZXWD   Y0, Z0
 	VPSLLD      $0x10, Z0, Z0
 	VMOVUPS     Z0, K1, (AX)(R9*4)
 
-end415:
+end420:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat412
+	JNZ  repeat417
 	VZEROUPPER
 	RET
 
@@ -7552,12 +7990,12 @@ TEXT ·narrowBF16AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat416:
+repeat421:
 	XORQ  R9, R9
 	TESTQ SI, SI
-	JZ    tail418
+	JZ    tail423
 
-vector417:
+vector422:
 	VMOVUPS   (CX)(R9*4), Z0
 	VPSRLD    $0x10, Z0, Z1
 	VANDPS    x00000001<>+0(SB), Z1, Z1
@@ -7571,11 +8009,11 @@ vector417:
 	VMOVUPS   Y0, (AX)(R9*2)
 	ADDQ      $+16, R9
 	CMPQ      R9, SI
-	JB        vector417
+	JB        vector422
 
-tail418:
+tail423:
 	TESTQ     DI, DI
-	JZ        end419
+	JZ        end424
 	VMOVUPS.Z (CX)(R9*4), K1, Z0
 	VPSRLD    $0x10, Z0, Z1
 	VANDPS    x00000001<>+0(SB), Z1, Z1
@@ -7588,11 +8026,11 @@ tail418:
 	VPMOVDW   Z0, Y0
 	VMOVDQU16 Y0, K1, (AX)(R9*2)
 
-end419:
+end424:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat416
+	JNZ  repeat421
 	VZEROUPPER
 	RET
 
@@ -7612,30 +8050,30 @@ TEXT ·widenF16AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat420:
+repeat425:
 	XORQ  R9, R9
 	TESTQ SI, SI
-	JZ    tail422
+	JZ    tail427
 
-vector421:
+vector426:
 	VCVTPH2PS (CX)(R9*2), Z0
 	VMOVUPS   Z0, (AX)(R9*4)
 	ADDQ      $+16, R9
 	CMPQ      R9, SI
-	JB        vector421
+	JB        vector426
 
-tail422:
+tail427:
 	TESTQ       DI, DI
-	JZ          end423
+	JZ          end428
 	VMOVDQU16.Z (CX)(R9*2), K1, Y0
 	VCVTPH2PS   Y0, Z0
 	VMOVUPS     Z0, K1, (AX)(R9*4)
 
-end423:
+end428:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat420
+	JNZ  repeat425
 	VZEROUPPER
 	RET
 
@@ -7655,31 +8093,31 @@ TEXT ·narrowF16AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat424:
+repeat429:
 	XORQ  R9, R9
 	TESTQ SI, SI
-	JZ    tail426
+	JZ    tail431
 
-vector425:
+vector430:
 	VMOVUPS   (CX)(R9*4), Z0
 	VCVTPS2PH $0x00, Z0, Y0
 	VMOVUPS   Y0, (AX)(R9*2)
 	ADDQ      $+16, R9
 	CMPQ      R9, SI
-	JB        vector425
+	JB        vector430
 
-tail426:
+tail431:
 	TESTQ     DI, DI
-	JZ        end427
+	JZ        end432
 	VMOVUPS.Z (CX)(R9*4), K1, Z0
 	VCVTPS2PH $0x00, Z0, Y0
 	VMOVDQU16 Y0, K1, (AX)(R9*2)
 
-end427:
+end432:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat424
+	JNZ  repeat429
 	VZEROUPPER
 	RET
 
@@ -7699,12 +8137,12 @@ TEXT ·widenF64AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat428:
+repeat433:
 	XORQ  R9, R9
 	TESTQ SI, SI
-	JZ    tail430
+	JZ    tail435
 
-vector429:
+vector434:
 	VMOVUPS      x00000000<>+0(SB), Z0
 	VMOVUPD      (CX)(R9*8), Z1
 	VCVTPD2PS    Z1, Y1
@@ -7715,11 +8153,11 @@ vector429:
 	VMOVUPS      Z0, (AX)(R9*4)
 	ADDQ         $+16, R9
 	CMPQ         R9, SI
-	JB           vector429
+	JB           vector434
 
-tail430:
+tail435:
 	TESTQ        DI, DI
-	JZ           end431
+	JZ           end436
 	VMOVUPS      x00000000<>+0(SB), Z0
 	KSHIFTRW     $0x00, K1, K2
 	VMOVUPD.Z    (CX)(R9*8), K2, Z1
@@ -7731,11 +8169,11 @@ tail430:
 	VINSERTF32X8 $0x01, Y1, Z0, Z0
 	VMOVUPS      Z0, K1, (AX)(R9*4)
 
-end431:
+end436:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat428
+	JNZ  repeat433
 	VZEROUPPER
 	RET
 
@@ -7755,12 +8193,12 @@ TEXT ·narrowF64AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat432:
+repeat437:
 	XORQ  R9, R9
 	TESTQ SI, SI
-	JZ    tail434
+	JZ    tail439
 
-vector433:
+vector438:
 	VMOVUPS       (CX)(R9*4), Z0
 	VEXTRACTF32X8 $0x00, Z0, Y1
 	VCVTPS2PD     Y1, Z1
@@ -7770,11 +8208,11 @@ vector433:
 	VMOVUPD       Z0, 64(AX)(R9*8)
 	ADDQ          $+16, R9
 	CMPQ          R9, SI
-	JB            vector433
+	JB            vector438
 
-tail434:
+tail439:
 	TESTQ         DI, DI
-	JZ            end435
+	JZ            end440
 	VMOVUPS.Z     (CX)(R9*4), K1, Z0
 	KSHIFTRW      $0x00, K1, K2
 	VEXTRACTF32X8 $0x00, Z0, Y1
@@ -7785,11 +8223,11 @@ tail434:
 	VCVTPS2PD     Y0, Z0
 	VMOVUPD       Z0, K2, 64(AX)(R9*8)
 
-end435:
+end440:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat432
+	JNZ  repeat437
 	VZEROUPPER
 	RET
 
@@ -7808,30 +8246,30 @@ TEXT ·rowSumAVX512(SB), NOSPLIT, $0-56
 	KMOVW DI, K1
 	MOVQ  dst_len+8(FP), DI
 
-repeat436:
+repeat441:
 	VMOVUPS x00000000<>+0(SB), Z0
 	XORQ    R8, R8
 	TESTQ   BX, BX
-	JZ      tail438
+	JZ      tail443
 
-vector437:
+vector442:
 	VMOVUPS (CX)(R8*4), Z1
 	VADDPS  Z0, Z1, Z0
 	VMOVUPS Z0, Z0
 	ADDQ    $+16, R8
 	CMPQ    R8, BX
-	JB      vector437
+	JB      vector442
 
-tail438:
+tail443:
 	TESTQ     SI, SI
-	JZ        end439
+	JZ        end444
 	VMOVUPS.Z (CX)(R8*4), K1, Z1
 	VMOVUPS   x00000000<>+0(SB), Z3
 	VBLENDMPS Z1, Z3, K1, Z2
 	VADDPS    Z0, Z2, Z0
 	VMOVUPS   Z0, Z0
 
-end439:
+end444:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -7844,7 +8282,7 @@ end439:
 	ADDQ       $+4, AX
 	LEAQ       (CX)(DX*4), CX
 	DECQ       DI
-	JNZ        repeat436
+	JNZ        repeat441
 	VZEROUPPER
 	RET
 
@@ -7863,13 +8301,13 @@ TEXT ·rowMaxAVX512(SB), NOSPLIT, $0-56
 	KMOVW DI, K1
 	MOVQ  dst_len+8(FP), DI
 
-repeat440:
+repeat445:
 	VMOVUPS xff800000<>+0(SB), Z0
 	XORQ    R8, R8
 	TESTQ   BX, BX
-	JZ      tail442
+	JZ      tail447
 
-vector441:
+vector446:
 	VMOVUPS   (CX)(R8*4), Z1
 	VCMPPS    $0x03, Z1, Z1, K2
 	VMAXPS    Z0, Z1, Z0
@@ -7877,11 +8315,11 @@ vector441:
 	VMOVUPS   Z2, Z0
 	ADDQ      $+16, R8
 	CMPQ      R8, BX
-	JB        vector441
+	JB        vector446
 
-tail442:
+tail447:
 	TESTQ     SI, SI
-	JZ        end443
+	JZ        end448
 	VMOVUPS.Z (CX)(R8*4), K1, Z1
 	VMOVUPS   xff800000<>+0(SB), Z9
 	VBLENDMPS Z1, Z9, K1, Z3
@@ -7890,7 +8328,7 @@ tail442:
 	VBLENDMPS Z3, Z0, K2, Z4
 	VMOVUPS   Z4, Z0
 
-end443:
+end448:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VCMPPS     $0x03, Z0, Z0, K2
 	VMAXPS     Z1, Z0, Z1
@@ -7911,7 +8349,7 @@ end443:
 	ADDQ       $+4, AX
 	LEAQ       (CX)(DX*4), CX
 	DECQ       DI
-	JNZ        repeat440
+	JNZ        repeat445
 	VZEROUPPER
 	RET
 
@@ -7930,28 +8368,28 @@ TEXT ·spreadAVX512(SB), NOSPLIT, $0-56
 	KMOVW DI, K1
 	MOVQ  x_len+32(FP), DI
 
-repeat444:
+repeat449:
 	VBROADCASTSS (CX), Z0
 	XORQ         R8, R8
 	TESTQ        BX, BX
-	JZ           tail446
+	JZ           tail451
 
-vector445:
+vector450:
 	VMOVUPS Z0, (AX)(R8*4)
 	ADDQ    $+16, R8
 	CMPQ    R8, BX
-	JB      vector445
+	JB      vector450
 
-tail446:
+tail451:
 	TESTQ   SI, SI
-	JZ      end447
+	JZ      end452
 	VMOVUPS Z0, K1, (AX)(R8*4)
 
-end447:
+end452:
 	ADDQ $+4, CX
 	LEAQ (AX)(DX*4), AX
 	DECQ DI
-	JNZ  repeat444
+	JNZ  repeat449
 	VZEROUPPER
 	RET
 
@@ -7969,24 +8407,24 @@ TEXT ·finiteAVX512(SB), NOSPLIT, $0-25
 	KMOVW   BX, K1
 	XORQ    BX, BX
 	TESTQ   CX, CX
-	JZ      tail449
+	JZ      tail454
 
-vector448:
+vector453:
 	VMOVUPS (AX)(BX*4), Z1
 	VSUBPS  Z1, Z1, Z1
 	VORPS   Z1, Z0, Z0
 	ADDQ    $+16, BX
 	CMPQ    BX, CX
-	JB      vector448
+	JB      vector453
 
-tail449:
+tail454:
 	TESTQ     DX, DX
-	JZ        end450
+	JZ        end455
 	VMOVUPS.Z (AX)(BX*4), K1, Z1
 	VSUBPS    Z1, Z1, Z1
 	VORPS     Z1, Z0, Z0
 
-end450:
+end455:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VORPS      Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -8025,9 +8463,9 @@ TEXT ·uniformAVX512(SB), NOSPLIT, $0-36
 	KMOVW        BX, K1
 	XORQ         BX, BX
 	TESTQ        CX, CX
-	JZ           tail452
+	JZ           tail457
 
-vector451:
+vector456:
 	VXORPS    Z0, Z2, Z3
 	VPSRLD    $0x10, Z3, Z4
 	VXORPS    Z4, Z3, Z3
@@ -8046,11 +8484,11 @@ vector451:
 	VPADDD    x00000010<>+0(SB), Z2, Z2
 	ADDQ      $+16, BX
 	CMPQ      BX, CX
-	JB        vector451
+	JB        vector456
 
-tail452:
+tail457:
 	TESTQ     DX, DX
-	JZ        end453
+	JZ        end458
 	VXORPS    Z0, Z2, Z0
 	VPSRLD    $0x10, Z0, Z3
 	VXORPS    Z3, Z0, Z0
@@ -8068,7 +8506,7 @@ tail452:
 	VMOVUPS   Z0, K1, (AX)(BX*4)
 	VPADDD    x00000010<>+0(SB), Z2, Z2
 
-end453:
+end458:
 	VZEROUPPER
 	RET
 
@@ -8082,137 +8520,575 @@ DATA x00000010<>+48(SB)/8, $0x0000001000000010
 DATA x00000010<>+56(SB)/8, $0x0000001000000010
 GLOBL x00000010<>(SB), RODATA|NOPTR, $64
 
-// func adamAVX512(w []float32, grad []float32, m []float32, v []float32, c *[13]float32)
-// Requires: AVX, AVX512DQ, AVX512F, BMI2
-TEXT ·adamAVX512(SB), NOSPLIT, $0-104
-	MOVQ  w_base+0(FP), AX
-	MOVQ  grad_base+24(FP), CX
-	MOVQ  m_base+48(FP), DX
-	MOVQ  v_base+72(FP), BX
-	MOVQ  c+96(FP), SI
-	MOVQ  w_len+8(FP), DI
-	MOVQ  DI, R8
-	ANDQ  $+15, R8
-	SUBQ  R8, DI
-	MOVQ  $-1, R9
-	BZHIQ R8, R9, R9
-	KMOVW R9, K1
-	XORQ  R9, R9
-	TESTQ DI, DI
-	JZ    tail455
+// func adamChangeAVX512(addresses **float32, n int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·adamChangeAVX512(SB), NOSPLIT, $0-16
+	MOVQ         addresses+0(FP), AX
+	MOVQ         n+8(FP), CX
+	MOVQ         8(AX), DX
+	VBROADCASTSS (DX), Z0
+	MOVQ         16(AX), DX
+	VBROADCASTSS (DX), Z1
+	MOVQ         32(AX), DX
+	VBROADCASTSS (DX), Z2
+	MOVQ         40(AX), DX
+	VBROADCASTSS (DX), Z3
+	MOVQ         48(AX), DX
+	VBROADCASTSS (DX), Z4
+	MOVQ         56(AX), DX
+	VBROADCASTSS (DX), Z5
+	MOVQ         64(AX), DX
+	VBROADCASTSS (DX), Z6
+	MOVQ         72(AX), DX
+	VBROADCASTSS (DX), Z7
+	MOVQ         88(AX), DX
+	VBROADCASTSS (DX), Z8
+	MOVQ         96(AX), DX
+	VBROADCASTSS (DX), Z9
+	MOVQ         112(AX), DX
+	VBROADCASTSS (DX), Z10
+	MOVQ         120(AX), DX
+	VBROADCASTSS (DX), Z11
+	MOVQ         128(AX), DX
+	VBROADCASTSS (DX), Z12
+	MOVQ         136(AX), DX
+	VBROADCASTSS (DX), Z13
+	MOVQ         144(AX), DX
+	VBROADCASTSS (DX), Z14
+	XORQ         DX, DX
 
-vector454:
-	VMOVUPS      (AX)(R9*4), Z0
-	VMOVUPS      (CX)(R9*4), Z1
-	VMOVUPS      (DX)(R9*4), Z2
-	VMOVUPS      (BX)(R9*4), Z3
-	VANDPS       x80000000<>+0(SB), Z0, Z4
-	VORPS        x3f800000<>+0(SB), Z4, Z4
-	VCMPPS       $0x03, Z0, Z0, K2
-	VCMPPS       $0x00, x00000000<>+0(SB), Z0, K3
-	VBLENDMPS    x00000000<>+0(SB), Z4, K3, Z5
-	VBLENDMPS    Z0, Z5, K2, Z6
-	VBROADCASTSS 4(SI), Z4
-	VBROADCASTSS 8(SI), Z9
-	VBROADCASTSS (SI), Z10
-	VMULPS       Z10, Z1, Z1
-	VMOVUPS      Z0, Z10
-	VFMADD213PS  Z1, Z9, Z10
-	VMOVUPS      Z6, Z1
-	VFMADD213PS  Z10, Z4, Z1
-	VBROADCASTSS 16(SI), Z4
-	VBROADCASTSS 12(SI), Z9
-	VMULPS       Z9, Z1, Z1
-	VXORPS       x80000000<>+0(SB), Z4, Z9
-	VMINPS       Z1, Z4, Z1
-	VMAXPS       Z1, Z9, Z1
-	VBROADCASTSS 20(SI), Z4
-	VBROADCASTSS 24(SI), Z9
-	VMULPS       Z9, Z1, Z9
-	VMOVUPS      Z2, Z2
-	VFMADD213PS  Z9, Z4, Z2
-	VBROADCASTSS 28(SI), Z4
-	VBROADCASTSS 32(SI), Z9
-	VMULPS       Z9, Z1, Z9
-	VMULPS       Z1, Z9, Z1
-	VMOVUPS      Z3, Z3
-	VFMADD213PS  Z1, Z4, Z3
-	VBROADCASTSS 48(SI), Z1
-	VMULPS       Z1, Z2, Z1
-	VSQRTPS      Z3, Z4
-	VBROADCASTSS 36(SI), Z9
-	VBROADCASTSS 40(SI), Z10
-	VMOVUPS      Z4, Z4
-	VFMADD213PS  Z10, Z9, Z4
-	VDIVPS       Z4, Z1, Z1
-	VBROADCASTSS 44(SI), Z4
-	VMULPS       Z4, Z0, Z0
-	VSUBPS       Z1, Z0, Z0
-	VMOVUPS      Z0, (AX)(R9*4)
-	VMOVUPS      Z2, (DX)(R9*4)
-	VMOVUPS      Z3, (BX)(R9*4)
-	VMOVUPS      x00000000<>+0(SB), Z0
-	VMOVUPS      Z0, (CX)(R9*4)
-	ADDQ         $+16, R9
-	CMPQ         R9, DI
-	JB           vector454
+vector459:
+	MOVQ       (AX), BX
+	PREFETCHT0 1024(BX)(DX*4)
+	VMOVUPS    (BX)(DX*4), Z15
+	VMAXPS     Z15, Z0, Z16
+	VMINPS     Z16, Z1, Z16
+	MOVQ       24(AX), BX
+	PREFETCHT0 1024(BX)(DX*4)
+	VMOVUPS    (BX)(DX*4), Z19
+	VMULPS     Z2, Z19, Z19
+	VANDPS     x80000000<>+0(SB), Z15, Z20
+	VORPS      x3f800000<>+0(SB), Z20, Z20
+	VCMPPS     $0x03, Z15, Z15, K1
+	VCMPPS     $0x00, x00000000<>+0(SB), Z15, K2
+	VBLENDMPS  x00000000<>+0(SB), Z20, K2, Z17
+	VBLENDMPS  Z15, Z17, K1, Z18
+	VMULPS     Z3, Z18, Z15
+	VADDPS     Z15, Z19, Z15
+	VMULPS     Z4, Z16, Z19
+	VADDPS     Z19, Z15, Z15
+	VMULPS     Z5, Z15, Z15
+	VMAXPS     Z15, Z6, Z15
+	VMINPS     Z15, Z7, Z15
+	MOVQ       80(AX), BX
+	PREFETCHT0 1024(BX)(DX*4)
+	VMOVUPS    (BX)(DX*4), Z19
+	VMULPS     Z8, Z19, Z19
+	VMULPS     Z9, Z15, Z20
+	VADDPS     Z20, Z19, Z19
+	MOVQ       104(AX), BX
+	PREFETCHT0 1024(BX)(DX*4)
+	VMOVUPS    (BX)(DX*4), Z20
+	VMULPS     Z10, Z20, Z20
+	VMULPS     Z11, Z15, Z21
+	VMULPS     Z15, Z21, Z15
+	VADDPS     Z15, Z20, Z15
+	VSQRTPS    Z15, Z20
+	VADDPS     Z12, Z20, Z20
+	VMULPS     Z13, Z19, Z21
+	VDIVPS     Z20, Z21, Z20
+	VMULPS     Z14, Z16, Z16
+	VADDPS     Z16, Z20, Z16
+	MOVQ       152(AX), BX
+	VMOVUPS    Z19, (BX)(DX*4)
+	MOVQ       160(AX), BX
+	VMOVUPS    Z15, (BX)(DX*4)
+	MOVQ       168(AX), BX
+	VMOVUPS    Z16, (BX)(DX*4)
+	ADDQ       $+16, DX
+	CMPQ       DX, CX
+	JB         vector459
+	VZEROUPPER
+	RET
 
-tail455:
-	TESTQ        R8, R8
-	JZ           end456
-	VMOVUPS.Z    (AX)(R9*4), K1, Z0
-	VMOVUPS.Z    (CX)(R9*4), K1, Z1
-	VMOVUPS.Z    (DX)(R9*4), K1, Z2
-	VMOVUPS.Z    (BX)(R9*4), K1, Z3
-	VANDPS       x80000000<>+0(SB), Z0, Z4
-	VORPS        x3f800000<>+0(SB), Z4, Z4
-	VCMPPS       $0x03, Z0, Z0, K2
-	VCMPPS       $0x00, x00000000<>+0(SB), Z0, K3
-	VBLENDMPS    x00000000<>+0(SB), Z4, K3, Z7
-	VBLENDMPS    Z0, Z7, K2, Z8
-	VBROADCASTSS 4(SI), Z4
-	VBROADCASTSS 8(SI), Z5
-	VBROADCASTSS (SI), Z6
-	VMULPS       Z6, Z1, Z1
-	VMOVUPS      Z0, Z6
-	VFMADD213PS  Z1, Z5, Z6
-	VMOVUPS      Z8, Z1
-	VFMADD213PS  Z6, Z4, Z1
-	VBROADCASTSS 16(SI), Z4
-	VBROADCASTSS 12(SI), Z5
-	VMULPS       Z5, Z1, Z1
-	VXORPS       x80000000<>+0(SB), Z4, Z5
-	VMINPS       Z1, Z4, Z1
-	VMAXPS       Z1, Z5, Z1
-	VBROADCASTSS 20(SI), Z4
-	VBROADCASTSS 24(SI), Z5
-	VMULPS       Z5, Z1, Z5
-	VMOVUPS      Z2, Z2
-	VFMADD213PS  Z5, Z4, Z2
-	VBROADCASTSS 28(SI), Z4
-	VBROADCASTSS 32(SI), Z5
-	VMULPS       Z5, Z1, Z5
-	VMULPS       Z1, Z5, Z1
-	VMOVUPS      Z3, Z3
-	VFMADD213PS  Z1, Z4, Z3
-	VBROADCASTSS 48(SI), Z1
-	VMULPS       Z1, Z2, Z1
-	VSQRTPS      Z3, Z4
-	VBROADCASTSS 36(SI), Z5
-	VBROADCASTSS 40(SI), Z6
-	VMOVUPS      Z4, Z4
-	VFMADD213PS  Z6, Z5, Z4
-	VDIVPS       Z4, Z1, Z1
-	VBROADCASTSS 44(SI), Z4
-	VMULPS       Z4, Z0, Z0
-	VSUBPS       Z1, Z0, Z0
-	VMOVUPS      Z0, K1, (AX)(R9*4)
-	VMOVUPS      Z2, K1, (DX)(R9*4)
-	VMOVUPS      Z3, K1, (BX)(R9*4)
-	VMOVUPS      x00000000<>+0(SB), Z0
-	VMOVUPS      Z0, K1, (CX)(R9*4)
+// func adamUpdateAVX512(addresses **float32, n int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·adamUpdateAVX512(SB), NOSPLIT, $0-16
+	MOVQ         addresses+0(FP), AX
+	MOVQ         n+8(FP), CX
+	MOVQ         8(AX), DX
+	VBROADCASTSS (DX), Z0
+	MOVQ         16(AX), DX
+	VBROADCASTSS (DX), Z1
+	MOVQ         32(AX), DX
+	VBROADCASTSS (DX), Z2
+	MOVQ         40(AX), DX
+	VBROADCASTSS (DX), Z3
+	MOVQ         48(AX), DX
+	VBROADCASTSS (DX), Z4
+	MOVQ         56(AX), DX
+	VBROADCASTSS (DX), Z5
+	MOVQ         64(AX), DX
+	VBROADCASTSS (DX), Z6
+	MOVQ         72(AX), DX
+	VBROADCASTSS (DX), Z7
+	MOVQ         88(AX), DX
+	VBROADCASTSS (DX), Z8
+	MOVQ         96(AX), DX
+	VBROADCASTSS (DX), Z9
+	MOVQ         112(AX), DX
+	VBROADCASTSS (DX), Z10
+	MOVQ         120(AX), DX
+	VBROADCASTSS (DX), Z11
+	MOVQ         128(AX), DX
+	VBROADCASTSS (DX), Z12
+	MOVQ         136(AX), DX
+	VBROADCASTSS (DX), Z13
+	MOVQ         144(AX), DX
+	VBROADCASTSS (DX), Z14
+	XORQ         DX, DX
 
-end456:
+vector460:
+	MOVQ       (AX), BX
+	PREFETCHT0 1024(BX)(DX*4)
+	VMOVUPS    (BX)(DX*4), Z15
+	VMAXPS     Z15, Z0, Z16
+	VMINPS     Z16, Z1, Z16
+	MOVQ       24(AX), BX
+	PREFETCHT0 1024(BX)(DX*4)
+	VMOVUPS    (BX)(DX*4), Z19
+	VMULPS     Z2, Z19, Z19
+	VANDPS     x80000000<>+0(SB), Z15, Z20
+	VORPS      x3f800000<>+0(SB), Z20, Z20
+	VCMPPS     $0x03, Z15, Z15, K1
+	VCMPPS     $0x00, x00000000<>+0(SB), Z15, K2
+	VBLENDMPS  x00000000<>+0(SB), Z20, K2, Z17
+	VBLENDMPS  Z15, Z17, K1, Z18
+	VMULPS     Z3, Z18, Z15
+	VADDPS     Z15, Z19, Z15
+	VMULPS     Z4, Z16, Z19
+	VADDPS     Z19, Z15, Z15
+	VMULPS     Z5, Z15, Z15
+	VMAXPS     Z15, Z6, Z15
+	VMINPS     Z15, Z7, Z15
+	MOVQ       80(AX), BX
+	PREFETCHT0 1024(BX)(DX*4)
+	VMOVUPS    (BX)(DX*4), Z19
+	VMULPS     Z8, Z19, Z19
+	VMULPS     Z9, Z15, Z20
+	VADDPS     Z20, Z19, Z19
+	MOVQ       104(AX), BX
+	PREFETCHT0 1024(BX)(DX*4)
+	VMOVUPS    (BX)(DX*4), Z20
+	VMULPS     Z10, Z20, Z20
+	VMULPS     Z11, Z15, Z21
+	VMULPS     Z15, Z21, Z15
+	VADDPS     Z15, Z20, Z15
+	VSQRTPS    Z15, Z20
+	VADDPS     Z12, Z20, Z20
+	VMULPS     Z13, Z19, Z21
+	VDIVPS     Z20, Z21, Z20
+	VMULPS     Z14, Z16, Z16
+	VADDPS     Z16, Z20, Z16
+	MOVQ       152(AX), BX
+	PREFETCHT0 1024(BX)(DX*4)
+	VMOVUPS    (BX)(DX*4), Z20
+	VADDPS     Z16, Z20, Z16
+	MOVQ       160(AX), BX
+	VMOVUPS    Z19, (BX)(DX*4)
+	MOVQ       168(AX), BX
+	VMOVUPS    Z15, (BX)(DX*4)
+	MOVQ       176(AX), BX
+	VMOVUPS    Z16, (BX)(DX*4)
+	ADDQ       $+16, DX
+	CMPQ       DX, CX
+	JB         vector460
+	VZEROUPPER
+	RET
+
+// func rootOfSquaresChangeAVX512(addresses **float32, n int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·rootOfSquaresChangeAVX512(SB), NOSPLIT, $0-16
+	MOVQ         addresses+0(FP), AX
+	MOVQ         n+8(FP), CX
+	MOVQ         8(AX), DX
+	VBROADCASTSS (DX), Z0
+	MOVQ         16(AX), DX
+	VBROADCASTSS (DX), Z1
+	MOVQ         24(AX), DX
+	VBROADCASTSS (DX), Z2
+	MOVQ         40(AX), DX
+	VBROADCASTSS (DX), Z3
+	MOVQ         48(AX), DX
+	VBROADCASTSS (DX), Z4
+	MOVQ         56(AX), DX
+	VBROADCASTSS (DX), Z5
+	MOVQ         64(AX), DX
+	VBROADCASTSS (DX), Z6
+	MOVQ         72(AX), DX
+	VBROADCASTSS (DX), Z7
+	MOVQ         80(AX), DX
+	VBROADCASTSS (DX), Z8
+	MOVQ         96(AX), DX
+	VBROADCASTSS (DX), Z9
+	MOVQ         104(AX), DX
+	VBROADCASTSS (DX), Z10
+	MOVQ         112(AX), DX
+	VBROADCASTSS (DX), Z11
+	XORQ         DX, DX
+
+vector461:
+	MOVQ       (AX), BX
+	PREFETCHT0 1024(BX)(DX*4)
+	VMOVUPS    (BX)(DX*4), Z12
+	VMULPS     Z0, Z12, Z12
+	VMAXPS     Z12, Z1, Z12
+	VMINPS     Z12, Z2, Z12
+	MOVQ       32(AX), BX
+	PREFETCHT0 1024(BX)(DX*4)
+	VMOVUPS    (BX)(DX*4), Z13
+	VMULPS     Z3, Z13, Z13
+	VMULPS     Z4, Z12, Z14
+	VMULPS     Z12, Z14, Z14
+	VADDPS     Z14, Z13, Z13
+	VADDPS     Z5, Z13, Z14
+	VSQRTPS    Z14, Z14
+	VMAXPS     Z12, Z6, Z12
+	VMINPS     Z12, Z7, Z12
+	VMULPS     Z8, Z12, Z12
+	VDIVPS     Z14, Z12, Z12
+	MOVQ       88(AX), BX
+	PREFETCHT0 1024(BX)(DX*4)
+	VMOVUPS    (BX)(DX*4), Z14
+	VMAXPS     Z14, Z9, Z14
+	VMINPS     Z14, Z10, Z14
+	VMULPS     Z11, Z14, Z14
+	VADDPS     Z14, Z12, Z12
+	MOVQ       120(AX), BX
+	VMOVUPS    Z13, (BX)(DX*4)
+	MOVQ       128(AX), BX
+	VMOVUPS    Z12, (BX)(DX*4)
+	ADDQ       $+16, DX
+	CMPQ       DX, CX
+	JB         vector461
+	VZEROUPPER
+	RET
+
+// func rootOfSquaresUpdateAVX512(addresses **float32, n int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·rootOfSquaresUpdateAVX512(SB), NOSPLIT, $0-16
+	MOVQ         addresses+0(FP), AX
+	MOVQ         n+8(FP), CX
+	MOVQ         8(AX), DX
+	VBROADCASTSS (DX), Z0
+	MOVQ         16(AX), DX
+	VBROADCASTSS (DX), Z1
+	MOVQ         24(AX), DX
+	VBROADCASTSS (DX), Z2
+	MOVQ         40(AX), DX
+	VBROADCASTSS (DX), Z3
+	MOVQ         48(AX), DX
+	VBROADCASTSS (DX), Z4
+	MOVQ         56(AX), DX
+	VBROADCASTSS (DX), Z5
+	MOVQ         64(AX), DX
+	VBROADCASTSS (DX), Z6
+	MOVQ         72(AX), DX
+	VBROADCASTSS (DX), Z7
+	MOVQ         80(AX), DX
+	VBROADCASTSS (DX), Z8
+	MOVQ         96(AX), DX
+	VBROADCASTSS (DX), Z9
+	MOVQ         104(AX), DX
+	VBROADCASTSS (DX), Z10
+	MOVQ         112(AX), DX
+	VBROADCASTSS (DX), Z11
+	XORQ         DX, DX
+
+vector462:
+	MOVQ       (AX), BX
+	PREFETCHT0 1024(BX)(DX*4)
+	VMOVUPS    (BX)(DX*4), Z12
+	VMULPS     Z0, Z12, Z12
+	VMAXPS     Z12, Z1, Z12
+	VMINPS     Z12, Z2, Z12
+	MOVQ       32(AX), BX
+	PREFETCHT0 1024(BX)(DX*4)
+	VMOVUPS    (BX)(DX*4), Z13
+	VMULPS     Z3, Z13, Z13
+	VMULPS     Z4, Z12, Z14
+	VMULPS     Z12, Z14, Z14
+	VADDPS     Z14, Z13, Z13
+	VADDPS     Z5, Z13, Z14
+	VSQRTPS    Z14, Z14
+	VMAXPS     Z12, Z6, Z12
+	VMINPS     Z12, Z7, Z12
+	VMULPS     Z8, Z12, Z12
+	VDIVPS     Z14, Z12, Z12
+	MOVQ       88(AX), BX
+	PREFETCHT0 1024(BX)(DX*4)
+	VMOVUPS    (BX)(DX*4), Z14
+	VMAXPS     Z14, Z9, Z14
+	VMINPS     Z14, Z10, Z14
+	VMULPS     Z11, Z14, Z14
+	VADDPS     Z14, Z12, Z12
+	MOVQ       120(AX), BX
+	PREFETCHT0 1024(BX)(DX*4)
+	VMOVUPS    (BX)(DX*4), Z14
+	VADDPS     Z12, Z14, Z12
+	MOVQ       128(AX), BX
+	VMOVUPS    Z13, (BX)(DX*4)
+	MOVQ       136(AX), BX
+	VMOVUPS    Z12, (BX)(DX*4)
+	ADDQ       $+16, DX
+	CMPQ       DX, CX
+	JB         vector462
+	VZEROUPPER
+	RET
+
+// func momentumChangeAVX512(addresses **float32, n int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·momentumChangeAVX512(SB), NOSPLIT, $0-16
+	MOVQ         addresses+0(FP), AX
+	MOVQ         n+8(FP), CX
+	MOVQ         8(AX), DX
+	VBROADCASTSS (DX), Z0
+	MOVQ         16(AX), DX
+	VBROADCASTSS (DX), Z1
+	MOVQ         24(AX), DX
+	VBROADCASTSS (DX), Z2
+	MOVQ         40(AX), DX
+	VBROADCASTSS (DX), Z3
+	MOVQ         48(AX), DX
+	VBROADCASTSS (DX), Z4
+	MOVQ         56(AX), DX
+	VBROADCASTSS (DX), Z5
+	MOVQ         64(AX), DX
+	VBROADCASTSS (DX), Z6
+	MOVQ         72(AX), DX
+	VBROADCASTSS (DX), Z7
+	MOVQ         80(AX), DX
+	VBROADCASTSS (DX), Z8
+	MOVQ         88(AX), DX
+	VBROADCASTSS (DX), Z9
+	XORQ         DX, DX
+
+vector463:
+	MOVQ       (AX), BX
+	PREFETCHT0 1024(BX)(DX*4)
+	VMOVUPS    (BX)(DX*4), Z10
+	VMULPS     Z0, Z10, Z11
+	VMAXPS     Z10, Z1, Z12
+	VMINPS     Z12, Z2, Z12
+	MOVQ       32(AX), BX
+	PREFETCHT0 1024(BX)(DX*4)
+	VMOVUPS    (BX)(DX*4), Z15
+	VMULPS     Z3, Z15, Z15
+	VANDPS     x80000000<>+0(SB), Z10, Z16
+	VORPS      x3f800000<>+0(SB), Z16, Z16
+	VCMPPS     $0x03, Z10, Z10, K1
+	VCMPPS     $0x00, x00000000<>+0(SB), Z10, K2
+	VBLENDMPS  x00000000<>+0(SB), Z16, K2, Z13
+	VBLENDMPS  Z10, Z13, K1, Z14
+	VMULPS     Z4, Z14, Z10
+	VADDPS     Z10, Z15, Z10
+	VMULPS     Z5, Z12, Z12
+	VADDPS     Z12, Z10, Z10
+	VMULPS     Z6, Z10, Z10
+	VMAXPS     Z10, Z7, Z10
+	VMINPS     Z10, Z8, Z10
+	VMULPS     Z9, Z10, Z10
+	VADDPS     Z10, Z11, Z10
+	MOVQ       96(AX), BX
+	VMOVUPS    Z10, (BX)(DX*4)
+	ADDQ       $+16, DX
+	CMPQ       DX, CX
+	JB         vector463
+	VZEROUPPER
+	RET
+
+// func momentumUpdateAVX512(addresses **float32, n int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·momentumUpdateAVX512(SB), NOSPLIT, $0-16
+	MOVQ         addresses+0(FP), AX
+	MOVQ         n+8(FP), CX
+	MOVQ         8(AX), DX
+	VBROADCASTSS (DX), Z0
+	MOVQ         16(AX), DX
+	VBROADCASTSS (DX), Z1
+	MOVQ         24(AX), DX
+	VBROADCASTSS (DX), Z2
+	MOVQ         40(AX), DX
+	VBROADCASTSS (DX), Z3
+	MOVQ         48(AX), DX
+	VBROADCASTSS (DX), Z4
+	MOVQ         56(AX), DX
+	VBROADCASTSS (DX), Z5
+	MOVQ         64(AX), DX
+	VBROADCASTSS (DX), Z6
+	MOVQ         72(AX), DX
+	VBROADCASTSS (DX), Z7
+	MOVQ         80(AX), DX
+	VBROADCASTSS (DX), Z8
+	MOVQ         88(AX), DX
+	VBROADCASTSS (DX), Z9
+	XORQ         DX, DX
+
+vector464:
+	MOVQ       (AX), BX
+	PREFETCHT0 1024(BX)(DX*4)
+	VMOVUPS    (BX)(DX*4), Z10
+	VMULPS     Z0, Z10, Z11
+	VMAXPS     Z10, Z1, Z12
+	VMINPS     Z12, Z2, Z12
+	MOVQ       32(AX), BX
+	PREFETCHT0 1024(BX)(DX*4)
+	VMOVUPS    (BX)(DX*4), Z15
+	VMULPS     Z3, Z15, Z15
+	VANDPS     x80000000<>+0(SB), Z10, Z16
+	VORPS      x3f800000<>+0(SB), Z16, Z16
+	VCMPPS     $0x03, Z10, Z10, K1
+	VCMPPS     $0x00, x00000000<>+0(SB), Z10, K2
+	VBLENDMPS  x00000000<>+0(SB), Z16, K2, Z13
+	VBLENDMPS  Z10, Z13, K1, Z14
+	VMULPS     Z4, Z14, Z10
+	VADDPS     Z10, Z15, Z10
+	VMULPS     Z5, Z12, Z12
+	VADDPS     Z12, Z10, Z10
+	VMULPS     Z6, Z10, Z10
+	VMAXPS     Z10, Z7, Z10
+	VMINPS     Z10, Z8, Z10
+	VMULPS     Z9, Z10, Z10
+	VADDPS     Z10, Z11, Z10
+	MOVQ       96(AX), BX
+	PREFETCHT0 1024(BX)(DX*4)
+	VMOVUPS    (BX)(DX*4), Z11
+	VADDPS     Z10, Z11, Z11
+	MOVQ       104(AX), BX
+	VMOVUPS    Z10, (BX)(DX*4)
+	MOVQ       112(AX), BX
+	VMOVUPS    Z11, (BX)(DX*4)
+	ADDQ       $+16, DX
+	CMPQ       DX, CX
+	JB         vector464
+	VZEROUPPER
+	RET
+
+// func plainChangeAVX512(addresses **float32, n int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·plainChangeAVX512(SB), NOSPLIT, $0-16
+	MOVQ         addresses+0(FP), AX
+	MOVQ         n+8(FP), CX
+	MOVQ         8(AX), DX
+	VBROADCASTSS (DX), Z0
+	MOVQ         16(AX), DX
+	VBROADCASTSS (DX), Z1
+	MOVQ         32(AX), DX
+	VBROADCASTSS (DX), Z2
+	MOVQ         40(AX), DX
+	VBROADCASTSS (DX), Z3
+	MOVQ         48(AX), DX
+	VBROADCASTSS (DX), Z4
+	MOVQ         56(AX), DX
+	VBROADCASTSS (DX), Z5
+	MOVQ         64(AX), DX
+	VBROADCASTSS (DX), Z6
+	MOVQ         72(AX), DX
+	VBROADCASTSS (DX), Z7
+	MOVQ         80(AX), DX
+	VBROADCASTSS (DX), Z8
+	XORQ         DX, DX
+
+vector465:
+	MOVQ       (AX), BX
+	PREFETCHT0 1024(BX)(DX*4)
+	VMOVUPS    (BX)(DX*4), Z9
+	VMAXPS     Z9, Z0, Z10
+	VMINPS     Z10, Z1, Z10
+	MOVQ       24(AX), BX
+	PREFETCHT0 1024(BX)(DX*4)
+	VMOVUPS    (BX)(DX*4), Z13
+	VMULPS     Z2, Z13, Z13
+	VANDPS     x80000000<>+0(SB), Z9, Z14
+	VORPS      x3f800000<>+0(SB), Z14, Z14
+	VCMPPS     $0x03, Z9, Z9, K1
+	VCMPPS     $0x00, x00000000<>+0(SB), Z9, K2
+	VBLENDMPS  x00000000<>+0(SB), Z14, K2, Z11
+	VBLENDMPS  Z9, Z11, K1, Z12
+	VMULPS     Z3, Z12, Z9
+	VADDPS     Z9, Z13, Z9
+	VMULPS     Z4, Z10, Z10
+	VADDPS     Z10, Z9, Z9
+	VMULPS     Z5, Z9, Z9
+	VMAXPS     Z9, Z6, Z9
+	VMINPS     Z9, Z7, Z9
+	VMULPS     Z8, Z9, Z9
+	MOVQ       88(AX), BX
+	VMOVUPS    Z9, (BX)(DX*4)
+	ADDQ       $+16, DX
+	CMPQ       DX, CX
+	JB         vector465
+	VZEROUPPER
+	RET
+
+// func plainUpdateAVX512(addresses **float32, n int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·plainUpdateAVX512(SB), NOSPLIT, $0-16
+	MOVQ         addresses+0(FP), AX
+	MOVQ         n+8(FP), CX
+	MOVQ         8(AX), DX
+	VBROADCASTSS (DX), Z0
+	MOVQ         16(AX), DX
+	VBROADCASTSS (DX), Z1
+	MOVQ         32(AX), DX
+	VBROADCASTSS (DX), Z2
+	MOVQ         40(AX), DX
+	VBROADCASTSS (DX), Z3
+	MOVQ         48(AX), DX
+	VBROADCASTSS (DX), Z4
+	MOVQ         56(AX), DX
+	VBROADCASTSS (DX), Z5
+	MOVQ         64(AX), DX
+	VBROADCASTSS (DX), Z6
+	MOVQ         72(AX), DX
+	VBROADCASTSS (DX), Z7
+	MOVQ         80(AX), DX
+	VBROADCASTSS (DX), Z8
+	XORQ         DX, DX
+
+vector466:
+	MOVQ       (AX), BX
+	PREFETCHT0 1024(BX)(DX*4)
+	VMOVUPS    (BX)(DX*4), Z9
+	VMAXPS     Z9, Z0, Z10
+	VMINPS     Z10, Z1, Z10
+	MOVQ       24(AX), BX
+	PREFETCHT0 1024(BX)(DX*4)
+	VMOVUPS    (BX)(DX*4), Z13
+	VMULPS     Z2, Z13, Z13
+	VANDPS     x80000000<>+0(SB), Z9, Z14
+	VORPS      x3f800000<>+0(SB), Z14, Z14
+	VCMPPS     $0x03, Z9, Z9, K1
+	VCMPPS     $0x00, x00000000<>+0(SB), Z9, K2
+	VBLENDMPS  x00000000<>+0(SB), Z14, K2, Z11
+	VBLENDMPS  Z9, Z11, K1, Z12
+	VMULPS     Z3, Z12, Z9
+	VADDPS     Z9, Z13, Z9
+	VMULPS     Z4, Z10, Z10
+	VADDPS     Z10, Z9, Z9
+	VMULPS     Z5, Z9, Z9
+	VMAXPS     Z9, Z6, Z9
+	VMINPS     Z9, Z7, Z9
+	VMULPS     Z8, Z9, Z9
+	MOVQ       88(AX), BX
+	PREFETCHT0 1024(BX)(DX*4)
+	VMOVUPS    (BX)(DX*4), Z10
+	VADDPS     Z9, Z10, Z9
+	MOVQ       96(AX), BX
+	VMOVUPS    Z9, (BX)(DX*4)
+	ADDQ       $+16, DX
+	CMPQ       DX, CX
+	JB         vector466
 	VZEROUPPER
 	RET
 
@@ -8233,35 +9109,35 @@ TEXT ·packF32AsF32AVX512(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat457:
+repeat467:
 	MOVQ  AX, R10
 	LEAQ  (CX)(BX*4), R11
 	XORQ  R12, R12
 	TESTQ DI, DI
-	JZ    tail459
+	JZ    tail469
 
-vector458:
+vector468:
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS    (CX)(R12*4), Z0
 	VMOVUPS    Z0, (R10)
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector458
+	JB         vector468
 
-tail459:
+tail469:
 	TESTQ      R8, R8
-	JZ         end460
+	JZ         end470
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS.Z  (CX)(R12*4), K1, Z0
 	VMOVUPS    Z0, (R10)
 	ADDQ       SI, R10
 
-end460:
+end470:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat457
+	JNZ  repeat467
 	VZEROUPPER
 	RET
 
@@ -8282,14 +9158,14 @@ TEXT ·packBF16AsF32AVX512(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat461:
+repeat471:
 	MOVQ  AX, R10
 	LEAQ  (CX)(BX*4), R11
 	XORQ  R12, R12
 	TESTQ DI, DI
-	JZ    tail463
+	JZ    tail473
 
-vector462:
+vector472:
 	PREFETCHT0 (R11)(R12*2)
 	VPMOVZXWD  (CX)(R12*2), Z0
 	VPSLLD     $0x10, Z0, Z0
@@ -8297,11 +9173,11 @@ vector462:
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector462
+	JB         vector472
 
-tail463:
+tail473:
 	TESTQ       R8, R8
-	JZ          end464
+	JZ          end474
 	PREFETCHT0  (R11)(R12*2)
 	VMOVDQU16.Z (CX)(R12*2), K1, Y0
 	VPMOVZXWD   Y0, Z0
@@ -8309,11 +9185,11 @@ tail463:
 	VMOVUPS     Z0, (R10)
 	ADDQ        SI, R10
 
-end464:
+end474:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat461
+	JNZ  repeat471
 	VZEROUPPER
 	RET
 
@@ -8334,36 +9210,36 @@ TEXT ·packF16AsF32AVX512(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat465:
+repeat475:
 	MOVQ  AX, R10
 	LEAQ  (CX)(BX*4), R11
 	XORQ  R12, R12
 	TESTQ DI, DI
-	JZ    tail467
+	JZ    tail477
 
-vector466:
+vector476:
 	PREFETCHT0 (R11)(R12*2)
 	VCVTPH2PS  (CX)(R12*2), Z0
 	VMOVUPS    Z0, (R10)
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector466
+	JB         vector476
 
-tail467:
+tail477:
 	TESTQ       R8, R8
-	JZ          end468
+	JZ          end478
 	PREFETCHT0  (R11)(R12*2)
 	VMOVDQU16.Z (CX)(R12*2), K1, Y0
 	VCVTPH2PS   Y0, Z0
 	VMOVUPS     Z0, (R10)
 	ADDQ        SI, R10
 
-end468:
+end478:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat465
+	JNZ  repeat475
 	VZEROUPPER
 	RET
 
@@ -8384,14 +9260,14 @@ TEXT ·packF32AsBF16AVX512(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat469:
+repeat479:
 	MOVQ  AX, R10
 	LEAQ  (CX)(BX*4), R11
 	XORQ  R12, R12
 	TESTQ DI, DI
-	JZ    tail471
+	JZ    tail481
 
-vector470:
+vector480:
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS    (CX)(R12*4), Z0
 	VPSRLD     $0x10, Z0, Z1
@@ -8406,11 +9282,11 @@ vector470:
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector470
+	JB         vector480
 
-tail471:
+tail481:
 	TESTQ      R8, R8
-	JZ         end472
+	JZ         end482
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS.Z  (CX)(R12*4), K1, Z0
 	VPSRLD     $0x10, Z0, Z1
@@ -8424,11 +9300,11 @@ tail471:
 	VMOVUPS    Z0, (R10)
 	ADDQ       SI, R10
 
-end472:
+end482:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat469
+	JNZ  repeat479
 	VZEROUPPER
 	RET
 
@@ -8449,14 +9325,14 @@ TEXT ·packF32AsF16AVX512(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat473:
+repeat483:
 	MOVQ  AX, R10
 	LEAQ  (CX)(BX*4), R11
 	XORQ  R12, R12
 	TESTQ DI, DI
-	JZ    tail475
+	JZ    tail485
 
-vector474:
+vector484:
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS    (CX)(R12*4), Z0
 	VCVTPS2PH  $0x00, Z0, Y0
@@ -8465,11 +9341,11 @@ vector474:
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector474
+	JB         vector484
 
-tail475:
+tail485:
 	TESTQ      R8, R8
-	JZ         end476
+	JZ         end486
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS.Z  (CX)(R12*4), K1, Z0
 	VCVTPS2PH  $0x00, Z0, Y0
@@ -8477,11 +9353,11 @@ tail475:
 	VMOVUPS    Z0, (R10)
 	ADDQ       SI, R10
 
-end476:
+end486:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat473
+	JNZ  repeat483
 	VZEROUPPER
 	RET
 
@@ -8525,7 +9401,7 @@ TEXT ·tile1AVX512(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), R9
 	PCALIGN    $0x20
 
-repeat477:
+repeat487:
 	VMOVUPS      (CX), Z24
 	VBROADCASTSS (AX), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -8546,10 +9422,10 @@ repeat477:
 	ADDQ         DX, AX
 	ADDQ         $+64, CX
 	DECQ         R9
-	JNZ          repeat477
+	JNZ          repeat487
 	MOVB         accumulate+64(FP), AL
 	TESTB        AL, AL
-	JZ           store478
+	JZ           store488
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -8569,7 +9445,7 @@ repeat477:
 	VADDPS       (AX), Z7, Z7
 	ADDQ         CX, AX
 
-store478:
+store488:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -8647,7 +9523,7 @@ TEXT ·tile2AVX512(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), R10
 	PCALIGN    $0x20
 
-repeat479:
+repeat489:
 	VMOVUPS      (CX), Z24
 	VMOVUPS      (CX)(BX*1), Z25
 	VBROADCASTSS (AX), Z27
@@ -8677,10 +9553,10 @@ repeat479:
 	ADDQ         DX, AX
 	ADDQ         $+64, CX
 	DECQ         R10
-	JNZ          repeat479
+	JNZ          repeat489
 	MOVB         accumulate+64(FP), AL
 	TESTB        AL, AL
-	JZ           store480
+	JZ           store490
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -8708,7 +9584,7 @@ repeat479:
 	VADDPS       64(AX), Z15, Z15
 	ADDQ         CX, AX
 
-store480:
+store490:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -8810,7 +9686,7 @@ TEXT ·tile3AVX512(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), R10
 	PCALIGN    $0x20
 
-repeat481:
+repeat491:
 	VMOVUPS      (CX), Z24
 	VMOVUPS      (CX)(BX*1), Z25
 	VMOVUPS      (CX)(BX*2), Z26
@@ -8849,10 +9725,10 @@ repeat481:
 	ADDQ         DX, AX
 	ADDQ         $+64, CX
 	DECQ         R10
-	JNZ          repeat481
+	JNZ          repeat491
 	MOVB         accumulate+64(FP), AL
 	TESTB        AL, AL
-	JZ           store482
+	JZ           store492
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -8888,7 +9764,7 @@ repeat481:
 	VADDPS       128(AX), Z23, Z23
 	ADDQ         CX, AX
 
-store482:
+store492:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -8945,7 +9821,7 @@ TEXT ·peakAVX512(SB), NOSPLIT, $0-8
 	VMOVUPS x3e99999a<>+0(SB), Z13
 	MOVQ    rounds+0(FP), AX
 
-repeat483:
+repeat493:
 	VFMADD231PS Z12, Z13, Z0
 	VFMADD231PS Z12, Z13, Z1
 	VFMADD231PS Z12, Z13, Z2
@@ -8959,7 +9835,7 @@ repeat483:
 	VFMADD231PS Z12, Z13, Z10
 	VFMADD231PS Z12, Z13, Z11
 	DECQ        AX
-	JNZ         repeat483
+	JNZ         repeat493
 	VZEROUPPER
 	RET
 
@@ -9003,7 +9879,7 @@ TEXT ·tile1BF16(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), R9
 	PCALIGN    $0x20
 
-repeat484:
+repeat494:
 	VMOVUPS      (CX), Z24
 	VBROADCASTSS (AX), Z27
 
@@ -9048,10 +9924,10 @@ repeat484:
 	ADDQ   DX, AX
 	ADDQ   $+64, CX
 	DECQ   R9
-	JNZ    repeat484
+	JNZ    repeat494
 	MOVB   accumulate+64(FP), AL
 	TESTB  AL, AL
-	JZ     store485
+	JZ     store495
 	MOVQ   c+0(FP), AX
 	MOVQ   cPitch+32(FP), CX
 	VADDPS (AX), Z0, Z0
@@ -9071,7 +9947,7 @@ repeat484:
 	VADDPS (AX), Z7, Z7
 	ADDQ   CX, AX
 
-store485:
+store495:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -9149,7 +10025,7 @@ TEXT ·tile2BF16(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), R10
 	PCALIGN    $0x20
 
-repeat486:
+repeat496:
 	VMOVUPS      (CX), Z24
 	VMOVUPS      (CX)(BX*1), Z25
 	VBROADCASTSS (AX), Z27
@@ -9227,10 +10103,10 @@ repeat486:
 	ADDQ   DX, AX
 	ADDQ   $+64, CX
 	DECQ   R10
-	JNZ    repeat486
+	JNZ    repeat496
 	MOVB   accumulate+64(FP), AL
 	TESTB  AL, AL
-	JZ     store487
+	JZ     store497
 	MOVQ   c+0(FP), AX
 	MOVQ   cPitch+32(FP), CX
 	VADDPS (AX), Z0, Z0
@@ -9258,7 +10134,7 @@ repeat486:
 	VADDPS 64(AX), Z15, Z15
 	ADDQ   CX, AX
 
-store487:
+store497:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -9360,7 +10236,7 @@ TEXT ·tile3BF16(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), R10
 	PCALIGN    $0x20
 
-repeat488:
+repeat498:
 	VMOVUPS      (CX), Z24
 	VMOVUPS      (CX)(BX*1), Z25
 	VMOVUPS      (CX)(BX*2), Z26
@@ -9471,10 +10347,10 @@ repeat488:
 	ADDQ   DX, AX
 	ADDQ   $+64, CX
 	DECQ   R10
-	JNZ    repeat488
+	JNZ    repeat498
 	MOVB   accumulate+64(FP), AL
 	TESTB  AL, AL
-	JZ     store489
+	JZ     store499
 	MOVQ   c+0(FP), AX
 	MOVQ   cPitch+32(FP), CX
 	VADDPS (AX), Z0, Z0
@@ -9510,7 +10386,7 @@ repeat488:
 	VADDPS 128(AX), Z23, Z23
 	ADDQ   CX, AX
 
-store489:
+store499:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -9565,14 +10441,14 @@ TEXT ·packF32Along(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat490:
+repeat500:
 	MOVQ  AX, R10
 	LEAQ  (CX)(BX*4), R11
 	XORQ  R12, R12
 	TESTQ DI, DI
-	JZ    tail492
+	JZ    tail502
 
-vector491:
+vector501:
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS    (CX)(R12*4), Z0
 	VMOVUPS    Z0, Z30
@@ -9585,11 +10461,11 @@ vector491:
 	ADDQ    SI, R10
 	ADDQ    $+16, R12
 	CMPQ    R12, DI
-	JB      vector491
+	JB      vector501
 
-tail492:
+tail502:
 	TESTQ      R8, R8
-	JZ         end493
+	JZ         end503
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS.Z  (CX)(R12*4), K1, Z0
 	VMOVUPS    Z0, Z30
@@ -9601,11 +10477,11 @@ tail492:
 	VMOVUPS Y30, (R10)
 	ADDQ    SI, R10
 
-end493:
+end503:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat490
+	JNZ  repeat500
 	VZEROUPPER
 	RET
 
@@ -9626,36 +10502,36 @@ TEXT ·packBF16Along(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat494:
+repeat504:
 	MOVQ  AX, R10
 	LEAQ  (CX)(BX*4), R11
 	XORQ  R12, R12
 	TESTQ DI, DI
-	JZ    tail496
+	JZ    tail506
 
-vector495:
+vector505:
 	PREFETCHT0 (R11)(R12*2)
 	VMOVUPS    (CX)(R12*2), Y0
 	VMOVUPS    Y0, (R10)
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector495
+	JB         vector505
 
-tail496:
+tail506:
 	TESTQ       R8, R8
-	JZ          end497
+	JZ          end507
 	PREFETCHT0  (R11)(R12*2)
 	VMOVDQU16.Z (CX)(R12*2), K1, Y0
 	VMOVUPS     Y0, Y0
 	VMOVUPS     Y0, (R10)
 	ADDQ        SI, R10
 
-end497:
+end507:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat494
+	JNZ  repeat504
 	VZEROUPPER
 	RET
 
@@ -9686,9 +10562,9 @@ TEXT ·packF32Pairs(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 	SHRQ  $0x01, R9
-	JZ    last498
+	JZ    last508
 
-repeat500:
+repeat510:
 	MOVQ  CX, R10
 	ADDQ  BX, R10
 	MOVQ  AX, R11
@@ -9696,9 +10572,9 @@ repeat500:
 	LEAQ  (R12)(BX*1), R13
 	XORQ  R14, R14
 	TESTQ DI, DI
-	JZ    tail502
+	JZ    tail512
 
-vector501:
+vector511:
 	PREFETCHT0 (R12)(R14*4)
 	PREFETCHT0 (R13)(R14*4)
 	VMOVUPS    (CX)(R14*4), Z1
@@ -9715,11 +10591,11 @@ vector501:
 	ADDQ    SI, R11
 	ADDQ    $+16, R14
 	CMPQ    R14, DI
-	JB      vector501
+	JB      vector511
 
-tail502:
+tail512:
 	TESTQ      R8, R8
-	JZ         end503
+	JZ         end513
 	PREFETCHT0 (R12)(R14*4)
 	PREFETCHT0 (R13)(R14*4)
 	VMOVUPS.Z  (CX)(R14*4), K1, Z1
@@ -9735,23 +10611,23 @@ tail502:
 	VMOVUPS Z0, (R11)
 	ADDQ    SI, R11
 
-end503:
+end513:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*2), CX
 	DECQ R9
-	JNZ  repeat500
+	JNZ  repeat510
 
-last498:
+last508:
 	MOVQ  rows+16(FP), R9
 	TESTQ $0x00000001, R9
-	JZ    end499
+	JZ    end509
 	MOVQ  AX, R9
 	LEAQ  (CX)(BX*4), R10
 	XORQ  R11, R11
 	TESTQ DI, DI
-	JZ    tail505
+	JZ    tail515
 
-vector504:
+vector514:
 	PREFETCHT0 (R10)(R11*4)
 	VMOVUPS    (CX)(R11*4), Z1
 	VMOVUPS    x00000000<>+0(SB), Z0
@@ -9767,11 +10643,11 @@ vector504:
 	ADDQ    SI, R9
 	ADDQ    $+16, R11
 	CMPQ    R11, DI
-	JB      vector504
+	JB      vector514
 
-tail505:
+tail515:
 	TESTQ      R8, R8
-	JZ         end506
+	JZ         end516
 	PREFETCHT0 (R10)(R11*4)
 	VMOVUPS.Z  (CX)(R11*4), K1, Z1
 	VMOVUPS    x00000000<>+0(SB), Z0
@@ -9786,11 +10662,11 @@ tail505:
 	VMOVUPS Z0, (R9)
 	ADDQ    SI, R9
 
-end506:
+end516:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 
-end499:
+end509:
 	VZEROUPPER
 	RET
 
@@ -9811,9 +10687,9 @@ TEXT ·packBF16Pairs(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 	SHRQ  $0x01, R9
-	JZ    last507
+	JZ    last517
 
-repeat509:
+repeat519:
 	MOVQ  CX, R10
 	ADDQ  BX, R10
 	MOVQ  AX, R11
@@ -9821,9 +10697,9 @@ repeat509:
 	LEAQ  (R12)(BX*1), R13
 	XORQ  R14, R14
 	TESTQ DI, DI
-	JZ    tail511
+	JZ    tail521
 
-vector510:
+vector520:
 	PREFETCHT0 (R12)(R14*2)
 	PREFETCHT0 (R13)(R14*2)
 	VPMOVZXWD  (CX)(R14*2), Z0
@@ -9834,11 +10710,11 @@ vector510:
 	ADDQ       SI, R11
 	ADDQ       $+16, R14
 	CMPQ       R14, DI
-	JB         vector510
+	JB         vector520
 
-tail511:
+tail521:
 	TESTQ       R8, R8
-	JZ          end512
+	JZ          end522
 	PREFETCHT0  (R12)(R14*2)
 	PREFETCHT0  (R13)(R14*2)
 	VMOVDQU16.Z (CX)(R14*2), K1, Y0
@@ -9850,23 +10726,23 @@ tail511:
 	VMOVUPS     Z0, (R11)
 	ADDQ        SI, R11
 
-end512:
+end522:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*2), CX
 	DECQ R9
-	JNZ  repeat509
+	JNZ  repeat519
 
-last507:
+last517:
 	MOVQ  rows+16(FP), R9
 	TESTQ $0x00000001, R9
-	JZ    end508
+	JZ    end518
 	MOVQ  AX, R9
 	LEAQ  (CX)(BX*4), R10
 	XORQ  R11, R11
 	TESTQ DI, DI
-	JZ    tail514
+	JZ    tail524
 
-vector513:
+vector523:
 	PREFETCHT0 (R10)(R11*2)
 	VPMOVZXWD  (CX)(R11*2), Z0
 	VMOVUPS    x00000000<>+0(SB), Z1
@@ -9876,11 +10752,11 @@ vector513:
 	ADDQ       SI, R9
 	ADDQ       $+16, R11
 	CMPQ       R11, DI
-	JB         vector513
+	JB         vector523
 
-tail514:
+tail524:
 	TESTQ       R8, R8
-	JZ          end515
+	JZ          end525
 	PREFETCHT0  (R10)(R11*2)
 	VMOVDQU16.Z (CX)(R11*2), K1, Y0
 	VPMOVZXWD   Y0, Z0
@@ -9890,11 +10766,11 @@ tail514:
 	VMOVUPS     Z0, (R9)
 	ADDQ        SI, R9
 
-end515:
+end525:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 
-end508:
+end518:
 	VZEROUPPER
 	RET
 
@@ -9914,9 +10790,9 @@ TEXT ·axpyF32AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows516:
+rows526:
 	CMPQ         SI, $+4
-	JB           end517
+	JB           end527
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -9931,9 +10807,9 @@ rows516:
 	VBROADCASTSS 12(CX), Z3
 	XORQ         R13, R13
 	TESTQ        DX, DX
-	JZ           tail519
+	JZ           tail529
 
-vector518:
+vector528:
 	VMOVUPS     (AX)(R13*4), Z4
 	VMOVUPS     (R9)(R13*4), Z5
 	VFMADD231PS Z5, Z0, Z4
@@ -9946,11 +10822,11 @@ vector518:
 	VMOVUPS     Z4, (AX)(R13*4)
 	ADDQ        $+16, R13
 	CMPQ        R13, DX
-	JB          vector518
+	JB          vector528
 
-tail519:
+tail529:
 	TESTQ       BX, BX
-	JZ          end520
+	JZ          end530
 	VMOVUPS.Z   (AX)(R13*4), K1, Z4
 	VMOVUPS.Z   (R9)(R13*4), K1, Z5
 	VFMADD231PS Z5, Z0, Z4
@@ -9962,45 +10838,45 @@ tail519:
 	VFMADD231PS Z0, Z3, Z4
 	VMOVUPS     Z4, K1, (AX)(R13*4)
 
-end520:
+end530:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows516
+	JMP  rows526
 
-end517:
-rows521:
+end527:
+rows531:
 	CMPQ         SI, $+1
-	JB           end522
+	JB           end532
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
 	XORQ         R10, R10
 	TESTQ        DX, DX
-	JZ           tail524
+	JZ           tail534
 
-vector523:
+vector533:
 	VMOVUPS     (AX)(R10*4), Z1
 	VMOVUPS     (R9)(R10*4), Z2
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, (AX)(R10*4)
 	ADDQ        $+16, R10
 	CMPQ        R10, DX
-	JB          vector523
+	JB          vector533
 
-tail524:
+tail534:
 	TESTQ       BX, BX
-	JZ          end525
+	JZ          end535
 	VMOVUPS.Z   (AX)(R10*4), K1, Z1
 	VMOVUPS.Z   (R9)(R10*4), K1, Z2
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, K1, (AX)(R10*4)
 
-end525:
+end535:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows521
+	JMP  rows531
 
-end522:
+end532:
 	VZEROUPPER
 	RET
 
@@ -10020,9 +10896,9 @@ TEXT ·dotF32AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows526:
+rows536:
 	CMPQ    SI, $+4
-	JB      end527
+	JB      end537
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -10037,9 +10913,9 @@ rows526:
 	VMOVUPS x00000000<>+0(SB), Z3
 	XORQ    R13, R13
 	TESTQ   DX, DX
-	JZ      tail529
+	JZ      tail539
 
-vector528:
+vector538:
 	VMOVUPS     (CX)(R13*4), Z4
 	PREFETCHT0  1024(R9)(R13*4)
 	VMOVUPS     (R9)(R13*4), Z5
@@ -10055,11 +10931,11 @@ vector528:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R13
 	CMPQ        R13, DX
-	JB          vector528
+	JB          vector538
 
-tail529:
+tail539:
 	TESTQ       BX, BX
-	JZ          end530
+	JZ          end540
 	VMOVUPS.Z   (CX)(R13*4), K1, Z4
 	PREFETCHT0  1024(R9)(R13*4)
 	VMOVUPS.Z   (R9)(R13*4), K1, Z5
@@ -10074,7 +10950,7 @@ tail529:
 	VMOVUPS.Z   (R12)(R13*4), K1, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end530:
+end540:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -10117,37 +10993,37 @@ end530:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows526
+	JMP        rows536
 
-end527:
-rows531:
+end537:
+rows541:
 	CMPQ    SI, $+1
-	JB      end532
+	JB      end542
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
 	XORQ    R10, R10
 	TESTQ   DX, DX
-	JZ      tail534
+	JZ      tail544
 
-vector533:
+vector543:
 	VMOVUPS     (CX)(R10*4), Z1
 	PREFETCHT0  1024(R9)(R10*4)
 	VMOVUPS     (R9)(R10*4), Z2
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R10
 	CMPQ        R10, DX
-	JB          vector533
+	JB          vector543
 
-tail534:
+tail544:
 	TESTQ       BX, BX
-	JZ          end535
+	JZ          end545
 	VMOVUPS.Z   (CX)(R10*4), K1, Z1
 	PREFETCHT0  1024(R9)(R10*4)
 	VMOVUPS.Z   (R9)(R10*4), K1, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end535:
+end545:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -10160,9 +11036,9 @@ end535:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows531
+	JMP        rows541
 
-end532:
+end542:
 	VZEROUPPER
 	RET
 
@@ -10182,9 +11058,9 @@ TEXT ·axpyBF16AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows536:
+rows546:
 	CMPQ         SI, $+4
-	JB           end537
+	JB           end547
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -10199,9 +11075,9 @@ rows536:
 	VBROADCASTSS 12(CX), Z3
 	XORQ         R13, R13
 	TESTQ        DX, DX
-	JZ           tail539
+	JZ           tail549
 
-vector538:
+vector548:
 	VMOVUPS     (AX)(R13*4), Z4
 	VPMOVZXWD   (R9)(R13*2), Z5
 	VPSLLD      $0x10, Z5, Z5
@@ -10218,11 +11094,11 @@ vector538:
 	VMOVUPS     Z4, (AX)(R13*4)
 	ADDQ        $+16, R13
 	CMPQ        R13, DX
-	JB          vector538
+	JB          vector548
 
-tail539:
+tail549:
 	TESTQ       BX, BX
-	JZ          end540
+	JZ          end550
 	VMOVUPS.Z   (AX)(R13*4), K1, Z4
 	VMOVDQU16.Z (R9)(R13*2), K1, Y5
 	VPMOVZXWD   Y5, Z5
@@ -10242,23 +11118,23 @@ tail539:
 	VFMADD231PS Z0, Z3, Z4
 	VMOVUPS     Z4, K1, (AX)(R13*4)
 
-end540:
+end550:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows536
+	JMP  rows546
 
-end537:
-rows541:
+end547:
+rows551:
 	CMPQ         SI, $+1
-	JB           end542
+	JB           end552
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
 	XORQ         R10, R10
 	TESTQ        DX, DX
-	JZ           tail544
+	JZ           tail554
 
-vector543:
+vector553:
 	VMOVUPS     (AX)(R10*4), Z1
 	VPMOVZXWD   (R9)(R10*2), Z2
 	VPSLLD      $0x10, Z2, Z2
@@ -10266,11 +11142,11 @@ vector543:
 	VMOVUPS     Z1, (AX)(R10*4)
 	ADDQ        $+16, R10
 	CMPQ        R10, DX
-	JB          vector543
+	JB          vector553
 
-tail544:
+tail554:
 	TESTQ       BX, BX
-	JZ          end545
+	JZ          end555
 	VMOVUPS.Z   (AX)(R10*4), K1, Z1
 	VMOVDQU16.Z (R9)(R10*2), K1, Y2
 	VPMOVZXWD   Y2, Z2
@@ -10278,12 +11154,12 @@ tail544:
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, K1, (AX)(R10*4)
 
-end545:
+end555:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows541
+	JMP  rows551
 
-end542:
+end552:
 	VZEROUPPER
 	RET
 
@@ -10303,9 +11179,9 @@ TEXT ·dotBF16AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows546:
+rows556:
 	CMPQ    SI, $+4
-	JB      end547
+	JB      end557
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -10320,9 +11196,9 @@ rows546:
 	VMOVUPS x00000000<>+0(SB), Z3
 	XORQ    R13, R13
 	TESTQ   DX, DX
-	JZ      tail549
+	JZ      tail559
 
-vector548:
+vector558:
 	VMOVUPS     (CX)(R13*4), Z4
 	PREFETCHT0  1024(R9)(R13*2)
 	VPMOVZXWD   (R9)(R13*2), Z5
@@ -10342,11 +11218,11 @@ vector548:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R13
 	CMPQ        R13, DX
-	JB          vector548
+	JB          vector558
 
-tail549:
+tail559:
 	TESTQ       BX, BX
-	JZ          end550
+	JZ          end560
 	VMOVUPS.Z   (CX)(R13*4), K1, Z4
 	PREFETCHT0  1024(R9)(R13*2)
 	VMOVDQU16.Z (R9)(R13*2), K1, Y5
@@ -10369,7 +11245,7 @@ tail549:
 	VPSLLD      $0x10, Z5, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end550:
+end560:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -10412,20 +11288,20 @@ end550:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows546
+	JMP        rows556
 
-end547:
-rows551:
+end557:
+rows561:
 	CMPQ    SI, $+1
-	JB      end552
+	JB      end562
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
 	XORQ    R10, R10
 	TESTQ   DX, DX
-	JZ      tail554
+	JZ      tail564
 
-vector553:
+vector563:
 	VMOVUPS     (CX)(R10*4), Z1
 	PREFETCHT0  1024(R9)(R10*2)
 	VPMOVZXWD   (R9)(R10*2), Z2
@@ -10433,11 +11309,11 @@ vector553:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R10
 	CMPQ        R10, DX
-	JB          vector553
+	JB          vector563
 
-tail554:
+tail564:
 	TESTQ       BX, BX
-	JZ          end555
+	JZ          end565
 	VMOVUPS.Z   (CX)(R10*4), K1, Z1
 	PREFETCHT0  1024(R9)(R10*2)
 	VMOVDQU16.Z (R9)(R10*2), K1, Y2
@@ -10445,7 +11321,7 @@ tail554:
 	VPSLLD      $0x10, Z2, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end555:
+end565:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -10458,9 +11334,9 @@ end555:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows551
+	JMP        rows561
 
-end552:
+end562:
 	VZEROUPPER
 	RET
 
@@ -10480,9 +11356,9 @@ TEXT ·axpyF16AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows556:
+rows566:
 	CMPQ         SI, $+4
-	JB           end557
+	JB           end567
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -10497,9 +11373,9 @@ rows556:
 	VBROADCASTSS 12(CX), Z3
 	XORQ         R13, R13
 	TESTQ        DX, DX
-	JZ           tail559
+	JZ           tail569
 
-vector558:
+vector568:
 	VMOVUPS     (AX)(R13*4), Z4
 	VCVTPH2PS   (R9)(R13*2), Z5
 	VFMADD231PS Z5, Z0, Z4
@@ -10512,11 +11388,11 @@ vector558:
 	VMOVUPS     Z4, (AX)(R13*4)
 	ADDQ        $+16, R13
 	CMPQ        R13, DX
-	JB          vector558
+	JB          vector568
 
-tail559:
+tail569:
 	TESTQ       BX, BX
-	JZ          end560
+	JZ          end570
 	VMOVUPS.Z   (AX)(R13*4), K1, Z4
 	VMOVDQU16.Z (R9)(R13*2), K1, Y5
 	VCVTPH2PS   Y5, Z5
@@ -10532,46 +11408,46 @@ tail559:
 	VFMADD231PS Z0, Z3, Z4
 	VMOVUPS     Z4, K1, (AX)(R13*4)
 
-end560:
+end570:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows556
+	JMP  rows566
 
-end557:
-rows561:
+end567:
+rows571:
 	CMPQ         SI, $+1
-	JB           end562
+	JB           end572
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
 	XORQ         R10, R10
 	TESTQ        DX, DX
-	JZ           tail564
+	JZ           tail574
 
-vector563:
+vector573:
 	VMOVUPS     (AX)(R10*4), Z1
 	VCVTPH2PS   (R9)(R10*2), Z2
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, (AX)(R10*4)
 	ADDQ        $+16, R10
 	CMPQ        R10, DX
-	JB          vector563
+	JB          vector573
 
-tail564:
+tail574:
 	TESTQ       BX, BX
-	JZ          end565
+	JZ          end575
 	VMOVUPS.Z   (AX)(R10*4), K1, Z1
 	VMOVDQU16.Z (R9)(R10*2), K1, Y2
 	VCVTPH2PS   Y2, Z2
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, K1, (AX)(R10*4)
 
-end565:
+end575:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows561
+	JMP  rows571
 
-end562:
+end572:
 	VZEROUPPER
 	RET
 
@@ -10591,9 +11467,9 @@ TEXT ·dotF16AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows566:
+rows576:
 	CMPQ    SI, $+4
-	JB      end567
+	JB      end577
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -10608,9 +11484,9 @@ rows566:
 	VMOVUPS x00000000<>+0(SB), Z3
 	XORQ    R13, R13
 	TESTQ   DX, DX
-	JZ      tail569
+	JZ      tail579
 
-vector568:
+vector578:
 	VMOVUPS     (CX)(R13*4), Z4
 	PREFETCHT0  1024(R9)(R13*2)
 	VCVTPH2PS   (R9)(R13*2), Z5
@@ -10626,11 +11502,11 @@ vector568:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R13
 	CMPQ        R13, DX
-	JB          vector568
+	JB          vector578
 
-tail569:
+tail579:
 	TESTQ       BX, BX
-	JZ          end570
+	JZ          end580
 	VMOVUPS.Z   (CX)(R13*4), K1, Z4
 	PREFETCHT0  1024(R9)(R13*2)
 	VMOVDQU16.Z (R9)(R13*2), K1, Y5
@@ -10649,7 +11525,7 @@ tail569:
 	VCVTPH2PS   Y5, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end570:
+end580:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -10692,38 +11568,38 @@ end570:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows566
+	JMP        rows576
 
-end567:
-rows571:
+end577:
+rows581:
 	CMPQ    SI, $+1
-	JB      end572
+	JB      end582
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
 	XORQ    R10, R10
 	TESTQ   DX, DX
-	JZ      tail574
+	JZ      tail584
 
-vector573:
+vector583:
 	VMOVUPS     (CX)(R10*4), Z1
 	PREFETCHT0  1024(R9)(R10*2)
 	VCVTPH2PS   (R9)(R10*2), Z2
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R10
 	CMPQ        R10, DX
-	JB          vector573
+	JB          vector583
 
-tail574:
+tail584:
 	TESTQ       BX, BX
-	JZ          end575
+	JZ          end585
 	VMOVUPS.Z   (CX)(R10*4), K1, Z1
 	PREFETCHT0  1024(R9)(R10*2)
 	VMOVDQU16.Z (R9)(R10*2), K1, Y2
 	VCVTPH2PS   Y2, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end575:
+end585:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -10736,9 +11612,9 @@ end575:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows571
+	JMP        rows581
 
-end572:
+end582:
 	VZEROUPPER
 	RET
 
@@ -10758,9 +11634,9 @@ TEXT ·axpyF32AsBF16AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows576:
+rows586:
 	CMPQ         SI, $+4
-	JB           end577
+	JB           end587
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -10775,9 +11651,9 @@ rows576:
 	VBROADCASTSS 12(CX), Z3
 	XORQ         R13, R13
 	TESTQ        DX, DX
-	JZ           tail579
+	JZ           tail589
 
-vector578:
+vector588:
 	VMOVUPS     (AX)(R13*4), Z4
 	VMOVUPS     (R9)(R13*4), Z5
 	VPSRLD      $0x10, Z5, Z6
@@ -10822,11 +11698,11 @@ vector578:
 	VMOVUPS     Z4, (AX)(R13*4)
 	ADDQ        $+16, R13
 	CMPQ        R13, DX
-	JB          vector578
+	JB          vector588
 
-tail579:
+tail589:
 	TESTQ       BX, BX
-	JZ          end580
+	JZ          end590
 	VMOVUPS.Z   (AX)(R13*4), K1, Z4
 	VMOVUPS.Z   (R9)(R13*4), K1, Z5
 	VPSRLD      $0x10, Z5, Z6
@@ -10870,23 +11746,23 @@ tail579:
 	VFMADD231PS Z0, Z3, Z4
 	VMOVUPS     Z4, K1, (AX)(R13*4)
 
-end580:
+end590:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows576
+	JMP  rows586
 
-end577:
-rows581:
+end587:
+rows591:
 	CMPQ         SI, $+1
-	JB           end582
+	JB           end592
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
 	XORQ         R10, R10
 	TESTQ        DX, DX
-	JZ           tail584
+	JZ           tail594
 
-vector583:
+vector593:
 	VMOVUPS     (AX)(R10*4), Z1
 	VMOVUPS     (R9)(R10*4), Z2
 	VPSRLD      $0x10, Z2, Z3
@@ -10901,11 +11777,11 @@ vector583:
 	VMOVUPS     Z1, (AX)(R10*4)
 	ADDQ        $+16, R10
 	CMPQ        R10, DX
-	JB          vector583
+	JB          vector593
 
-tail584:
+tail594:
 	TESTQ       BX, BX
-	JZ          end585
+	JZ          end595
 	VMOVUPS.Z   (AX)(R10*4), K1, Z1
 	VMOVUPS.Z   (R9)(R10*4), K1, Z2
 	VPSRLD      $0x10, Z2, Z3
@@ -10919,12 +11795,12 @@ tail584:
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, K1, (AX)(R10*4)
 
-end585:
+end595:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows581
+	JMP  rows591
 
-end582:
+end592:
 	VZEROUPPER
 	RET
 
@@ -10944,9 +11820,9 @@ TEXT ·dotF32AsBF16AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows586:
+rows596:
 	CMPQ    SI, $+4
-	JB      end587
+	JB      end597
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -10961,9 +11837,9 @@ rows586:
 	VMOVUPS x00000000<>+0(SB), Z3
 	XORQ    R13, R13
 	TESTQ   DX, DX
-	JZ      tail589
+	JZ      tail599
 
-vector588:
+vector598:
 	VMOVUPS     (CX)(R13*4), Z4
 	PREFETCHT0  1024(R9)(R13*4)
 	VMOVUPS     (R9)(R13*4), Z5
@@ -11011,11 +11887,11 @@ vector588:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R13
 	CMPQ        R13, DX
-	JB          vector588
+	JB          vector598
 
-tail589:
+tail599:
 	TESTQ       BX, BX
-	JZ          end590
+	JZ          end600
 	VMOVUPS.Z   (CX)(R13*4), K1, Z4
 	PREFETCHT0  1024(R9)(R13*4)
 	VMOVUPS.Z   (R9)(R13*4), K1, Z5
@@ -11062,7 +11938,7 @@ tail589:
 	VANDPS      xffff0000<>+0(SB), Z14, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end590:
+end600:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -11105,20 +11981,20 @@ end590:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows586
+	JMP        rows596
 
-end587:
-rows591:
+end597:
+rows601:
 	CMPQ    SI, $+1
-	JB      end592
+	JB      end602
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
 	XORQ    R10, R10
 	TESTQ   DX, DX
-	JZ      tail594
+	JZ      tail604
 
-vector593:
+vector603:
 	VMOVUPS     (CX)(R10*4), Z1
 	PREFETCHT0  1024(R9)(R10*4)
 	VMOVUPS     (R9)(R10*4), Z2
@@ -11133,11 +12009,11 @@ vector593:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R10
 	CMPQ        R10, DX
-	JB          vector593
+	JB          vector603
 
-tail594:
+tail604:
 	TESTQ       BX, BX
-	JZ          end595
+	JZ          end605
 	VMOVUPS.Z   (CX)(R10*4), K1, Z1
 	PREFETCHT0  1024(R9)(R10*4)
 	VMOVUPS.Z   (R9)(R10*4), K1, Z2
@@ -11151,7 +12027,7 @@ tail594:
 	VANDPS      xffff0000<>+0(SB), Z16, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end595:
+end605:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -11164,9 +12040,9 @@ end595:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows591
+	JMP        rows601
 
-end592:
+end602:
 	VZEROUPPER
 	RET
 
@@ -11186,9 +12062,9 @@ TEXT ·axpyF32AsF16AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows596:
+rows606:
 	CMPQ         SI, $+4
-	JB           end597
+	JB           end607
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -11203,9 +12079,9 @@ rows596:
 	VBROADCASTSS 12(CX), Z3
 	XORQ         R13, R13
 	TESTQ        DX, DX
-	JZ           tail599
+	JZ           tail609
 
-vector598:
+vector608:
 	VMOVUPS     (AX)(R13*4), Z4
 	VMOVUPS     (R9)(R13*4), Z5
 	VCVTPS2PH   $0x00, Z5, Y5
@@ -11226,11 +12102,11 @@ vector598:
 	VMOVUPS     Z4, (AX)(R13*4)
 	ADDQ        $+16, R13
 	CMPQ        R13, DX
-	JB          vector598
+	JB          vector608
 
-tail599:
+tail609:
 	TESTQ       BX, BX
-	JZ          end600
+	JZ          end610
 	VMOVUPS.Z   (AX)(R13*4), K1, Z4
 	VMOVUPS.Z   (R9)(R13*4), K1, Z5
 	VCVTPS2PH   $0x00, Z5, Y5
@@ -11250,23 +12126,23 @@ tail599:
 	VFMADD231PS Z0, Z3, Z4
 	VMOVUPS     Z4, K1, (AX)(R13*4)
 
-end600:
+end610:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows596
+	JMP  rows606
 
-end597:
-rows601:
+end607:
+rows611:
 	CMPQ         SI, $+1
-	JB           end602
+	JB           end612
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
 	XORQ         R10, R10
 	TESTQ        DX, DX
-	JZ           tail604
+	JZ           tail614
 
-vector603:
+vector613:
 	VMOVUPS     (AX)(R10*4), Z1
 	VMOVUPS     (R9)(R10*4), Z2
 	VCVTPS2PH   $0x00, Z2, Y2
@@ -11275,11 +12151,11 @@ vector603:
 	VMOVUPS     Z1, (AX)(R10*4)
 	ADDQ        $+16, R10
 	CMPQ        R10, DX
-	JB          vector603
+	JB          vector613
 
-tail604:
+tail614:
 	TESTQ       BX, BX
-	JZ          end605
+	JZ          end615
 	VMOVUPS.Z   (AX)(R10*4), K1, Z1
 	VMOVUPS.Z   (R9)(R10*4), K1, Z2
 	VCVTPS2PH   $0x00, Z2, Y2
@@ -11287,12 +12163,12 @@ tail604:
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, K1, (AX)(R10*4)
 
-end605:
+end615:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows601
+	JMP  rows611
 
-end602:
+end612:
 	VZEROUPPER
 	RET
 
@@ -11312,9 +12188,9 @@ TEXT ·dotF32AsF16AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows606:
+rows616:
 	CMPQ    SI, $+4
-	JB      end607
+	JB      end617
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -11329,9 +12205,9 @@ rows606:
 	VMOVUPS x00000000<>+0(SB), Z3
 	XORQ    R13, R13
 	TESTQ   DX, DX
-	JZ      tail609
+	JZ      tail619
 
-vector608:
+vector618:
 	VMOVUPS     (CX)(R13*4), Z4
 	PREFETCHT0  1024(R9)(R13*4)
 	VMOVUPS     (R9)(R13*4), Z5
@@ -11355,11 +12231,11 @@ vector608:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R13
 	CMPQ        R13, DX
-	JB          vector608
+	JB          vector618
 
-tail609:
+tail619:
 	TESTQ       BX, BX
-	JZ          end610
+	JZ          end620
 	VMOVUPS.Z   (CX)(R13*4), K1, Z4
 	PREFETCHT0  1024(R9)(R13*4)
 	VMOVUPS.Z   (R9)(R13*4), K1, Z5
@@ -11382,7 +12258,7 @@ tail609:
 	VCVTPH2PS   Y5, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end610:
+end620:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -11425,20 +12301,20 @@ end610:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows606
+	JMP        rows616
 
-end607:
-rows611:
+end617:
+rows621:
 	CMPQ    SI, $+1
-	JB      end612
+	JB      end622
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
 	XORQ    R10, R10
 	TESTQ   DX, DX
-	JZ      tail614
+	JZ      tail624
 
-vector613:
+vector623:
 	VMOVUPS     (CX)(R10*4), Z1
 	PREFETCHT0  1024(R9)(R10*4)
 	VMOVUPS     (R9)(R10*4), Z2
@@ -11447,11 +12323,11 @@ vector613:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R10
 	CMPQ        R10, DX
-	JB          vector613
+	JB          vector623
 
-tail614:
+tail624:
 	TESTQ       BX, BX
-	JZ          end615
+	JZ          end625
 	VMOVUPS.Z   (CX)(R10*4), K1, Z1
 	PREFETCHT0  1024(R9)(R10*4)
 	VMOVUPS.Z   (R9)(R10*4), K1, Z2
@@ -11459,7 +12335,7 @@ tail614:
 	VCVTPH2PS   Y2, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end615:
+end625:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -11472,8 +12348,8 @@ end615:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows611
+	JMP        rows621
 
-end612:
+end622:
 	VZEROUPPER
 	RET

@@ -55,6 +55,14 @@ func addNEONLoops(s *Set) {
 	neonOperand(s, mem.F16, mem.F16, packF16AsF32NEON, axpyF16AsF32NEON, dotF16AsF32NEON)
 	neonOperand(s, mem.BF16, mem.F32, packF32AsBF16NEON, axpyF32AsBF16NEON, dotF32AsBF16NEON)
 	neonOperand(s, mem.F16, mem.F32, packF32AsF16NEON, axpyF32AsF16NEON, dotF32AsF16NEON)
+	s.Chains[0] = adamChangeNEON
+	s.Chains[1] = adamUpdateNEON
+	s.Chains[2] = rootOfSquaresChangeNEON
+	s.Chains[3] = rootOfSquaresUpdateNEON
+	s.Chains[4] = momentumChangeNEON
+	s.Chains[5] = momentumUpdateNEON
+	s.Chains[6] = plainChangeNEON
+	s.Chains[7] = plainUpdateNEON
 }
 
 //go:noescape
@@ -214,7 +222,28 @@ func dotF32AsF16NEON(dst, x, y, z, c *byte, groups, dstStep int)
 func finiteNEON(dst, x, y, z, c *byte, groups, dstStep int)
 
 //go:noescape
-func adamNEON(dst, x, y, z, c *byte, groups, dstStep int)
+func adamChangeNEON(addresses **float32, n int)
+
+//go:noescape
+func adamUpdateNEON(addresses **float32, n int)
+
+//go:noescape
+func rootOfSquaresChangeNEON(addresses **float32, n int)
+
+//go:noescape
+func rootOfSquaresUpdateNEON(addresses **float32, n int)
+
+//go:noescape
+func momentumChangeNEON(addresses **float32, n int)
+
+//go:noescape
+func momentumUpdateNEON(addresses **float32, n int)
+
+//go:noescape
+func plainChangeNEON(addresses **float32, n int)
+
+//go:noescape
+func plainUpdateNEON(addresses **float32, n int)
 
 //go:noescape
 func tile1NEON(c, a, b *byte, depth, cPitch, aPitch, aStep, panelPitch int, accumulate bool)

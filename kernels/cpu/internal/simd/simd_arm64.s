@@ -2626,165 +2626,792 @@ loop:
 	BNE loop
 	RET
 
-TEXT ·adamNEON(SB), NOSPLIT, $0-56
-	MOVD dst+0(FP), R0
-	MOVD x+8(FP), R1
-	MOVD y+16(FP), R2
-	MOVD z+24(FP), R3
-	MOVD c+32(FP), R4
-	MOVD groups+40(FP), R5
-	MOVD dstStep+48(FP), R6
+TEXT ·adamChangeNEON(SB), NOSPLIT, $0-16
+	MOVD addresses+0(FP), R0
+	MOVD n+8(FP), R1
 	MOVD $constants<>(SB), R7
+	MOVD $0, R2
 loop:
-	FMOVQ 0(R0), F0
-	FMOVQ 0(R1), F1
-	FMOVQ 0(R2), F2
-	FMOVQ 0(R3), F3
-	FMOVQ 16(R7), F4
-	WORD $0x4e241c05 // and v5, v0, v4
-	FMOVQ 32(R7), F4
-	WORD $0x4ea41ca6 // orr v6, v5, v4
-	WORD $0x4e20e404 // fcmeq v4, v0, v0
-	WORD $0x6e205885 // not v5, v4
-	FMOVQ 48(R7), F4
-	WORD $0x4e24e407 // fcmeq v7, v0, v4
-	FMOVQ 48(R7), F4
-	VMOV V7.B16, V8.B16
-	WORD $0x6e661c88 // bsl v8, v4, v6
-	VMOV V5.B16, V4.B16
-	WORD $0x6e681c04 // bsl v4, v0, v8
-	FMOVS 4(R4), F5
-	WORD $0x4e0404a6 // dup v6, v5
-	FMOVS 8(R4), F5
-	WORD $0x4e0404a7 // dup v7, v5
-	FMOVS 0(R4), F5
-	WORD $0x4e0404a8 // dup v8, v5
-	WORD $0x6e28dc25 // fmul v5, v1, v8
-	VMOV V5.B16, V1.B16
-	WORD $0x4e27cc01 // fmla v1, v0, v7
-	VMOV V1.B16, V5.B16
-	WORD $0x4e26cc85 // fmla v5, v4, v6
-	FMOVS 16(R4), F1
-	WORD $0x4e040424 // dup v4, v1
-	FMOVS 12(R4), F1
-	WORD $0x4e040426 // dup v6, v1
-	WORD $0x6e26dca1 // fmul v1, v5, v6
-	FMOVQ 16(R7), F5
-	WORD $0x6e251c86 // eor v6, v4, v5
-	WORD $0x4ea1f485 // fmin v5, v4, v1
-	WORD $0x4e25f4c1 // fmax v1, v6, v5
-	FMOVS 20(R4), F4
-	WORD $0x4e040485 // dup v5, v4
-	FMOVS 24(R4), F4
-	WORD $0x4e040486 // dup v6, v4
-	WORD $0x6e26dc24 // fmul v4, v1, v6
-	VMOV V4.B16, V6.B16
-	WORD $0x4e25cc46 // fmla v6, v2, v5
-	FMOVS 28(R4), F2
-	WORD $0x4e040444 // dup v4, v2
-	FMOVS 32(R4), F2
-	WORD $0x4e040445 // dup v5, v2
-	WORD $0x6e25dc22 // fmul v2, v1, v5
-	WORD $0x6e21dc45 // fmul v5, v2, v1
-	VMOV V5.B16, V1.B16
-	WORD $0x4e24cc61 // fmla v1, v3, v4
-	FMOVS 48(R4), F2
+	MOVD 0(R0), R3
+	ADD R2, R3
+	FMOVQ 0(R3), F0
+	MOVD 8(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F1
+	WORD $0x4e040422 // dup v2, v1
+	WORD $0x4e20f441 // fmax v1, v2, v0
+	MOVD 16(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F2
 	WORD $0x4e040443 // dup v3, v2
-	WORD $0x6e23dcc2 // fmul v2, v6, v3
-	WORD $0x6ea1f823 // fsqrt v3, v1
-	FMOVS 36(R4), F4
-	WORD $0x4e040485 // dup v5, v4
-	FMOVS 40(R4), F4
-	WORD $0x4e040487 // dup v7, v4
-	VMOV V7.B16, V4.B16
-	WORD $0x4e25cc64 // fmla v4, v3, v5
-	WORD $0x6e24fc43 // fdiv v3, v2, v4
-	FMOVS 44(R4), F2
+	WORD $0x4ea1f462 // fmin v2, v3, v1
+	MOVD 24(R0), R3
+	ADD R2, R3
+	FMOVQ 0(R3), F1
+	MOVD 32(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F3
+	WORD $0x4e040464 // dup v4, v3
+	WORD $0x6e24dc23 // fmul v3, v1, v4
+	FMOVQ 16(R7), F1
+	WORD $0x4e211c04 // and v4, v0, v1
+	FMOVQ 32(R7), F1
+	WORD $0x4ea11c85 // orr v5, v4, v1
+	WORD $0x4e20e401 // fcmeq v1, v0, v0
+	WORD $0x6e205824 // not v4, v1
+	FMOVQ 48(R7), F1
+	WORD $0x4e21e406 // fcmeq v6, v0, v1
+	FMOVQ 48(R7), F1
+	VMOV V6.B16, V7.B16
+	WORD $0x6e651c27 // bsl v7, v1, v5
+	VMOV V4.B16, V1.B16
+	WORD $0x6e671c01 // bsl v1, v0, v7
+	MOVD 40(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F0
+	WORD $0x4e040404 // dup v4, v0
+	WORD $0x6e24dc20 // fmul v0, v1, v4
+	WORD $0x4e20d461 // fadd v1, v3, v0
+	MOVD 48(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F0
+	WORD $0x4e040403 // dup v3, v0
+	WORD $0x6e23dc40 // fmul v0, v2, v3
+	WORD $0x4e20d423 // fadd v3, v1, v0
+	MOVD 56(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F0
+	WORD $0x4e040401 // dup v1, v0
+	WORD $0x6e21dc60 // fmul v0, v3, v1
+	MOVD 64(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F1
+	WORD $0x4e040423 // dup v3, v1
+	WORD $0x4e20f461 // fmax v1, v3, v0
+	MOVD 72(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F0
+	WORD $0x4e040403 // dup v3, v0
+	WORD $0x4ea1f460 // fmin v0, v3, v1
+	MOVD 80(R0), R3
+	ADD R2, R3
+	FMOVQ 0(R3), F1
+	MOVD 88(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F3
+	WORD $0x4e040464 // dup v4, v3
+	WORD $0x6e24dc23 // fmul v3, v1, v4
+	MOVD 96(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F1
+	WORD $0x4e040424 // dup v4, v1
+	WORD $0x6e24dc01 // fmul v1, v0, v4
+	WORD $0x4e21d464 // fadd v4, v3, v1
+	MOVD 104(R0), R3
+	ADD R2, R3
+	FMOVQ 0(R3), F1
+	MOVD 112(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F3
+	WORD $0x4e040465 // dup v5, v3
+	WORD $0x6e25dc23 // fmul v3, v1, v5
+	MOVD 120(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F1
+	WORD $0x4e040425 // dup v5, v1
+	WORD $0x6e25dc01 // fmul v1, v0, v5
+	WORD $0x6e20dc25 // fmul v5, v1, v0
+	WORD $0x4e25d460 // fadd v0, v3, v5
+	WORD $0x6ea1f801 // fsqrt v1, v0
+	MOVD 128(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F3
+	WORD $0x4e040465 // dup v5, v3
+	WORD $0x4e25d423 // fadd v3, v1, v5
+	MOVD 136(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F1
+	WORD $0x4e040425 // dup v5, v1
+	WORD $0x6e25dc81 // fmul v1, v4, v5
+	WORD $0x6e23fc25 // fdiv v5, v1, v3
+	MOVD 144(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F1
+	WORD $0x4e040423 // dup v3, v1
+	WORD $0x6e23dc41 // fmul v1, v2, v3
+	WORD $0x4e21d4a2 // fadd v2, v5, v1
+	MOVD 152(R0), R3
+	ADD R2, R3
+	FMOVQ F4, 0(R3)
+	MOVD 160(R0), R3
+	ADD R2, R3
+	FMOVQ F0, 0(R3)
+	MOVD 168(R0), R3
+	ADD R2, R3
+	FMOVQ F2, 0(R3)
+	ADD $16, R2
+	SUBS $4, R1
+	BNE loop
+	RET
+
+TEXT ·adamUpdateNEON(SB), NOSPLIT, $0-16
+	MOVD addresses+0(FP), R0
+	MOVD n+8(FP), R1
+	MOVD $constants<>(SB), R7
+	MOVD $0, R2
+loop:
+	MOVD 0(R0), R3
+	ADD R2, R3
+	FMOVQ 0(R3), F0
+	MOVD 8(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F1
+	WORD $0x4e040422 // dup v2, v1
+	WORD $0x4e20f441 // fmax v1, v2, v0
+	MOVD 16(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F2
+	WORD $0x4e040443 // dup v3, v2
+	WORD $0x4ea1f462 // fmin v2, v3, v1
+	MOVD 24(R0), R3
+	ADD R2, R3
+	FMOVQ 0(R3), F1
+	MOVD 32(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F3
+	WORD $0x4e040464 // dup v4, v3
+	WORD $0x6e24dc23 // fmul v3, v1, v4
+	FMOVQ 16(R7), F1
+	WORD $0x4e211c04 // and v4, v0, v1
+	FMOVQ 32(R7), F1
+	WORD $0x4ea11c85 // orr v5, v4, v1
+	WORD $0x4e20e401 // fcmeq v1, v0, v0
+	WORD $0x6e205824 // not v4, v1
+	FMOVQ 48(R7), F1
+	WORD $0x4e21e406 // fcmeq v6, v0, v1
+	FMOVQ 48(R7), F1
+	VMOV V6.B16, V7.B16
+	WORD $0x6e651c27 // bsl v7, v1, v5
+	VMOV V4.B16, V1.B16
+	WORD $0x6e671c01 // bsl v1, v0, v7
+	MOVD 40(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F0
+	WORD $0x4e040404 // dup v4, v0
+	WORD $0x6e24dc20 // fmul v0, v1, v4
+	WORD $0x4e20d461 // fadd v1, v3, v0
+	MOVD 48(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F0
+	WORD $0x4e040403 // dup v3, v0
+	WORD $0x6e23dc40 // fmul v0, v2, v3
+	WORD $0x4e20d423 // fadd v3, v1, v0
+	MOVD 56(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F0
+	WORD $0x4e040401 // dup v1, v0
+	WORD $0x6e21dc60 // fmul v0, v3, v1
+	MOVD 64(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F1
+	WORD $0x4e040423 // dup v3, v1
+	WORD $0x4e20f461 // fmax v1, v3, v0
+	MOVD 72(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F0
+	WORD $0x4e040403 // dup v3, v0
+	WORD $0x4ea1f460 // fmin v0, v3, v1
+	MOVD 80(R0), R3
+	ADD R2, R3
+	FMOVQ 0(R3), F1
+	MOVD 88(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F3
+	WORD $0x4e040464 // dup v4, v3
+	WORD $0x6e24dc23 // fmul v3, v1, v4
+	MOVD 96(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F1
+	WORD $0x4e040424 // dup v4, v1
+	WORD $0x6e24dc01 // fmul v1, v0, v4
+	WORD $0x4e21d464 // fadd v4, v3, v1
+	MOVD 104(R0), R3
+	ADD R2, R3
+	FMOVQ 0(R3), F1
+	MOVD 112(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F3
+	WORD $0x4e040465 // dup v5, v3
+	WORD $0x6e25dc23 // fmul v3, v1, v5
+	MOVD 120(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F1
+	WORD $0x4e040425 // dup v5, v1
+	WORD $0x6e25dc01 // fmul v1, v0, v5
+	WORD $0x6e20dc25 // fmul v5, v1, v0
+	WORD $0x4e25d460 // fadd v0, v3, v5
+	WORD $0x6ea1f801 // fsqrt v1, v0
+	MOVD 128(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F3
+	WORD $0x4e040465 // dup v5, v3
+	WORD $0x4e25d423 // fadd v3, v1, v5
+	MOVD 136(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F1
+	WORD $0x4e040425 // dup v5, v1
+	WORD $0x6e25dc81 // fmul v1, v4, v5
+	WORD $0x6e23fc25 // fdiv v5, v1, v3
+	MOVD 144(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F1
+	WORD $0x4e040423 // dup v3, v1
+	WORD $0x6e23dc41 // fmul v1, v2, v3
+	WORD $0x4e21d4a2 // fadd v2, v5, v1
+	MOVD 152(R0), R3
+	ADD R2, R3
+	FMOVQ 0(R3), F1
+	WORD $0x4e22d423 // fadd v3, v1, v2
+	MOVD 160(R0), R3
+	ADD R2, R3
+	FMOVQ F4, 0(R3)
+	MOVD 168(R0), R3
+	ADD R2, R3
+	FMOVQ F0, 0(R3)
+	MOVD 176(R0), R3
+	ADD R2, R3
+	FMOVQ F3, 0(R3)
+	ADD $16, R2
+	SUBS $4, R1
+	BNE loop
+	RET
+
+TEXT ·rootOfSquaresChangeNEON(SB), NOSPLIT, $0-16
+	MOVD addresses+0(FP), R0
+	MOVD n+8(FP), R1
+	MOVD $constants<>(SB), R7
+	MOVD $0, R2
+loop:
+	MOVD 0(R0), R3
+	ADD R2, R3
+	FMOVQ 0(R3), F0
+	MOVD 8(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F1
+	WORD $0x4e040422 // dup v2, v1
+	WORD $0x6e22dc01 // fmul v1, v0, v2
+	MOVD 16(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F0
+	WORD $0x4e040402 // dup v2, v0
+	WORD $0x4e21f440 // fmax v0, v2, v1
+	MOVD 24(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F1
+	WORD $0x4e040422 // dup v2, v1
+	WORD $0x4ea0f441 // fmin v1, v2, v0
+	MOVD 32(R0), R3
+	ADD R2, R3
+	FMOVQ 0(R3), F0
+	MOVD 40(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F2
+	WORD $0x4e040443 // dup v3, v2
+	WORD $0x6e23dc02 // fmul v2, v0, v3
+	MOVD 48(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F0
+	WORD $0x4e040403 // dup v3, v0
+	WORD $0x6e23dc20 // fmul v0, v1, v3
+	WORD $0x6e21dc03 // fmul v3, v0, v1
+	WORD $0x4e23d440 // fadd v0, v2, v3
+	MOVD 56(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F2
+	WORD $0x4e040443 // dup v3, v2
+	WORD $0x4e23d402 // fadd v2, v0, v3
+	WORD $0x6ea1f843 // fsqrt v3, v2
+	MOVD 64(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F2
 	WORD $0x4e040444 // dup v4, v2
-	WORD $0x6e24dc02 // fmul v2, v0, v4
-	WORD $0x4ea3d440 // fsub v0, v2, v3
-	FMOVQ F0, 0(R0)
-	FMOVQ 48(R7), F0
-	FMOVQ F0, 0(R1)
-	FMOVQ F6, 0(R2)
+	WORD $0x4e21f482 // fmax v2, v4, v1
+	MOVD 72(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F1
+	WORD $0x4e040424 // dup v4, v1
+	WORD $0x4ea2f481 // fmin v1, v4, v2
+	MOVD 80(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F2
+	WORD $0x4e040444 // dup v4, v2
+	WORD $0x6e24dc22 // fmul v2, v1, v4
+	WORD $0x6e23fc41 // fdiv v1, v2, v3
+	MOVD 88(R0), R3
+	ADD R2, R3
+	FMOVQ 0(R3), F2
+	MOVD 96(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F3
+	WORD $0x4e040464 // dup v4, v3
+	WORD $0x4e22f483 // fmax v3, v4, v2
+	MOVD 104(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F2
+	WORD $0x4e040444 // dup v4, v2
+	WORD $0x4ea3f482 // fmin v2, v4, v3
+	MOVD 112(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F3
+	WORD $0x4e040464 // dup v4, v3
+	WORD $0x6e24dc43 // fmul v3, v2, v4
+	WORD $0x4e23d422 // fadd v2, v1, v3
+	MOVD 120(R0), R3
+	ADD R2, R3
+	FMOVQ F0, 0(R3)
+	MOVD 128(R0), R3
+	ADD R2, R3
+	FMOVQ F2, 0(R3)
+	ADD $16, R2
+	SUBS $4, R1
+	BNE loop
+	RET
+
+TEXT ·rootOfSquaresUpdateNEON(SB), NOSPLIT, $0-16
+	MOVD addresses+0(FP), R0
+	MOVD n+8(FP), R1
+	MOVD $constants<>(SB), R7
+	MOVD $0, R2
+loop:
+	MOVD 0(R0), R3
+	ADD R2, R3
+	FMOVQ 0(R3), F0
+	MOVD 8(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F1
+	WORD $0x4e040422 // dup v2, v1
+	WORD $0x6e22dc01 // fmul v1, v0, v2
+	MOVD 16(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F0
+	WORD $0x4e040402 // dup v2, v0
+	WORD $0x4e21f440 // fmax v0, v2, v1
+	MOVD 24(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F1
+	WORD $0x4e040422 // dup v2, v1
+	WORD $0x4ea0f441 // fmin v1, v2, v0
+	MOVD 32(R0), R3
+	ADD R2, R3
+	FMOVQ 0(R3), F0
+	MOVD 40(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F2
+	WORD $0x4e040443 // dup v3, v2
+	WORD $0x6e23dc02 // fmul v2, v0, v3
+	MOVD 48(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F0
+	WORD $0x4e040403 // dup v3, v0
+	WORD $0x6e23dc20 // fmul v0, v1, v3
+	WORD $0x6e21dc03 // fmul v3, v0, v1
+	WORD $0x4e23d440 // fadd v0, v2, v3
+	MOVD 56(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F2
+	WORD $0x4e040443 // dup v3, v2
+	WORD $0x4e23d402 // fadd v2, v0, v3
+	WORD $0x6ea1f843 // fsqrt v3, v2
+	MOVD 64(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F2
+	WORD $0x4e040444 // dup v4, v2
+	WORD $0x4e21f482 // fmax v2, v4, v1
+	MOVD 72(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F1
+	WORD $0x4e040424 // dup v4, v1
+	WORD $0x4ea2f481 // fmin v1, v4, v2
+	MOVD 80(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F2
+	WORD $0x4e040444 // dup v4, v2
+	WORD $0x6e24dc22 // fmul v2, v1, v4
+	WORD $0x6e23fc41 // fdiv v1, v2, v3
+	MOVD 88(R0), R3
+	ADD R2, R3
+	FMOVQ 0(R3), F2
+	MOVD 96(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F3
+	WORD $0x4e040464 // dup v4, v3
+	WORD $0x4e22f483 // fmax v3, v4, v2
+	MOVD 104(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F2
+	WORD $0x4e040444 // dup v4, v2
+	WORD $0x4ea3f482 // fmin v2, v4, v3
+	MOVD 112(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F3
+	WORD $0x4e040464 // dup v4, v3
+	WORD $0x6e24dc43 // fmul v3, v2, v4
+	WORD $0x4e23d422 // fadd v2, v1, v3
+	MOVD 120(R0), R3
+	ADD R2, R3
+	FMOVQ 0(R3), F1
+	WORD $0x4e22d423 // fadd v3, v1, v2
+	MOVD 128(R0), R3
+	ADD R2, R3
+	FMOVQ F0, 0(R3)
+	MOVD 136(R0), R3
+	ADD R2, R3
+	FMOVQ F3, 0(R3)
+	ADD $16, R2
+	SUBS $4, R1
+	BNE loop
+	RET
+
+TEXT ·momentumChangeNEON(SB), NOSPLIT, $0-16
+	MOVD addresses+0(FP), R0
+	MOVD n+8(FP), R1
+	MOVD $constants<>(SB), R7
+	MOVD $0, R2
+loop:
+	MOVD 0(R0), R3
+	ADD R2, R3
+	FMOVQ 0(R3), F0
+	MOVD 8(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F1
+	WORD $0x4e040422 // dup v2, v1
+	WORD $0x6e22dc01 // fmul v1, v0, v2
+	MOVD 16(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F2
+	WORD $0x4e040443 // dup v3, v2
+	WORD $0x4e20f462 // fmax v2, v3, v0
+	MOVD 24(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F3
+	WORD $0x4e040464 // dup v4, v3
+	WORD $0x4ea2f483 // fmin v3, v4, v2
+	MOVD 32(R0), R3
+	ADD R2, R3
+	FMOVQ 0(R3), F2
+	MOVD 40(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F4
+	WORD $0x4e040485 // dup v5, v4
+	WORD $0x6e25dc44 // fmul v4, v2, v5
+	FMOVQ 16(R7), F2
+	WORD $0x4e221c05 // and v5, v0, v2
+	FMOVQ 32(R7), F2
+	WORD $0x4ea21ca6 // orr v6, v5, v2
+	WORD $0x4e20e402 // fcmeq v2, v0, v0
+	WORD $0x6e205845 // not v5, v2
+	FMOVQ 48(R7), F2
+	WORD $0x4e22e407 // fcmeq v7, v0, v2
+	FMOVQ 48(R7), F2
+	VMOV V7.B16, V8.B16
+	WORD $0x6e661c48 // bsl v8, v2, v6
+	VMOV V5.B16, V2.B16
+	WORD $0x6e681c02 // bsl v2, v0, v8
+	MOVD 48(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F0
+	WORD $0x4e040405 // dup v5, v0
+	WORD $0x6e25dc40 // fmul v0, v2, v5
+	WORD $0x4e20d482 // fadd v2, v4, v0
+	MOVD 56(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F0
+	WORD $0x4e040404 // dup v4, v0
+	WORD $0x6e24dc60 // fmul v0, v3, v4
+	WORD $0x4e20d443 // fadd v3, v2, v0
+	MOVD 64(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F0
+	WORD $0x4e040402 // dup v2, v0
+	WORD $0x6e22dc60 // fmul v0, v3, v2
+	MOVD 72(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F2
+	WORD $0x4e040443 // dup v3, v2
+	WORD $0x4e20f462 // fmax v2, v3, v0
+	MOVD 80(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F0
+	WORD $0x4e040403 // dup v3, v0
+	WORD $0x4ea2f460 // fmin v0, v3, v2
+	MOVD 88(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F2
+	WORD $0x4e040443 // dup v3, v2
+	WORD $0x6e23dc02 // fmul v2, v0, v3
+	WORD $0x4e22d420 // fadd v0, v1, v2
+	MOVD 96(R0), R3
+	ADD R2, R3
+	FMOVQ F0, 0(R3)
+	ADD $16, R2
+	SUBS $4, R1
+	BNE loop
+	RET
+
+TEXT ·momentumUpdateNEON(SB), NOSPLIT, $0-16
+	MOVD addresses+0(FP), R0
+	MOVD n+8(FP), R1
+	MOVD $constants<>(SB), R7
+	MOVD $0, R2
+loop:
+	MOVD 0(R0), R3
+	ADD R2, R3
+	FMOVQ 0(R3), F0
+	MOVD 8(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F1
+	WORD $0x4e040422 // dup v2, v1
+	WORD $0x6e22dc01 // fmul v1, v0, v2
+	MOVD 16(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F2
+	WORD $0x4e040443 // dup v3, v2
+	WORD $0x4e20f462 // fmax v2, v3, v0
+	MOVD 24(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F3
+	WORD $0x4e040464 // dup v4, v3
+	WORD $0x4ea2f483 // fmin v3, v4, v2
+	MOVD 32(R0), R3
+	ADD R2, R3
+	FMOVQ 0(R3), F2
+	MOVD 40(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F4
+	WORD $0x4e040485 // dup v5, v4
+	WORD $0x6e25dc44 // fmul v4, v2, v5
+	FMOVQ 16(R7), F2
+	WORD $0x4e221c05 // and v5, v0, v2
+	FMOVQ 32(R7), F2
+	WORD $0x4ea21ca6 // orr v6, v5, v2
+	WORD $0x4e20e402 // fcmeq v2, v0, v0
+	WORD $0x6e205845 // not v5, v2
+	FMOVQ 48(R7), F2
+	WORD $0x4e22e407 // fcmeq v7, v0, v2
+	FMOVQ 48(R7), F2
+	VMOV V7.B16, V8.B16
+	WORD $0x6e661c48 // bsl v8, v2, v6
+	VMOV V5.B16, V2.B16
+	WORD $0x6e681c02 // bsl v2, v0, v8
+	MOVD 48(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F0
+	WORD $0x4e040405 // dup v5, v0
+	WORD $0x6e25dc40 // fmul v0, v2, v5
+	WORD $0x4e20d482 // fadd v2, v4, v0
+	MOVD 56(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F0
+	WORD $0x4e040404 // dup v4, v0
+	WORD $0x6e24dc60 // fmul v0, v3, v4
+	WORD $0x4e20d443 // fadd v3, v2, v0
+	MOVD 64(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F0
+	WORD $0x4e040402 // dup v2, v0
+	WORD $0x6e22dc60 // fmul v0, v3, v2
+	MOVD 72(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F2
+	WORD $0x4e040443 // dup v3, v2
+	WORD $0x4e20f462 // fmax v2, v3, v0
+	MOVD 80(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F0
+	WORD $0x4e040403 // dup v3, v0
+	WORD $0x4ea2f460 // fmin v0, v3, v2
+	MOVD 88(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F2
+	WORD $0x4e040443 // dup v3, v2
+	WORD $0x6e23dc02 // fmul v2, v0, v3
+	WORD $0x4e22d420 // fadd v0, v1, v2
+	MOVD 96(R0), R3
+	ADD R2, R3
+	FMOVQ 0(R3), F1
+	WORD $0x4e20d422 // fadd v2, v1, v0
+	MOVD 104(R0), R3
+	ADD R2, R3
+	FMOVQ F0, 0(R3)
+	MOVD 112(R0), R3
+	ADD R2, R3
+	FMOVQ F2, 0(R3)
+	ADD $16, R2
+	SUBS $4, R1
+	BNE loop
+	RET
+
+TEXT ·plainChangeNEON(SB), NOSPLIT, $0-16
+	MOVD addresses+0(FP), R0
+	MOVD n+8(FP), R1
+	MOVD $constants<>(SB), R7
+	MOVD $0, R2
+loop:
+	MOVD 0(R0), R3
+	ADD R2, R3
+	FMOVQ 0(R3), F0
+	MOVD 8(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F1
+	WORD $0x4e040422 // dup v2, v1
+	WORD $0x4e20f441 // fmax v1, v2, v0
+	MOVD 16(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F2
+	WORD $0x4e040443 // dup v3, v2
+	WORD $0x4ea1f462 // fmin v2, v3, v1
+	MOVD 24(R0), R3
+	ADD R2, R3
+	FMOVQ 0(R3), F1
+	MOVD 32(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F3
+	WORD $0x4e040464 // dup v4, v3
+	WORD $0x6e24dc23 // fmul v3, v1, v4
+	FMOVQ 16(R7), F1
+	WORD $0x4e211c04 // and v4, v0, v1
+	FMOVQ 32(R7), F1
+	WORD $0x4ea11c85 // orr v5, v4, v1
+	WORD $0x4e20e401 // fcmeq v1, v0, v0
+	WORD $0x6e205824 // not v4, v1
+	FMOVQ 48(R7), F1
+	WORD $0x4e21e406 // fcmeq v6, v0, v1
+	FMOVQ 48(R7), F1
+	VMOV V6.B16, V7.B16
+	WORD $0x6e651c27 // bsl v7, v1, v5
+	VMOV V4.B16, V1.B16
+	WORD $0x6e671c01 // bsl v1, v0, v7
+	MOVD 40(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F0
+	WORD $0x4e040404 // dup v4, v0
+	WORD $0x6e24dc20 // fmul v0, v1, v4
+	WORD $0x4e20d461 // fadd v1, v3, v0
+	MOVD 48(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F0
+	WORD $0x4e040403 // dup v3, v0
+	WORD $0x6e23dc40 // fmul v0, v2, v3
+	WORD $0x4e20d422 // fadd v2, v1, v0
+	MOVD 56(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F0
+	WORD $0x4e040401 // dup v1, v0
+	WORD $0x6e21dc40 // fmul v0, v2, v1
+	MOVD 64(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F1
+	WORD $0x4e040422 // dup v2, v1
+	WORD $0x4e20f441 // fmax v1, v2, v0
+	MOVD 72(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F0
+	WORD $0x4e040402 // dup v2, v0
+	WORD $0x4ea1f440 // fmin v0, v2, v1
+	MOVD 80(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F1
+	WORD $0x4e040422 // dup v2, v1
+	WORD $0x6e22dc01 // fmul v1, v0, v2
+	MOVD 88(R0), R3
+	ADD R2, R3
 	FMOVQ F1, 0(R3)
-	FMOVQ 16(R0), F0
-	FMOVQ 16(R1), F1
-	FMOVQ 16(R2), F2
-	FMOVQ 16(R3), F3
-	FMOVQ 16(R7), F4
-	WORD $0x4e241c05 // and v5, v0, v4
-	FMOVQ 32(R7), F4
-	WORD $0x4ea41ca6 // orr v6, v5, v4
-	WORD $0x4e20e404 // fcmeq v4, v0, v0
-	WORD $0x6e205885 // not v5, v4
-	FMOVQ 48(R7), F4
-	WORD $0x4e24e407 // fcmeq v7, v0, v4
-	FMOVQ 48(R7), F4
-	VMOV V7.B16, V8.B16
-	WORD $0x6e661c88 // bsl v8, v4, v6
-	VMOV V5.B16, V4.B16
-	WORD $0x6e681c04 // bsl v4, v0, v8
-	FMOVS 4(R4), F5
-	WORD $0x4e0404a6 // dup v6, v5
-	FMOVS 8(R4), F5
-	WORD $0x4e0404a7 // dup v7, v5
-	FMOVS 0(R4), F5
-	WORD $0x4e0404a8 // dup v8, v5
-	WORD $0x6e28dc25 // fmul v5, v1, v8
-	VMOV V5.B16, V1.B16
-	WORD $0x4e27cc01 // fmla v1, v0, v7
-	VMOV V1.B16, V5.B16
-	WORD $0x4e26cc85 // fmla v5, v4, v6
-	FMOVS 16(R4), F1
-	WORD $0x4e040424 // dup v4, v1
-	FMOVS 12(R4), F1
-	WORD $0x4e040426 // dup v6, v1
-	WORD $0x6e26dca1 // fmul v1, v5, v6
-	FMOVQ 16(R7), F5
-	WORD $0x6e251c86 // eor v6, v4, v5
-	WORD $0x4ea1f485 // fmin v5, v4, v1
-	WORD $0x4e25f4c1 // fmax v1, v6, v5
-	FMOVS 20(R4), F4
-	WORD $0x4e040485 // dup v5, v4
-	FMOVS 24(R4), F4
-	WORD $0x4e040486 // dup v6, v4
-	WORD $0x6e26dc24 // fmul v4, v1, v6
-	VMOV V4.B16, V6.B16
-	WORD $0x4e25cc46 // fmla v6, v2, v5
-	FMOVS 28(R4), F2
-	WORD $0x4e040444 // dup v4, v2
-	FMOVS 32(R4), F2
-	WORD $0x4e040445 // dup v5, v2
-	WORD $0x6e25dc22 // fmul v2, v1, v5
-	WORD $0x6e21dc45 // fmul v5, v2, v1
-	VMOV V5.B16, V1.B16
-	WORD $0x4e24cc61 // fmla v1, v3, v4
-	FMOVS 48(R4), F2
+	ADD $16, R2
+	SUBS $4, R1
+	BNE loop
+	RET
+
+TEXT ·plainUpdateNEON(SB), NOSPLIT, $0-16
+	MOVD addresses+0(FP), R0
+	MOVD n+8(FP), R1
+	MOVD $constants<>(SB), R7
+	MOVD $0, R2
+loop:
+	MOVD 0(R0), R3
+	ADD R2, R3
+	FMOVQ 0(R3), F0
+	MOVD 8(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F1
+	WORD $0x4e040422 // dup v2, v1
+	WORD $0x4e20f441 // fmax v1, v2, v0
+	MOVD 16(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F2
 	WORD $0x4e040443 // dup v3, v2
-	WORD $0x6e23dcc2 // fmul v2, v6, v3
-	WORD $0x6ea1f823 // fsqrt v3, v1
-	FMOVS 36(R4), F4
-	WORD $0x4e040485 // dup v5, v4
-	FMOVS 40(R4), F4
-	WORD $0x4e040487 // dup v7, v4
-	VMOV V7.B16, V4.B16
-	WORD $0x4e25cc64 // fmla v4, v3, v5
-	WORD $0x6e24fc43 // fdiv v3, v2, v4
-	FMOVS 44(R4), F2
-	WORD $0x4e040444 // dup v4, v2
-	WORD $0x6e24dc02 // fmul v2, v0, v4
-	WORD $0x4ea3d440 // fsub v0, v2, v3
-	FMOVQ F0, 16(R0)
-	FMOVQ 48(R7), F0
-	FMOVQ F0, 16(R1)
-	FMOVQ F6, 16(R2)
-	FMOVQ F1, 16(R3)
-	ADD R6, R0
-	ADD $32, R1
-	ADD $32, R2
-	ADD $32, R3
-	SUBS $1, R5
+	WORD $0x4ea1f462 // fmin v2, v3, v1
+	MOVD 24(R0), R3
+	ADD R2, R3
+	FMOVQ 0(R3), F1
+	MOVD 32(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F3
+	WORD $0x4e040464 // dup v4, v3
+	WORD $0x6e24dc23 // fmul v3, v1, v4
+	FMOVQ 16(R7), F1
+	WORD $0x4e211c04 // and v4, v0, v1
+	FMOVQ 32(R7), F1
+	WORD $0x4ea11c85 // orr v5, v4, v1
+	WORD $0x4e20e401 // fcmeq v1, v0, v0
+	WORD $0x6e205824 // not v4, v1
+	FMOVQ 48(R7), F1
+	WORD $0x4e21e406 // fcmeq v6, v0, v1
+	FMOVQ 48(R7), F1
+	VMOV V6.B16, V7.B16
+	WORD $0x6e651c27 // bsl v7, v1, v5
+	VMOV V4.B16, V1.B16
+	WORD $0x6e671c01 // bsl v1, v0, v7
+	MOVD 40(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F0
+	WORD $0x4e040404 // dup v4, v0
+	WORD $0x6e24dc20 // fmul v0, v1, v4
+	WORD $0x4e20d461 // fadd v1, v3, v0
+	MOVD 48(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F0
+	WORD $0x4e040403 // dup v3, v0
+	WORD $0x6e23dc40 // fmul v0, v2, v3
+	WORD $0x4e20d422 // fadd v2, v1, v0
+	MOVD 56(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F0
+	WORD $0x4e040401 // dup v1, v0
+	WORD $0x6e21dc40 // fmul v0, v2, v1
+	MOVD 64(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F1
+	WORD $0x4e040422 // dup v2, v1
+	WORD $0x4e20f441 // fmax v1, v2, v0
+	MOVD 72(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F0
+	WORD $0x4e040402 // dup v2, v0
+	WORD $0x4ea1f440 // fmin v0, v2, v1
+	MOVD 80(R0), R3
+	ADD ZR, R3
+	FMOVS 0(R3), F1
+	WORD $0x4e040422 // dup v2, v1
+	WORD $0x6e22dc01 // fmul v1, v0, v2
+	MOVD 88(R0), R3
+	ADD R2, R3
+	FMOVQ 0(R3), F0
+	WORD $0x4e21d402 // fadd v2, v0, v1
+	MOVD 96(R0), R3
+	ADD R2, R3
+	FMOVQ F2, 0(R3)
+	ADD $16, R2
+	SUBS $4, R1
 	BNE loop
 	RET
 

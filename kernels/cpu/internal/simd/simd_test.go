@@ -150,25 +150,3 @@ func TestUniform(t *testing.T) {
 		require.Equal(t, want[5:], got)
 	})
 }
-
-func TestAdamEqualsPortable(t *testing.T) {
-	c := [AdamCoefficients]float32{0.5, 0.01, 0.02, 0.25, 0.1, 0.9, 0.1, 0.99, 0.01, 1.5, 1e-8, 0.999, 0.01}
-	eachSet(t, func(t *testing.T, s *Set) {
-		rng := rand.New(rand.NewPCG(4, 4))
-		for n := 1; n < 40; n++ {
-			var got, want [4][]float32
-			for i := range got {
-				got[i] = normals(t, rng, n)
-			}
-			s.Unary[pointwise.Exp](got[3], got[3])
-			for i := range got {
-				want[i] = slices.Clone(got[i])
-			}
-			adam(want[0], want[1], want[2], want[3], &c)
-			s.Adam(got[0], got[1], got[2], got[3], &c)
-			for i := range got {
-				require.InDeltaSlice(t, want[i], got[i], 2e-6)
-			}
-		}
-	})
-}

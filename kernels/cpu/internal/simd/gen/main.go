@@ -29,13 +29,14 @@ func main() {
 		v.conversions()
 		v.reductions()
 		v.uniform()
-		v.adam()
+		v.chains()
 		v.gemm()
 		v.streams()
 		fmt.Fprintf(&tables, "\nfunc new%s() *Set {\ns := portable()\n%sreturn s\n}\n", v.name, &v.table)
 	}
 	writeGo(filepath.Join(dir, "sets_amd64.go"), tables.String())
 	writeNEON(dir)
+	writeChains(dir)
 	os.Args = []string{"gen", "-pkg", "simd", "-out", filepath.Join(dir, "simd_amd64.s"), "-stubs", filepath.Join(dir, "simd_amd64.go")}
 	Generate()
 }

@@ -194,29 +194,3 @@ func (v maths) log1p(x Op) Op {
 	y = v.choose(v.compare(u, equal, number(1)), x, y)
 	return v.choose(v.compare(x, equal, number(math.Inf(1))), x, y)
 }
-
-// adamStep returns the new weight, mean and square. k gives the coefficients.
-func (v maths) adamStep(w, g, m, s Op, k func(i int) Op) (Op, Op, Op) {
-	const (
-		gradScale = iota
-		l1
-		l2
-		perBatch
-		clip
-		beta1
-		oneMinusBeta1
-		beta2
-		oneMinusBeta2
-		rootCorrection
-		epsilon
-		decay
-		stepSize
-	)
-	g = v.fma(v.sign(w), k(l1), v.fma(w, k(l2), v.mul(g, k(gradScale))))
-	limit := k(clip)
-	g = v.clamp(v.mul(g, k(perBatch)), v.neg(limit), limit)
-	m = v.fma(m, k(beta1), v.mul(g, k(oneMinusBeta1)))
-	s = v.fma(s, k(beta2), v.mul(v.mul(g, k(oneMinusBeta2)), g))
-	change := v.div(v.mul(m, k(stepSize)), v.fma(v.sqrt(s), k(rootCorrection), k(epsilon)))
-	return v.sub(v.mul(w, k(decay)), change), m, s
-}

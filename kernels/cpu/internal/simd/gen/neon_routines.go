@@ -80,12 +80,7 @@ func writeNEON(dir string) {
 		}
 	}
 	v.loop("finite", 32, 0, 0, func(h int) { x := at("R1", h); v.store(single, "R0", h, v.or(at("R0", h), v.sub(x, x))) })
-	v.loop("adam", 32, 32, 32, func(h int) {
-		w, m, s := v.adamStep(at("R0", h), at("R1", h), at("R2", h), at("R3", h), func(i int) Op { return v.broadcast("R4", 4*i) })
-		for i, x := range []Op{w, bits(0), m, s} {
-			v.store(single, fmt.Sprint("R", i), h, x)
-		}
-	})
+	v.chains()
 	for panels := 1; panels <= maxPanels; panels++ {
 		v.tile(panels)
 	}

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"slices"
+
 	. "github.com/mmcloughlin/avo/build"
 	. "github.com/mmcloughlin/avo/operand"
 )
@@ -15,20 +17,6 @@ func mode() {
 	LDMXCSR(word)
 	Store(old, ReturnIndex(0))
 	RET()
-}
-
-func (v *isa) adam() {
-	v.routine("Adam", "adam", "func(w, grad, m, v []float32, c *[13]float32)")
-	weights, grads, means, squares, coefficients := base("w"), base("grad"), base("m"), base("v"), param("c")
-	k := func(i int) Op { return v.broadcast(Mem{Base: coefficients, Disp: 4 * i}) }
-	v.span(length("w")).each(func(c cursor) {
-		w, m, s := v.adamStep(c.load(weights), c.load(grads), c.load(means), c.load(squares), k)
-		c.store(weights, w)
-		c.store(means, m)
-		c.store(squares, s)
-		c.store(grads, v.zero())
-	})
-	done()
 }
 
 func (v *isa) uniform() {
@@ -48,5 +36,41 @@ func (v *isa) uniform() {
 		c.store(dst, v.mul(v.op1(VCVTDQ2PS, v.right(h, 8)), number(0x1p-24)))
 		VPADDD(bits(uint32(v.lanes)), index, index)
 	})
+	done()
+}
+
+func (v *isa) chainLoop(c *chain) {
+	addresses, n, index := param("addresses"), param("n"), GP64()
+	fetch := func(address int) Mem {
+		p := GP64()
+		MOVQ(Mem{Base: addresses, Disp: 8 * address}, p)
+		return Mem{Base: p}
+	}
+	broadcast := func(address int) Op { return v.broadcast(fetch(address)) }
+	if v.wide() { // there are registers enough for all the numbers
+		numbers := map[int]Op{}
+		for address, t := range slices.DeleteFunc(slices.Clone(c.terms), func(t term) bool { return t.args != nil }) {
+			if t.what == "Number" {
+				numbers[address] = broadcast(address)
+			}
+		}
+		broadcast = func(address int) Op { return numbers[address] }
+	}
+	top := newLabel("vector")
+	XORQ(index, index)
+	Label(top)
+	v.chain(c, access{
+		load: func(address int) Op {
+			at := fetch(address).Idx(index, 4)
+			// A turn of the loop is too long for the processor to look far enough ahead.
+			PREFETCHT0(at.Offset(1024))
+			return v.copy(at)
+		},
+		broadcast: broadcast,
+		store:     func(address int, x Op) { VMOVUPS(x, fetch(address).Idx(index, 4)) },
+	})
+	ADDQ(I8(v.lanes), index)
+	CMPQ(index, n)
+	JB(LabelRef(top))
 	done()
 }

@@ -1,0 +1,72 @@
+package cpu
+
+import (
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/ampgorgonia/amp/internal/kernel"
+	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/train"
+	"github.com/ampgorgonia/amp/kernels/cpu/internal/guard"
+)
+
+// spy counts the steps that get a chain.
+type spy struct {
+	*backend
+	chains int
+}
+
+func (s *spy) Load(steps []kernel.Step, slots int, callees kernel.Callees) (kernel.Sequence, error) {
+	for _, step := range steps {
+		if newChain(s.backend, step.(*kernel.Fused)) != nil {
+			s.chains++
+		}
+	}
+	return s.backend.Load(steps, slots, callees)
+}
+
+// updated returns the bytes of the weights and gradients after some steps.
+func updated(t *testing.T, device kernel.Backend, rule train.Rule, typ mem.Type, n int) []byte {
+	rng := rand.New(rand.NewPCG(1, 2))
+	fill := func(b mem.Buffer) {
+		numbers := make([]float32, n)
+		for i := range numbers {
+			numbers[i] = float32(rng.NormFloat64() * float64(i%5))
+		}
+		device.Copy(b.Whole(), mem.Of(mem.F32, numbers).Whole())
+	}
+	buffer := func() mem.Buffer {
+		return mem.Buffer{Data: mem.Of(typ, guard.Slice[byte](t, n*typ.Size(), true)).Data, Len: n, Type: typ}
+	}
+	weight, gradient := buffer(), buffer()
+	settings := train.Settings{Rule: rule, LearnRate: 0.1, Beta1: 0.8, Beta2: 0.9, Epsilon: 0.01, WeightDecay: 0.2, L1: 0.03, L2: 0.04, Batch: 2, Clip: 1.5}
+	update := train.Update{Solver: new(train.Solver), MaxNorm: 3, Params: []train.Param{{Settings: settings, Value: weight.Whole(), Gradient: gradient.Whole()}}}
+	updater := train.NewUpdater(train.NewResidence(device, device))
+	fill(weight)
+	for range 3 {
+		fill(gradient)
+		require.NoError(t, updater.Apply(update, 4))
+	}
+	return slices.Concat(mem.As[byte](weight), mem.As[byte](gradient))
+}
+
+func TestEachUpdateHasAChainWithTheInterpretersBits(t *testing.T) {
+	for _, b := range available()[:len(available())-1] {
+		t.Run(b.Name(), func(t *testing.T) {
+			interpreted := *b.set
+			clear(interpreted.Chains[:])
+			for _, rule := range []train.Rule{train.Adam, train.RMSProp, train.AdaGrad, train.Momentum, train.Plain} {
+				for _, typ := range []mem.Type{mem.F32, mem.F64} {
+					for _, n := range []int{2, 32, 2*chainSize + 19} {
+						s := &spy{backend: b}
+						require.Equal(t, updated(t, &backend{set: &interpreted}, rule, typ, n), updated(t, s, rule, typ, n))
+						require.Equal(t, 1, s.chains, "rule %d, %d elements of %v", rule, n, typ)
+					}
+				}
+			}
+		})
+	}
+}
