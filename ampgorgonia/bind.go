@@ -47,7 +47,7 @@ func (p *program) bindInputs(c *compiled) error {
 			return err
 		}
 	}
-	p.warned = p.warned || c.module.WarnOfUntrained()
+	p.warned = p.warned || c.module.Untrained().Warn()
 	c.seed = float32(p.progress.Scale())
 	c.divisor = c.seed
 	c.key = p.progress.Key()

@@ -71,6 +71,7 @@ func ConvertModel(inputs, outputs G.Nodes, opts ...Option) (_ *Model, _ *Report,
 	if err != nil {
 		return nil, nil, err
 	}
+	m.untrained.Warn()
 	return m, report, nil
 }
 

@@ -35,6 +35,8 @@ type Model struct {
 	outputs    []output
 	weights    []weight
 	policy     savedPolicy
+	// untrained is the batch norms that had no statistics in the graph.
+	untrained frontend.Untrained
 
 	// idle is a session that outlasts garbage collections, and spare the others.
 	idle  atomic.Pointer[session]
@@ -99,8 +101,9 @@ func (s signature) build(format mem.Type, policy Policy) (m *Model, choices G.No
 	if m.host, err = cpu.Backend(); err != nil {
 		return nil, nil, err
 	}
+	m.untrained = module.Untrained()
 	for i, n := range s.outputs {
-		m.outputs = append(m.outputs, output{module.ValuePorts[i], n.Dtype(), n.Shape()})
+		m.outputs = append(m.outputs, output{module.ValuePorts[i], n.Dtype(), n.Shape().Clone()})
 	}
 	for _, in := range module.Inputs[:len(s.inputs)] {
 		detached := *in
@@ -227,6 +230,9 @@ func (m *Model) run(inputs []G.Value) (outputs []G.Value, err error) {
 		s.Bind(in.Port, in.Dense(view, m.host))
 	}
 	for _, out := range m.outputs {
+		if err := tensors.CheckRoom(out.dtype, out.shape); err != nil {
+			return nil, err
+		}
 		value, buffer := tensors.New(out.dtype, out.shape)
 		s.Bind(out.port, buffer)
 		outputs = append(outputs, value)
@@ -234,6 +240,10 @@ func (m *Model) run(inputs []G.Value) (outputs []G.Value, err error) {
 	s.key[1] = m.runs.Add(1) * 0x9e3779b9
 	if err := s.Run(); err != nil {
 		return nil, err
+	}
+	for _, value := range outputs {
+		view, _ := tensors.View(value)
+		tensors.Linger(view.Buffer)
 	}
 	return outputs, nil
 }

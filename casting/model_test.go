@@ -4,8 +4,10 @@ import (
 	"fmt"
 	"path/filepath"
 	"runtime"
+	"runtime/debug"
 	"sync"
 	"testing"
+	"time"
 	"weak"
 
 	"github.com/stretchr/testify/assert"
@@ -55,6 +57,58 @@ func TestModelHasHalfWeightsAndFreesTheGraph(t *testing.T) {
 	require.ErrorContains(t, err, "1 inputs, but was given 0")
 	_, err = model.Run(tensor.Ones(tensor.Float32, 3))
 	require.ErrorContains(t, err, `input "x": its shape`)
+}
+
+// rowSums is a model whose output tells which input it was given.
+func rowSums(t *testing.T) *casting.Model {
+	g := G.NewGraph()
+	x := G.NewMatrix(g, G.Float32, G.WithShape(1, 4), G.WithName("x"))
+	w := G.NewMatrix(g, G.Float32, G.WithShape(4, 256), G.WithName("w"), G.WithInit(G.Ones()))
+	model, _, err := casting.ConvertModel(G.Nodes{x}, G.Nodes{must(G.Mul(x, w))})
+	require.NoError(t, err)
+	return model
+}
+
+func TestOutputsOutliveTheirLastUseInGoroutines(t *testing.T) {
+	defer debug.SetGCPercent(debug.SetGCPercent(10))
+	model := rowSums(t)
+	var callers sync.WaitGroup
+	for caller := range 16 {
+		callers.Go(func() {
+			input := tensor.New(tensor.WithShape(1, 4), tensor.WithBacking([]float32{float32(caller), 0, 0, 1}))
+			for range 3000 {
+				outputs, _ := model.Run(input)
+				if got := outputs[0].Data().([]float32); got[0] != float32(caller+1) || got[255] != got[0] {
+					t.Errorf("caller %d got %v", caller, got[0])
+					return
+				}
+			}
+		})
+	}
+	callers.Wait()
+}
+
+func TestOutputsAreFreedInTheEnd(t *testing.T) {
+	outputs, err := rowSums(t).Run(tensor.Ones(tensor.Float32, 1, 4))
+	require.NoError(t, err)
+	memory := weak.Make(&outputs[0].(*tensor.Dense).Raw[0])
+	require.Eventually(t, func() bool {
+		runtime.GC()
+		return memory.Value() == nil
+	}, time.Minute, 50*time.Millisecond)
+}
+
+func TestAnIdleModelStaysCompiled(t *testing.T) {
+	model, input := rowSums(t), tensor.Ones(tensor.Float32, 1, 4)
+	steady := testing.AllocsPerRun(10, func() { _, _ = model.Run(input) })
+	var before, after runtime.MemStats
+	runtime.GC()
+	runtime.GC()
+	runtime.ReadMemStats(&before)
+	_, err := model.Run(input)
+	runtime.ReadMemStats(&after)
+	require.NoError(t, err)
+	require.Less(t, float64(after.Mallocs-before.Mallocs), steady+16, "package tensor refills a few pools")
 }
 
 // chain has twelve layers. The weights of one are past the range of fp16, and those of another below it.

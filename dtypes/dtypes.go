@@ -86,5 +86,6 @@ func Convert(t tensor.Tensor, to tensor.Dtype) (*tensor.Dense, error) {
 	}
 	out, dst := tensors.NewDense(to, t.Shape())
 	backend.Copy(dst.Whole(), src)
+	tensors.Linger(dst)
 	return out, nil
 }

@@ -51,19 +51,25 @@ func (n *Norm) forEvaluation() train.Statistics {
 	return s
 }
 
-// WarnOfUntrained logs the batch norms that m would evaluate with statistics that were never set.
-// It reports whether there are any.
-func (m *Module) WarnOfUntrained() bool {
-	var names []string
+// Untrained names batch norms whose statistics were never set.
+type Untrained []string
+
+// Untrained returns those that m evaluates.
+func (m *Module) Untrained() (names Untrained) {
 	for _, in := range m.Inputs {
 		if in.Norm != nil && in.part == train.Mean && in.Norm.Running().Untrained() {
 			names = append(names, in.Norm.Name)
 		}
 	}
-	if names != nil {
-		slog.Warn("evaluating batch norms whose statistics were never set, with mean 0 and variance 1; train them, load them or share them first", "norms", names)
+	return names
+}
+
+// Warn logs them, and reports whether there are any.
+func (names Untrained) Warn() bool {
+	if len(names) > 0 {
+		slog.Warn("evaluating batch norms whose statistics were never set, with mean 0 and variance 1; train, load or share them first", "norms", []string(names))
 	}
-	return names != nil
+	return len(names) > 0
 }
 
 func (r *Reader) normOf(n *G.Node) *Norm {
