@@ -2,7 +2,10 @@ package ampgorgonia_test
 
 import (
 	"fmt"
+	"log/slog"
 	"math"
+	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -152,3 +155,18 @@ func (n *net) train(t *testing.T, vm G.VM, solver G.Solver, steps int) (costs []
 }
 
 func adam() *G.AdamSolver { return G.NewAdamSolver(G.WithLearnRate(0.01)) }
+
+// warnings collects what is logged during a test.
+func warnings(t *testing.T) *strings.Builder {
+	text, before := new(strings.Builder), slog.Default()
+	slog.SetDefault(slog.New(slog.NewTextHandler(text, nil)))
+	t.Cleanup(func() { slog.SetDefault(before) })
+	return text
+}
+
+func temporary(t *testing.T) string { return filepath.Join(t.TempDir(), "file") }
+
+func (n *net) step(t *testing.T, solver G.Solver) {
+	t.Helper()
+	require.NoError(t, solver.Step(G.NodesToValueGrads(n.params)))
+}

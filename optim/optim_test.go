@@ -131,3 +131,59 @@ func ExampleNewAdam() {
 	fmt.Printf("%.2f\n", w.Value().Data())
 	// Output: 2.50
 }
+
+func TestGroups(t *testing.T) {
+	build := func() (params G.Nodes) {
+		g := G.NewGraph()
+		for _, name := range []string{"a", "b", "c"} {
+			params = append(params, G.NewScalar(g, G.Float64, G.WithName(name), G.WithValue(0.0), G.WithGrad(0.0)))
+		}
+		return params
+	}
+	params := build()
+	solver, err := optim.NewAdam(optim.WithBetas(0, 0), optim.WithEpsilon(0), optim.WithLearnRate(1),
+		optim.WithGroup(params[1:], optim.WithLearnRate(2)), optim.WithGroup(params[2:], optim.WithClip(0.5)))
+	require.NoError(t, err)
+	// Without moments, each weight moves by its learning rate.
+	requireRates := func(params G.Nodes, want ...float64) {
+		t.Helper()
+		for _, p := range params {
+			require.NoError(t, G.Let(p, 0.0))
+			G.WithGrad(-1.0)(p)
+		}
+		require.NoError(t, solver.Step(G.NodesToValueGrads(params)))
+		for i, p := range params {
+			require.Equal(t, want[i], p.Value().Data())
+		}
+	}
+	requireRates(params, 1, 2, 2)
+	copied := *solver
+	for range 1000 {
+		require.NoError(t, solver.Set(optim.WithLearnRate(3), optim.WithGroup(params[2:], optim.WithLearnRate(4))))
+	}
+	requireRates(params, 3, 2, 4)
+	requireRates(build(), 3, 2, 4)
+	require.InDelta(t, math.Sqrt(3), solver.GradientNorm(), 1e-9)
+
+	for want, opt := range map[string]optim.Option{
+		"not of a group": optim.WithGroup(params, optim.WithClipNorm(1)), "is nil": optim.WithGroup(G.Nodes{nil}),
+		"learning rate is -1": optim.WithGroup(params, optim.WithLearnRate(-1)),
+	} {
+		require.ErrorContains(t, solver.Set(opt), want)
+	}
+	requireRates(params, 3, 2, 4)
+	solver = &copied
+	requireRates(params, 1, 2, 2)
+}
+
+func ExampleWithGroup() {
+	g := G.NewGraph()
+	w := G.NewScalar(g, G.Float32, G.WithName("w"), G.WithValue(float32(1)), G.WithGrad(float32(0)))
+	gain := G.NewScalar(g, G.Float32, G.WithName("gain"), G.WithValue(float32(1)), G.WithGrad(float32(0)))
+
+	solver, _ := optim.NewAdamW(optim.WithLearnRate(0.1), optim.WithWeightDecay(0.5), optim.WithClipNorm(1),
+		optim.WithGroup(G.Nodes{gain}, optim.WithWeightDecay(0)))
+	_ = solver.Step([]G.ValueGrad{w, gain})
+	fmt.Println(w.Value().Data(), gain.Value().Data())
+	// Output: 0.95 1
+}

@@ -112,7 +112,12 @@ func momentum(f *formula) *ir.Value {
 	return f.keep(0, f.add(f.times(velocity, keepMean), f.times(f.regularised(penalised), rate)))
 }
 
-func momentumNumbers(n *numbers, s Settings, _ float64) { n[keepMean], n[rate] = s.Beta1, -s.LearnRate }
+func momentumNumbers(n *numbers, s Settings, _ float64) {
+	n[keepMean], n[rate] = s.Beta1, -s.LearnRate
+	if s.Scalar { // whose velocity gorgonia forgets
+		n[keepMean] = 0
+	}
+}
 
 func plain(f *formula) *ir.Value { return f.times(f.regularised(f.weight), rate) }
 
