@@ -4,6 +4,8 @@ package ampgorgonia_test
 
 import (
 	"flag"
+	"fmt"
+	"log/slog"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -23,6 +25,17 @@ var resume = flag.String("resume", "", "a checkpoint that TestResumesInANewProce
 
 // stateful has every kind of state: dropout, a batch norm, moments, and a scale that keeps moving.
 func stateful(t *testing.T, opts ...ampgorgonia.Option) (*net, *ampgorgonia.Machine) {
+	n := newStateful(t)
+	return n, wrap(t, n.g, adam(), append([]ampgorgonia.Option{fp16, ampgorgonia.WithScaler(restless(t))}, opts...)...)
+}
+
+func restless(t *testing.T) *scaler.Scaler {
+	s, err := scaler.Dynamic(scaler.WithGrowthInterval(3))
+	require.NoError(t, err)
+	return s
+}
+
+func newStateful(t *testing.T) *net {
 	g, dt := G.NewGraph(), tensor.Float32
 	n := &net{g: g, x: named(g, "x", dense(dt, wave(48, 0, 1), 8, 6)), params: G.Nodes{
 		named(g, "w", dense(dt, wave(24, 1, 1), 6, 4)), named(g, "gain", dense(dt, wave(4, 2, 1), 1, 4)), named(g, "shift", dense(dt, wave(4, 3, 1), 1, 4)),
@@ -31,9 +44,7 @@ func stateful(t *testing.T, opts ...ampgorgonia.Option) (*net, *ampgorgonia.Mach
 	require.NoError(t, err)
 	n.cost = must(G.Sum(must(G.Square(must(G.Dropout(normed, 0.3))))))
 	differentiate(t, n.cost, n.params...)
-	restless, err := scaler.Dynamic(scaler.WithGrowthInterval(3))
-	require.NoError(t, err)
-	return n, wrap(t, g, adam(), append([]ampgorgonia.Option{fp16, ampgorgonia.WithScaler(restless)}, opts...)...)
+	return n
 }
 
 func read(t *testing.T, path string) []byte {
@@ -163,4 +174,73 @@ func TestHalfParameterResumesWithItsMaster(t *testing.T) {
 		results[i] = values(w)
 	}
 	require.Equal(t, [2][]float64{{1 - 0x1p-8, 1 - 0x1p-8}, {1 - 0x1p-8, 1 - 0x1p-8}}, results)
+}
+
+func TestEverySolverResumes(t *testing.T) {
+	for name, solver := range fusedSolvers {
+		for _, dt := range []tensor.Dtype{tensor.Float32, tensor.Float64} {
+			path, steady, resumed := temporary(t), newTwoNorms(t, dt), newTwoNorms(t, dt)
+			vm, resumedVM := wrap(t, steady.g, solver()), wrap(t, resumed.g, solver())
+			steady.train(t, vm, vm, 3)
+			require.NoError(t, vm.SaveCheckpoint(path), name)
+			require.NoError(t, resumedVM.LoadCheckpoint(path))
+			require.Equal(t, steady.train(t, vm, vm, 3), resumed.train(t, resumedVM, resumedVM, 3), name)
+		}
+	}
+}
+
+func TestLoadingUndoesAllThatCameSince(t *testing.T) {
+	n, start, again := newOverflowing(t), temporary(t), temporary(t)
+	vm := wrap(t, n.g, G.NewAdamSolver(G.WithLearnRate(5e-7)), fp16, ampgorgonia.WithHealing(slog.New(slog.DiscardHandler)))
+	require.NoError(t, vm.SaveCheckpoint(start))
+	first := fmt.Sprint(n.train(t, vm, vm, 8), vm.Stats())
+	require.NoError(t, vm.SetMetadata(map[string]string{"epoch": "1"}))
+	run(t, vm)
+
+	require.NoError(t, vm.LoadCheckpoint(start))
+	require.NoError(t, vm.SaveCheckpoint(again))
+	require.Equal(t, read(t, start), read(t, again))
+	require.Empty(t, vm.Metadata())
+	require.Equal(t, first, fmt.Sprint(n.train(t, vm, vm, 8), vm.Stats()), "the nodes must need healing again")
+}
+
+func TestMetadataTravels(t *testing.T) {
+	_, vm := stateful(t)
+	metadata, path := map[string]string{"epoch": "7", "": "“\n"}, temporary(t)
+	require.NoError(t, vm.SetMetadata(metadata))
+	require.ErrorContains(t, vm.SetMetadata(map[string]string{"bytes": "\xff"}), "not UTF-8")
+	require.NoError(t, vm.SaveCheckpoint(path))
+	_, vm = stateful(t)
+	require.NoError(t, vm.LoadCheckpoint(path))
+	require.Equal(t, metadata, vm.Metadata())
+}
+
+func TestCheckpointOfOtherSolvers(t *testing.T) {
+	log, n, path := warnings(t), newNet(t, tensor.Float32), temporary(t)
+	vm := wrap(t, n.g, adam())
+	n.train(t, vm, vm, 2)
+	require.NoError(t, vm.SaveCheckpoint(path))
+	require.ErrorContains(t, wrap(t, n.g, nil).LoadCheckpoint(path), "more solvers than the machine's 0")
+	require.NoError(t, wrap(t, n.g, G.NewRMSPropSolver()).LoadCheckpoint(path))
+	require.Contains(t, log.String(), "starts afresh")
+
+	// What a solver has gathered on a stock machine is ours only after a step.
+	solver := G.NewMomentum()
+	n.train(t, G.NewTapeMachine(n.g, G.BindDualValues(n.params...), G.TraceExec()), solver, 1)
+	vm = wrap(t, n.g, solver)
+	require.ErrorIs(t, vm.SaveCheckpoint(path), ampgorgonia.ErrIncomplete)
+	n.train(t, vm, vm, 1)
+	require.NoError(t, vm.SaveCheckpoint(path))
+}
+
+func TestLoadsIntoWeightsThatHaveNoValues(t *testing.T) {
+	n, path := newRegression(t), temporary(t)
+	vm := wrap(t, n.g, adam())
+	n.train(t, vm, vm, 2)
+	require.NoError(t, vm.SaveCheckpoint(path, n.g.ByName("x")...))
+	blank := newRegression(t)
+	blank.g.UnbindAll()
+	blankVM := wrap(t, blank.g, adam())
+	require.NoError(t, blankVM.LoadCheckpoint(path, blank.g.ByName("x")...))
+	require.Equal(t, n.train(t, vm, vm, 3), blank.train(t, blankVM, blankVM, 3))
 }

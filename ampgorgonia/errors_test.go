@@ -46,8 +46,15 @@ func TestCallsOutOfTurn(t *testing.T) {
 
 	require.NoError(t, vm.Close())
 	require.NoError(t, vm.Close())
-	for _, err := range []error{vm.RunAll(), vm.Step(model), vm.Freeze(n.x), vm.Let(n.x, n.x.Value()), vm.Set(n.x, n.x)} {
+	_, explainErr := vm.Explain()
+	_, auditErr := vm.Audit()
+	_, shareErr := vm.Share(n.g, n.params)
+	for _, err := range []error{
+		vm.RunAll(), vm.Step(model), vm.Freeze(n.x), vm.Let(n.x, n.x.Value()), vm.Set(n.x, n.x), vm.Solver(adam()).Step(model), vm.Download(), vm.Upload(),
+		vm.SaveCheckpoint(temporary(t)), vm.LoadCheckpoint(temporary(t)), vm.SetMetadata(nil), explainErr, auditErr, shareErr,
+	} {
 		require.EqualError(t, err, "ampgorgonia: the machine is closed")
+		require.ErrorIs(t, err, ampgorgonia.ErrClosed)
 	}
 
 	vm = wrap(t, n.g, nil)
@@ -62,6 +69,7 @@ func TestSenselessOptions(t *testing.T) {
 		"the precision <nil>":   ampgorgonia.WithPrecision(tensor.Dtype{}),
 		"an option is nil":      nil,
 		"at least 1":            ampgorgonia.WithMaxSkips(0),
+		"limit of threads":      ampgorgonia.WithThreads(0),
 		"the scaler is nil":     ampgorgonia.WithScaler(nil),
 		"another graph":         ampgorgonia.WithPublished(stranger),
 		"a node is nil":         ampgorgonia.WithPublished(nil),
@@ -112,4 +120,12 @@ func TestVMOptionsAreHonouredOrRefusedByName(t *testing.T) {
 	var fault *ampgorgonia.NonFiniteError
 	require.ErrorAs(t, wrap(t, g, nil, ampgorgonia.WithVMOptions(G.WithInfWatch())).RunAll(), &fault)
 	require.Same(t, inverse, fault.Node)
+}
+
+func TestAMalformedGraphIsSaidToBe(t *testing.T) {
+	g := G.NewGraph()
+	x := input(g, []float64{1, 2}, 2)
+	G.NewUniqueNode(G.In(g), G.WithType(x.Type()), G.WithShape(2), G.WithOp(must(G.Add(x, x)).Op()), G.WithChildren(G.Nodes{x}))
+	_, err := ampgorgonia.Wrap(g, nil)
+	require.ErrorContains(t, err, "the graph is malformed")
 }

@@ -59,3 +59,24 @@ func ExampleNonFiniteError() {
 	}
 	// Output: 32 skips, from the forward pass at A × b
 }
+
+func ExampleMachine_Share() {
+	g, _, w := regression()
+	vm, _ := ampgorgonia.Wrap(g, G.NewAdamSolver(G.WithLearnRate(0.05)))
+
+	// The same model, for one row.
+	one := G.NewGraph()
+	row := G.NodeFromAny(one, tensor.New(tensor.WithBacking([]float32{10, 5})), G.WithName("row"))
+	sameW := G.NewVector(one, G.Float32, G.WithShape(2), G.WithName("w"))
+	guess := G.Must(G.Mul(row, sameW))
+	predictor, _ := vm.Share(one, G.Nodes{sameW})
+
+	for range 300 {
+		_ = vm.RunAll()
+		_ = vm.Step(G.NodesToValueGrads(G.Nodes{w}))
+		vm.Reset()
+	}
+	_ = predictor.RunAll()
+	fmt.Printf("%.0f\n", guess.Value().Data())
+	// Output: 15
+}

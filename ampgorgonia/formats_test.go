@@ -5,6 +5,7 @@ package ampgorgonia_test
 import (
 	"encoding/json"
 	"log/slog"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -14,6 +15,7 @@ import (
 	"github.com/ampgorgonia/amp/ampgorgonia"
 	"github.com/ampgorgonia/amp/casting"
 	"github.com/ampgorgonia/amp/dtypes"
+	"github.com/ampgorgonia/amp/internal/store"
 	"github.com/ampgorgonia/amp/optim"
 )
 
@@ -119,6 +121,7 @@ func TestVersion1CheckpointsCarryOn(t *testing.T) {
 }
 
 func TestVersion1WeightsAndModel(t *testing.T) {
+	warnings(t)
 	m := newTwoNorms(t, tensor.Float32)
 	model, err := casting.LoadModel("testdata/v1/model.safetensors", G.Nodes{m.x}, G.Nodes{m.logits})
 	require.NoError(t, err)
@@ -128,4 +131,53 @@ func TestVersion1WeightsAndModel(t *testing.T) {
 
 	require.NoError(t, ampgorgonia.LoadWeights("testdata/v1/weights.safetensors", m.params))
 	require.Equal(t, sequels(t)["weights"], values(m.params...))
+}
+
+func tensorsOf(t *testing.T, path string) map[string][]byte {
+	file, err := store.Load(path)
+	require.NoError(t, err)
+	all := map[string][]byte{}
+	for _, stored := range file.Tensors {
+		all[stored.Name], err = stored.Read()
+		require.NoError(t, err)
+	}
+	return all
+}
+
+func TestVersion1CheckpointsOpenWhole(t *testing.T) {
+	renamed := strings.NewReplacer(
+		"batchnorm/0/mean", "running/mean/first.gain", "batchnorm/0/variance", "running/variance/first.gain",
+		"batchnorm/1/mean", "running/mean/second.gain", "batchnorm/1/variance", "running/variance/second.gain")
+	for name, begin := range sagas {
+		s, old, path := begin(t), "testdata/v1/"+name+".safetensors", temporary(t)
+		s.step()
+		require.NoError(t, s.vm.LoadCheckpoint(old, s.others...))
+		require.NoError(t, s.vm.SaveCheckpoint(path, s.others...))
+		now := tensorsOf(t, path)
+		for name, data := range tensorsOf(t, old) {
+			require.Equal(t, data, now[renamed.Replace(name)], name)
+		}
+	}
+}
+
+func TestVersion1StatisticsGoWithTheWeights(t *testing.T) {
+	const path = "testdata/v1/momentum-left-out.safetensors"
+	m := newTwoNorms(t, tensor.Float32)
+	require.NoError(t, ampgorgonia.LoadWeights(path, m.params))
+	_, variance := m.norms[1].Stats()
+	require.Equal(t, tensorsOf(t, path)["amp/batchnorm/1/variance"], variance.(*tensor.Dense).Raw)
+}
+
+// The file is between two runs, so it has gradients and statistics to take back.
+func TestVersion2CheckpointOpensWhole(t *testing.T) {
+	const stored = "testdata/checkpoint-v2.safetensors"
+	s, path := sagas["two-solvers-between-runs"](t), temporary(t)
+	require.NoError(t, s.vm.LoadCheckpoint(stored, s.others...))
+	require.Equal(t, map[string]string{"epoch": "3"}, s.vm.Metadata())
+	require.NoError(t, s.vm.SaveCheckpoint(path, s.others...))
+	require.Equal(t, tensorsOf(t, stored), tensorsOf(t, path))
+	for range 5 {
+		s.step()
+	}
+	require.InEpsilonSlice(t, sequels(t)["two-solvers-between-runs"], s.state(), 1e-3)
 }

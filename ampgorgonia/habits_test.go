@@ -404,3 +404,55 @@ func TestRandomNodesAreSeeded(t *testing.T) {
 	require.NotEqual(t, first[0], first[1])
 	require.NotEqual(t, first, draw(2))
 }
+
+func TestUnbindingBetweenSteps(t *testing.T) {
+	steady, n := newNet(t, tensor.Float32), newNet(t, tensor.Float32)
+	steadyVM, vm := wrap(t, steady.g, adam()), wrap(t, n.g, adam())
+	var others []*tensor.Dense
+	for _, want := range steady.train(t, steadyVM, steadyVM, 6) {
+		run(t, vm)
+		require.Equal(t, []float64{want}, values(n.cost))
+		n.g.UnbindAllNonInputs()
+		// These take what went back to the pool.
+		for _, shape := range [][]int{{32, 5}, {20, 24}, {24, 5}, {1, 24}, {32, 5}, {32, 5}, {32, 5}} {
+			others = append(others, tensor.Ones(tensor.Float32, shape...))
+		}
+		n.step(t, vm)
+	}
+	for _, other := range others {
+		require.Equal(t, slices.Repeat([]float64{1}, other.Size()), numbers(other))
+	}
+}
+
+func TestAFrozenWeightIsTransposedOrLoaded(t *testing.T) {
+	for _, rows := range []int{1, 9} {
+		g, path := G.NewGraph(), temporary(t)
+		w := input(g, []float64{1, 2, 3, 4}, 2, 2)
+		y := must(G.Mul(input(g, slices.Repeat([]float64{1, 0}, rows), rows, 2), w))
+		require.NoError(t, ampgorgonia.SaveWeights(path, G.Nodes{w}, tensor.Float32))
+		vm := wrap(t, g, nil)
+		require.NoError(t, vm.Freeze(w))
+		run(t, vm)
+		turned := w.Value().(*tensor.Dense).ShallowClone()
+		require.NoError(t, turned.T())
+		require.NoError(t, G.Let(w, turned))
+		run(t, vm)
+		require.Equal(t, []float64{1, 3}, values(y)[:2])
+		require.NoError(t, ampgorgonia.LoadWeights(path, G.Nodes{w}))
+		run(t, vm)
+		require.Equal(t, []float64{1, 2}, values(y)[:2])
+	}
+}
+
+func TestThreadsChangeNoBits(t *testing.T) {
+	var results [2][]float64
+	for i, opts := range [][]ampgorgonia.Option{nil, {ampgorgonia.WithThreads(1)}} {
+		g := G.NewGraph()
+		n := &net{params: G.Nodes{input(g, wave(300*200, 1, 0.1), 300, 200)}}
+		n.cost = must(G.Mean(must(G.Square(must(G.Mul(input(g, wave(90*300, 0, 1), 90, 300), n.params[0]))))))
+		differentiate(t, n.cost, n.params...)
+		vm := wrap(t, g, adam(), opts...)
+		results[i] = append(n.train(t, vm, vm, 3), vm.GradientNorm())
+	}
+	require.Equal(t, results[0], results[1])
+}

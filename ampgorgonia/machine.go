@@ -99,6 +99,8 @@ func (m *Machine) Let(n *G.Node, value any) (err error) {
 	if tensors.IsNil(value) {
 		return fmt.Errorf("the value for node %v is nil", frontend.Name{Node: n})
 	}
+	m.model.Sync() // so that this binding is later than any in a graph that shares n
+	defer m.model.Sync()
 	return G.Let(n, value)
 }
 

@@ -1,0 +1,120 @@
+//go:build !oldgorgonia
+
+package ampgorgonia_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	G "gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+
+	"github.com/ampgorgonia/amp/ampgorgonia"
+)
+
+// sized is one model at some batch size. Each has other initial weights.
+type sized struct {
+	net
+	op *G.BatchNormOp
+}
+
+func newSized(t *testing.T, rows int, trains bool) *sized {
+	g, dt, phase := G.NewGraph(), tensor.Float32, float64(rows)
+	n := &sized{net: net{g: g, x: named(g, "x", dense(dt, wave(rows*3, phase, 1), rows, 3))}}
+	n.params = G.Nodes{named(g, "w", dense(dt, wave(6, phase, 1), 3, 2)), named(g, "gain", dense(dt, wave(2, phase, 1), 1, 2)), named(g, "shift", dense(dt, wave(2, -phase, 1), 1, 2))}
+	var err error
+	n.logits, _, _, n.op, err = G.BatchNorm(must(G.Mul(n.x, n.params[0])), n.params[1], n.params[2], 0.25, 1e-5)
+	require.NoError(t, err)
+	if trains {
+		n.cost = weighed(must(G.Tanh(n.logits)))
+		differentiate(t, n.cost, n.params...)
+	}
+	return n
+}
+
+func (n *sized) share(t *testing.T, vm *ampgorgonia.Machine, opts ...ampgorgonia.Option) *ampgorgonia.Machine {
+	shared, err := vm.Share(n.g, n.params, opts...)
+	require.NoError(t, err)
+	return shared
+}
+
+func (n *sized) state() []float64 { return append(values(n.params...), statistics(n.op)...) }
+
+// Checkpoints carry the same state from graph to graph, by another way.
+func TestSharedGraphsAreOneModel(t *testing.T) {
+	eachPrecision(t, func(t *testing.T, precision ampgorgonia.Option) {
+		sizes := []int{8, 5}
+		wanted, nets := []*sized{newSized(t, 8, true), newSized(t, 5, true)}, []*sized{newSized(t, 8, true), newSized(t, 5, true)}
+		apart := []*ampgorgonia.Machine{wrap(t, wanted[0].g, adam(), precision), wrap(t, wanted[1].g, adam(), precision)}
+		vms := []*ampgorgonia.Machine{wrap(t, nets[0].g, adam(), precision)}
+		vms = append(vms, nets[1].share(t, vms[0]))
+		judged, path := newSized(t, 3, false), temporary(t)
+		judge := judged.share(t, vms[0], evalMode)
+		require.NoError(t, apart[0].SaveCheckpoint(path))
+		for turn := range 15 {
+			i := turn % len(sizes)
+			require.NoError(t, apart[i].LoadCheckpoint(path))
+			if turn == 7 {
+				for _, n := range []*sized{wanted[i], nets[1-i]} {
+					require.NoError(t, G.Let(n.params[0], dense(tensor.Float32, wave(6, 0.5, 1), 3, 2)))
+				}
+			}
+			run(t, apart[i])
+			run(t, vms[i])
+			if turn%3 != 0 { // or else the two graphs add up to one step
+				wanted[i].step(t, apart[i])
+				nets[1-i].step(t, vms[i])
+			}
+			require.NoError(t, apart[i].SaveCheckpoint(path))
+			run(t, judge)
+			for _, n := range append(nets, judged) {
+				require.Equal(t, wanted[i].state(), n.state(), "turn %d", turn)
+			}
+			require.Equal(t, apart[i].Stats(), vms[1-i].Stats())
+		}
+		again := temporary(t)
+		require.NoError(t, vms[0].Close())
+		require.NoError(t, vms[1].SaveCheckpoint(again))
+		require.Equal(t, read(t, path), read(t, again))
+		require.ErrorIs(t, judge.SaveCheckpoint(again), ampgorgonia.ErrIncomplete)
+	})
+}
+
+func TestABadBatchInOneGraphSkipsTheStepOfAll(t *testing.T) {
+	full, last := newSized(t, 8, true), newSized(t, 5, true)
+	vm := wrap(t, full.g, adam())
+	lastVM := last.share(t, vm)
+	full.train(t, vm, vm, 1)
+	before := full.state()
+	last.x.Value().Data().([]float32)[0] = nan
+	run(t, vm)
+	run(t, lastVM)
+	full.step(t, vm)
+	require.Equal(t, before, full.state())
+	require.Equal(t, make([]float64, 6), gradient(t, full.params[0]))
+}
+
+func TestSavingSeesAWeightThatWasBoundInAnotherGraph(t *testing.T) {
+	full, judged, path := newSized(t, 8, true), newSized(t, 3, false), temporary(t)
+	judge := judged.share(t, wrap(t, full.g, adam()), evalMode)
+	require.NoError(t, G.Let(full.params[2], dense(tensor.Float32, []float64{7, 8}, 1, 2)))
+	require.NoError(t, ampgorgonia.SaveWeights(path, judged.params, tensor.Float32))
+	require.Equal(t, []float64{7, 8}, values(judged.params[2]))
+	require.NoError(t, judge.Close())
+}
+
+func TestBadSharingChangesNothing(t *testing.T) {
+	full, other := newSized(t, 8, true), newSized(t, 5, true)
+	vm, before := wrap(t, full.g, adam()), other.state()
+	stranger := input(other.g, []float64{1, 2}, 2)
+	for want, weights := range map[string]G.Nodes{
+		"no weights": nil, "0 inputs named": {other.params[0], stranger}, `"x" is fp32(5, 3), but the machine's is fp32(8, 3)`: {other.params[0], other.x},
+		"another graph": full.params, "not a floating-point input": {other.logits}, "is nil": {nil},
+	} {
+		_, err := vm.Share(other.g, weights)
+		require.ErrorContains(t, err, want)
+	}
+	_, err := vm.Share(other.g, other.params, fp16)
+	require.ErrorContains(t, err, "one precision")
+	require.Equal(t, before, other.state())
+}
