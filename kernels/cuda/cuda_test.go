@@ -16,6 +16,7 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/ampgorgonia/amp/ampgorgonia"
+	"github.com/ampgorgonia/amp/casting"
 	"github.com/ampgorgonia/amp/dtypes"
 	"github.com/ampgorgonia/amp/internal/kernel/conformance"
 	"github.com/ampgorgonia/amp/internal/workloads"
@@ -127,7 +128,9 @@ func TestTrainsAsTheCPUDoes(t *testing.T) {
 	needGPU(t)
 	fp32 := ampgorgonia.WithPrecision(tensor.Float32)
 	for name, solver := range map[string]func() G.Solver{
-		"stock Adam": adam, "a foreign solver": func() G.Solver { return G.NewMomentum(G.WithLearnRate(0.1)) },
+		"stock Adam": adam, "Momentum": func() G.Solver { return G.NewMomentum(G.WithLearnRate(0.1)) },
+		"RMSProp":          func() G.Solver { return G.NewRMSPropSolver(G.WithEps(1e-4), G.WithClip(0.01)) },
+		"a foreign solver": func() G.Solver { return struct{ G.Solver }{G.NewMomentum(G.WithLearnRate(0.1))} },
 		"clipping by norm": func() G.Solver {
 			s, _ := optim.NewAdamW(optim.WithClipNorm(0.01), optim.WithEpsilon(1e-4))
 			return s
@@ -160,8 +163,8 @@ func TestTheDeviceHoldsTheWeights(t *testing.T) {
 	if s != nil {
 		launches, uploaded := s.graphLaunches(), s.uploaded()
 		n.train(t, vm, 1)
-		require.Equal(t, launches+1, s.graphLaunches())
-		require.EqualValues(t, 4*(6*40+6*3), s.uploaded()-uploaded, "only the batch goes up")
+		require.Equal(t, launches+3, s.graphLaunches(), "the run, the norm and the update")
+		require.EqualValues(t, 4*(6*40+6*3+2*13), s.uploaded()-uploaded, "only the batch and the numbers of the update go up")
 	}
 	require.Equal(t, initial, n.weights())
 
@@ -186,6 +189,27 @@ func TestTheDeviceHoldsTheWeights(t *testing.T) {
 	twin.train(t, twinVM, 1)
 	require.InDelta(t, 0.045, n.cost.Value().Data(), 0.02, "the cost of guessing 0")
 	require.Equal(t, n.cost.Value(), twin.cost.Value())
+}
+
+func TestHalfAndTiedParameters(t *testing.T) {
+	needGPU(t)
+	var results [2][]float64
+	for i, opts := range [][]ampgorgonia.Option{nil, {onGPU}} {
+		g := G.NewGraph()
+		narrow, err := dtypes.Convert(tensor.New(tensor.WithBacking([]float32{1, -2})), dtypes.BFloat16)
+		require.NoError(t, err)
+		tied := tensor.New(tensor.WithBacking([]float32{3, 4}))
+		n := &net{x: G.NodeFromAny(g, narrow, G.WithName("half"))}
+		n.params = G.Nodes{n.x, G.NodeFromAny(g, tied, G.WithName("in")), G.NodeFromAny(g, tied, G.WithName("out"))}
+		n.cost = must(G.Sum(must(G.Add(must(G.HadamardProd(must(casting.Cast(n.x, tensor.Float32)), n.params[1])), must(G.Square(n.params[2]))))))
+		_, err = G.Grad(n.cost, n.params...)
+		require.NoError(t, err)
+		vm := n.wrap(t, G.NewMomentum(G.WithLearnRate(1e-4)), opts...)
+		n.train(t, vm, 20)
+		require.NoError(t, vm.Download())
+		results[i] = n.weights()
+	}
+	require.InDeltaSlice(t, results[0], results[1], 1e-6)
 }
 
 func TestFaultsAreSkippedAndTraced(t *testing.T) {
