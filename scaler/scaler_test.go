@@ -65,6 +65,14 @@ func TestHysteresis(t *testing.T) {
 	require.Equal(t, []float64{8, 8, 4, 4, 4, 8, 8, 4}, scales)
 }
 
+func TestAnOverflowEndsARunOfCleanSteps(t *testing.T) {
+	s := dynamic(t, scaler.WithInitialScale(8), scaler.WithHysteresis(2), scaler.WithGrowthInterval(2))
+	for _, finite := range []bool{true, false, true} {
+		s.Update(finite)
+	}
+	require.Equal(t, scaler.State{Scale: 8, CleanSteps: 1, Overflows: 1}, s.State())
+}
+
 func TestStaysInBoundsAndResumes(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		opts := []scaler.Option{
