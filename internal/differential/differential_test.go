@@ -27,7 +27,11 @@ var (
 
 // A result may be off by slack times the most that the reference moves, in trials runs, when each
 // argument and result of each op gets a random error of one rounding.
-const slack, trials = 8, 8
+const slack, trials = 3, 8
+
+// differenceError is that of a finite difference, and gradientFloor the size below which a
+// gradient counts as rounded like one of that size.
+const differenceError, gradientFloor = 2e-8, 1e-3
 
 var precisions = []struct {
 	dtype tensor.Dtype
@@ -74,8 +78,28 @@ func build(seed uint64, names func(g *graph) []string) *model {
 	}
 }
 
+// direction is a way to move one parameter.
+type direction struct {
+	array
+	param int
+}
+
+// directions returns two for each parameter. A random one sees an error in any element, but the slope
+// along it may be smaller than its bound. Along the gradient the slope is steepest, so no gradient
+// that is too short passes there. That only has to be roughly the gradient, so it is the one under test.
+func (m *model) directions(t *testing.T, grads []G.Value) (all []direction) {
+	for i, p := range m.params {
+		steepest := array{p.value.shape, numbers(t, grads[i])}
+		largest := max(steepest.largest(), 1e-30)
+		all = append(all,
+			direction{generate(p.value.shape, func([]int) float64 { return m.NormFloat64() }), i},
+			direction{steepest.apply(func(x float64) float64 { return x / largest }), i})
+	}
+	return all
+}
+
 // measure returns the reference's values, then its slope along each direction, and the margins.
-func (m *model) measure(noise float64, trial uint64, directions []array) (results []array, margins []float64) {
+func (m *model) measure(noise float64, trial uint64, directions []direction) (results []array, margins []float64) {
 	run := func(nudges map[*term]array) []array {
 		e := &evaluation{noise: noise, rng: rand.New(rand.NewPCG(trial, 1))}
 		values := m.evaluate(e, nudges)
@@ -85,10 +109,10 @@ func (m *model) measure(noise float64, trial uint64, directions []array) (result
 		return values
 	}
 	results = run(nil)
-	for i, p := range m.params {
+	for _, d := range directions {
 		const h = 1e-6
 		cost := func(step float64) float64 {
-			return run(map[*term]array{p: directions[i].apply(func(x float64) float64 { return x * step })})[m.cost.id].data[0]
+			return run(map[*term]array{m.params[d.param]: d.apply(func(x float64) float64 { return x * step })})[m.cost.id].data[0]
 		}
 		results = append(results, array{nil, []float64{(cost(h) - cost(-h)) / (2 * h)}})
 	}
@@ -127,55 +151,90 @@ func wrapped(t *testing.T, m *model, dt tensor.Dtype, shown []*term) (values, gr
 }
 
 // tally counts the comparisons that were made, by precision.
-type tally struct{ values, gradients [3]int }
+type tally struct {
+	values, gradients [3]int
+	// widths holds, for each gradient that is not 0, the least ratio of a bound to its slope.
+	widths [3][]float64
+	// used is the largest share of a bound that any result was off by.
+	used [3]float64
+}
+
+// bounds returns how far each result may be off, or nil if rounding may rightly take the other side of a kink.
+func (m *model) bounds(rounding float64, directions []direction, want []array, margins []float64) []float64 {
+	bounds := make([]float64, len(want))
+	for trial := range uint64(trials) {
+		blurred, moved := m.measure(rounding, trial, directions)
+		for i := range want {
+			bounds[i] = max(bounds[i], slack*combine(want[i], blurred[i], difference).largest())
+		}
+		for i, margin := range margins {
+			if !(math.Abs(margin) > 3*math.Abs(margin-moved[i])) {
+				return nil
+			}
+		}
+	}
+	return bounds
+}
 
 func (c *tally) check(t *testing.T, seed uint64, m *model, run runner) {
 	if m.cost == nil {
 		return
 	}
-	var directions []array
-	for _, p := range m.params {
-		directions = append(directions, generate(p.value.shape, func([]int) float64 { return m.NormFloat64() }))
-	}
 	shown := slices.DeleteFunc(slices.Clone(m.terms), func(s *term) bool { return s.twin == nil || s != m.cost && m.IntN(3) > 0 })
+	values, grads := run(t, m, precisions[0].dtype, shown)
+	if values == nil {
+		return
+	}
+	directions := m.directions(t, grads)
 	want, margins := m.measure(0, 0, directions)
 	for index, precision := range precisions {
-		bounds, clear := make([]float64, len(want)), true
-		for trial := range uint64(trials) {
-			blurred, moved := m.measure(precision.rounding, trial, directions)
-			for i := range want {
-				bounds[i] = max(bounds[i], slack*combine(want[i], blurred[i], difference).largest())
-			}
-			for i, margin := range margins {
-				clear = clear && math.Abs(margin) > 3*math.Abs(margin-moved[i])
-			}
+		bounds := m.bounds(precision.rounding, directions, want, margins)
+		if bounds == nil {
+			continue
 		}
-		if !clear {
-			continue // rounding may rightly take the other side of a kink
+		if index > 0 {
+			values, grads = run(t, m, precision.dtype, shown)
 		}
-		values, grads := run(t, m, precision.dtype, shown)
-		if values == nil {
-			return
-		}
-		compare := func(what string, i int, got []float64, floor float64) {
-			if off := combine(want[i], array{nil, got}, difference).largest(); len(got) != len(want[i].data) || !(off <= bounds[i]+floor) {
-				t.Errorf("seed %d in %v: %s is off by %g, past %g\n got %v\nwant %v\n%s", seed, precision.dtype, what, off, bounds[i]+floor, got, want[i].data, m.text)
+		compare := func(what string, i int, got []float64, bound float64) {
+			off := combine(want[i], array{nil, got}, difference).largest()
+			if len(got) != len(want[i].data) || !(off <= bound) {
+				t.Errorf("seed %d in %v: %s is off by %g, past %g\n got %v\nwant %v\n%s", seed, precision.dtype, what, off, bound, got, want[i].data, m.text)
 			}
+			c.used[index] = max(c.used[index], off/bound)
 		}
 		for i, s := range shown {
-			compare(fmt.Sprint("term ", s.id), s.id, numbers(t, values[i]), precision.rounding*(want[s.id].largest()+1e-3))
+			compare(fmt.Sprint("term ", s.id), s.id, numbers(t, values[i]), bounds[s.id]+precision.rounding*(want[s.id].largest()+1e-3))
 		}
-		for i, p := range m.params {
-			terms := combine(directions[i], array{nil, numbers(t, grads[i])}, func(x, y float64) float64 { return x * y })
+		widths := slices.Repeat([]float64{math.Inf(1)}, len(m.params))
+		for i, d := range directions {
+			terms, at := combine(d.array, array{nil, numbers(t, grads[d.param])}, func(x, y float64) float64 { return x * y }), len(m.terms)+i
 			// The floor allows for the rounding of the gradient itself, and for the finite difference.
-			compare(fmt.Sprint("the gradient of ", p.id), len(m.terms)+i, []float64{sum(terms.data)}, precision.rounding*(2*terms.largest()+0.1)+2e-8)
+			bound := bounds[at] + precision.rounding*(2*terms.largest()+gradientFloor) + differenceError
+			compare(fmt.Sprint("the gradient of ", m.params[d.param].id), at, []float64{sum(terms.data)}, bound)
+			if slope := math.Abs(want[at].data[0]); slope > differenceError {
+				widths[d.param] = min(widths[d.param], bound/slope)
+			}
 		}
 		for _, in := range m.inputs {
 			require.Equal(t, in.value.data, numbers(t, in.node.Value()), "an input has changed")
 		}
 		c.values[index]++
 		c.gradients[index] += min(1, len(m.params))
+		c.widths[index] = append(c.widths[index], slices.DeleteFunc(widths, func(w float64) bool { return math.IsInf(w, 1) })...)
 	}
+}
+
+// report logs the tally, and returns the share of the bf16 checks that a gradient of 0 would pass.
+func (c *tally) report(t *testing.T) float64 {
+	var blind [3]float64
+	for i, precision := range precisions {
+		widths := slices.Sorted(slices.Values(c.widths[i]))
+		narrow, _ := slices.BinarySearch(widths, 1)
+		blind[i] = 1 - float64(narrow)/float64(len(widths))
+		t.Logf("%v: values of %d graphs, gradients of %d; of %d gradients the median bound is %.2g%%, and 0 would pass %.2f%%; results use up to %.0f%% of a bound",
+			precision.dtype, c.values[i], c.gradients[i], len(widths), 100*widths[len(widths)/2], 100*blind[i], 100*c.used[i])
+	}
+	return blind[1]
 }
 
 func eachMode(t *testing.T, test func(t *testing.T)) {
@@ -221,8 +280,11 @@ func checkRandomGraphs(t *testing.T, n int, run runner) {
 	for seed := *firstSeed; seed < *firstSeed+uint64(n); seed++ {
 		c.check(t, seed, build(seed, randomOps), run)
 	}
-	t.Logf("of %d graphs, compared in fp32, bf16 and fp16: values %v, gradients %v", n, c.values, c.gradients)
 	require.Greater(t, slices.Min(c.gradients[:]), n/4)
+	blind := c.report(t)
+	if n >= 300 { // fewer cannot tell a share that small
+		require.Less(t, blind, 0.01)
+	}
 }
 
 func TestRandomGraphs(t *testing.T) {

@@ -66,6 +66,6 @@ func TestRewrittenGraphs(t *testing.T) {
 			return slices.DeleteFunc(randomOps(g), func(name string) bool { return name == "BatchNorm" })
 		}), rewritten)
 	}
-	t.Logf("of %d graphs, compared in fp32, bf16 and fp16: values %v, gradients %v", n, c.values, c.gradients)
 	require.Positive(t, slices.Min(c.gradients[:]))
+	c.report(t)
 }
