@@ -60,6 +60,20 @@ func TestValuesThatDifferStayApart(t *testing.T) {
 	require.NotSame(t, plain, b.Copy(x, mem.BF16))
 }
 
+func TestPartsThatOverlapAreAddedBeforeTheyAreRounded(t *testing.T) {
+	b := irtest.New()
+	x := b.Port(2)
+	apart := b.Place([]*ir.Value{x, x}, []ir.Box{{0, 1}, {2, 1}}, 4)
+	overlapping := b.Place([]*ir.Value{x, x}, []ir.Box{{0, 1}, {1, 1}}, 4)
+	irtest.Require(t, b.Giving(b.Cast(apart, mem.BF16), b.Cast(overlapping, mem.BF16)), `
+		%0 = input fp32[2] port=0
+		%1 = place fp32[4] %0 %0 [0 1 1 1]
+		%2 = place bf16[4] %0 %0 [0 1 2 1]
+		%3 = cast bf16[4] %1
+		port 1 <- %2
+		port 2 <- %3`)
+}
+
 func TestVerify(t *testing.T) {
 	b := irtest.New()
 	require.ErrorContains(t, b.Giving(b.Map(pw.Add, b.Port(2), b.Port(3))).Verify(), "does not fit")

@@ -63,3 +63,11 @@ func TestOneSensitiveArgumentIsEnough(t *testing.T) {
 	g := b.Giving(b.In(ir.Half).MatMul(sum, x, mem.F32))
 	require.Equal(t, []Reason{Declared, NotAfter, NotBefore, Sensitive, Tainted, Tainted, NotBefore}, Decide(g))
 }
+
+func TestACastByHandKeepsItsType(t *testing.T) {
+	b := irtest.New()
+	x := b.Port(2, 2)
+	pinned := b.Pin(b.In(ir.Half).MatMul(x, x, mem.F32), mem.F32)
+	g := b.Giving(b.MatMul(pinned, x, mem.F32))
+	require.Equal(t, []Reason{Declared, NotBefore, Declared, NotBefore}, Decide(g))
+}

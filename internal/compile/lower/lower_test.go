@@ -85,6 +85,19 @@ func TestReshapeCutsALongRow(t *testing.T) {
 		port 1 <- %8`)
 }
 
+func TestReshapeRoundsALongRowOnlyAtItsEnd(t *testing.T) {
+	b := irtest.New()
+	sum := b.Add(ir.Value{Op: ir.Reduce, Fn: pw.Add, Args: []*ir.Value{b.Port(1, 5120, 1)}, Shape: []int{1, 1, 1}, Type: mem.BF16})
+	irtest.Require(t, Reshape(b.Giving(sum)), `
+		%0 = input fp32[1 5120 1] port=0
+		%1 = reshape fp32[5 1024 1] %0
+		%2 = sum fp32[5 1 1] %1
+		%3 = reshape fp32[1 5 1] %2
+		%4 = sum fp32[1 1 1] %3
+		%5 = cast bf16[1 1 1] %4
+		port 1 <- %5`)
+}
+
 func TestReshapeTurnsAColumn(t *testing.T) {
 	b := irtest.New()
 	irtest.Require(t, Reshape(b.Giving(b.MatMul(b.Port(3, 2), b.Port(2, 1), mem.F32))), `
@@ -105,6 +118,16 @@ func TestAddressTurnsViewsIntoStrides(t *testing.T) {
 		%1 = blank fp32[2 3] port=1
 		%2 = view fp32[2 3] %0 at=8+[2 3]×[2 6]
 		%3 = put fp32[2 3] %2 %1`)
+}
+
+func TestAddressStoresRandomNumbersThatAreReadOutOfOrder(t *testing.T) {
+	b := irtest.New()
+	irtest.Require(t, Address(b.Giving(b.SwapLast(b.Uniform(0, 1, b.Port(2, 3))))), `
+		%0 = uniform fp32[2 3] port=0 [1]
+		%1 = blank fp32[3 2] port=1
+		%2 = cast fp32[2 3] %0
+		%3 = view fp32[3 2] %2 at=0+[3 2]×[1 3]
+		%4 = put fp32[3 2] %3 %1`)
 }
 
 func TestAddressClearsAndAddsWherePartsOverlap(t *testing.T) {

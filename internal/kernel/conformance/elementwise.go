@@ -101,7 +101,7 @@ func uniform(key [2]uint32, stream, index uint32) float64 {
 }
 
 func checkUniform(r *rig) {
-	rows, cols := r.size(40), r.size(2500)
+	rows, cols := r.size(40), r.size(1000)+1000*r.rng.IntN(3) // most are wider than a tile
 	key, stream := [2]uint32{r.rng.Uint32(), r.rng.Uint32()}, r.rng.Uint32N(9)
 	keyAt, elements, perRow := r.send(mem.Of(mem.F32, key[:])), r.operand(mem.F32, rows, cols), r.operand(mem.F32, rows)
 	step := &kernel.Fused{Rows: rows, Cols: cols, Code: []kernel.Instr{{Op: kernel.Uniform, At: keyAt, Stream: stream}, {Op: kernel.Store, At: elements}}}
