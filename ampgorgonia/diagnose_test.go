@@ -88,7 +88,24 @@ func newOverflowing(t *testing.T) *net {
 	params := G.Nodes{input(g, wave(36, 1, 200), 6, 6), input(g, wave(36, 2, 1e-5), 6, 6)}
 	cost := must(G.Mean(must(G.Square(must(G.Mul(must(G.Mul(x, params[0])), params[1]))))))
 	differentiate(t, cost, params...)
-	return &net{g: g, cost: cost, params: params}
+	return &net{g: g, x: x, cost: cost, params: params}
+}
+
+func TestAFaultIsTracedWithTheRandomNumbersOfItsRun(t *testing.T) {
+	g := G.NewGraph()
+	w := input(g, []float64{1}, 1)
+	root := must(G.Sqrt(G.UniformRandomNode(g, tensor.Float32, -1, 1, 1)))
+	differentiate(t, must(G.Sum(must(G.HadamardProd(w, root)))), w)
+	vm := wrap(t, g, adam(), ampgorgonia.WithMaxSkips(1))
+	for range 30 {
+		run(t, vm)
+		if err := vm.Step(G.NodesToValueGrads(G.Nodes{w})); vm.Stats().LastSkipped {
+			var fault *ampgorgonia.NonFiniteError
+			require.ErrorAs(t, err, &fault)
+			require.Same(t, root, fault.Node)
+		}
+	}
+	require.Greater(t, vm.Stats().Skipped, 5)
 }
 
 func TestHealing(t *testing.T) {

@@ -77,6 +77,22 @@ func TestFaultyOpsGiveErrors(t *testing.T) {
 	}
 }
 
+func TestARunThatFailsLeavesNoGradient(t *testing.T) {
+	n, fails := newNet(t, tensor.Float32), false
+	must(G.ApplyOp(custom{"faulty", func(x *tensor.Dense) (G.Value, error) {
+		if fails {
+			return nil, errors.New("refused")
+		}
+		return x, nil
+	}}, n.params[0].Deriv()))
+	vm := wrap(t, n.g, adam())
+	run(t, vm)
+	fails = true
+	vm.Reset()
+	require.ErrorContains(t, vm.RunAll(), "refused")
+	require.Equal(t, make([]float64, 120), gradient(t, n.params[2]))
+}
+
 // requireLikeStock builds a cost twice, and compares the wrapper with the tape machine.
 func requireLikeStock(t *testing.T, build func(g *G.ExprGraph) (cost *G.Node, params G.Nodes)) {
 	t.Helper()

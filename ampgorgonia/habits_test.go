@@ -456,3 +456,25 @@ func TestThreadsChangeNoBits(t *testing.T) {
 	}
 	require.Equal(t, results[0], results[1])
 }
+
+func TestAPublishedTensorWithOtherMemoryIsGivenUp(t *testing.T) {
+	g := G.NewGraph()
+	y := must(G.Neg(input(g, []float64{1, 2}, 2)))
+	vm, own := wrap(t, g, nil), []float32{7, 8}
+	run(t, vm)
+	tensor.WithBacking(own)(y.Value().(*tensor.Dense))
+	run(t, vm)
+	require.Equal(t, []float64{-1, -2}, values(y))
+	require.Equal(t, []float32{7, 8}, own)
+}
+
+func TestASetValueOutlastsTheNodeThatItCameFrom(t *testing.T) {
+	g := G.NewGraph()
+	x := input(g, []float64{1, 2}, 2)
+	y := must(G.Neg(x))
+	vm := wrap(t, g, nil)
+	run(t, vm)
+	require.NoError(t, vm.Set(x, y))
+	g.UnbindAllNonInputs()
+	require.Equal(t, []float64{-1, -2}, values(x))
+}

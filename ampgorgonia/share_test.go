@@ -118,3 +118,30 @@ func TestBadSharingChangesNothing(t *testing.T) {
 	require.ErrorContains(t, err, "one precision")
 	require.Equal(t, before, other.state())
 }
+
+func TestStatisticsThatAreSetReachEveryGraph(t *testing.T) {
+	nets := []*sized{newSized(t, 8, true)}
+	vm := wrap(t, nets[0].g, adam())
+	for rows := 2; rows < 8; rows++ { // each shares with the one before it
+		nets = append(nets, newSized(t, rows, false))
+		vm = nets[len(nets)-1].share(t, vm, evalMode)
+	}
+	require.NoError(t, nets[0].op.SetStats(dense(tensor.Float32, []float64{1, 2}, 2), dense(tensor.Float32, []float64{3, 4}, 2)))
+	run(t, vm)
+	for _, n := range nets {
+		require.Equal(t, []float64{1, 2, 3, 4}, statistics(n.op))
+	}
+}
+
+func TestEachGraphHealsItsOwnNodes(t *testing.T) {
+	warnings(t)
+	large, small := newOverflowing(t), newOverflowing(t)
+	require.NoError(t, G.Let(small.x, dense(tensor.Float32, wave(48, 0, 1), 8, 6)))
+	vm := wrap(t, small.g, G.NewAdamSolver(G.WithLearnRate(0)), fp16, ampgorgonia.WithHealing(nil))
+	largeVM, err := vm.Share(large.g, large.params)
+	require.NoError(t, err)
+	before := small.train(t, vm, vm, 1)
+	large.train(t, largeVM, largeVM, 40)
+	require.False(t, largeVM.Stats().LastSkipped)
+	require.Equal(t, before, small.train(t, vm, vm, 1))
+}

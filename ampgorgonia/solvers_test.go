@@ -286,3 +286,15 @@ func TestStepsOfTwoSolversCountOnce(t *testing.T) {
 	}
 	require.Equal(t, 3, vm.Stats().Steps)
 }
+
+// idle is a user's solver that does nothing, and so leaves the gradients.
+type idle struct{}
+
+func (idle) Step([]G.ValueGrad) error { return nil }
+
+func TestAStepClearsWhatASolverLeaves(t *testing.T) {
+	n := newNet(t, tensor.Float32)
+	vm := wrap(t, n.g, idle{})
+	n.train(t, vm, vm, 1)
+	require.Equal(t, make([]float64, 120), gradient(t, n.params[2]))
+}

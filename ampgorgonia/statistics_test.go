@@ -162,3 +162,24 @@ func TestASkipDoesNotTakeBackALoad(t *testing.T) {
 	m.train(t, vm, vm, 1)
 	require.Equal(t, want, statistics(m.norms...))
 }
+
+func TestNormsWithOneScaleKeepTheirOwnStatistics(t *testing.T) {
+	build := func() (params G.Nodes, ops []*G.BatchNormOp) {
+		g := G.NewGraph()
+		params = G.Nodes{named(g, "gain", dense(tensor.Float32, []float64{1, 1}, 1, 2)), named(g, "shift", dense(tensor.Float32, []float64{0, 0}, 1, 2))}
+		for _, phase := range []float64{1, 2} {
+			_, _, _, op, err := G.BatchNorm(input(g, wave(8, phase, 1), 4, 2), params[0], params[1], 0.5, 1e-5)
+			require.NoError(t, err)
+			ops = append(ops, op)
+		}
+		return params, ops
+	}
+	params, want := build()
+	run(t, wrap(t, params[0].Graph(), nil))
+	path := temporary(t)
+	require.NoError(t, ampgorgonia.SaveWeights(path, params, tensor.Float32))
+	params, got := build()
+	require.NoError(t, ampgorgonia.LoadWeights(path, params))
+	require.NotEqual(t, statistics(want[0]), statistics(want[1]))
+	require.Equal(t, statistics(want...), statistics(got...))
+}
