@@ -119,17 +119,20 @@ func TestBadSharingChangesNothing(t *testing.T) {
 	require.Equal(t, before, other.state())
 }
 
-func TestStatisticsThatAreSetReachEveryGraph(t *testing.T) {
+func TestGraphsThatShareFollowTheFirstIntoAnotherModel(t *testing.T) {
 	nets := []*sized{newSized(t, 8, true)}
 	vm := wrap(t, nets[0].g, adam())
-	for rows := 2; rows < 8; rows++ { // each shares with the one before it
+	for rows := 9; rows < 30; rows++ { // each shares with the one before it
 		nets = append(nets, newSized(t, rows, false))
 		vm = nets[len(nets)-1].share(t, vm, evalMode)
 	}
-	require.NoError(t, nets[0].op.SetStats(dense(tensor.Float32, []float64{1, 2}, 2), dense(tensor.Float32, []float64{3, 4}, 2)))
+	trained := newSized(t, 5, true)
+	trainer := wrap(t, trained.g, adam())
+	trained.train(t, trainer, trainer, 1)
+	nets[0].share(t, trainer, evalMode)
 	run(t, vm)
 	for _, n := range nets {
-		require.Equal(t, []float64{1, 2, 3, 4}, statistics(n.op))
+		require.Equal(t, trained.state(), n.state())
 	}
 }
 
