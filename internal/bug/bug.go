@@ -11,7 +11,7 @@ func Error(recovered any) error {
 	return fmt.Errorf("internal error, which is no fault of the model: %v\n%s", recovered, debug.Stack())
 }
 
-// Recover, when deferred, stores any panic in err.
+// Recover stores any panic in err. It must be deferred.
 func Recover(err *error) {
 	if r := recover(); r != nil {
 		*err = Error(r)

@@ -77,7 +77,8 @@ func (s *state) run(x []float64) {
 		batch[i%2] += x[i] / rows
 	}
 	for i := range x {
-		batch[2+i%2] += math.Pow(x[i]-batch[i%2], 2) / rows
+		centred := x[i] - batch[i%2]
+		batch[2+i%2] += centred * centred / rows
 	}
 	for i, unit := range normalise(x, batch) {
 		s.gradients[i%2] += unit*x[i] + s.weights[i%2]/rows
