@@ -27,6 +27,6 @@ func TestMemoryRunningOutIsAnError(t *testing.T) {
 	column := input(g, make([]float64, 2*side), side, 2)
 	square := must(G.Mul(column, must(G.Transpose(column))))
 	thin := must(G.Mul(square, column))
-	require.ErrorContains(t, wrap(t, g, nil, ampgorgonia.WithPublished(thin)).RunAll(), "the activations: allocating 20000.")
+	require.ErrorContains(t, wrap(t, g, nil, ampgorgonia.WithPublished(thin)).RunAll(), "the activations: allocating 2000") // and a few MB that depend on the kernels
 	require.ErrorContains(t, wrap(t, g, nil, ampgorgonia.WithPublished(square)).RunAll(), "allocating 40000.0 MB")
 }
