@@ -14,12 +14,14 @@ import (
 
 	"github.com/ampgorgonia/amp/ampgorgonia"
 	"github.com/ampgorgonia/amp/dtypes"
+	"github.com/ampgorgonia/amp/scaler"
 )
 
 var (
 	must       = G.Must
 	precisions = []tensor.Dtype{tensor.Float32, dtypes.BFloat16, dtypes.Float16}
 	fp32, fp16 = ampgorgonia.WithPrecision(tensor.Float32), ampgorgonia.WithPrecision(dtypes.Float16)
+	unscaled   = ampgorgonia.WithScaler(scaler.None())
 )
 
 func eachPrecision(t *testing.T, test func(t *testing.T, precision ampgorgonia.Option)) {

@@ -19,7 +19,7 @@ func TestTheCompilerPrintsWhatTheArchitectureShows(t *testing.T) {
 	x := G.NewMatrix(g, tensor.Float32, G.WithShape(8, 4), G.WithName("x"))
 	w := G.NewMatrix(g, tensor.Float32, G.WithShape(4, 3), G.WithName("w"))
 	v := G.NewMatrix(g, tensor.Float32, G.WithShape(3, 2), G.WithName("v"))
-	hidden := G.Must(G.Tanh(G.Must(G.Mul(x, w))))
+	hidden := G.Must(G.Rectify(G.Must(G.Mul(x, w))))
 	_, err := G.Grad(G.Must(G.Sum(G.Must(G.Square(G.Must(G.Mul(hidden, v)))))), w)
 	require.NoError(t, err)
 

@@ -15,6 +15,7 @@ const (
 	logSoftmax
 	firstMax
 	conv // Ints is a Sliding
+	keptSlope
 	compositeCount
 )
 
@@ -34,6 +35,7 @@ func init() {
 		logSoftmax: {"logsoftmax", logSoftmaxGradient},
 		firstMax:   {"firstmax", firstMaxGradient},
 		conv:       {"conv", convGradient},
+		keptSlope:  {"keptslope", keptSlopeGradient},
 	}
 }
 
@@ -61,6 +63,18 @@ func weightedGradient(b *Builder, v, grad *Value) []*Value {
 	return []*Value{b.Onto(pointwise.Mul, v.Args[2], grad), nil}
 }
 
+// KeepingSlope returns fn(x), stored as t. The backward pass reads a copy of the slope in that type,
+// which was computed before the result was rounded.
+func (b *Builder) KeepingSlope(fn pointwise.Fn, x *Value, t mem.Type) *Value {
+	exact := b.Add(Value{Op: Map, Fn: fn, Args: []*Value{x}, Shape: x.Shape})
+	slope := mapGradient(b, exact, b.Constant(1, x.Shape...))[0]
+	return b.composite(keptSlope, nil, b.Cast(exact, t), x, b.Cast(slope, t))
+}
+
+func keptSlopeGradient(b *Builder, v, grad *Value) []*Value {
+	return []*Value{b.Map(pointwise.Mul, grad, v.Args[2]), nil}
+}
+
 // Gradient stands for the gradient of cost with respect to x, which is an input or a tap.
 func (b *Builder) Gradient(cost, x *Value) *Value {
 	return b.Add(Value{Op: Gradient, Args: []*Value{cost, x}, Shape: x.Shape})
@@ -81,6 +95,10 @@ func softmaxGradient(b *Builder, v, grad *Value) []*Value {
 	// Attention keeps a half copy of its weights for the next product. One copy is enough.
 	y := b.Narrowest(v)
 	along := b.Reduce(pointwise.Add, b.Map(pointwise.Mul, grad, y), v.Ints[0])
+	if y != v {
+		// A weight near 1 is rounded to 1, and would lose its slope if the others did not make room.
+		along = b.Map(pointwise.Div, along, b.Reduce(pointwise.Add, y, v.Ints[0]))
+	}
 	return []*Value{b.Map(pointwise.Mul, b.Onto(pointwise.Sub, grad, along), y)}
 }
 

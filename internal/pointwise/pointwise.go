@@ -64,6 +64,8 @@ const (
 	Comparison
 	// Internal functions are made only by the compiler, so no policy can name them.
 	Internal
+	// Saturating functions come so close to a limit that a rounded result no longer tells their slope.
+	Saturating
 )
 
 type row struct {
@@ -93,8 +95,8 @@ var table = [Count]row{
 	Inverse:     {name: "inverse", traits: Sensitive, unary: func(x float64) float64 { return 1 / x }, slope: inverseSlope},
 	InverseSqrt: {name: "rsqrt", traits: Sensitive, unary: func(x float64) float64 { return 1 / math.Sqrt(x) }, slope: inverseSqrtSlope},
 	Cube:        {name: "cube", traits: Sensitive, unary: func(x float64) float64 { return x * x * x }, slope: cubeSlope},
-	Tanh:        {name: "tanh", unary: math.Tanh, slope: tanhSlope},
-	Sigmoid:     {name: "sigmoid", unary: func(x float64) float64 { return 1 / (1 + math.Exp(-x)) }, slope: sigmoidSlope},
+	Tanh:        {name: "tanh", traits: Saturating, unary: math.Tanh, slope: tanhSlope},
+	Sigmoid:     {name: "sigmoid", traits: Saturating, unary: func(x float64) float64 { return 1 / (1 + math.Exp(-x)) }, slope: sigmoidSlope},
 	Log1p:       {name: "log1p", traits: Sensitive, unary: math.Log1p, slope: log1pSlope},
 	Expm1:       {name: "expm1", traits: Sensitive, unary: math.Expm1, slope: expm1Slope},
 	Softplus:    {name: "softplus", traits: Sensitive, unary: softplus, slope: softplusSlope},

@@ -6,6 +6,7 @@ import (
 
 	"github.com/ampgorgonia/amp/internal/ir"
 	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/pointwise"
 )
 
 // Reason says why a value has its type.
@@ -20,11 +21,13 @@ const (
 	NotAfter                // no half op comes before it
 	NotBefore               // no half op reads it
 	Declared                // it is an input, a cast by hand or a foreign op's
+	Carried                 // it goes on into a running sum, or along a long chain
+	Unsummed                // it is a product that sums nothing
 )
 
 var reasons = [...]string{
 	"between half ops", "its class is half", "its class is fp32", "follows an fp32 op",
-	"follows no half op", "feeds no half op", "as declared",
+	"follows no half op", "feeds no half op", "as declared", "carried on, so errors would add up", "a product that sums nothing",
 }
 
 func (r Reason) String() string { return reasons[r] }
@@ -33,7 +36,15 @@ func (r Reason) String() string { return reasons[r] }
 func (r Reason) IsHalf() bool { return r <= Asked }
 
 // IsHalfProduct reports whether v is a product whose operands are rounded.
-func IsHalfProduct(v *ir.Value) bool { return v.Op == ir.MatMul && v.Origin.Class == ir.Half }
+func IsHalfProduct(v *ir.Value) bool {
+	return v.Op == ir.MatMul && v.Origin.Class == ir.Half && !sumsNothing(v)
+}
+
+// sumsNothing is true of an outer product, such as positions times frequencies. Half precision would
+// save it no time.
+func sumsNothing(v *ir.Value) bool {
+	return v.Op == ir.MatMul && v.Args[0].Shape[len(v.Shape)-1] == 1
+}
 
 // class is the class of v. The other values of a product's node, such as a convolution's padding,
 // only move data.
@@ -71,6 +82,8 @@ func Decide(g *ir.Graph) []Reason {
 			why[v.ID] = Declared
 		case IsHalfProduct(v):
 			why[v.ID] = NotBefore
+		case sumsNothing(v) && class(v) != ir.Full:
+			why[v.ID] = Unsummed
 		case class(v) == ir.Half:
 			why[v.ID] = Asked
 		case class(v) == ir.Full:
@@ -81,6 +94,11 @@ func Decide(g *ir.Graph) []Reason {
 			why[v.ID] = NotBefore
 		default:
 			why[v.ID] = NotAfter
+		}
+	}
+	for id, carried := range findCarried(g) {
+		if carried && why[id] == NotBefore {
+			why[id] = Carried
 		}
 	}
 	for _, v := range slices.Backward(g.Values) {
@@ -102,6 +120,9 @@ func Apply(g *ir.Graph, format mem.Type) *ir.Graph {
 	}
 	why := Decide(g)
 	return ir.Rewrite(g, func(b *ir.Builder, v *ir.Value, args []*ir.Value) *ir.Value {
+		if why[v.ID].IsHalf() && v.Op == ir.Map && v.Fn.Is(pointwise.Saturating) {
+			return b.KeepingSlope(v.Fn, args[0], format)
+		}
 		changed := *v
 		if why[v.ID].IsHalf() {
 			changed.Type = format
