@@ -16,7 +16,7 @@ func (c *compiled) bindSmallPorts() {
 	}
 	for i, norm := range c.module.Trained {
 		for part, port := range norm.Ports {
-			c.batches[i][part] = mem.Alloc(mem.F32, norm.Running()[part].Len)
+			c.batches[i][part] = mem.Alloc(norm.Running()[part].Type, norm.Running()[part].Len)
 			c.Bind(port, c.batches[i][part])
 		}
 	}
@@ -72,6 +72,7 @@ func (p *program) bindOutputs(c *compiled) error {
 	if err != nil {
 		return err
 	}
+	c.results = results
 	for i, buffer := range results {
 		c.Bind(c.module.ValuePorts[i], buffer)
 	}

@@ -65,17 +65,17 @@ func TestCallsOutOfTurn(t *testing.T) {
 func TestSenselessOptions(t *testing.T) {
 	n, stranger := newNet(t, tensor.Float32), input(G.NewGraph(), []float64{1, 2}, 2)
 	for want, opt := range map[string]ampgorgonia.Option{
-		"the precision float64": ampgorgonia.WithPrecision(tensor.Float64),
-		"the precision <nil>":   ampgorgonia.WithPrecision(tensor.Dtype{}),
-		"an option is nil":      nil,
-		"at least 1":            ampgorgonia.WithMaxSkips(0),
-		"limit of threads":      ampgorgonia.WithThreads(0),
-		"the scaler is nil":     ampgorgonia.WithScaler(nil),
-		"another graph":         ampgorgonia.WithPublished(stranger),
-		"a node is nil":         ampgorgonia.WithPublished(nil),
-		`op kind "matmult"`:     ampgorgonia.WithPolicy(casting.Policy{Ops: map[string]casting.Class{"matmult": casting.FP32}}),
-		"unknown class 9":       ampgorgonia.WithPolicy(casting.Policy{Nodes: map[*G.Node]casting.Class{n.cost: 9}}),
-		"a VM option is nil":    ampgorgonia.WithVMOptions(nil),
+		"the precision int":   ampgorgonia.WithPrecision(tensor.Int),
+		"the precision <nil>": ampgorgonia.WithPrecision(tensor.Dtype{}),
+		"an option is nil":    nil,
+		"at least 1":          ampgorgonia.WithMaxSkips(0),
+		"limit of threads":    ampgorgonia.WithThreads(0),
+		"the scaler is nil":   ampgorgonia.WithScaler(nil),
+		"another graph":       ampgorgonia.WithPublished(stranger),
+		"a node is nil":       ampgorgonia.WithPublished(nil),
+		`op kind "matmult"`:   ampgorgonia.WithPolicy(casting.Policy{Ops: map[string]casting.Class{"matmult": casting.FP32}}),
+		"unknown class 9":     ampgorgonia.WithPolicy(casting.Policy{Nodes: map[*G.Node]casting.Class{n.cost: 9}}),
+		"a VM option is nil":  ampgorgonia.WithVMOptions(nil),
 	} {
 		_, err := ampgorgonia.Wrap(n.g, adam(), opt)
 		require.ErrorContains(t, err, want)

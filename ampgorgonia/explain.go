@@ -81,7 +81,9 @@ func (m *Machine) Explain() (_ *Plan, err error) {
 			plan.Kind = base.Origin.Kind
 		}
 		stored[n], plan.Reason = base.Type, why[base.ID].String()
-		if m.config.format == mem.F32 && base.Type == mem.F32 {
+		if base.Origin.Wide && base.Type == mem.F32 && !base.Op.HasDeclaredType() {
+			stored[n], plan.Reason = mem.F64, "it runs in float64"
+		} else if m.config.format == mem.F32 && base.Type == mem.F32 {
 			plan.Reason = "the precision is fp32"
 		} else if m.config.format.IsHalf() && why[base.ID].IsHalf() {
 			stored[n] = m.config.format

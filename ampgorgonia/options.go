@@ -55,9 +55,14 @@ func (c *config) apply(opts []Option) error {
 }
 
 // WithPrecision sets the format of the half-precision values: dtypes.BFloat16, which is the
-// default, or dtypes.Float16. With tensor.Float32 the same kernels run without any.
+// default, or dtypes.Float16. With tensor.Float32 the same kernels run without any. With
+// tensor.Float64 the whole graph runs in float64, slowly, for tests and gradient checks.
 func WithPrecision(dt tensor.Dtype) Option {
 	return func(c *config) (err error) {
+		if dt == tensor.Float64 {
+			c.format = mem.F64
+			return nil
+		}
 		c.format, err = tensors.Precision(dt)
 		return err
 	}

@@ -52,6 +52,8 @@ func (m *Machine) Profile() Profile {
 
 func size(step kernel.Step) string {
 	switch step := step.(type) {
+	case *kernel.Wide:
+		return "float64 " + size(step.Step)
 	case *kernel.Pack:
 		return fmt.Sprintf("%d×%d ", step.K, step.N)
 	case *kernel.Fused:

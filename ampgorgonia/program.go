@@ -30,6 +30,10 @@ type program struct {
 	current *compiled
 	// outdated says that the next run must compile the graph again.
 	outdated bool
+	// hasFloat64 says that nodes may have to move to float64. incurable is the latest faults that
+	// this was found not to cure.
+	hasFloat64 bool
+	incurable  faults
 	// warned says that untrained statistics have been logged.
 	warned bool
 }
@@ -48,12 +52,13 @@ type variant struct {
 type compiled struct {
 	*runner.Instance
 	module *frontend.Module
-	// healed and loads are as they were when it was compiled, and when it last ran.
-	healed []string
-	loads  int
+	// healed and widened are as they were when it was compiled, and loads when it last ran.
+	healed, widened []string
+	loads           int
 	// bound is where each input was in the last run.
 	bound []mem.ViewKey
 
+	results []mem.Buffer
 	costs   []float32
 	batches []train.Statistics
 	// A backward pass starts from seed, and its results are divided by divisor.
@@ -62,7 +67,7 @@ type compiled struct {
 }
 
 func newProgram(model *frontend.Model, place *place, t *trainer, c config, policy frontend.Policy) (*program, error) {
-	p := &program{model: model, place: place, progress: t.Progress, config: c}
+	p := &program{model: model, place: place, progress: t.Progress, config: c, hasFloat64: c.format != mem.F64 && model.HasFloat64()}
 	p.settings = frontend.Settings{Policy: policy, Eval: c.vm.Eval, Modes: map[*G.Node]bool{}, Frozen: map[*G.Node]bool{}}
 	if t.joined > 0 {
 		p.healPrefix = fmt.Sprint(t.joined, "/")
@@ -91,7 +96,7 @@ func (p *program) freeze(weights G.Nodes) error {
 // refresh compiles the graph again if anything has changed that it depends on.
 func (p *program) refresh() error {
 	stale := p.current.module.Stale(p.settings.Modes)
-	if stale || p.outdated || !slices.Equal(p.current.healed, p.progress.Healed) {
+	if stale || p.outdated || !slices.Equal(p.current.healed, p.progress.Healed) || !slices.Equal(p.current.widened, p.progress.Widened) {
 		return p.recompile()
 	}
 	return nil
@@ -113,7 +118,7 @@ func (p *program) recompile() error {
 	return nil
 }
 
-// healedName is what Progress.Healed calls n.
+// healedName is what Progress.Healed and Progress.Widened call n.
 func (p *program) healedName(n *G.Node) string { return p.healPrefix + n.Name() }
 
 // policy is the user's, with the healed nodes in fp32.
@@ -137,7 +142,7 @@ func (p *program) compile(v variant) (*compiled, error) {
 		request.Gradients = p.model.Params
 	}
 	settings := p.settings
-	settings.Policy = p.policy()
+	settings.Policy, settings.Wide, settings.AllWide = p.policy(), p.wide(), v.format == mem.F64
 	module, err := p.model.Import(request, settings)
 	if err != nil {
 		return nil, err
@@ -151,7 +156,8 @@ func (p *program) compile(v variant) (*compiled, error) {
 		return nil, err
 	}
 	c := &compiled{
-		Instance: runner.New(executable, p.place.device, module.Callees), module: module, healed: slices.Clone(p.progress.Healed),
+		Instance: runner.New(executable, p.place.device, module.Callees), module: module,
+		healed: slices.Clone(p.progress.Healed), widened: slices.Clone(p.progress.Widened),
 		bound: make([]mem.ViewKey, len(module.Inputs)), costs: make([]float32, len(p.model.Costs)), batches: make([]train.Statistics, len(module.Trained)),
 	}
 	c.bindSmallPorts()

@@ -55,11 +55,39 @@ func (m *Machine) prepare() error {
 	return err
 }
 
-func (m *Machine) run() error {
-	c, t := m.program.current, m.trainer
-	if err := c.Run(); err != nil {
+// compute runs the program, and again where that can cure an Inf or a NaN.
+func (m *Machine) compute() error {
+	if !m.program.hasFloat64 {
+		return m.program.current.Run()
+	}
+	restore, err := m.keepGradients()
+	if err != nil {
 		return err
 	}
+	if err := m.program.current.Run(); err != nil {
+		return err
+	}
+	return widener{m.program, restore}.cure()
+}
+
+// keepGradients returns a function that takes back what later runs have added to the gradients.
+func (m *Machine) keepGradients() (restore func() error, err error) {
+	r := m.place.residence
+	if m.place.holdsWeights && !m.trainer.Open {
+		// The step has cleared them, and a download in each run would cost more than the run.
+		return func() error { m.trainer.clearGradients(r); return nil }, nil
+	}
+	if err := r.Download(); err != nil {
+		return nil, err
+	}
+	return r.Snapshot(train.Table{Rows: m.model.Gradients.Rows()}.Views(train.Gradient)), nil
+}
+
+func (m *Machine) run() error {
+	if err := m.compute(); err != nil {
+		return err
+	}
+	c, t := m.program.current, m.trainer
 	if !t.Open {
 		t.cause = nil
 	}

@@ -20,7 +20,7 @@ import (
 type Config struct {
 	// Device is asked only how it packs matrices.
 	Device kernel.Device
-	// Format is the half-precision format, or F32 for none.
+	// Format is the half-precision format, or else none is used.
 	Format mem.Type
 	// Scaling, unless nil, scales the backward pass.
 	Scaling *autodiff.Scaling
@@ -53,6 +53,8 @@ var passes = []pass{
 	{"address", false, always(lower.Address)},
 	// Needs the layouts.
 	{"products", false, always(lower.Products)},
+	// Last, so that no other pass has to know the types that it gives.
+	{"widen", false, always(lower.Widen)},
 }
 
 // debugging reports whether the environment variable AMP_DEBUG holds a word: "verify" checks the

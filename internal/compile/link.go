@@ -47,8 +47,19 @@ func (l *linker) probe(v *ir.Value) {
 	if flag, ok := l.Flag(v); ok {
 		at := kernel.Operand{Slot: l.Slot(v), Type: v.Type, Layout: v.Where()}
 		code := []kernel.Instr{{Op: kernel.Load, At: at}, {Op: kernel.Check, At: flag}}
-		l.Steps = append(l.Steps, Step{Code: &kernel.Fused{Rows: 1, Cols: v.Count(), Code: code}, Values: []*ir.Value{v}})
+		l.Steps = append(l.Steps, Step{Code: asWideAs(v, &kernel.Fused{Rows: 1, Cols: v.Count(), Code: code}), Values: []*ir.Value{v}})
 	}
+}
+
+// asWideAs makes the step that computes v run in float64, if v is wide.
+func asWideAs(v *ir.Value, step kernel.Step) kernel.Step {
+	switch step.(type) {
+	case *kernel.Fused, *kernel.Gather:
+		if v.Wide {
+			return &kernel.Wide{Step: step}
+		}
+	}
+	return step
 }
 
 func (l *linker) size(v *ir.Value) int {
@@ -99,7 +110,7 @@ func portsOf(g *ir.Graph) (ports []Port) {
 }
 
 func (l *linker) emit(schedule *fuse.Schedule, group *fuse.Group) {
-	switch step := (Step{Code: schedule.Emit(group, l), Values: group.Members}); {
+	switch step := (Step{Code: asWideAs(group.Members[0], schedule.Emit(group, l)), Values: group.Members}); {
 	case step.Code == nil:
 	case group.Members[0].Frozen:
 		l.Setup = append(l.Setup, step)

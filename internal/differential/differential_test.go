@@ -35,9 +35,10 @@ const differenceError, gradientFloor = 2e-8, 1e-3
 
 var precisions = []struct {
 	dtype tensor.Dtype
-	// rounding is the relative error of one op. That of fp32 allows for its sums and functions.
+	// rounding is the relative error of one op. That of fp32 allows for its sums and functions,
+	// and that of float64 for the nodes that are declared float32.
 	rounding float64
-}{{tensor.Float32, 0x1p-22}, {dtypes.BFloat16, 0x1p-8}, {dtypes.Float16, 0x1p-11}}
+}{{tensor.Float32, 0x1p-22}, {dtypes.BFloat16, 0x1p-8}, {dtypes.Float16, 0x1p-11}, {tensor.Float64, 0x1p-24}}
 
 func numbers(t *testing.T, v G.Value) []float64 {
 	switch v := v.(type) {
@@ -152,11 +153,11 @@ func wrapped(t *testing.T, m *model, dt tensor.Dtype, shown []*term) (values, gr
 
 // tally counts the comparisons that were made, by precision.
 type tally struct {
-	values, gradients [3]int
+	values, gradients [4]int
 	// widths holds, for each gradient that is not 0, the least ratio of a bound to its slope.
-	widths [3][]float64
+	widths [4][]float64
 	// used is the largest share of a bound that any result was off by.
-	used [3]float64
+	used [4]float64
 }
 
 // bounds returns how far each result may be off, or nil if rounding may rightly take the other side of a kink.
@@ -195,6 +196,9 @@ func (c *tally) check(t *testing.T, seed uint64, m *model, run runner) {
 		if index > 0 {
 			values, grads = run(t, m, precision.dtype, shown)
 		}
+		if values == nil {
+			continue
+		}
 		compare := func(what string, i int, got []float64, bound float64) {
 			off := combine(want[i], array{nil, got}, difference).largest()
 			if len(got) != len(want[i].data) || !(off <= bound) {
@@ -226,9 +230,12 @@ func (c *tally) check(t *testing.T, seed uint64, m *model, run runner) {
 
 // report logs the tally, and returns the share of the bf16 checks that a gradient of 0 would pass.
 func (c *tally) report(t *testing.T) float64 {
-	var blind [3]float64
+	var blind [4]float64
 	for i, precision := range precisions {
 		widths := slices.Sorted(slices.Values(c.widths[i]))
+		if len(widths) == 0 {
+			continue
+		}
 		narrow, _ := slices.BinarySearch(widths, 1)
 		blind[i] = 1 - float64(narrow)/float64(len(widths))
 		t.Logf("%v: values of %d graphs, gradients of %d; of %d gradients the median bound is %.2g%%, and 0 would pass %.2f%%; results use up to %.0f%% of a bound",

@@ -82,7 +82,7 @@ func (im *importer) value(n *G.Node) *ir.Value {
 	} else {
 		fail(n, "its shape is %v, but its op gives %v", n.Shape(), v.Shape)
 	}
-	if class, ok := im.Policy.Nodes[n]; ok && !v.Base().Op.IsLeaf() {
+	if class, ok := im.Policy.Nodes[n]; ok && !v.Base().Op.IsLeaf() && !v.Base().Origin.Wide {
 		v.Base().Origin.Class = class
 	}
 	if im.tapped[n] {
@@ -123,6 +123,9 @@ func (im *importer) gradient(cost, of *G.Node) *ir.Value {
 func (im *importer) begin(n *G.Node, kind string) {
 	n = cmp.Or(im.serving, n)
 	im.Origin = &ir.Origin{Node: len(im.origins), Name: n.Name(), Kind: kind, Class: im.Policy.class(kind)}
+	if im.AllWide || im.Wide[n] {
+		im.Origin.Class, im.Origin.Wide = ir.Full, true
+	}
 	im.origins = append(im.origins, n)
 }
 

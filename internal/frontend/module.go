@@ -41,6 +41,9 @@ type Settings struct {
 	// Modes holds the mode that the user has set on a node's op by hand: true for training.
 	Modes  map[*G.Node]bool
 	Frozen map[*G.Node]bool
+	// Wide holds the nodes that are computed in float64, and AllWide says that every one is.
+	Wide    map[*G.Node]bool
+	AllWide bool
 }
 
 // Module is a graph of values, and what ties its ports to gorgonia's nodes.

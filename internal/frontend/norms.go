@@ -48,7 +48,9 @@ func (im *importer) batchNorm(n *G.Node, op *stock.Op, x *ir.Value) *ir.Value {
 	samples := float64(x.Count() / x.Shape[1])
 	unbiased := im.With(pw.Mul, variance, samples/max(1, samples-1))
 	ports := [2]int{im.newPort(), im.newPort()}
-	im.statistics = append(im.statistics, ir.Output{Value: mean, Port: ports[train.Mean]}, ir.Output{Value: unbiased, Port: ports[train.Variance]})
+	im.statistics = append(im.statistics,
+		ir.Output{Value: mean, Port: ports[train.Mean], Type: running[train.Mean].Type},
+		ir.Output{Value: unbiased, Port: ports[train.Variance], Type: running[train.Variance].Type})
 	im.Trained = append(im.Trained, TrainedNorm{norm, ports})
 	return result
 }

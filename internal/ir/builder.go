@@ -52,7 +52,7 @@ func (b *Builder) Add(v Value) *Value {
 
 func (b *Builder) find(v *Value) *Value {
 	key := append(b.key[:0], byte(v.Op), byte(v.Type), byte(v.Fn), byte(v.Round))
-	for _, flag := range [...]bool{v.Pinned, v.Backward, v.Frozen} {
+	for _, flag := range [...]bool{v.Pinned, v.Wide, v.Backward, v.Frozen} {
 		key = strconv.AppendBool(key, flag)
 	}
 	key = binary.AppendUvarint(key, math.Float64bits(v.Number))

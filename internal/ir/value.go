@@ -3,6 +3,8 @@
 package ir
 
 import (
+	"slices"
+
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/pointwise"
 )
@@ -13,11 +15,13 @@ type Value struct {
 	Op    Op
 	Args  []*Value
 	Shape []int
-	// Type is how the value is stored, if it has to be. Arithmetic is always in fp32.
+	// Type is how the value is stored, if it has to be. Arithmetic is in fp32, unless it is Wide.
 	Type mem.Type
 	// Pinned says that the policy must leave Type alone, and that the value is rounded to it even
 	// if it is never stored.
 	Pinned bool
+	// Wide marks a value that is computed in float64.
+	Wide bool
 
 	Fn     pointwise.Fn
 	Round  mem.Type
@@ -89,6 +93,8 @@ type Origin struct {
 	Kind string
 	// Class is what the policy asks for the node's values.
 	Class Class
+	// Wide says that fp32 is too narrow for the node. Its class is then Full.
+	Wide bool
 }
 
 // Class is a rule for choosing a value's type.
@@ -115,4 +121,9 @@ type Output struct {
 type Graph struct {
 	Values  []*Value
 	Outputs []Output
+}
+
+// HasWide reports whether any node of g is to be computed in float64.
+func (g *Graph) HasWide() bool {
+	return slices.ContainsFunc(g.Values, func(v *Value) bool { return v.Origin.Wide })
 }

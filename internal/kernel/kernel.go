@@ -19,7 +19,7 @@ type Operand struct {
 	Layout mem.Layout
 }
 
-// Step is a *Fused, a *Pack, a *Gather or a *Call.
+// Step is a *Fused, a *Pack, a *Gather, a *Call or a *Wide.
 type Step interface {
 	// Operands returns everything that the step reads or writes.
 	Operands() []Operand
@@ -69,7 +69,9 @@ type Instr struct {
 	Fn     pointwise.Fn
 	X, Y   int
 	At     Operand
+	// Value is the fp32 number that is nearest to Exact.
 	Value  float32
+	Exact  float64
 	Stream uint32
 }
 
@@ -114,6 +116,9 @@ type Gather struct {
 	Reversed               bool
 	Table, Indices, Picked Operand
 }
+
+// Wide runs a *Fused or a *Gather in float64, on the host. Its products are neither rounded nor packed.
+type Wide struct{ Step }
 
 // Call runs foreign code on dense operands in the host's memory.
 type Call struct {

@@ -140,3 +140,12 @@ func SameShape(a, b []int) bool {
 	one := func(size int) bool { return size == 1 }
 	return slices.Equal(a, b) || slices.Equal(slices.DeleteFunc(slices.Clone(a), one), slices.DeleteFunc(slices.Clone(b), one))
 }
+
+// End is one past the last position that l picks.
+func (l Layout) End() int {
+	end := l.Offset + 1
+	for i, size := range l.Shape {
+		end += (size - 1) * max(l.Strides[i], 0)
+	}
+	return end
+}

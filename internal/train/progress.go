@@ -35,10 +35,10 @@ type Progress struct {
 
 	Steps, Skipped int
 	LastSkipped    bool
-	// Healed names the nodes that were moved to fp32.
-	Healed   []string
-	Metadata map[string]string
-	History  History
+	// Healed names the nodes that were moved to fp32, and Widened those that were moved to float64.
+	Healed, Widened []string
+	Metadata        map[string]string
+	History         History
 
 	undo undoLog
 }
@@ -141,7 +141,7 @@ func (p *Progress) UndoRows(norm Norm) []Row { return p.undo.rows(norm) }
 func (p *Progress) Fields() []Field {
 	fields := []Field{
 		field("steps", &p.Steps), field("skipped", &p.Skipped), field("last_skipped", &p.LastSkipped), field("streak", &p.Streak),
-		field("seed", &p.Seed), field("draws", &p.Runs), field("healed", &p.Healed), field("metadata", &p.Metadata),
+		field("seed", &p.Seed), field("draws", &p.Runs), field("healed", &p.Healed), field("widened", &p.Widened), field("metadata", &p.Metadata),
 		field("ran", &p.Ran), field("open", &p.Open), field("overflow", &p.Overflow), field("too_large", &p.TooLarge), field("cured", &p.Cured),
 	}
 	if p.Scaling != nil {

@@ -63,7 +63,7 @@ func TestACheckpointHoldsAllProgress(t *testing.T) {
 	}
 	saved, loaded, path := newProgress(), newProgress(), filepath.Join(t.TempDir(), "file")
 	saved.Scaling.Update(false)
-	saved.Healed, saved.Metadata = []string{"node"}, map[string]string{"epoch": "3"}
+	saved.Healed, saved.Widened, saved.Metadata = []string{"node"}, []string{"other"}, map[string]string{"epoch": "3"}
 	for _, part := range []any{saved, saved.Course, &saved.Window} {
 		for _, field := range reflect.ValueOf(part).Elem().Fields() {
 			switch {

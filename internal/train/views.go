@@ -35,3 +35,24 @@ func IsZero(host kernel.Backend, v mem.View) bool {
 func sameElements(host kernel.Backend, a, b mem.View) bool {
 	return a.Type == b.Type && bytes.Equal(mem.As[byte](dense(host, a)), mem.As[byte](dense(host, b)))
 }
+
+// Snapshot returns a function that gives the views the elements that they have now, on the host and
+// on the device. It copies only those that are not zero.
+func (r *Residence) Snapshot(views []mem.View) (restore func() error) {
+	copies := make([]mem.Buffer, len(views))
+	for i, view := range views {
+		if !IsZero(r.host, view) {
+			copies[i] = mem.Alloc(view.Type, view.Layout.Count())
+			r.host.Copy(copies[i].Whole(), view)
+		}
+	}
+	return func() error {
+		for i, view := range views {
+			Clear(r.host, view)
+			if copies[i].Len > 0 {
+				r.host.Copy(view, copies[i].Whole())
+			}
+		}
+		return r.Upload(views)
+	}
+}

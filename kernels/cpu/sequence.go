@@ -3,6 +3,7 @@ package cpu
 import (
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/wide"
 )
 
 // sequence is a function for each step.
@@ -30,6 +31,8 @@ func (b *backend) prepare(step kernel.Step, callees kernel.Callees) func(kernel.
 		return b.preparePack(step)
 	case *kernel.Gather:
 		return b.prepareGather(step)
+	case *kernel.Wide:
+		return func(slots kernel.Slots) error { return wide.Run(step, slots) }
 	default:
 		return prepareCall(step.(*kernel.Call), callees)
 	}

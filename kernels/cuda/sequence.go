@@ -9,6 +9,7 @@ import (
 
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/wide"
 )
 
 // sequence is steps as calls to the driver. Unless one of them goes through the host, the calls are
@@ -81,6 +82,9 @@ func (s *sequence) prepare(step kernel.Step) error {
 	case *kernel.Call:
 		s.usesHost = true
 		s.add(func() error { return s.callHost(step) })
+	case *kernel.Wide:
+		s.usesHost = true
+		s.add(func() error { return s.runOnHost(step) })
 	}
 	return nil
 }
@@ -132,6 +136,32 @@ func (s *sequence) callHost(c *kernel.Call) error {
 	}
 	s.Upload(s.slots.Buffer(c.Result), result)
 	return nil
+}
+
+// runOnHost brings down every slot that a step names, and sends them all up again.
+func (s *sequence) runOnHost(step *kernel.Wide) error {
+	sizes := map[int]int{}
+	for _, o := range step.Operands() {
+		sizes[o.Slot] = max(sizes[o.Slot], o.Layout.End()*o.Type.Size())
+	}
+	host := make(kernel.Slots, len(s.slots))
+	buffer := func(slots kernel.Slots, slot int) mem.Buffer {
+		return mem.Buffer{Data: slots[slot], Len: sizes[slot], Type: mem.Bytes}
+	}
+	for slot, size := range sizes {
+		host[slot] = mem.Alloc(mem.Bytes, size).Data
+		s.Download(buffer(host, slot), buffer(s.slots, slot))
+	}
+	if err := s.Wait(); err != nil {
+		return err
+	}
+	if err := wide.Run(step, host); err != nil {
+		return err
+	}
+	for slot := range sizes {
+		s.Upload(buffer(s.slots, slot), buffer(host, slot))
+	}
+	return s.Wait()
 }
 
 func (s *sequence) Run(slots kernel.Slots) error {

@@ -41,7 +41,7 @@ func (s *Schedule) Emit(group *Group, memory Memory) kernel.Step {
 
 // isExactCopy reports whether v only moves elements that fp32 could not carry.
 func isExactCopy(v *ir.Value) bool {
-	if v.Op != ir.Put || v.Accumulate || v.Checked {
+	if v.Op != ir.Put || v.Accumulate || v.Checked || v.Wide && v.Args[0].Base().Op != ir.Foreign {
 		return false
 	}
 	x := v.Args[0]
@@ -188,7 +188,7 @@ func (e *emitter) read(v *ir.Value, perRow bool) int {
 			result = e.round(result, v.Type, perRow)
 		}
 	case base.Op == ir.Constant:
-		result = e.add(kernel.Instr{Op: kernel.Constant, PerRow: perRow, Value: float32(base.Number)})
+		result = e.add(kernel.Instr{Op: kernel.Constant, PerRow: perRow, Value: float32(base.Number), Exact: base.Number})
 	case base.Op == ir.Uniform:
 		key := kernel.Operand{Slot: e.memory.Slot(base), Layout: mem.Dense(2)}
 		result = e.add(kernel.Instr{Op: kernel.Uniform, PerRow: perRow, At: key, Stream: uint32(base.Ints[0])})

@@ -26,7 +26,7 @@ func Products(g *ir.Graph) *ir.Graph {
 		}
 	}
 	return ir.Rewrite(g, func(b *ir.Builder, v *ir.Value, args []*ir.Value) *ir.Value {
-		if v.Op != ir.MatMul || len(v.Shape) != 2 {
+		if v.Op != ir.MatMul || len(v.Shape) != 2 || v.Origin.Wide {
 			return b.Like(v, args...)
 		}
 		if sum := inParts(b, v, args); sum != nil {

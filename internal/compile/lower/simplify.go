@@ -32,7 +32,7 @@ func SumProducts(g *ir.Graph) *ir.Graph {
 			products[v.ID] = v
 		} else if v.Op == ir.Map && v.Fn == pointwise.Add {
 			x, y := v.Args[0].ID, v.Args[1].ID
-			if products[x] != nil && products[y] != nil && uses[x] == 1 && uses[y] == 1 && products[x].Round == products[y].Round {
+			if products[x] != nil && products[y] != nil && uses[x] == 1 && uses[y] == 1 && products[x].Round == products[y].Round && sameWidth(v) {
 				products[v.ID], absorbed[x], absorbed[y] = products[x], true, true
 			}
 		}
@@ -51,6 +51,10 @@ func SumProducts(g *ir.Graph) *ir.Graph {
 		sum.Type = v.Type
 		return b.Like(&sum, terms[v.ID]...)
 	})
+}
+
+func sameWidth(sum *ir.Value) bool {
+	return sum.Origin.Wide == sum.Args[0].Origin.Wide && sum.Origin.Wide == sum.Args[1].Origin.Wide
 }
 
 // MaxRow is the longest row that a fused step reduces. It must fit in the cache a few times over.

@@ -25,7 +25,7 @@ func Test(t *testing.T, s Subject) {
 		"memory": checkMemory, "functions": checkFunctions, "rounding": checkRounding, "flags": checkFlags,
 		"in place": checkInPlace, "fp64 sums": checkAddTo, "random numbers": checkUniform, "gather": checkGather,
 		"calls": checkCalls, "column sums": checkColumnSums, "softmax": checkSoftmax,
-		"product": checkProduct, "sums of ones": checkSumsOfOnes,
+		"product": checkProduct, "sums of ones": checkSumsOfOnes, "float64": checkWide,
 	} {
 		t.Run(name, func(t *testing.T) {
 			rapid.Check(t, func(t *rapid.T) {

@@ -90,16 +90,6 @@ func checkAddTo(r *rig) {
 	require.Equal(r.t, want, got[0])
 }
 
-// uniform defines the random numbers. They follow from an element's place in the grid, however a
-// device cuts that up, since the backward pass draws a dropout mask again in a step of another shape.
-func uniform(key [2]uint32, stream, index uint32) float64 {
-	h := index ^ (key[0] + stream*0x9e3779b9)
-	h = (h ^ h>>16) * 0x85ebca6b
-	h = (h ^ h>>13 ^ key[1] ^ stream*0x7f4a7c15) * 0xc2b2ae35
-	h = (h ^ h>>16) * 0x9e3779b1
-	return float64(h>>8) / (1 << 24)
-}
-
 func checkUniform(r *rig) {
 	rows, cols := r.size(40), r.size(1000)+1000*r.rng.IntN(3) // most are wider than a tile
 	key, stream := [2]uint32{r.rng.Uint32(), r.rng.Uint32()}, r.rng.Uint32N(9)
@@ -112,9 +102,23 @@ func checkUniform(r *rig) {
 	}
 	for _, got := range r.run(step, results...) {
 		for i, x := range got {
-			if want := uniform(key, stream, uint32(i)); x != want {
+			if want := float64(kernel.Random(key, stream, uint32(i))); x != want {
 				r.t.Fatalf("element %d of %d×%d: got %v, want %v", i, rows, cols, x, want)
 			}
 		}
 	}
+}
+
+// checkWide needs more range and more digits than fp32 has.
+func checkWide(r *rig) {
+	n := r.size(300)
+	x, y := r.operand(r.floatType(), n), r.operand(mem.F64, n)
+	want := r.values(x)
+	for i := range want {
+		want[i] *= 1.1e100
+	}
+	got := r.run(&kernel.Wide{Step: &kernel.Fused{Rows: 1, Cols: n, Code: []kernel.Instr{
+		{Op: kernel.Load, At: x}, {Op: kernel.Constant, Exact: 1.1e100}, {Op: kernel.Map, Fn: pointwise.Mul, Y: 1}, {Op: kernel.Store, X: 2, At: y},
+	}}}, y)
+	require.Equal(r.t, want, got[0])
 }
