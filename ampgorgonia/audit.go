@@ -89,7 +89,7 @@ func (p *program) evaluate(nodes G.Nodes, format mem.Type, scale float64) (map[*
 	}
 	buffers := make([]mem.Buffer, len(nodes))
 	for i, n := range nodes {
-		_, buffers[i] = tensors.New(n.Dtype(), n.Shape())
+		_, buffers[i] = tensors.New(n.Dtype(), p.model.Shaped(n).Shape())
 		c.Bind(c.module.ValuePorts[i], buffers[i])
 	}
 	c.seed, c.divisor = float32(scale), float32(scale)

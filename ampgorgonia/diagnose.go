@@ -31,15 +31,35 @@ func (d diagnosis) investigate() error {
 	if !heal && !spoiled && t.Streak+1 < d.config.maxSkips {
 		return nil
 	}
-	probe, err := d.probe()
-	if err != nil {
+	if t.cause, err = d.findCause(tooLarge); err != nil {
 		return err
 	}
-	t.cause = d.explain(probe, probe.Source(isGradient), tooLarge)
 	if heal && t.cause != nil && t.cause.narrow && d.policy().Nodes[t.cause.Node] != ir.Full {
 		d.heal(t.cause)
 	}
 	return nil
+}
+
+// findCause leaves the published values as the run gave them.
+func (d diagnosis) findCause(tooLarge bool) (*NonFiniteError, error) {
+	var withoutScale *NonFiniteError
+	if d.trainer.Scaling != nil && !tooLarge {
+		probe, err := d.probe(false)
+		if err != nil {
+			return nil, err
+		}
+		withoutScale = d.explain(probe, probe.Source(isGradient), false)
+	}
+	probe, err := d.probe(true)
+	if err != nil {
+		return nil, err
+	}
+	cause := d.explain(probe, probe.Source(isGradient), tooLarge)
+	// A scale that is too large as well hides the fault that no scale cures.
+	if withoutScale != nil && (cause == nil || cause.Node != withoutScale.Node || cause.Phase != withoutScale.Phase) {
+		return withoutScale, nil
+	}
+	return cause, nil
 }
 
 // scaleWasTooLarge repeats the run with a backward pass that starts from 0, and so cannot overflow.
@@ -62,8 +82,8 @@ func (d diagnosis) scaleCanFall() bool {
 	return trial.Scale() < d.trainer.Scale()
 }
 
-// probe repeats the run, with a check on every value.
-func (d diagnosis) probe() (*compiled, error) {
+// probe repeats the run, with a check on every value. Unless scaled, a scaled backward pass starts from 0.
+func (d diagnosis) probe(scaled bool) (*compiled, error) {
 	v := d.ownVariant()
 	v.probe = true
 	probe, err := d.compile(v)
@@ -76,6 +96,9 @@ func (d diagnosis) probe() (*compiled, error) {
 		return nil, err
 	}
 	probe.key = d.current.key
+	if !scaled {
+		probe.seed = 0
+	}
 	return probe, probe.Run()
 }
 

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/chewxy/hm"
 	"github.com/stretchr/testify/require"
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
@@ -139,4 +140,49 @@ func TestCTCLossAndConvType(t *testing.T) {
 func TestPointerWatchIsRefused(t *testing.T) {
 	_, err := ampgorgonia.Wrap(newNet(t, tensor.Float32).g, nil, ampgorgonia.WithVMOptions(G.WithPointerWatch()))
 	require.ErrorContains(t, err, "WithPointerWatch")
+}
+
+// scaling multiplies by a weight. Its backward op returns one gradient, and writes the other into an argument.
+type scaling struct {
+	custom
+	backward bool
+}
+
+func (s scaling) Arity() int {
+	if s.backward {
+		return 4
+	}
+	return 2
+}
+
+func (s scaling) Type() hm.Type {
+	return hm.NewFnType(slices.Repeat([]hm.Type{hm.TypeVariable('a')}, s.Arity()+1)...)
+}
+
+func (scaling) OverwritesInput() int { return -1 }
+func (scaling) DiffWRT(int) []bool   { return []bool{true, true} }
+
+func (s scaling) Do(in ...G.Value) (G.Value, error) {
+	x, w := in[0].(*tensor.Dense), in[1].(*tensor.Dense)
+	if !s.backward {
+		return x.Mul(w)
+	}
+	if _, err := x.Mul(in[2].(*tensor.Dense), tensor.WithReuse(in[3].(*tensor.Dense))); err != nil {
+		return nil, err
+	}
+	return w.Mul(in[2].(*tensor.Dense))
+}
+
+func (scaling) SymDiff(in G.Nodes, _, grad *G.Node) (G.Nodes, error) {
+	ofWeight := G.NewUniqueNode(G.In(grad.Graph()), G.WithType(in[1].Type()), G.WithShape(in[1].Shape()...), G.WithOp(G.Iop{}), G.WithChildren(in[1:]))
+	ofInput, err := G.ApplyOp(scaling{custom{name: "backward"}, true}, in[0], in[1], grad, ofWeight)
+	return G.Nodes{ofInput, ofWeight}, err
+}
+
+func TestABackwardOpThatWritesIntoAnArgument(t *testing.T) {
+	g := G.NewGraph()
+	x, w := input(g, []float64{1, 2}, 2), input(g, []float64{5, 7}, 2)
+	differentiate(t, must(G.Sum(must(G.ApplyOp(scaling{custom: custom{name: "forward"}}, x, w)))), x, w)
+	run(t, wrap(t, g, nil))
+	require.Equal(t, []float64{5, 7, 1, 2, 5, 7}, slices.Concat(gradient(t, x), gradient(t, w), values(w)))
 }

@@ -100,11 +100,13 @@ func (t *trainer) clearGradients(r *train.Residence) {
 	}
 }
 
-// endStep returns an error if too many steps in a row have been skipped.
+// endStep returns an error if too many steps in a row have been skipped, unless the scale is still
+// falling: after many gradients of 0 it has a long way down.
 func (t *trainer) endStep(maxSkips int) error {
+	scale := t.Scale()
 	t.EndStep(t.loss)
 	switch {
-	case t.Streak < maxSkips:
+	case t.Streak < maxSkips || t.Scale() < scale:
 		return nil
 	case t.cause == nil:
 		return fmt.Errorf("%d steps in a row were skipped because a gradient was not finite; this machine did not see where that began", t.Streak)

@@ -16,7 +16,7 @@ import (
 // plainOps need none of their fields read.
 var plainOps = map[string]stock.Op{
 	"constantScalar": {Kind: stock.Constant}, "constantTensor": {Kind: stock.Constant}, "letOp": {Kind: stock.Set},
-	"reshapeOp": {Kind: stock.Reshape}, "Iop": {Kind: stock.Reshape}, "dtConvOp": {Kind: stock.Convert},
+	"reshapeOp": {Kind: stock.Reshape}, "Iop": {Kind: stock.Reshape, Writable: true}, "dtConvOp": {Kind: stock.Convert},
 	"minBetween": {Kind: stock.Pointwise, Fn: pw.Min}, "maxBetween": {Kind: stock.Pointwise, Fn: pw.Max},
 	"globalAveragePoolOp": {Kind: stock.GlobalAveragePool},
 	"maxPoolDiffOp":       {Kind: stock.Stateful}, "avgPoolDiffOp": {Kind: stock.Stateful},

@@ -16,9 +16,13 @@ type call struct {
 	op       G.Op
 	children G.Nodes
 	result   tensor.Dtype
+	// argument is the one whose contents after the call are the result, or ownResult.
+	argument int
 	// setsMode says that the op is told whether the machine is training.
 	setsMode, training bool
 }
+
+const ownResult = -1
 
 func (c call) run(result mem.Buffer, args []mem.Buffer) error {
 	// The op gets copies, since it may overwrite its arguments or keep them.
@@ -37,6 +41,9 @@ func (c call) run(result mem.Buffer, args []mem.Buffer) error {
 		value, err := c.op.Do(values...)
 		if err != nil {
 			return err
+		}
+		if c.argument != ownResult {
+			value = values[c.argument]
 		}
 		return take(result, value, c.result)
 	})

@@ -15,6 +15,11 @@ type costs struct {
 	owners   map[*G.Node]G.Nodes
 	several  bool
 	backward map[*G.Node]bool
+	// direct holds the nodes that lead to a cost by some other way than through a gradient.
+	direct  map[*G.Node]bool
+	regrads map[*G.Node]regrad
+	// unanswered is the costs of which G.Grad has returned no gradient.
+	unanswered G.Nodes
 }
 
 func (r *Reader) findCosts(nodes G.Nodes) {
@@ -30,6 +35,19 @@ func (r *Reader) findCosts(nodes G.Nodes) {
 	if r.several = len(all) > 1; len(all) > 0 {
 		r.findBackward(nodes, all[0])
 	}
+	if r.several {
+		r.findRegrads(all)
+	}
+	r.direct = map[*G.Node]bool{}
+	for _, n := range slices.Backward(nodes) {
+		r.direct[n] = n.Deriv() != nil && r.isCost(n) ||
+			slices.ContainsFunc(r.readers[n], func(reader *G.Node) bool { return r.direct[reader] && !r.isGradient(reader) })
+	}
+}
+
+// isGradient is false for a seed, which is computed like any forward node.
+func (r *Reader) isGradient(n *G.Node) bool {
+	return r.regrads[n].of != nil || len(n.DerivOf()) > 0 && r.Op(n).Kind != stock.Constant && !slices.ContainsFunc(n.DerivOf(), r.isCost)
 }
 
 // isCost reports whether a backward pass started at n. A term of a cost shares its seed, but then
@@ -77,6 +95,10 @@ func (r *Reader) ownersOf(n *G.Node) G.Nodes {
 			}
 		}
 	}
+	// A cost that was made after the gradient is not its own.
+	if earlier := slices.DeleteFunc(slices.Clone(owners), func(cost *G.Node) bool { return cost.ID() >= n.Deriv().ID() }); len(earlier) > 0 {
+		owners = earlier
+	}
 	r.owners[n] = owners
 	return owners
 }
@@ -94,17 +116,25 @@ func (r *Reader) gradientSources(grad *G.Node) map[*G.Node]bool {
 	return sources
 }
 
-// GradientOf returns a node and a cost if n is the cost's gradient with respect to that node. A
-// seed is not: it is computed like any forward node.
+// GradientOf returns a node and a cost if n is the cost's gradient with respect to that node.
 func (r *Reader) GradientOf(n *G.Node) (of, cost *G.Node) {
-	if len(n.DerivOf()) == 0 || r.Op(n).Kind == stock.Constant || slices.ContainsFunc(n.DerivOf(), r.isCost) {
+	if !r.isGradient(n) {
 		return nil, nil
 	}
 	for _, of := range slices.Backward(n.DerivOf()) {
 		// Gorgonia's backward nodes are not imported, so nothing can be taken with respect to them.
-		if cost := r.CostOf(of); cost != nil && !r.IsBackward(of) {
+		if cost := r.CostOf(of); cost != nil && !r.IsBackward(of) && r.direct[of] {
 			return of, cost
 		}
 	}
-	return nil, nil
+	return r.regrads[n].of, r.regrads[n].cost
+}
+
+// Shaped returns the node whose shape the value of n has. That is n, unless it is one of the
+// gradients that gorgonia gives a wrong size.
+func (r *Reader) Shaped(n *G.Node) *G.Node {
+	if of, _ := r.GradientOf(n); of != nil && of.Shape().TotalSize() != n.Shape().TotalSize() {
+		return of
+	}
+	return n
 }

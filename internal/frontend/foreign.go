@@ -7,19 +7,45 @@ import (
 	G "gorgonia.org/gorgonia"
 
 	"github.com/ampgorgonia/amp/internal/ir"
+	"github.com/ampgorgonia/amp/internal/stock"
 )
 
 // foreign runs n through its op's own Do, in the dtypes that it declares.
 func (im *importer) foreign(n *G.Node, args []*ir.Value) *ir.Value {
-	v := ir.Value{Op: ir.Foreign, Args: args, Shape: shapeOf(n), Type: TypeOf(n), Callee: len(im.Callees)}
+	return im.foreignResult(n, args, ownResult)
+}
+
+// foreignResult returns the op's own result, or else what it leaves in one of its arguments.
+func (im *importer) foreignResult(n *G.Node, args []*ir.Value, argument int) *ir.Value {
+	like := n
+	if argument != ownResult {
+		like = im.Children(n)[argument]
+	}
+	v := ir.Value{Op: ir.Foreign, Args: args, Shape: shapeOf(like), Type: TypeOf(like), Callee: len(im.Callees)}
 	for _, child := range im.Children(n) {
 		v.ArgTypes = append(v.ArgTypes, TypeOf(child))
 	}
 	// A backward op takes its mode from the forward one.
-	c := call{op: n.Op(), children: im.Children(n), result: n.Dtype(), setsMode: im.serving == nil, training: !im.Eval}
+	c := call{op: n.Op(), children: im.Children(n), result: like.Dtype(), argument: argument, setsMode: im.serving == nil, training: !im.Eval}
 	im.Callees = append(im.Callees, c.run)
 	im.callers = append(im.callers, n)
 	return im.Add(v)
+}
+
+// finalValue returns the value of a gradient that an op has built. A backward op has only one result,
+// so it may write further gradients into arguments that are identity nodes.
+func (im *importer) finalValue(grad *G.Node) *ir.Value {
+	if !im.Op(grad).Writable {
+		return im.value(grad)
+	}
+	for _, n := range Sorted(grad.Graph()) {
+		if i := slices.Index(im.Children(n), grad); i >= 0 && im.Op(n).Kind == stock.Foreign {
+			args := im.arguments(n, im.Children(n)...)
+			im.begin(n, "foreign")
+			return im.foreignResult(n, args, i)
+		}
+	}
+	return im.value(grad)
 }
 
 // StandIn returns an input of g with the type and shape of n.
@@ -62,7 +88,7 @@ func (im *importer) derive(v *ir.Value, passes int) {
 			}
 			err := symDiffErr
 			if err == nil && i < len(grads) && grads[i] != nil {
-				err = catch(func() { outputs = append(outputs, ir.Output{Value: im.fit(child, im.value(grads[i])), Port: i}) })
+				err = catch(func() { outputs = append(outputs, ir.Output{Value: im.fit(child, im.finalValue(grads[i])), Port: i}) })
 			}
 			if err != nil {
 				v.Derivative.Problems[i] = err.Error()
@@ -76,12 +102,12 @@ func (im *importer) derive(v *ir.Value, passes int) {
 }
 
 // scratchNodes returns, in a new graph, a node for each argument of n, for n, and for its gradient.
-func (im *importer) scratchNodes(n *G.Node) G.Nodes {
+func (r *Reader) scratchNodes(n *G.Node) G.Nodes {
 	g := G.NewGraph()
 	var inputs G.Nodes
-	for i, child := range im.Children(n) {
+	for i, child := range r.Children(n) {
 		input := StandIn(g, child, fmt.Sprintf("argument %d of %s", i, n.Name()))
-		im.Bind(input, child.Value())
+		r.Bind(input, child.Value())
 		inputs = append(inputs, input)
 	}
 	output := G.NewUniqueNode(G.In(g), G.WithType(n.Type()), G.WithShape(n.Shape()...), G.WithOp(n.Op()), G.WithChildren(inputs))

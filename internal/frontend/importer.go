@@ -58,6 +58,10 @@ func (im *importer) findTaps(nodes G.Nodes) {
 			visit(cost.Deriv())
 			return
 		}
+		if im.Op(n).Kind == stock.Derivative {
+			x := im.Children(n)[1]
+			im.tapped[x] = im.Op(x).Kind != stock.Input
+		}
 		for _, child := range im.Children(n) {
 			visit(child)
 		}
@@ -72,12 +76,13 @@ func (im *importer) value(n *G.Node) *ir.Value {
 		return v
 	}
 	var v *ir.Value
+	like := n
 	if of, cost := im.GradientOf(n); cost != nil {
-		v = im.gradient(cost, of)
+		v, like = im.gradient(cost, of), im.Shaped(n)
 	} else {
 		v = im.translate(n)
 	}
-	if shape := shapeOf(n); v.Count() == mem.Count(shape) {
+	if shape := shapeOf(like); v.Count() == mem.Count(shape) {
 		v = im.Reshape(v, shape...)
 	} else {
 		fail(n, "its shape is %v, but its op gives %v", n.Shape(), v.Shape)

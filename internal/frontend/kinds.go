@@ -18,6 +18,7 @@ var kinds = map[stock.Kind]struct {
 	stock.Binomial:          {"random", 0},
 	stock.Read:              {"layout", 1},
 	stock.Set:               {"layout", 1},
+	stock.Derivative:        {"gradient", 2},
 	stock.MatMul:            {"matmul", 2},
 	stock.MatVec:            {"matmul", 2},
 	stock.Dot:               {"matmul", 2},

@@ -30,6 +30,7 @@ func NewModel(r *Reader, g *G.ExprGraph, wishes Wishes, host kernel.Backend) (_ 
 	defer bug.Recover(&err)
 	m := &Model{Reader: r, Roles: r.roles(g, wishes), graph: g.AllNodes()[0].Graph(), host: host}
 	settle(m.graph)
+	r.WarnOfRegrads()
 	m.Gradients = newGradients(m, wishes)
 	m.Results = &Results{model: m, gradientNodes: wishes.Steps, tensors: make([]result, len(m.Published))}
 	return m, nil

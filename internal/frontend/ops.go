@@ -23,6 +23,11 @@ func (im *importer) translate(n *G.Node) *ir.Value {
 		fail(n, "a statement has no value")
 	case stock.Stateful:
 		fail(n, "it is a step of gorgonia's own backward pass, which is not run; take one cost for each G.Grad or G.Backpropagate, and read the gradients that it returns")
+	case stock.Derivative:
+		args := im.arguments(n, children...)
+		total := im.total(children[0])
+		im.begin(n, "gradient")
+		return im.Gradient(total, args[1])
 	case stock.Size:
 		im.begin(n, "layout")
 		if shape := children[0].Shape(); op.Axes[0] < len(shape) {

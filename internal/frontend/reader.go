@@ -68,6 +68,9 @@ func (r *Reader) Op(n *G.Node) *stock.Op {
 	if own, ok := n.Op().(Own); ok && own.Recipe().Product {
 		op.Kind = stock.MatMul
 	}
+	if m, ok := n.Op().(marker); ok {
+		op.Kind = m.kind
+	}
 	r.ops[n] = &op
 	return &op
 }

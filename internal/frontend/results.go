@@ -31,7 +31,7 @@ func (r result) reusable(n *G.Node) bool {
 func (r *Results) Buffers() ([]mem.Buffer, error) {
 	buffers := make([]mem.Buffer, len(r.tensors))
 	for i, n := range r.model.Published {
-		if !r.tensors[i].reusable(n) {
+		if n = r.model.Shaped(n); !r.tensors[i].reusable(n) {
 			value, buffer, err := newValue(n)
 			if err != nil {
 				return nil, err

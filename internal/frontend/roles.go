@@ -78,6 +78,13 @@ func (r *Reader) publishWished(publish map[*G.Node]bool, roles Roles, wishes Wis
 			publish[n] = true
 		}
 	}
+	if wishes.BindsDuals && len(wishes.Duals) == 0 {
+		for _, n := range roles.Nodes {
+			if publish[n] && n.Op() != nil && !r.IsBackward(n) && slices.Contains(roles.Costs, r.CostOf(n)) {
+				publish[n.Deriv()] = true
+			}
+		}
+	}
 	// Gradients that add up over runs can serve as the gradient nodes' values only if a step clears them.
 	if !wishes.Steps && wishes.Published == nil {
 		for _, param := range roles.Params {
@@ -105,7 +112,7 @@ func (r *Reader) publishedByDefault(g *G.ExprGraph, roles Roles) map[*G.Node]boo
 		afterProduct[n] = r.IsProduct(n) || slices.ContainsFunc(r.Children(n), func(child *G.Node) bool { return afterProduct[child] })
 		if r.IsBackward(n) {
 			// G.Grad leaves roots behind that nobody asked for.
-			publish[n] = !read[n] && !r.MadeByGrad(n) && len(n.DerivOf()) == 0
+			publish[n] = !read[n] && !r.MadeByGrad(n) && len(n.DerivOf()) == 0 || r.regrads[n].alone
 		} else {
 			publish[n] = !read[n] || !hasProduct || afterProduct[n] && !beforeProduct[n]
 		}

@@ -50,6 +50,7 @@ const (
 	Binomial // Numbers: trials and probability
 	Read     // Into
 	Set
+	Derivative // of the first argument's sum, with respect to the second
 
 	Pointwise // Fn
 	MatMul    // TransA, TransB; also batched
@@ -61,7 +62,7 @@ const (
 	Softmax   // Axes[0], Log
 	Size      // Axes[0]
 	Repeat    // Axes[0]
-	Reshape
+	Reshape   // Writable
 	Transpose // Axes
 	Slice     // Axes[0], Slice
 	Concat    // Axes[0]
@@ -84,11 +85,13 @@ type Op struct {
 	Fn                  pointwise.Fn
 	Axes, OtherAxes     []int
 	TransA, TransB, Log bool
-	Numbers             [2]float64
-	Sliding             ir.Sliding
-	Slice               *tensor.Slice
-	Into                *G.Value
-	Training            *bool
+	// Writable says that a backward op may write a gradient into the node.
+	Writable bool
+	Numbers  [2]float64
+	Sliding  ir.Sliding
+	Slice    *tensor.Slice
+	Into     *G.Value
+	Training *bool
 	// Running is the mean and the variance.
 	Running [2]**tensor.Dense
 }

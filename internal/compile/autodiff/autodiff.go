@@ -22,6 +22,7 @@ func Differentiate(g *ir.Graph, scaling *Scaling) (*ir.Graph, error) {
 			targets[v.Args[0]] = append(targets[v.Args[0]], v.Args[1])
 		}
 	}
+	inner := innerCosts(g)
 	var err error
 	replaced := make([]*ir.Value, len(g.Values))
 	sweeps := map[*ir.Value]*sweep{}
@@ -34,6 +35,9 @@ func Differentiate(g *ir.Graph, scaling *Scaling) (*ir.Graph, error) {
 		cost := v.Args[0]
 		if sweeps[cost] == nil && err == nil {
 			s := &sweep{b: b, scaling: scaling, results: map[*ir.Value]*ir.Value{}}
+			if inner[cost] {
+				s.scaling = nil
+			}
 			for _, target := range targets[cost] {
 				// A target that comes after the cost has no bearing on it.
 				if x := replaced[target.ID]; x != nil {
@@ -49,6 +53,21 @@ func Differentiate(g *ir.Graph, scaling *Scaling) (*ir.Graph, error) {
 		return b.Constant(0, v.Shape...)
 	})
 	return g, err
+}
+
+// innerCosts returns those whose gradients are a part of another cost. These are numbers of the
+// model's own, like any forward value, so the loss scale is not for them.
+func innerCosts(g *ir.Graph) map[*ir.Value]bool {
+	inner, inCost := map[*ir.Value]bool{}, make([]bool, len(g.Values))
+	for _, v := range slices.Backward(g.Values) {
+		for _, arg := range v.Args {
+			inCost[arg.ID] = inCost[arg.ID] || inCost[v.ID] || v.Op == ir.Gradient
+		}
+		if v.Op == ir.Gradient && inCost[v.ID] {
+			inner[v.Args[0]] = true
+		}
+	}
+	return inner
 }
 
 // sweep is one backward pass.
