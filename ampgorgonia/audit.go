@@ -43,8 +43,8 @@ type LayerAudit struct {
 // no value, gradient or statistic.
 func (m *Machine) Audit() (_ *Audit, err error) {
 	defer named(&err)
-	if m.closed {
-		return nil, ErrClosed
+	if m.failure != nil {
+		return nil, m.failure
 	}
 	if err := m.takeOver(); err != nil {
 		return nil, err

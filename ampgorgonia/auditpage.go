@@ -9,6 +9,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/ampgorgonia/amp/internal/frontend"
 	"github.com/ampgorgonia/amp/internal/train"
 )
 
@@ -27,12 +28,20 @@ type bar struct {
 
 type point struct{ X, Y float64 }
 
-// curve is a line in a box of 100 by 100, with its ranges.
+// tick is a label, at a percentage of its axis.
+type tick struct {
+	At   float64
+	Text string
+}
+
+// curve is a line in a box of 100 by 100, with its axes.
 type curve struct {
-	Title, Low, High string
-	First, Last      int
-	Points           []point
-	Skips            []float64
+	Title       string
+	First, Last int
+	// Across and Up are the marks on the two axes.
+	Across, Up []tick
+	Points     []point
+	Skips      []float64
 }
 
 // WriteHTML writes the audit as one page that needs no other file. It has a histogram of each
@@ -45,7 +54,8 @@ func (a *Audit) WriteHTML(w io.Writer) (err error) {
 	}
 	var layers []map[string]any
 	for _, l := range a.Layers {
-		layers = append(layers, map[string]any{"Name": l.Node.Name(), "Shape": fmt.Sprint(l.Node.Shape()), "Cells": l.cells(), "Bars": l.bars(a.Scale)})
+		bars, most := l.bars(a.Scale)
+		layers = append(layers, map[string]any{"Name": frontend.Name{Node: l.Node}.Label(), "Shape": fmt.Sprint(l.Node.Shape()), "Cells": l.cells(), "Bars": bars, "Most": most})
 	}
 	return page.Execute(w, map[string]any{"Title": a.title(), "Layers": layers, "Curves": []*curve{
 		a.curve("Loss", func(s train.Sample) float64 { return s.Loss }, func(y float64) float64 { return y }),
@@ -53,8 +63,9 @@ func (a *Audit) WriteHTML(w io.Writer) (err error) {
 	}})
 }
 
-func (l *LayerAudit) bars(scale float64) (bars []bar) {
-	counts, most := map[int]int{}, 0
+// bars also returns the count of the highest.
+func (l *LayerAudit) bars(scale float64) (bars []bar, most int) {
+	counts := map[int]int{}
 	for exponent, count := range l.exponents {
 		scaled := min(max(exponent+math.Ilogb(scale), lowestExponent), highestExponent-1)
 		counts[scaled] += count
@@ -69,7 +80,7 @@ func (l *LayerAudit) bars(scale float64) (bars []bar) {
 		}
 		bars = append(bars, b)
 	}
-	return bars
+	return bars, most
 }
 
 // curve returns nil if the history has no finite value.
@@ -86,11 +97,16 @@ func (a *Audit) curve(title string, height func(train.Sample) float64, shown fun
 		low, high = low-1, high+1
 	}
 	c := &curve{Title: title, First: a.history[0].Step, Last: a.history[len(a.history)-1].Step}
-	c.Low, c.High = fmt.Sprintf("%.6g", shown(low)), fmt.Sprintf("%.6g", shown(high))
 	percent := func(share float64) float64 { return math.Round(1e4*share) / 100 }
 	x := func(s train.Sample) float64 {
 		return percent(float64(s.Step-c.First) / float64(max(1, c.Last-c.First)))
 	}
+	for _, share := range []float64{0, 0.25, 0.5, 0.75, 1} {
+		step := c.First + int(share*float64(c.Last-c.First))
+		c.Across = append(c.Across, tick{x(train.Sample{Step: step}), fmt.Sprint(step)})
+		c.Up = append(c.Up, tick{percent(share), fmt.Sprintf("%.5g", shown(high-share*(high-low)))})
+	}
+	c.Across = slices.Compact(c.Across)
 	for _, s := range finite {
 		c.Points = append(c.Points, point{x(s), percent((high - height(s)) / (high - low))})
 	}

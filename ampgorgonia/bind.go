@@ -100,3 +100,14 @@ func (p *program) bind(c *compiled) error {
 	}
 	return p.bindOutputs(c)
 }
+
+// repeat runs c on the same inputs, once restore has taken back what earlier runs added to the gradients.
+func (p *program) repeat(c *compiled, restore func() error) error {
+	if err := restore(); err != nil {
+		return err
+	}
+	if err := p.bind(c); err != nil {
+		return err
+	}
+	return c.Run()
+}

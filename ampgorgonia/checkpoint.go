@@ -23,8 +23,8 @@ var ErrIncomplete = errors.New("the checkpoint was written, but is incomplete")
 // what was set or loaded before.
 func (m *Machine) SetMetadata(metadata map[string]string) (err error) {
 	defer named(&err)
-	if m.closed {
-		return ErrClosed
+	if m.failure != nil {
+		return m.failure
 	}
 	for key, value := range metadata {
 		if !utf8.ValidString(key) || !utf8.ValidString(value) {

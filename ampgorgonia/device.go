@@ -67,8 +67,8 @@ func (p *place) close() error {
 // does nothing on the CPU.
 func (m *Machine) Download() (err error) {
 	defer named(&err)
-	if m.closed {
-		return ErrClosed
+	if m.failure != nil {
+		return m.failure
 	}
 	return each(m.model.Residences(), (*train.Residence).Download)
 }
@@ -77,8 +77,8 @@ func (m *Machine) Download() (err error) {
 // them, so call Download before editing some. It does nothing on the CPU.
 func (m *Machine) Upload() (err error) {
 	defer named(&err)
-	if m.closed {
-		return ErrClosed
+	if m.failure != nil {
+		return m.failure
 	}
 	if m.place.device.SharesHostMemory() {
 		return nil

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/ampgorgonia/amp/internal/frontend"
 	"github.com/ampgorgonia/amp/internal/ir"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/runner"
@@ -17,6 +18,8 @@ type diagnosis struct {
 
 func isGradient(f runner.Fault) bool { return f.Value.Checked }
 
+func (c *compiled) overflowed() bool { return slices.ContainsFunc(c.Faults(), isGradient) }
+
 // investigate learns what it must about a run whose gradients were not finite.
 func (d diagnosis) investigate() error {
 	t := d.trainer
@@ -28,7 +31,11 @@ func (d diagnosis) investigate() error {
 	heal := d.config.healing != nil && (!tooLarge || !d.scaleCanFall())
 	// Running from another seed has changed any published gradient, which the probe puts right.
 	spoiled := t.Scaling != nil && slices.ContainsFunc(d.model.Published, d.model.IsBackward)
-	if !heal && !spoiled && t.Streak+1 < d.config.maxSkips {
+	reported := t.Streak+1 >= d.config.maxSkips
+	if d.config.likeStock && !t.hasSolver() {
+		reported = isWorthAWarning(t.Streak + 1)
+	}
+	if !heal && !spoiled && !reported {
 		return nil
 	}
 	if t.cause, err = d.findCause(tooLarge); err != nil {
@@ -71,7 +78,7 @@ func (d diagnosis) scaleWasTooLarge() (bool, error) {
 	d.trainer.clearGradients(d.place.residence)
 	d.current.seed = 0
 	err := d.current.Run()
-	return !slices.ContainsFunc(d.current.Faults(), isGradient), err
+	return !d.current.overflowed(), err
 }
 
 func (d diagnosis) scaleCanFall() bool {
@@ -136,7 +143,7 @@ func (d diagnosis) heal(cause *NonFiniteError) {
 	t := d.trainer
 	t.Healed = append(t.Healed, d.healedName(cause.Node))
 	t.Cured, t.TooLarge = true, false
-	d.config.healing.Warn("moved a node to fp32", "node", cause.Node.Name(), "phase", string(cause.Phase), "nan", cause.NaN, "step", t.Steps+1)
+	d.config.healing.Warn("moved a node to fp32", "node", frontend.Name{Node: cause.Node}.String(), "phase", string(cause.Phase), "nan", cause.NaN, "step", t.Steps+1)
 }
 
 // checkWatches serves G.WithNaNWatch and G.WithInfWatch. A scaled backward pass is not watched,

@@ -29,17 +29,17 @@ func newDraft(g *G.ExprGraph, defaults config, opts []Option) (_ *draft, err err
 	if err := d.config.apply(opts); err != nil {
 		return nil, err
 	}
+	if d.reader, err = frontend.NewReader(g); err != nil {
+		return nil, err
+	}
+	if err := d.readVMOptions(); err != nil {
+		return nil, err
+	}
 	host, err := cpu.Backend()
 	if err != nil {
 		return nil, err
 	}
 	d.host = host.WithThreads(d.config.threads)
-	if d.reader, err = frontend.NewReader(g); err != nil {
-		return nil, err
-	}
-	if d.config.vm, err = d.reader.Options(d.config.vmOptions); err != nil {
-		return nil, err
-	}
 	if part := d.config.vm.Graph; part != nil {
 		if err := frontend.CheckMember(g, part.AllNodes()[0]); err != nil {
 			return nil, fmt.Errorf("the precompiled program: %w", err)
@@ -55,9 +55,29 @@ func newDraft(g *G.ExprGraph, defaults config, opts []Option) (_ *draft, err err
 	return d, err
 }
 
+// readVMOptions also applies those of ours that they carry, which may bring further ones.
+func (d *draft) readVMOptions() (err error) {
+	c := &d.config
+	for applied := 0; applied < len(c.vmOptions); {
+		if c.vm, err = d.reader.Options(c.vmOptions); err != nil {
+			return err
+		}
+		for _, probe := range c.vm.Probes[applied:] {
+			if err := c.apply(*carriedBy(probe)); err != nil {
+				return err
+			}
+		}
+		applied, c.vm.Probes = len(c.vm.Probes), nil
+	}
+	if c.vm.Logging != "" && !c.likeStock {
+		return fmt.Errorf("the VM option %s: the wrapper has no tape to log or watch; use Machine.Explain or WithProfile", c.vm.Logging)
+	}
+	return nil
+}
+
 // model takes whether the machine will have a solver.
 func (d *draft) model(steps bool) (*frontend.Model, error) {
-	return frontend.NewModel(d.reader, d.graph, frontend.Wishes{Options: d.config.vm, Published: d.config.published, Steps: steps}, d.host)
+	return frontend.NewModel(d.reader, d.graph, frontend.Wishes{Options: d.config.vm, Published: d.config.published, Steps: steps, LikeStock: d.config.likeStock}, d.host)
 }
 
 // machine opens the device and compiles the model.

@@ -55,8 +55,8 @@ type Memory struct {
 // Explain returns the plan. It needs no run, and no bound input.
 func (m *Machine) Explain() (_ *Plan, err error) {
 	defer named(&err)
-	if m.closed {
-		return nil, ErrClosed
+	if m.failure != nil {
+		return nil, m.failure
 	}
 	v := m.program.ownVariant()
 	own, err := m.program.compile(v)

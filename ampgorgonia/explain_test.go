@@ -65,7 +65,7 @@ func TestNamesStayText(t *testing.T) {
 	var page strings.Builder
 	require.NoError(t, audit.WriteHTML(&page))
 	require.Contains(t, page.String(), `&lt;script&gt;&#34;\N&amp;amp;`)
-	require.Contains(t, page.String(), "to 3000.")
+	require.Contains(t, page.String(), ">3000</text>")
 	require.Less(t, page.Len(), 40_000, "the history is bounded")
 	plan, err := vm.Explain()
 	require.NoError(t, err)
@@ -78,4 +78,20 @@ func TestProfile(t *testing.T) {
 	run(t, vm)
 	require.Contains(t, vm.Profile().String(), "32×20×24 matmul add relu")
 	require.Empty(t, wrap(t, n.g, adam()).Profile())
+}
+
+func TestUnnamedNodesGoByTheirOpAndTheNearestWeight(t *testing.T) {
+	n := newNet(t, tensor.Float32)
+	vm := wrap(t, n.g, adam(), ampgorgonia.WithProfile(), ampgorgonia.WithVMOptions(G.WithInfWatch()))
+	run(t, vm)
+	plan, err := vm.Explain()
+	require.NoError(t, err)
+	audit, err := vm.Audit()
+	require.NoError(t, err)
+	for _, want := range []string{`matmul with "w1"`, `add with "b1"`, `relu after "b1"`, `softmax after "w2"`} {
+		require.Contains(t, plan.String(), want)
+	}
+	require.Contains(t, audit.String(), `matmul with "w2"`)
+	require.Contains(t, vm.Profile().String(), `matmul with "w2"`)
+	require.ErrorContains(t, vm.Freeze(n.logits), `node matmul with "w2" (%`)
 }

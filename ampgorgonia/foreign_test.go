@@ -72,7 +72,7 @@ func TestFaultyOpsGiveErrors(t *testing.T) {
 		g := G.NewGraph()
 		must(G.ApplyOp(custom{"faulty", do}, input(g, []float64{1, 2}, 2)))
 		err := wrap(t, g, nil).RunAll()
-		require.ErrorContains(t, err, `"faulty(`)
+		require.ErrorContains(t, err, `node faulty with "x0"`)
 		require.ErrorContains(t, err, want)
 	}
 }

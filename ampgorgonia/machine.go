@@ -1,7 +1,7 @@
 // Package ampgorgonia trains and runs an existing gorgonia model in mixed precision.
 //
-// [Wrap] takes the place of G.NewTapeMachine, and [Machine.Step] that of the solver's Step. The
-// model, G.Grad, G.Let, G.Read and the solver stay as they are.
+// [NewTapeMachine] takes the place of G.NewTapeMachine, and [Machine.Solver] speeds up the solver. The
+// rest of the program stays as it is. [Wrap] makes the same machine, with rules of its own.
 package ampgorgonia
 
 import (
@@ -11,7 +11,6 @@ import (
 	G "gorgonia.org/gorgonia"
 
 	"github.com/ampgorgonia/amp/internal/frontend"
-	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/tensors"
 )
 
@@ -26,7 +25,9 @@ type Machine struct {
 	program *program
 	trainer *trainer
 	// done says that a run has ended since the last Reset.
-	done, closed bool
+	done bool
+	// failure, unless nil, is why the machine cannot be used: it is closed, or could not be made.
+	failure error
 }
 
 var (
@@ -48,13 +49,17 @@ func named(err *error) {
 // updates nothing until [Machine.Solver] gives it one.
 func Wrap(g *G.ExprGraph, solver G.Solver, opts ...Option) (_ *Machine, err error) {
 	defer named(&err)
+	return newMachine(g, solver, defaults, opts)
+}
+
+func newMachine(g *G.ExprGraph, solver G.Solver, c config, opts []Option) (*Machine, error) {
 	if tensors.IsNil(solver) {
 		solver = nil
 	}
 	if _, err := frontend.ReadSolver(solver); err != nil {
 		return nil, err
 	}
-	d, err := newDraft(g, config{format: mem.BF16, maxSkips: 32}, opts)
+	d, err := newDraft(g, c, opts)
 	if err != nil {
 		return nil, err
 	}
@@ -72,10 +77,10 @@ func (m *Machine) Reset() { m.done = false }
 // Close frees the machine's memory. The values that it has bound to nodes stay.
 func (m *Machine) Close() (err error) {
 	defer named(&err)
-	if m.closed {
+	if m.failure != nil {
 		return nil
 	}
-	m.closed = true
+	m.failure = ErrClosed
 	m.program.close()
 	m.trainer.leave(m.model)
 	m.model.Leave(m.place.residence)
@@ -84,8 +89,8 @@ func (m *Machine) Close() (err error) {
 
 // check returns an error unless m is open, and the nodes are in its graph.
 func (m *Machine) check(nodes ...*G.Node) error {
-	if m.closed {
-		return ErrClosed
+	if m.failure != nil {
+		return m.failure
 	}
 	return m.model.Check(nodes...)
 }

@@ -26,6 +26,8 @@ type config struct {
 	scaler    *scaler.Scaler
 	maxSkips  int
 	seed      uint64
+	// likeStock marks a machine of NewTapeMachine.
+	likeStock bool
 	// published is nil for the default set.
 	published G.Nodes
 	healing   *slog.Logger
@@ -41,6 +43,8 @@ type config struct {
 	vm                  stock.Options
 	holdsWeights, guest bool
 }
+
+var defaults = config{format: mem.BF16, maxSkips: 32}
 
 func (c *config) apply(opts []Option) error {
 	for _, opt := range opts {
@@ -109,7 +113,8 @@ func WithMaxSkips(n int) Option {
 	}
 }
 
-// WithSeed seeds dropout and the random nodes. The default is 0.
+// WithSeed seeds dropout and the random nodes. The default is 0 under Wrap, and a new seed
+// for each machine under NewTapeMachine.
 func WithSeed(seed uint64) Option {
 	return func(c *config) error {
 		c.seed = seed

@@ -151,7 +151,11 @@ func (p *program) compile(v variant) (*compiled, error) {
 	if p.progress.Scaling != nil {
 		config.Scaling = &autodiff.Scaling{Seed: frontend.SeedPort, Divisor: frontend.DivisorPort}
 	}
-	executable, err := compile.Compile(module.Graph, config)
+	build := compile.Compile
+	if p.config.likeStock { // such programs often make a machine for each call
+		build = frontend.Attached[compile.Cache](p.model.Graph()).Compile
+	}
+	executable, err := build(module.Graph, config)
 	if err != nil {
 		return nil, err
 	}

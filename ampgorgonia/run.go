@@ -2,20 +2,20 @@ package ampgorgonia
 
 import (
 	"math"
-	"slices"
 
 	"github.com/ampgorgonia/amp/internal/train"
 )
 
 // RunAll computes the graph from the values that its inputs hold. It publishes values, and adds the
-// unscaled gradients to those that node.Grad returns. A second call without Reset does nothing.
+// unscaled gradients to those that node.Grad returns; see [NewTapeMachine] for where they replace
+// those instead. A second call without Reset does nothing.
 //
-// A machine in evaluation mode has gradients of its own, which no other machine's step applies.
+// Under Wrap, a machine in evaluation mode has gradients of its own, which no other machine's step applies.
 // node.Grad returns those unless a training machine's gradient is waiting there for its step.
 func (m *Machine) RunAll() (err error) {
 	defer named(&err)
-	if m.closed {
-		return ErrClosed
+	if m.failure != nil {
+		return m.failure
 	}
 	if m.done {
 		return nil
@@ -30,10 +30,14 @@ func (m *Machine) RunAll() (err error) {
 	}
 	m.done = true
 	m.model.Results.Publish()
-	if !m.trainer.hasSolver() && len(m.model.Params) > 0 {
-		return m.trainer.endStep(m.config.maxSkips)
+	switch {
+	case m.trainer.hasSolver() || len(m.model.Params) == 0:
+		return nil
+	case m.leavesStepToProgram():
+		m.trainer.endRun()
+		return nil
 	}
-	return nil
+	return m.trainer.endStep(m.config.maxSkips)
 }
 
 func (m *Machine) prepare() error {
@@ -57,7 +61,8 @@ func (m *Machine) prepare() error {
 
 // compute runs the program, and again where that can cure an Inf or a NaN.
 func (m *Machine) compute() error {
-	if !m.program.hasFloat64 {
+	lowersScale := m.leavesStepToProgram() && m.trainer.Scaling != nil
+	if !m.program.hasFloat64 && !lowersScale {
 		return m.program.current.Run()
 	}
 	restore, err := m.keepGradients()
@@ -66,6 +71,14 @@ func (m *Machine) compute() error {
 	}
 	if err := m.program.current.Run(); err != nil {
 		return err
+	}
+	if lowersScale {
+		if err := (diagnosis{m.program, m.trainer}).lowerScale(restore); err != nil {
+			return err
+		}
+	}
+	if !m.program.hasFloat64 {
+		return nil
 	}
 	return widener{m.program, restore}.cure()
 }
@@ -92,6 +105,9 @@ func (m *Machine) run() error {
 		t.cause = nil
 	}
 	t.CountRun()
+	if m.model.Gradients.StartAfresh() {
+		t.Overflow, t.TooLarge = false, false
+	}
 	t.loss = math.NaN()
 	if len(c.costs) > 0 {
 		t.loss = float64(c.costs[0])
@@ -100,7 +116,7 @@ func (m *Machine) run() error {
 	if err := d.checkWatches(); err != nil {
 		return err
 	}
-	if slices.ContainsFunc(c.Faults(), isGradient) {
+	if c.overflowed() {
 		t.Overflow = true
 		defer t.clearGradients(m.place.residence)
 		return d.investigate()

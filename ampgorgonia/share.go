@@ -4,6 +4,8 @@ import (
 	"errors"
 
 	G "gorgonia.org/gorgonia"
+
+	"github.com/ampgorgonia/amp/internal/stock"
 )
 
 // Share wraps another graph of the same model, such as one for the last, smaller batch or for
@@ -19,14 +21,18 @@ import (
 // is in evaluation mode if m is. Machines that share state serve one goroutine at a time between them.
 func (m *Machine) Share(g *G.ExprGraph, weights G.Nodes, opts ...Option) (_ *Machine, err error) {
 	defer named(&err)
-	if m.closed {
-		return nil, ErrClosed
+	if m.failure != nil {
+		return nil, m.failure
 	}
 	if len(weights) == 0 {
 		return nil, errors.New("there are no weights to share")
 	}
 	inherited := m.config
 	inherited.vmOptions, inherited.published, inherited.policy.Nodes = nil, nil, nil
+	inherited.vm = stock.Options{}
+	if m.config.likeStock && m.config.vm.BindsDuals {
+		inherited.vmOptions = []G.VMOpt{G.BindDualValues(weights...)}
+	}
 	d, err := newDraft(g, inherited, opts)
 	if err != nil {
 		return nil, err

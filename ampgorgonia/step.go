@@ -25,10 +25,13 @@ func (m *Machine) Step(model []G.ValueGrad) error {
 	return m.step(m.trainer.solvers[0], model)
 }
 
-// Solver returns a solver that steps s as Step steps the machine's own. It serves programs that
-// have several solvers for the parameters of one graph. A machine without a solver takes s as its own.
+// Solver returns a solver that steps s as Step steps the machine's own. A machine without a solver
+// takes s as its own, at any time. It also serves programs that have several solvers for one graph.
 func (m *Machine) Solver(s G.Solver) G.Solver {
-	if !tensors.IsNil(s) && !m.closed {
+	if !tensors.IsNil(s) && m.failure == nil {
+		if m.config.likeStock && !m.trainer.hasSolver() {
+			m.program.outdated = m.model.TakeSolver() || m.program.outdated
+		}
 		m.trainer.add(s)
 	}
 	return otherSolver{m, s}
@@ -48,8 +51,8 @@ func (m *Machine) GradientNorm() float64 { return m.trainer.norm }
 func (m *Machine) step(solver G.Solver, model []G.ValueGrad) (err error) {
 	defer named(&err)
 	switch {
-	case m.closed:
-		return ErrClosed
+	case m.failure != nil:
+		return m.failure
 	case tensors.IsNil(solver):
 		return errors.New("there is no solver to step; pass one to Wrap or to Solver")
 	case !m.trainer.Ran:
@@ -87,6 +90,9 @@ func (m *Machine) step(solver G.Solver, model []G.ValueGrad) (err error) {
 	}
 	if err != nil {
 		return err
+	}
+	for _, member := range m.trainer.models {
+		member.Gradients.NoteCleared(step.Sources)
 	}
 	return m.trainer.endStep(m.config.maxSkips)
 }

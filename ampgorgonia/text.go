@@ -7,6 +7,7 @@ import (
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
+	"github.com/ampgorgonia/amp/internal/frontend"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/tensors"
 )
@@ -22,8 +23,8 @@ func table(rows []string) string {
 
 // label is a node's name on one short line.
 func label(n *G.Node) string {
-	const longest = 40
-	name := []rune(strings.Join(strings.Fields(n.Name()), " "))
+	const longest = 60
+	name := []rune(strings.Join(strings.Fields(frontend.Name{Node: n}.Label()), " "))
 	if len(name) > longest {
 		return string(name[:longest-1]) + "…"
 	}

@@ -92,7 +92,7 @@ func (w widener) cure() error {
 	if err := w.widen(seen); err != nil {
 		return err
 	}
-	err := w.repeat(w.current)
+	err := w.repeat(w.current, w.restore)
 	w.incurable = w.current.float64Faults()
 	if w.scalesGradients() { // then the scale may be the cause, and the next fault another
 		w.incurable = nil
@@ -125,7 +125,7 @@ func (w widener) widen(seen faults) error {
 		if err := w.recompile(); err != nil {
 			return err
 		}
-		if err := w.repeat(w.current); err != nil {
+		if err := w.repeat(w.current, w.restore); err != nil {
 			return err
 		}
 		seen = w.current.float64Faults()
@@ -145,16 +145,6 @@ func (w widener) readsNaN() bool {
 	})
 }
 
-func (w widener) repeat(c *compiled) error {
-	if err := w.restore(); err != nil {
-		return err
-	}
-	if err := w.bind(c); err != nil {
-		return err
-	}
-	return c.Run()
-}
-
 // try runs another variant once.
 func (w widener) try(v variant) (*compiled, error) {
 	c, err := w.compile(v)
@@ -162,7 +152,7 @@ func (w widener) try(v variant) (*compiled, error) {
 		return nil, err
 	}
 	defer c.Close()
-	return c, w.repeat(c)
+	return c, w.repeat(c, w.restore)
 }
 
 // trace returns where the first of the faults began, or nil.

@@ -9,6 +9,7 @@ import (
 
 	G "gorgonia.org/gorgonia"
 
+	"github.com/ampgorgonia/amp/internal/frontend"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/store"
 	"github.com/ampgorgonia/amp/internal/tensors"
@@ -43,7 +44,7 @@ func (r *Report) String() string {
 		if math.IsInf(kept.Error, 0) {
 			why = "a number would overflow"
 		}
-		text += fmt.Sprintf("  %s: %s\n", kept.Node.Name(), why)
+		text += fmt.Sprintf("  %s: %s\n", frontend.Name{Node: kept.Node}.Label(), why)
 	}
 	return text
 }

@@ -17,9 +17,9 @@ import (
 
 // access holds the offsets of the fields that are read for every node.
 type access struct {
-	children, group, boundTo, roots uintptr
-	dual                            reflect.Type
-	dualValue, dualGrad             uintptr
+	children, group, name, boundTo, roots uintptr
+	dual                                  reflect.Type
+	dualValue, dualGrad                   uintptr
 }
 
 // Open returns access to the linked release of gorgonia, or says what that release lacks.
@@ -30,7 +30,7 @@ var open = sync.OnceValues(func() (stock.Access, error) {
 	node, graph := fieldsOf(probe), fieldsOf(probe.Graph())
 	a := &access{
 		children: offset[G.Nodes](node, "children"), group: offset[string](node, "group"),
-		boundTo: offset[G.Value](node, "boundTo"), roots: offset[G.Nodes](graph, "roots"),
+		name: offset[string](node, "name"), boundTo: offset[G.Value](node, "boundTo"), roots: offset[G.Nodes](graph, "roots"),
 	}
 	if node.err != nil {
 		return nil, node.err
@@ -48,6 +48,8 @@ func at[T any](base unsafe.Pointer, offset uintptr) *T { return (*T)(unsafe.Add(
 func (a *access) bound(n *G.Node) *G.Value { return at[G.Value](unsafe.Pointer(n), a.boundTo) }
 
 func (a *access) Children(n *G.Node) G.Nodes { return *at[G.Nodes](unsafe.Pointer(n), a.children) }
+
+func (a *access) IsNamed(n *G.Node) bool { return *at[string](unsafe.Pointer(n), a.name) != "" }
 
 func (a *access) MadeByGrad(n *G.Node) bool {
 	group := *at[string](unsafe.Pointer(n), a.group)

@@ -35,6 +35,7 @@ func readOption(opt G.VMOpt, into *stock.Options) (err error) {
 		}
 	}()
 	opt(machine)
+	into.Probes = append(into.Probes, machine)
 	f := fieldsOf(machine)
 	// like reports whether the option set the flags that another one sets.
 	like := func(other G.VMOpt) bool {
@@ -62,16 +63,14 @@ func readOption(opt G.VMOpt, into *stock.Options) (err error) {
 	}
 	for _, name := range []string{"logger", "watchNodes", "watchRegs", "watchNodeIDs"} {
 		if f.has(name) && !f.value.FieldByName(name).IsZero() {
-			return errNoTape
+			into.Logging = optionName(opt)
 		}
 	}
 	if flags(f, "logFlags") != flags(fieldsOf(plain), "logFlags") || optionName(opt) == "WithPointerWatch" {
-		return errNoTape
+		into.Logging = optionName(opt)
 	}
 	return f.err
 }
-
-var errNoTape = errors.New("the wrapper has no tape to log or watch; use Machine.Explain or WithProfile")
 
 const probeName = "compat's probe"
 

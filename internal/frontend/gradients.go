@@ -19,6 +19,8 @@ type ledger struct {
 	// used says that a machine of ours has trained on the graph. Before that, a gradient that is
 	// bound to a node is the user's or a stock machine's.
 	used bool
+	// waiting holds, by node ID, what a machine like stock's has bound to the gradient nodes.
+	waiting map[int64]G.Value
 }
 
 // account keeps, by node ID, those of its gradients that are not shown.
@@ -38,14 +40,24 @@ type Gradients struct {
 	account *account
 	// insists says that the machine has asked for gradients: with a solver, or with G.BindDualValues.
 	insists bool
+	// beside holds the gradients that are bound to no parameter, but to the node that G.Grad returned.
+	beside map[*G.Node]G.Value
+	// cleared marks those that a step has cleared, or that are new, and that no run has added to since.
+	cleared map[*G.Node]bool
 }
 
 func newGradients(m *Model, wishes Wishes) *Gradients {
 	l := Attached[ledger](m.graph)
-	if !wishes.Eval {
-		return &Gradients{model: m, ledger: l, account: &l.training}
+	g := &Gradients{model: m, ledger: l, account: &l.training, beside: map[*G.Node]G.Value{}, cleared: map[*G.Node]bool{}}
+	if wishes.Eval && !wishes.LikeStock {
+		g.account, g.insists = new(account), wishes.Steps || wishes.BindsDuals
 	}
-	return &Gradients{model: m, ledger: l, account: new(account), insists: wishes.Steps || wishes.BindsDuals}
+	for _, n := range m.Params {
+		if !wishes.addsUp(n) && m.ownsGradientNode(n) {
+			g.beside[n] = nil
+		}
+	}
+	return g
 }
 
 func (g *Gradients) shower(n *G.Node) *account {
@@ -54,6 +66,9 @@ func (g *Gradients) shower(n *G.Node) *account {
 
 // of returns the gradient of n in g's account, or nil.
 func (g *Gradients) of(n *G.Node) G.Value {
+	if grad, ok := g.beside[n]; ok {
+		return grad
+	}
 	if g.shower(n) == g.account {
 		return g.model.BoundGrad(n)
 	}
@@ -61,7 +76,9 @@ func (g *Gradients) of(n *G.Node) G.Value {
 }
 
 func (g *Gradients) set(n *G.Node, grad G.Value) {
-	if g.shower(n) == g.account {
+	if _, ok := g.beside[n]; ok {
+		g.beside[n] = grad
+	} else if g.shower(n) == g.account {
 		g.model.BindGrad(n, grad)
 	} else {
 		g.account.hide(n, grad)
@@ -92,7 +109,7 @@ func (g *Gradients) mayShow(n *G.Node) bool {
 		return true
 	}
 	view, bound := viewFor(n, g.model.BoundGrad(n))
-	return !bound || (g.ledger.used || g.insists) && train.IsZero(g.model.host, view)
+	return !bound && !g.mustLeave(n.Deriv()) || bound && (g.ledger.used || g.insists) && train.IsZero(g.model.host, view)
 }
 
 // Show lets the parameters show g's gradients, as far as they may.
@@ -115,7 +132,9 @@ func (g *Gradients) ShowAll() (giveBack func()) {
 		}
 		g.show(n, g.account)
 	}
+	takeOff := g.bindBeside()
 	return func() {
+		takeOff()
 		for _, n := range borrowed {
 			g.show(n, &g.ledger.training)
 		}
@@ -126,10 +145,12 @@ func (g *Gradients) ShowAll() (giveBack func()) {
 func (g *Gradients) Buffer(n *G.Node) (mem.Buffer, error) {
 	grad := g.of(n)
 	view, fits := viewFor(n, grad)
+	// The program may have kept the last run's tensor.
+	fits = fits && (g.model.wishes.addsUp(n) || g.cleared[n])
 	if fits && grad.Dtype() == n.Dtype() && view.Layout.IsDense() {
 		return view.Slice(0, view.Layout.Count()), nil
 	}
-	fresh, buffer, err := newValue(n)
+	fresh, buffer, err := newValue(n, n.Shape())
 	if err != nil {
 		return buffer, err
 	}
@@ -137,6 +158,7 @@ func (g *Gradients) Buffer(n *G.Node) (mem.Buffer, error) {
 		g.model.host.Copy(buffer.Whole(), view)
 	}
 	g.set(n, fresh)
+	g.cleared[n] = !fits
 	return buffer, nil
 }
 

@@ -127,7 +127,7 @@ func (im *importer) gradient(cost, of *G.Node) *ir.Value {
 // begin gives the values that follow their origin.
 func (im *importer) begin(n *G.Node, kind string) {
 	n = cmp.Or(im.serving, n)
-	im.Origin = &ir.Origin{Node: len(im.origins), Name: n.Name(), Kind: kind, Class: im.Policy.class(kind)}
+	im.Origin = &ir.Origin{Node: len(im.origins), Name: im.mention(n), Kind: kind, Class: im.Policy.class(kind)}
 	if im.AllWide || im.Wide[n] {
 		im.Origin.Class, im.Origin.Wide = ir.Full, true
 	}

@@ -21,19 +21,35 @@ type Model struct {
 
 	// graph is the whole graph, also where the machine runs a part of it.
 	graph *G.ExprGraph
-	host  kernel.Backend
+	// part is what the machine runs.
+	part   *G.ExprGraph
+	wishes Wishes
+	host   kernel.Backend
 	sharing
 }
 
 // NewModel binds nothing yet. r must be a reader of g.
 func NewModel(r *Reader, g *G.ExprGraph, wishes Wishes, host kernel.Backend) (_ *Model, err error) {
 	defer bug.Recover(&err)
-	m := &Model{Reader: r, Roles: r.roles(g, wishes), graph: g.AllNodes()[0].Graph(), host: host}
+	m := &Model{Reader: r, Roles: r.roles(g, Sorted(g), wishes), graph: g.AllNodes()[0].Graph(), part: g, wishes: wishes, host: host}
 	settle(m.graph)
 	r.WarnOfRegrads()
 	m.Gradients = newGradients(m, wishes)
-	m.Results = &Results{model: m, gradientNodes: wishes.Steps, tensors: make([]result, len(m.Published))}
+	m.Results = &Results{model: m, tensors: make([]result, len(m.Published))}
 	return m, nil
+}
+
+// Graph returns the whole graph.
+func (m *Model) Graph() *G.ExprGraph { return m.graph }
+
+// TakeSolver notes that the machine's own steps clear the gradients from now on, so that their nodes
+// need no copies. It reports whether that changes what is published.
+func (m *Model) TakeSolver() bool {
+	before := len(m.Published)
+	m.wishes.Steps = true
+	m.Roles = m.roles(m.part, m.Nodes, m.wishes)
+	m.Results.tensors = make([]result, len(m.Published))
+	return len(m.Published) != before
 }
 
 // Check returns an error unless the nodes are in m's graph.
@@ -60,12 +76,12 @@ func (r *Reader) Rebind(n *G.Node, value G.Value) {
 	}
 }
 
-// newValue returns zeros of the dtype and shape of n, and their memory.
-func newValue(n *G.Node) (G.Value, mem.Buffer, error) {
-	if err := tensors.CheckRoom(n.Dtype(), n.Shape()); err != nil {
+// newValue returns zeros of the dtype of n, and their memory.
+func newValue(n *G.Node, shape []int) (G.Value, mem.Buffer, error) {
+	if err := tensors.CheckRoom(n.Dtype(), shape); err != nil {
 		return nil, mem.Buffer{}, fmt.Errorf("node %v: %w", Name{n}, err)
 	}
-	value, buffer := tensors.New(n.Dtype(), n.Shape())
+	value, buffer := tensors.New(n.Dtype(), shape)
 	return value, buffer, nil
 }
 

@@ -26,6 +26,9 @@ type Reader struct {
 	// unreadable holds the nodes whose ops the linked release of gorgonia lays out in another way.
 	unreadable map[*G.Node]error
 	norms      []*Norm
+	// These remember what valueShape and nearestWeight have found.
+	valueShapes map[*G.Node]tensor.Shape
+	weights     map[*G.Node]nearby
 	costs
 }
 
@@ -36,7 +39,7 @@ func NewReader(g *G.ExprGraph) (_ *Reader, err error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Reader{Access: access, ops: map[*G.Node]*stock.Op{}, unreadable: map[*G.Node]error{}}
+	r := emptyReader(access)
 	if nodes := g.AllNodes(); len(nodes) > 0 && nodes[0].Graph() != nil {
 		r.all = nodes[0].Graph().AllNodes()
 	}
@@ -51,10 +54,12 @@ func NewReader(g *G.ExprGraph) (_ *Reader, err error) {
 	return r, nil
 }
 
-// Name prints a node in messages.
-type Name struct{ *G.Node }
-
-func (n Name) String() string { return fmt.Sprintf("%q", n.Name()) }
+func emptyReader(access stock.Access) *Reader {
+	return &Reader{
+		Access: access, ops: map[*G.Node]*stock.Op{}, unreadable: map[*G.Node]error{},
+		valueShapes: map[*G.Node]tensor.Shape{}, weights: map[*G.Node]nearby{},
+	}
+}
 
 // Op returns what n computes.
 func (r *Reader) Op(n *G.Node) *stock.Op {

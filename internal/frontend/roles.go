@@ -15,6 +15,13 @@ type Wishes struct {
 	Published G.Nodes
 	// Steps says that the machine has a solver, which clears the gradients.
 	Steps bool
+	// LikeStock asks for the habits of a tape machine.
+	LikeStock bool
+}
+
+// addsUp reports whether runs add to the gradient of n, or else replace it.
+func (w Wishes) addsUp(n *G.Node) bool {
+	return !w.LikeStock || w.BindsDuals && (len(w.Duals) == 0 || w.Duals.Contains(n))
 }
 
 // Roles sorts the nodes of a graph by what a run does for them.
@@ -28,8 +35,8 @@ type Roles struct {
 	reads             G.Nodes
 }
 
-func (r *Reader) roles(g *G.ExprGraph, wishes Wishes) Roles {
-	roles := Roles{Nodes: Sorted(g)}
+func (r *Reader) roles(g *G.ExprGraph, sorted G.Nodes, wishes Wishes) Roles {
+	roles := Roles{Nodes: sorted}
 	member := map[*G.Node]bool{}
 	for _, n := range roles.Nodes {
 		member[n] = true
@@ -88,9 +95,16 @@ func (r *Reader) publishWished(publish map[*G.Node]bool, roles Roles, wishes Wis
 	// Gradients that add up over runs can serve as the gradient nodes' values only if a step clears them.
 	if !wishes.Steps && wishes.Published == nil {
 		for _, param := range roles.Params {
-			publish[param.Deriv()] = true
+			publish[param.Deriv()] = publish[param.Deriv()] || wishes.addsUp(param) || !r.ownsGradientNode(param)
 		}
 	}
+}
+
+// ownsGradientNode is false if the node that G.Grad returned for an input is a constant, or serves
+// another input too. A solver clears what it has applied, so it must not be given that.
+func (r *Reader) ownsGradientNode(n *G.Node) bool {
+	isOtherInput := func(other *G.Node) bool { return other != n && other.Op() == nil }
+	return r.isGradient(n.Deriv()) && len(r.Children(n.Deriv())) > 0 && !slices.ContainsFunc(n.Deriv().DerivOf(), isOtherInput)
 }
 
 func (r *Reader) publishedByDefault(g *G.ExprGraph, roles Roles) map[*G.Node]bool {

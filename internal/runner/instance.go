@@ -138,7 +138,7 @@ func (in *Instance) batches(all []compile.Step, size int) (batches []batch, err 
 // blame names the node whose step has failed.
 func blame(err error, steps []compile.Step) error {
 	if failed, ok := errors.AsType[*kernel.StepError](err); ok {
-		return fmt.Errorf("%q: %w", steps[failed.Index].Values[0].Origin.Name, failed.Err)
+		return fmt.Errorf("node %s: %w", steps[failed.Index].Values[0].Origin.Name, failed.Err)
 	}
 	return err
 }

@@ -15,6 +15,8 @@ import (
 type Access interface {
 	// Children returns the arguments of n, in order.
 	Children(n *G.Node) G.Nodes
+	// IsNamed reports whether n was given a name. Name makes one up for any other.
+	IsNamed(n *G.Node) bool
 	// MadeByGrad reports whether G.Grad made n as some node's share of a gradient.
 	MadeByGrad(n *G.Node) bool
 	// NamedRoots returns the roots from which a subgraph was cut.
@@ -109,4 +111,8 @@ type Options struct {
 	Duals G.Nodes
 	// Graph is that of a precompiled program, or nil.
 	Graph *G.ExprGraph
+	// Logging names an option that logs or watches the tape, or is empty.
+	Logging string
+	// Probes holds, for each option, a stock machine to which it was applied.
+	Probes []G.VM
 }

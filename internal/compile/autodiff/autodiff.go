@@ -138,7 +138,7 @@ func (s *sweep) visit(v *ir.Value) error {
 		if slices.Contains(wanted, true) {
 			var err error
 			if grads, err = s.b.Gradients(v, grad, wanted); err != nil {
-				return fmt.Errorf("differentiating %q: %w", v.Origin.Name, err)
+				return fmt.Errorf("differentiating node %s: %w", v.Origin.Name, err)
 			}
 		}
 	}
