@@ -141,7 +141,7 @@ func TestConversionKeepsOnlyWhatNeedsFP32(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, map[*G.Node]casting.Class{products[3]: casting.FP32, products[9]: casting.FP32}, report.Policy.Nodes)
 	require.True(t, 0 < report.Error && report.Error <= 0.01 && report.Kept[1].Error > 0.01)
-	require.Contains(t, report.String(), products[3].Name()+": a number would overflow")
+	require.Contains(t, report.String(), `matmul with "w3": a number would overflow`)
 	require.Equal(t, 64*(10*2+2*4), model.WeightBytes())
 
 	path := filepath.Join(t.TempDir(), "model")

@@ -88,15 +88,13 @@ func train(name string, precision tensor.Dtype, steps int, trainSet, testSet *fa
 
 	var solver G.Solver = G.NewAdamSolver(G.WithLearnRate(1e-3))
 	var vm G.VM
+	inPrecision := ampgorgonia.VMOpt(ampgorgonia.WithPrecision(precision))
 	if precision.Type == nil {
 		vm = G.NewTapeMachine(net.Graph, G.BindDualValues(net.Params...))
 	} else {
-		// The two changes: this machine runs the graph, and takes the solver's steps.
-		machine, err := ampgorgonia.Wrap(net.Graph, solver, ampgorgonia.WithPrecision(precision))
-		if err != nil {
-			return "", err
-		}
-		vm, solver = machine, machine
+		// The two changed lines.
+		machine := ampgorgonia.NewTapeMachine(net.Graph, G.BindDualValues(net.Params...), inPrecision)
+		vm, solver = machine, machine.Solver(solver)
 	}
 	defer func() { _ = vm.Close() }()
 
@@ -121,10 +119,7 @@ func train(name string, precision tensor.Dtype, steps int, trainSet, testSet *fa
 	}
 	after, accuracy := memory(), "-"
 	if precision.Type != nil {
-		predictor, err := ampgorgonia.Wrap(net.Graph.SubgraphRoots(logits), nil, ampgorgonia.WithPrecision(precision))
-		if err != nil {
-			return "", err
-		}
+		predictor := ampgorgonia.NewTapeMachine(net.Graph.SubgraphRoots(logits), inPrecision)
 		percent, err := testSet.Accuracy(images, run.Scores(predictor, logits))
 		if err != nil {
 			return "", err

@@ -297,3 +297,51 @@ func TestWorkloadsMatchTheCPU(t *testing.T) {
 		})
 	}
 }
+
+func TestATapeMachineOnAFloat64GraphThatOverflows(t *testing.T) {
+	needGPU(t)
+	var weights [2][]float64
+	for i, opts := range [][]ampgorgonia.Option{nil, {onGPU}} {
+		n := newNet(tensor.Float64, func(h *G.Node) (*G.Node, error) {
+			powers := must(G.Exp(must(G.Add(h, G.NewConstant(100.0)))))
+			return G.HadamardDiv(powers, must(G.Mean(powers)))
+		})
+		vm := ampgorgonia.NewTapeMachine(n.x.Graph(), ampgorgonia.VMOpt(append(opts, ampgorgonia.WithPrecision(dtypes.Float16))...))
+		var solver G.Solver = G.NewMomentum(G.WithLearnRate(0.01))
+		for step := range 6 {
+			if step == 3 {
+				solver = vm.Solver(solver)
+			}
+			vm.Reset()
+			require.NoError(t, vm.RunAll())
+			require.NoError(t, solver.Step(G.NodesToValueGrads(n.params)))
+		}
+		require.Zero(t, vm.Stats().Skipped)
+		require.NoError(t, vm.Close())
+		weights[i] = n.params[0].Value().Data().([]float64)
+	}
+	require.InDeltaSlice(t, weights[0], weights[1], 1e-4)
+}
+
+func TestNodesMoveToFloat64WhileTheDeviceHoldsTheWeights(t *testing.T) {
+	needGPU(t)
+	var weights [2][]float64
+	for i, opts := range [][]ampgorgonia.Option{nil, {onGPU}} {
+		var shift *G.Node
+		n := newNet(tensor.Float64, func(h *G.Node) (*G.Node, error) {
+			shift = G.NewScalar(h.Graph(), tensor.Float64, G.WithName("shift"), G.WithValue(0.0))
+			powers := must(G.Exp(must(G.Add(h, shift))))
+			return G.HadamardDiv(powers, must(G.Mean(powers)))
+		})
+		vm := n.wrap(t, G.NewMomentum(G.WithLearnRate(0.01)), append(opts, ampgorgonia.WithPrecision(tensor.Float32))...)
+		n.train(t, vm, 2)
+		vm.Reset()
+		require.NoError(t, vm.RunAll())
+		require.NoError(t, G.Let(shift, 100.0))
+		n.train(t, vm, 2)
+		require.Zero(t, vm.Stats().Skipped)
+		require.NoError(t, vm.Download())
+		weights[i] = n.params[0].Value().Data().([]float64)
+	}
+	require.InDeltaSlice(t, weights[0], weights[1], 1e-6)
+}
