@@ -80,6 +80,45 @@ func TestSteadyStepsKeepTheHeapFlat(t *testing.T) {
 	runtime.KeepAlive(vm)
 }
 
+// BenchmarkTapeMachine compares the ways to use NewTapeMachine with Wrap.
+func BenchmarkTapeMachine(b *testing.B) {
+	for _, name := range []string{"mlp", "lstm"} {
+		for _, way := range []struct {
+			name  string
+			start func(m *Model) (G.VM, G.Solver)
+		}{
+			{"Wrap", func(m *Model) (G.VM, G.Solver) {
+				vm, err := ampgorgonia.Wrap(m.Graph, G.NewAdamSolver())
+				require.NoError(b, err)
+				return vm, vm
+			}},
+			{"two lines", func(m *Model) (G.VM, G.Solver) {
+				vm := ampgorgonia.NewTapeMachine(m.Graph, G.BindDualValues(m.Params...))
+				return vm, vm.Solver(G.NewAdamSolver())
+			}},
+			{"one line", func(m *Model) (G.VM, G.Solver) {
+				return ampgorgonia.NewTapeMachine(m.Graph, G.BindDualValues(m.Params...)), G.NewAdamSolver()
+			}},
+			{"a machine for each step", func(*Model) (G.VM, G.Solver) { return nil, G.NewAdamSolver() }},
+		} {
+			b.Run(name+"/"+way.name, func(b *testing.B) {
+				m := Build(name)
+				kept, ownSolver := way.start(m)
+				for b.Loop() {
+					vm, solver := kept, ownSolver
+					if kept == nil {
+						fresh := ampgorgonia.NewTapeMachine(m.Graph, G.BindDualValues(m.Params...))
+						vm, solver = fresh, fresh.Solver(ownSolver)
+					}
+					require.NoError(b, vm.RunAll())
+					require.NoError(b, solver.Step(G.NodesToValueGrads(m.Params)))
+					vm.Reset()
+				}
+			})
+		}
+	}
+}
+
 func BenchmarkWrap(b *testing.B) {
 	for _, steps := range []int{32, 320} {
 		m := BuildLSTM(steps)

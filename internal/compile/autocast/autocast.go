@@ -23,11 +23,12 @@ const (
 	Declared                // it is an input, a cast by hand or a foreign op's
 	Carried                 // it goes on into a running sum, or along a long chain
 	Unsummed                // it is a product that sums nothing
+	Sloped                  // its slope needs all its digits, and no product reads it
 )
 
 var reasons = [...]string{
 	"between half ops", "its class is half", "its class is fp32", "follows an fp32 op",
-	"follows no half op", "feeds no half op", "as declared", "carried on, so errors would add up", "a product that sums nothing",
+	"follows no half op", "feeds no half op", "as declared", "carried on, so errors would add up", "a product that sums nothing", "keeps its slope",
 }
 
 func (r Reason) String() string { return reasons[r] }
@@ -110,7 +111,26 @@ func Decide(g *ir.Graph) []Reason {
 			}
 		}
 	}
+	keepSlopes(g, why)
 	return why
+}
+
+func saturates(v *ir.Value) bool { return v.Op == ir.Map && v.Fn.Is(pointwise.Saturating) }
+
+// keepSlopes leaves in fp32 the saturating functions that no product reads, such as gates. A half
+// result and a half slope would take as much memory.
+func keepSlopes(g *ir.Graph, why []Reason) {
+	operand := make([]bool, len(g.Values))
+	for _, v := range g.Values {
+		for _, arg := range v.Args {
+			operand[arg.Base().ID] = operand[arg.Base().ID] || IsHalfProduct(v)
+		}
+	}
+	for _, v := range g.Values {
+		if base := v.Base(); why[v.ID] == Between && saturates(base) && !operand[base.ID] {
+			why[v.ID] = Sloped
+		}
+	}
 }
 
 // Apply stores in format the values that Decide picks, and rounds the operands of half products.
@@ -120,7 +140,7 @@ func Apply(g *ir.Graph, format mem.Type) *ir.Graph {
 	}
 	why := Decide(g)
 	return ir.Rewrite(g, func(b *ir.Builder, v *ir.Value, args []*ir.Value) *ir.Value {
-		if why[v.ID].IsHalf() && v.Op == ir.Map && v.Fn.Is(pointwise.Saturating) {
+		if why[v.ID].IsHalf() && saturates(v) {
 			return b.KeepingSlope(v.Fn, args[0], format)
 		}
 		changed := *v

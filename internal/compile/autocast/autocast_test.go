@@ -71,3 +71,35 @@ func TestACastByHandKeepsItsType(t *testing.T) {
 	g := b.Giving(b.MatMul(pinned, x, mem.F32))
 	require.Equal(t, []Reason{Declared, NotBefore, Declared, NotBefore}, Decide(g))
 }
+
+func TestAResidualStreamIsCarried(t *testing.T) {
+	b := irtest.New()
+	w := b.Port(2, 2)
+	x := b.In(ir.Half).MatMul(w, w, mem.F32)
+	for range 2 {
+		branch := b.In(ir.Half).MatMul(x, w, mem.F32)
+		x = b.In(ir.Follow).Map(pw.Add, x, branch)
+	}
+	g := b.Giving(b.In(ir.Half).MatMul(x, w, mem.F32))
+	require.Equal(t, []Reason{Declared, Carried, Carried, Carried, Carried, Between, NotBefore}, Decide(g))
+}
+
+func TestASaturatingFunctionKeepsItsSlope(t *testing.T) {
+	require.Equal(t, []Reason{Declared, Declared, Between, Sloped, Between, NotBefore, NotBefore}, Decide(layers(pw.Sigmoid, ir.Follow)))
+
+	b := irtest.New()
+	w := b.Port(2, 2)
+	hidden := b.In(ir.Half).MatMul(w, w, mem.F32)
+	hidden = b.In(ir.Follow).Map(pw.Sigmoid, hidden)
+	irtest.Require(t, Apply(b.Giving(b.In(ir.Half).MatMul(hidden, w, mem.F32)), mem.BF16), `
+		%0 = input fp32[2 2] port=0
+		%1 = matmul bf16[2 2] %0 %0 round=bf16
+		%2 = sigmoid fp32[2 2] %1
+		%3 = constant fp32[2 2] 1
+		%4 = sigmoid' fp32[2 2] %3 %2
+		%5 = cast bf16[2 2] %2
+		%6 = cast bf16[2 2] %4
+		%7 = keptslope bf16[2 2] %5 %1 %6
+		%8 = matmul fp32[2 2] %7 %0 round=bf16
+		port 1 <- %8`)
+}
