@@ -3,6 +3,7 @@ package ampgorgonia
 import (
 	"errors"
 
+	"github.com/ampgorgonia/amp/internal/compile"
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/train"
 )
@@ -35,12 +36,14 @@ type place struct {
 	device    kernel.Device
 	residence *train.Residence
 	updater   *train.Updater
+	// cache is nil unless the graph keeps what its machines have compiled.
+	cache *compile.Cache
 	// holdsWeights says that the parameters stay in the residence, which is otherwise empty.
 	holdsWeights bool
 }
 
-func openPlace(host kernel.Backend, c config) (_ *place, err error) {
-	p := &place{host: host, device: host}
+func openPlace(host kernel.Backend, c config, cache *compile.Cache) (_ *place, err error) {
+	p := &place{host: host, device: host, cache: cache}
 	if c.accelerator != nil {
 		if c.profile {
 			return nil, errors.New("WithProfile cannot time a device, which runs a step as a whole")
@@ -53,7 +56,7 @@ func openPlace(host kernel.Backend, c config) (_ *place, err error) {
 		return nil, errors.Join(err, p.device.Close())
 	}
 	p.residence = train.NewResidence(host, p.device)
-	p.updater = train.NewUpdater(p.residence)
+	p.updater = train.NewUpdater(p.residence, cache)
 	p.holdsWeights = c.holdsWeights && !p.device.SharesHostMemory()
 	return p, nil
 }
@@ -83,7 +86,9 @@ func (m *Machine) Upload() (err error) {
 	if m.place.device.SharesHostMemory() {
 		return nil
 	}
-	m.program.current.Thaw()
+	if c := m.program.current; c != nil {
+		c.Thaw()
+	}
 	edited := m.trainer.table().Views(train.Weight, train.Gradient)
 	return each(m.model.Residences(), func(r *train.Residence) error { return r.Upload(edited) })
 }

@@ -6,6 +6,7 @@ import (
 
 	G "gorgonia.org/gorgonia"
 
+	"github.com/ampgorgonia/amp/internal/compile"
 	"github.com/ampgorgonia/amp/internal/frontend"
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/kernels/cpu"
@@ -82,7 +83,11 @@ func (d *draft) model(steps bool) (*frontend.Model, error) {
 
 // machine opens the device and compiles the model.
 func (d *draft) machine(model *frontend.Model, t *trainer) (*Machine, error) {
-	p, err := openPlace(d.host, d.config)
+	var cache *compile.Cache
+	if d.config.likeStock { // such programs often make a machine for each call
+		cache = frontend.Attached[compile.Cache](model.Graph())
+	}
+	p, err := openPlace(d.host, d.config, cache)
 	if err != nil {
 		return nil, err
 	}

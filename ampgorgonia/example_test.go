@@ -25,6 +25,35 @@ func regression() (g *G.ExprGraph, x, w *G.Node) {
 	return g, x, w
 }
 
+func ExampleNewTapeMachine() {
+	g, _, w := regression()
+	vm := ampgorgonia.NewTapeMachine(g, G.BindDualValues(w))    // was G.NewTapeMachine
+	solver := vm.Solver(G.NewAdamSolver(G.WithLearnRate(0.05))) // was G.NewAdamSolver
+	for range 300 {
+		if err := vm.RunAll(); err != nil {
+			log.Fatal(err)
+		}
+		if err := solver.Step(G.NodesToValueGrads(G.Nodes{w})); err != nil {
+			log.Fatal(err)
+		}
+		vm.Reset()
+	}
+	fmt.Printf("%.1f\n", w.Value().Data())
+	// Output: [2.0 -1.0]
+}
+
+func ExampleDerivative() {
+	g := G.NewGraph()
+	x := G.NewScalar(g, G.Float32, G.WithName("x"), G.WithValue(float32(2)))
+	slope := G.Must(ampgorgonia.Derivative(G.Must(G.Cube(x)), x))
+	curvature := G.Must(ampgorgonia.Derivative(slope, x))
+	if err := ampgorgonia.NewTapeMachine(g).RunAll(); err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(slope.Value(), curvature.Value())
+	// Output: 12 12
+}
+
 func ExampleWrap() {
 	g, _, w := regression()
 	vm, err := ampgorgonia.Wrap(g, G.NewAdamSolver(G.WithLearnRate(0.05)))

@@ -29,7 +29,7 @@ type Profile []Timing
 // Profile returns the time that each sort of kernel has taken since the graph was last compiled. It
 // is empty without WithProfile.
 func (m *Machine) Profile() Profile {
-	if m.failure != nil || !m.config.profile {
+	if m.failure != nil || !m.config.profile || m.program.current == nil {
 		return nil
 	}
 	var profile Profile

@@ -27,6 +27,7 @@ type program struct {
 	// healPrefix tells this machine's healed nodes from those of the others that it trains with.
 	healPrefix string
 
+	// current is nil until a machine like stock's has run.
 	current *compiled
 	// outdated says that the next run must compile the graph again.
 	outdated bool
@@ -72,11 +73,16 @@ func newProgram(model *frontend.Model, place *place, t *trainer, c config, polic
 	if t.joined > 0 {
 		p.healPrefix = fmt.Sprint(t.joined, "/")
 	}
+	if c.likeStock { // Solver may still change what is compiled
+		return p, nil
+	}
 	return p, p.recompile()
 }
 
 func (p *program) close() {
-	p.current.Close()
+	if p.current != nil {
+		p.current.Close()
+	}
 	p.current = nil
 }
 
@@ -95,6 +101,9 @@ func (p *program) freeze(weights G.Nodes) error {
 
 // refresh compiles the graph again if anything has changed that it depends on.
 func (p *program) refresh() error {
+	if p.current == nil {
+		return p.recompile()
+	}
 	stale := p.current.module.Stale(p.settings.Modes)
 	if stale || p.outdated || !slices.Equal(p.current.healed, p.progress.Healed) || !slices.Equal(p.current.widened, p.progress.Widened) {
 		return p.recompile()
@@ -151,11 +160,7 @@ func (p *program) compile(v variant) (*compiled, error) {
 	if p.progress.Scaling != nil {
 		config.Scaling = &autodiff.Scaling{Seed: frontend.SeedPort, Divisor: frontend.DivisorPort}
 	}
-	build := compile.Compile
-	if p.config.likeStock { // such programs often make a machine for each call
-		build = frontend.Attached[compile.Cache](p.model.Graph()).Compile
-	}
-	executable, err := build(module.Graph, config)
+	executable, err := p.place.cache.Compile(module.Graph, config)
 	if err != nil {
 		return nil, err
 	}

@@ -12,7 +12,8 @@ import (
 type Class uint8
 
 const (
-	// Follow stores the result in half precision where it lies between two ops of class Half.
+	// Follow stores the result in half precision where it lies between two ops of class Half, unless
+	// it goes on into a running sum.
 	Follow = Class(ir.Follow)
 	// Half rounds the operands of a product or a convolution. For any other op it rounds the result.
 	Half = Class(ir.Half)

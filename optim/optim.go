@@ -152,7 +152,7 @@ func (a *Adam) step(model []G.ValueGrad) error {
 	}
 	s := frontend.Attached[stepper](a)
 	if s.Updater == nil {
-		s.Updater = train.NewUpdater(train.NewResidence(host, host))
+		s.Updater = train.NewUpdater(train.NewResidence(host, host), nil)
 	}
 	size, err := s.Measure(step.Params)
 	if err != nil {

@@ -8,8 +8,8 @@ import (
 	"github.com/ampgorgonia/amp/internal/ir"
 )
 
-// cacheSize leaves room for a training and an evaluation program, each with its probes.
-const cacheSize = 8
+// cacheSize leaves room for a training and an evaluation program, their probes, and the updates.
+const cacheSize = 12
 
 // Cache keeps the latest executables, with all that they were compiled from.
 type Cache struct {
@@ -28,8 +28,11 @@ type source struct {
 	graph         *ir.Graph
 }
 
-// Compile is like the function of that name. g must not change afterwards.
+// Compile is like the function of that name. g must not change afterwards. A nil cache keeps nothing.
 func (c *Cache) Compile(g *ir.Graph, config Config) (*Executable, error) {
+	if c == nil {
+		return Compile(g, config)
+	}
 	wanted := source{config.Device.Name(), os.Getenv("AMP_DEBUG"), config, g}
 	wanted.config.Device = nil
 	c.mutex.Lock()

@@ -79,7 +79,7 @@ func (g *Gradients) mustLeave(n *G.Node) bool {
 func (r *Results) addToDuals() {
 	m := r.model
 	for _, n := range m.Published {
-		if n.Deriv() == nil || !m.wishes.addsUp(n) || !slices.Contains(m.Published, n.Deriv()) {
+		if n.Deriv() == nil || !m.wishes.addsUp(n) || len(m.Children(n.Deriv())) == 0 {
 			continue
 		}
 		share, err := tensors.View(n.Deriv().Value())

@@ -30,6 +30,7 @@ type site struct {
 	*Residence
 	// programs is the latest used first.
 	programs []*program
+	cache    *compile.Cache
 }
 
 // program is an update of parameters that have the given forms, or else their measurement.
@@ -45,9 +46,12 @@ type program struct {
 // maxPrograms serves several solvers, and subsets of parameters that take turns.
 const maxPrograms = 16
 
-// NewUpdater returns an updater for the parameters that residence may come to hold.
-func NewUpdater(residence *Residence) *Updater {
-	return &Updater{host: &site{Residence: NewResidence(residence.host, residence.host)}, device: &site{Residence: residence}}
+// NewUpdater returns an updater for the parameters that residence may come to hold. cache may be nil.
+func NewUpdater(residence *Residence, cache *compile.Cache) *Updater {
+	return &Updater{
+		host:   &site{Residence: NewResidence(residence.host, residence.host), cache: cache},
+		device: &site{Residence: residence, cache: cache},
+	}
 }
 
 // Close frees the programs.
@@ -88,7 +92,7 @@ func (s *site) compile(forms []form, factor float64) (*program, error) {
 	} else {
 		g, p.numbers = squaresGraph(forms, factor), make([]float32, len(forms))
 	}
-	executable, err := compile.Compile(g, compile.Config{Device: s.device})
+	executable, err := s.cache.Compile(g, compile.Config{Device: s.device})
 	if err != nil {
 		return nil, err
 	}

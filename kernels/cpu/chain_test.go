@@ -44,7 +44,7 @@ func updated(t *testing.T, device kernel.Backend, rule train.Rule, typ mem.Type,
 	weight, gradient := buffer(), buffer()
 	settings := train.Settings{Rule: rule, LearnRate: 0.1, Beta1: 0.8, Beta2: 0.9, Epsilon: 0.01, WeightDecay: 0.2, L1: 0.03, L2: 0.04, Batch: 2, Clip: 1.5}
 	update := train.Update{Solver: new(train.Solver), MaxNorm: 3, Params: []train.Param{{Settings: settings, Value: weight.Whole(), Gradient: gradient.Whole()}}}
-	updater := train.NewUpdater(train.NewResidence(device, device))
+	updater := train.NewUpdater(train.NewResidence(device, device), nil)
 	fill(weight)
 	for range 3 {
 		fill(gradient)
