@@ -141,7 +141,7 @@ func TestPublishedNodesHaveGradientsWhenAllDualsAreBound(t *testing.T) {
 		differentiate(t, must(G.Sum(must(G.Square(out)))), w)
 		opts, nodes := []G.VMOpt{G.BindDualValues()}, G.Nodes{out}
 		if trace {
-			opts, nodes = append(opts, G.TraceExec()), append(nodes, hidden)
+			opts, nodes = []G.VMOpt{G.TraceExec()}, append(nodes, hidden)
 		}
 		run(t, wrap(t, g, adam(), ampgorgonia.WithVMOptions(opts...)))
 		for _, n := range nodes {

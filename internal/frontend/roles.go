@@ -85,7 +85,7 @@ func (r *Reader) publishWished(publish map[*G.Node]bool, roles Roles, wishes Wis
 			publish[n] = true
 		}
 	}
-	if wishes.BindsDuals && len(wishes.Duals) == 0 {
+	if wishes.Trace || wishes.BindsDuals && len(wishes.Duals) == 0 {
 		for _, n := range roles.Nodes {
 			if publish[n] && n.Op() != nil && !r.IsBackward(n) && slices.Contains(roles.Costs, r.CostOf(n)) {
 				publish[n.Deriv()] = true
