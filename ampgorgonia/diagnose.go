@@ -33,7 +33,7 @@ func (d diagnosis) investigate() error {
 	spoiled := t.Scaling != nil && slices.ContainsFunc(d.model.Published, d.model.IsBackward)
 	reported := t.Streak+1 >= d.config.maxSkips
 	if d.config.likeStock && !t.hasSolver() {
-		reported = isWorthAWarning(t.Streak + 1)
+		reported = isPowerOfTwo(t.Streak + 1)
 	}
 	if !heal && !spoiled && !reported {
 		return nil

@@ -103,3 +103,27 @@ func TestAnEvaluationMachineHasItsOwnGradients(t *testing.T) {
 	runOn(wrap(t, g, nil, evalMode), 5, 6)
 	require.Equal(t, []float64{5, 6}, gradient(t, w))
 }
+
+func TestValidationBesideATapeMachine(t *testing.T) {
+	for _, duals := range []bool{false, true} {
+		var results [2][]float64
+		for i := range results {
+			n, solver := newNet(t, tensor.Float32), G.NewMomentum()
+			vm, judge, batch := tape(n, duals), wrap(t, n.g, nil, evalMode), n.x.Value()
+			for range 3 {
+				run(t, vm)
+				for range i {
+					require.NoError(t, G.Let(n.x, dense(tensor.Float32, wave(640, 7, 3), 32, 20)))
+					run(t, judge)
+					require.NoError(t, G.Let(n.x, batch))
+				}
+				n.step(t, solver)
+				for range i {
+					run(t, judge)
+				}
+			}
+			results[i] = values(n.params...)
+		}
+		require.Equal(t, results[0], results[1])
+	}
+}

@@ -114,3 +114,32 @@ func TestFloat64PrecisionTrainsAsStockDoes(t *testing.T) {
 	got.train(t, wrap(t, got.g, nil, inFloat64), G.NewMomentum(), 5)
 	require.InDeltaSlice(t, append(numbers(cost), values(want.params...)...), append(values(got.cost), values(got.params...)...), 1e-14)
 }
+
+func TestAFaultThatIsCurableAfterOneThatWasNot(t *testing.T) {
+	warnings(t)
+	for _, bad := range []float64{math.NaN(), math.Inf(1)} {
+		n := fragile(t, []float64{bad, 1, 2, 3}, plainSoftmax)
+		vm := wrap(t, n.g, adam())
+		n.train(t, vm, vm, 1)
+		require.NoError(t, G.Let(n.x, dense(tensor.Float64, []float64{100, 100, 100, 100}, 2, 2)))
+		n.train(t, vm, vm, 1)
+		require.Equal(t, []float64{0.25, 0.25, 0.25, 0.25}, values(n.logits))
+		require.Equal(t, 1, vm.Stats().Skipped)
+	}
+}
+
+func TestAPublishedMaskIsNoFault(t *testing.T) {
+	eachPrecision(t, func(t *testing.T, precision ampgorgonia.Option) {
+		log := warnings(t)
+		var masked *G.Node
+		n := fragile(t, []float64{1, 2, 3, 4}, func(h *G.Node) *G.Node {
+			masked = must(G.Add(h, named(h.Graph(), "mask", dense(tensor.Float64, []float64{0, math.Inf(-1), 0, 0}, 2, 2))))
+			return plainSoftmax(masked)
+		})
+		vm := wrap(t, n.g, adam(), precision)
+		n.train(t, vm, vm, 20)
+		require.True(t, math.IsInf(values(masked)[1], -1))
+		require.False(t, vm.Stats().LastSkipped)
+		require.Empty(t, log.String())
+	})
+}

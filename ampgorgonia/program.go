@@ -32,9 +32,10 @@ type program struct {
 	// outdated says that the next run must compile the graph again.
 	outdated bool
 	// hasFloat64 says that nodes may have to move to float64. incurable is the latest faults that
-	// this was found not to cure.
+	// this was found not to cure, and faultyRuns counts the runs in a row that had any.
 	hasFloat64 bool
 	incurable  faults
+	faultyRuns int
 	// warned says that untrained statistics have been logged.
 	warned bool
 }

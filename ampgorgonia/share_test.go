@@ -148,3 +148,24 @@ func TestEachGraphHealsItsOwnNodes(t *testing.T) {
 	require.False(t, largeVM.Stats().LastSkipped)
 	require.Equal(t, before, small.train(t, vm, vm, 1))
 }
+
+func TestTapeMachinesShareToo(t *testing.T) {
+	var states [][]float64
+	for _, start := range []func(n *sized) *ampgorgonia.Machine{
+		func(n *sized) *ampgorgonia.Machine { return wrap(t, n.g, nil) },
+		func(n *sized) *ampgorgonia.Machine { return tape(&n.net, false) },
+		func(n *sized) *ampgorgonia.Machine { return tape(&n.net, true) },
+	} {
+		full, last := newSized(t, 8, true), newSized(t, 5, true)
+		vm := start(full)
+		solver := vm.Solver(adam())
+		lastVM := last.share(t, vm)
+		for range 3 {
+			full.train(t, vm, solver, 2)
+			last.train(t, lastVM, solver, 1)
+		}
+		states = append(states, full.state())
+	}
+	require.Equal(t, states[0], states[1])
+	require.Equal(t, states[0], states[2])
+}

@@ -60,14 +60,14 @@ func (d diagnosis) lowerScale(restore func() error) error {
 	return err
 }
 
-// isWorthAWarning picks the first of a streak of bad runs, and ever fewer of the later ones.
-func isWorthAWarning(streak int) bool { return bits.OnesCount(uint(streak)) == 1 }
+// isPowerOfTwo picks the first of a streak of bad runs, and ever fewer of the later ones.
+func isPowerOfTwo(streak int) bool { return bits.OnesCount(uint(streak)) == 1 }
 
 // endRun counts a run whose gradients the program steps itself.
 func (t *trainer) endRun() {
 	streak := t.Streak + 1
 	t.EndStep(t.loss)
-	if t.Overflow && isWorthAWarning(streak) {
+	if t.Overflow && isPowerOfTwo(streak) {
 		slog.Warn("the gradients were not finite, and were set to zero; with Machine.Solver the step would be skipped", "runs in a row", streak, "cause", t.cause)
 	}
 }

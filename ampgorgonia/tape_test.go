@@ -207,3 +207,30 @@ func TestResultsHaveStocksGoTypes(t *testing.T) {
 		require.Equal(t, results[0].Data(), results[1].Data(), name)
 	}
 }
+
+func TestUnbindingAndAFailedRunLeaveAGraphThatStockCanRun(t *testing.T) {
+	want, n := newNet(t, tensor.Float32), newNet(t, tensor.Float32)
+	vm, batch := ampgorgonia.NewTapeMachine(n.g, G.BindDualValues(), ampgorgonia.VMOpt(fp32)), n.x.Value()
+	solver := G.NewVanillaSolver()
+	n.train(t, vm, solver, 1)
+	n.g.UnbindAllNonInputs()
+	n.train(t, vm, solver, 1)
+	require.NoError(t, G.Let(n.x, 1.0))
+	vm.Reset()
+	require.Error(t, vm.RunAll())
+	require.Nil(t, n.logits.Value())
+	require.NoError(t, G.Let(n.x, batch))
+	n.train(t, G.NewTapeMachine(n.g, G.BindDualValues()), solver, 1)
+	want.train(t, G.NewTapeMachine(want.g, G.BindDualValues()), solver, 3)
+	require.InDeltaSlice(t, values(want.params...), values(n.params...), 1e-6)
+}
+
+func TestTheGradientOfAnInputIsEachRunsOwn(t *testing.T) {
+	g := G.NewGraph()
+	x, w := input(g, []float64{1, 2}, 2), input(g, []float64{3, 4}, 2)
+	n := &net{g: g, cost: must(G.Sum(must(G.HadamardProd(x, w)))), params: G.Nodes{w}}
+	differentiate(t, n.cost, x, w)
+	vm := tape(n, true)
+	n.train(t, vm, vm.Solver(G.NewVanillaSolver(G.WithLearnRate(1))), 3)
+	require.Equal(t, []float64{1, 0}, gradient(t, x))
+}

@@ -82,51 +82,47 @@ type widener struct {
 
 func (w widener) cure() error {
 	seen := w.current.float64Faults()
-	if len(seen.beyond(w.incurable)) == 0 {
-		w.incurable = seen
+	w.faultyRuns++
+	if len(seen) == 0 {
+		w.faultyRuns, w.incurable = 0, nil
+	}
+	// The same outputs may be faulty for another reason by now, so they are examined ever less often.
+	if len(seen) == 0 || len(seen.beyond(w.incurable)) == 0 && !isPowerOfTwo(w.faultyRuns) || w.readsNaN() {
 		return nil
 	}
-	if w.incurable = seen; w.readsNaN() {
-		return nil
-	}
-	if err := w.widen(seen); err != nil {
+	var err error
+	if w.incurable, err = w.widen(seen); err != nil {
 		return err
 	}
-	err := w.repeat(w.current, w.restore)
-	w.incurable = w.current.float64Faults()
-	if w.scalesGradients() { // then the scale may be the cause, and the next fault another
-		w.incurable = nil
-	}
-	return err
+	return w.repeat(w.current, w.restore)
 }
 
-func (w widener) scalesGradients() bool { return w.progress.Scaling != nil && len(w.model.Params) > 0 }
-
-func (w widener) widen(seen faults) error {
+// widen returns the faults that float64 has too, if it has come to learn them.
+func (w widener) widen(seen faults) (incurable faults, err error) {
 	source, _, err := w.trace(seen)
-	if err != nil || source == nil || w.leftToFP16(source) {
-		return err
+	if err != nil || source != nil && w.leftToFP16(source) {
+		return nil, err
 	}
 	exact, err := w.try(variant{format: mem.F64, values: w.model.Published, gradients: true})
 	if err != nil {
-		return err
+		return nil, err
 	}
-	rightly := exact.float64Faults()
+	incurable = exact.float64Faults()
 	for round := 0; ; round++ {
-		source, n, err := w.trace(seen.beyond(rightly))
+		source, n, err := w.trace(seen.beyond(incurable))
 		if err != nil || source == nil || w.leftToFP16(source) {
-			return err
+			return incurable, err
 		}
 		moved := w.nextRegion(n, round)
 		if len(moved) == 0 {
-			return nil
+			return seen, nil
 		}
 		w.move(moved, n)
 		if err := w.recompile(); err != nil {
-			return err
+			return nil, err
 		}
 		if err := w.repeat(w.current, w.restore); err != nil {
-			return err
+			return nil, err
 		}
 		seen = w.current.float64Faults()
 	}
