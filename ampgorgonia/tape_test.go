@@ -234,3 +234,15 @@ func TestTheGradientOfAnInputIsEachRunsOwn(t *testing.T) {
 	n.train(t, vm, vm.Solver(G.NewVanillaSolver(G.WithLearnRate(1))), 3)
 	require.Equal(t, []float64{1, 0}, gradient(t, x))
 }
+
+func TestARunReplacesWhatWasWrittenAfterTheStep(t *testing.T) {
+	n := newNet(t, tensor.Float32)
+	vm := tape(n, false)
+	solver := vm.Solver(G.NewVanillaSolver(G.WithLearnRate(0)))
+	run(t, vm)
+	want := gradient(t, n.params[2])
+	n.step(t, solver)
+	n.params[2].Deriv().Value().Data().([]float32)[0] = 7
+	run(t, vm)
+	require.Equal(t, want, gradient(t, n.params[2]))
+}

@@ -145,6 +145,8 @@ func (g *Gradients) ShowAll() (giveBack func()) {
 func (g *Gradients) Buffer(n *G.Node) (mem.Buffer, error) {
 	grad := g.of(n)
 	view, fits := viewFor(n, grad)
+	// A load, another machine or the program may have written there since the step.
+	g.cleared[n] = g.cleared[n] && fits && train.IsZero(g.model.host, view)
 	// The program may have kept the last run's tensor.
 	fits = fits && (g.model.wishes.addsUp(n) || g.cleared[n])
 	if fits && grad.Dtype() == n.Dtype() && view.Layout.IsDense() {
