@@ -174,3 +174,31 @@ func TestAnOverflowThatOnlyTheBackwardPassFeelsIsBlamedOnItsNode(t *testing.T) {
 	require.ErrorAs(t, vm.Step(G.NodesToValueGrads(params)), &fault)
 	require.Equal(t, []any{square.Name(), ampgorgonia.InForward}, []any{fault.Node.Name(), fault.Phase})
 }
+
+func TestAPenaltyByGradEqualsOneByDerivative(t *testing.T) {
+	for name, activation := range map[string]func(*G.Node) (*G.Node, error){"tanh": G.Tanh, "relu": G.Rectify, "sin": G.Sin, "square": G.Square} {
+		for _, withCritic := range []bool{false, true} {
+			var gradients [2][]float64
+			for i := range gradients {
+				log, g := warnings(t), G.NewGraph()
+				x, w, v := input(g, wave(48, 0, 1), 8, 6), input(g, wave(36, 1, 0.5), 6, 6), input(g, wave(12, 2, 0.5), 6, 2)
+				critic := func(x *G.Node) *G.Node { return must(G.Sum(must(G.Mul(must(activation(must(G.Mul(x, w)))), v)))) }
+				var dx *G.Node
+				if i == 0 {
+					dx = differentiate(t, critic(x), x)[0]
+				} else {
+					dx = must(ampgorgonia.Derivative(critic(x), x))
+				}
+				cost := must(G.Square(must(G.Sub(must(G.Sqrt(must(G.Sum(must(G.Square(dx)))))), constant(1)))))
+				if withCritic {
+					cost = must(G.Add(cost, critic(input(g, wave(48, 3, 1), 8, 6))))
+				}
+				differentiate(t, cost, w, v)
+				run(t, ampgorgonia.NewTapeMachine(g, G.BindDualValues(), ampgorgonia.VMOpt(fp32)))
+				gradients[i] = append(gradient(t, w), gradient(t, v)...)
+				require.Empty(t, log.String())
+			}
+			require.InDeltaSlice(t, gradients[1], gradients[0], 1e-4, name)
+		}
+	}
+}
