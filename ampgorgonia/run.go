@@ -1,6 +1,7 @@
 package ampgorgonia
 
 import (
+	"errors"
 	"math"
 
 	"github.com/ampgorgonia/amp/internal/train"
@@ -86,12 +87,15 @@ func (m *Machine) compute() error {
 // keepGradients returns a function that takes back what later runs have added to the gradients.
 func (m *Machine) keepGradients() (restore func() error, err error) {
 	r := m.place.residence
-	if m.place.holdsWeights && !m.trainer.Open {
+	if m.place.holdsWeights && m.trainer.Ran && !m.trainer.Open {
 		// The step has cleared them, and a download in each run would cost more than the run.
 		return func() error { m.trainer.clearGradients(r); return nil }, nil
 	}
-	if err := r.Download(); err != nil {
-		return nil, err
+	if m.place.holdsWeights {
+		// Binding again notes that the run will put the device ahead of what was just downloaded.
+		if err := errors.Join(r.Download(), m.program.bind(m.program.current)); err != nil {
+			return nil, err
+		}
 	}
 	return r.Snapshot(train.Table{Rows: m.model.Gradients.Rows()}.Views(train.Gradient)), nil
 }
