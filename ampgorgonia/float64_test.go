@@ -106,15 +106,6 @@ func TestWhatFloat64CannotCureMovesNothing(t *testing.T) {
 	}
 }
 
-func TestFloat64PrecisionTrainsAsStockDoes(t *testing.T) {
-	want, got := newNet(t, tensor.Float64), newNet(t, tensor.Float64)
-	var cost G.Value
-	G.Read(want.cost, &cost)
-	want.train(t, G.NewTapeMachine(want.g, G.BindDualValues(want.params...)), G.NewMomentum(), 5)
-	got.train(t, wrap(t, got.g, nil, inFloat64), G.NewMomentum(), 5)
-	require.InDeltaSlice(t, append(numbers(cost), values(want.params...)...), append(values(got.cost), values(got.params...)...), 1e-14)
-}
-
 func TestAFaultThatIsCurableAfterOneThatWasNot(t *testing.T) {
 	warnings(t)
 	for _, bad := range []float64{math.NaN(), math.Inf(1)} {

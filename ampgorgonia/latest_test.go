@@ -186,3 +186,13 @@ func TestABackwardOpThatWritesIntoAnArgument(t *testing.T) {
 	run(t, wrap(t, g, nil))
 	require.Equal(t, []float64{5, 7, 1, 2, 5, 7}, slices.Concat(gradient(t, x), gradient(t, w), values(w)))
 }
+
+// Stock itself trains this model to other numbers before v0.9.18.
+func TestFloat64PrecisionTrainsAsStockDoes(t *testing.T) {
+	want, got := newNet(t, tensor.Float64), newNet(t, tensor.Float64)
+	var cost G.Value
+	G.Read(want.cost, &cost)
+	want.train(t, G.NewTapeMachine(want.g, G.BindDualValues(want.params...)), G.NewMomentum(), 5)
+	got.train(t, wrap(t, got.g, nil, inFloat64), G.NewMomentum(), 5)
+	require.InDeltaSlice(t, append(numbers(cost), values(want.params...)...), append(values(got.cost), values(got.params...)...), 1e-14)
+}

@@ -1,3 +1,5 @@
+//go:build !oldgorgonia
+
 package differential
 
 import (
@@ -107,7 +109,8 @@ func requireSame(t *rapid.T, want, got G.Value, what string) {
 	}
 }
 
-// One program has only stock machines. The other has ours, and stock ones among them.
+// One program has only stock machines. The other has ours, and stock ones among them. Ours follows
+// v0.9.18: v0.9.16 overwrites the results that a program has kept.
 func TestRandomProgramsDoWhatStockDoes(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		chosen := rapid.SliceOfN(rapid.IntRange(0, len(stages)-1), 0, 5).Draw(t, "stages")
