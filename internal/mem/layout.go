@@ -127,12 +127,18 @@ func (l Layout) Broadcast(shape []int) Layout {
 
 // Within reports whether every element lies in a buffer of n.
 func (l Layout) Within(n int) bool {
-	low, high := l.Offset, l.Offset
+	low, high := l.span()
+	return low >= 0 && high < n
+}
+
+// span returns the lowest and the highest position that l picks.
+func (l Layout) span() (low, high int) {
+	low, high = l.Offset, l.Offset
 	for i, size := range l.Shape {
 		reach := (size - 1) * l.Strides[i]
 		low, high = low+min(0, reach), high+max(0, reach)
 	}
-	return low >= 0 && high < n
+	return low, high
 }
 
 // SameShape reports whether two shapes differ at most in axes of size 1.
@@ -143,9 +149,6 @@ func SameShape(a, b []int) bool {
 
 // End is one past the last position that l picks.
 func (l Layout) End() int {
-	end := l.Offset + 1
-	for i, size := range l.Shape {
-		end += (size - 1) * max(l.Strides[i], 0)
-	}
-	return end
+	_, high := l.span()
+	return high + 1
 }
