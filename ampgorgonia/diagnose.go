@@ -32,7 +32,7 @@ func (d diagnosis) investigate() error {
 	// Running from another seed has changed any published gradient, which the probe puts right.
 	spoiled := t.Scaling != nil && slices.ContainsFunc(d.model.Published, d.model.IsBackward)
 	reported := t.Streak+1 >= d.config.maxSkips
-	if d.config.likeStock && !t.hasSolver() {
+	if d.config.leavesStepToProgram(t) {
 		reported = isPowerOfTwo(t.Streak + 1)
 	}
 	if !heal && !spoiled && !reported {

@@ -34,7 +34,7 @@ func (m *Machine) RunAll() (err error) {
 	switch {
 	case m.trainer.hasSolver() || len(m.model.Params) == 0:
 		return nil
-	case m.leavesStepToProgram():
+	case m.config.leavesStepToProgram(m.trainer):
 		m.trainer.endRun()
 		return nil
 	}
@@ -62,7 +62,7 @@ func (m *Machine) prepare() error {
 
 // compute runs the program, and again where that can cure an Inf or a NaN.
 func (m *Machine) compute() error {
-	lowersScale := m.leavesStepToProgram() && m.trainer.Scaling != nil
+	lowersScale := m.config.leavesStepToProgram(m.trainer) && m.trainer.Scaling != nil
 	if !m.program.hasFloat64 && !lowersScale {
 		return m.program.current.Run()
 	}

@@ -29,7 +29,7 @@ func (m *Machine) Step(model []G.ValueGrad) error {
 // takes s as its own, at any time. It also serves programs that have several solvers for one graph.
 func (m *Machine) Solver(s G.Solver) G.Solver {
 	if !tensors.IsNil(s) && m.failure == nil {
-		if m.config.likeStock && !m.trainer.hasSolver() {
+		if m.config.leavesStepToProgram(m.trainer) {
 			m.program.outdated = m.model.TakeSolver() || m.program.outdated
 		}
 		m.trainer.add(s)

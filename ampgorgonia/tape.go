@@ -43,7 +43,7 @@ func VMOpt(opts ...Option) G.VMOpt {
 func carriedBy(vm G.VM) *[]Option { return frontend.Attached[[]Option](vm) }
 
 // leavesStepToProgram says that the program calls its solver itself, so no step can be skipped.
-func (m *Machine) leavesStepToProgram() bool { return m.config.likeStock && !m.trainer.hasSolver() }
+func (c config) leavesStepToProgram(t *trainer) bool { return c.likeStock && !t.hasSolver() }
 
 // lowerScale repeats a run with ever lower scales, for as long as the scale makes it overflow.
 func (d diagnosis) lowerScale(restore func() error) error {
@@ -51,13 +51,21 @@ func (d diagnosis) lowerScale(restore func() error) error {
 		return nil
 	}
 	tooLarge, err := d.scaleWasTooLarge()
-	for again := err == nil; again; again = err == nil && tooLarge && d.current.overflowed() && d.scaleCanFall() {
-		if tooLarge {
-			d.trainer.Scaling.Update(false)
-		}
-		err = d.repeat(d.current, restore)
+	if err != nil {
+		return err
 	}
-	return err
+	if !tooLarge {
+		return d.repeat(d.current, restore) // finding that out has spoiled the run's results
+	}
+	for {
+		d.trainer.Scaling.Update(false)
+		if err := d.repeat(d.current, restore); err != nil {
+			return err
+		}
+		if !d.current.overflowed() || !d.scaleCanFall() {
+			return nil
+		}
+	}
 }
 
 // isPowerOfTwo picks the first of a streak of bad runs, and ever fewer of the later ones.
