@@ -22,18 +22,25 @@ func FlushSubnormals(f func()) {
 }
 
 func native() []*Set {
-	var sets []*Set
 	// Every CPU with AVX2 and FMA has F16C, for which package cpu has no flag.
 	if !cpu.X86.HasAVX2 || !cpu.X86.HasFMA || !cpu.X86.HasBMI2 {
 		return nil
 	}
-	if cpu.X86.HasAVX512F && cpu.X86.HasAVX512BW && cpu.X86.HasAVX512DQ && cpu.X86.HasAVX512VL {
-		if cpu.X86.HasAVX512BF16 {
-			sets = append(sets, withBF16(newAVX512()))
-		}
-		sets = append(sets, newAVX512())
+	const intel = 'G' | 'e'<<8 | 'n'<<16 | 'u'<<24
+	hasAVX512 := cpu.X86.HasAVX512F && cpu.X86.HasAVX512BW && cpu.X86.HasAVX512DQ && cpu.X86.HasAVX512VL
+	return ranked(hasAVX512, cpu.X86.HasAVX512BF16, vendor() == intel)
+}
+
+func ranked(hasAVX512, hasBF16, isIntel bool) []*Set {
+	switch {
+	case !hasAVX512:
+		return []*Set{newAVX2()}
+	case !hasBF16:
+		return []*Set{newAVX512(), newAVX2()}
+	case isIntel: // where VDPBF16PS is reported to be slower than two fp32 multiply-adds
+		return []*Set{newAVX512(), withBF16(newAVX512()), newAVX2()}
 	}
-	return append(sets, newAVX2())
+	return []*Set{withBF16(newAVX512()), newAVX512(), newAVX2()}
 }
 
 // withBF16 multiplies bf16 operands with VDPBF16PS, which reads subnormals as zero.

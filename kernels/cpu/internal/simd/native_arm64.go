@@ -24,7 +24,7 @@ func native() []*Set {
 		s.Gemm[round] = Gemm{Rows: 4, Lanes: group, PerWord: 1, Native: mem.F32, Tiles: [...]Tile{tile1NEON, tile2NEON, tile3NEON}}
 	}
 	addNEONLoops(s)
-	s.Transpose, s.Finite = transposer(group), finiteByGroups
+	s.Transpose, s.Finite, s.Largest = transposer(group), finiteByGroups, largestByGroups
 	return []*Set{s}
 }
 
@@ -127,6 +127,11 @@ func finiteByGroups(x []float32) bool {
 		seen |= math.Float32bits(lane)
 	}
 	return seen == 0
+}
+
+func largestByGroups(x []float32) float32 {
+	lanes := groupLoop(largestNEON).fold(len(x), floats(x), operandOf{})
+	return largest(lanes[:])
 }
 
 var spares = sync.Pool{New: func() any { return new(spare) }}

@@ -8,7 +8,7 @@ import (
 
 func portable() *Set {
 	s := &Set{
-		Name: "portable", RowSum: rowSum, RowMax: rowMax, Spread: spread, Finite: finite,
+		Name: "portable", RowSum: rowSum, RowMax: rowMax, Spread: spread, Finite: finite, Largest: largest,
 		Uniform: uniform, Transpose: transposer(portableLanes),
 	}
 	for f := range pointwise.Count {
@@ -82,6 +82,13 @@ func finite(x []float32) bool {
 		}
 	}
 	return true
+}
+
+func largest(x []float32) (most float32) {
+	for _, v := range x {
+		most = max(most, v, -v)
+	}
+	return most
 }
 
 // uniform hashes the index with two multiply and xor-shift rounds, each keyed.

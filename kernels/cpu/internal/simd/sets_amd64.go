@@ -15,6 +15,8 @@ func newAVX2() *Set {
 	s.Unary[pointwise.Sign] = signAVX2
 	s.Unary[pointwise.Ceil] = ceilAVX2
 	s.Unary[pointwise.Floor] = floorAVX2
+	s.Unary[pointwise.Sin] = sinAVX2
+	s.Unary[pointwise.Cos] = cosAVX2
 	s.Unary[pointwise.Exp] = expAVX2
 	s.Unary[pointwise.Log] = logAVX2
 	s.Unary[pointwise.Log2] = log2AVX2
@@ -34,6 +36,7 @@ func newAVX2() *Set {
 	s.Binary[pointwise.Sub] = subAVX2
 	s.Binary[pointwise.Mul] = mulAVX2
 	s.Binary[pointwise.Div] = divAVX2
+	s.Binary[pointwise.Pow] = powAVX2
 	s.Binary[pointwise.Min] = minAVX2
 	s.Binary[pointwise.Max] = maxAVX2
 	s.Binary[pointwise.Lt] = ltAVX2
@@ -57,6 +60,7 @@ func newAVX2() *Set {
 	s.RowMax = rowMaxAVX2
 	s.Spread = spreadAVX2
 	s.Finite = finiteAVX2
+	s.Largest = largestAVX2
 	s.Uniform = uniformAVX2
 	s.Chains[0] = adamChangeAVX2
 	s.Chains[1] = adamUpdateAVX2
@@ -107,6 +111,8 @@ func newAVX512() *Set {
 	s.Unary[pointwise.Sign] = signAVX512
 	s.Unary[pointwise.Ceil] = ceilAVX512
 	s.Unary[pointwise.Floor] = floorAVX512
+	s.Unary[pointwise.Sin] = sinAVX512
+	s.Unary[pointwise.Cos] = cosAVX512
 	s.Unary[pointwise.Exp] = expAVX512
 	s.Unary[pointwise.Log] = logAVX512
 	s.Unary[pointwise.Log2] = log2AVX512
@@ -126,6 +132,7 @@ func newAVX512() *Set {
 	s.Binary[pointwise.Sub] = subAVX512
 	s.Binary[pointwise.Mul] = mulAVX512
 	s.Binary[pointwise.Div] = divAVX512
+	s.Binary[pointwise.Pow] = powAVX512
 	s.Binary[pointwise.Min] = minAVX512
 	s.Binary[pointwise.Max] = maxAVX512
 	s.Binary[pointwise.Lt] = ltAVX512
@@ -149,6 +156,7 @@ func newAVX512() *Set {
 	s.RowMax = rowMaxAVX512
 	s.Spread = spreadAVX512
 	s.Finite = finiteAVX512
+	s.Largest = largestAVX512
 	s.Uniform = uniformAVX512
 	s.Chains[0] = adamChangeAVX512
 	s.Chains[1] = adamUpdateAVX512

@@ -28,6 +28,8 @@ type Set struct {
 	Spread func(dst, x []float32, width int)
 	// Finite reports whether x holds neither Inf nor NaN.
 	Finite func(x []float32) bool
+	// Largest returns the highest absolute value in x, or NaN if x holds one.
+	Largest func(x []float32) float32
 	// Uniform fills dst with numbers in [0, 1) that depend only on the key and on first+i.
 	Uniform func(dst []float32, first, key0, key1 uint32)
 	// Chains computes each formula of the variable Chains, for a multiple of ChainGroup elements. It
@@ -109,4 +111,10 @@ const (
 const ChainGroup = 16
 
 // Available returns the sets that this CPU can run, the fastest first.
-func Available() []*Set { return append(native(), portable()) }
+func Available() []*Set {
+	sets := native()
+	for _, s := range sets {
+		s.extendWaves()
+	}
+	return append(sets, portable())
+}

@@ -12,6 +12,9 @@ func transposeAVX(dst *byte, src *byte, columns int, dstPitch int, srcPitch int)
 // swapMXCSR sets the thread's floating-point mode and returns the one it had.
 func swapMXCSR(mode uint32) uint32
 
+// vendor returns the first four letters of the name of the processor's maker.
+func vendor() uint32
+
 // absAVX2 equals Unary[pointwise.Abs] of the portable set.
 //
 //go:noescape
@@ -31,6 +34,16 @@ func ceilAVX2(dst []float32, x []float32)
 //
 //go:noescape
 func floorAVX2(dst []float32, x []float32)
+
+// sinAVX2 equals Unary[pointwise.Sin] of the portable set.
+//
+//go:noescape
+func sinAVX2(dst []float32, x []float32)
+
+// cosAVX2 equals Unary[pointwise.Cos] of the portable set.
+//
+//go:noescape
+func cosAVX2(dst []float32, x []float32)
 
 // expAVX2 equals Unary[pointwise.Exp] of the portable set.
 //
@@ -126,6 +139,11 @@ func mulAVX2(dst []float32, x []float32, y []float32)
 //
 //go:noescape
 func divAVX2(dst []float32, x []float32, y []float32)
+
+// powAVX2 equals Binary[pointwise.Pow] of the portable set.
+//
+//go:noescape
+func powAVX2(dst []float32, x []float32, y []float32)
 
 // minAVX2 equals Binary[pointwise.Min] of the portable set.
 //
@@ -236,6 +254,11 @@ func spreadAVX2(dst []float32, x []float32, width int)
 //
 //go:noescape
 func finiteAVX2(x []float32) bool
+
+// largestAVX2 equals Largest of the portable set.
+//
+//go:noescape
+func largestAVX2(x []float32) float32
 
 // uniformAVX2 equals Uniform of the portable set.
 //
@@ -395,6 +418,16 @@ func ceilAVX512(dst []float32, x []float32)
 //go:noescape
 func floorAVX512(dst []float32, x []float32)
 
+// sinAVX512 equals Unary[pointwise.Sin] of the portable set.
+//
+//go:noescape
+func sinAVX512(dst []float32, x []float32)
+
+// cosAVX512 equals Unary[pointwise.Cos] of the portable set.
+//
+//go:noescape
+func cosAVX512(dst []float32, x []float32)
+
 // expAVX512 equals Unary[pointwise.Exp] of the portable set.
 //
 //go:noescape
@@ -489,6 +522,11 @@ func mulAVX512(dst []float32, x []float32, y []float32)
 //
 //go:noescape
 func divAVX512(dst []float32, x []float32, y []float32)
+
+// powAVX512 equals Binary[pointwise.Pow] of the portable set.
+//
+//go:noescape
+func powAVX512(dst []float32, x []float32, y []float32)
 
 // minAVX512 equals Binary[pointwise.Min] of the portable set.
 //
@@ -599,6 +637,11 @@ func spreadAVX512(dst []float32, x []float32, width int)
 //
 //go:noescape
 func finiteAVX512(x []float32) bool
+
+// largestAVX512 equals Largest of the portable set.
+//
+//go:noescape
+func largestAVX512(x []float32) float32
 
 // uniformAVX512 equals Uniform of the portable set.
 //

@@ -83,6 +83,15 @@ TEXT ·swapMXCSR(SB), NOSPLIT, $8-12
 	MOVL    AX, ret+8(FP)
 	RET
 
+// func vendor() uint32
+// Requires: CPUID
+TEXT ·vendor(SB), NOSPLIT, $0-4
+	XORL AX, AX
+	XORL CX, CX
+	CPUID
+	MOVL BX, ret+0(FP)
+	RET
+
 // func absAVX2(dst []float32, x []float32)
 // Requires: AVX, AVX2
 TEXT ·absAVX2(SB), NOSPLIT, $0-48
@@ -96,8 +105,8 @@ TEXT ·absAVX2(SB), NOSPLIT, $0-48
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	XORQ         SI, SI
-	TESTQ        DX, DX
-	JZ           tail3
+	CMPQ         SI, DX
+	JAE          tail3
 
 vector2:
 	VMOVUPS (CX)(SI*4), Y1
@@ -151,8 +160,8 @@ TEXT ·signAVX2(SB), NOSPLIT, $0-48
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	XORQ         SI, SI
-	TESTQ        DX, DX
-	JZ           tail6
+	CMPQ         SI, DX
+	JAE          tail6
 
 vector5:
 	VMOVUPS   (CX)(SI*4), Y1
@@ -226,8 +235,8 @@ TEXT ·ceilAVX2(SB), NOSPLIT, $0-48
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	XORQ         SI, SI
-	TESTQ        DX, DX
-	JZ           tail9
+	CMPQ         SI, DX
+	JAE          tail9
 
 vector8:
 	VMOVUPS  (CX)(SI*4), Y1
@@ -261,8 +270,8 @@ TEXT ·floorAVX2(SB), NOSPLIT, $0-48
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	XORQ         SI, SI
-	TESTQ        DX, DX
-	JZ           tail12
+	CMPQ         SI, DX
+	JAE          tail12
 
 vector11:
 	VMOVUPS  (CX)(SI*4), Y1
@@ -283,6 +292,306 @@ end13:
 	VZEROUPPER
 	RET
 
+// func sinAVX2(dst []float32, x []float32)
+// Requires: AVX, AVX2, FMA3
+TEXT ·sinAVX2(SB), NOSPLIT, $0-48
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         x_base+24(FP), CX
+	MOVQ         dst_len+8(FP), DX
+	MOVQ         DX, BX
+	ANDQ         $+7, BX
+	SUBQ         BX, DX
+	VMOVQ        BX, X0
+	VPBROADCASTD X0, Y0
+	VPCMPGTD     lanes<>+0(SB), Y0, Y0
+	XORQ         SI, SI
+	CMPQ         SI, DX
+	JAE          tail15
+
+vector14:
+	VMOVUPS     (CX)(SI*4), Y1
+	VANDPS      x7fffffff<>+0(SB), Y1, Y2
+	VMULPS      x3ea2f983<>+0(SB), Y2, Y3
+	VROUNDPS    $0x08, Y3, Y3
+	VMOVUPS     Y3, Y4
+	VMOVUPS     xc0490fdb<>+0(SB), Y5
+	VFMADD213PS Y2, Y5, Y4
+	VMOVUPS     Y3, Y2
+	VMOVUPS     x33bbbd2e<>+0(SB), Y5
+	VFMADD213PS Y4, Y5, Y2
+	VMOVUPS     Y3, Y4
+	VMOVUPS     x27772ced<>+0(SB), Y5
+	VFMADD213PS Y2, Y5, Y4
+	VMULPS      Y4, Y4, Y2
+	VMOVUPS     x2f309231<>+0(SB), Y5
+	VFMADD213PS xb2d7322b<>+0(SB), Y2, Y5
+	VMOVUPS     Y5, Y5
+	VFMADD213PS x3638ef1d<>+0(SB), Y2, Y5
+	VMOVUPS     Y5, Y5
+	VFMADD213PS xb9500d01<>+0(SB), Y2, Y5
+	VMOVUPS     Y5, Y5
+	VFMADD213PS x3c088889<>+0(SB), Y2, Y5
+	VMOVUPS     Y5, Y5
+	VFMADD213PS xbe2aaaab<>+0(SB), Y2, Y5
+	VMULPS      Y2, Y4, Y2
+	VMOVUPS     Y2, Y2
+	VFMADD213PS Y4, Y5, Y2
+	VCVTPS2DQ   Y3, Y3
+	VPSLLD      $0x1f, Y3, Y3
+	VXORPS      Y3, Y2, Y2
+	VANDPS      x80000000<>+0(SB), Y1, Y1
+	VXORPS      Y1, Y2, Y1
+	VMOVUPS     Y1, (AX)(SI*4)
+	ADDQ        $+8, SI
+	CMPQ        SI, DX
+	JB          vector14
+
+tail15:
+	TESTQ       BX, BX
+	JZ          end16
+	VMASKMOVPS  (CX)(SI*4), Y0, Y1
+	VANDPS      x7fffffff<>+0(SB), Y1, Y2
+	VMULPS      x3ea2f983<>+0(SB), Y2, Y3
+	VROUNDPS    $0x08, Y3, Y3
+	VMOVUPS     Y3, Y4
+	VMOVUPS     xc0490fdb<>+0(SB), Y5
+	VFMADD213PS Y2, Y5, Y4
+	VMOVUPS     Y3, Y2
+	VMOVUPS     x33bbbd2e<>+0(SB), Y5
+	VFMADD213PS Y4, Y5, Y2
+	VMOVUPS     Y3, Y4
+	VMOVUPS     x27772ced<>+0(SB), Y5
+	VFMADD213PS Y2, Y5, Y4
+	VMULPS      Y4, Y4, Y2
+	VMOVUPS     x2f309231<>+0(SB), Y5
+	VFMADD213PS xb2d7322b<>+0(SB), Y2, Y5
+	VMOVUPS     Y5, Y5
+	VFMADD213PS x3638ef1d<>+0(SB), Y2, Y5
+	VMOVUPS     Y5, Y5
+	VFMADD213PS xb9500d01<>+0(SB), Y2, Y5
+	VMOVUPS     Y5, Y5
+	VFMADD213PS x3c088889<>+0(SB), Y2, Y5
+	VMOVUPS     Y5, Y5
+	VFMADD213PS xbe2aaaab<>+0(SB), Y2, Y5
+	VMULPS      Y2, Y4, Y2
+	VMOVUPS     Y2, Y2
+	VFMADD213PS Y4, Y5, Y2
+	VCVTPS2DQ   Y3, Y3
+	VPSLLD      $0x1f, Y3, Y3
+	VXORPS      Y3, Y2, Y2
+	VANDPS      x80000000<>+0(SB), Y1, Y1
+	VXORPS      Y1, Y2, Y1
+	VMASKMOVPS  Y1, Y0, (AX)(SI*4)
+
+end16:
+	VZEROUPPER
+	RET
+
+DATA x3ea2f983<>+0(SB)/8, $0x3ea2f9833ea2f983
+DATA x3ea2f983<>+8(SB)/8, $0x3ea2f9833ea2f983
+DATA x3ea2f983<>+16(SB)/8, $0x3ea2f9833ea2f983
+DATA x3ea2f983<>+24(SB)/8, $0x3ea2f9833ea2f983
+DATA x3ea2f983<>+32(SB)/8, $0x3ea2f9833ea2f983
+DATA x3ea2f983<>+40(SB)/8, $0x3ea2f9833ea2f983
+DATA x3ea2f983<>+48(SB)/8, $0x3ea2f9833ea2f983
+DATA x3ea2f983<>+56(SB)/8, $0x3ea2f9833ea2f983
+GLOBL x3ea2f983<>(SB), RODATA|NOPTR, $64
+
+DATA x27772ced<>+0(SB)/8, $0x27772ced27772ced
+DATA x27772ced<>+8(SB)/8, $0x27772ced27772ced
+DATA x27772ced<>+16(SB)/8, $0x27772ced27772ced
+DATA x27772ced<>+24(SB)/8, $0x27772ced27772ced
+DATA x27772ced<>+32(SB)/8, $0x27772ced27772ced
+DATA x27772ced<>+40(SB)/8, $0x27772ced27772ced
+DATA x27772ced<>+48(SB)/8, $0x27772ced27772ced
+DATA x27772ced<>+56(SB)/8, $0x27772ced27772ced
+GLOBL x27772ced<>(SB), RODATA|NOPTR, $64
+
+DATA x33bbbd2e<>+0(SB)/8, $0x33bbbd2e33bbbd2e
+DATA x33bbbd2e<>+8(SB)/8, $0x33bbbd2e33bbbd2e
+DATA x33bbbd2e<>+16(SB)/8, $0x33bbbd2e33bbbd2e
+DATA x33bbbd2e<>+24(SB)/8, $0x33bbbd2e33bbbd2e
+DATA x33bbbd2e<>+32(SB)/8, $0x33bbbd2e33bbbd2e
+DATA x33bbbd2e<>+40(SB)/8, $0x33bbbd2e33bbbd2e
+DATA x33bbbd2e<>+48(SB)/8, $0x33bbbd2e33bbbd2e
+DATA x33bbbd2e<>+56(SB)/8, $0x33bbbd2e33bbbd2e
+GLOBL x33bbbd2e<>(SB), RODATA|NOPTR, $64
+
+DATA xc0490fdb<>+0(SB)/8, $0xc0490fdbc0490fdb
+DATA xc0490fdb<>+8(SB)/8, $0xc0490fdbc0490fdb
+DATA xc0490fdb<>+16(SB)/8, $0xc0490fdbc0490fdb
+DATA xc0490fdb<>+24(SB)/8, $0xc0490fdbc0490fdb
+DATA xc0490fdb<>+32(SB)/8, $0xc0490fdbc0490fdb
+DATA xc0490fdb<>+40(SB)/8, $0xc0490fdbc0490fdb
+DATA xc0490fdb<>+48(SB)/8, $0xc0490fdbc0490fdb
+DATA xc0490fdb<>+56(SB)/8, $0xc0490fdbc0490fdb
+GLOBL xc0490fdb<>(SB), RODATA|NOPTR, $64
+
+DATA x2f309231<>+0(SB)/8, $0x2f3092312f309231
+DATA x2f309231<>+8(SB)/8, $0x2f3092312f309231
+DATA x2f309231<>+16(SB)/8, $0x2f3092312f309231
+DATA x2f309231<>+24(SB)/8, $0x2f3092312f309231
+DATA x2f309231<>+32(SB)/8, $0x2f3092312f309231
+DATA x2f309231<>+40(SB)/8, $0x2f3092312f309231
+DATA x2f309231<>+48(SB)/8, $0x2f3092312f309231
+DATA x2f309231<>+56(SB)/8, $0x2f3092312f309231
+GLOBL x2f309231<>(SB), RODATA|NOPTR, $64
+
+DATA xb2d7322b<>+0(SB)/8, $0xb2d7322bb2d7322b
+DATA xb2d7322b<>+8(SB)/8, $0xb2d7322bb2d7322b
+DATA xb2d7322b<>+16(SB)/8, $0xb2d7322bb2d7322b
+DATA xb2d7322b<>+24(SB)/8, $0xb2d7322bb2d7322b
+DATA xb2d7322b<>+32(SB)/8, $0xb2d7322bb2d7322b
+DATA xb2d7322b<>+40(SB)/8, $0xb2d7322bb2d7322b
+DATA xb2d7322b<>+48(SB)/8, $0xb2d7322bb2d7322b
+DATA xb2d7322b<>+56(SB)/8, $0xb2d7322bb2d7322b
+GLOBL xb2d7322b<>(SB), RODATA|NOPTR, $64
+
+DATA x3638ef1d<>+0(SB)/8, $0x3638ef1d3638ef1d
+DATA x3638ef1d<>+8(SB)/8, $0x3638ef1d3638ef1d
+DATA x3638ef1d<>+16(SB)/8, $0x3638ef1d3638ef1d
+DATA x3638ef1d<>+24(SB)/8, $0x3638ef1d3638ef1d
+DATA x3638ef1d<>+32(SB)/8, $0x3638ef1d3638ef1d
+DATA x3638ef1d<>+40(SB)/8, $0x3638ef1d3638ef1d
+DATA x3638ef1d<>+48(SB)/8, $0x3638ef1d3638ef1d
+DATA x3638ef1d<>+56(SB)/8, $0x3638ef1d3638ef1d
+GLOBL x3638ef1d<>(SB), RODATA|NOPTR, $64
+
+DATA xb9500d01<>+0(SB)/8, $0xb9500d01b9500d01
+DATA xb9500d01<>+8(SB)/8, $0xb9500d01b9500d01
+DATA xb9500d01<>+16(SB)/8, $0xb9500d01b9500d01
+DATA xb9500d01<>+24(SB)/8, $0xb9500d01b9500d01
+DATA xb9500d01<>+32(SB)/8, $0xb9500d01b9500d01
+DATA xb9500d01<>+40(SB)/8, $0xb9500d01b9500d01
+DATA xb9500d01<>+48(SB)/8, $0xb9500d01b9500d01
+DATA xb9500d01<>+56(SB)/8, $0xb9500d01b9500d01
+GLOBL xb9500d01<>(SB), RODATA|NOPTR, $64
+
+DATA x3c088889<>+0(SB)/8, $0x3c0888893c088889
+DATA x3c088889<>+8(SB)/8, $0x3c0888893c088889
+DATA x3c088889<>+16(SB)/8, $0x3c0888893c088889
+DATA x3c088889<>+24(SB)/8, $0x3c0888893c088889
+DATA x3c088889<>+32(SB)/8, $0x3c0888893c088889
+DATA x3c088889<>+40(SB)/8, $0x3c0888893c088889
+DATA x3c088889<>+48(SB)/8, $0x3c0888893c088889
+DATA x3c088889<>+56(SB)/8, $0x3c0888893c088889
+GLOBL x3c088889<>(SB), RODATA|NOPTR, $64
+
+DATA xbe2aaaab<>+0(SB)/8, $0xbe2aaaabbe2aaaab
+DATA xbe2aaaab<>+8(SB)/8, $0xbe2aaaabbe2aaaab
+DATA xbe2aaaab<>+16(SB)/8, $0xbe2aaaabbe2aaaab
+DATA xbe2aaaab<>+24(SB)/8, $0xbe2aaaabbe2aaaab
+DATA xbe2aaaab<>+32(SB)/8, $0xbe2aaaabbe2aaaab
+DATA xbe2aaaab<>+40(SB)/8, $0xbe2aaaabbe2aaaab
+DATA xbe2aaaab<>+48(SB)/8, $0xbe2aaaabbe2aaaab
+DATA xbe2aaaab<>+56(SB)/8, $0xbe2aaaabbe2aaaab
+GLOBL xbe2aaaab<>(SB), RODATA|NOPTR, $64
+
+// func cosAVX2(dst []float32, x []float32)
+// Requires: AVX, AVX2, FMA3
+TEXT ·cosAVX2(SB), NOSPLIT, $0-48
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         x_base+24(FP), CX
+	MOVQ         dst_len+8(FP), DX
+	MOVQ         DX, BX
+	ANDQ         $+7, BX
+	SUBQ         BX, DX
+	VMOVQ        BX, X0
+	VPBROADCASTD X0, Y0
+	VPCMPGTD     lanes<>+0(SB), Y0, Y0
+	XORQ         SI, SI
+	CMPQ         SI, DX
+	JAE          tail18
+
+vector17:
+	VMOVUPS     (CX)(SI*4), Y1
+	VANDPS      x7fffffff<>+0(SB), Y1, Y1
+	VMULPS      x3ea2f983<>+0(SB), Y1, Y2
+	VROUNDPS    $0x09, Y2, Y2
+	VADDPS      x3f000000<>+0(SB), Y2, Y3
+	VMOVUPS     Y3, Y4
+	VMOVUPS     xc0490fdb<>+0(SB), Y5
+	VFMADD213PS Y1, Y5, Y4
+	VMOVUPS     Y3, Y1
+	VMOVUPS     x33bbbd2e<>+0(SB), Y5
+	VFMADD213PS Y4, Y5, Y1
+	VMOVUPS     Y3, Y3
+	VMOVUPS     x27772ced<>+0(SB), Y4
+	VFMADD213PS Y1, Y4, Y3
+	VMULPS      Y3, Y3, Y1
+	VMOVUPS     x2f309231<>+0(SB), Y4
+	VFMADD213PS xb2d7322b<>+0(SB), Y1, Y4
+	VMOVUPS     Y4, Y4
+	VFMADD213PS x3638ef1d<>+0(SB), Y1, Y4
+	VMOVUPS     Y4, Y4
+	VFMADD213PS xb9500d01<>+0(SB), Y1, Y4
+	VMOVUPS     Y4, Y4
+	VFMADD213PS x3c088889<>+0(SB), Y1, Y4
+	VMOVUPS     Y4, Y4
+	VFMADD213PS xbe2aaaab<>+0(SB), Y1, Y4
+	VMULPS      Y1, Y3, Y1
+	VMOVUPS     Y1, Y1
+	VFMADD213PS Y3, Y4, Y1
+	VCVTPS2DQ   Y2, Y2
+	VPSLLD      $0x1f, Y2, Y2
+	VXORPS      Y2, Y1, Y1
+	VXORPS      x80000000<>+0(SB), Y1, Y1
+	VMOVUPS     Y1, (AX)(SI*4)
+	ADDQ        $+8, SI
+	CMPQ        SI, DX
+	JB          vector17
+
+tail18:
+	TESTQ       BX, BX
+	JZ          end19
+	VMASKMOVPS  (CX)(SI*4), Y0, Y1
+	VANDPS      x7fffffff<>+0(SB), Y1, Y1
+	VMULPS      x3ea2f983<>+0(SB), Y1, Y2
+	VROUNDPS    $0x09, Y2, Y2
+	VADDPS      x3f000000<>+0(SB), Y2, Y3
+	VMOVUPS     Y3, Y4
+	VMOVUPS     xc0490fdb<>+0(SB), Y5
+	VFMADD213PS Y1, Y5, Y4
+	VMOVUPS     Y3, Y1
+	VMOVUPS     x33bbbd2e<>+0(SB), Y5
+	VFMADD213PS Y4, Y5, Y1
+	VMOVUPS     Y3, Y3
+	VMOVUPS     x27772ced<>+0(SB), Y4
+	VFMADD213PS Y1, Y4, Y3
+	VMULPS      Y3, Y3, Y1
+	VMOVUPS     x2f309231<>+0(SB), Y4
+	VFMADD213PS xb2d7322b<>+0(SB), Y1, Y4
+	VMOVUPS     Y4, Y4
+	VFMADD213PS x3638ef1d<>+0(SB), Y1, Y4
+	VMOVUPS     Y4, Y4
+	VFMADD213PS xb9500d01<>+0(SB), Y1, Y4
+	VMOVUPS     Y4, Y4
+	VFMADD213PS x3c088889<>+0(SB), Y1, Y4
+	VMOVUPS     Y4, Y4
+	VFMADD213PS xbe2aaaab<>+0(SB), Y1, Y4
+	VMULPS      Y1, Y3, Y1
+	VMOVUPS     Y1, Y1
+	VFMADD213PS Y3, Y4, Y1
+	VCVTPS2DQ   Y2, Y2
+	VPSLLD      $0x1f, Y2, Y2
+	VXORPS      Y2, Y1, Y1
+	VXORPS      x80000000<>+0(SB), Y1, Y1
+	VMASKMOVPS  Y1, Y0, (AX)(SI*4)
+
+end19:
+	VZEROUPPER
+	RET
+
+DATA x3f000000<>+0(SB)/8, $0x3f0000003f000000
+DATA x3f000000<>+8(SB)/8, $0x3f0000003f000000
+DATA x3f000000<>+16(SB)/8, $0x3f0000003f000000
+DATA x3f000000<>+24(SB)/8, $0x3f0000003f000000
+DATA x3f000000<>+32(SB)/8, $0x3f0000003f000000
+DATA x3f000000<>+40(SB)/8, $0x3f0000003f000000
+DATA x3f000000<>+48(SB)/8, $0x3f0000003f000000
+DATA x3f000000<>+56(SB)/8, $0x3f0000003f000000
+GLOBL x3f000000<>(SB), RODATA|NOPTR, $64
+
 // func expAVX2(dst []float32, x []float32)
 // Requires: AVX, AVX2, FMA3
 TEXT ·expAVX2(SB), NOSPLIT, $0-48
@@ -296,10 +605,10 @@ TEXT ·expAVX2(SB), NOSPLIT, $0-48
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	XORQ         SI, SI
-	TESTQ        DX, DX
-	JZ           tail15
+	CMPQ         SI, DX
+	JAE          tail21
 
-vector14:
+vector20:
 	VMOVUPS     (CX)(SI*4), Y1
 	VCMPPS      $0x11, xc2d00000<>+0(SB), Y1, Y2
 	VBLENDVPS   Y2, x00000000<>+0(SB), Y1, Y1
@@ -340,11 +649,11 @@ vector14:
 	VMOVUPS     Y1, (AX)(SI*4)
 	ADDQ        $+8, SI
 	CMPQ        SI, DX
-	JB          vector14
+	JB          vector20
 
-tail15:
+tail21:
 	TESTQ       BX, BX
-	JZ          end16
+	JZ          end22
 	VMASKMOVPS  (CX)(SI*4), Y0, Y1
 	VCMPPS      $0x11, xc2d00000<>+0(SB), Y1, Y2
 	VBLENDVPS   Y2, x00000000<>+0(SB), Y1, Y1
@@ -384,7 +693,7 @@ tail15:
 	VBLENDVPS   Y2, x00000000<>+0(SB), Y1, Y1
 	VMASKMOVPS  Y1, Y0, (AX)(SI*4)
 
-end16:
+end22:
 	VZEROUPPER
 	RET
 
@@ -458,16 +767,6 @@ DATA x3ab60b61<>+48(SB)/8, $0x3ab60b613ab60b61
 DATA x3ab60b61<>+56(SB)/8, $0x3ab60b613ab60b61
 GLOBL x3ab60b61<>(SB), RODATA|NOPTR, $64
 
-DATA x3c088889<>+0(SB)/8, $0x3c0888893c088889
-DATA x3c088889<>+8(SB)/8, $0x3c0888893c088889
-DATA x3c088889<>+16(SB)/8, $0x3c0888893c088889
-DATA x3c088889<>+24(SB)/8, $0x3c0888893c088889
-DATA x3c088889<>+32(SB)/8, $0x3c0888893c088889
-DATA x3c088889<>+40(SB)/8, $0x3c0888893c088889
-DATA x3c088889<>+48(SB)/8, $0x3c0888893c088889
-DATA x3c088889<>+56(SB)/8, $0x3c0888893c088889
-GLOBL x3c088889<>(SB), RODATA|NOPTR, $64
-
 DATA x3d2aaaab<>+0(SB)/8, $0x3d2aaaab3d2aaaab
 DATA x3d2aaaab<>+8(SB)/8, $0x3d2aaaab3d2aaaab
 DATA x3d2aaaab<>+16(SB)/8, $0x3d2aaaab3d2aaaab
@@ -487,16 +786,6 @@ DATA x3e2aaaab<>+40(SB)/8, $0x3e2aaaab3e2aaaab
 DATA x3e2aaaab<>+48(SB)/8, $0x3e2aaaab3e2aaaab
 DATA x3e2aaaab<>+56(SB)/8, $0x3e2aaaab3e2aaaab
 GLOBL x3e2aaaab<>(SB), RODATA|NOPTR, $64
-
-DATA x3f000000<>+0(SB)/8, $0x3f0000003f000000
-DATA x3f000000<>+8(SB)/8, $0x3f0000003f000000
-DATA x3f000000<>+16(SB)/8, $0x3f0000003f000000
-DATA x3f000000<>+24(SB)/8, $0x3f0000003f000000
-DATA x3f000000<>+32(SB)/8, $0x3f0000003f000000
-DATA x3f000000<>+40(SB)/8, $0x3f0000003f000000
-DATA x3f000000<>+48(SB)/8, $0x3f0000003f000000
-DATA x3f000000<>+56(SB)/8, $0x3f0000003f000000
-GLOBL x3f000000<>(SB), RODATA|NOPTR, $64
 
 DATA x0000007f<>+0(SB)/8, $0x0000007f0000007f
 DATA x0000007f<>+8(SB)/8, $0x0000007f0000007f
@@ -521,10 +810,10 @@ TEXT ·logAVX2(SB), NOSPLIT, $0-48
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	XORQ         SI, SI
-	TESTQ        DX, DX
-	JZ           tail18
+	CMPQ         SI, DX
+	JAE          tail24
 
-vector17:
+vector23:
 	VMOVUPS     (CX)(SI*4), Y1
 	VCMPPS      $0x11, x00800000<>+0(SB), Y1, Y2
 	VMULPS      x4b000000<>+0(SB), Y1, Y3
@@ -562,11 +851,11 @@ vector17:
 	VMOVUPS     Y1, (AX)(SI*4)
 	ADDQ        $+8, SI
 	CMPQ        SI, DX
-	JB          vector17
+	JB          vector23
 
-tail18:
+tail24:
 	TESTQ       BX, BX
-	JZ          end19
+	JZ          end25
 	VMASKMOVPS  (CX)(SI*4), Y0, Y1
 	VCMPPS      $0x11, x00800000<>+0(SB), Y1, Y2
 	VMULPS      x4b000000<>+0(SB), Y1, Y3
@@ -603,7 +892,7 @@ tail18:
 	VBLENDVPS   Y1, xff800000<>+0(SB), Y2, Y1
 	VMASKMOVPS  Y1, Y0, (AX)(SI*4)
 
-end19:
+end25:
 	VZEROUPPER
 	RET
 
@@ -750,10 +1039,10 @@ TEXT ·log2AVX2(SB), NOSPLIT, $0-48
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	XORQ         SI, SI
-	TESTQ        DX, DX
-	JZ           tail21
+	CMPQ         SI, DX
+	JAE          tail27
 
-vector20:
+vector26:
 	VMOVUPS     (CX)(SI*4), Y1
 	VCMPPS      $0x11, x00800000<>+0(SB), Y1, Y2
 	VMULPS      x4b000000<>+0(SB), Y1, Y3
@@ -791,11 +1080,11 @@ vector20:
 	VMOVUPS     Y1, (AX)(SI*4)
 	ADDQ        $+8, SI
 	CMPQ        SI, DX
-	JB          vector20
+	JB          vector26
 
-tail21:
+tail27:
 	TESTQ       BX, BX
-	JZ          end22
+	JZ          end28
 	VMASKMOVPS  (CX)(SI*4), Y0, Y1
 	VCMPPS      $0x11, x00800000<>+0(SB), Y1, Y2
 	VMULPS      x4b000000<>+0(SB), Y1, Y3
@@ -832,7 +1121,7 @@ tail21:
 	VBLENDVPS   Y1, xff800000<>+0(SB), Y2, Y1
 	VMASKMOVPS  Y1, Y0, (AX)(SI*4)
 
-end22:
+end28:
 	VZEROUPPER
 	RET
 
@@ -849,25 +1138,25 @@ TEXT ·negAVX2(SB), NOSPLIT, $0-48
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	XORQ         SI, SI
-	TESTQ        DX, DX
-	JZ           tail24
+	CMPQ         SI, DX
+	JAE          tail30
 
-vector23:
+vector29:
 	VMOVUPS (CX)(SI*4), Y1
 	VXORPS  x80000000<>+0(SB), Y1, Y1
 	VMOVUPS Y1, (AX)(SI*4)
 	ADDQ    $+8, SI
 	CMPQ    SI, DX
-	JB      vector23
+	JB      vector29
 
-tail24:
+tail30:
 	TESTQ      BX, BX
-	JZ         end25
+	JZ         end31
 	VMASKMOVPS (CX)(SI*4), Y0, Y1
 	VXORPS     x80000000<>+0(SB), Y1, Y1
 	VMASKMOVPS Y1, Y0, (AX)(SI*4)
 
-end25:
+end31:
 	VZEROUPPER
 	RET
 
@@ -884,25 +1173,25 @@ TEXT ·squareAVX2(SB), NOSPLIT, $0-48
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	XORQ         SI, SI
-	TESTQ        DX, DX
-	JZ           tail27
+	CMPQ         SI, DX
+	JAE          tail33
 
-vector26:
+vector32:
 	VMOVUPS (CX)(SI*4), Y1
 	VMULPS  Y1, Y1, Y1
 	VMOVUPS Y1, (AX)(SI*4)
 	ADDQ    $+8, SI
 	CMPQ    SI, DX
-	JB      vector26
+	JB      vector32
 
-tail27:
+tail33:
 	TESTQ      BX, BX
-	JZ         end28
+	JZ         end34
 	VMASKMOVPS (CX)(SI*4), Y0, Y1
 	VMULPS     Y1, Y1, Y1
 	VMASKMOVPS Y1, Y0, (AX)(SI*4)
 
-end28:
+end34:
 	VZEROUPPER
 	RET
 
@@ -919,25 +1208,25 @@ TEXT ·sqrtAVX2(SB), NOSPLIT, $0-48
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	XORQ         SI, SI
-	TESTQ        DX, DX
-	JZ           tail30
+	CMPQ         SI, DX
+	JAE          tail36
 
-vector29:
+vector35:
 	VMOVUPS (CX)(SI*4), Y1
 	VSQRTPS Y1, Y1
 	VMOVUPS Y1, (AX)(SI*4)
 	ADDQ    $+8, SI
 	CMPQ    SI, DX
-	JB      vector29
+	JB      vector35
 
-tail30:
+tail36:
 	TESTQ      BX, BX
-	JZ         end31
+	JZ         end37
 	VMASKMOVPS (CX)(SI*4), Y0, Y1
 	VSQRTPS    Y1, Y1
 	VMASKMOVPS Y1, Y0, (AX)(SI*4)
 
-end31:
+end37:
 	VZEROUPPER
 	RET
 
@@ -954,27 +1243,27 @@ TEXT ·inverseAVX2(SB), NOSPLIT, $0-48
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	XORQ         SI, SI
-	TESTQ        DX, DX
-	JZ           tail33
+	CMPQ         SI, DX
+	JAE          tail39
 
-vector32:
+vector38:
 	VMOVUPS (CX)(SI*4), Y1
 	VMOVUPS x3f800000<>+0(SB), Y2
 	VDIVPS  Y1, Y2, Y1
 	VMOVUPS Y1, (AX)(SI*4)
 	ADDQ    $+8, SI
 	CMPQ    SI, DX
-	JB      vector32
+	JB      vector38
 
-tail33:
+tail39:
 	TESTQ      BX, BX
-	JZ         end34
+	JZ         end40
 	VMASKMOVPS (CX)(SI*4), Y0, Y1
 	VMOVUPS    x3f800000<>+0(SB), Y2
 	VDIVPS     Y1, Y2, Y1
 	VMASKMOVPS Y1, Y0, (AX)(SI*4)
 
-end34:
+end40:
 	VZEROUPPER
 	RET
 
@@ -991,10 +1280,10 @@ TEXT ·inverseSqrtAVX2(SB), NOSPLIT, $0-48
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	XORQ         SI, SI
-	TESTQ        DX, DX
-	JZ           tail36
+	CMPQ         SI, DX
+	JAE          tail42
 
-vector35:
+vector41:
 	VMOVUPS (CX)(SI*4), Y1
 	VSQRTPS Y1, Y1
 	VMOVUPS x3f800000<>+0(SB), Y2
@@ -1002,18 +1291,18 @@ vector35:
 	VMOVUPS Y1, (AX)(SI*4)
 	ADDQ    $+8, SI
 	CMPQ    SI, DX
-	JB      vector35
+	JB      vector41
 
-tail36:
+tail42:
 	TESTQ      BX, BX
-	JZ         end37
+	JZ         end43
 	VMASKMOVPS (CX)(SI*4), Y0, Y1
 	VSQRTPS    Y1, Y1
 	VMOVUPS    x3f800000<>+0(SB), Y2
 	VDIVPS     Y1, Y2, Y1
 	VMASKMOVPS Y1, Y0, (AX)(SI*4)
 
-end37:
+end43:
 	VZEROUPPER
 	RET
 
@@ -1030,27 +1319,27 @@ TEXT ·cubeAVX2(SB), NOSPLIT, $0-48
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	XORQ         SI, SI
-	TESTQ        DX, DX
-	JZ           tail39
+	CMPQ         SI, DX
+	JAE          tail45
 
-vector38:
+vector44:
 	VMOVUPS (CX)(SI*4), Y1
 	VMULPS  Y1, Y1, Y2
 	VMULPS  Y1, Y2, Y1
 	VMOVUPS Y1, (AX)(SI*4)
 	ADDQ    $+8, SI
 	CMPQ    SI, DX
-	JB      vector38
+	JB      vector44
 
-tail39:
+tail45:
 	TESTQ      BX, BX
-	JZ         end40
+	JZ         end46
 	VMASKMOVPS (CX)(SI*4), Y0, Y1
 	VMULPS     Y1, Y1, Y2
 	VMULPS     Y1, Y2, Y1
 	VMASKMOVPS Y1, Y0, (AX)(SI*4)
 
-end40:
+end46:
 	VZEROUPPER
 	RET
 
@@ -1067,10 +1356,10 @@ TEXT ·tanhAVX2(SB), NOSPLIT, $0-48
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	XORQ         SI, SI
-	TESTQ        DX, DX
-	JZ           tail42
+	CMPQ         SI, DX
+	JAE          tail48
 
-vector41:
+vector47:
 	VMOVUPS     (CX)(SI*4), Y1
 	VANDPS      x7fffffff<>+0(SB), Y1, Y2
 	VMOVUPS     x41200000<>+0(SB), Y3
@@ -1117,11 +1406,11 @@ vector41:
 	VMOVUPS     Y1, (AX)(SI*4)
 	ADDQ        $+8, SI
 	CMPQ        SI, DX
-	JB          vector41
+	JB          vector47
 
-tail42:
+tail48:
 	TESTQ       BX, BX
-	JZ          end43
+	JZ          end49
 	VMASKMOVPS  (CX)(SI*4), Y0, Y1
 	VANDPS      x7fffffff<>+0(SB), Y1, Y2
 	VMOVUPS     x41200000<>+0(SB), Y3
@@ -1167,7 +1456,7 @@ tail42:
 	VORPS       Y1, Y2, Y1
 	VMASKMOVPS  Y1, Y0, (AX)(SI*4)
 
-end43:
+end49:
 	VZEROUPPER
 	RET
 
@@ -1194,10 +1483,10 @@ TEXT ·sigmoidAVX2(SB), NOSPLIT, $0-48
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	XORQ         SI, SI
-	TESTQ        DX, DX
-	JZ           tail45
+	CMPQ         SI, DX
+	JAE          tail51
 
-vector44:
+vector50:
 	VMOVUPS     (CX)(SI*4), Y1
 	VORPS       x80000000<>+0(SB), Y1, Y2
 	VCMPPS      $0x11, xc2d00000<>+0(SB), Y2, Y3
@@ -1244,11 +1533,11 @@ vector44:
 	VMOVUPS     Y1, (AX)(SI*4)
 	ADDQ        $+8, SI
 	CMPQ        SI, DX
-	JB          vector44
+	JB          vector50
 
-tail45:
+tail51:
 	TESTQ       BX, BX
-	JZ          end46
+	JZ          end52
 	VMASKMOVPS  (CX)(SI*4), Y0, Y1
 	VORPS       x80000000<>+0(SB), Y1, Y2
 	VCMPPS      $0x11, xc2d00000<>+0(SB), Y2, Y3
@@ -1294,7 +1583,7 @@ tail45:
 	VDIVPS      Y2, Y1, Y1
 	VMASKMOVPS  Y1, Y0, (AX)(SI*4)
 
-end46:
+end52:
 	VZEROUPPER
 	RET
 
@@ -1311,10 +1600,10 @@ TEXT ·log1pAVX2(SB), NOSPLIT, $0-48
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	XORQ         SI, SI
-	TESTQ        DX, DX
-	JZ           tail48
+	CMPQ         SI, DX
+	JAE          tail54
 
-vector47:
+vector53:
 	VMOVUPS     (CX)(SI*4), Y1
 	VADDPS      x3f800000<>+0(SB), Y1, Y2
 	VCMPPS      $0x11, x00800000<>+0(SB), Y2, Y3
@@ -1360,11 +1649,11 @@ vector47:
 	VMOVUPS     Y1, (AX)(SI*4)
 	ADDQ        $+8, SI
 	CMPQ        SI, DX
-	JB          vector47
+	JB          vector53
 
-tail48:
+tail54:
 	TESTQ       BX, BX
-	JZ          end49
+	JZ          end55
 	VMASKMOVPS  (CX)(SI*4), Y0, Y1
 	VADDPS      x3f800000<>+0(SB), Y1, Y2
 	VCMPPS      $0x11, x00800000<>+0(SB), Y2, Y3
@@ -1409,7 +1698,7 @@ tail48:
 	VBLENDVPS   Y3, Y1, Y2, Y1
 	VMASKMOVPS  Y1, Y0, (AX)(SI*4)
 
-end49:
+end55:
 	VZEROUPPER
 	RET
 
@@ -1426,10 +1715,10 @@ TEXT ·expm1AVX2(SB), NOSPLIT, $0-48
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	XORQ         SI, SI
-	TESTQ        DX, DX
-	JZ           tail51
+	CMPQ         SI, DX
+	JAE          tail57
 
-vector50:
+vector56:
 	VMOVUPS     (CX)(SI*4), Y1
 	VMOVUPS     x42b20000<>+0(SB), Y2
 	VMINPS      Y1, Y2, Y1
@@ -1473,11 +1762,11 @@ vector50:
 	VMOVUPS     Y1, (AX)(SI*4)
 	ADDQ        $+8, SI
 	CMPQ        SI, DX
-	JB          vector50
+	JB          vector56
 
-tail51:
+tail57:
 	TESTQ       BX, BX
-	JZ          end52
+	JZ          end58
 	VMASKMOVPS  (CX)(SI*4), Y0, Y1
 	VMOVUPS     x42b20000<>+0(SB), Y2
 	VMINPS      Y1, Y2, Y1
@@ -1520,7 +1809,7 @@ tail51:
 	VADDPS      Y1, Y1, Y1
 	VMASKMOVPS  Y1, Y0, (AX)(SI*4)
 
-end52:
+end58:
 	VZEROUPPER
 	RET
 
@@ -1547,10 +1836,10 @@ TEXT ·softplusAVX2(SB), NOSPLIT, $0-48
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	XORQ         SI, SI
-	TESTQ        DX, DX
-	JZ           tail54
+	CMPQ         SI, DX
+	JAE          tail60
 
-vector53:
+vector59:
 	VMOVUPS     (CX)(SI*4), Y1
 	VMOVUPS     x00000000<>+0(SB), Y2
 	VMAXPS      Y1, Y2, Y2
@@ -1636,11 +1925,11 @@ vector53:
 	VMOVUPS     Y1, (AX)(SI*4)
 	ADDQ        $+8, SI
 	CMPQ        SI, DX
-	JB          vector53
+	JB          vector59
 
-tail54:
+tail60:
 	TESTQ       BX, BX
-	JZ          end55
+	JZ          end61
 	VMASKMOVPS  (CX)(SI*4), Y0, Y1
 	VMOVUPS     x00000000<>+0(SB), Y2
 	VMAXPS      Y1, Y2, Y2
@@ -1725,7 +2014,7 @@ tail54:
 	VADDPS      Y1, Y2, Y1
 	VMASKMOVPS  Y1, Y0, (AX)(SI*4)
 
-end55:
+end61:
 	VZEROUPPER
 	RET
 
@@ -1742,10 +2031,10 @@ TEXT ·reluAVX2(SB), NOSPLIT, $0-48
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	XORQ         SI, SI
-	TESTQ        DX, DX
-	JZ           tail57
+	CMPQ         SI, DX
+	JAE          tail63
 
-vector56:
+vector62:
 	VMOVUPS   (CX)(SI*4), Y1
 	VCMPPS    $0x11, x00000000<>+0(SB), Y1, Y2
 	VANDPS    x7fffffff<>+0(SB), Y1, Y1
@@ -1753,18 +2042,18 @@ vector56:
 	VMOVUPS   Y1, (AX)(SI*4)
 	ADDQ      $+8, SI
 	CMPQ      SI, DX
-	JB        vector56
+	JB        vector62
 
-tail57:
+tail63:
 	TESTQ      BX, BX
-	JZ         end58
+	JZ         end64
 	VMASKMOVPS (CX)(SI*4), Y0, Y1
 	VCMPPS     $0x11, x00000000<>+0(SB), Y1, Y2
 	VANDPS     x7fffffff<>+0(SB), Y1, Y1
 	VBLENDVPS  Y2, x80000000<>+0(SB), Y1, Y1
 	VMASKMOVPS Y1, Y0, (AX)(SI*4)
 
-end58:
+end64:
 	VZEROUPPER
 	RET
 
@@ -1782,27 +2071,27 @@ TEXT ·addAVX2(SB), NOSPLIT, $0-72
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	XORQ         DI, DI
-	TESTQ        BX, BX
-	JZ           tail60
+	CMPQ         DI, BX
+	JAE          tail66
 
-vector59:
+vector65:
 	VMOVUPS (CX)(DI*4), Y1
 	VMOVUPS (DX)(DI*4), Y2
 	VADDPS  Y2, Y1, Y1
 	VMOVUPS Y1, (AX)(DI*4)
 	ADDQ    $+8, DI
 	CMPQ    DI, BX
-	JB      vector59
+	JB      vector65
 
-tail60:
+tail66:
 	TESTQ      SI, SI
-	JZ         end61
+	JZ         end67
 	VMASKMOVPS (CX)(DI*4), Y0, Y1
 	VMASKMOVPS (DX)(DI*4), Y0, Y2
 	VADDPS     Y2, Y1, Y1
 	VMASKMOVPS Y1, Y0, (AX)(DI*4)
 
-end61:
+end67:
 	VZEROUPPER
 	RET
 
@@ -1820,27 +2109,27 @@ TEXT ·subAVX2(SB), NOSPLIT, $0-72
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	XORQ         DI, DI
-	TESTQ        BX, BX
-	JZ           tail63
+	CMPQ         DI, BX
+	JAE          tail69
 
-vector62:
+vector68:
 	VMOVUPS (CX)(DI*4), Y1
 	VMOVUPS (DX)(DI*4), Y2
 	VSUBPS  Y2, Y1, Y1
 	VMOVUPS Y1, (AX)(DI*4)
 	ADDQ    $+8, DI
 	CMPQ    DI, BX
-	JB      vector62
+	JB      vector68
 
-tail63:
+tail69:
 	TESTQ      SI, SI
-	JZ         end64
+	JZ         end70
 	VMASKMOVPS (CX)(DI*4), Y0, Y1
 	VMASKMOVPS (DX)(DI*4), Y0, Y2
 	VSUBPS     Y2, Y1, Y1
 	VMASKMOVPS Y1, Y0, (AX)(DI*4)
 
-end64:
+end70:
 	VZEROUPPER
 	RET
 
@@ -1858,27 +2147,27 @@ TEXT ·mulAVX2(SB), NOSPLIT, $0-72
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	XORQ         DI, DI
-	TESTQ        BX, BX
-	JZ           tail66
+	CMPQ         DI, BX
+	JAE          tail72
 
-vector65:
+vector71:
 	VMOVUPS (CX)(DI*4), Y1
 	VMOVUPS (DX)(DI*4), Y2
 	VMULPS  Y2, Y1, Y1
 	VMOVUPS Y1, (AX)(DI*4)
 	ADDQ    $+8, DI
 	CMPQ    DI, BX
-	JB      vector65
+	JB      vector71
 
-tail66:
+tail72:
 	TESTQ      SI, SI
-	JZ         end67
+	JZ         end73
 	VMASKMOVPS (CX)(DI*4), Y0, Y1
 	VMASKMOVPS (DX)(DI*4), Y0, Y2
 	VMULPS     Y2, Y1, Y1
 	VMASKMOVPS Y1, Y0, (AX)(DI*4)
 
-end67:
+end73:
 	VZEROUPPER
 	RET
 
@@ -1896,29 +2185,467 @@ TEXT ·divAVX2(SB), NOSPLIT, $0-72
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	XORQ         DI, DI
-	TESTQ        BX, BX
-	JZ           tail69
+	CMPQ         DI, BX
+	JAE          tail75
 
-vector68:
+vector74:
 	VMOVUPS (CX)(DI*4), Y1
 	VMOVUPS (DX)(DI*4), Y2
 	VDIVPS  Y2, Y1, Y1
 	VMOVUPS Y1, (AX)(DI*4)
 	ADDQ    $+8, DI
 	CMPQ    DI, BX
-	JB      vector68
+	JB      vector74
 
-tail69:
+tail75:
 	TESTQ      SI, SI
-	JZ         end70
+	JZ         end76
 	VMASKMOVPS (CX)(DI*4), Y0, Y1
 	VMASKMOVPS (DX)(DI*4), Y0, Y2
 	VDIVPS     Y2, Y1, Y1
 	VMASKMOVPS Y1, Y0, (AX)(DI*4)
 
-end70:
+end76:
 	VZEROUPPER
 	RET
+
+// func powAVX2(dst []float32, x []float32, y []float32)
+// Requires: AVX, AVX2, FMA3
+TEXT ·powAVX2(SB), NOSPLIT, $0-72
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         x_base+24(FP), CX
+	MOVQ         y_base+48(FP), DX
+	MOVQ         dst_len+8(FP), BX
+	MOVQ         BX, SI
+	ANDQ         $+7, SI
+	SUBQ         SI, BX
+	VMOVQ        SI, X0
+	VPBROADCASTD X0, Y0
+	VPCMPGTD     lanes<>+0(SB), Y0, Y0
+	XORQ         DI, DI
+	CMPQ         DI, BX
+	JAE          tail78
+
+vector77:
+	VMOVUPS     (CX)(DI*4), Y1
+	VMOVUPS     (DX)(DI*4), Y2
+	VANDPS      x7fffffff<>+0(SB), Y1, Y3
+	VCMPPS      $0x11, x00800000<>+0(SB), Y3, Y4
+	VMULPS      x4b000000<>+0(SB), Y3, Y5
+	VBLENDVPS   Y4, Y5, Y3, Y3
+	VPSUBD      x3f3504f3<>+0(SB), Y3, Y5
+	VPSRAD      $0x17, Y5, Y5
+	VPSLLD      $0x17, Y5, Y6
+	VPSUBD      Y6, Y3, Y3
+	VCVTDQ2PS   Y5, Y5
+	VMOVUPS     x00000000<>+0(SB), Y6
+	VBLENDVPS   Y4, x41b80000<>+0(SB), Y6, Y4
+	VSUBPS      Y4, Y5, Y4
+	VSUBPS      x3f800000<>+0(SB), Y3, Y5
+	VADDPS      x3f800000<>+0(SB), Y3, Y3
+	VMOVUPS     x3f800000<>+0(SB), Y6
+	VDIVPS      Y3, Y6, Y3
+	VMULPS      Y3, Y5, Y6
+	VXORPS      x80000000<>+0(SB), Y6, Y7
+	VMOVUPS     Y6, Y8
+	VMOVUPS     xc0000000<>+0(SB), Y9
+	VFMADD213PS Y5, Y9, Y8
+	VMOVUPS     Y7, Y7
+	VFMADD213PS Y8, Y5, Y7
+	VMULPS      Y3, Y7, Y3
+	VMULPS      Y6, Y6, Y5
+	VMOVUPS     x3d9d89d9<>+0(SB), Y7
+	VFMADD213PS x3dba2e8c<>+0(SB), Y5, Y7
+	VMOVUPS     Y7, Y7
+	VFMADD213PS x3de38e39<>+0(SB), Y5, Y7
+	VMOVUPS     Y7, Y7
+	VFMADD213PS x3e124925<>+0(SB), Y5, Y7
+	VMOVUPS     Y7, Y7
+	VFMADD213PS x3e4ccccd<>+0(SB), Y5, Y7
+	VMOVUPS     Y7, Y7
+	VFMADD213PS x3eaaaaab<>+0(SB), Y5, Y7
+	VMULPS      Y5, Y6, Y8
+	VMOVUPS     Y3, Y9
+	VFMADD213PS Y3, Y5, Y9
+	VMOVUPS     Y8, Y3
+	VFMADD213PS Y9, Y7, Y3
+	VMULPS      x4038aa3b<>+0(SB), Y6, Y5
+	VXORPS      x80000000<>+0(SB), Y5, Y7
+	VMOVUPS     Y6, Y8
+	VMOVUPS     x4038aa3b<>+0(SB), Y9
+	VFMADD213PS Y7, Y9, Y8
+	VMOVUPS     Y6, Y6
+	VMOVUPS     x33257060<>+0(SB), Y7
+	VFMADD213PS Y8, Y7, Y6
+	VADDPS      Y5, Y4, Y7
+	VSUBPS      Y7, Y4, Y4
+	VADDPS      Y5, Y4, Y4
+	VADDPS      Y6, Y4, Y4
+	VMOVUPS     Y3, Y3
+	VMOVUPS     x4038aa3b<>+0(SB), Y5
+	VFMADD213PS Y4, Y5, Y3
+	VMOVUPS     x53800000<>+0(SB), Y4
+	VMINPS      Y2, Y4, Y4
+	VMOVUPS     xd3800000<>+0(SB), Y5
+	VMAXPS      Y4, Y5, Y4
+	VADDPS      Y3, Y7, Y5
+	VMULPS      Y5, Y4, Y5
+	VMOVUPS     x43200000<>+0(SB), Y6
+	VMINPS      Y5, Y6, Y5
+	VMOVUPS     xc3200000<>+0(SB), Y6
+	VMAXPS      Y5, Y6, Y5
+	VROUNDPS    $0x08, Y5, Y5
+	VXORPS      x80000000<>+0(SB), Y5, Y6
+	VMOVUPS     Y4, Y8
+	VFMADD213PS Y6, Y7, Y8
+	VMOVUPS     Y4, Y6
+	VFMADD213PS Y8, Y3, Y6
+	VMOVUPS     x3f800000<>+0(SB), Y3
+	VMINPS      Y6, Y3, Y3
+	VMOVUPS     xbf800000<>+0(SB), Y6
+	VMAXPS      Y3, Y6, Y3
+	VMULPS      x3f317218<>+0(SB), Y3, Y3
+	VMOVUPS     x39500d01<>+0(SB), Y6
+	VFMADD213PS x3ab60b61<>+0(SB), Y3, Y6
+	VMOVUPS     Y6, Y6
+	VFMADD213PS x3c088889<>+0(SB), Y3, Y6
+	VMOVUPS     Y6, Y6
+	VFMADD213PS x3d2aaaab<>+0(SB), Y3, Y6
+	VMOVUPS     Y6, Y6
+	VFMADD213PS x3e2aaaab<>+0(SB), Y3, Y6
+	VMOVUPS     Y6, Y6
+	VFMADD213PS x3f000000<>+0(SB), Y3, Y6
+	VMOVUPS     Y6, Y6
+	VFMADD213PS x3f800000<>+0(SB), Y3, Y6
+	VMOVUPS     Y6, Y6
+	VFMADD213PS x3f800000<>+0(SB), Y3, Y6
+	VCVTPS2DQ   Y5, Y3
+	VPSRAD      $0x01, Y3, Y5
+	VPADDD      x0000007f<>+0(SB), Y5, Y7
+	VPSLLD      $0x17, Y7, Y7
+	VMULPS      Y7, Y6, Y6
+	VPSUBD      Y5, Y3, Y3
+	VPADDD      x0000007f<>+0(SB), Y3, Y3
+	VPSLLD      $0x17, Y3, Y3
+	VMULPS      Y3, Y6, Y3
+	VANDPS      x7fffffff<>+0(SB), Y1, Y5
+	VSUBPS      x3f800000<>+0(SB), Y5, Y6
+	VMULPS      Y6, Y4, Y6
+	VCMPPS      $0x1e, x00000000<>+0(SB), Y6, Y6
+	VMOVUPS     x00000000<>+0(SB), Y7
+	VBLENDVPS   Y6, x7f800000<>+0(SB), Y7, Y6
+	VCMPPS      $0x00, x00000000<>+0(SB), Y5, Y7
+	VBLENDVPS   Y7, Y6, Y3, Y3
+	VCMPPS      $0x00, x7f800000<>+0(SB), Y5, Y5
+	VBLENDVPS   Y5, Y6, Y3, Y3
+	VROUNDPS    $0x09, Y4, Y5
+	VCMPPS      $0x00, Y4, Y5, Y5
+	VMULPS      x3f000000<>+0(SB), Y4, Y4
+	VROUNDPS    $0x09, Y4, Y6
+	VCMPPS      $0x00, Y4, Y6, Y4
+	VANDPS      x80000000<>+0(SB), Y1, Y6
+	VORPS       Y6, Y3, Y6
+	VBLENDVPS   Y4, Y3, Y6, Y4
+	VCMPPS      $0x00, xff800000<>+0(SB), Y1, Y6
+	VMOVUPS     x7fc00000<>+0(SB), Y7
+	VBLENDVPS   Y6, Y3, Y7, Y6
+	VCMPPS      $0x11, x00000000<>+0(SB), Y1, Y7
+	VBLENDVPS   Y7, Y6, Y3, Y3
+	VBLENDVPS   Y5, Y4, Y3, Y3
+	VCMPPS      $0x03, Y1, Y1, Y4
+	VCMPPS      $0x03, Y2, Y2, Y5
+	VBLENDVPS   Y5, Y2, Y3, Y3
+	VBLENDVPS   Y4, Y1, Y3, Y3
+	VCMPPS      $0x00, x3f800000<>+0(SB), Y1, Y4
+	VBLENDVPS   Y4, Y1, Y3, Y1
+	VCMPPS      $0x00, x00000000<>+0(SB), Y2, Y2
+	VBLENDVPS   Y2, x3f800000<>+0(SB), Y1, Y1
+	VMOVUPS     Y1, (AX)(DI*4)
+	ADDQ        $+8, DI
+	CMPQ        DI, BX
+	JB          vector77
+
+tail78:
+	TESTQ       SI, SI
+	JZ          end79
+	VMASKMOVPS  (CX)(DI*4), Y0, Y1
+	VMASKMOVPS  (DX)(DI*4), Y0, Y2
+	VANDPS      x7fffffff<>+0(SB), Y1, Y3
+	VCMPPS      $0x11, x00800000<>+0(SB), Y3, Y4
+	VMULPS      x4b000000<>+0(SB), Y3, Y5
+	VBLENDVPS   Y4, Y5, Y3, Y3
+	VPSUBD      x3f3504f3<>+0(SB), Y3, Y5
+	VPSRAD      $0x17, Y5, Y5
+	VPSLLD      $0x17, Y5, Y6
+	VPSUBD      Y6, Y3, Y3
+	VCVTDQ2PS   Y5, Y5
+	VMOVUPS     x00000000<>+0(SB), Y6
+	VBLENDVPS   Y4, x41b80000<>+0(SB), Y6, Y4
+	VSUBPS      Y4, Y5, Y4
+	VSUBPS      x3f800000<>+0(SB), Y3, Y5
+	VADDPS      x3f800000<>+0(SB), Y3, Y3
+	VMOVUPS     x3f800000<>+0(SB), Y6
+	VDIVPS      Y3, Y6, Y3
+	VMULPS      Y3, Y5, Y6
+	VXORPS      x80000000<>+0(SB), Y6, Y7
+	VMOVUPS     Y6, Y8
+	VMOVUPS     xc0000000<>+0(SB), Y9
+	VFMADD213PS Y5, Y9, Y8
+	VMOVUPS     Y7, Y7
+	VFMADD213PS Y8, Y5, Y7
+	VMULPS      Y3, Y7, Y3
+	VMULPS      Y6, Y6, Y5
+	VMOVUPS     x3d9d89d9<>+0(SB), Y7
+	VFMADD213PS x3dba2e8c<>+0(SB), Y5, Y7
+	VMOVUPS     Y7, Y7
+	VFMADD213PS x3de38e39<>+0(SB), Y5, Y7
+	VMOVUPS     Y7, Y7
+	VFMADD213PS x3e124925<>+0(SB), Y5, Y7
+	VMOVUPS     Y7, Y7
+	VFMADD213PS x3e4ccccd<>+0(SB), Y5, Y7
+	VMOVUPS     Y7, Y7
+	VFMADD213PS x3eaaaaab<>+0(SB), Y5, Y7
+	VMULPS      Y5, Y6, Y8
+	VMOVUPS     Y3, Y9
+	VFMADD213PS Y3, Y5, Y9
+	VMOVUPS     Y8, Y3
+	VFMADD213PS Y9, Y7, Y3
+	VMULPS      x4038aa3b<>+0(SB), Y6, Y5
+	VXORPS      x80000000<>+0(SB), Y5, Y7
+	VMOVUPS     Y6, Y8
+	VMOVUPS     x4038aa3b<>+0(SB), Y9
+	VFMADD213PS Y7, Y9, Y8
+	VMOVUPS     Y6, Y6
+	VMOVUPS     x33257060<>+0(SB), Y7
+	VFMADD213PS Y8, Y7, Y6
+	VADDPS      Y5, Y4, Y7
+	VSUBPS      Y7, Y4, Y4
+	VADDPS      Y5, Y4, Y4
+	VADDPS      Y6, Y4, Y4
+	VMOVUPS     Y3, Y3
+	VMOVUPS     x4038aa3b<>+0(SB), Y5
+	VFMADD213PS Y4, Y5, Y3
+	VMOVUPS     x53800000<>+0(SB), Y4
+	VMINPS      Y2, Y4, Y4
+	VMOVUPS     xd3800000<>+0(SB), Y5
+	VMAXPS      Y4, Y5, Y4
+	VADDPS      Y3, Y7, Y5
+	VMULPS      Y5, Y4, Y5
+	VMOVUPS     x43200000<>+0(SB), Y6
+	VMINPS      Y5, Y6, Y5
+	VMOVUPS     xc3200000<>+0(SB), Y6
+	VMAXPS      Y5, Y6, Y5
+	VROUNDPS    $0x08, Y5, Y5
+	VXORPS      x80000000<>+0(SB), Y5, Y6
+	VMOVUPS     Y4, Y8
+	VFMADD213PS Y6, Y7, Y8
+	VMOVUPS     Y4, Y6
+	VFMADD213PS Y8, Y3, Y6
+	VMOVUPS     x3f800000<>+0(SB), Y3
+	VMINPS      Y6, Y3, Y3
+	VMOVUPS     xbf800000<>+0(SB), Y6
+	VMAXPS      Y3, Y6, Y3
+	VMULPS      x3f317218<>+0(SB), Y3, Y3
+	VMOVUPS     x39500d01<>+0(SB), Y6
+	VFMADD213PS x3ab60b61<>+0(SB), Y3, Y6
+	VMOVUPS     Y6, Y6
+	VFMADD213PS x3c088889<>+0(SB), Y3, Y6
+	VMOVUPS     Y6, Y6
+	VFMADD213PS x3d2aaaab<>+0(SB), Y3, Y6
+	VMOVUPS     Y6, Y6
+	VFMADD213PS x3e2aaaab<>+0(SB), Y3, Y6
+	VMOVUPS     Y6, Y6
+	VFMADD213PS x3f000000<>+0(SB), Y3, Y6
+	VMOVUPS     Y6, Y6
+	VFMADD213PS x3f800000<>+0(SB), Y3, Y6
+	VMOVUPS     Y6, Y6
+	VFMADD213PS x3f800000<>+0(SB), Y3, Y6
+	VCVTPS2DQ   Y5, Y3
+	VPSRAD      $0x01, Y3, Y5
+	VPADDD      x0000007f<>+0(SB), Y5, Y7
+	VPSLLD      $0x17, Y7, Y7
+	VMULPS      Y7, Y6, Y6
+	VPSUBD      Y5, Y3, Y3
+	VPADDD      x0000007f<>+0(SB), Y3, Y3
+	VPSLLD      $0x17, Y3, Y3
+	VMULPS      Y3, Y6, Y3
+	VANDPS      x7fffffff<>+0(SB), Y1, Y5
+	VSUBPS      x3f800000<>+0(SB), Y5, Y6
+	VMULPS      Y6, Y4, Y6
+	VCMPPS      $0x1e, x00000000<>+0(SB), Y6, Y6
+	VMOVUPS     x00000000<>+0(SB), Y7
+	VBLENDVPS   Y6, x7f800000<>+0(SB), Y7, Y6
+	VCMPPS      $0x00, x00000000<>+0(SB), Y5, Y7
+	VBLENDVPS   Y7, Y6, Y3, Y3
+	VCMPPS      $0x00, x7f800000<>+0(SB), Y5, Y5
+	VBLENDVPS   Y5, Y6, Y3, Y3
+	VROUNDPS    $0x09, Y4, Y5
+	VCMPPS      $0x00, Y4, Y5, Y5
+	VMULPS      x3f000000<>+0(SB), Y4, Y4
+	VROUNDPS    $0x09, Y4, Y6
+	VCMPPS      $0x00, Y4, Y6, Y4
+	VANDPS      x80000000<>+0(SB), Y1, Y6
+	VORPS       Y6, Y3, Y6
+	VBLENDVPS   Y4, Y3, Y6, Y4
+	VCMPPS      $0x00, xff800000<>+0(SB), Y1, Y6
+	VMOVUPS     x7fc00000<>+0(SB), Y7
+	VBLENDVPS   Y6, Y3, Y7, Y6
+	VCMPPS      $0x11, x00000000<>+0(SB), Y1, Y7
+	VBLENDVPS   Y7, Y6, Y3, Y3
+	VBLENDVPS   Y5, Y4, Y3, Y3
+	VCMPPS      $0x03, Y1, Y1, Y4
+	VCMPPS      $0x03, Y2, Y2, Y5
+	VBLENDVPS   Y5, Y2, Y3, Y3
+	VBLENDVPS   Y4, Y1, Y3, Y3
+	VCMPPS      $0x00, x3f800000<>+0(SB), Y1, Y4
+	VBLENDVPS   Y4, Y1, Y3, Y1
+	VCMPPS      $0x00, x00000000<>+0(SB), Y2, Y2
+	VBLENDVPS   Y2, x3f800000<>+0(SB), Y1, Y1
+	VMASKMOVPS  Y1, Y0, (AX)(DI*4)
+
+end79:
+	VZEROUPPER
+	RET
+
+DATA xc0000000<>+0(SB)/8, $0xc0000000c0000000
+DATA xc0000000<>+8(SB)/8, $0xc0000000c0000000
+DATA xc0000000<>+16(SB)/8, $0xc0000000c0000000
+DATA xc0000000<>+24(SB)/8, $0xc0000000c0000000
+DATA xc0000000<>+32(SB)/8, $0xc0000000c0000000
+DATA xc0000000<>+40(SB)/8, $0xc0000000c0000000
+DATA xc0000000<>+48(SB)/8, $0xc0000000c0000000
+DATA xc0000000<>+56(SB)/8, $0xc0000000c0000000
+GLOBL xc0000000<>(SB), RODATA|NOPTR, $64
+
+DATA x3d9d89d9<>+0(SB)/8, $0x3d9d89d93d9d89d9
+DATA x3d9d89d9<>+8(SB)/8, $0x3d9d89d93d9d89d9
+DATA x3d9d89d9<>+16(SB)/8, $0x3d9d89d93d9d89d9
+DATA x3d9d89d9<>+24(SB)/8, $0x3d9d89d93d9d89d9
+DATA x3d9d89d9<>+32(SB)/8, $0x3d9d89d93d9d89d9
+DATA x3d9d89d9<>+40(SB)/8, $0x3d9d89d93d9d89d9
+DATA x3d9d89d9<>+48(SB)/8, $0x3d9d89d93d9d89d9
+DATA x3d9d89d9<>+56(SB)/8, $0x3d9d89d93d9d89d9
+GLOBL x3d9d89d9<>(SB), RODATA|NOPTR, $64
+
+DATA x3dba2e8c<>+0(SB)/8, $0x3dba2e8c3dba2e8c
+DATA x3dba2e8c<>+8(SB)/8, $0x3dba2e8c3dba2e8c
+DATA x3dba2e8c<>+16(SB)/8, $0x3dba2e8c3dba2e8c
+DATA x3dba2e8c<>+24(SB)/8, $0x3dba2e8c3dba2e8c
+DATA x3dba2e8c<>+32(SB)/8, $0x3dba2e8c3dba2e8c
+DATA x3dba2e8c<>+40(SB)/8, $0x3dba2e8c3dba2e8c
+DATA x3dba2e8c<>+48(SB)/8, $0x3dba2e8c3dba2e8c
+DATA x3dba2e8c<>+56(SB)/8, $0x3dba2e8c3dba2e8c
+GLOBL x3dba2e8c<>(SB), RODATA|NOPTR, $64
+
+DATA x3de38e39<>+0(SB)/8, $0x3de38e393de38e39
+DATA x3de38e39<>+8(SB)/8, $0x3de38e393de38e39
+DATA x3de38e39<>+16(SB)/8, $0x3de38e393de38e39
+DATA x3de38e39<>+24(SB)/8, $0x3de38e393de38e39
+DATA x3de38e39<>+32(SB)/8, $0x3de38e393de38e39
+DATA x3de38e39<>+40(SB)/8, $0x3de38e393de38e39
+DATA x3de38e39<>+48(SB)/8, $0x3de38e393de38e39
+DATA x3de38e39<>+56(SB)/8, $0x3de38e393de38e39
+GLOBL x3de38e39<>(SB), RODATA|NOPTR, $64
+
+DATA x3e124925<>+0(SB)/8, $0x3e1249253e124925
+DATA x3e124925<>+8(SB)/8, $0x3e1249253e124925
+DATA x3e124925<>+16(SB)/8, $0x3e1249253e124925
+DATA x3e124925<>+24(SB)/8, $0x3e1249253e124925
+DATA x3e124925<>+32(SB)/8, $0x3e1249253e124925
+DATA x3e124925<>+40(SB)/8, $0x3e1249253e124925
+DATA x3e124925<>+48(SB)/8, $0x3e1249253e124925
+DATA x3e124925<>+56(SB)/8, $0x3e1249253e124925
+GLOBL x3e124925<>(SB), RODATA|NOPTR, $64
+
+DATA x3e4ccccd<>+0(SB)/8, $0x3e4ccccd3e4ccccd
+DATA x3e4ccccd<>+8(SB)/8, $0x3e4ccccd3e4ccccd
+DATA x3e4ccccd<>+16(SB)/8, $0x3e4ccccd3e4ccccd
+DATA x3e4ccccd<>+24(SB)/8, $0x3e4ccccd3e4ccccd
+DATA x3e4ccccd<>+32(SB)/8, $0x3e4ccccd3e4ccccd
+DATA x3e4ccccd<>+40(SB)/8, $0x3e4ccccd3e4ccccd
+DATA x3e4ccccd<>+48(SB)/8, $0x3e4ccccd3e4ccccd
+DATA x3e4ccccd<>+56(SB)/8, $0x3e4ccccd3e4ccccd
+GLOBL x3e4ccccd<>(SB), RODATA|NOPTR, $64
+
+DATA x3eaaaaab<>+0(SB)/8, $0x3eaaaaab3eaaaaab
+DATA x3eaaaaab<>+8(SB)/8, $0x3eaaaaab3eaaaaab
+DATA x3eaaaaab<>+16(SB)/8, $0x3eaaaaab3eaaaaab
+DATA x3eaaaaab<>+24(SB)/8, $0x3eaaaaab3eaaaaab
+DATA x3eaaaaab<>+32(SB)/8, $0x3eaaaaab3eaaaaab
+DATA x3eaaaaab<>+40(SB)/8, $0x3eaaaaab3eaaaaab
+DATA x3eaaaaab<>+48(SB)/8, $0x3eaaaaab3eaaaaab
+DATA x3eaaaaab<>+56(SB)/8, $0x3eaaaaab3eaaaaab
+GLOBL x3eaaaaab<>(SB), RODATA|NOPTR, $64
+
+DATA x4038aa3b<>+0(SB)/8, $0x4038aa3b4038aa3b
+DATA x4038aa3b<>+8(SB)/8, $0x4038aa3b4038aa3b
+DATA x4038aa3b<>+16(SB)/8, $0x4038aa3b4038aa3b
+DATA x4038aa3b<>+24(SB)/8, $0x4038aa3b4038aa3b
+DATA x4038aa3b<>+32(SB)/8, $0x4038aa3b4038aa3b
+DATA x4038aa3b<>+40(SB)/8, $0x4038aa3b4038aa3b
+DATA x4038aa3b<>+48(SB)/8, $0x4038aa3b4038aa3b
+DATA x4038aa3b<>+56(SB)/8, $0x4038aa3b4038aa3b
+GLOBL x4038aa3b<>(SB), RODATA|NOPTR, $64
+
+DATA x33257060<>+0(SB)/8, $0x3325706033257060
+DATA x33257060<>+8(SB)/8, $0x3325706033257060
+DATA x33257060<>+16(SB)/8, $0x3325706033257060
+DATA x33257060<>+24(SB)/8, $0x3325706033257060
+DATA x33257060<>+32(SB)/8, $0x3325706033257060
+DATA x33257060<>+40(SB)/8, $0x3325706033257060
+DATA x33257060<>+48(SB)/8, $0x3325706033257060
+DATA x33257060<>+56(SB)/8, $0x3325706033257060
+GLOBL x33257060<>(SB), RODATA|NOPTR, $64
+
+DATA xd3800000<>+0(SB)/8, $0xd3800000d3800000
+DATA xd3800000<>+8(SB)/8, $0xd3800000d3800000
+DATA xd3800000<>+16(SB)/8, $0xd3800000d3800000
+DATA xd3800000<>+24(SB)/8, $0xd3800000d3800000
+DATA xd3800000<>+32(SB)/8, $0xd3800000d3800000
+DATA xd3800000<>+40(SB)/8, $0xd3800000d3800000
+DATA xd3800000<>+48(SB)/8, $0xd3800000d3800000
+DATA xd3800000<>+56(SB)/8, $0xd3800000d3800000
+GLOBL xd3800000<>(SB), RODATA|NOPTR, $64
+
+DATA x53800000<>+0(SB)/8, $0x5380000053800000
+DATA x53800000<>+8(SB)/8, $0x5380000053800000
+DATA x53800000<>+16(SB)/8, $0x5380000053800000
+DATA x53800000<>+24(SB)/8, $0x5380000053800000
+DATA x53800000<>+32(SB)/8, $0x5380000053800000
+DATA x53800000<>+40(SB)/8, $0x5380000053800000
+DATA x53800000<>+48(SB)/8, $0x5380000053800000
+DATA x53800000<>+56(SB)/8, $0x5380000053800000
+GLOBL x53800000<>(SB), RODATA|NOPTR, $64
+
+DATA xc3200000<>+0(SB)/8, $0xc3200000c3200000
+DATA xc3200000<>+8(SB)/8, $0xc3200000c3200000
+DATA xc3200000<>+16(SB)/8, $0xc3200000c3200000
+DATA xc3200000<>+24(SB)/8, $0xc3200000c3200000
+DATA xc3200000<>+32(SB)/8, $0xc3200000c3200000
+DATA xc3200000<>+40(SB)/8, $0xc3200000c3200000
+DATA xc3200000<>+48(SB)/8, $0xc3200000c3200000
+DATA xc3200000<>+56(SB)/8, $0xc3200000c3200000
+GLOBL xc3200000<>(SB), RODATA|NOPTR, $64
+
+DATA x43200000<>+0(SB)/8, $0x4320000043200000
+DATA x43200000<>+8(SB)/8, $0x4320000043200000
+DATA x43200000<>+16(SB)/8, $0x4320000043200000
+DATA x43200000<>+24(SB)/8, $0x4320000043200000
+DATA x43200000<>+32(SB)/8, $0x4320000043200000
+DATA x43200000<>+40(SB)/8, $0x4320000043200000
+DATA x43200000<>+48(SB)/8, $0x4320000043200000
+DATA x43200000<>+56(SB)/8, $0x4320000043200000
+GLOBL x43200000<>(SB), RODATA|NOPTR, $64
+
+DATA xbf800000<>+0(SB)/8, $0xbf800000bf800000
+DATA xbf800000<>+8(SB)/8, $0xbf800000bf800000
+DATA xbf800000<>+16(SB)/8, $0xbf800000bf800000
+DATA xbf800000<>+24(SB)/8, $0xbf800000bf800000
+DATA xbf800000<>+32(SB)/8, $0xbf800000bf800000
+DATA xbf800000<>+40(SB)/8, $0xbf800000bf800000
+DATA xbf800000<>+48(SB)/8, $0xbf800000bf800000
+DATA xbf800000<>+56(SB)/8, $0xbf800000bf800000
+GLOBL xbf800000<>(SB), RODATA|NOPTR, $64
 
 // func minAVX2(dst []float32, x []float32, y []float32)
 // Requires: AVX, AVX2
@@ -1934,10 +2661,10 @@ TEXT ·minAVX2(SB), NOSPLIT, $0-72
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	XORQ         DI, DI
-	TESTQ        BX, BX
-	JZ           tail72
+	CMPQ         DI, BX
+	JAE          tail81
 
-vector71:
+vector80:
 	VMOVUPS   (CX)(DI*4), Y1
 	VMOVUPS   (DX)(DI*4), Y2
 	VCMPPS    $0x03, Y1, Y1, Y3
@@ -1946,11 +2673,11 @@ vector71:
 	VMOVUPS   Y1, (AX)(DI*4)
 	ADDQ      $+8, DI
 	CMPQ      DI, BX
-	JB        vector71
+	JB        vector80
 
-tail72:
+tail81:
 	TESTQ      SI, SI
-	JZ         end73
+	JZ         end82
 	VMASKMOVPS (CX)(DI*4), Y0, Y1
 	VMASKMOVPS (DX)(DI*4), Y0, Y2
 	VCMPPS     $0x03, Y1, Y1, Y3
@@ -1958,7 +2685,7 @@ tail72:
 	VBLENDVPS  Y3, Y1, Y2, Y1
 	VMASKMOVPS Y1, Y0, (AX)(DI*4)
 
-end73:
+end82:
 	VZEROUPPER
 	RET
 
@@ -1976,10 +2703,10 @@ TEXT ·maxAVX2(SB), NOSPLIT, $0-72
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	XORQ         DI, DI
-	TESTQ        BX, BX
-	JZ           tail75
+	CMPQ         DI, BX
+	JAE          tail84
 
-vector74:
+vector83:
 	VMOVUPS   (CX)(DI*4), Y1
 	VMOVUPS   (DX)(DI*4), Y2
 	VCMPPS    $0x03, Y1, Y1, Y3
@@ -1988,11 +2715,11 @@ vector74:
 	VMOVUPS   Y1, (AX)(DI*4)
 	ADDQ      $+8, DI
 	CMPQ      DI, BX
-	JB        vector74
+	JB        vector83
 
-tail75:
+tail84:
 	TESTQ      SI, SI
-	JZ         end76
+	JZ         end85
 	VMASKMOVPS (CX)(DI*4), Y0, Y1
 	VMASKMOVPS (DX)(DI*4), Y0, Y2
 	VCMPPS     $0x03, Y1, Y1, Y3
@@ -2000,7 +2727,7 @@ tail75:
 	VBLENDVPS  Y3, Y1, Y2, Y1
 	VMASKMOVPS Y1, Y0, (AX)(DI*4)
 
-end76:
+end85:
 	VZEROUPPER
 	RET
 
@@ -2018,10 +2745,10 @@ TEXT ·ltAVX2(SB), NOSPLIT, $0-72
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	XORQ         DI, DI
-	TESTQ        BX, BX
-	JZ           tail78
+	CMPQ         DI, BX
+	JAE          tail87
 
-vector77:
+vector86:
 	VMOVUPS   (CX)(DI*4), Y1
 	VMOVUPS   (DX)(DI*4), Y2
 	VCMPPS    $0x11, Y2, Y1, Y1
@@ -2030,11 +2757,11 @@ vector77:
 	VMOVUPS   Y1, (AX)(DI*4)
 	ADDQ      $+8, DI
 	CMPQ      DI, BX
-	JB        vector77
+	JB        vector86
 
-tail78:
+tail87:
 	TESTQ      SI, SI
-	JZ         end79
+	JZ         end88
 	VMASKMOVPS (CX)(DI*4), Y0, Y1
 	VMASKMOVPS (DX)(DI*4), Y0, Y2
 	VCMPPS     $0x11, Y2, Y1, Y1
@@ -2042,7 +2769,7 @@ tail78:
 	VBLENDVPS  Y1, x3f800000<>+0(SB), Y2, Y1
 	VMASKMOVPS Y1, Y0, (AX)(DI*4)
 
-end79:
+end88:
 	VZEROUPPER
 	RET
 
@@ -2060,10 +2787,10 @@ TEXT ·gtAVX2(SB), NOSPLIT, $0-72
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	XORQ         DI, DI
-	TESTQ        BX, BX
-	JZ           tail81
+	CMPQ         DI, BX
+	JAE          tail90
 
-vector80:
+vector89:
 	VMOVUPS   (CX)(DI*4), Y1
 	VMOVUPS   (DX)(DI*4), Y2
 	VCMPPS    $0x1e, Y2, Y1, Y1
@@ -2072,11 +2799,11 @@ vector80:
 	VMOVUPS   Y1, (AX)(DI*4)
 	ADDQ      $+8, DI
 	CMPQ      DI, BX
-	JB        vector80
+	JB        vector89
 
-tail81:
+tail90:
 	TESTQ      SI, SI
-	JZ         end82
+	JZ         end91
 	VMASKMOVPS (CX)(DI*4), Y0, Y1
 	VMASKMOVPS (DX)(DI*4), Y0, Y2
 	VCMPPS     $0x1e, Y2, Y1, Y1
@@ -2084,7 +2811,7 @@ tail81:
 	VBLENDVPS  Y1, x3f800000<>+0(SB), Y2, Y1
 	VMASKMOVPS Y1, Y0, (AX)(DI*4)
 
-end82:
+end91:
 	VZEROUPPER
 	RET
 
@@ -2102,10 +2829,10 @@ TEXT ·leAVX2(SB), NOSPLIT, $0-72
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	XORQ         DI, DI
-	TESTQ        BX, BX
-	JZ           tail84
+	CMPQ         DI, BX
+	JAE          tail93
 
-vector83:
+vector92:
 	VMOVUPS   (CX)(DI*4), Y1
 	VMOVUPS   (DX)(DI*4), Y2
 	VCMPPS    $0x12, Y2, Y1, Y1
@@ -2114,11 +2841,11 @@ vector83:
 	VMOVUPS   Y1, (AX)(DI*4)
 	ADDQ      $+8, DI
 	CMPQ      DI, BX
-	JB        vector83
+	JB        vector92
 
-tail84:
+tail93:
 	TESTQ      SI, SI
-	JZ         end85
+	JZ         end94
 	VMASKMOVPS (CX)(DI*4), Y0, Y1
 	VMASKMOVPS (DX)(DI*4), Y0, Y2
 	VCMPPS     $0x12, Y2, Y1, Y1
@@ -2126,7 +2853,7 @@ tail84:
 	VBLENDVPS  Y1, x3f800000<>+0(SB), Y2, Y1
 	VMASKMOVPS Y1, Y0, (AX)(DI*4)
 
-end85:
+end94:
 	VZEROUPPER
 	RET
 
@@ -2144,10 +2871,10 @@ TEXT ·geAVX2(SB), NOSPLIT, $0-72
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	XORQ         DI, DI
-	TESTQ        BX, BX
-	JZ           tail87
+	CMPQ         DI, BX
+	JAE          tail96
 
-vector86:
+vector95:
 	VMOVUPS   (CX)(DI*4), Y1
 	VMOVUPS   (DX)(DI*4), Y2
 	VCMPPS    $0x1d, Y2, Y1, Y1
@@ -2156,11 +2883,11 @@ vector86:
 	VMOVUPS   Y1, (AX)(DI*4)
 	ADDQ      $+8, DI
 	CMPQ      DI, BX
-	JB        vector86
+	JB        vector95
 
-tail87:
+tail96:
 	TESTQ      SI, SI
-	JZ         end88
+	JZ         end97
 	VMASKMOVPS (CX)(DI*4), Y0, Y1
 	VMASKMOVPS (DX)(DI*4), Y0, Y2
 	VCMPPS     $0x1d, Y2, Y1, Y1
@@ -2168,7 +2895,7 @@ tail87:
 	VBLENDVPS  Y1, x3f800000<>+0(SB), Y2, Y1
 	VMASKMOVPS Y1, Y0, (AX)(DI*4)
 
-end88:
+end97:
 	VZEROUPPER
 	RET
 
@@ -2186,10 +2913,10 @@ TEXT ·eqAVX2(SB), NOSPLIT, $0-72
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	XORQ         DI, DI
-	TESTQ        BX, BX
-	JZ           tail90
+	CMPQ         DI, BX
+	JAE          tail99
 
-vector89:
+vector98:
 	VMOVUPS   (CX)(DI*4), Y1
 	VMOVUPS   (DX)(DI*4), Y2
 	VCMPPS    $0x00, Y2, Y1, Y1
@@ -2198,11 +2925,11 @@ vector89:
 	VMOVUPS   Y1, (AX)(DI*4)
 	ADDQ      $+8, DI
 	CMPQ      DI, BX
-	JB        vector89
+	JB        vector98
 
-tail90:
+tail99:
 	TESTQ      SI, SI
-	JZ         end91
+	JZ         end100
 	VMASKMOVPS (CX)(DI*4), Y0, Y1
 	VMASKMOVPS (DX)(DI*4), Y0, Y2
 	VCMPPS     $0x00, Y2, Y1, Y1
@@ -2210,7 +2937,7 @@ tail90:
 	VBLENDVPS  Y1, x3f800000<>+0(SB), Y2, Y1
 	VMASKMOVPS Y1, Y0, (AX)(DI*4)
 
-end91:
+end100:
 	VZEROUPPER
 	RET
 
@@ -2228,10 +2955,10 @@ TEXT ·neAVX2(SB), NOSPLIT, $0-72
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	XORQ         DI, DI
-	TESTQ        BX, BX
-	JZ           tail93
+	CMPQ         DI, BX
+	JAE          tail102
 
-vector92:
+vector101:
 	VMOVUPS   (CX)(DI*4), Y1
 	VMOVUPS   (DX)(DI*4), Y2
 	VCMPPS    $0x04, Y2, Y1, Y1
@@ -2240,11 +2967,11 @@ vector92:
 	VMOVUPS   Y1, (AX)(DI*4)
 	ADDQ      $+8, DI
 	CMPQ      DI, BX
-	JB        vector92
+	JB        vector101
 
-tail93:
+tail102:
 	TESTQ      SI, SI
-	JZ         end94
+	JZ         end103
 	VMASKMOVPS (CX)(DI*4), Y0, Y1
 	VMASKMOVPS (DX)(DI*4), Y0, Y2
 	VCMPPS     $0x04, Y2, Y1, Y1
@@ -2252,7 +2979,7 @@ tail93:
 	VBLENDVPS  Y1, x3f800000<>+0(SB), Y2, Y1
 	VMASKMOVPS Y1, Y0, (AX)(DI*4)
 
-end94:
+end103:
 	VZEROUPPER
 	RET
 
@@ -2270,10 +2997,10 @@ TEXT ·reluGradAVX2(SB), NOSPLIT, $0-72
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	XORQ         DI, DI
-	TESTQ        BX, BX
-	JZ           tail96
+	CMPQ         DI, BX
+	JAE          tail105
 
-vector95:
+vector104:
 	VMOVUPS (CX)(DI*4), Y1
 	VMOVUPS (DX)(DI*4), Y2
 	VPSRAD  $0x1f, Y2, Y2
@@ -2281,18 +3008,18 @@ vector95:
 	VMOVUPS Y1, (AX)(DI*4)
 	ADDQ    $+8, DI
 	CMPQ    DI, BX
-	JB      vector95
+	JB      vector104
 
-tail96:
+tail105:
 	TESTQ      SI, SI
-	JZ         end97
+	JZ         end106
 	VMASKMOVPS (CX)(DI*4), Y0, Y1
 	VMASKMOVPS (DX)(DI*4), Y0, Y2
 	VPSRAD     $0x1f, Y2, Y2
 	VANDNPS    Y1, Y2, Y1
 	VMASKMOVPS Y1, Y0, (AX)(DI*4)
 
-end97:
+end106:
 	VZEROUPPER
 	RET
 
@@ -2310,10 +3037,10 @@ TEXT ·tanhGradAVX2(SB), NOSPLIT, $0-72
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	XORQ         DI, DI
-	TESTQ        BX, BX
-	JZ           tail99
+	CMPQ         DI, BX
+	JAE          tail108
 
-vector98:
+vector107:
 	VMOVUPS     (CX)(DI*4), Y1
 	VMOVUPS     (DX)(DI*4), Y2
 	VXORPS      x80000000<>+0(SB), Y2, Y3
@@ -2323,11 +3050,11 @@ vector98:
 	VMOVUPS     Y1, (AX)(DI*4)
 	ADDQ        $+8, DI
 	CMPQ        DI, BX
-	JB          vector98
+	JB          vector107
 
-tail99:
+tail108:
 	TESTQ       SI, SI
-	JZ          end100
+	JZ          end109
 	VMASKMOVPS  (CX)(DI*4), Y0, Y1
 	VMASKMOVPS  (DX)(DI*4), Y0, Y2
 	VXORPS      x80000000<>+0(SB), Y2, Y3
@@ -2336,7 +3063,7 @@ tail99:
 	VMULPS      Y3, Y1, Y1
 	VMASKMOVPS  Y1, Y0, (AX)(DI*4)
 
-end100:
+end109:
 	VZEROUPPER
 	RET
 
@@ -2354,10 +3081,10 @@ TEXT ·sigmoidGradAVX2(SB), NOSPLIT, $0-72
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	XORQ         DI, DI
-	TESTQ        BX, BX
-	JZ           tail102
+	CMPQ         DI, BX
+	JAE          tail111
 
-vector101:
+vector110:
 	VMOVUPS (CX)(DI*4), Y1
 	VMOVUPS (DX)(DI*4), Y2
 	VMOVUPS x3f800000<>+0(SB), Y3
@@ -2367,11 +3094,11 @@ vector101:
 	VMOVUPS Y1, (AX)(DI*4)
 	ADDQ    $+8, DI
 	CMPQ    DI, BX
-	JB      vector101
+	JB      vector110
 
-tail102:
+tail111:
 	TESTQ      SI, SI
-	JZ         end103
+	JZ         end112
 	VMASKMOVPS (CX)(DI*4), Y0, Y1
 	VMASKMOVPS (DX)(DI*4), Y0, Y2
 	VMOVUPS    x3f800000<>+0(SB), Y3
@@ -2380,7 +3107,7 @@ tail102:
 	VMULPS     Y2, Y1, Y1
 	VMASKMOVPS Y1, Y0, (AX)(DI*4)
 
-end103:
+end112:
 	VZEROUPPER
 	RET
 
@@ -2400,29 +3127,29 @@ TEXT ·widenF32AVX2(SB), NOSPLIT, $0-48
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	MOVQ         rows+16(FP), R8
 
-repeat104:
-	XORQ  R9, R9
-	TESTQ SI, SI
-	JZ    tail106
+repeat113:
+	XORQ R9, R9
+	CMPQ R9, SI
+	JAE  tail115
 
-vector105:
+vector114:
 	VMOVUPS (CX)(R9*4), Y1
 	VMOVUPS Y1, (AX)(R9*4)
 	ADDQ    $+8, R9
 	CMPQ    R9, SI
-	JB      vector105
+	JB      vector114
 
-tail106:
+tail115:
 	TESTQ      DI, DI
-	JZ         end107
+	JZ         end116
 	VMASKMOVPS (CX)(R9*4), Y0, Y1
 	VMASKMOVPS Y1, Y0, (AX)(R9*4)
 
-end107:
+end116:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat104
+	JNZ  repeat113
 	VZEROUPPER
 	RET
 
@@ -2442,40 +3169,40 @@ TEXT ·widenBF16AVX2(SB), NOSPLIT, $0-48
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	MOVQ         rows+16(FP), R8
 
-repeat108:
-	XORQ  R9, R9
-	TESTQ SI, SI
-	JZ    tail110
+repeat117:
+	XORQ R9, R9
+	CMPQ R9, SI
+	JAE  tail119
 
-vector109:
+vector118:
 	VPMOVZXWD (CX)(R9*2), Y1
 	VPSLLD    $0x10, Y1, Y1
 	VMOVUPS   Y1, (AX)(R9*4)
 	ADDQ      $+8, R9
 	CMPQ      R9, SI
-	JB        vector109
+	JB        vector118
 
-tail110:
+tail119:
 	TESTQ   DI, DI
-	JZ      end111
+	JZ      end120
 	MOVQ    DI, R10
 	LEAQ    (CX)(R9*2), R11
 	VMOVUPS x00000000<>+0(SB), X1
 
-repeat112:
+repeat121:
 	VPSLLDQ    $0x02, X1, X1
 	VPINSRW    $0x00, -2(R11)(R10*2), X1, X1
 	DECQ       R10
-	JNZ        repeat112
+	JNZ        repeat121
 	VPMOVZXWD  X1, Y1
 	VPSLLD     $0x10, Y1, Y1
 	VMASKMOVPS Y1, Y0, (AX)(R9*4)
 
-end111:
+end120:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat108
+	JNZ  repeat117
 	VZEROUPPER
 	RET
 
@@ -2495,12 +3222,12 @@ TEXT ·narrowBF16AVX2(SB), NOSPLIT, $0-48
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	MOVQ         rows+16(FP), R8
 
-repeat113:
-	XORQ  R9, R9
-	TESTQ SI, SI
-	JZ    tail115
+repeat122:
+	XORQ R9, R9
+	CMPQ R9, SI
+	JAE  tail124
 
-vector114:
+vector123:
 	VMOVUPS      (CX)(R9*4), Y1
 	VPSRLD       $0x10, Y1, Y2
 	VANDPS       x00000001<>+0(SB), Y2, Y2
@@ -2515,11 +3242,11 @@ vector114:
 	VMOVUPS      X2, (AX)(R9*2)
 	ADDQ         $+8, R9
 	CMPQ         R9, SI
-	JB           vector114
+	JB           vector123
 
-tail115:
+tail124:
 	TESTQ        DI, DI
-	JZ           end116
+	JZ           end125
 	VMASKMOVPS   (CX)(R9*4), Y0, Y1
 	VPSRLD       $0x10, Y1, Y2
 	VANDPS       x00000001<>+0(SB), Y2, Y2
@@ -2533,18 +3260,18 @@ tail115:
 	VPACKUSDW    X2, X1, X2
 	MOVQ         DI, R10
 
-repeat117:
+repeat126:
 	VPEXTRW $0x00, X2, (AX)(R9*2)
 	VPSRLDQ $0x02, X2, X2
 	INCQ    R9
 	DECQ    R10
-	JNZ     repeat117
+	JNZ     repeat126
 
-end116:
+end125:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat113
+	JNZ  repeat122
 	VZEROUPPER
 	RET
 
@@ -2594,38 +3321,38 @@ TEXT ·widenF16AVX2(SB), NOSPLIT, $0-48
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	MOVQ         rows+16(FP), R8
 
-repeat118:
-	XORQ  R9, R9
-	TESTQ SI, SI
-	JZ    tail120
+repeat127:
+	XORQ R9, R9
+	CMPQ R9, SI
+	JAE  tail129
 
-vector119:
+vector128:
 	VCVTPH2PS (CX)(R9*2), Y1
 	VMOVUPS   Y1, (AX)(R9*4)
 	ADDQ      $+8, R9
 	CMPQ      R9, SI
-	JB        vector119
+	JB        vector128
 
-tail120:
+tail129:
 	TESTQ   DI, DI
-	JZ      end121
+	JZ      end130
 	MOVQ    DI, R10
 	LEAQ    (CX)(R9*2), R11
 	VMOVUPS x00000000<>+0(SB), X1
 
-repeat122:
+repeat131:
 	VPSLLDQ    $0x02, X1, X1
 	VPINSRW    $0x00, -2(R11)(R10*2), X1, X1
 	DECQ       R10
-	JNZ        repeat122
+	JNZ        repeat131
 	VCVTPH2PS  X1, Y1
 	VMASKMOVPS Y1, Y0, (AX)(R9*4)
 
-end121:
+end130:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat118
+	JNZ  repeat127
 	VZEROUPPER
 	RET
 
@@ -2645,38 +3372,38 @@ TEXT ·narrowF16AVX2(SB), NOSPLIT, $0-48
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	MOVQ         rows+16(FP), R8
 
-repeat123:
-	XORQ  R9, R9
-	TESTQ SI, SI
-	JZ    tail125
+repeat132:
+	XORQ R9, R9
+	CMPQ R9, SI
+	JAE  tail134
 
-vector124:
+vector133:
 	VMOVUPS   (CX)(R9*4), Y1
 	VCVTPS2PH $0x00, Y1, X1
 	VMOVUPS   X1, (AX)(R9*2)
 	ADDQ      $+8, R9
 	CMPQ      R9, SI
-	JB        vector124
+	JB        vector133
 
-tail125:
+tail134:
 	TESTQ      DI, DI
-	JZ         end126
+	JZ         end135
 	VMASKMOVPS (CX)(R9*4), Y0, Y1
 	VCVTPS2PH  $0x00, Y1, X1
 	MOVQ       DI, R10
 
-repeat127:
+repeat136:
 	VPEXTRW $0x00, X1, (AX)(R9*2)
 	VPSRLDQ $0x02, X1, X1
 	INCQ    R9
 	DECQ    R10
-	JNZ     repeat127
+	JNZ     repeat136
 
-end126:
+end135:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat123
+	JNZ  repeat132
 	VZEROUPPER
 	RET
 
@@ -2696,12 +3423,12 @@ TEXT ·widenF64AVX2(SB), NOSPLIT, $0-48
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	MOVQ         rows+16(FP), R8
 
-repeat128:
-	XORQ  R9, R9
-	TESTQ SI, SI
-	JZ    tail130
+repeat137:
+	XORQ R9, R9
+	CMPQ R9, SI
+	JAE  tail139
 
-vector129:
+vector138:
 	VMOVUPS     x00000000<>+0(SB), Y1
 	VMOVUPD     (CX)(R9*8), Y2
 	VCVTPD2PSY  Y2, X2
@@ -2712,11 +3439,11 @@ vector129:
 	VMOVUPS     Y1, (AX)(R9*4)
 	ADDQ        $+8, R9
 	CMPQ        R9, SI
-	JB          vector129
+	JB          vector138
 
-tail130:
+tail139:
 	TESTQ        DI, DI
-	JZ           end131
+	JZ           end140
 	VMOVUPS      x00000000<>+0(SB), Y1
 	VEXTRACTI128 $0x00, Y0, X2
 	VPMOVSXDQ    X2, Y2
@@ -2730,11 +3457,11 @@ tail130:
 	VINSERTF128  $0x01, X2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(R9*4)
 
-end131:
+end140:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat128
+	JNZ  repeat137
 	VZEROUPPER
 	RET
 
@@ -2754,12 +3481,12 @@ TEXT ·narrowF64AVX2(SB), NOSPLIT, $0-48
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	MOVQ         rows+16(FP), R8
 
-repeat132:
-	XORQ  R9, R9
-	TESTQ SI, SI
-	JZ    tail134
+repeat141:
+	XORQ R9, R9
+	CMPQ R9, SI
+	JAE  tail143
 
-vector133:
+vector142:
 	VMOVUPS      (CX)(R9*4), Y1
 	VEXTRACTF128 $0x00, Y1, X2
 	VCVTPS2PD    X2, Y2
@@ -2769,11 +3496,11 @@ vector133:
 	VMOVUPD      Y1, 32(AX)(R9*8)
 	ADDQ         $+8, R9
 	CMPQ         R9, SI
-	JB           vector133
+	JB           vector142
 
-tail134:
+tail143:
 	TESTQ        DI, DI
-	JZ           end135
+	JZ           end144
 	VMASKMOVPS   (CX)(R9*4), Y0, Y1
 	VEXTRACTI128 $0x00, Y0, X2
 	VPMOVSXDQ    X2, Y2
@@ -2786,11 +3513,11 @@ tail134:
 	VCVTPS2PD    X1, Y1
 	VMASKMOVPD   Y1, Y2, 32(AX)(R9*8)
 
-end135:
+end144:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat132
+	JNZ  repeat141
 	VZEROUPPER
 	RET
 
@@ -2809,30 +3536,59 @@ TEXT ·rowSumAVX2(SB), NOSPLIT, $0-56
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	MOVQ         dst_len+8(FP), DI
 
-repeat136:
+repeat145:
 	VMOVUPS x00000000<>+0(SB), Y1
+	VMOVUPS x00000000<>+0(SB), Y2
+	VMOVUPS x00000000<>+0(SB), Y3
+	VMOVUPS x00000000<>+0(SB), Y4
+	MOVQ    BX, R9
 	XORQ    R8, R8
-	TESTQ   BX, BX
-	JZ      tail138
+	ANDQ    $-32, R9
+	JZ      rest147
 
-vector137:
+four146:
+	VMOVUPS (CX)(R8*4), Y5
+	VADDPS  Y1, Y5, Y1
+	VMOVUPS Y1, Y1
+	VMOVUPS 32(CX)(R8*4), Y5
+	VADDPS  Y2, Y5, Y2
+	VMOVUPS Y2, Y2
+	VMOVUPS 64(CX)(R8*4), Y5
+	VADDPS  Y3, Y5, Y3
+	VMOVUPS Y3, Y3
+	VMOVUPS 96(CX)(R8*4), Y5
+	VADDPS  Y4, Y5, Y4
+	VMOVUPS Y4, Y4
+	ADDQ    $+32, R8
+	CMPQ    R8, R9
+	JB      four146
+	VADDPS  Y2, Y1, Y1
+	VADDPS  Y4, Y3, Y2
+	VADDPS  Y2, Y1, Y1
+	VMOVUPS Y1, Y1
+
+rest147:
+	CMPQ R8, BX
+	JAE  tail149
+
+vector148:
 	VMOVUPS (CX)(R8*4), Y2
 	VADDPS  Y1, Y2, Y1
 	VMOVUPS Y1, Y1
 	ADDQ    $+8, R8
 	CMPQ    R8, BX
-	JB      vector137
+	JB      vector148
 
-tail138:
+tail149:
 	TESTQ      SI, SI
-	JZ         end139
+	JZ         end150
 	VMASKMOVPS (CX)(R8*4), Y0, Y2
 	VMOVUPS    x00000000<>+0(SB), Y3
 	VBLENDVPS  Y0, Y2, Y3, Y2
 	VADDPS     Y1, Y2, Y1
 	VMOVUPS    Y1, Y1
 
-end139:
+end150:
 	VPERM2F128 $0x01, Y1, Y1, Y2
 	VADDPS     Y2, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y2
@@ -2843,7 +3599,7 @@ end139:
 	ADDQ       $+4, AX
 	LEAQ       (CX)(DX*4), CX
 	DECQ       DI
-	JNZ        repeat136
+	JNZ        repeat145
 	VZEROUPPER
 	RET
 
@@ -2862,13 +3618,56 @@ TEXT ·rowMaxAVX2(SB), NOSPLIT, $0-56
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	MOVQ         dst_len+8(FP), DI
 
-repeat140:
+repeat151:
 	VMOVUPS xff800000<>+0(SB), Y1
+	VMOVUPS xff800000<>+0(SB), Y2
+	VMOVUPS xff800000<>+0(SB), Y3
+	VMOVUPS xff800000<>+0(SB), Y4
+	MOVQ    BX, R9
 	XORQ    R8, R8
-	TESTQ   BX, BX
-	JZ      tail142
+	ANDQ    $-32, R9
+	JZ      rest153
 
-vector141:
+four152:
+	VMOVUPS   (CX)(R8*4), Y5
+	VCMPPS    $0x03, Y5, Y5, Y6
+	VMAXPS    Y1, Y5, Y1
+	VBLENDVPS Y6, Y5, Y1, Y1
+	VMOVUPS   Y1, Y1
+	VMOVUPS   32(CX)(R8*4), Y5
+	VCMPPS    $0x03, Y5, Y5, Y6
+	VMAXPS    Y2, Y5, Y2
+	VBLENDVPS Y6, Y5, Y2, Y2
+	VMOVUPS   Y2, Y2
+	VMOVUPS   64(CX)(R8*4), Y5
+	VCMPPS    $0x03, Y5, Y5, Y6
+	VMAXPS    Y3, Y5, Y3
+	VBLENDVPS Y6, Y5, Y3, Y3
+	VMOVUPS   Y3, Y3
+	VMOVUPS   96(CX)(R8*4), Y5
+	VCMPPS    $0x03, Y5, Y5, Y6
+	VMAXPS    Y4, Y5, Y4
+	VBLENDVPS Y6, Y5, Y4, Y4
+	VMOVUPS   Y4, Y4
+	ADDQ      $+32, R8
+	CMPQ      R8, R9
+	JB        four152
+	VCMPPS    $0x03, Y1, Y1, Y5
+	VMAXPS    Y2, Y1, Y2
+	VBLENDVPS Y5, Y1, Y2, Y1
+	VCMPPS    $0x03, Y3, Y3, Y2
+	VMAXPS    Y4, Y3, Y4
+	VBLENDVPS Y2, Y3, Y4, Y2
+	VCMPPS    $0x03, Y1, Y1, Y3
+	VMAXPS    Y2, Y1, Y2
+	VBLENDVPS Y3, Y1, Y2, Y1
+	VMOVUPS   Y1, Y1
+
+rest153:
+	CMPQ R8, BX
+	JAE  tail155
+
+vector154:
 	VMOVUPS   (CX)(R8*4), Y2
 	VCMPPS    $0x03, Y2, Y2, Y3
 	VMAXPS    Y1, Y2, Y1
@@ -2876,11 +3675,11 @@ vector141:
 	VMOVUPS   Y1, Y1
 	ADDQ      $+8, R8
 	CMPQ      R8, BX
-	JB        vector141
+	JB        vector154
 
-tail142:
+tail155:
 	TESTQ      SI, SI
-	JZ         end143
+	JZ         end156
 	VMASKMOVPS (CX)(R8*4), Y0, Y2
 	VMOVUPS    xff800000<>+0(SB), Y3
 	VBLENDVPS  Y0, Y2, Y3, Y2
@@ -2889,7 +3688,7 @@ tail142:
 	VBLENDVPS  Y3, Y2, Y1, Y1
 	VMOVUPS    Y1, Y1
 
-end143:
+end156:
 	VPERM2F128 $0x01, Y1, Y1, Y2
 	VCMPPS     $0x03, Y1, Y1, Y3
 	VMAXPS     Y2, Y1, Y2
@@ -2906,7 +3705,7 @@ end143:
 	ADDQ       $+4, AX
 	LEAQ       (CX)(DX*4), CX
 	DECQ       DI
-	JNZ        repeat140
+	JNZ        repeat151
 	VZEROUPPER
 	RET
 
@@ -2925,28 +3724,28 @@ TEXT ·spreadAVX2(SB), NOSPLIT, $0-56
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	MOVQ         x_len+32(FP), DI
 
-repeat144:
+repeat157:
 	VBROADCASTSS (CX), Y1
 	XORQ         R8, R8
-	TESTQ        BX, BX
-	JZ           tail146
+	CMPQ         R8, BX
+	JAE          tail159
 
-vector145:
+vector158:
 	VMOVUPS Y1, (AX)(R8*4)
 	ADDQ    $+8, R8
 	CMPQ    R8, BX
-	JB      vector145
+	JB      vector158
 
-tail146:
+tail159:
 	TESTQ      SI, SI
-	JZ         end147
+	JZ         end160
 	VMASKMOVPS Y1, Y0, (AX)(R8*4)
 
-end147:
+end160:
 	ADDQ $+4, CX
 	LEAQ (AX)(DX*4), AX
 	DECQ DI
-	JNZ  repeat144
+	JNZ  repeat157
 	VZEROUPPER
 	RET
 
@@ -2963,25 +3762,25 @@ TEXT ·finiteAVX2(SB), NOSPLIT, $0-25
 	VPBROADCASTD X1, Y1
 	VPCMPGTD     lanes<>+0(SB), Y1, Y1
 	XORQ         BX, BX
-	TESTQ        CX, CX
-	JZ           tail149
+	CMPQ         BX, CX
+	JAE          tail162
 
-vector148:
+vector161:
 	VMOVUPS (AX)(BX*4), Y2
 	VSUBPS  Y2, Y2, Y2
 	VORPS   Y2, Y0, Y0
 	ADDQ    $+8, BX
 	CMPQ    BX, CX
-	JB      vector148
+	JB      vector161
 
-tail149:
+tail162:
 	TESTQ      DX, DX
-	JZ         end150
+	JZ         end163
 	VMASKMOVPS (AX)(BX*4), Y1, Y1
 	VSUBPS     Y1, Y1, Y1
 	VORPS      Y1, Y0, Y0
 
-end150:
+end163:
 	VPERM2F128 $0x01, Y0, Y0, Y1
 	VORPS      Y1, Y0, Y0
 	VPERMILPS  $0x4e, Y0, Y1
@@ -2992,6 +3791,91 @@ end150:
 	TESTL      AX, AX
 	SETEQ      AL
 	MOVB       AL, ret+24(FP)
+	VZEROUPPER
+	RET
+
+// func largestAVX2(x []float32) float32
+// Requires: AVX, AVX2, SSE
+TEXT ·largestAVX2(SB), NOSPLIT, $0-28
+	MOVQ         x_len+8(FP), AX
+	MOVQ         AX, CX
+	ANDQ         $+7, CX
+	SUBQ         CX, AX
+	VMOVQ        CX, X0
+	VPBROADCASTD X0, Y0
+	VPCMPGTD     lanes<>+0(SB), Y0, Y0
+	MOVQ         x_base+0(FP), DX
+	VMOVUPS      x00000000<>+0(SB), Y1
+	VMOVUPS      x00000000<>+0(SB), Y2
+	VMOVUPS      x00000000<>+0(SB), Y3
+	VMOVUPS      x00000000<>+0(SB), Y4
+	MOVQ         AX, SI
+	XORQ         BX, BX
+	ANDQ         $-32, SI
+	JZ           rest165
+
+four164:
+	VMOVUPS (DX)(BX*4), Y5
+	VANDPS  x7fffffff<>+0(SB), Y5, Y5
+	VPMAXUD Y1, Y5, Y1
+	VMOVUPS Y1, Y1
+	VMOVUPS 32(DX)(BX*4), Y5
+	VANDPS  x7fffffff<>+0(SB), Y5, Y5
+	VPMAXUD Y2, Y5, Y2
+	VMOVUPS Y2, Y2
+	VMOVUPS 64(DX)(BX*4), Y5
+	VANDPS  x7fffffff<>+0(SB), Y5, Y5
+	VPMAXUD Y3, Y5, Y3
+	VMOVUPS Y3, Y3
+	VMOVUPS 96(DX)(BX*4), Y5
+	VANDPS  x7fffffff<>+0(SB), Y5, Y5
+	VPMAXUD Y4, Y5, Y4
+	VMOVUPS Y4, Y4
+	ADDQ    $+32, BX
+	CMPQ    BX, SI
+	JB      four164
+	VANDPS  x7fffffff<>+0(SB), Y1, Y1
+	VPMAXUD Y2, Y1, Y1
+	VANDPS  x7fffffff<>+0(SB), Y3, Y2
+	VPMAXUD Y4, Y2, Y2
+	VANDPS  x7fffffff<>+0(SB), Y1, Y1
+	VPMAXUD Y2, Y1, Y1
+	VMOVUPS Y1, Y1
+
+rest165:
+	CMPQ BX, AX
+	JAE  tail167
+
+vector166:
+	VMOVUPS (DX)(BX*4), Y2
+	VANDPS  x7fffffff<>+0(SB), Y2, Y2
+	VPMAXUD Y1, Y2, Y1
+	VMOVUPS Y1, Y1
+	ADDQ    $+8, BX
+	CMPQ    BX, AX
+	JB      vector166
+
+tail167:
+	TESTQ      CX, CX
+	JZ         end168
+	VMASKMOVPS (DX)(BX*4), Y0, Y2
+	VMOVUPS    x00000000<>+0(SB), Y3
+	VBLENDVPS  Y0, Y2, Y3, Y0
+	VANDPS     x7fffffff<>+0(SB), Y0, Y0
+	VPMAXUD    Y1, Y0, Y0
+	VMOVUPS    Y0, Y1
+
+end168:
+	VPERM2F128 $0x01, Y1, Y1, Y0
+	VANDPS     x7fffffff<>+0(SB), Y1, Y1
+	VPMAXUD    Y0, Y1, Y0
+	VPERMILPS  $0x4e, Y0, Y1
+	VANDPS     x7fffffff<>+0(SB), Y0, Y0
+	VPMAXUD    Y1, Y0, Y0
+	VPERMILPS  $0xb1, Y0, Y1
+	VANDPS     x7fffffff<>+0(SB), Y0, Y0
+	VPMAXUD    Y1, Y0, Y0
+	MOVSS      X0, ret+24(FP)
 	VZEROUPPER
 	RET
 
@@ -3017,10 +3901,10 @@ TEXT ·uniformAVX2(SB), NOSPLIT, $0-36
 	VPBROADCASTD X3, Y3
 	VPCMPGTD     lanes<>+0(SB), Y3, Y3
 	XORQ         BX, BX
-	TESTQ        CX, CX
-	JZ           tail152
+	CMPQ         BX, CX
+	JAE          tail170
 
-vector151:
+vector169:
 	VXORPS    Y0, Y2, Y4
 	VPSRLD    $0x10, Y4, Y5
 	VXORPS    Y5, Y4, Y4
@@ -3039,11 +3923,11 @@ vector151:
 	VPADDD    x00000008<>+0(SB), Y2, Y2
 	ADDQ      $+8, BX
 	CMPQ      BX, CX
-	JB        vector151
+	JB        vector169
 
-tail152:
+tail170:
 	TESTQ      DX, DX
-	JZ         end153
+	JZ         end171
 	VXORPS     Y0, Y2, Y0
 	VPSRLD     $0x10, Y0, Y4
 	VXORPS     Y4, Y0, Y0
@@ -3061,7 +3945,7 @@ tail152:
 	VMASKMOVPS Y0, Y3, (AX)(BX*4)
 	VPADDD     x00000008<>+0(SB), Y2, Y2
 
-end153:
+end171:
 	VZEROUPPER
 	RET
 
@@ -3122,7 +4006,7 @@ TEXT ·adamChangeAVX2(SB), NOSPLIT, $0-16
 	MOVQ n+8(FP), CX
 	XORQ DX, DX
 
-vector154:
+vector172:
 	MOVQ         (AX), BX
 	PREFETCHT0   1024(BX)(DX*4)
 	VMOVUPS      (BX)(DX*4), Y0
@@ -3202,7 +4086,7 @@ vector154:
 	VMOVUPS      Y1, (BX)(DX*4)
 	ADDQ         $+8, DX
 	CMPQ         DX, CX
-	JB           vector154
+	JB           vector172
 	VZEROUPPER
 	RET
 
@@ -3213,7 +4097,7 @@ TEXT ·adamUpdateAVX2(SB), NOSPLIT, $0-16
 	MOVQ n+8(FP), CX
 	XORQ DX, DX
 
-vector155:
+vector173:
 	MOVQ         (AX), BX
 	PREFETCHT0   1024(BX)(DX*4)
 	VMOVUPS      (BX)(DX*4), Y0
@@ -3297,7 +4181,7 @@ vector155:
 	VMOVUPS      Y1, (BX)(DX*4)
 	ADDQ         $+8, DX
 	CMPQ         DX, CX
-	JB           vector155
+	JB           vector173
 	VZEROUPPER
 	RET
 
@@ -3308,7 +4192,7 @@ TEXT ·rootOfSquaresChangeAVX2(SB), NOSPLIT, $0-16
 	MOVQ n+8(FP), CX
 	XORQ DX, DX
 
-vector156:
+vector174:
 	MOVQ         (AX), BX
 	PREFETCHT0   1024(BX)(DX*4)
 	VMOVUPS      (BX)(DX*4), Y0
@@ -3365,7 +4249,7 @@ vector156:
 	VMOVUPS      Y0, (BX)(DX*4)
 	ADDQ         $+8, DX
 	CMPQ         DX, CX
-	JB           vector156
+	JB           vector174
 	VZEROUPPER
 	RET
 
@@ -3376,7 +4260,7 @@ TEXT ·rootOfSquaresUpdateAVX2(SB), NOSPLIT, $0-16
 	MOVQ n+8(FP), CX
 	XORQ DX, DX
 
-vector157:
+vector175:
 	MOVQ         (AX), BX
 	PREFETCHT0   1024(BX)(DX*4)
 	VMOVUPS      (BX)(DX*4), Y0
@@ -3437,7 +4321,7 @@ vector157:
 	VMOVUPS      Y0, (BX)(DX*4)
 	ADDQ         $+8, DX
 	CMPQ         DX, CX
-	JB           vector157
+	JB           vector175
 	VZEROUPPER
 	RET
 
@@ -3448,7 +4332,7 @@ TEXT ·momentumChangeAVX2(SB), NOSPLIT, $0-16
 	MOVQ n+8(FP), CX
 	XORQ DX, DX
 
-vector158:
+vector176:
 	MOVQ         (AX), BX
 	PREFETCHT0   1024(BX)(DX*4)
 	VMOVUPS      (BX)(DX*4), Y0
@@ -3498,7 +4382,7 @@ vector158:
 	VMOVUPS      Y0, (BX)(DX*4)
 	ADDQ         $+8, DX
 	CMPQ         DX, CX
-	JB           vector158
+	JB           vector176
 	VZEROUPPER
 	RET
 
@@ -3509,7 +4393,7 @@ TEXT ·momentumUpdateAVX2(SB), NOSPLIT, $0-16
 	MOVQ n+8(FP), CX
 	XORQ DX, DX
 
-vector159:
+vector177:
 	MOVQ         (AX), BX
 	PREFETCHT0   1024(BX)(DX*4)
 	VMOVUPS      (BX)(DX*4), Y0
@@ -3565,7 +4449,7 @@ vector159:
 	VMOVUPS      Y1, (BX)(DX*4)
 	ADDQ         $+8, DX
 	CMPQ         DX, CX
-	JB           vector159
+	JB           vector177
 	VZEROUPPER
 	RET
 
@@ -3576,7 +4460,7 @@ TEXT ·plainChangeAVX2(SB), NOSPLIT, $0-16
 	MOVQ n+8(FP), CX
 	XORQ DX, DX
 
-vector160:
+vector178:
 	MOVQ         (AX), BX
 	PREFETCHT0   1024(BX)(DX*4)
 	VMOVUPS      (BX)(DX*4), Y0
@@ -3622,7 +4506,7 @@ vector160:
 	VMOVUPS      Y0, (BX)(DX*4)
 	ADDQ         $+8, DX
 	CMPQ         DX, CX
-	JB           vector160
+	JB           vector178
 	VZEROUPPER
 	RET
 
@@ -3633,7 +4517,7 @@ TEXT ·plainUpdateAVX2(SB), NOSPLIT, $0-16
 	MOVQ n+8(FP), CX
 	XORQ DX, DX
 
-vector161:
+vector179:
 	MOVQ         (AX), BX
 	PREFETCHT0   1024(BX)(DX*4)
 	VMOVUPS      (BX)(DX*4), Y0
@@ -3683,7 +4567,7 @@ vector161:
 	VMOVUPS      Y0, (BX)(DX*4)
 	ADDQ         $+8, DX
 	CMPQ         DX, CX
-	JB           vector161
+	JB           vector179
 	VZEROUPPER
 	RET
 
@@ -3704,35 +4588,35 @@ TEXT ·packF32AsF32AVX2(SB), NOSPLIT, $0-56
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	MOVQ         rows+16(FP), R9
 
-repeat162:
-	MOVQ  AX, R10
-	LEAQ  (CX)(BX*4), R11
-	XORQ  R12, R12
-	TESTQ DI, DI
-	JZ    tail164
+repeat180:
+	MOVQ AX, R10
+	LEAQ (CX)(BX*4), R11
+	XORQ R12, R12
+	CMPQ R12, DI
+	JAE  tail182
 
-vector163:
+vector181:
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS    (CX)(R12*4), Y1
 	VMOVUPS    Y1, (R10)
 	ADDQ       SI, R10
 	ADDQ       $+8, R12
 	CMPQ       R12, DI
-	JB         vector163
+	JB         vector181
 
-tail164:
+tail182:
 	TESTQ      R8, R8
-	JZ         end165
+	JZ         end183
 	PREFETCHT0 (R11)(R12*4)
 	VMASKMOVPS (CX)(R12*4), Y0, Y1
 	VMOVUPS    Y1, (R10)
 	ADDQ       SI, R10
 
-end165:
+end183:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat162
+	JNZ  repeat180
 	VZEROUPPER
 	RET
 
@@ -3753,14 +4637,14 @@ TEXT ·packBF16AsF32AVX2(SB), NOSPLIT, $0-56
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	MOVQ         rows+16(FP), R9
 
-repeat166:
-	MOVQ  AX, R10
-	LEAQ  (CX)(BX*4), R11
-	XORQ  R12, R12
-	TESTQ DI, DI
-	JZ    tail168
+repeat184:
+	MOVQ AX, R10
+	LEAQ (CX)(BX*4), R11
+	XORQ R12, R12
+	CMPQ R12, DI
+	JAE  tail186
 
-vector167:
+vector185:
 	PREFETCHT0 (R11)(R12*2)
 	VPMOVZXWD  (CX)(R12*2), Y0
 	VPSLLD     $0x10, Y0, Y0
@@ -3768,31 +4652,31 @@ vector167:
 	ADDQ       SI, R10
 	ADDQ       $+8, R12
 	CMPQ       R12, DI
-	JB         vector167
+	JB         vector185
 
-tail168:
+tail186:
 	TESTQ      R8, R8
-	JZ         end169
+	JZ         end187
 	PREFETCHT0 (R11)(R12*2)
 	MOVQ       R8, R11
 	LEAQ       (CX)(R12*2), R12
 	VMOVUPS    x00000000<>+0(SB), X0
 
-repeat170:
+repeat188:
 	VPSLLDQ   $0x02, X0, X0
 	VPINSRW   $0x00, -2(R12)(R11*2), X0, X0
 	DECQ      R11
-	JNZ       repeat170
+	JNZ       repeat188
 	VPMOVZXWD X0, Y0
 	VPSLLD    $0x10, Y0, Y0
 	VMOVUPS   Y0, (R10)
 	ADDQ      SI, R10
 
-end169:
+end187:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat166
+	JNZ  repeat184
 	VZEROUPPER
 	RET
 
@@ -3813,44 +4697,44 @@ TEXT ·packF16AsF32AVX2(SB), NOSPLIT, $0-56
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	MOVQ         rows+16(FP), R9
 
-repeat171:
-	MOVQ  AX, R10
-	LEAQ  (CX)(BX*4), R11
-	XORQ  R12, R12
-	TESTQ DI, DI
-	JZ    tail173
+repeat189:
+	MOVQ AX, R10
+	LEAQ (CX)(BX*4), R11
+	XORQ R12, R12
+	CMPQ R12, DI
+	JAE  tail191
 
-vector172:
+vector190:
 	PREFETCHT0 (R11)(R12*2)
 	VCVTPH2PS  (CX)(R12*2), Y0
 	VMOVUPS    Y0, (R10)
 	ADDQ       SI, R10
 	ADDQ       $+8, R12
 	CMPQ       R12, DI
-	JB         vector172
+	JB         vector190
 
-tail173:
+tail191:
 	TESTQ      R8, R8
-	JZ         end174
+	JZ         end192
 	PREFETCHT0 (R11)(R12*2)
 	MOVQ       R8, R11
 	LEAQ       (CX)(R12*2), R12
 	VMOVUPS    x00000000<>+0(SB), X0
 
-repeat175:
+repeat193:
 	VPSLLDQ   $0x02, X0, X0
 	VPINSRW   $0x00, -2(R12)(R11*2), X0, X0
 	DECQ      R11
-	JNZ       repeat175
+	JNZ       repeat193
 	VCVTPH2PS X0, Y0
 	VMOVUPS   Y0, (R10)
 	ADDQ      SI, R10
 
-end174:
+end192:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat171
+	JNZ  repeat189
 	VZEROUPPER
 	RET
 
@@ -3871,14 +4755,14 @@ TEXT ·packF32AsBF16AVX2(SB), NOSPLIT, $0-56
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	MOVQ         rows+16(FP), R9
 
-repeat176:
-	MOVQ  AX, R10
-	LEAQ  (CX)(BX*4), R11
-	XORQ  R12, R12
-	TESTQ DI, DI
-	JZ    tail178
+repeat194:
+	MOVQ AX, R10
+	LEAQ (CX)(BX*4), R11
+	XORQ R12, R12
+	CMPQ R12, DI
+	JAE  tail196
 
-vector177:
+vector195:
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS    (CX)(R12*4), Y1
 	VPSRLD     $0x10, Y1, Y2
@@ -3893,11 +4777,11 @@ vector177:
 	ADDQ       SI, R10
 	ADDQ       $+8, R12
 	CMPQ       R12, DI
-	JB         vector177
+	JB         vector195
 
-tail178:
+tail196:
 	TESTQ      R8, R8
-	JZ         end179
+	JZ         end197
 	PREFETCHT0 (R11)(R12*4)
 	VMASKMOVPS (CX)(R12*4), Y0, Y1
 	VPSRLD     $0x10, Y1, Y2
@@ -3911,11 +4795,11 @@ tail178:
 	VMOVUPS    Y1, (R10)
 	ADDQ       SI, R10
 
-end179:
+end197:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat176
+	JNZ  repeat194
 	VZEROUPPER
 	RET
 
@@ -3946,14 +4830,14 @@ TEXT ·packF32AsF16AVX2(SB), NOSPLIT, $0-56
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	MOVQ         rows+16(FP), R9
 
-repeat180:
-	MOVQ  AX, R10
-	LEAQ  (CX)(BX*4), R11
-	XORQ  R12, R12
-	TESTQ DI, DI
-	JZ    tail182
+repeat198:
+	MOVQ AX, R10
+	LEAQ (CX)(BX*4), R11
+	XORQ R12, R12
+	CMPQ R12, DI
+	JAE  tail200
 
-vector181:
+vector199:
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS    (CX)(R12*4), Y1
 	VCVTPS2PH  $0x00, Y1, X1
@@ -3962,11 +4846,11 @@ vector181:
 	ADDQ       SI, R10
 	ADDQ       $+8, R12
 	CMPQ       R12, DI
-	JB         vector181
+	JB         vector199
 
-tail182:
+tail200:
 	TESTQ      R8, R8
-	JZ         end183
+	JZ         end201
 	PREFETCHT0 (R11)(R12*4)
 	VMASKMOVPS (CX)(R12*4), Y0, Y1
 	VCVTPS2PH  $0x00, Y1, X1
@@ -3974,11 +4858,11 @@ tail182:
 	VMOVUPS    Y1, (R10)
 	ADDQ       SI, R10
 
-end183:
+end201:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat180
+	JNZ  repeat198
 	VZEROUPPER
 	RET
 
@@ -4008,7 +4892,7 @@ TEXT ·tile1AVX2(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), DI
 	PCALIGN    $0x20
 
-repeat184:
+repeat202:
 	VMOVUPS      (CX), Y12
 	VBROADCASTSS (AX), Y15
 	VFMADD231PS  Y12, Y15, Y0
@@ -4021,10 +4905,10 @@ repeat184:
 	ADDQ         DX, AX
 	ADDQ         $+32, CX
 	DECQ         DI
-	JNZ          repeat184
+	JNZ          repeat202
 	MOVB         accumulate+64(FP), AL
 	TESTB        AL, AL
-	JZ           store185
+	JZ           store203
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Y0, Y0
@@ -4036,7 +4920,7 @@ repeat184:
 	VADDPS       (AX), Y3, Y3
 	ADDQ         CX, AX
 
-store185:
+store203:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Y0, (AX)
@@ -4084,7 +4968,7 @@ TEXT ·tile2AVX2(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), R8
 	PCALIGN    $0x20
 
-repeat186:
+repeat204:
 	VMOVUPS      (CX), Y12
 	VMOVUPS      (CX)(BX*1), Y13
 	VBROADCASTSS (AX), Y15
@@ -4102,10 +4986,10 @@ repeat186:
 	ADDQ         DX, AX
 	ADDQ         $+32, CX
 	DECQ         R8
-	JNZ          repeat186
+	JNZ          repeat204
 	MOVB         accumulate+64(FP), AL
 	TESTB        AL, AL
-	JZ           store187
+	JZ           store205
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Y0, Y0
@@ -4121,7 +5005,7 @@ repeat186:
 	VADDPS       32(AX), Y7, Y7
 	ADDQ         CX, AX
 
-store187:
+store205:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Y0, (AX)
@@ -4181,7 +5065,7 @@ TEXT ·tile3AVX2(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), R8
 	PCALIGN    $0x20
 
-repeat188:
+repeat206:
 	VMOVUPS      (CX), Y12
 	VMOVUPS      (CX)(BX*1), Y13
 	VMOVUPS      (CX)(BX*2), Y14
@@ -4204,10 +5088,10 @@ repeat188:
 	ADDQ         DX, AX
 	ADDQ         $+32, CX
 	DECQ         R8
-	JNZ          repeat188
+	JNZ          repeat206
 	MOVB         accumulate+64(FP), AL
 	TESTB        AL, AL
-	JZ           store189
+	JZ           store207
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Y0, Y0
@@ -4227,7 +5111,7 @@ repeat188:
 	VADDPS       64(AX), Y11, Y11
 	ADDQ         CX, AX
 
-store189:
+store207:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Y0, (AX)
@@ -4268,7 +5152,7 @@ TEXT ·peakAVX2(SB), NOSPLIT, $0-8
 	VMOVUPS x3e99999a<>+0(SB), Y13
 	MOVQ    rounds+0(FP), AX
 
-repeat190:
+repeat208:
 	VFMADD231PS Y12, Y13, Y0
 	VFMADD231PS Y12, Y13, Y1
 	VFMADD231PS Y12, Y13, Y2
@@ -4282,7 +5166,7 @@ repeat190:
 	VFMADD231PS Y12, Y13, Y10
 	VFMADD231PS Y12, Y13, Y11
 	DECQ        AX
-	JNZ         repeat190
+	JNZ         repeat208
 	VZEROUPPER
 	RET
 
@@ -4312,9 +5196,9 @@ TEXT ·axpyF32AsF32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows191:
+rows209:
 	CMPQ         SI, $+4
-	JB           end192
+	JB           end210
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -4328,10 +5212,10 @@ rows191:
 	VBROADCASTSS 8(CX), Y3
 	VBROADCASTSS 12(CX), Y4
 	XORQ         R13, R13
-	TESTQ        DX, DX
-	JZ           tail194
+	CMPQ         R13, DX
+	JAE          tail212
 
-vector193:
+vector211:
 	VMOVUPS     (AX)(R13*4), Y5
 	VMOVUPS     (R9)(R13*4), Y6
 	VFMADD231PS Y6, Y1, Y5
@@ -4344,11 +5228,11 @@ vector193:
 	VMOVUPS     Y5, (AX)(R13*4)
 	ADDQ        $+8, R13
 	CMPQ        R13, DX
-	JB          vector193
+	JB          vector211
 
-tail194:
+tail212:
 	TESTQ       BX, BX
-	JZ          end195
+	JZ          end213
 	VMASKMOVPS  (AX)(R13*4), Y0, Y5
 	VMASKMOVPS  (R9)(R13*4), Y0, Y6
 	VFMADD231PS Y6, Y1, Y5
@@ -4360,45 +5244,45 @@ tail194:
 	VFMADD231PS Y1, Y4, Y5
 	VMASKMOVPS  Y5, Y0, (AX)(R13*4)
 
-end195:
+end213:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows191
+	JMP  rows209
 
-end192:
-rows196:
+end210:
+rows214:
 	CMPQ         SI, $+1
-	JB           end197
+	JB           end215
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Y1
 	XORQ         R10, R10
-	TESTQ        DX, DX
-	JZ           tail199
+	CMPQ         R10, DX
+	JAE          tail217
 
-vector198:
+vector216:
 	VMOVUPS     (AX)(R10*4), Y2
 	VMOVUPS     (R9)(R10*4), Y3
 	VFMADD231PS Y3, Y1, Y2
 	VMOVUPS     Y2, (AX)(R10*4)
 	ADDQ        $+8, R10
 	CMPQ        R10, DX
-	JB          vector198
+	JB          vector216
 
-tail199:
+tail217:
 	TESTQ       BX, BX
-	JZ          end200
+	JZ          end218
 	VMASKMOVPS  (AX)(R10*4), Y0, Y2
 	VMASKMOVPS  (R9)(R10*4), Y0, Y3
 	VFMADD231PS Y3, Y1, Y2
 	VMASKMOVPS  Y2, Y0, (AX)(R10*4)
 
-end200:
+end218:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows196
+	JMP  rows214
 
-end197:
+end215:
 	VZEROUPPER
 	RET
 
@@ -4418,9 +5302,9 @@ TEXT ·dotF32AsF32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows201:
+rows219:
 	CMPQ    SI, $+4
-	JB      end202
+	JB      end220
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -4434,10 +5318,10 @@ rows201:
 	VMOVUPS x00000000<>+0(SB), Y3
 	VMOVUPS x00000000<>+0(SB), Y4
 	XORQ    R13, R13
-	TESTQ   DX, DX
-	JZ      tail204
+	CMPQ    R13, DX
+	JAE     tail222
 
-vector203:
+vector221:
 	VMOVUPS     (CX)(R13*4), Y5
 	PREFETCHT0  1024(R9)(R13*4)
 	VMOVUPS     (R9)(R13*4), Y6
@@ -4453,11 +5337,11 @@ vector203:
 	VFMADD231PS Y6, Y5, Y4
 	ADDQ        $+8, R13
 	CMPQ        R13, DX
-	JB          vector203
+	JB          vector221
 
-tail204:
+tail222:
 	TESTQ       BX, BX
-	JZ          end205
+	JZ          end223
 	VMASKMOVPS  (CX)(R13*4), Y0, Y5
 	PREFETCHT0  1024(R9)(R13*4)
 	VMASKMOVPS  (R9)(R13*4), Y0, Y6
@@ -4472,7 +5356,7 @@ tail204:
 	VMASKMOVPS  (R12)(R13*4), Y0, Y6
 	VFMADD231PS Y6, Y5, Y4
 
-end205:
+end223:
 	VPERM2F128 $0x01, Y1, Y1, Y5
 	VADDPS     Y5, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y5
@@ -4507,37 +5391,37 @@ end205:
 	VMOVSS     X1, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows201
+	JMP        rows219
 
-end202:
-rows206:
+end220:
+rows224:
 	CMPQ    SI, $+1
-	JB      end207
+	JB      end225
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Y1
 	XORQ    R10, R10
-	TESTQ   DX, DX
-	JZ      tail209
+	CMPQ    R10, DX
+	JAE     tail227
 
-vector208:
+vector226:
 	VMOVUPS     (CX)(R10*4), Y2
 	PREFETCHT0  1024(R9)(R10*4)
 	VMOVUPS     (R9)(R10*4), Y3
 	VFMADD231PS Y3, Y2, Y1
 	ADDQ        $+8, R10
 	CMPQ        R10, DX
-	JB          vector208
+	JB          vector226
 
-tail209:
+tail227:
 	TESTQ       BX, BX
-	JZ          end210
+	JZ          end228
 	VMASKMOVPS  (CX)(R10*4), Y0, Y2
 	PREFETCHT0  1024(R9)(R10*4)
 	VMASKMOVPS  (R9)(R10*4), Y0, Y3
 	VFMADD231PS Y3, Y2, Y1
 
-end210:
+end228:
 	VPERM2F128 $0x01, Y1, Y1, Y2
 	VADDPS     Y2, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y2
@@ -4548,9 +5432,9 @@ end210:
 	VMOVSS     X1, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows206
+	JMP        rows224
 
-end207:
+end225:
 	VZEROUPPER
 	RET
 
@@ -4570,9 +5454,9 @@ TEXT ·axpyBF16AsF32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows211:
+rows229:
 	CMPQ         SI, $+4
-	JB           end212
+	JB           end230
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -4586,10 +5470,10 @@ rows211:
 	VBROADCASTSS 8(CX), Y3
 	VBROADCASTSS 12(CX), Y4
 	XORQ         R13, R13
-	TESTQ        DX, DX
-	JZ           tail214
+	CMPQ         R13, DX
+	JAE          tail232
 
-vector213:
+vector231:
 	VMOVUPS     (AX)(R13*4), Y5
 	VPMOVZXWD   (R9)(R13*2), Y6
 	VPSLLD      $0x10, Y6, Y6
@@ -4606,21 +5490,21 @@ vector213:
 	VMOVUPS     Y5, (AX)(R13*4)
 	ADDQ        $+8, R13
 	CMPQ        R13, DX
-	JB          vector213
+	JB          vector231
 
-tail214:
+tail232:
 	TESTQ      BX, BX
-	JZ         end215
+	JZ         end233
 	VMASKMOVPS (AX)(R13*4), Y0, Y5
 	MOVQ       BX, R14
 	LEAQ       (R9)(R13*2), R9
 	VMOVUPS    x00000000<>+0(SB), X6
 
-repeat216:
+repeat234:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R9)(R14*2), X6, X6
 	DECQ        R14
-	JNZ         repeat216
+	JNZ         repeat234
 	VPMOVZXWD   X6, Y6
 	VPSLLD      $0x10, Y6, Y6
 	VFMADD231PS Y6, Y1, Y5
@@ -4628,11 +5512,11 @@ repeat216:
 	LEAQ        (R10)(R13*2), R10
 	VMOVUPS     x00000000<>+0(SB), X1
 
-repeat217:
+repeat235:
 	VPSLLDQ     $0x02, X1, X1
 	VPINSRW     $0x00, -2(R10)(R9*2), X1, X1
 	DECQ        R9
-	JNZ         repeat217
+	JNZ         repeat235
 	VPMOVZXWD   X1, Y1
 	VPSLLD      $0x10, Y1, Y1
 	VFMADD231PS Y1, Y2, Y5
@@ -4640,11 +5524,11 @@ repeat217:
 	LEAQ        (R11)(R13*2), R10
 	VMOVUPS     x00000000<>+0(SB), X1
 
-repeat218:
+repeat236:
 	VPSLLDQ     $0x02, X1, X1
 	VPINSRW     $0x00, -2(R10)(R9*2), X1, X1
 	DECQ        R9
-	JNZ         repeat218
+	JNZ         repeat236
 	VPMOVZXWD   X1, Y1
 	VPSLLD      $0x10, Y1, Y1
 	VFMADD231PS Y1, Y3, Y5
@@ -4652,33 +5536,33 @@ repeat218:
 	LEAQ        (R12)(R13*2), R10
 	VMOVUPS     x00000000<>+0(SB), X1
 
-repeat219:
+repeat237:
 	VPSLLDQ     $0x02, X1, X1
 	VPINSRW     $0x00, -2(R10)(R9*2), X1, X1
 	DECQ        R9
-	JNZ         repeat219
+	JNZ         repeat237
 	VPMOVZXWD   X1, Y1
 	VPSLLD      $0x10, Y1, Y1
 	VFMADD231PS Y1, Y4, Y5
 	VMASKMOVPS  Y5, Y0, (AX)(R13*4)
 
-end215:
+end233:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows211
+	JMP  rows229
 
-end212:
-rows220:
+end230:
+rows238:
 	CMPQ         SI, $+1
-	JB           end221
+	JB           end239
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Y1
 	XORQ         R10, R10
-	TESTQ        DX, DX
-	JZ           tail223
+	CMPQ         R10, DX
+	JAE          tail241
 
-vector222:
+vector240:
 	VMOVUPS     (AX)(R10*4), Y2
 	VPMOVZXWD   (R9)(R10*2), Y3
 	VPSLLD      $0x10, Y3, Y3
@@ -4686,32 +5570,32 @@ vector222:
 	VMOVUPS     Y2, (AX)(R10*4)
 	ADDQ        $+8, R10
 	CMPQ        R10, DX
-	JB          vector222
+	JB          vector240
 
-tail223:
+tail241:
 	TESTQ      BX, BX
-	JZ         end224
+	JZ         end242
 	VMASKMOVPS (AX)(R10*4), Y0, Y2
 	MOVQ       BX, R11
 	LEAQ       (R9)(R10*2), R9
 	VMOVUPS    x00000000<>+0(SB), X3
 
-repeat225:
+repeat243:
 	VPSLLDQ     $0x02, X3, X3
 	VPINSRW     $0x00, -2(R9)(R11*2), X3, X3
 	DECQ        R11
-	JNZ         repeat225
+	JNZ         repeat243
 	VPMOVZXWD   X3, Y3
 	VPSLLD      $0x10, Y3, Y3
 	VFMADD231PS Y3, Y1, Y2
 	VMASKMOVPS  Y2, Y0, (AX)(R10*4)
 
-end224:
+end242:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows220
+	JMP  rows238
 
-end221:
+end239:
 	VZEROUPPER
 	RET
 
@@ -4731,9 +5615,9 @@ TEXT ·dotBF16AsF32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows226:
+rows244:
 	CMPQ    SI, $+4
-	JB      end227
+	JB      end245
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -4747,10 +5631,10 @@ rows226:
 	VMOVUPS x00000000<>+0(SB), Y3
 	VMOVUPS x00000000<>+0(SB), Y4
 	XORQ    R13, R13
-	TESTQ   DX, DX
-	JZ      tail229
+	CMPQ    R13, DX
+	JAE     tail247
 
-vector228:
+vector246:
 	VMOVUPS     (CX)(R13*4), Y5
 	PREFETCHT0  1024(R9)(R13*2)
 	VPMOVZXWD   (R9)(R13*2), Y6
@@ -4770,22 +5654,22 @@ vector228:
 	VFMADD231PS Y6, Y5, Y4
 	ADDQ        $+8, R13
 	CMPQ        R13, DX
-	JB          vector228
+	JB          vector246
 
-tail229:
+tail247:
 	TESTQ      BX, BX
-	JZ         end230
+	JZ         end248
 	VMASKMOVPS (CX)(R13*4), Y0, Y5
 	PREFETCHT0 1024(R9)(R13*2)
 	MOVQ       BX, R14
 	LEAQ       (R9)(R13*2), R9
 	VMOVUPS    x00000000<>+0(SB), X6
 
-repeat231:
+repeat249:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R9)(R14*2), X6, X6
 	DECQ        R14
-	JNZ         repeat231
+	JNZ         repeat249
 	VPMOVZXWD   X6, Y6
 	VPSLLD      $0x10, Y6, Y6
 	VFMADD231PS Y6, Y5, Y1
@@ -4794,11 +5678,11 @@ repeat231:
 	LEAQ        (R10)(R13*2), R10
 	VMOVUPS     x00000000<>+0(SB), X6
 
-repeat232:
+repeat250:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R10)(R9*2), X6, X6
 	DECQ        R9
-	JNZ         repeat232
+	JNZ         repeat250
 	VPMOVZXWD   X6, Y6
 	VPSLLD      $0x10, Y6, Y6
 	VFMADD231PS Y6, Y5, Y2
@@ -4807,11 +5691,11 @@ repeat232:
 	LEAQ        (R11)(R13*2), R10
 	VMOVUPS     x00000000<>+0(SB), X6
 
-repeat233:
+repeat251:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R10)(R9*2), X6, X6
 	DECQ        R9
-	JNZ         repeat233
+	JNZ         repeat251
 	VPMOVZXWD   X6, Y6
 	VPSLLD      $0x10, Y6, Y6
 	VFMADD231PS Y6, Y5, Y3
@@ -4820,16 +5704,16 @@ repeat233:
 	LEAQ        (R12)(R13*2), R10
 	VMOVUPS     x00000000<>+0(SB), X6
 
-repeat234:
+repeat252:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R10)(R9*2), X6, X6
 	DECQ        R9
-	JNZ         repeat234
+	JNZ         repeat252
 	VPMOVZXWD   X6, Y6
 	VPSLLD      $0x10, Y6, Y6
 	VFMADD231PS Y6, Y5, Y4
 
-end230:
+end248:
 	VPERM2F128 $0x01, Y1, Y1, Y5
 	VADDPS     Y5, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y5
@@ -4864,20 +5748,20 @@ end230:
 	VMOVSS     X1, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows226
+	JMP        rows244
 
-end227:
-rows235:
+end245:
+rows253:
 	CMPQ    SI, $+1
-	JB      end236
+	JB      end254
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Y1
 	XORQ    R10, R10
-	TESTQ   DX, DX
-	JZ      tail238
+	CMPQ    R10, DX
+	JAE     tail256
 
-vector237:
+vector255:
 	VMOVUPS     (CX)(R10*4), Y2
 	PREFETCHT0  1024(R9)(R10*2)
 	VPMOVZXWD   (R9)(R10*2), Y3
@@ -4885,27 +5769,27 @@ vector237:
 	VFMADD231PS Y3, Y2, Y1
 	ADDQ        $+8, R10
 	CMPQ        R10, DX
-	JB          vector237
+	JB          vector255
 
-tail238:
+tail256:
 	TESTQ      BX, BX
-	JZ         end239
+	JZ         end257
 	VMASKMOVPS (CX)(R10*4), Y0, Y2
 	PREFETCHT0 1024(R9)(R10*2)
 	MOVQ       BX, R11
 	LEAQ       (R9)(R10*2), R9
 	VMOVUPS    x00000000<>+0(SB), X3
 
-repeat240:
+repeat258:
 	VPSLLDQ     $0x02, X3, X3
 	VPINSRW     $0x00, -2(R9)(R11*2), X3, X3
 	DECQ        R11
-	JNZ         repeat240
+	JNZ         repeat258
 	VPMOVZXWD   X3, Y3
 	VPSLLD      $0x10, Y3, Y3
 	VFMADD231PS Y3, Y2, Y1
 
-end239:
+end257:
 	VPERM2F128 $0x01, Y1, Y1, Y2
 	VADDPS     Y2, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y2
@@ -4916,9 +5800,9 @@ end239:
 	VMOVSS     X1, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows235
+	JMP        rows253
 
-end236:
+end254:
 	VZEROUPPER
 	RET
 
@@ -4938,9 +5822,9 @@ TEXT ·axpyF16AsF32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows241:
+rows259:
 	CMPQ         SI, $+4
-	JB           end242
+	JB           end260
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -4954,10 +5838,10 @@ rows241:
 	VBROADCASTSS 8(CX), Y3
 	VBROADCASTSS 12(CX), Y4
 	XORQ         R13, R13
-	TESTQ        DX, DX
-	JZ           tail244
+	CMPQ         R13, DX
+	JAE          tail262
 
-vector243:
+vector261:
 	VMOVUPS     (AX)(R13*4), Y5
 	VCVTPH2PS   (R9)(R13*2), Y6
 	VFMADD231PS Y6, Y1, Y5
@@ -4970,106 +5854,106 @@ vector243:
 	VMOVUPS     Y5, (AX)(R13*4)
 	ADDQ        $+8, R13
 	CMPQ        R13, DX
-	JB          vector243
+	JB          vector261
 
-tail244:
+tail262:
 	TESTQ      BX, BX
-	JZ         end245
+	JZ         end263
 	VMASKMOVPS (AX)(R13*4), Y0, Y5
 	MOVQ       BX, R14
 	LEAQ       (R9)(R13*2), R9
 	VMOVUPS    x00000000<>+0(SB), X6
 
-repeat246:
+repeat264:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R9)(R14*2), X6, X6
 	DECQ        R14
-	JNZ         repeat246
+	JNZ         repeat264
 	VCVTPH2PS   X6, Y6
 	VFMADD231PS Y6, Y1, Y5
 	MOVQ        BX, R9
 	LEAQ        (R10)(R13*2), R10
 	VMOVUPS     x00000000<>+0(SB), X1
 
-repeat247:
+repeat265:
 	VPSLLDQ     $0x02, X1, X1
 	VPINSRW     $0x00, -2(R10)(R9*2), X1, X1
 	DECQ        R9
-	JNZ         repeat247
+	JNZ         repeat265
 	VCVTPH2PS   X1, Y1
 	VFMADD231PS Y1, Y2, Y5
 	MOVQ        BX, R9
 	LEAQ        (R11)(R13*2), R10
 	VMOVUPS     x00000000<>+0(SB), X1
 
-repeat248:
+repeat266:
 	VPSLLDQ     $0x02, X1, X1
 	VPINSRW     $0x00, -2(R10)(R9*2), X1, X1
 	DECQ        R9
-	JNZ         repeat248
+	JNZ         repeat266
 	VCVTPH2PS   X1, Y1
 	VFMADD231PS Y1, Y3, Y5
 	MOVQ        BX, R9
 	LEAQ        (R12)(R13*2), R10
 	VMOVUPS     x00000000<>+0(SB), X1
 
-repeat249:
+repeat267:
 	VPSLLDQ     $0x02, X1, X1
 	VPINSRW     $0x00, -2(R10)(R9*2), X1, X1
 	DECQ        R9
-	JNZ         repeat249
+	JNZ         repeat267
 	VCVTPH2PS   X1, Y1
 	VFMADD231PS Y1, Y4, Y5
 	VMASKMOVPS  Y5, Y0, (AX)(R13*4)
 
-end245:
+end263:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows241
+	JMP  rows259
 
-end242:
-rows250:
+end260:
+rows268:
 	CMPQ         SI, $+1
-	JB           end251
+	JB           end269
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Y1
 	XORQ         R10, R10
-	TESTQ        DX, DX
-	JZ           tail253
+	CMPQ         R10, DX
+	JAE          tail271
 
-vector252:
+vector270:
 	VMOVUPS     (AX)(R10*4), Y2
 	VCVTPH2PS   (R9)(R10*2), Y3
 	VFMADD231PS Y3, Y1, Y2
 	VMOVUPS     Y2, (AX)(R10*4)
 	ADDQ        $+8, R10
 	CMPQ        R10, DX
-	JB          vector252
+	JB          vector270
 
-tail253:
+tail271:
 	TESTQ      BX, BX
-	JZ         end254
+	JZ         end272
 	VMASKMOVPS (AX)(R10*4), Y0, Y2
 	MOVQ       BX, R11
 	LEAQ       (R9)(R10*2), R9
 	VMOVUPS    x00000000<>+0(SB), X3
 
-repeat255:
+repeat273:
 	VPSLLDQ     $0x02, X3, X3
 	VPINSRW     $0x00, -2(R9)(R11*2), X3, X3
 	DECQ        R11
-	JNZ         repeat255
+	JNZ         repeat273
 	VCVTPH2PS   X3, Y3
 	VFMADD231PS Y3, Y1, Y2
 	VMASKMOVPS  Y2, Y0, (AX)(R10*4)
 
-end254:
+end272:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows250
+	JMP  rows268
 
-end251:
+end269:
 	VZEROUPPER
 	RET
 
@@ -5089,9 +5973,9 @@ TEXT ·dotF16AsF32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows256:
+rows274:
 	CMPQ    SI, $+4
-	JB      end257
+	JB      end275
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -5105,10 +5989,10 @@ rows256:
 	VMOVUPS x00000000<>+0(SB), Y3
 	VMOVUPS x00000000<>+0(SB), Y4
 	XORQ    R13, R13
-	TESTQ   DX, DX
-	JZ      tail259
+	CMPQ    R13, DX
+	JAE     tail277
 
-vector258:
+vector276:
 	VMOVUPS     (CX)(R13*4), Y5
 	PREFETCHT0  1024(R9)(R13*2)
 	VCVTPH2PS   (R9)(R13*2), Y6
@@ -5124,22 +6008,22 @@ vector258:
 	VFMADD231PS Y6, Y5, Y4
 	ADDQ        $+8, R13
 	CMPQ        R13, DX
-	JB          vector258
+	JB          vector276
 
-tail259:
+tail277:
 	TESTQ      BX, BX
-	JZ         end260
+	JZ         end278
 	VMASKMOVPS (CX)(R13*4), Y0, Y5
 	PREFETCHT0 1024(R9)(R13*2)
 	MOVQ       BX, R14
 	LEAQ       (R9)(R13*2), R9
 	VMOVUPS    x00000000<>+0(SB), X6
 
-repeat261:
+repeat279:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R9)(R14*2), X6, X6
 	DECQ        R14
-	JNZ         repeat261
+	JNZ         repeat279
 	VCVTPH2PS   X6, Y6
 	VFMADD231PS Y6, Y5, Y1
 	PREFETCHT0  1024(R10)(R13*2)
@@ -5147,11 +6031,11 @@ repeat261:
 	LEAQ        (R10)(R13*2), R10
 	VMOVUPS     x00000000<>+0(SB), X6
 
-repeat262:
+repeat280:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R10)(R9*2), X6, X6
 	DECQ        R9
-	JNZ         repeat262
+	JNZ         repeat280
 	VCVTPH2PS   X6, Y6
 	VFMADD231PS Y6, Y5, Y2
 	PREFETCHT0  1024(R11)(R13*2)
@@ -5159,11 +6043,11 @@ repeat262:
 	LEAQ        (R11)(R13*2), R10
 	VMOVUPS     x00000000<>+0(SB), X6
 
-repeat263:
+repeat281:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R10)(R9*2), X6, X6
 	DECQ        R9
-	JNZ         repeat263
+	JNZ         repeat281
 	VCVTPH2PS   X6, Y6
 	VFMADD231PS Y6, Y5, Y3
 	PREFETCHT0  1024(R12)(R13*2)
@@ -5171,15 +6055,15 @@ repeat263:
 	LEAQ        (R12)(R13*2), R10
 	VMOVUPS     x00000000<>+0(SB), X6
 
-repeat264:
+repeat282:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R10)(R9*2), X6, X6
 	DECQ        R9
-	JNZ         repeat264
+	JNZ         repeat282
 	VCVTPH2PS   X6, Y6
 	VFMADD231PS Y6, Y5, Y4
 
-end260:
+end278:
 	VPERM2F128 $0x01, Y1, Y1, Y5
 	VADDPS     Y5, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y5
@@ -5214,46 +6098,46 @@ end260:
 	VMOVSS     X1, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows256
+	JMP        rows274
 
-end257:
-rows265:
+end275:
+rows283:
 	CMPQ    SI, $+1
-	JB      end266
+	JB      end284
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Y1
 	XORQ    R10, R10
-	TESTQ   DX, DX
-	JZ      tail268
+	CMPQ    R10, DX
+	JAE     tail286
 
-vector267:
+vector285:
 	VMOVUPS     (CX)(R10*4), Y2
 	PREFETCHT0  1024(R9)(R10*2)
 	VCVTPH2PS   (R9)(R10*2), Y3
 	VFMADD231PS Y3, Y2, Y1
 	ADDQ        $+8, R10
 	CMPQ        R10, DX
-	JB          vector267
+	JB          vector285
 
-tail268:
+tail286:
 	TESTQ      BX, BX
-	JZ         end269
+	JZ         end287
 	VMASKMOVPS (CX)(R10*4), Y0, Y2
 	PREFETCHT0 1024(R9)(R10*2)
 	MOVQ       BX, R11
 	LEAQ       (R9)(R10*2), R9
 	VMOVUPS    x00000000<>+0(SB), X3
 
-repeat270:
+repeat288:
 	VPSLLDQ     $0x02, X3, X3
 	VPINSRW     $0x00, -2(R9)(R11*2), X3, X3
 	DECQ        R11
-	JNZ         repeat270
+	JNZ         repeat288
 	VCVTPH2PS   X3, Y3
 	VFMADD231PS Y3, Y2, Y1
 
-end269:
+end287:
 	VPERM2F128 $0x01, Y1, Y1, Y2
 	VADDPS     Y2, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y2
@@ -5264,9 +6148,9 @@ end269:
 	VMOVSS     X1, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows265
+	JMP        rows283
 
-end266:
+end284:
 	VZEROUPPER
 	RET
 
@@ -5286,9 +6170,9 @@ TEXT ·axpyF32AsBF16AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows271:
+rows289:
 	CMPQ         SI, $+4
-	JB           end272
+	JB           end290
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -5302,10 +6186,10 @@ rows271:
 	VBROADCASTSS 8(CX), Y3
 	VBROADCASTSS 12(CX), Y4
 	XORQ         R13, R13
-	TESTQ        DX, DX
-	JZ           tail274
+	CMPQ         R13, DX
+	JAE          tail292
 
-vector273:
+vector291:
 	VMOVUPS     (AX)(R13*4), Y5
 	VMOVUPS     (R9)(R13*4), Y6
 	VPSRLD      $0x10, Y6, Y7
@@ -5350,11 +6234,11 @@ vector273:
 	VMOVUPS     Y5, (AX)(R13*4)
 	ADDQ        $+8, R13
 	CMPQ        R13, DX
-	JB          vector273
+	JB          vector291
 
-tail274:
+tail292:
 	TESTQ       BX, BX
-	JZ          end275
+	JZ          end293
 	VMASKMOVPS  (AX)(R13*4), Y0, Y5
 	VMASKMOVPS  (R9)(R13*4), Y0, Y6
 	VPSRLD      $0x10, Y6, Y7
@@ -5398,23 +6282,23 @@ tail274:
 	VFMADD231PS Y1, Y4, Y5
 	VMASKMOVPS  Y5, Y0, (AX)(R13*4)
 
-end275:
+end293:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows271
+	JMP  rows289
 
-end272:
-rows276:
+end290:
+rows294:
 	CMPQ         SI, $+1
-	JB           end277
+	JB           end295
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Y1
 	XORQ         R10, R10
-	TESTQ        DX, DX
-	JZ           tail279
+	CMPQ         R10, DX
+	JAE          tail297
 
-vector278:
+vector296:
 	VMOVUPS     (AX)(R10*4), Y2
 	VMOVUPS     (R9)(R10*4), Y3
 	VPSRLD      $0x10, Y3, Y4
@@ -5429,11 +6313,11 @@ vector278:
 	VMOVUPS     Y2, (AX)(R10*4)
 	ADDQ        $+8, R10
 	CMPQ        R10, DX
-	JB          vector278
+	JB          vector296
 
-tail279:
+tail297:
 	TESTQ       BX, BX
-	JZ          end280
+	JZ          end298
 	VMASKMOVPS  (AX)(R10*4), Y0, Y2
 	VMASKMOVPS  (R9)(R10*4), Y0, Y3
 	VPSRLD      $0x10, Y3, Y4
@@ -5447,12 +6331,12 @@ tail279:
 	VFMADD231PS Y3, Y1, Y2
 	VMASKMOVPS  Y2, Y0, (AX)(R10*4)
 
-end280:
+end298:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows276
+	JMP  rows294
 
-end277:
+end295:
 	VZEROUPPER
 	RET
 
@@ -5472,9 +6356,9 @@ TEXT ·dotF32AsBF16AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows281:
+rows299:
 	CMPQ    SI, $+4
-	JB      end282
+	JB      end300
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -5488,10 +6372,10 @@ rows281:
 	VMOVUPS x00000000<>+0(SB), Y3
 	VMOVUPS x00000000<>+0(SB), Y4
 	XORQ    R13, R13
-	TESTQ   DX, DX
-	JZ      tail284
+	CMPQ    R13, DX
+	JAE     tail302
 
-vector283:
+vector301:
 	VMOVUPS     (CX)(R13*4), Y5
 	PREFETCHT0  1024(R9)(R13*4)
 	VMOVUPS     (R9)(R13*4), Y6
@@ -5539,11 +6423,11 @@ vector283:
 	VFMADD231PS Y6, Y5, Y4
 	ADDQ        $+8, R13
 	CMPQ        R13, DX
-	JB          vector283
+	JB          vector301
 
-tail284:
+tail302:
 	TESTQ       BX, BX
-	JZ          end285
+	JZ          end303
 	VMASKMOVPS  (CX)(R13*4), Y0, Y5
 	PREFETCHT0  1024(R9)(R13*4)
 	VMASKMOVPS  (R9)(R13*4), Y0, Y6
@@ -5590,7 +6474,7 @@ tail284:
 	VANDPS      xffff0000<>+0(SB), Y6, Y6
 	VFMADD231PS Y6, Y5, Y4
 
-end285:
+end303:
 	VPERM2F128 $0x01, Y1, Y1, Y5
 	VADDPS     Y5, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y5
@@ -5625,20 +6509,20 @@ end285:
 	VMOVSS     X1, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows281
+	JMP        rows299
 
-end282:
-rows286:
+end300:
+rows304:
 	CMPQ    SI, $+1
-	JB      end287
+	JB      end305
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Y1
 	XORQ    R10, R10
-	TESTQ   DX, DX
-	JZ      tail289
+	CMPQ    R10, DX
+	JAE     tail307
 
-vector288:
+vector306:
 	VMOVUPS     (CX)(R10*4), Y2
 	PREFETCHT0  1024(R9)(R10*4)
 	VMOVUPS     (R9)(R10*4), Y3
@@ -5653,11 +6537,11 @@ vector288:
 	VFMADD231PS Y3, Y2, Y1
 	ADDQ        $+8, R10
 	CMPQ        R10, DX
-	JB          vector288
+	JB          vector306
 
-tail289:
+tail307:
 	TESTQ       BX, BX
-	JZ          end290
+	JZ          end308
 	VMASKMOVPS  (CX)(R10*4), Y0, Y2
 	PREFETCHT0  1024(R9)(R10*4)
 	VMASKMOVPS  (R9)(R10*4), Y0, Y3
@@ -5671,7 +6555,7 @@ tail289:
 	VANDPS      xffff0000<>+0(SB), Y3, Y3
 	VFMADD231PS Y3, Y2, Y1
 
-end290:
+end308:
 	VPERM2F128 $0x01, Y1, Y1, Y2
 	VADDPS     Y2, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y2
@@ -5682,9 +6566,9 @@ end290:
 	VMOVSS     X1, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows286
+	JMP        rows304
 
-end287:
+end305:
 	VZEROUPPER
 	RET
 
@@ -5704,9 +6588,9 @@ TEXT ·axpyF32AsF16AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows291:
+rows309:
 	CMPQ         SI, $+4
-	JB           end292
+	JB           end310
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -5720,10 +6604,10 @@ rows291:
 	VBROADCASTSS 8(CX), Y3
 	VBROADCASTSS 12(CX), Y4
 	XORQ         R13, R13
-	TESTQ        DX, DX
-	JZ           tail294
+	CMPQ         R13, DX
+	JAE          tail312
 
-vector293:
+vector311:
 	VMOVUPS     (AX)(R13*4), Y5
 	VMOVUPS     (R9)(R13*4), Y6
 	VCVTPS2PH   $0x00, Y6, X6
@@ -5744,11 +6628,11 @@ vector293:
 	VMOVUPS     Y5, (AX)(R13*4)
 	ADDQ        $+8, R13
 	CMPQ        R13, DX
-	JB          vector293
+	JB          vector311
 
-tail294:
+tail312:
 	TESTQ       BX, BX
-	JZ          end295
+	JZ          end313
 	VMASKMOVPS  (AX)(R13*4), Y0, Y5
 	VMASKMOVPS  (R9)(R13*4), Y0, Y6
 	VCVTPS2PH   $0x00, Y6, X6
@@ -5768,23 +6652,23 @@ tail294:
 	VFMADD231PS Y1, Y4, Y5
 	VMASKMOVPS  Y5, Y0, (AX)(R13*4)
 
-end295:
+end313:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows291
+	JMP  rows309
 
-end292:
-rows296:
+end310:
+rows314:
 	CMPQ         SI, $+1
-	JB           end297
+	JB           end315
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Y1
 	XORQ         R10, R10
-	TESTQ        DX, DX
-	JZ           tail299
+	CMPQ         R10, DX
+	JAE          tail317
 
-vector298:
+vector316:
 	VMOVUPS     (AX)(R10*4), Y2
 	VMOVUPS     (R9)(R10*4), Y3
 	VCVTPS2PH   $0x00, Y3, X3
@@ -5793,11 +6677,11 @@ vector298:
 	VMOVUPS     Y2, (AX)(R10*4)
 	ADDQ        $+8, R10
 	CMPQ        R10, DX
-	JB          vector298
+	JB          vector316
 
-tail299:
+tail317:
 	TESTQ       BX, BX
-	JZ          end300
+	JZ          end318
 	VMASKMOVPS  (AX)(R10*4), Y0, Y2
 	VMASKMOVPS  (R9)(R10*4), Y0, Y3
 	VCVTPS2PH   $0x00, Y3, X3
@@ -5805,12 +6689,12 @@ tail299:
 	VFMADD231PS Y3, Y1, Y2
 	VMASKMOVPS  Y2, Y0, (AX)(R10*4)
 
-end300:
+end318:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows296
+	JMP  rows314
 
-end297:
+end315:
 	VZEROUPPER
 	RET
 
@@ -5830,9 +6714,9 @@ TEXT ·dotF32AsF16AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows301:
+rows319:
 	CMPQ    SI, $+4
-	JB      end302
+	JB      end320
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -5846,10 +6730,10 @@ rows301:
 	VMOVUPS x00000000<>+0(SB), Y3
 	VMOVUPS x00000000<>+0(SB), Y4
 	XORQ    R13, R13
-	TESTQ   DX, DX
-	JZ      tail304
+	CMPQ    R13, DX
+	JAE     tail322
 
-vector303:
+vector321:
 	VMOVUPS     (CX)(R13*4), Y5
 	PREFETCHT0  1024(R9)(R13*4)
 	VMOVUPS     (R9)(R13*4), Y6
@@ -5873,11 +6757,11 @@ vector303:
 	VFMADD231PS Y6, Y5, Y4
 	ADDQ        $+8, R13
 	CMPQ        R13, DX
-	JB          vector303
+	JB          vector321
 
-tail304:
+tail322:
 	TESTQ       BX, BX
-	JZ          end305
+	JZ          end323
 	VMASKMOVPS  (CX)(R13*4), Y0, Y5
 	PREFETCHT0  1024(R9)(R13*4)
 	VMASKMOVPS  (R9)(R13*4), Y0, Y6
@@ -5900,7 +6784,7 @@ tail304:
 	VCVTPH2PS   X6, Y6
 	VFMADD231PS Y6, Y5, Y4
 
-end305:
+end323:
 	VPERM2F128 $0x01, Y1, Y1, Y5
 	VADDPS     Y5, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y5
@@ -5935,20 +6819,20 @@ end305:
 	VMOVSS     X1, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows301
+	JMP        rows319
 
-end302:
-rows306:
+end320:
+rows324:
 	CMPQ    SI, $+1
-	JB      end307
+	JB      end325
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Y1
 	XORQ    R10, R10
-	TESTQ   DX, DX
-	JZ      tail309
+	CMPQ    R10, DX
+	JAE     tail327
 
-vector308:
+vector326:
 	VMOVUPS     (CX)(R10*4), Y2
 	PREFETCHT0  1024(R9)(R10*4)
 	VMOVUPS     (R9)(R10*4), Y3
@@ -5957,11 +6841,11 @@ vector308:
 	VFMADD231PS Y3, Y2, Y1
 	ADDQ        $+8, R10
 	CMPQ        R10, DX
-	JB          vector308
+	JB          vector326
 
-tail309:
+tail327:
 	TESTQ       BX, BX
-	JZ          end310
+	JZ          end328
 	VMASKMOVPS  (CX)(R10*4), Y0, Y2
 	PREFETCHT0  1024(R9)(R10*4)
 	VMASKMOVPS  (R9)(R10*4), Y0, Y3
@@ -5969,7 +6853,7 @@ tail309:
 	VCVTPH2PS   X3, Y3
 	VFMADD231PS Y3, Y2, Y1
 
-end310:
+end328:
 	VPERM2F128 $0x01, Y1, Y1, Y2
 	VADDPS     Y2, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y2
@@ -5980,9 +6864,9 @@ end310:
 	VMOVSS     X1, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows306
+	JMP        rows324
 
-end307:
+end325:
 	VZEROUPPER
 	RET
 
@@ -5999,25 +6883,25 @@ TEXT ·absAVX512(SB), NOSPLIT, $0-48
 	BZHIQ BX, SI, SI
 	KMOVW SI, K1
 	XORQ  SI, SI
-	TESTQ DX, DX
-	JZ    tail312
+	CMPQ  SI, DX
+	JAE   tail330
 
-vector311:
+vector329:
 	VMOVUPS (CX)(SI*4), Z0
 	VANDPS  x7fffffff<>+0(SB), Z0, Z0
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector311
+	JB      vector329
 
-tail312:
+tail330:
 	TESTQ     BX, BX
-	JZ        end313
+	JZ        end331
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VANDPS    x7fffffff<>+0(SB), Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end313:
+end331:
 	VZEROUPPER
 	RET
 
@@ -6034,35 +6918,35 @@ TEXT ·signAVX512(SB), NOSPLIT, $0-48
 	BZHIQ BX, SI, SI
 	KMOVW SI, K1
 	XORQ  SI, SI
-	TESTQ DX, DX
-	JZ    tail315
+	CMPQ  SI, DX
+	JAE   tail333
 
-vector314:
+vector332:
 	VMOVUPS   (CX)(SI*4), Z0
 	VANDPS    x80000000<>+0(SB), Z0, Z1
 	VORPS     x3f800000<>+0(SB), Z1, Z1
 	VCMPPS    $0x03, Z0, Z0, K2
 	VCMPPS    $0x00, x00000000<>+0(SB), Z0, K3
-	VBLENDMPS x00000000<>+0(SB), Z1, K3, Z2
-	VBLENDMPS Z0, Z2, K2, Z3
-	VMOVUPS   Z3, (AX)(SI*4)
+	VBLENDMPS x00000000<>+0(SB), Z1, K3, Z1
+	VBLENDMPS Z0, Z1, K2, Z0
+	VMOVUPS   Z0, (AX)(SI*4)
 	ADDQ      $+16, SI
 	CMPQ      SI, DX
-	JB        vector314
+	JB        vector332
 
-tail315:
+tail333:
 	TESTQ     BX, BX
-	JZ        end316
+	JZ        end334
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VANDPS    x80000000<>+0(SB), Z0, Z1
 	VORPS     x3f800000<>+0(SB), Z1, Z1
 	VCMPPS    $0x03, Z0, Z0, K2
 	VCMPPS    $0x00, x00000000<>+0(SB), Z0, K3
-	VBLENDMPS x00000000<>+0(SB), Z1, K3, Z4
-	VBLENDMPS Z0, Z4, K2, Z5
-	VMOVUPS   Z5, K1, (AX)(SI*4)
+	VBLENDMPS x00000000<>+0(SB), Z1, K3, Z1
+	VBLENDMPS Z0, Z1, K2, Z0
+	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end316:
+end334:
 	VZEROUPPER
 	RET
 
@@ -6079,25 +6963,25 @@ TEXT ·ceilAVX512(SB), NOSPLIT, $0-48
 	BZHIQ BX, SI, SI
 	KMOVW SI, K1
 	XORQ  SI, SI
-	TESTQ DX, DX
-	JZ    tail318
+	CMPQ  SI, DX
+	JAE   tail336
 
-vector317:
+vector335:
 	VMOVUPS     (CX)(SI*4), Z0
 	VRNDSCALEPS $0x0a, Z0, Z0
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector317
+	JB          vector335
 
-tail318:
+tail336:
 	TESTQ       BX, BX
-	JZ          end319
+	JZ          end337
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VRNDSCALEPS $0x0a, Z0, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end319:
+end337:
 	VZEROUPPER
 	RET
 
@@ -6114,25 +6998,215 @@ TEXT ·floorAVX512(SB), NOSPLIT, $0-48
 	BZHIQ BX, SI, SI
 	KMOVW SI, K1
 	XORQ  SI, SI
-	TESTQ DX, DX
-	JZ    tail321
+	CMPQ  SI, DX
+	JAE   tail339
 
-vector320:
+vector338:
 	VMOVUPS     (CX)(SI*4), Z0
 	VRNDSCALEPS $0x09, Z0, Z0
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector320
+	JB          vector338
 
-tail321:
+tail339:
 	TESTQ       BX, BX
-	JZ          end322
+	JZ          end340
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VRNDSCALEPS $0x09, Z0, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end322:
+end340:
+	VZEROUPPER
+	RET
+
+// func sinAVX512(dst []float32, x []float32)
+// Requires: AVX, AVX512DQ, AVX512F, BMI2
+TEXT ·sinAVX512(SB), NOSPLIT, $0-48
+	MOVQ  dst_base+0(FP), AX
+	MOVQ  x_base+24(FP), CX
+	MOVQ  dst_len+8(FP), DX
+	MOVQ  DX, BX
+	ANDQ  $+15, BX
+	SUBQ  BX, DX
+	MOVQ  $-1, SI
+	BZHIQ BX, SI, SI
+	KMOVW SI, K1
+	XORQ  SI, SI
+	CMPQ  SI, DX
+	JAE   tail342
+
+vector341:
+	VMOVUPS     (CX)(SI*4), Z0
+	VANDPS      x7fffffff<>+0(SB), Z0, Z1
+	VMULPS      x3ea2f983<>+0(SB), Z1, Z2
+	VRNDSCALEPS $0x08, Z2, Z2
+	VMOVUPS     Z2, Z3
+	VMOVUPS     xc0490fdb<>+0(SB), Z4
+	VFMADD213PS Z1, Z4, Z3
+	VMOVUPS     Z2, Z1
+	VMOVUPS     x33bbbd2e<>+0(SB), Z4
+	VFMADD213PS Z3, Z4, Z1
+	VMOVUPS     Z2, Z3
+	VMOVUPS     x27772ced<>+0(SB), Z4
+	VFMADD213PS Z1, Z4, Z3
+	VMULPS      Z3, Z3, Z1
+	VMOVUPS     x2f309231<>+0(SB), Z4
+	VFMADD213PS xb2d7322b<>+0(SB), Z1, Z4
+	VMOVUPS     Z4, Z4
+	VFMADD213PS x3638ef1d<>+0(SB), Z1, Z4
+	VMOVUPS     Z4, Z4
+	VFMADD213PS xb9500d01<>+0(SB), Z1, Z4
+	VMOVUPS     Z4, Z4
+	VFMADD213PS x3c088889<>+0(SB), Z1, Z4
+	VMOVUPS     Z4, Z4
+	VFMADD213PS xbe2aaaab<>+0(SB), Z1, Z4
+	VMULPS      Z1, Z3, Z1
+	VMOVUPS     Z1, Z1
+	VFMADD213PS Z3, Z4, Z1
+	VCVTPS2DQ   Z2, Z2
+	VPSLLD      $0x1f, Z2, Z2
+	VXORPS      Z2, Z1, Z1
+	VANDPS      x80000000<>+0(SB), Z0, Z0
+	VXORPS      Z0, Z1, Z0
+	VMOVUPS     Z0, (AX)(SI*4)
+	ADDQ        $+16, SI
+	CMPQ        SI, DX
+	JB          vector341
+
+tail342:
+	TESTQ       BX, BX
+	JZ          end343
+	VMOVUPS.Z   (CX)(SI*4), K1, Z0
+	VANDPS      x7fffffff<>+0(SB), Z0, Z1
+	VMULPS      x3ea2f983<>+0(SB), Z1, Z2
+	VRNDSCALEPS $0x08, Z2, Z2
+	VMOVUPS     Z2, Z3
+	VMOVUPS     xc0490fdb<>+0(SB), Z4
+	VFMADD213PS Z1, Z4, Z3
+	VMOVUPS     Z2, Z1
+	VMOVUPS     x33bbbd2e<>+0(SB), Z4
+	VFMADD213PS Z3, Z4, Z1
+	VMOVUPS     Z2, Z3
+	VMOVUPS     x27772ced<>+0(SB), Z4
+	VFMADD213PS Z1, Z4, Z3
+	VMULPS      Z3, Z3, Z1
+	VMOVUPS     x2f309231<>+0(SB), Z4
+	VFMADD213PS xb2d7322b<>+0(SB), Z1, Z4
+	VMOVUPS     Z4, Z4
+	VFMADD213PS x3638ef1d<>+0(SB), Z1, Z4
+	VMOVUPS     Z4, Z4
+	VFMADD213PS xb9500d01<>+0(SB), Z1, Z4
+	VMOVUPS     Z4, Z4
+	VFMADD213PS x3c088889<>+0(SB), Z1, Z4
+	VMOVUPS     Z4, Z4
+	VFMADD213PS xbe2aaaab<>+0(SB), Z1, Z4
+	VMULPS      Z1, Z3, Z1
+	VMOVUPS     Z1, Z1
+	VFMADD213PS Z3, Z4, Z1
+	VCVTPS2DQ   Z2, Z2
+	VPSLLD      $0x1f, Z2, Z2
+	VXORPS      Z2, Z1, Z1
+	VANDPS      x80000000<>+0(SB), Z0, Z0
+	VXORPS      Z0, Z1, Z0
+	VMOVUPS     Z0, K1, (AX)(SI*4)
+
+end343:
+	VZEROUPPER
+	RET
+
+// func cosAVX512(dst []float32, x []float32)
+// Requires: AVX, AVX512DQ, AVX512F, BMI2
+TEXT ·cosAVX512(SB), NOSPLIT, $0-48
+	MOVQ  dst_base+0(FP), AX
+	MOVQ  x_base+24(FP), CX
+	MOVQ  dst_len+8(FP), DX
+	MOVQ  DX, BX
+	ANDQ  $+15, BX
+	SUBQ  BX, DX
+	MOVQ  $-1, SI
+	BZHIQ BX, SI, SI
+	KMOVW SI, K1
+	XORQ  SI, SI
+	CMPQ  SI, DX
+	JAE   tail345
+
+vector344:
+	VMOVUPS     (CX)(SI*4), Z0
+	VANDPS      x7fffffff<>+0(SB), Z0, Z0
+	VMULPS      x3ea2f983<>+0(SB), Z0, Z1
+	VRNDSCALEPS $0x09, Z1, Z1
+	VADDPS      x3f000000<>+0(SB), Z1, Z2
+	VMOVUPS     Z2, Z3
+	VMOVUPS     xc0490fdb<>+0(SB), Z4
+	VFMADD213PS Z0, Z4, Z3
+	VMOVUPS     Z2, Z0
+	VMOVUPS     x33bbbd2e<>+0(SB), Z4
+	VFMADD213PS Z3, Z4, Z0
+	VMOVUPS     Z2, Z2
+	VMOVUPS     x27772ced<>+0(SB), Z3
+	VFMADD213PS Z0, Z3, Z2
+	VMULPS      Z2, Z2, Z0
+	VMOVUPS     x2f309231<>+0(SB), Z3
+	VFMADD213PS xb2d7322b<>+0(SB), Z0, Z3
+	VMOVUPS     Z3, Z3
+	VFMADD213PS x3638ef1d<>+0(SB), Z0, Z3
+	VMOVUPS     Z3, Z3
+	VFMADD213PS xb9500d01<>+0(SB), Z0, Z3
+	VMOVUPS     Z3, Z3
+	VFMADD213PS x3c088889<>+0(SB), Z0, Z3
+	VMOVUPS     Z3, Z3
+	VFMADD213PS xbe2aaaab<>+0(SB), Z0, Z3
+	VMULPS      Z0, Z2, Z0
+	VMOVUPS     Z0, Z0
+	VFMADD213PS Z2, Z3, Z0
+	VCVTPS2DQ   Z1, Z1
+	VPSLLD      $0x1f, Z1, Z1
+	VXORPS      Z1, Z0, Z0
+	VXORPS      x80000000<>+0(SB), Z0, Z0
+	VMOVUPS     Z0, (AX)(SI*4)
+	ADDQ        $+16, SI
+	CMPQ        SI, DX
+	JB          vector344
+
+tail345:
+	TESTQ       BX, BX
+	JZ          end346
+	VMOVUPS.Z   (CX)(SI*4), K1, Z0
+	VANDPS      x7fffffff<>+0(SB), Z0, Z0
+	VMULPS      x3ea2f983<>+0(SB), Z0, Z1
+	VRNDSCALEPS $0x09, Z1, Z1
+	VADDPS      x3f000000<>+0(SB), Z1, Z2
+	VMOVUPS     Z2, Z3
+	VMOVUPS     xc0490fdb<>+0(SB), Z4
+	VFMADD213PS Z0, Z4, Z3
+	VMOVUPS     Z2, Z0
+	VMOVUPS     x33bbbd2e<>+0(SB), Z4
+	VFMADD213PS Z3, Z4, Z0
+	VMOVUPS     Z2, Z2
+	VMOVUPS     x27772ced<>+0(SB), Z3
+	VFMADD213PS Z0, Z3, Z2
+	VMULPS      Z2, Z2, Z0
+	VMOVUPS     x2f309231<>+0(SB), Z3
+	VFMADD213PS xb2d7322b<>+0(SB), Z0, Z3
+	VMOVUPS     Z3, Z3
+	VFMADD213PS x3638ef1d<>+0(SB), Z0, Z3
+	VMOVUPS     Z3, Z3
+	VFMADD213PS xb9500d01<>+0(SB), Z0, Z3
+	VMOVUPS     Z3, Z3
+	VFMADD213PS x3c088889<>+0(SB), Z0, Z3
+	VMOVUPS     Z3, Z3
+	VFMADD213PS xbe2aaaab<>+0(SB), Z0, Z3
+	VMULPS      Z0, Z2, Z0
+	VMOVUPS     Z0, Z0
+	VFMADD213PS Z2, Z3, Z0
+	VCVTPS2DQ   Z1, Z1
+	VPSLLD      $0x1f, Z1, Z1
+	VXORPS      Z1, Z0, Z0
+	VXORPS      x80000000<>+0(SB), Z0, Z0
+	VMOVUPS     Z0, K1, (AX)(SI*4)
+
+end346:
 	VZEROUPPER
 	RET
 
@@ -6149,52 +7223,15 @@ TEXT ·expAVX512(SB), NOSPLIT, $0-48
 	BZHIQ BX, SI, SI
 	KMOVW SI, K1
 	XORQ  SI, SI
-	TESTQ DX, DX
-	JZ    tail324
+	CMPQ  SI, DX
+	JAE   tail348
 
-vector323:
+vector347:
 	VMOVUPS     (CX)(SI*4), Z0
 	VCMPPS      $0x11, xc2d00000<>+0(SB), Z0, K2
-	VBLENDMPS   x00000000<>+0(SB), Z0, K2, Z1
-	VMOVUPS     x42b20000<>+0(SB), Z0
-	VMINPS      Z1, Z0, Z0
-	VMULPS      x3fb8aa3b<>+0(SB), Z0, Z5
-	VRNDSCALEPS $0x08, Z5, Z5
-	VMOVUPS     Z5, Z6
-	VMOVUPS     xbf318000<>+0(SB), Z7
-	VFMADD213PS Z0, Z7, Z6
-	VMOVUPS     Z5, Z0
-	VMOVUPS     x395e8083<>+0(SB), Z7
-	VFMADD213PS Z6, Z7, Z0
-	VMOVUPS     x39500d01<>+0(SB), Z6
-	VFMADD213PS x3ab60b61<>+0(SB), Z0, Z6
-	VMOVUPS     Z6, Z6
-	VFMADD213PS x3c088889<>+0(SB), Z0, Z6
-	VMOVUPS     Z6, Z6
-	VFMADD213PS x3d2aaaab<>+0(SB), Z0, Z6
-	VMOVUPS     Z6, Z6
-	VFMADD213PS x3e2aaaab<>+0(SB), Z0, Z6
-	VMOVUPS     Z6, Z6
-	VFMADD213PS x3f000000<>+0(SB), Z0, Z6
-	VMULPS      Z0, Z0, Z7
-	VMOVUPS     Z7, Z7
-	VFMADD213PS Z0, Z6, Z7
-	VADDPS      x3f800000<>+0(SB), Z7, Z0
-	VSCALEFPS   Z5, Z0, Z0
-	VBLENDMPS   x00000000<>+0(SB), Z0, K2, Z2
-	VMOVUPS     Z2, (AX)(SI*4)
-	ADDQ        $+16, SI
-	CMPQ        SI, DX
-	JB          vector323
-
-tail324:
-	TESTQ       BX, BX
-	JZ          end325
-	VMOVUPS.Z   (CX)(SI*4), K1, Z0
-	VCMPPS      $0x11, xc2d00000<>+0(SB), Z0, K2
-	VBLENDMPS   x00000000<>+0(SB), Z0, K2, Z3
-	VMOVUPS     x42b20000<>+0(SB), Z0
-	VMINPS      Z3, Z0, Z0
+	VBLENDMPS   x00000000<>+0(SB), Z0, K2, Z0
+	VMOVUPS     x42b20000<>+0(SB), Z1
+	VMINPS      Z0, Z1, Z0
 	VMULPS      x3fb8aa3b<>+0(SB), Z0, Z1
 	VRNDSCALEPS $0x08, Z1, Z1
 	VMOVUPS     Z1, Z2
@@ -6218,10 +7255,47 @@ tail324:
 	VFMADD213PS Z0, Z2, Z3
 	VADDPS      x3f800000<>+0(SB), Z3, Z0
 	VSCALEFPS   Z1, Z0, Z0
-	VBLENDMPS   x00000000<>+0(SB), Z0, K2, Z4
-	VMOVUPS     Z4, K1, (AX)(SI*4)
+	VBLENDMPS   x00000000<>+0(SB), Z0, K2, Z0
+	VMOVUPS     Z0, (AX)(SI*4)
+	ADDQ        $+16, SI
+	CMPQ        SI, DX
+	JB          vector347
 
-end325:
+tail348:
+	TESTQ       BX, BX
+	JZ          end349
+	VMOVUPS.Z   (CX)(SI*4), K1, Z0
+	VCMPPS      $0x11, xc2d00000<>+0(SB), Z0, K2
+	VBLENDMPS   x00000000<>+0(SB), Z0, K2, Z0
+	VMOVUPS     x42b20000<>+0(SB), Z1
+	VMINPS      Z0, Z1, Z0
+	VMULPS      x3fb8aa3b<>+0(SB), Z0, Z1
+	VRNDSCALEPS $0x08, Z1, Z1
+	VMOVUPS     Z1, Z2
+	VMOVUPS     xbf318000<>+0(SB), Z3
+	VFMADD213PS Z0, Z3, Z2
+	VMOVUPS     Z1, Z0
+	VMOVUPS     x395e8083<>+0(SB), Z3
+	VFMADD213PS Z2, Z3, Z0
+	VMOVUPS     x39500d01<>+0(SB), Z2
+	VFMADD213PS x3ab60b61<>+0(SB), Z0, Z2
+	VMOVUPS     Z2, Z2
+	VFMADD213PS x3c088889<>+0(SB), Z0, Z2
+	VMOVUPS     Z2, Z2
+	VFMADD213PS x3d2aaaab<>+0(SB), Z0, Z2
+	VMOVUPS     Z2, Z2
+	VFMADD213PS x3e2aaaab<>+0(SB), Z0, Z2
+	VMOVUPS     Z2, Z2
+	VFMADD213PS x3f000000<>+0(SB), Z0, Z2
+	VMULPS      Z0, Z0, Z3
+	VMOVUPS     Z3, Z3
+	VFMADD213PS Z0, Z2, Z3
+	VADDPS      x3f800000<>+0(SB), Z3, Z0
+	VSCALEFPS   Z1, Z0, Z0
+	VBLENDMPS   x00000000<>+0(SB), Z0, K2, Z0
+	VMOVUPS     Z0, K1, (AX)(SI*4)
+
+end349:
 	VZEROUPPER
 	RET
 
@@ -6238,68 +7312,26 @@ TEXT ·logAVX512(SB), NOSPLIT, $0-48
 	BZHIQ BX, SI, SI
 	KMOVW SI, K1
 	XORQ  SI, SI
-	TESTQ DX, DX
-	JZ    tail327
+	CMPQ  SI, DX
+	JAE   tail351
 
-vector326:
+vector350:
 	VMOVUPS     (CX)(SI*4), Z0
 	VCMPPS      $0x11, x00800000<>+0(SB), Z0, K2
 	VMULPS      x4b000000<>+0(SB), Z0, Z1
-	VBLENDMPS   Z1, Z0, K2, Z2
-	VPSUBD      x3f3504f3<>+0(SB), Z2, Z1
-	VPSRAD      $0x17, Z1, Z1
-	VPSLLD      $0x17, Z1, Z12
-	VPSUBD      Z12, Z2, Z12
-	VCVTDQ2PS   Z1, Z1
-	VMOVUPS     x00000000<>+0(SB), Z13
-	VBLENDMPS   x41b80000<>+0(SB), Z13, K2, Z3
-	VSUBPS      Z3, Z1, Z1
-	VSUBPS      x3f800000<>+0(SB), Z12, Z13
-	VADDPS      x3f800000<>+0(SB), Z12, Z12
-	VDIVPS      Z12, Z13, Z12
-	VMULPS      Z12, Z12, Z13
-	VMOVUPS     x3e638e39<>+0(SB), Z14
-	VFMADD213PS x3e924925<>+0(SB), Z13, Z14
-	VMOVUPS     Z14, Z14
-	VFMADD213PS x3ecccccd<>+0(SB), Z13, Z14
-	VMOVUPS     Z14, Z14
-	VFMADD213PS x3f2aaaab<>+0(SB), Z13, Z14
-	VMOVUPS     Z14, Z14
-	VFMADD213PS x40000000<>+0(SB), Z13, Z14
-	VMULPS      Z14, Z12, Z12
-	VMOVUPS     Z1, Z1
-	VMOVUPS     x3f317218<>+0(SB), Z13
-	VFMADD213PS Z12, Z13, Z1
-	VCMPPS      $0x11, x7f800000<>+0(SB), Z0, K2
-	VBLENDMPS   Z1, Z0, K2, Z4
-	VCMPPS      $0x11, x00000000<>+0(SB), Z0, K2
-	VBLENDMPS   x7fc00000<>+0(SB), Z4, K2, Z5
-	VCMPPS      $0x00, x00000000<>+0(SB), Z0, K2
-	VBLENDMPS   xff800000<>+0(SB), Z5, K2, Z6
-	VMOVUPS     Z6, (AX)(SI*4)
-	ADDQ        $+16, SI
-	CMPQ        SI, DX
-	JB          vector326
-
-tail327:
-	TESTQ       BX, BX
-	JZ          end328
-	VMOVUPS.Z   (CX)(SI*4), K1, Z0
-	VCMPPS      $0x11, x00800000<>+0(SB), Z0, K2
-	VMULPS      x4b000000<>+0(SB), Z0, Z1
-	VBLENDMPS   Z1, Z0, K2, Z7
-	VPSUBD      x3f3504f3<>+0(SB), Z7, Z1
-	VPSRAD      $0x17, Z1, Z1
-	VPSLLD      $0x17, Z1, Z2
-	VPSUBD      Z2, Z7, Z2
-	VCVTDQ2PS   Z1, Z1
+	VBLENDMPS   Z1, Z0, K2, Z1
+	VPSUBD      x3f3504f3<>+0(SB), Z1, Z2
+	VPSRAD      $0x17, Z2, Z2
+	VPSLLD      $0x17, Z2, Z3
+	VPSUBD      Z3, Z1, Z1
+	VCVTDQ2PS   Z2, Z2
 	VMOVUPS     x00000000<>+0(SB), Z3
-	VBLENDMPS   x41b80000<>+0(SB), Z3, K2, Z8
-	VSUBPS      Z8, Z1, Z1
-	VSUBPS      x3f800000<>+0(SB), Z2, Z3
-	VADDPS      x3f800000<>+0(SB), Z2, Z2
-	VDIVPS      Z2, Z3, Z2
-	VMULPS      Z2, Z2, Z3
+	VBLENDMPS   x41b80000<>+0(SB), Z3, K2, Z3
+	VSUBPS      Z3, Z2, Z2
+	VSUBPS      x3f800000<>+0(SB), Z1, Z3
+	VADDPS      x3f800000<>+0(SB), Z1, Z1
+	VDIVPS      Z1, Z3, Z1
+	VMULPS      Z1, Z1, Z3
 	VMOVUPS     x3e638e39<>+0(SB), Z4
 	VFMADD213PS x3e924925<>+0(SB), Z3, Z4
 	VMOVUPS     Z4, Z4
@@ -6308,19 +7340,61 @@ tail327:
 	VFMADD213PS x3f2aaaab<>+0(SB), Z3, Z4
 	VMOVUPS     Z4, Z4
 	VFMADD213PS x40000000<>+0(SB), Z3, Z4
-	VMULPS      Z4, Z2, Z2
-	VMOVUPS     Z1, Z1
+	VMULPS      Z4, Z1, Z1
+	VMOVUPS     Z2, Z2
 	VMOVUPS     x3f317218<>+0(SB), Z3
-	VFMADD213PS Z2, Z3, Z1
+	VFMADD213PS Z1, Z3, Z2
 	VCMPPS      $0x11, x7f800000<>+0(SB), Z0, K2
-	VBLENDMPS   Z1, Z0, K2, Z9
+	VBLENDMPS   Z2, Z0, K2, Z1
 	VCMPPS      $0x11, x00000000<>+0(SB), Z0, K2
-	VBLENDMPS   x7fc00000<>+0(SB), Z9, K2, Z10
+	VBLENDMPS   x7fc00000<>+0(SB), Z1, K2, Z1
 	VCMPPS      $0x00, x00000000<>+0(SB), Z0, K2
-	VBLENDMPS   xff800000<>+0(SB), Z10, K2, Z11
-	VMOVUPS     Z11, K1, (AX)(SI*4)
+	VBLENDMPS   xff800000<>+0(SB), Z1, K2, Z0
+	VMOVUPS     Z0, (AX)(SI*4)
+	ADDQ        $+16, SI
+	CMPQ        SI, DX
+	JB          vector350
 
-end328:
+tail351:
+	TESTQ       BX, BX
+	JZ          end352
+	VMOVUPS.Z   (CX)(SI*4), K1, Z0
+	VCMPPS      $0x11, x00800000<>+0(SB), Z0, K2
+	VMULPS      x4b000000<>+0(SB), Z0, Z1
+	VBLENDMPS   Z1, Z0, K2, Z1
+	VPSUBD      x3f3504f3<>+0(SB), Z1, Z2
+	VPSRAD      $0x17, Z2, Z2
+	VPSLLD      $0x17, Z2, Z3
+	VPSUBD      Z3, Z1, Z1
+	VCVTDQ2PS   Z2, Z2
+	VMOVUPS     x00000000<>+0(SB), Z3
+	VBLENDMPS   x41b80000<>+0(SB), Z3, K2, Z3
+	VSUBPS      Z3, Z2, Z2
+	VSUBPS      x3f800000<>+0(SB), Z1, Z3
+	VADDPS      x3f800000<>+0(SB), Z1, Z1
+	VDIVPS      Z1, Z3, Z1
+	VMULPS      Z1, Z1, Z3
+	VMOVUPS     x3e638e39<>+0(SB), Z4
+	VFMADD213PS x3e924925<>+0(SB), Z3, Z4
+	VMOVUPS     Z4, Z4
+	VFMADD213PS x3ecccccd<>+0(SB), Z3, Z4
+	VMOVUPS     Z4, Z4
+	VFMADD213PS x3f2aaaab<>+0(SB), Z3, Z4
+	VMOVUPS     Z4, Z4
+	VFMADD213PS x40000000<>+0(SB), Z3, Z4
+	VMULPS      Z4, Z1, Z1
+	VMOVUPS     Z2, Z2
+	VMOVUPS     x3f317218<>+0(SB), Z3
+	VFMADD213PS Z1, Z3, Z2
+	VCMPPS      $0x11, x7f800000<>+0(SB), Z0, K2
+	VBLENDMPS   Z2, Z0, K2, Z1
+	VCMPPS      $0x11, x00000000<>+0(SB), Z0, K2
+	VBLENDMPS   x7fc00000<>+0(SB), Z1, K2, Z1
+	VCMPPS      $0x00, x00000000<>+0(SB), Z0, K2
+	VBLENDMPS   xff800000<>+0(SB), Z1, K2, Z0
+	VMOVUPS     Z0, K1, (AX)(SI*4)
+
+end352:
 	VZEROUPPER
 	RET
 
@@ -6337,68 +7411,26 @@ TEXT ·log2AVX512(SB), NOSPLIT, $0-48
 	BZHIQ BX, SI, SI
 	KMOVW SI, K1
 	XORQ  SI, SI
-	TESTQ DX, DX
-	JZ    tail330
+	CMPQ  SI, DX
+	JAE   tail354
 
-vector329:
+vector353:
 	VMOVUPS     (CX)(SI*4), Z0
 	VCMPPS      $0x11, x00800000<>+0(SB), Z0, K2
 	VMULPS      x4b000000<>+0(SB), Z0, Z1
-	VBLENDMPS   Z1, Z0, K2, Z2
-	VPSUBD      x3f3504f3<>+0(SB), Z2, Z1
-	VPSRAD      $0x17, Z1, Z1
-	VPSLLD      $0x17, Z1, Z12
-	VPSUBD      Z12, Z2, Z12
-	VCVTDQ2PS   Z1, Z1
-	VMOVUPS     x00000000<>+0(SB), Z13
-	VBLENDMPS   x41b80000<>+0(SB), Z13, K2, Z3
-	VSUBPS      Z3, Z1, Z1
-	VSUBPS      x3f800000<>+0(SB), Z12, Z13
-	VADDPS      x3f800000<>+0(SB), Z12, Z12
-	VDIVPS      Z12, Z13, Z12
-	VMULPS      Z12, Z12, Z13
-	VMOVUPS     x3e638e39<>+0(SB), Z14
-	VFMADD213PS x3e924925<>+0(SB), Z13, Z14
-	VMOVUPS     Z14, Z14
-	VFMADD213PS x3ecccccd<>+0(SB), Z13, Z14
-	VMOVUPS     Z14, Z14
-	VFMADD213PS x3f2aaaab<>+0(SB), Z13, Z14
-	VMOVUPS     Z14, Z14
-	VFMADD213PS x40000000<>+0(SB), Z13, Z14
-	VMULPS      Z14, Z12, Z12
-	VMOVUPS     Z12, Z12
-	VMOVUPS     x3fb8aa3b<>+0(SB), Z13
-	VFMADD213PS Z1, Z13, Z12
-	VCMPPS      $0x11, x7f800000<>+0(SB), Z0, K2
-	VBLENDMPS   Z12, Z0, K2, Z4
-	VCMPPS      $0x11, x00000000<>+0(SB), Z0, K2
-	VBLENDMPS   x7fc00000<>+0(SB), Z4, K2, Z5
-	VCMPPS      $0x00, x00000000<>+0(SB), Z0, K2
-	VBLENDMPS   xff800000<>+0(SB), Z5, K2, Z6
-	VMOVUPS     Z6, (AX)(SI*4)
-	ADDQ        $+16, SI
-	CMPQ        SI, DX
-	JB          vector329
-
-tail330:
-	TESTQ       BX, BX
-	JZ          end331
-	VMOVUPS.Z   (CX)(SI*4), K1, Z0
-	VCMPPS      $0x11, x00800000<>+0(SB), Z0, K2
-	VMULPS      x4b000000<>+0(SB), Z0, Z1
-	VBLENDMPS   Z1, Z0, K2, Z7
-	VPSUBD      x3f3504f3<>+0(SB), Z7, Z1
-	VPSRAD      $0x17, Z1, Z1
-	VPSLLD      $0x17, Z1, Z2
-	VPSUBD      Z2, Z7, Z2
-	VCVTDQ2PS   Z1, Z1
+	VBLENDMPS   Z1, Z0, K2, Z1
+	VPSUBD      x3f3504f3<>+0(SB), Z1, Z2
+	VPSRAD      $0x17, Z2, Z2
+	VPSLLD      $0x17, Z2, Z3
+	VPSUBD      Z3, Z1, Z1
+	VCVTDQ2PS   Z2, Z2
 	VMOVUPS     x00000000<>+0(SB), Z3
-	VBLENDMPS   x41b80000<>+0(SB), Z3, K2, Z8
-	VSUBPS      Z8, Z1, Z1
-	VSUBPS      x3f800000<>+0(SB), Z2, Z3
-	VADDPS      x3f800000<>+0(SB), Z2, Z2
-	VDIVPS      Z2, Z3, Z2
-	VMULPS      Z2, Z2, Z3
+	VBLENDMPS   x41b80000<>+0(SB), Z3, K2, Z3
+	VSUBPS      Z3, Z2, Z2
+	VSUBPS      x3f800000<>+0(SB), Z1, Z3
+	VADDPS      x3f800000<>+0(SB), Z1, Z1
+	VDIVPS      Z1, Z3, Z1
+	VMULPS      Z1, Z1, Z3
 	VMOVUPS     x3e638e39<>+0(SB), Z4
 	VFMADD213PS x3e924925<>+0(SB), Z3, Z4
 	VMOVUPS     Z4, Z4
@@ -6407,19 +7439,61 @@ tail330:
 	VFMADD213PS x3f2aaaab<>+0(SB), Z3, Z4
 	VMOVUPS     Z4, Z4
 	VFMADD213PS x40000000<>+0(SB), Z3, Z4
-	VMULPS      Z4, Z2, Z2
-	VMOVUPS     Z2, Z2
+	VMULPS      Z4, Z1, Z1
+	VMOVUPS     Z1, Z1
 	VMOVUPS     x3fb8aa3b<>+0(SB), Z3
-	VFMADD213PS Z1, Z3, Z2
+	VFMADD213PS Z2, Z3, Z1
 	VCMPPS      $0x11, x7f800000<>+0(SB), Z0, K2
-	VBLENDMPS   Z2, Z0, K2, Z9
+	VBLENDMPS   Z1, Z0, K2, Z1
 	VCMPPS      $0x11, x00000000<>+0(SB), Z0, K2
-	VBLENDMPS   x7fc00000<>+0(SB), Z9, K2, Z10
+	VBLENDMPS   x7fc00000<>+0(SB), Z1, K2, Z1
 	VCMPPS      $0x00, x00000000<>+0(SB), Z0, K2
-	VBLENDMPS   xff800000<>+0(SB), Z10, K2, Z11
-	VMOVUPS     Z11, K1, (AX)(SI*4)
+	VBLENDMPS   xff800000<>+0(SB), Z1, K2, Z0
+	VMOVUPS     Z0, (AX)(SI*4)
+	ADDQ        $+16, SI
+	CMPQ        SI, DX
+	JB          vector353
 
-end331:
+tail354:
+	TESTQ       BX, BX
+	JZ          end355
+	VMOVUPS.Z   (CX)(SI*4), K1, Z0
+	VCMPPS      $0x11, x00800000<>+0(SB), Z0, K2
+	VMULPS      x4b000000<>+0(SB), Z0, Z1
+	VBLENDMPS   Z1, Z0, K2, Z1
+	VPSUBD      x3f3504f3<>+0(SB), Z1, Z2
+	VPSRAD      $0x17, Z2, Z2
+	VPSLLD      $0x17, Z2, Z3
+	VPSUBD      Z3, Z1, Z1
+	VCVTDQ2PS   Z2, Z2
+	VMOVUPS     x00000000<>+0(SB), Z3
+	VBLENDMPS   x41b80000<>+0(SB), Z3, K2, Z3
+	VSUBPS      Z3, Z2, Z2
+	VSUBPS      x3f800000<>+0(SB), Z1, Z3
+	VADDPS      x3f800000<>+0(SB), Z1, Z1
+	VDIVPS      Z1, Z3, Z1
+	VMULPS      Z1, Z1, Z3
+	VMOVUPS     x3e638e39<>+0(SB), Z4
+	VFMADD213PS x3e924925<>+0(SB), Z3, Z4
+	VMOVUPS     Z4, Z4
+	VFMADD213PS x3ecccccd<>+0(SB), Z3, Z4
+	VMOVUPS     Z4, Z4
+	VFMADD213PS x3f2aaaab<>+0(SB), Z3, Z4
+	VMOVUPS     Z4, Z4
+	VFMADD213PS x40000000<>+0(SB), Z3, Z4
+	VMULPS      Z4, Z1, Z1
+	VMOVUPS     Z1, Z1
+	VMOVUPS     x3fb8aa3b<>+0(SB), Z3
+	VFMADD213PS Z2, Z3, Z1
+	VCMPPS      $0x11, x7f800000<>+0(SB), Z0, K2
+	VBLENDMPS   Z1, Z0, K2, Z1
+	VCMPPS      $0x11, x00000000<>+0(SB), Z0, K2
+	VBLENDMPS   x7fc00000<>+0(SB), Z1, K2, Z1
+	VCMPPS      $0x00, x00000000<>+0(SB), Z0, K2
+	VBLENDMPS   xff800000<>+0(SB), Z1, K2, Z0
+	VMOVUPS     Z0, K1, (AX)(SI*4)
+
+end355:
 	VZEROUPPER
 	RET
 
@@ -6436,25 +7510,25 @@ TEXT ·negAVX512(SB), NOSPLIT, $0-48
 	BZHIQ BX, SI, SI
 	KMOVW SI, K1
 	XORQ  SI, SI
-	TESTQ DX, DX
-	JZ    tail333
+	CMPQ  SI, DX
+	JAE   tail357
 
-vector332:
+vector356:
 	VMOVUPS (CX)(SI*4), Z0
 	VXORPS  x80000000<>+0(SB), Z0, Z0
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector332
+	JB      vector356
 
-tail333:
+tail357:
 	TESTQ     BX, BX
-	JZ        end334
+	JZ        end358
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VXORPS    x80000000<>+0(SB), Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end334:
+end358:
 	VZEROUPPER
 	RET
 
@@ -6471,25 +7545,25 @@ TEXT ·squareAVX512(SB), NOSPLIT, $0-48
 	BZHIQ BX, SI, SI
 	KMOVW SI, K1
 	XORQ  SI, SI
-	TESTQ DX, DX
-	JZ    tail336
+	CMPQ  SI, DX
+	JAE   tail360
 
-vector335:
+vector359:
 	VMOVUPS (CX)(SI*4), Z0
 	VMULPS  Z0, Z0, Z0
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector335
+	JB      vector359
 
-tail336:
+tail360:
 	TESTQ     BX, BX
-	JZ        end337
+	JZ        end361
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VMULPS    Z0, Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end337:
+end361:
 	VZEROUPPER
 	RET
 
@@ -6506,25 +7580,25 @@ TEXT ·sqrtAVX512(SB), NOSPLIT, $0-48
 	BZHIQ BX, SI, SI
 	KMOVW SI, K1
 	XORQ  SI, SI
-	TESTQ DX, DX
-	JZ    tail339
+	CMPQ  SI, DX
+	JAE   tail363
 
-vector338:
+vector362:
 	VMOVUPS (CX)(SI*4), Z0
 	VSQRTPS Z0, Z0
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector338
+	JB      vector362
 
-tail339:
+tail363:
 	TESTQ     BX, BX
-	JZ        end340
+	JZ        end364
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VSQRTPS   Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end340:
+end364:
 	VZEROUPPER
 	RET
 
@@ -6541,27 +7615,27 @@ TEXT ·inverseAVX512(SB), NOSPLIT, $0-48
 	BZHIQ BX, SI, SI
 	KMOVW SI, K1
 	XORQ  SI, SI
-	TESTQ DX, DX
-	JZ    tail342
+	CMPQ  SI, DX
+	JAE   tail366
 
-vector341:
+vector365:
 	VMOVUPS (CX)(SI*4), Z0
 	VMOVUPS x3f800000<>+0(SB), Z1
 	VDIVPS  Z0, Z1, Z0
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector341
+	JB      vector365
 
-tail342:
+tail366:
 	TESTQ     BX, BX
-	JZ        end343
+	JZ        end367
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VMOVUPS   x3f800000<>+0(SB), Z1
 	VDIVPS    Z0, Z1, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end343:
+end367:
 	VZEROUPPER
 	RET
 
@@ -6578,10 +7652,10 @@ TEXT ·inverseSqrtAVX512(SB), NOSPLIT, $0-48
 	BZHIQ BX, SI, SI
 	KMOVW SI, K1
 	XORQ  SI, SI
-	TESTQ DX, DX
-	JZ    tail345
+	CMPQ  SI, DX
+	JAE   tail369
 
-vector344:
+vector368:
 	VMOVUPS (CX)(SI*4), Z0
 	VSQRTPS Z0, Z0
 	VMOVUPS x3f800000<>+0(SB), Z1
@@ -6589,18 +7663,18 @@ vector344:
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector344
+	JB      vector368
 
-tail345:
+tail369:
 	TESTQ     BX, BX
-	JZ        end346
+	JZ        end370
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VSQRTPS   Z0, Z0
 	VMOVUPS   x3f800000<>+0(SB), Z1
 	VDIVPS    Z0, Z1, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end346:
+end370:
 	VZEROUPPER
 	RET
 
@@ -6617,27 +7691,27 @@ TEXT ·cubeAVX512(SB), NOSPLIT, $0-48
 	BZHIQ BX, SI, SI
 	KMOVW SI, K1
 	XORQ  SI, SI
-	TESTQ DX, DX
-	JZ    tail348
+	CMPQ  SI, DX
+	JAE   tail372
 
-vector347:
+vector371:
 	VMOVUPS (CX)(SI*4), Z0
 	VMULPS  Z0, Z0, Z1
 	VMULPS  Z0, Z1, Z0
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector347
+	JB      vector371
 
-tail348:
+tail372:
 	TESTQ     BX, BX
-	JZ        end349
+	JZ        end373
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VMULPS    Z0, Z0, Z1
 	VMULPS    Z0, Z1, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end349:
+end373:
 	VZEROUPPER
 	RET
 
@@ -6654,10 +7728,10 @@ TEXT ·tanhAVX512(SB), NOSPLIT, $0-48
 	BZHIQ BX, SI, SI
 	KMOVW SI, K1
 	XORQ  SI, SI
-	TESTQ DX, DX
-	JZ    tail351
+	CMPQ  SI, DX
+	JAE   tail375
 
-vector350:
+vector374:
 	VMOVUPS     (CX)(SI*4), Z0
 	VANDPS      x7fffffff<>+0(SB), Z0, Z1
 	VMOVUPS     x41200000<>+0(SB), Z2
@@ -6696,11 +7770,11 @@ vector350:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector350
+	JB          vector374
 
-tail351:
+tail375:
 	TESTQ       BX, BX
-	JZ          end352
+	JZ          end376
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VANDPS      x7fffffff<>+0(SB), Z0, Z1
 	VMOVUPS     x41200000<>+0(SB), Z2
@@ -6738,7 +7812,7 @@ tail351:
 	VORPS       Z0, Z1, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end352:
+end376:
 	VZEROUPPER
 	RET
 
@@ -6755,59 +7829,16 @@ TEXT ·sigmoidAVX512(SB), NOSPLIT, $0-48
 	BZHIQ BX, SI, SI
 	KMOVW SI, K1
 	XORQ  SI, SI
-	TESTQ DX, DX
-	JZ    tail354
+	CMPQ  SI, DX
+	JAE   tail378
 
-vector353:
+vector377:
 	VMOVUPS     (CX)(SI*4), Z0
 	VORPS       x80000000<>+0(SB), Z0, Z1
 	VCMPPS      $0x11, xc2d00000<>+0(SB), Z1, K2
-	VBLENDMPS   x00000000<>+0(SB), Z1, K2, Z2
-	VMOVUPS     x42b20000<>+0(SB), Z1
-	VMINPS      Z2, Z1, Z1
-	VMULPS      x3fb8aa3b<>+0(SB), Z1, Z8
-	VRNDSCALEPS $0x08, Z8, Z8
-	VMOVUPS     Z8, Z9
-	VMOVUPS     xbf318000<>+0(SB), Z10
-	VFMADD213PS Z1, Z10, Z9
-	VMOVUPS     Z8, Z1
-	VMOVUPS     x395e8083<>+0(SB), Z10
-	VFMADD213PS Z9, Z10, Z1
-	VMOVUPS     x39500d01<>+0(SB), Z9
-	VFMADD213PS x3ab60b61<>+0(SB), Z1, Z9
-	VMOVUPS     Z9, Z9
-	VFMADD213PS x3c088889<>+0(SB), Z1, Z9
-	VMOVUPS     Z9, Z9
-	VFMADD213PS x3d2aaaab<>+0(SB), Z1, Z9
-	VMOVUPS     Z9, Z9
-	VFMADD213PS x3e2aaaab<>+0(SB), Z1, Z9
-	VMOVUPS     Z9, Z9
-	VFMADD213PS x3f000000<>+0(SB), Z1, Z9
-	VMULPS      Z1, Z1, Z10
-	VMOVUPS     Z10, Z10
-	VFMADD213PS Z1, Z9, Z10
-	VADDPS      x3f800000<>+0(SB), Z10, Z1
-	VSCALEFPS   Z8, Z1, Z1
-	VBLENDMPS   x00000000<>+0(SB), Z1, K2, Z3
-	VCMPPS      $0x11, x00000000<>+0(SB), Z0, K2
-	VMOVUPS     x3f800000<>+0(SB), Z0
-	VBLENDMPS   Z3, Z0, K2, Z4
-	VADDPS      x3f800000<>+0(SB), Z3, Z0
-	VDIVPS      Z0, Z4, Z0
-	VMOVUPS     Z0, (AX)(SI*4)
-	ADDQ        $+16, SI
-	CMPQ        SI, DX
-	JB          vector353
-
-tail354:
-	TESTQ       BX, BX
-	JZ          end355
-	VMOVUPS.Z   (CX)(SI*4), K1, Z0
-	VORPS       x80000000<>+0(SB), Z0, Z1
-	VCMPPS      $0x11, xc2d00000<>+0(SB), Z1, K2
-	VBLENDMPS   x00000000<>+0(SB), Z1, K2, Z5
-	VMOVUPS     x42b20000<>+0(SB), Z1
-	VMINPS      Z5, Z1, Z1
+	VBLENDMPS   x00000000<>+0(SB), Z1, K2, Z1
+	VMOVUPS     x42b20000<>+0(SB), Z2
+	VMINPS      Z1, Z2, Z1
 	VMULPS      x3fb8aa3b<>+0(SB), Z1, Z2
 	VRNDSCALEPS $0x08, Z2, Z2
 	VMOVUPS     Z2, Z3
@@ -6831,15 +7862,58 @@ tail354:
 	VFMADD213PS Z1, Z3, Z4
 	VADDPS      x3f800000<>+0(SB), Z4, Z1
 	VSCALEFPS   Z2, Z1, Z1
-	VBLENDMPS   x00000000<>+0(SB), Z1, K2, Z6
+	VBLENDMPS   x00000000<>+0(SB), Z1, K2, Z1
 	VCMPPS      $0x11, x00000000<>+0(SB), Z0, K2
 	VMOVUPS     x3f800000<>+0(SB), Z0
-	VBLENDMPS   Z6, Z0, K2, Z7
-	VADDPS      x3f800000<>+0(SB), Z6, Z0
-	VDIVPS      Z0, Z7, Z0
+	VBLENDMPS   Z1, Z0, K2, Z0
+	VADDPS      x3f800000<>+0(SB), Z1, Z1
+	VDIVPS      Z1, Z0, Z0
+	VMOVUPS     Z0, (AX)(SI*4)
+	ADDQ        $+16, SI
+	CMPQ        SI, DX
+	JB          vector377
+
+tail378:
+	TESTQ       BX, BX
+	JZ          end379
+	VMOVUPS.Z   (CX)(SI*4), K1, Z0
+	VORPS       x80000000<>+0(SB), Z0, Z1
+	VCMPPS      $0x11, xc2d00000<>+0(SB), Z1, K2
+	VBLENDMPS   x00000000<>+0(SB), Z1, K2, Z1
+	VMOVUPS     x42b20000<>+0(SB), Z2
+	VMINPS      Z1, Z2, Z1
+	VMULPS      x3fb8aa3b<>+0(SB), Z1, Z2
+	VRNDSCALEPS $0x08, Z2, Z2
+	VMOVUPS     Z2, Z3
+	VMOVUPS     xbf318000<>+0(SB), Z4
+	VFMADD213PS Z1, Z4, Z3
+	VMOVUPS     Z2, Z1
+	VMOVUPS     x395e8083<>+0(SB), Z4
+	VFMADD213PS Z3, Z4, Z1
+	VMOVUPS     x39500d01<>+0(SB), Z3
+	VFMADD213PS x3ab60b61<>+0(SB), Z1, Z3
+	VMOVUPS     Z3, Z3
+	VFMADD213PS x3c088889<>+0(SB), Z1, Z3
+	VMOVUPS     Z3, Z3
+	VFMADD213PS x3d2aaaab<>+0(SB), Z1, Z3
+	VMOVUPS     Z3, Z3
+	VFMADD213PS x3e2aaaab<>+0(SB), Z1, Z3
+	VMOVUPS     Z3, Z3
+	VFMADD213PS x3f000000<>+0(SB), Z1, Z3
+	VMULPS      Z1, Z1, Z4
+	VMOVUPS     Z4, Z4
+	VFMADD213PS Z1, Z3, Z4
+	VADDPS      x3f800000<>+0(SB), Z4, Z1
+	VSCALEFPS   Z2, Z1, Z1
+	VBLENDMPS   x00000000<>+0(SB), Z1, K2, Z1
+	VCMPPS      $0x11, x00000000<>+0(SB), Z0, K2
+	VMOVUPS     x3f800000<>+0(SB), Z0
+	VBLENDMPS   Z1, Z0, K2, Z0
+	VADDPS      x3f800000<>+0(SB), Z1, Z1
+	VDIVPS      Z1, Z0, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end355:
+end379:
 	VZEROUPPER
 	RET
 
@@ -6856,77 +7930,27 @@ TEXT ·log1pAVX512(SB), NOSPLIT, $0-48
 	BZHIQ BX, SI, SI
 	KMOVW SI, K1
 	XORQ  SI, SI
-	TESTQ DX, DX
-	JZ    tail357
+	CMPQ  SI, DX
+	JAE   tail381
 
-vector356:
+vector380:
 	VMOVUPS     (CX)(SI*4), Z0
 	VADDPS      x3f800000<>+0(SB), Z0, Z1
 	VCMPPS      $0x11, x00800000<>+0(SB), Z1, K2
 	VMULPS      x4b000000<>+0(SB), Z1, Z2
-	VBLENDMPS   Z2, Z1, K2, Z3
-	VPSUBD      x3f3504f3<>+0(SB), Z3, Z2
-	VPSRAD      $0x17, Z2, Z2
-	VPSLLD      $0x17, Z2, Z17
-	VPSUBD      Z17, Z3, Z17
-	VCVTDQ2PS   Z2, Z2
-	VMOVUPS     x00000000<>+0(SB), Z18
-	VBLENDMPS   x41b80000<>+0(SB), Z18, K2, Z4
-	VSUBPS      Z4, Z2, Z2
-	VSUBPS      x3f800000<>+0(SB), Z17, Z18
-	VADDPS      x3f800000<>+0(SB), Z17, Z17
-	VDIVPS      Z17, Z18, Z17
-	VMULPS      Z17, Z17, Z18
-	VMOVUPS     x3e638e39<>+0(SB), Z19
-	VFMADD213PS x3e924925<>+0(SB), Z18, Z19
-	VMOVUPS     Z19, Z19
-	VFMADD213PS x3ecccccd<>+0(SB), Z18, Z19
-	VMOVUPS     Z19, Z19
-	VFMADD213PS x3f2aaaab<>+0(SB), Z18, Z19
-	VMOVUPS     Z19, Z19
-	VFMADD213PS x40000000<>+0(SB), Z18, Z19
-	VMULPS      Z19, Z17, Z17
-	VMOVUPS     Z2, Z2
-	VMOVUPS     x3f317218<>+0(SB), Z18
-	VFMADD213PS Z17, Z18, Z2
-	VCMPPS      $0x11, x7f800000<>+0(SB), Z1, K2
-	VBLENDMPS   Z2, Z1, K2, Z5
-	VCMPPS      $0x11, x00000000<>+0(SB), Z1, K2
-	VBLENDMPS   x7fc00000<>+0(SB), Z5, K2, Z6
-	VCMPPS      $0x00, x00000000<>+0(SB), Z1, K2
-	VBLENDMPS   xff800000<>+0(SB), Z6, K2, Z7
-	VSUBPS      x3f800000<>+0(SB), Z1, Z2
-	VDIVPS      Z2, Z0, Z2
-	VMULPS      Z2, Z7, Z2
-	VCMPPS      $0x00, x3f800000<>+0(SB), Z1, K2
-	VBLENDMPS   Z0, Z2, K2, Z8
-	VCMPPS      $0x00, x7f800000<>+0(SB), Z0, K2
-	VBLENDMPS   Z0, Z8, K2, Z9
-	VMOVUPS     Z9, (AX)(SI*4)
-	ADDQ        $+16, SI
-	CMPQ        SI, DX
-	JB          vector356
-
-tail357:
-	TESTQ       BX, BX
-	JZ          end358
-	VMOVUPS.Z   (CX)(SI*4), K1, Z0
-	VADDPS      x3f800000<>+0(SB), Z0, Z1
-	VCMPPS      $0x11, x00800000<>+0(SB), Z1, K2
-	VMULPS      x4b000000<>+0(SB), Z1, Z2
-	VBLENDMPS   Z2, Z1, K2, Z10
-	VPSUBD      x3f3504f3<>+0(SB), Z10, Z2
-	VPSRAD      $0x17, Z2, Z2
-	VPSLLD      $0x17, Z2, Z3
-	VPSUBD      Z3, Z10, Z3
-	VCVTDQ2PS   Z2, Z2
+	VBLENDMPS   Z2, Z1, K2, Z2
+	VPSUBD      x3f3504f3<>+0(SB), Z2, Z3
+	VPSRAD      $0x17, Z3, Z3
+	VPSLLD      $0x17, Z3, Z4
+	VPSUBD      Z4, Z2, Z2
+	VCVTDQ2PS   Z3, Z3
 	VMOVUPS     x00000000<>+0(SB), Z4
-	VBLENDMPS   x41b80000<>+0(SB), Z4, K2, Z11
-	VSUBPS      Z11, Z2, Z2
-	VSUBPS      x3f800000<>+0(SB), Z3, Z4
-	VADDPS      x3f800000<>+0(SB), Z3, Z3
-	VDIVPS      Z3, Z4, Z3
-	VMULPS      Z3, Z3, Z4
+	VBLENDMPS   x41b80000<>+0(SB), Z4, K2, Z4
+	VSUBPS      Z4, Z3, Z3
+	VSUBPS      x3f800000<>+0(SB), Z2, Z4
+	VADDPS      x3f800000<>+0(SB), Z2, Z2
+	VDIVPS      Z2, Z4, Z2
+	VMULPS      Z2, Z2, Z4
 	VMOVUPS     x3e638e39<>+0(SB), Z5
 	VFMADD213PS x3e924925<>+0(SB), Z4, Z5
 	VMOVUPS     Z5, Z5
@@ -6935,26 +7959,76 @@ tail357:
 	VFMADD213PS x3f2aaaab<>+0(SB), Z4, Z5
 	VMOVUPS     Z5, Z5
 	VFMADD213PS x40000000<>+0(SB), Z4, Z5
-	VMULPS      Z5, Z3, Z3
-	VMOVUPS     Z2, Z2
+	VMULPS      Z5, Z2, Z2
+	VMOVUPS     Z3, Z3
 	VMOVUPS     x3f317218<>+0(SB), Z4
-	VFMADD213PS Z3, Z4, Z2
+	VFMADD213PS Z2, Z4, Z3
 	VCMPPS      $0x11, x7f800000<>+0(SB), Z1, K2
-	VBLENDMPS   Z2, Z1, K2, Z12
+	VBLENDMPS   Z3, Z1, K2, Z2
 	VCMPPS      $0x11, x00000000<>+0(SB), Z1, K2
-	VBLENDMPS   x7fc00000<>+0(SB), Z12, K2, Z13
+	VBLENDMPS   x7fc00000<>+0(SB), Z2, K2, Z2
 	VCMPPS      $0x00, x00000000<>+0(SB), Z1, K2
-	VBLENDMPS   xff800000<>+0(SB), Z13, K2, Z14
-	VSUBPS      x3f800000<>+0(SB), Z1, Z2
-	VDIVPS      Z2, Z0, Z2
-	VMULPS      Z2, Z14, Z2
+	VBLENDMPS   xff800000<>+0(SB), Z2, K2, Z2
+	VSUBPS      x3f800000<>+0(SB), Z1, Z3
+	VDIVPS      Z3, Z0, Z3
+	VMULPS      Z3, Z2, Z2
 	VCMPPS      $0x00, x3f800000<>+0(SB), Z1, K2
-	VBLENDMPS   Z0, Z2, K2, Z15
+	VBLENDMPS   Z0, Z2, K2, Z1
 	VCMPPS      $0x00, x7f800000<>+0(SB), Z0, K2
-	VBLENDMPS   Z0, Z15, K2, Z16
-	VMOVUPS     Z16, K1, (AX)(SI*4)
+	VBLENDMPS   Z0, Z1, K2, Z0
+	VMOVUPS     Z0, (AX)(SI*4)
+	ADDQ        $+16, SI
+	CMPQ        SI, DX
+	JB          vector380
 
-end358:
+tail381:
+	TESTQ       BX, BX
+	JZ          end382
+	VMOVUPS.Z   (CX)(SI*4), K1, Z0
+	VADDPS      x3f800000<>+0(SB), Z0, Z1
+	VCMPPS      $0x11, x00800000<>+0(SB), Z1, K2
+	VMULPS      x4b000000<>+0(SB), Z1, Z2
+	VBLENDMPS   Z2, Z1, K2, Z2
+	VPSUBD      x3f3504f3<>+0(SB), Z2, Z3
+	VPSRAD      $0x17, Z3, Z3
+	VPSLLD      $0x17, Z3, Z4
+	VPSUBD      Z4, Z2, Z2
+	VCVTDQ2PS   Z3, Z3
+	VMOVUPS     x00000000<>+0(SB), Z4
+	VBLENDMPS   x41b80000<>+0(SB), Z4, K2, Z4
+	VSUBPS      Z4, Z3, Z3
+	VSUBPS      x3f800000<>+0(SB), Z2, Z4
+	VADDPS      x3f800000<>+0(SB), Z2, Z2
+	VDIVPS      Z2, Z4, Z2
+	VMULPS      Z2, Z2, Z4
+	VMOVUPS     x3e638e39<>+0(SB), Z5
+	VFMADD213PS x3e924925<>+0(SB), Z4, Z5
+	VMOVUPS     Z5, Z5
+	VFMADD213PS x3ecccccd<>+0(SB), Z4, Z5
+	VMOVUPS     Z5, Z5
+	VFMADD213PS x3f2aaaab<>+0(SB), Z4, Z5
+	VMOVUPS     Z5, Z5
+	VFMADD213PS x40000000<>+0(SB), Z4, Z5
+	VMULPS      Z5, Z2, Z2
+	VMOVUPS     Z3, Z3
+	VMOVUPS     x3f317218<>+0(SB), Z4
+	VFMADD213PS Z2, Z4, Z3
+	VCMPPS      $0x11, x7f800000<>+0(SB), Z1, K2
+	VBLENDMPS   Z3, Z1, K2, Z2
+	VCMPPS      $0x11, x00000000<>+0(SB), Z1, K2
+	VBLENDMPS   x7fc00000<>+0(SB), Z2, K2, Z2
+	VCMPPS      $0x00, x00000000<>+0(SB), Z1, K2
+	VBLENDMPS   xff800000<>+0(SB), Z2, K2, Z2
+	VSUBPS      x3f800000<>+0(SB), Z1, Z3
+	VDIVPS      Z3, Z0, Z3
+	VMULPS      Z3, Z2, Z2
+	VCMPPS      $0x00, x3f800000<>+0(SB), Z1, K2
+	VBLENDMPS   Z0, Z2, K2, Z1
+	VCMPPS      $0x00, x7f800000<>+0(SB), Z0, K2
+	VBLENDMPS   Z0, Z1, K2, Z0
+	VMOVUPS     Z0, K1, (AX)(SI*4)
+
+end382:
 	VZEROUPPER
 	RET
 
@@ -6971,10 +8045,10 @@ TEXT ·expm1AVX512(SB), NOSPLIT, $0-48
 	BZHIQ BX, SI, SI
 	KMOVW SI, K1
 	XORQ  SI, SI
-	TESTQ DX, DX
-	JZ    tail360
+	CMPQ  SI, DX
+	JAE   tail384
 
-vector359:
+vector383:
 	VMOVUPS     (CX)(SI*4), Z0
 	VMOVUPS     x42b20000<>+0(SB), Z1
 	VMINPS      Z0, Z1, Z0
@@ -7010,11 +8084,11 @@ vector359:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector359
+	JB          vector383
 
-tail360:
+tail384:
 	TESTQ       BX, BX
-	JZ          end361
+	JZ          end385
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VMOVUPS     x42b20000<>+0(SB), Z1
 	VMINPS      Z0, Z1, Z0
@@ -7049,7 +8123,7 @@ tail360:
 	VADDPS      Z0, Z0, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end361:
+end385:
 	VZEROUPPER
 	RET
 
@@ -7066,100 +8140,18 @@ TEXT ·softplusAVX512(SB), NOSPLIT, $0-48
 	BZHIQ BX, SI, SI
 	KMOVW SI, K1
 	XORQ  SI, SI
-	TESTQ DX, DX
-	JZ    tail363
+	CMPQ  SI, DX
+	JAE   tail387
 
-vector362:
+vector386:
 	VMOVUPS     (CX)(SI*4), Z0
 	VMOVUPS     x00000000<>+0(SB), Z1
 	VMAXPS      Z0, Z1, Z1
 	VORPS       x80000000<>+0(SB), Z0, Z0
 	VCMPPS      $0x11, xc2d00000<>+0(SB), Z0, K2
-	VBLENDMPS   x00000000<>+0(SB), Z0, K2, Z2
-	VMOVUPS     x42b20000<>+0(SB), Z0
-	VMINPS      Z2, Z0, Z0
-	VMULPS      x3fb8aa3b<>+0(SB), Z0, Z20
-	VRNDSCALEPS $0x08, Z20, Z20
-	VMOVUPS     Z20, Z21
-	VMOVUPS     xbf318000<>+0(SB), Z22
-	VFMADD213PS Z0, Z22, Z21
-	VMOVUPS     Z20, Z0
-	VMOVUPS     x395e8083<>+0(SB), Z22
-	VFMADD213PS Z21, Z22, Z0
-	VMOVUPS     x39500d01<>+0(SB), Z21
-	VFMADD213PS x3ab60b61<>+0(SB), Z0, Z21
-	VMOVUPS     Z21, Z21
-	VFMADD213PS x3c088889<>+0(SB), Z0, Z21
-	VMOVUPS     Z21, Z21
-	VFMADD213PS x3d2aaaab<>+0(SB), Z0, Z21
-	VMOVUPS     Z21, Z21
-	VFMADD213PS x3e2aaaab<>+0(SB), Z0, Z21
-	VMOVUPS     Z21, Z21
-	VFMADD213PS x3f000000<>+0(SB), Z0, Z21
-	VMULPS      Z0, Z0, Z22
-	VMOVUPS     Z22, Z22
-	VFMADD213PS Z0, Z21, Z22
-	VADDPS      x3f800000<>+0(SB), Z22, Z0
-	VSCALEFPS   Z20, Z0, Z0
-	VBLENDMPS   x00000000<>+0(SB), Z0, K2, Z3
-	VADDPS      x3f800000<>+0(SB), Z3, Z0
-	VCMPPS      $0x11, x00800000<>+0(SB), Z0, K2
-	VMULPS      x4b000000<>+0(SB), Z0, Z20
-	VBLENDMPS   Z20, Z0, K2, Z4
-	VPSUBD      x3f3504f3<>+0(SB), Z4, Z20
-	VPSRAD      $0x17, Z20, Z20
-	VPSLLD      $0x17, Z20, Z21
-	VPSUBD      Z21, Z4, Z21
-	VCVTDQ2PS   Z20, Z20
-	VMOVUPS     x00000000<>+0(SB), Z22
-	VBLENDMPS   x41b80000<>+0(SB), Z22, K2, Z5
-	VSUBPS      Z5, Z20, Z20
-	VSUBPS      x3f800000<>+0(SB), Z21, Z22
-	VADDPS      x3f800000<>+0(SB), Z21, Z21
-	VDIVPS      Z21, Z22, Z21
-	VMULPS      Z21, Z21, Z22
-	VMOVUPS     x3e638e39<>+0(SB), Z23
-	VFMADD213PS x3e924925<>+0(SB), Z22, Z23
-	VMOVUPS     Z23, Z23
-	VFMADD213PS x3ecccccd<>+0(SB), Z22, Z23
-	VMOVUPS     Z23, Z23
-	VFMADD213PS x3f2aaaab<>+0(SB), Z22, Z23
-	VMOVUPS     Z23, Z23
-	VFMADD213PS x40000000<>+0(SB), Z22, Z23
-	VMULPS      Z23, Z21, Z21
-	VMOVUPS     Z20, Z20
-	VMOVUPS     x3f317218<>+0(SB), Z22
-	VFMADD213PS Z21, Z22, Z20
-	VCMPPS      $0x11, x7f800000<>+0(SB), Z0, K2
-	VBLENDMPS   Z20, Z0, K2, Z6
-	VCMPPS      $0x11, x00000000<>+0(SB), Z0, K2
-	VBLENDMPS   x7fc00000<>+0(SB), Z6, K2, Z7
-	VCMPPS      $0x00, x00000000<>+0(SB), Z0, K2
-	VBLENDMPS   xff800000<>+0(SB), Z7, K2, Z8
-	VSUBPS      x3f800000<>+0(SB), Z0, Z20
-	VDIVPS      Z20, Z3, Z20
-	VMULPS      Z20, Z8, Z20
-	VCMPPS      $0x00, x3f800000<>+0(SB), Z0, K2
-	VBLENDMPS   Z3, Z20, K2, Z9
-	VCMPPS      $0x00, x7f800000<>+0(SB), Z3, K2
-	VBLENDMPS   Z3, Z9, K2, Z10
-	VADDPS      Z10, Z1, Z0
-	VMOVUPS     Z0, (AX)(SI*4)
-	ADDQ        $+16, SI
-	CMPQ        SI, DX
-	JB          vector362
-
-tail363:
-	TESTQ       BX, BX
-	JZ          end364
-	VMOVUPS.Z   (CX)(SI*4), K1, Z0
-	VMOVUPS     x00000000<>+0(SB), Z1
-	VMAXPS      Z0, Z1, Z1
-	VORPS       x80000000<>+0(SB), Z0, Z0
-	VCMPPS      $0x11, xc2d00000<>+0(SB), Z0, K2
-	VBLENDMPS   x00000000<>+0(SB), Z0, K2, Z11
-	VMOVUPS     x42b20000<>+0(SB), Z0
-	VMINPS      Z11, Z0, Z0
+	VBLENDMPS   x00000000<>+0(SB), Z0, K2, Z0
+	VMOVUPS     x42b20000<>+0(SB), Z2
+	VMINPS      Z0, Z2, Z0
 	VMULPS      x3fb8aa3b<>+0(SB), Z0, Z2
 	VRNDSCALEPS $0x08, Z2, Z2
 	VMOVUPS     Z2, Z3
@@ -7183,52 +8175,134 @@ tail363:
 	VFMADD213PS Z0, Z3, Z4
 	VADDPS      x3f800000<>+0(SB), Z4, Z0
 	VSCALEFPS   Z2, Z0, Z0
-	VBLENDMPS   x00000000<>+0(SB), Z0, K2, Z12
-	VADDPS      x3f800000<>+0(SB), Z12, Z0
-	VCMPPS      $0x11, x00800000<>+0(SB), Z0, K2
-	VMULPS      x4b000000<>+0(SB), Z0, Z2
-	VBLENDMPS   Z2, Z0, K2, Z13
-	VPSUBD      x3f3504f3<>+0(SB), Z13, Z2
-	VPSRAD      $0x17, Z2, Z2
-	VPSLLD      $0x17, Z2, Z3
-	VPSUBD      Z3, Z13, Z3
-	VCVTDQ2PS   Z2, Z2
-	VMOVUPS     x00000000<>+0(SB), Z4
-	VBLENDMPS   x41b80000<>+0(SB), Z4, K2, Z14
-	VSUBPS      Z14, Z2, Z2
-	VSUBPS      x3f800000<>+0(SB), Z3, Z4
+	VBLENDMPS   x00000000<>+0(SB), Z0, K2, Z0
+	VADDPS      x3f800000<>+0(SB), Z0, Z2
+	VCMPPS      $0x11, x00800000<>+0(SB), Z2, K2
+	VMULPS      x4b000000<>+0(SB), Z2, Z3
+	VBLENDMPS   Z3, Z2, K2, Z3
+	VPSUBD      x3f3504f3<>+0(SB), Z3, Z4
+	VPSRAD      $0x17, Z4, Z4
+	VPSLLD      $0x17, Z4, Z5
+	VPSUBD      Z5, Z3, Z3
+	VCVTDQ2PS   Z4, Z4
+	VMOVUPS     x00000000<>+0(SB), Z5
+	VBLENDMPS   x41b80000<>+0(SB), Z5, K2, Z5
+	VSUBPS      Z5, Z4, Z4
+	VSUBPS      x3f800000<>+0(SB), Z3, Z5
 	VADDPS      x3f800000<>+0(SB), Z3, Z3
-	VDIVPS      Z3, Z4, Z3
-	VMULPS      Z3, Z3, Z4
-	VMOVUPS     x3e638e39<>+0(SB), Z5
-	VFMADD213PS x3e924925<>+0(SB), Z4, Z5
-	VMOVUPS     Z5, Z5
-	VFMADD213PS x3ecccccd<>+0(SB), Z4, Z5
-	VMOVUPS     Z5, Z5
-	VFMADD213PS x3f2aaaab<>+0(SB), Z4, Z5
-	VMOVUPS     Z5, Z5
-	VFMADD213PS x40000000<>+0(SB), Z4, Z5
-	VMULPS      Z5, Z3, Z3
-	VMOVUPS     Z2, Z2
-	VMOVUPS     x3f317218<>+0(SB), Z4
-	VFMADD213PS Z3, Z4, Z2
-	VCMPPS      $0x11, x7f800000<>+0(SB), Z0, K2
-	VBLENDMPS   Z2, Z0, K2, Z15
-	VCMPPS      $0x11, x00000000<>+0(SB), Z0, K2
-	VBLENDMPS   x7fc00000<>+0(SB), Z15, K2, Z16
-	VCMPPS      $0x00, x00000000<>+0(SB), Z0, K2
-	VBLENDMPS   xff800000<>+0(SB), Z16, K2, Z17
-	VSUBPS      x3f800000<>+0(SB), Z0, Z2
-	VDIVPS      Z2, Z12, Z2
-	VMULPS      Z2, Z17, Z2
-	VCMPPS      $0x00, x3f800000<>+0(SB), Z0, K2
-	VBLENDMPS   Z12, Z2, K2, Z18
-	VCMPPS      $0x00, x7f800000<>+0(SB), Z12, K2
-	VBLENDMPS   Z12, Z18, K2, Z19
-	VADDPS      Z19, Z1, Z0
+	VDIVPS      Z3, Z5, Z3
+	VMULPS      Z3, Z3, Z5
+	VMOVUPS     x3e638e39<>+0(SB), Z6
+	VFMADD213PS x3e924925<>+0(SB), Z5, Z6
+	VMOVUPS     Z6, Z6
+	VFMADD213PS x3ecccccd<>+0(SB), Z5, Z6
+	VMOVUPS     Z6, Z6
+	VFMADD213PS x3f2aaaab<>+0(SB), Z5, Z6
+	VMOVUPS     Z6, Z6
+	VFMADD213PS x40000000<>+0(SB), Z5, Z6
+	VMULPS      Z6, Z3, Z3
+	VMOVUPS     Z4, Z4
+	VMOVUPS     x3f317218<>+0(SB), Z5
+	VFMADD213PS Z3, Z5, Z4
+	VCMPPS      $0x11, x7f800000<>+0(SB), Z2, K2
+	VBLENDMPS   Z4, Z2, K2, Z3
+	VCMPPS      $0x11, x00000000<>+0(SB), Z2, K2
+	VBLENDMPS   x7fc00000<>+0(SB), Z3, K2, Z3
+	VCMPPS      $0x00, x00000000<>+0(SB), Z2, K2
+	VBLENDMPS   xff800000<>+0(SB), Z3, K2, Z3
+	VSUBPS      x3f800000<>+0(SB), Z2, Z4
+	VDIVPS      Z4, Z0, Z4
+	VMULPS      Z4, Z3, Z3
+	VCMPPS      $0x00, x3f800000<>+0(SB), Z2, K2
+	VBLENDMPS   Z0, Z3, K2, Z2
+	VCMPPS      $0x00, x7f800000<>+0(SB), Z0, K2
+	VBLENDMPS   Z0, Z2, K2, Z0
+	VADDPS      Z0, Z1, Z0
+	VMOVUPS     Z0, (AX)(SI*4)
+	ADDQ        $+16, SI
+	CMPQ        SI, DX
+	JB          vector386
+
+tail387:
+	TESTQ       BX, BX
+	JZ          end388
+	VMOVUPS.Z   (CX)(SI*4), K1, Z0
+	VMOVUPS     x00000000<>+0(SB), Z1
+	VMAXPS      Z0, Z1, Z1
+	VORPS       x80000000<>+0(SB), Z0, Z0
+	VCMPPS      $0x11, xc2d00000<>+0(SB), Z0, K2
+	VBLENDMPS   x00000000<>+0(SB), Z0, K2, Z0
+	VMOVUPS     x42b20000<>+0(SB), Z2
+	VMINPS      Z0, Z2, Z0
+	VMULPS      x3fb8aa3b<>+0(SB), Z0, Z2
+	VRNDSCALEPS $0x08, Z2, Z2
+	VMOVUPS     Z2, Z3
+	VMOVUPS     xbf318000<>+0(SB), Z4
+	VFMADD213PS Z0, Z4, Z3
+	VMOVUPS     Z2, Z0
+	VMOVUPS     x395e8083<>+0(SB), Z4
+	VFMADD213PS Z3, Z4, Z0
+	VMOVUPS     x39500d01<>+0(SB), Z3
+	VFMADD213PS x3ab60b61<>+0(SB), Z0, Z3
+	VMOVUPS     Z3, Z3
+	VFMADD213PS x3c088889<>+0(SB), Z0, Z3
+	VMOVUPS     Z3, Z3
+	VFMADD213PS x3d2aaaab<>+0(SB), Z0, Z3
+	VMOVUPS     Z3, Z3
+	VFMADD213PS x3e2aaaab<>+0(SB), Z0, Z3
+	VMOVUPS     Z3, Z3
+	VFMADD213PS x3f000000<>+0(SB), Z0, Z3
+	VMULPS      Z0, Z0, Z4
+	VMOVUPS     Z4, Z4
+	VFMADD213PS Z0, Z3, Z4
+	VADDPS      x3f800000<>+0(SB), Z4, Z0
+	VSCALEFPS   Z2, Z0, Z0
+	VBLENDMPS   x00000000<>+0(SB), Z0, K2, Z0
+	VADDPS      x3f800000<>+0(SB), Z0, Z2
+	VCMPPS      $0x11, x00800000<>+0(SB), Z2, K2
+	VMULPS      x4b000000<>+0(SB), Z2, Z3
+	VBLENDMPS   Z3, Z2, K2, Z3
+	VPSUBD      x3f3504f3<>+0(SB), Z3, Z4
+	VPSRAD      $0x17, Z4, Z4
+	VPSLLD      $0x17, Z4, Z5
+	VPSUBD      Z5, Z3, Z3
+	VCVTDQ2PS   Z4, Z4
+	VMOVUPS     x00000000<>+0(SB), Z5
+	VBLENDMPS   x41b80000<>+0(SB), Z5, K2, Z5
+	VSUBPS      Z5, Z4, Z4
+	VSUBPS      x3f800000<>+0(SB), Z3, Z5
+	VADDPS      x3f800000<>+0(SB), Z3, Z3
+	VDIVPS      Z3, Z5, Z3
+	VMULPS      Z3, Z3, Z5
+	VMOVUPS     x3e638e39<>+0(SB), Z6
+	VFMADD213PS x3e924925<>+0(SB), Z5, Z6
+	VMOVUPS     Z6, Z6
+	VFMADD213PS x3ecccccd<>+0(SB), Z5, Z6
+	VMOVUPS     Z6, Z6
+	VFMADD213PS x3f2aaaab<>+0(SB), Z5, Z6
+	VMOVUPS     Z6, Z6
+	VFMADD213PS x40000000<>+0(SB), Z5, Z6
+	VMULPS      Z6, Z3, Z3
+	VMOVUPS     Z4, Z4
+	VMOVUPS     x3f317218<>+0(SB), Z5
+	VFMADD213PS Z3, Z5, Z4
+	VCMPPS      $0x11, x7f800000<>+0(SB), Z2, K2
+	VBLENDMPS   Z4, Z2, K2, Z3
+	VCMPPS      $0x11, x00000000<>+0(SB), Z2, K2
+	VBLENDMPS   x7fc00000<>+0(SB), Z3, K2, Z3
+	VCMPPS      $0x00, x00000000<>+0(SB), Z2, K2
+	VBLENDMPS   xff800000<>+0(SB), Z3, K2, Z3
+	VSUBPS      x3f800000<>+0(SB), Z2, Z4
+	VDIVPS      Z4, Z0, Z4
+	VMULPS      Z4, Z3, Z3
+	VCMPPS      $0x00, x3f800000<>+0(SB), Z2, K2
+	VBLENDMPS   Z0, Z3, K2, Z2
+	VCMPPS      $0x00, x7f800000<>+0(SB), Z0, K2
+	VBLENDMPS   Z0, Z2, K2, Z0
+	VADDPS      Z0, Z1, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end364:
+end388:
 	VZEROUPPER
 	RET
 
@@ -7245,29 +8319,29 @@ TEXT ·reluAVX512(SB), NOSPLIT, $0-48
 	BZHIQ BX, SI, SI
 	KMOVW SI, K1
 	XORQ  SI, SI
-	TESTQ DX, DX
-	JZ    tail366
+	CMPQ  SI, DX
+	JAE   tail390
 
-vector365:
+vector389:
 	VMOVUPS   (CX)(SI*4), Z0
 	VCMPPS    $0x11, x00000000<>+0(SB), Z0, K2
 	VANDPS    x7fffffff<>+0(SB), Z0, Z0
-	VBLENDMPS x80000000<>+0(SB), Z0, K2, Z1
-	VMOVUPS   Z1, (AX)(SI*4)
+	VBLENDMPS x80000000<>+0(SB), Z0, K2, Z0
+	VMOVUPS   Z0, (AX)(SI*4)
 	ADDQ      $+16, SI
 	CMPQ      SI, DX
-	JB        vector365
+	JB        vector389
 
-tail366:
+tail390:
 	TESTQ     BX, BX
-	JZ        end367
+	JZ        end391
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VCMPPS    $0x11, x00000000<>+0(SB), Z0, K2
 	VANDPS    x7fffffff<>+0(SB), Z0, Z0
-	VBLENDMPS x80000000<>+0(SB), Z0, K2, Z2
-	VMOVUPS   Z2, K1, (AX)(SI*4)
+	VBLENDMPS x80000000<>+0(SB), Z0, K2, Z0
+	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end367:
+end391:
 	VZEROUPPER
 	RET
 
@@ -7285,27 +8359,27 @@ TEXT ·addAVX512(SB), NOSPLIT, $0-72
 	BZHIQ SI, DI, DI
 	KMOVW DI, K1
 	XORQ  DI, DI
-	TESTQ BX, BX
-	JZ    tail369
+	CMPQ  DI, BX
+	JAE   tail393
 
-vector368:
+vector392:
 	VMOVUPS (CX)(DI*4), Z0
 	VMOVUPS (DX)(DI*4), Z1
 	VADDPS  Z1, Z0, Z0
 	VMOVUPS Z0, (AX)(DI*4)
 	ADDQ    $+16, DI
 	CMPQ    DI, BX
-	JB      vector368
+	JB      vector392
 
-tail369:
+tail393:
 	TESTQ     SI, SI
-	JZ        end370
+	JZ        end394
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VADDPS    Z1, Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end370:
+end394:
 	VZEROUPPER
 	RET
 
@@ -7323,27 +8397,27 @@ TEXT ·subAVX512(SB), NOSPLIT, $0-72
 	BZHIQ SI, DI, DI
 	KMOVW DI, K1
 	XORQ  DI, DI
-	TESTQ BX, BX
-	JZ    tail372
+	CMPQ  DI, BX
+	JAE   tail396
 
-vector371:
+vector395:
 	VMOVUPS (CX)(DI*4), Z0
 	VMOVUPS (DX)(DI*4), Z1
 	VSUBPS  Z1, Z0, Z0
 	VMOVUPS Z0, (AX)(DI*4)
 	ADDQ    $+16, DI
 	CMPQ    DI, BX
-	JB      vector371
+	JB      vector395
 
-tail372:
+tail396:
 	TESTQ     SI, SI
-	JZ        end373
+	JZ        end397
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VSUBPS    Z1, Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end373:
+end397:
 	VZEROUPPER
 	RET
 
@@ -7361,27 +8435,27 @@ TEXT ·mulAVX512(SB), NOSPLIT, $0-72
 	BZHIQ SI, DI, DI
 	KMOVW DI, K1
 	XORQ  DI, DI
-	TESTQ BX, BX
-	JZ    tail375
+	CMPQ  DI, BX
+	JAE   tail399
 
-vector374:
+vector398:
 	VMOVUPS (CX)(DI*4), Z0
 	VMOVUPS (DX)(DI*4), Z1
 	VMULPS  Z1, Z0, Z0
 	VMOVUPS Z0, (AX)(DI*4)
 	ADDQ    $+16, DI
 	CMPQ    DI, BX
-	JB      vector374
+	JB      vector398
 
-tail375:
+tail399:
 	TESTQ     SI, SI
-	JZ        end376
+	JZ        end400
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VMULPS    Z1, Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end376:
+end400:
 	VZEROUPPER
 	RET
 
@@ -7399,27 +8473,309 @@ TEXT ·divAVX512(SB), NOSPLIT, $0-72
 	BZHIQ SI, DI, DI
 	KMOVW DI, K1
 	XORQ  DI, DI
-	TESTQ BX, BX
-	JZ    tail378
+	CMPQ  DI, BX
+	JAE   tail402
 
-vector377:
+vector401:
 	VMOVUPS (CX)(DI*4), Z0
 	VMOVUPS (DX)(DI*4), Z1
 	VDIVPS  Z1, Z0, Z0
 	VMOVUPS Z0, (AX)(DI*4)
 	ADDQ    $+16, DI
 	CMPQ    DI, BX
-	JB      vector377
+	JB      vector401
 
-tail378:
+tail402:
 	TESTQ     SI, SI
-	JZ        end379
+	JZ        end403
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VDIVPS    Z1, Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end379:
+end403:
+	VZEROUPPER
+	RET
+
+// func powAVX512(dst []float32, x []float32, y []float32)
+// Requires: AVX, AVX512DQ, AVX512F, BMI2
+TEXT ·powAVX512(SB), NOSPLIT, $0-72
+	MOVQ  dst_base+0(FP), AX
+	MOVQ  x_base+24(FP), CX
+	MOVQ  y_base+48(FP), DX
+	MOVQ  dst_len+8(FP), BX
+	MOVQ  BX, SI
+	ANDQ  $+15, SI
+	SUBQ  SI, BX
+	MOVQ  $-1, DI
+	BZHIQ SI, DI, DI
+	KMOVW DI, K1
+	XORQ  DI, DI
+	CMPQ  DI, BX
+	JAE   tail405
+
+vector404:
+	VMOVUPS     (CX)(DI*4), Z0
+	VMOVUPS     (DX)(DI*4), Z1
+	VANDPS      x7fffffff<>+0(SB), Z0, Z2
+	VCMPPS      $0x11, x00800000<>+0(SB), Z2, K2
+	VMULPS      x4b000000<>+0(SB), Z2, Z3
+	VBLENDMPS   Z3, Z2, K2, Z2
+	VPSUBD      x3f3504f3<>+0(SB), Z2, Z3
+	VPSRAD      $0x17, Z3, Z3
+	VPSLLD      $0x17, Z3, Z4
+	VPSUBD      Z4, Z2, Z2
+	VCVTDQ2PS   Z3, Z3
+	VMOVUPS     x00000000<>+0(SB), Z4
+	VBLENDMPS   x41b80000<>+0(SB), Z4, K2, Z4
+	VSUBPS      Z4, Z3, Z3
+	VSUBPS      x3f800000<>+0(SB), Z2, Z4
+	VADDPS      x3f800000<>+0(SB), Z2, Z2
+	VMOVUPS     x3f800000<>+0(SB), Z5
+	VDIVPS      Z2, Z5, Z2
+	VMULPS      Z2, Z4, Z5
+	VXORPS      x80000000<>+0(SB), Z5, Z6
+	VMOVUPS     Z5, Z7
+	VMOVUPS     xc0000000<>+0(SB), Z8
+	VFMADD213PS Z4, Z8, Z7
+	VMOVUPS     Z6, Z6
+	VFMADD213PS Z7, Z4, Z6
+	VMULPS      Z2, Z6, Z2
+	VMULPS      Z5, Z5, Z4
+	VMOVUPS     x3d9d89d9<>+0(SB), Z6
+	VFMADD213PS x3dba2e8c<>+0(SB), Z4, Z6
+	VMOVUPS     Z6, Z6
+	VFMADD213PS x3de38e39<>+0(SB), Z4, Z6
+	VMOVUPS     Z6, Z6
+	VFMADD213PS x3e124925<>+0(SB), Z4, Z6
+	VMOVUPS     Z6, Z6
+	VFMADD213PS x3e4ccccd<>+0(SB), Z4, Z6
+	VMOVUPS     Z6, Z6
+	VFMADD213PS x3eaaaaab<>+0(SB), Z4, Z6
+	VMULPS      Z4, Z5, Z7
+	VMOVUPS     Z2, Z8
+	VFMADD213PS Z2, Z4, Z8
+	VMOVUPS     Z7, Z2
+	VFMADD213PS Z8, Z6, Z2
+	VMULPS      x4038aa3b<>+0(SB), Z5, Z4
+	VXORPS      x80000000<>+0(SB), Z4, Z6
+	VMOVUPS     Z5, Z7
+	VMOVUPS     x4038aa3b<>+0(SB), Z8
+	VFMADD213PS Z6, Z8, Z7
+	VMOVUPS     Z5, Z5
+	VMOVUPS     x33257060<>+0(SB), Z6
+	VFMADD213PS Z7, Z6, Z5
+	VADDPS      Z4, Z3, Z6
+	VSUBPS      Z6, Z3, Z3
+	VADDPS      Z4, Z3, Z3
+	VADDPS      Z5, Z3, Z3
+	VMOVUPS     Z2, Z2
+	VMOVUPS     x4038aa3b<>+0(SB), Z4
+	VFMADD213PS Z3, Z4, Z2
+	VMOVUPS     x53800000<>+0(SB), Z3
+	VMINPS      Z1, Z3, Z3
+	VMOVUPS     xd3800000<>+0(SB), Z4
+	VMAXPS      Z3, Z4, Z3
+	VADDPS      Z2, Z6, Z4
+	VMULPS      Z4, Z3, Z4
+	VMOVUPS     x43200000<>+0(SB), Z5
+	VMINPS      Z4, Z5, Z4
+	VMOVUPS     xc3200000<>+0(SB), Z5
+	VMAXPS      Z4, Z5, Z4
+	VRNDSCALEPS $0x08, Z4, Z4
+	VXORPS      x80000000<>+0(SB), Z4, Z5
+	VMOVUPS     Z3, Z7
+	VFMADD213PS Z5, Z6, Z7
+	VMOVUPS     Z3, Z5
+	VFMADD213PS Z7, Z2, Z5
+	VMOVUPS     x3f800000<>+0(SB), Z2
+	VMINPS      Z5, Z2, Z2
+	VMOVUPS     xbf800000<>+0(SB), Z5
+	VMAXPS      Z2, Z5, Z2
+	VMULPS      x3f317218<>+0(SB), Z2, Z2
+	VMOVUPS     x39500d01<>+0(SB), Z5
+	VFMADD213PS x3ab60b61<>+0(SB), Z2, Z5
+	VMOVUPS     Z5, Z5
+	VFMADD213PS x3c088889<>+0(SB), Z2, Z5
+	VMOVUPS     Z5, Z5
+	VFMADD213PS x3d2aaaab<>+0(SB), Z2, Z5
+	VMOVUPS     Z5, Z5
+	VFMADD213PS x3e2aaaab<>+0(SB), Z2, Z5
+	VMOVUPS     Z5, Z5
+	VFMADD213PS x3f000000<>+0(SB), Z2, Z5
+	VMOVUPS     Z5, Z5
+	VFMADD213PS x3f800000<>+0(SB), Z2, Z5
+	VMOVUPS     Z5, Z5
+	VFMADD213PS x3f800000<>+0(SB), Z2, Z5
+	VSCALEFPS   Z4, Z5, Z2
+	VANDPS      x7fffffff<>+0(SB), Z0, Z4
+	VSUBPS      x3f800000<>+0(SB), Z4, Z5
+	VMULPS      Z5, Z3, Z5
+	VCMPPS      $0x1e, x00000000<>+0(SB), Z5, K2
+	VMOVUPS     x00000000<>+0(SB), Z5
+	VBLENDMPS   x7f800000<>+0(SB), Z5, K2, Z5
+	VCMPPS      $0x00, x00000000<>+0(SB), Z4, K2
+	VBLENDMPS   Z5, Z2, K2, Z2
+	VCMPPS      $0x00, x7f800000<>+0(SB), Z4, K2
+	VBLENDMPS   Z5, Z2, K2, Z2
+	VRNDSCALEPS $0x09, Z3, Z4
+	VCMPPS      $0x00, Z3, Z4, K2
+	VMULPS      x3f000000<>+0(SB), Z3, Z3
+	VRNDSCALEPS $0x09, Z3, Z4
+	VCMPPS      $0x00, Z3, Z4, K3
+	VANDPS      x80000000<>+0(SB), Z0, Z3
+	VORPS       Z3, Z2, Z3
+	VBLENDMPS   Z2, Z3, K3, Z3
+	VCMPPS      $0x00, xff800000<>+0(SB), Z0, K3
+	VMOVUPS     x7fc00000<>+0(SB), Z4
+	VBLENDMPS   Z2, Z4, K3, Z4
+	VCMPPS      $0x11, x00000000<>+0(SB), Z0, K3
+	VBLENDMPS   Z4, Z2, K3, Z2
+	VBLENDMPS   Z3, Z2, K2, Z2
+	VCMPPS      $0x03, Z0, Z0, K2
+	VCMPPS      $0x03, Z1, Z1, K3
+	VBLENDMPS   Z1, Z2, K3, Z2
+	VBLENDMPS   Z0, Z2, K2, Z2
+	VCMPPS      $0x00, x3f800000<>+0(SB), Z0, K2
+	VBLENDMPS   Z0, Z2, K2, Z0
+	VCMPPS      $0x00, x00000000<>+0(SB), Z1, K2
+	VBLENDMPS   x3f800000<>+0(SB), Z0, K2, Z0
+	VMOVUPS     Z0, (AX)(DI*4)
+	ADDQ        $+16, DI
+	CMPQ        DI, BX
+	JB          vector404
+
+tail405:
+	TESTQ       SI, SI
+	JZ          end406
+	VMOVUPS.Z   (CX)(DI*4), K1, Z0
+	VMOVUPS.Z   (DX)(DI*4), K1, Z1
+	VANDPS      x7fffffff<>+0(SB), Z0, Z2
+	VCMPPS      $0x11, x00800000<>+0(SB), Z2, K2
+	VMULPS      x4b000000<>+0(SB), Z2, Z3
+	VBLENDMPS   Z3, Z2, K2, Z2
+	VPSUBD      x3f3504f3<>+0(SB), Z2, Z3
+	VPSRAD      $0x17, Z3, Z3
+	VPSLLD      $0x17, Z3, Z4
+	VPSUBD      Z4, Z2, Z2
+	VCVTDQ2PS   Z3, Z3
+	VMOVUPS     x00000000<>+0(SB), Z4
+	VBLENDMPS   x41b80000<>+0(SB), Z4, K2, Z4
+	VSUBPS      Z4, Z3, Z3
+	VSUBPS      x3f800000<>+0(SB), Z2, Z4
+	VADDPS      x3f800000<>+0(SB), Z2, Z2
+	VMOVUPS     x3f800000<>+0(SB), Z5
+	VDIVPS      Z2, Z5, Z2
+	VMULPS      Z2, Z4, Z5
+	VXORPS      x80000000<>+0(SB), Z5, Z6
+	VMOVUPS     Z5, Z7
+	VMOVUPS     xc0000000<>+0(SB), Z8
+	VFMADD213PS Z4, Z8, Z7
+	VMOVUPS     Z6, Z6
+	VFMADD213PS Z7, Z4, Z6
+	VMULPS      Z2, Z6, Z2
+	VMULPS      Z5, Z5, Z4
+	VMOVUPS     x3d9d89d9<>+0(SB), Z6
+	VFMADD213PS x3dba2e8c<>+0(SB), Z4, Z6
+	VMOVUPS     Z6, Z6
+	VFMADD213PS x3de38e39<>+0(SB), Z4, Z6
+	VMOVUPS     Z6, Z6
+	VFMADD213PS x3e124925<>+0(SB), Z4, Z6
+	VMOVUPS     Z6, Z6
+	VFMADD213PS x3e4ccccd<>+0(SB), Z4, Z6
+	VMOVUPS     Z6, Z6
+	VFMADD213PS x3eaaaaab<>+0(SB), Z4, Z6
+	VMULPS      Z4, Z5, Z7
+	VMOVUPS     Z2, Z8
+	VFMADD213PS Z2, Z4, Z8
+	VMOVUPS     Z7, Z2
+	VFMADD213PS Z8, Z6, Z2
+	VMULPS      x4038aa3b<>+0(SB), Z5, Z4
+	VXORPS      x80000000<>+0(SB), Z4, Z6
+	VMOVUPS     Z5, Z7
+	VMOVUPS     x4038aa3b<>+0(SB), Z8
+	VFMADD213PS Z6, Z8, Z7
+	VMOVUPS     Z5, Z5
+	VMOVUPS     x33257060<>+0(SB), Z6
+	VFMADD213PS Z7, Z6, Z5
+	VADDPS      Z4, Z3, Z6
+	VSUBPS      Z6, Z3, Z3
+	VADDPS      Z4, Z3, Z3
+	VADDPS      Z5, Z3, Z3
+	VMOVUPS     Z2, Z2
+	VMOVUPS     x4038aa3b<>+0(SB), Z4
+	VFMADD213PS Z3, Z4, Z2
+	VMOVUPS     x53800000<>+0(SB), Z3
+	VMINPS      Z1, Z3, Z3
+	VMOVUPS     xd3800000<>+0(SB), Z4
+	VMAXPS      Z3, Z4, Z3
+	VADDPS      Z2, Z6, Z4
+	VMULPS      Z4, Z3, Z4
+	VMOVUPS     x43200000<>+0(SB), Z5
+	VMINPS      Z4, Z5, Z4
+	VMOVUPS     xc3200000<>+0(SB), Z5
+	VMAXPS      Z4, Z5, Z4
+	VRNDSCALEPS $0x08, Z4, Z4
+	VXORPS      x80000000<>+0(SB), Z4, Z5
+	VMOVUPS     Z3, Z7
+	VFMADD213PS Z5, Z6, Z7
+	VMOVUPS     Z3, Z5
+	VFMADD213PS Z7, Z2, Z5
+	VMOVUPS     x3f800000<>+0(SB), Z2
+	VMINPS      Z5, Z2, Z2
+	VMOVUPS     xbf800000<>+0(SB), Z5
+	VMAXPS      Z2, Z5, Z2
+	VMULPS      x3f317218<>+0(SB), Z2, Z2
+	VMOVUPS     x39500d01<>+0(SB), Z5
+	VFMADD213PS x3ab60b61<>+0(SB), Z2, Z5
+	VMOVUPS     Z5, Z5
+	VFMADD213PS x3c088889<>+0(SB), Z2, Z5
+	VMOVUPS     Z5, Z5
+	VFMADD213PS x3d2aaaab<>+0(SB), Z2, Z5
+	VMOVUPS     Z5, Z5
+	VFMADD213PS x3e2aaaab<>+0(SB), Z2, Z5
+	VMOVUPS     Z5, Z5
+	VFMADD213PS x3f000000<>+0(SB), Z2, Z5
+	VMOVUPS     Z5, Z5
+	VFMADD213PS x3f800000<>+0(SB), Z2, Z5
+	VMOVUPS     Z5, Z5
+	VFMADD213PS x3f800000<>+0(SB), Z2, Z5
+	VSCALEFPS   Z4, Z5, Z2
+	VANDPS      x7fffffff<>+0(SB), Z0, Z4
+	VSUBPS      x3f800000<>+0(SB), Z4, Z5
+	VMULPS      Z5, Z3, Z5
+	VCMPPS      $0x1e, x00000000<>+0(SB), Z5, K2
+	VMOVUPS     x00000000<>+0(SB), Z5
+	VBLENDMPS   x7f800000<>+0(SB), Z5, K2, Z5
+	VCMPPS      $0x00, x00000000<>+0(SB), Z4, K2
+	VBLENDMPS   Z5, Z2, K2, Z2
+	VCMPPS      $0x00, x7f800000<>+0(SB), Z4, K2
+	VBLENDMPS   Z5, Z2, K2, Z2
+	VRNDSCALEPS $0x09, Z3, Z4
+	VCMPPS      $0x00, Z3, Z4, K2
+	VMULPS      x3f000000<>+0(SB), Z3, Z3
+	VRNDSCALEPS $0x09, Z3, Z4
+	VCMPPS      $0x00, Z3, Z4, K3
+	VANDPS      x80000000<>+0(SB), Z0, Z3
+	VORPS       Z3, Z2, Z3
+	VBLENDMPS   Z2, Z3, K3, Z3
+	VCMPPS      $0x00, xff800000<>+0(SB), Z0, K3
+	VMOVUPS     x7fc00000<>+0(SB), Z4
+	VBLENDMPS   Z2, Z4, K3, Z4
+	VCMPPS      $0x11, x00000000<>+0(SB), Z0, K3
+	VBLENDMPS   Z4, Z2, K3, Z2
+	VBLENDMPS   Z3, Z2, K2, Z2
+	VCMPPS      $0x03, Z0, Z0, K2
+	VCMPPS      $0x03, Z1, Z1, K3
+	VBLENDMPS   Z1, Z2, K3, Z2
+	VBLENDMPS   Z0, Z2, K2, Z2
+	VCMPPS      $0x00, x3f800000<>+0(SB), Z0, K2
+	VBLENDMPS   Z0, Z2, K2, Z0
+	VCMPPS      $0x00, x00000000<>+0(SB), Z1, K2
+	VBLENDMPS   x3f800000<>+0(SB), Z0, K2, Z0
+	VMOVUPS     Z0, K1, (AX)(DI*4)
+
+end406:
 	VZEROUPPER
 	RET
 
@@ -7437,31 +8793,31 @@ TEXT ·minAVX512(SB), NOSPLIT, $0-72
 	BZHIQ SI, DI, DI
 	KMOVW DI, K1
 	XORQ  DI, DI
-	TESTQ BX, BX
-	JZ    tail381
+	CMPQ  DI, BX
+	JAE   tail408
 
-vector380:
+vector407:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x03, Z0, Z0, K2
 	VMINPS    Z1, Z0, Z1
-	VBLENDMPS Z0, Z1, K2, Z2
-	VMOVUPS   Z2, (AX)(DI*4)
+	VBLENDMPS Z0, Z1, K2, Z0
+	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector380
+	JB        vector407
 
-tail381:
+tail408:
 	TESTQ     SI, SI
-	JZ        end382
+	JZ        end409
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x03, Z0, Z0, K2
 	VMINPS    Z1, Z0, Z1
-	VBLENDMPS Z0, Z1, K2, Z3
-	VMOVUPS   Z3, K1, (AX)(DI*4)
+	VBLENDMPS Z0, Z1, K2, Z0
+	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end382:
+end409:
 	VZEROUPPER
 	RET
 
@@ -7479,31 +8835,31 @@ TEXT ·maxAVX512(SB), NOSPLIT, $0-72
 	BZHIQ SI, DI, DI
 	KMOVW DI, K1
 	XORQ  DI, DI
-	TESTQ BX, BX
-	JZ    tail384
+	CMPQ  DI, BX
+	JAE   tail411
 
-vector383:
+vector410:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x03, Z0, Z0, K2
 	VMAXPS    Z1, Z0, Z1
-	VBLENDMPS Z0, Z1, K2, Z2
-	VMOVUPS   Z2, (AX)(DI*4)
+	VBLENDMPS Z0, Z1, K2, Z0
+	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector383
+	JB        vector410
 
-tail384:
+tail411:
 	TESTQ     SI, SI
-	JZ        end385
+	JZ        end412
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x03, Z0, Z0, K2
 	VMAXPS    Z1, Z0, Z1
-	VBLENDMPS Z0, Z1, K2, Z3
-	VMOVUPS   Z3, K1, (AX)(DI*4)
+	VBLENDMPS Z0, Z1, K2, Z0
+	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end385:
+end412:
 	VZEROUPPER
 	RET
 
@@ -7521,31 +8877,31 @@ TEXT ·ltAVX512(SB), NOSPLIT, $0-72
 	BZHIQ SI, DI, DI
 	KMOVW DI, K1
 	XORQ  DI, DI
-	TESTQ BX, BX
-	JZ    tail387
+	CMPQ  DI, BX
+	JAE   tail414
 
-vector386:
+vector413:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x11, Z1, Z0, K2
 	VMOVUPS   x00000000<>+0(SB), Z0
-	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z2
-	VMOVUPS   Z2, (AX)(DI*4)
+	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z0
+	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector386
+	JB        vector413
 
-tail387:
+tail414:
 	TESTQ     SI, SI
-	JZ        end388
+	JZ        end415
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x11, Z1, Z0, K2
 	VMOVUPS   x00000000<>+0(SB), Z0
-	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z3
-	VMOVUPS   Z3, K1, (AX)(DI*4)
+	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z0
+	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end388:
+end415:
 	VZEROUPPER
 	RET
 
@@ -7563,31 +8919,31 @@ TEXT ·gtAVX512(SB), NOSPLIT, $0-72
 	BZHIQ SI, DI, DI
 	KMOVW DI, K1
 	XORQ  DI, DI
-	TESTQ BX, BX
-	JZ    tail390
+	CMPQ  DI, BX
+	JAE   tail417
 
-vector389:
+vector416:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x1e, Z1, Z0, K2
 	VMOVUPS   x00000000<>+0(SB), Z0
-	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z2
-	VMOVUPS   Z2, (AX)(DI*4)
+	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z0
+	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector389
+	JB        vector416
 
-tail390:
+tail417:
 	TESTQ     SI, SI
-	JZ        end391
+	JZ        end418
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x1e, Z1, Z0, K2
 	VMOVUPS   x00000000<>+0(SB), Z0
-	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z3
-	VMOVUPS   Z3, K1, (AX)(DI*4)
+	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z0
+	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end391:
+end418:
 	VZEROUPPER
 	RET
 
@@ -7605,31 +8961,31 @@ TEXT ·leAVX512(SB), NOSPLIT, $0-72
 	BZHIQ SI, DI, DI
 	KMOVW DI, K1
 	XORQ  DI, DI
-	TESTQ BX, BX
-	JZ    tail393
+	CMPQ  DI, BX
+	JAE   tail420
 
-vector392:
+vector419:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x12, Z1, Z0, K2
 	VMOVUPS   x00000000<>+0(SB), Z0
-	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z2
-	VMOVUPS   Z2, (AX)(DI*4)
+	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z0
+	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector392
+	JB        vector419
 
-tail393:
+tail420:
 	TESTQ     SI, SI
-	JZ        end394
+	JZ        end421
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x12, Z1, Z0, K2
 	VMOVUPS   x00000000<>+0(SB), Z0
-	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z3
-	VMOVUPS   Z3, K1, (AX)(DI*4)
+	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z0
+	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end394:
+end421:
 	VZEROUPPER
 	RET
 
@@ -7647,31 +9003,31 @@ TEXT ·geAVX512(SB), NOSPLIT, $0-72
 	BZHIQ SI, DI, DI
 	KMOVW DI, K1
 	XORQ  DI, DI
-	TESTQ BX, BX
-	JZ    tail396
+	CMPQ  DI, BX
+	JAE   tail423
 
-vector395:
+vector422:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x1d, Z1, Z0, K2
 	VMOVUPS   x00000000<>+0(SB), Z0
-	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z2
-	VMOVUPS   Z2, (AX)(DI*4)
+	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z0
+	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector395
+	JB        vector422
 
-tail396:
+tail423:
 	TESTQ     SI, SI
-	JZ        end397
+	JZ        end424
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x1d, Z1, Z0, K2
 	VMOVUPS   x00000000<>+0(SB), Z0
-	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z3
-	VMOVUPS   Z3, K1, (AX)(DI*4)
+	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z0
+	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end397:
+end424:
 	VZEROUPPER
 	RET
 
@@ -7689,31 +9045,31 @@ TEXT ·eqAVX512(SB), NOSPLIT, $0-72
 	BZHIQ SI, DI, DI
 	KMOVW DI, K1
 	XORQ  DI, DI
-	TESTQ BX, BX
-	JZ    tail399
+	CMPQ  DI, BX
+	JAE   tail426
 
-vector398:
+vector425:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x00, Z1, Z0, K2
 	VMOVUPS   x00000000<>+0(SB), Z0
-	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z2
-	VMOVUPS   Z2, (AX)(DI*4)
+	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z0
+	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector398
+	JB        vector425
 
-tail399:
+tail426:
 	TESTQ     SI, SI
-	JZ        end400
+	JZ        end427
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x00, Z1, Z0, K2
 	VMOVUPS   x00000000<>+0(SB), Z0
-	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z3
-	VMOVUPS   Z3, K1, (AX)(DI*4)
+	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z0
+	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end400:
+end427:
 	VZEROUPPER
 	RET
 
@@ -7731,31 +9087,31 @@ TEXT ·neAVX512(SB), NOSPLIT, $0-72
 	BZHIQ SI, DI, DI
 	KMOVW DI, K1
 	XORQ  DI, DI
-	TESTQ BX, BX
-	JZ    tail402
+	CMPQ  DI, BX
+	JAE   tail429
 
-vector401:
+vector428:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x04, Z1, Z0, K2
 	VMOVUPS   x00000000<>+0(SB), Z0
-	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z2
-	VMOVUPS   Z2, (AX)(DI*4)
+	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z0
+	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector401
+	JB        vector428
 
-tail402:
+tail429:
 	TESTQ     SI, SI
-	JZ        end403
+	JZ        end430
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x04, Z1, Z0, K2
 	VMOVUPS   x00000000<>+0(SB), Z0
-	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z3
-	VMOVUPS   Z3, K1, (AX)(DI*4)
+	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z0
+	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end403:
+end430:
 	VZEROUPPER
 	RET
 
@@ -7773,10 +9129,10 @@ TEXT ·reluGradAVX512(SB), NOSPLIT, $0-72
 	BZHIQ SI, DI, DI
 	KMOVW DI, K1
 	XORQ  DI, DI
-	TESTQ BX, BX
-	JZ    tail405
+	CMPQ  DI, BX
+	JAE   tail432
 
-vector404:
+vector431:
 	VMOVUPS (CX)(DI*4), Z0
 	VMOVUPS (DX)(DI*4), Z1
 	VPSRAD  $0x1f, Z1, Z1
@@ -7784,18 +9140,18 @@ vector404:
 	VMOVUPS Z0, (AX)(DI*4)
 	ADDQ    $+16, DI
 	CMPQ    DI, BX
-	JB      vector404
+	JB      vector431
 
-tail405:
+tail432:
 	TESTQ     SI, SI
-	JZ        end406
+	JZ        end433
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VPSRAD    $0x1f, Z1, Z1
 	VANDNPS   Z0, Z1, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end406:
+end433:
 	VZEROUPPER
 	RET
 
@@ -7813,10 +9169,10 @@ TEXT ·tanhGradAVX512(SB), NOSPLIT, $0-72
 	BZHIQ SI, DI, DI
 	KMOVW DI, K1
 	XORQ  DI, DI
-	TESTQ BX, BX
-	JZ    tail408
+	CMPQ  DI, BX
+	JAE   tail435
 
-vector407:
+vector434:
 	VMOVUPS     (CX)(DI*4), Z0
 	VMOVUPS     (DX)(DI*4), Z1
 	VXORPS      x80000000<>+0(SB), Z1, Z2
@@ -7826,11 +9182,11 @@ vector407:
 	VMOVUPS     Z0, (AX)(DI*4)
 	ADDQ        $+16, DI
 	CMPQ        DI, BX
-	JB          vector407
+	JB          vector434
 
-tail408:
+tail435:
 	TESTQ       SI, SI
-	JZ          end409
+	JZ          end436
 	VMOVUPS.Z   (CX)(DI*4), K1, Z0
 	VMOVUPS.Z   (DX)(DI*4), K1, Z1
 	VXORPS      x80000000<>+0(SB), Z1, Z2
@@ -7839,7 +9195,7 @@ tail408:
 	VMULPS      Z2, Z0, Z0
 	VMOVUPS     Z0, K1, (AX)(DI*4)
 
-end409:
+end436:
 	VZEROUPPER
 	RET
 
@@ -7857,10 +9213,10 @@ TEXT ·sigmoidGradAVX512(SB), NOSPLIT, $0-72
 	BZHIQ SI, DI, DI
 	KMOVW DI, K1
 	XORQ  DI, DI
-	TESTQ BX, BX
-	JZ    tail411
+	CMPQ  DI, BX
+	JAE   tail438
 
-vector410:
+vector437:
 	VMOVUPS (CX)(DI*4), Z0
 	VMOVUPS (DX)(DI*4), Z1
 	VMOVUPS x3f800000<>+0(SB), Z2
@@ -7870,11 +9226,11 @@ vector410:
 	VMOVUPS Z0, (AX)(DI*4)
 	ADDQ    $+16, DI
 	CMPQ    DI, BX
-	JB      vector410
+	JB      vector437
 
-tail411:
+tail438:
 	TESTQ     SI, SI
-	JZ        end412
+	JZ        end439
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VMOVUPS   x3f800000<>+0(SB), Z2
@@ -7883,7 +9239,7 @@ tail411:
 	VMULPS    Z1, Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end412:
+end439:
 	VZEROUPPER
 	RET
 
@@ -7903,29 +9259,29 @@ TEXT ·widenF32AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat413:
-	XORQ  R9, R9
-	TESTQ SI, SI
-	JZ    tail415
+repeat440:
+	XORQ R9, R9
+	CMPQ R9, SI
+	JAE  tail442
 
-vector414:
+vector441:
 	VMOVUPS (CX)(R9*4), Z0
 	VMOVUPS Z0, (AX)(R9*4)
 	ADDQ    $+16, R9
 	CMPQ    R9, SI
-	JB      vector414
+	JB      vector441
 
-tail415:
+tail442:
 	TESTQ     DI, DI
-	JZ        end416
+	JZ        end443
 	VMOVUPS.Z (CX)(R9*4), K1, Z0
 	VMOVUPS   Z0, K1, (AX)(R9*4)
 
-end416:
+end443:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat413
+	JNZ  repeat440
 	VZEROUPPER
 	RET
 
@@ -7945,32 +9301,32 @@ TEXT ·widenBF16AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat417:
-	XORQ  R9, R9
-	TESTQ SI, SI
-	JZ    tail419
+repeat444:
+	XORQ R9, R9
+	CMPQ R9, SI
+	JAE  tail446
 
-vector418:
+vector445:
 	VPMOVZXWD (CX)(R9*2), Z0
 	VPSLLD    $0x10, Z0, Z0
 	VMOVUPS   Z0, (AX)(R9*4)
 	ADDQ      $+16, R9
 	CMPQ      R9, SI
-	JB        vector418
+	JB        vector445
 
-tail419:
+tail446:
 	TESTQ       DI, DI
-	JZ          end420
+	JZ          end447
 	VMOVDQU16.Z (CX)(R9*2), K1, Y0
 	VPMOVZXWD   Y0, Z0
 	VPSLLD      $0x10, Z0, Z0
 	VMOVUPS     Z0, K1, (AX)(R9*4)
 
-end420:
+end447:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat417
+	JNZ  repeat444
 	VZEROUPPER
 	RET
 
@@ -7990,47 +9346,47 @@ TEXT ·narrowBF16AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat421:
-	XORQ  R9, R9
-	TESTQ SI, SI
-	JZ    tail423
+repeat448:
+	XORQ R9, R9
+	CMPQ R9, SI
+	JAE  tail450
 
-vector422:
+vector449:
 	VMOVUPS   (CX)(R9*4), Z0
 	VPSRLD    $0x10, Z0, Z1
 	VANDPS    x00000001<>+0(SB), Z1, Z1
 	VCMPPS    $0x03, Z0, Z0, K2
-	VORPS     x00400000<>+0(SB), Z0, Z4
+	VORPS     x00400000<>+0(SB), Z0, Z2
 	VPADDD    x00007fff<>+0(SB), Z0, Z0
 	VPADDD    Z1, Z0, Z0
-	VBLENDMPS Z4, Z0, K2, Z2
-	VPSRLD    $0x10, Z2, Z0
+	VBLENDMPS Z2, Z0, K2, Z0
+	VPSRLD    $0x10, Z0, Z0
 	VPMOVDW   Z0, Y0
 	VMOVUPS   Y0, (AX)(R9*2)
 	ADDQ      $+16, R9
 	CMPQ      R9, SI
-	JB        vector422
+	JB        vector449
 
-tail423:
+tail450:
 	TESTQ     DI, DI
-	JZ        end424
+	JZ        end451
 	VMOVUPS.Z (CX)(R9*4), K1, Z0
 	VPSRLD    $0x10, Z0, Z1
 	VANDPS    x00000001<>+0(SB), Z1, Z1
 	VCMPPS    $0x03, Z0, Z0, K2
-	VORPS     x00400000<>+0(SB), Z0, Z4
+	VORPS     x00400000<>+0(SB), Z0, Z2
 	VPADDD    x00007fff<>+0(SB), Z0, Z0
 	VPADDD    Z1, Z0, Z0
-	VBLENDMPS Z4, Z0, K2, Z3
-	VPSRLD    $0x10, Z3, Z0
+	VBLENDMPS Z2, Z0, K2, Z0
+	VPSRLD    $0x10, Z0, Z0
 	VPMOVDW   Z0, Y0
 	VMOVDQU16 Y0, K1, (AX)(R9*2)
 
-end424:
+end451:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat421
+	JNZ  repeat448
 	VZEROUPPER
 	RET
 
@@ -8050,30 +9406,30 @@ TEXT ·widenF16AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat425:
-	XORQ  R9, R9
-	TESTQ SI, SI
-	JZ    tail427
+repeat452:
+	XORQ R9, R9
+	CMPQ R9, SI
+	JAE  tail454
 
-vector426:
+vector453:
 	VCVTPH2PS (CX)(R9*2), Z0
 	VMOVUPS   Z0, (AX)(R9*4)
 	ADDQ      $+16, R9
 	CMPQ      R9, SI
-	JB        vector426
+	JB        vector453
 
-tail427:
+tail454:
 	TESTQ       DI, DI
-	JZ          end428
+	JZ          end455
 	VMOVDQU16.Z (CX)(R9*2), K1, Y0
 	VCVTPH2PS   Y0, Z0
 	VMOVUPS     Z0, K1, (AX)(R9*4)
 
-end428:
+end455:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat425
+	JNZ  repeat452
 	VZEROUPPER
 	RET
 
@@ -8093,31 +9449,31 @@ TEXT ·narrowF16AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat429:
-	XORQ  R9, R9
-	TESTQ SI, SI
-	JZ    tail431
+repeat456:
+	XORQ R9, R9
+	CMPQ R9, SI
+	JAE  tail458
 
-vector430:
+vector457:
 	VMOVUPS   (CX)(R9*4), Z0
 	VCVTPS2PH $0x00, Z0, Y0
 	VMOVUPS   Y0, (AX)(R9*2)
 	ADDQ      $+16, R9
 	CMPQ      R9, SI
-	JB        vector430
+	JB        vector457
 
-tail431:
+tail458:
 	TESTQ     DI, DI
-	JZ        end432
+	JZ        end459
 	VMOVUPS.Z (CX)(R9*4), K1, Z0
 	VCVTPS2PH $0x00, Z0, Y0
 	VMOVDQU16 Y0, K1, (AX)(R9*2)
 
-end432:
+end459:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat429
+	JNZ  repeat456
 	VZEROUPPER
 	RET
 
@@ -8137,12 +9493,12 @@ TEXT ·widenF64AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat433:
-	XORQ  R9, R9
-	TESTQ SI, SI
-	JZ    tail435
+repeat460:
+	XORQ R9, R9
+	CMPQ R9, SI
+	JAE  tail462
 
-vector434:
+vector461:
 	VMOVUPS      x00000000<>+0(SB), Z0
 	VMOVUPD      (CX)(R9*8), Z1
 	VCVTPD2PS    Z1, Y1
@@ -8153,11 +9509,11 @@ vector434:
 	VMOVUPS      Z0, (AX)(R9*4)
 	ADDQ         $+16, R9
 	CMPQ         R9, SI
-	JB           vector434
+	JB           vector461
 
-tail435:
+tail462:
 	TESTQ        DI, DI
-	JZ           end436
+	JZ           end463
 	VMOVUPS      x00000000<>+0(SB), Z0
 	KSHIFTRW     $0x00, K1, K2
 	VMOVUPD.Z    (CX)(R9*8), K2, Z1
@@ -8169,11 +9525,11 @@ tail435:
 	VINSERTF32X8 $0x01, Y1, Z0, Z0
 	VMOVUPS      Z0, K1, (AX)(R9*4)
 
-end436:
+end463:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat433
+	JNZ  repeat460
 	VZEROUPPER
 	RET
 
@@ -8193,12 +9549,12 @@ TEXT ·narrowF64AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat437:
-	XORQ  R9, R9
-	TESTQ SI, SI
-	JZ    tail439
+repeat464:
+	XORQ R9, R9
+	CMPQ R9, SI
+	JAE  tail466
 
-vector438:
+vector465:
 	VMOVUPS       (CX)(R9*4), Z0
 	VEXTRACTF32X8 $0x00, Z0, Y1
 	VCVTPS2PD     Y1, Z1
@@ -8208,11 +9564,11 @@ vector438:
 	VMOVUPD       Z0, 64(AX)(R9*8)
 	ADDQ          $+16, R9
 	CMPQ          R9, SI
-	JB            vector438
+	JB            vector465
 
-tail439:
+tail466:
 	TESTQ         DI, DI
-	JZ            end440
+	JZ            end467
 	VMOVUPS.Z     (CX)(R9*4), K1, Z0
 	KSHIFTRW      $0x00, K1, K2
 	VEXTRACTF32X8 $0x00, Z0, Y1
@@ -8223,11 +9579,11 @@ tail439:
 	VCVTPS2PD     Y0, Z0
 	VMOVUPD       Z0, K2, 64(AX)(R9*8)
 
-end440:
+end467:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat437
+	JNZ  repeat464
 	VZEROUPPER
 	RET
 
@@ -8246,30 +9602,59 @@ TEXT ·rowSumAVX512(SB), NOSPLIT, $0-56
 	KMOVW DI, K1
 	MOVQ  dst_len+8(FP), DI
 
-repeat441:
+repeat468:
 	VMOVUPS x00000000<>+0(SB), Z0
+	VMOVUPS x00000000<>+0(SB), Z1
+	VMOVUPS x00000000<>+0(SB), Z2
+	VMOVUPS x00000000<>+0(SB), Z3
+	MOVQ    BX, R9
 	XORQ    R8, R8
-	TESTQ   BX, BX
-	JZ      tail443
+	ANDQ    $-64, R9
+	JZ      rest470
 
-vector442:
+four469:
+	VMOVUPS (CX)(R8*4), Z4
+	VADDPS  Z0, Z4, Z0
+	VMOVUPS Z0, Z0
+	VMOVUPS 64(CX)(R8*4), Z4
+	VADDPS  Z1, Z4, Z1
+	VMOVUPS Z1, Z1
+	VMOVUPS 128(CX)(R8*4), Z4
+	VADDPS  Z2, Z4, Z2
+	VMOVUPS Z2, Z2
+	VMOVUPS 192(CX)(R8*4), Z4
+	VADDPS  Z3, Z4, Z3
+	VMOVUPS Z3, Z3
+	ADDQ    $+64, R8
+	CMPQ    R8, R9
+	JB      four469
+	VADDPS  Z1, Z0, Z0
+	VADDPS  Z3, Z2, Z1
+	VADDPS  Z1, Z0, Z0
+	VMOVUPS Z0, Z0
+
+rest470:
+	CMPQ R8, BX
+	JAE  tail472
+
+vector471:
 	VMOVUPS (CX)(R8*4), Z1
 	VADDPS  Z0, Z1, Z0
 	VMOVUPS Z0, Z0
 	ADDQ    $+16, R8
 	CMPQ    R8, BX
-	JB      vector442
+	JB      vector471
 
-tail443:
+tail472:
 	TESTQ     SI, SI
-	JZ        end444
+	JZ        end473
 	VMOVUPS.Z (CX)(R8*4), K1, Z1
-	VMOVUPS   x00000000<>+0(SB), Z3
-	VBLENDMPS Z1, Z3, K1, Z2
-	VADDPS    Z0, Z2, Z0
+	VMOVUPS   x00000000<>+0(SB), Z2
+	VBLENDMPS Z1, Z2, K1, Z1
+	VADDPS    Z0, Z1, Z0
 	VMOVUPS   Z0, Z0
 
-end444:
+end473:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -8282,7 +9667,7 @@ end444:
 	ADDQ       $+4, AX
 	LEAQ       (CX)(DX*4), CX
 	DECQ       DI
-	JNZ        repeat441
+	JNZ        repeat468
 	VZEROUPPER
 	RET
 
@@ -8301,55 +9686,98 @@ TEXT ·rowMaxAVX512(SB), NOSPLIT, $0-56
 	KMOVW DI, K1
 	MOVQ  dst_len+8(FP), DI
 
-repeat445:
+repeat474:
 	VMOVUPS xff800000<>+0(SB), Z0
+	VMOVUPS xff800000<>+0(SB), Z1
+	VMOVUPS xff800000<>+0(SB), Z2
+	VMOVUPS xff800000<>+0(SB), Z3
+	MOVQ    BX, R9
 	XORQ    R8, R8
-	TESTQ   BX, BX
-	JZ      tail447
+	ANDQ    $-64, R9
+	JZ      rest476
 
-vector446:
+four475:
+	VMOVUPS   (CX)(R8*4), Z4
+	VCMPPS    $0x03, Z4, Z4, K2
+	VMAXPS    Z0, Z4, Z0
+	VBLENDMPS Z4, Z0, K2, Z0
+	VMOVUPS   Z0, Z0
+	VMOVUPS   64(CX)(R8*4), Z4
+	VCMPPS    $0x03, Z4, Z4, K2
+	VMAXPS    Z1, Z4, Z1
+	VBLENDMPS Z4, Z1, K2, Z1
+	VMOVUPS   Z1, Z1
+	VMOVUPS   128(CX)(R8*4), Z4
+	VCMPPS    $0x03, Z4, Z4, K2
+	VMAXPS    Z2, Z4, Z2
+	VBLENDMPS Z4, Z2, K2, Z2
+	VMOVUPS   Z2, Z2
+	VMOVUPS   192(CX)(R8*4), Z4
+	VCMPPS    $0x03, Z4, Z4, K2
+	VMAXPS    Z3, Z4, Z3
+	VBLENDMPS Z4, Z3, K2, Z3
+	VMOVUPS   Z3, Z3
+	ADDQ      $+64, R8
+	CMPQ      R8, R9
+	JB        four475
+	VCMPPS    $0x03, Z0, Z0, K2
+	VMAXPS    Z1, Z0, Z1
+	VBLENDMPS Z0, Z1, K2, Z0
+	VCMPPS    $0x03, Z2, Z2, K2
+	VMAXPS    Z3, Z2, Z1
+	VBLENDMPS Z2, Z1, K2, Z1
+	VCMPPS    $0x03, Z0, Z0, K2
+	VMAXPS    Z1, Z0, Z1
+	VBLENDMPS Z0, Z1, K2, Z0
+	VMOVUPS   Z0, Z0
+
+rest476:
+	CMPQ R8, BX
+	JAE  tail478
+
+vector477:
 	VMOVUPS   (CX)(R8*4), Z1
 	VCMPPS    $0x03, Z1, Z1, K2
 	VMAXPS    Z0, Z1, Z0
-	VBLENDMPS Z1, Z0, K2, Z2
-	VMOVUPS   Z2, Z0
+	VBLENDMPS Z1, Z0, K2, Z0
+	VMOVUPS   Z0, Z0
 	ADDQ      $+16, R8
 	CMPQ      R8, BX
-	JB        vector446
+	JB        vector477
 
-tail447:
+tail478:
 	TESTQ     SI, SI
-	JZ        end448
+	JZ        end479
 	VMOVUPS.Z (CX)(R8*4), K1, Z1
-	VMOVUPS   xff800000<>+0(SB), Z9
-	VBLENDMPS Z1, Z9, K1, Z3
-	VCMPPS    $0x03, Z3, Z3, K2
-	VMAXPS    Z0, Z3, Z0
-	VBLENDMPS Z3, Z0, K2, Z4
-	VMOVUPS   Z4, Z0
+	VMOVUPS   xff800000<>+0(SB), Z2
+	VBLENDMPS Z1, Z2, K1, Z1
+	VCMPPS    $0x03, Z1, Z1, K2
+	VMAXPS    Z0, Z1, Z0
+	VBLENDMPS Z1, Z0, K2, Z0
+	VMOVUPS   Z0, Z0
 
-end448:
+end479:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VCMPPS     $0x03, Z0, Z0, K2
 	VMAXPS     Z1, Z0, Z1
-	VBLENDMPS  Z0, Z1, K2, Z5
-	VSHUFF32X4 $0xb1, Z5, Z5, Z0
-	VCMPPS     $0x03, Z5, Z5, K2
-	VMAXPS     Z0, Z5, Z0
-	VBLENDMPS  Z5, Z0, K2, Z6
-	VPERMILPS  $0x4e, Z6, Z0
-	VCMPPS     $0x03, Z6, Z6, K2
-	VMAXPS     Z0, Z6, Z0
-	VBLENDMPS  Z6, Z0, K2, Z7
-	VPERMILPS  $0xb1, Z7, Z0
-	VCMPPS     $0x03, Z7, Z7, K2
-	VMAXPS     Z0, Z7, Z0
-	VBLENDMPS  Z7, Z0, K2, Z8
-	VMOVSS     X8, (AX)
+	VBLENDMPS  Z0, Z1, K2, Z0
+	VSHUFF32X4 $0xb1, Z0, Z0, Z1
+	VCMPPS     $0x03, Z0, Z0, K2
+	VMAXPS     Z1, Z0, Z1
+	VBLENDMPS  Z0, Z1, K2, Z0
+	VPERMILPS  $0x4e, Z0, Z1
+	VCMPPS     $0x03, Z0, Z0, K2
+	VMAXPS     Z1, Z0, Z1
+	VBLENDMPS  Z0, Z1, K2, Z0
+	VPERMILPS  $0xb1, Z0, Z1
+	VCMPPS     $0x03, Z0, Z0, K2
+	VMAXPS     Z1, Z0, Z1
+	VBLENDMPS  Z0, Z1, K2, Z0
+	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	LEAQ       (CX)(DX*4), CX
 	DECQ       DI
-	JNZ        repeat445
+	JNZ        repeat474
 	VZEROUPPER
 	RET
 
@@ -8368,28 +9796,28 @@ TEXT ·spreadAVX512(SB), NOSPLIT, $0-56
 	KMOVW DI, K1
 	MOVQ  x_len+32(FP), DI
 
-repeat449:
+repeat480:
 	VBROADCASTSS (CX), Z0
 	XORQ         R8, R8
-	TESTQ        BX, BX
-	JZ           tail451
+	CMPQ         R8, BX
+	JAE          tail482
 
-vector450:
+vector481:
 	VMOVUPS Z0, (AX)(R8*4)
 	ADDQ    $+16, R8
 	CMPQ    R8, BX
-	JB      vector450
+	JB      vector481
 
-tail451:
+tail482:
 	TESTQ   SI, SI
-	JZ      end452
+	JZ      end483
 	VMOVUPS Z0, K1, (AX)(R8*4)
 
-end452:
+end483:
 	ADDQ $+4, CX
 	LEAQ (AX)(DX*4), AX
 	DECQ DI
-	JNZ  repeat449
+	JNZ  repeat480
 	VZEROUPPER
 	RET
 
@@ -8406,25 +9834,25 @@ TEXT ·finiteAVX512(SB), NOSPLIT, $0-25
 	BZHIQ   DX, BX, BX
 	KMOVW   BX, K1
 	XORQ    BX, BX
-	TESTQ   CX, CX
-	JZ      tail454
+	CMPQ    BX, CX
+	JAE     tail485
 
-vector453:
+vector484:
 	VMOVUPS (AX)(BX*4), Z1
 	VSUBPS  Z1, Z1, Z1
 	VORPS   Z1, Z0, Z0
 	ADDQ    $+16, BX
 	CMPQ    BX, CX
-	JB      vector453
+	JB      vector484
 
-tail454:
+tail485:
 	TESTQ     DX, DX
-	JZ        end455
+	JZ        end486
 	VMOVUPS.Z (AX)(BX*4), K1, Z1
 	VSUBPS    Z1, Z1, Z1
 	VORPS     Z1, Z0, Z0
 
-end455:
+end486:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VORPS      Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -8437,6 +9865,94 @@ end455:
 	TESTL      AX, AX
 	SETEQ      AL
 	MOVB       AL, ret+24(FP)
+	VZEROUPPER
+	RET
+
+// func largestAVX512(x []float32) float32
+// Requires: AVX, AVX512DQ, AVX512F, BMI2, SSE
+TEXT ·largestAVX512(SB), NOSPLIT, $0-28
+	MOVQ    x_len+8(FP), AX
+	MOVQ    AX, CX
+	ANDQ    $+15, CX
+	SUBQ    CX, AX
+	MOVQ    $-1, DX
+	BZHIQ   CX, DX, DX
+	KMOVW   DX, K1
+	MOVQ    x_base+0(FP), DX
+	VMOVUPS x00000000<>+0(SB), Z0
+	VMOVUPS x00000000<>+0(SB), Z1
+	VMOVUPS x00000000<>+0(SB), Z2
+	VMOVUPS x00000000<>+0(SB), Z3
+	MOVQ    AX, SI
+	XORQ    BX, BX
+	ANDQ    $-64, SI
+	JZ      rest488
+
+four487:
+	VMOVUPS (DX)(BX*4), Z4
+	VANDPS  x7fffffff<>+0(SB), Z4, Z4
+	VPMAXUD Z0, Z4, Z0
+	VMOVUPS Z0, Z0
+	VMOVUPS 64(DX)(BX*4), Z4
+	VANDPS  x7fffffff<>+0(SB), Z4, Z4
+	VPMAXUD Z1, Z4, Z1
+	VMOVUPS Z1, Z1
+	VMOVUPS 128(DX)(BX*4), Z4
+	VANDPS  x7fffffff<>+0(SB), Z4, Z4
+	VPMAXUD Z2, Z4, Z2
+	VMOVUPS Z2, Z2
+	VMOVUPS 192(DX)(BX*4), Z4
+	VANDPS  x7fffffff<>+0(SB), Z4, Z4
+	VPMAXUD Z3, Z4, Z3
+	VMOVUPS Z3, Z3
+	ADDQ    $+64, BX
+	CMPQ    BX, SI
+	JB      four487
+	VANDPS  x7fffffff<>+0(SB), Z0, Z0
+	VPMAXUD Z1, Z0, Z0
+	VANDPS  x7fffffff<>+0(SB), Z2, Z1
+	VPMAXUD Z3, Z1, Z1
+	VANDPS  x7fffffff<>+0(SB), Z0, Z0
+	VPMAXUD Z1, Z0, Z0
+	VMOVUPS Z0, Z0
+
+rest488:
+	CMPQ BX, AX
+	JAE  tail490
+
+vector489:
+	VMOVUPS (DX)(BX*4), Z1
+	VANDPS  x7fffffff<>+0(SB), Z1, Z1
+	VPMAXUD Z0, Z1, Z0
+	VMOVUPS Z0, Z0
+	ADDQ    $+16, BX
+	CMPQ    BX, AX
+	JB      vector489
+
+tail490:
+	TESTQ     CX, CX
+	JZ        end491
+	VMOVUPS.Z (DX)(BX*4), K1, Z1
+	VMOVUPS   x00000000<>+0(SB), Z2
+	VBLENDMPS Z1, Z2, K1, Z1
+	VANDPS    x7fffffff<>+0(SB), Z1, Z1
+	VPMAXUD   Z0, Z1, Z0
+	VMOVUPS   Z0, Z0
+
+end491:
+	VSHUFF32X4 $0x4e, Z0, Z0, Z1
+	VANDPS     x7fffffff<>+0(SB), Z0, Z0
+	VPMAXUD    Z1, Z0, Z0
+	VSHUFF32X4 $0xb1, Z0, Z0, Z1
+	VANDPS     x7fffffff<>+0(SB), Z0, Z0
+	VPMAXUD    Z1, Z0, Z0
+	VPERMILPS  $0x4e, Z0, Z1
+	VANDPS     x7fffffff<>+0(SB), Z0, Z0
+	VPMAXUD    Z1, Z0, Z0
+	VPERMILPS  $0xb1, Z0, Z1
+	VANDPS     x7fffffff<>+0(SB), Z0, Z0
+	VPMAXUD    Z1, Z0, Z0
+	MOVSS      X0, ret+24(FP)
 	VZEROUPPER
 	RET
 
@@ -8462,10 +9978,10 @@ TEXT ·uniformAVX512(SB), NOSPLIT, $0-36
 	BZHIQ        DX, BX, BX
 	KMOVW        BX, K1
 	XORQ         BX, BX
-	TESTQ        CX, CX
-	JZ           tail457
+	CMPQ         BX, CX
+	JAE          tail493
 
-vector456:
+vector492:
 	VXORPS    Z0, Z2, Z3
 	VPSRLD    $0x10, Z3, Z4
 	VXORPS    Z4, Z3, Z3
@@ -8484,11 +10000,11 @@ vector456:
 	VPADDD    x00000010<>+0(SB), Z2, Z2
 	ADDQ      $+16, BX
 	CMPQ      BX, CX
-	JB        vector456
+	JB        vector492
 
-tail457:
+tail493:
 	TESTQ     DX, DX
-	JZ        end458
+	JZ        end494
 	VXORPS    Z0, Z2, Z0
 	VPSRLD    $0x10, Z0, Z3
 	VXORPS    Z3, Z0, Z0
@@ -8506,7 +10022,7 @@ tail457:
 	VMOVUPS   Z0, K1, (AX)(BX*4)
 	VPADDD    x00000010<>+0(SB), Z2, Z2
 
-end458:
+end494:
 	VZEROUPPER
 	RET
 
@@ -8557,7 +10073,7 @@ TEXT ·adamChangeAVX512(SB), NOSPLIT, $0-16
 	VBROADCASTSS (DX), Z14
 	XORQ         DX, DX
 
-vector459:
+vector495:
 	MOVQ       (AX), BX
 	PREFETCHT0 1024(BX)(DX*4)
 	VMOVUPS    (BX)(DX*4), Z15
@@ -8565,49 +10081,49 @@ vector459:
 	VMINPS     Z16, Z1, Z16
 	MOVQ       24(AX), BX
 	PREFETCHT0 1024(BX)(DX*4)
-	VMOVUPS    (BX)(DX*4), Z19
-	VMULPS     Z2, Z19, Z19
-	VANDPS     x80000000<>+0(SB), Z15, Z20
-	VORPS      x3f800000<>+0(SB), Z20, Z20
+	VMOVUPS    (BX)(DX*4), Z17
+	VMULPS     Z2, Z17, Z17
+	VANDPS     x80000000<>+0(SB), Z15, Z18
+	VORPS      x3f800000<>+0(SB), Z18, Z18
 	VCMPPS     $0x03, Z15, Z15, K1
 	VCMPPS     $0x00, x00000000<>+0(SB), Z15, K2
-	VBLENDMPS  x00000000<>+0(SB), Z20, K2, Z17
-	VBLENDMPS  Z15, Z17, K1, Z18
-	VMULPS     Z3, Z18, Z15
-	VADDPS     Z15, Z19, Z15
-	VMULPS     Z4, Z16, Z19
-	VADDPS     Z19, Z15, Z15
+	VBLENDMPS  x00000000<>+0(SB), Z18, K2, Z18
+	VBLENDMPS  Z15, Z18, K1, Z15
+	VMULPS     Z3, Z15, Z15
+	VADDPS     Z15, Z17, Z15
+	VMULPS     Z4, Z16, Z17
+	VADDPS     Z17, Z15, Z15
 	VMULPS     Z5, Z15, Z15
 	VMAXPS     Z15, Z6, Z15
 	VMINPS     Z15, Z7, Z15
 	MOVQ       80(AX), BX
 	PREFETCHT0 1024(BX)(DX*4)
-	VMOVUPS    (BX)(DX*4), Z19
-	VMULPS     Z8, Z19, Z19
-	VMULPS     Z9, Z15, Z20
-	VADDPS     Z20, Z19, Z19
+	VMOVUPS    (BX)(DX*4), Z17
+	VMULPS     Z8, Z17, Z17
+	VMULPS     Z9, Z15, Z18
+	VADDPS     Z18, Z17, Z17
 	MOVQ       104(AX), BX
 	PREFETCHT0 1024(BX)(DX*4)
-	VMOVUPS    (BX)(DX*4), Z20
-	VMULPS     Z10, Z20, Z20
-	VMULPS     Z11, Z15, Z21
-	VMULPS     Z15, Z21, Z15
-	VADDPS     Z15, Z20, Z15
-	VSQRTPS    Z15, Z20
-	VADDPS     Z12, Z20, Z20
-	VMULPS     Z13, Z19, Z21
-	VDIVPS     Z20, Z21, Z20
+	VMOVUPS    (BX)(DX*4), Z18
+	VMULPS     Z10, Z18, Z18
+	VMULPS     Z11, Z15, Z19
+	VMULPS     Z15, Z19, Z15
+	VADDPS     Z15, Z18, Z15
+	VSQRTPS    Z15, Z18
+	VADDPS     Z12, Z18, Z18
+	VMULPS     Z13, Z17, Z19
+	VDIVPS     Z18, Z19, Z18
 	VMULPS     Z14, Z16, Z16
-	VADDPS     Z16, Z20, Z16
+	VADDPS     Z16, Z18, Z16
 	MOVQ       152(AX), BX
-	VMOVUPS    Z19, (BX)(DX*4)
+	VMOVUPS    Z17, (BX)(DX*4)
 	MOVQ       160(AX), BX
 	VMOVUPS    Z15, (BX)(DX*4)
 	MOVQ       168(AX), BX
 	VMOVUPS    Z16, (BX)(DX*4)
 	ADDQ       $+16, DX
 	CMPQ       DX, CX
-	JB         vector459
+	JB         vector495
 	VZEROUPPER
 	RET
 
@@ -8648,7 +10164,7 @@ TEXT ·adamUpdateAVX512(SB), NOSPLIT, $0-16
 	VBROADCASTSS (DX), Z14
 	XORQ         DX, DX
 
-vector460:
+vector496:
 	MOVQ       (AX), BX
 	PREFETCHT0 1024(BX)(DX*4)
 	VMOVUPS    (BX)(DX*4), Z15
@@ -8656,53 +10172,53 @@ vector460:
 	VMINPS     Z16, Z1, Z16
 	MOVQ       24(AX), BX
 	PREFETCHT0 1024(BX)(DX*4)
-	VMOVUPS    (BX)(DX*4), Z19
-	VMULPS     Z2, Z19, Z19
-	VANDPS     x80000000<>+0(SB), Z15, Z20
-	VORPS      x3f800000<>+0(SB), Z20, Z20
+	VMOVUPS    (BX)(DX*4), Z17
+	VMULPS     Z2, Z17, Z17
+	VANDPS     x80000000<>+0(SB), Z15, Z18
+	VORPS      x3f800000<>+0(SB), Z18, Z18
 	VCMPPS     $0x03, Z15, Z15, K1
 	VCMPPS     $0x00, x00000000<>+0(SB), Z15, K2
-	VBLENDMPS  x00000000<>+0(SB), Z20, K2, Z17
-	VBLENDMPS  Z15, Z17, K1, Z18
-	VMULPS     Z3, Z18, Z15
-	VADDPS     Z15, Z19, Z15
-	VMULPS     Z4, Z16, Z19
-	VADDPS     Z19, Z15, Z15
+	VBLENDMPS  x00000000<>+0(SB), Z18, K2, Z18
+	VBLENDMPS  Z15, Z18, K1, Z15
+	VMULPS     Z3, Z15, Z15
+	VADDPS     Z15, Z17, Z15
+	VMULPS     Z4, Z16, Z17
+	VADDPS     Z17, Z15, Z15
 	VMULPS     Z5, Z15, Z15
 	VMAXPS     Z15, Z6, Z15
 	VMINPS     Z15, Z7, Z15
 	MOVQ       80(AX), BX
 	PREFETCHT0 1024(BX)(DX*4)
-	VMOVUPS    (BX)(DX*4), Z19
-	VMULPS     Z8, Z19, Z19
-	VMULPS     Z9, Z15, Z20
-	VADDPS     Z20, Z19, Z19
+	VMOVUPS    (BX)(DX*4), Z17
+	VMULPS     Z8, Z17, Z17
+	VMULPS     Z9, Z15, Z18
+	VADDPS     Z18, Z17, Z17
 	MOVQ       104(AX), BX
 	PREFETCHT0 1024(BX)(DX*4)
-	VMOVUPS    (BX)(DX*4), Z20
-	VMULPS     Z10, Z20, Z20
-	VMULPS     Z11, Z15, Z21
-	VMULPS     Z15, Z21, Z15
-	VADDPS     Z15, Z20, Z15
-	VSQRTPS    Z15, Z20
-	VADDPS     Z12, Z20, Z20
-	VMULPS     Z13, Z19, Z21
-	VDIVPS     Z20, Z21, Z20
+	VMOVUPS    (BX)(DX*4), Z18
+	VMULPS     Z10, Z18, Z18
+	VMULPS     Z11, Z15, Z19
+	VMULPS     Z15, Z19, Z15
+	VADDPS     Z15, Z18, Z15
+	VSQRTPS    Z15, Z18
+	VADDPS     Z12, Z18, Z18
+	VMULPS     Z13, Z17, Z19
+	VDIVPS     Z18, Z19, Z18
 	VMULPS     Z14, Z16, Z16
-	VADDPS     Z16, Z20, Z16
+	VADDPS     Z16, Z18, Z16
 	MOVQ       152(AX), BX
 	PREFETCHT0 1024(BX)(DX*4)
-	VMOVUPS    (BX)(DX*4), Z20
-	VADDPS     Z16, Z20, Z16
+	VMOVUPS    (BX)(DX*4), Z18
+	VADDPS     Z16, Z18, Z16
 	MOVQ       160(AX), BX
-	VMOVUPS    Z19, (BX)(DX*4)
+	VMOVUPS    Z17, (BX)(DX*4)
 	MOVQ       168(AX), BX
 	VMOVUPS    Z15, (BX)(DX*4)
 	MOVQ       176(AX), BX
 	VMOVUPS    Z16, (BX)(DX*4)
 	ADDQ       $+16, DX
 	CMPQ       DX, CX
-	JB         vector460
+	JB         vector496
 	VZEROUPPER
 	RET
 
@@ -8737,7 +10253,7 @@ TEXT ·rootOfSquaresChangeAVX512(SB), NOSPLIT, $0-16
 	VBROADCASTSS (DX), Z11
 	XORQ         DX, DX
 
-vector461:
+vector497:
 	MOVQ       (AX), BX
 	PREFETCHT0 1024(BX)(DX*4)
 	VMOVUPS    (BX)(DX*4), Z12
@@ -8770,7 +10286,7 @@ vector461:
 	VMOVUPS    Z12, (BX)(DX*4)
 	ADDQ       $+16, DX
 	CMPQ       DX, CX
-	JB         vector461
+	JB         vector497
 	VZEROUPPER
 	RET
 
@@ -8805,7 +10321,7 @@ TEXT ·rootOfSquaresUpdateAVX512(SB), NOSPLIT, $0-16
 	VBROADCASTSS (DX), Z11
 	XORQ         DX, DX
 
-vector462:
+vector498:
 	MOVQ       (AX), BX
 	PREFETCHT0 1024(BX)(DX*4)
 	VMOVUPS    (BX)(DX*4), Z12
@@ -8842,7 +10358,7 @@ vector462:
 	VMOVUPS    Z12, (BX)(DX*4)
 	ADDQ       $+16, DX
 	CMPQ       DX, CX
-	JB         vector462
+	JB         vector498
 	VZEROUPPER
 	RET
 
@@ -8873,7 +10389,7 @@ TEXT ·momentumChangeAVX512(SB), NOSPLIT, $0-16
 	VBROADCASTSS (DX), Z9
 	XORQ         DX, DX
 
-vector463:
+vector499:
 	MOVQ       (AX), BX
 	PREFETCHT0 1024(BX)(DX*4)
 	VMOVUPS    (BX)(DX*4), Z10
@@ -8882,16 +10398,16 @@ vector463:
 	VMINPS     Z12, Z2, Z12
 	MOVQ       32(AX), BX
 	PREFETCHT0 1024(BX)(DX*4)
-	VMOVUPS    (BX)(DX*4), Z15
-	VMULPS     Z3, Z15, Z15
-	VANDPS     x80000000<>+0(SB), Z10, Z16
-	VORPS      x3f800000<>+0(SB), Z16, Z16
+	VMOVUPS    (BX)(DX*4), Z13
+	VMULPS     Z3, Z13, Z13
+	VANDPS     x80000000<>+0(SB), Z10, Z14
+	VORPS      x3f800000<>+0(SB), Z14, Z14
 	VCMPPS     $0x03, Z10, Z10, K1
 	VCMPPS     $0x00, x00000000<>+0(SB), Z10, K2
-	VBLENDMPS  x00000000<>+0(SB), Z16, K2, Z13
-	VBLENDMPS  Z10, Z13, K1, Z14
-	VMULPS     Z4, Z14, Z10
-	VADDPS     Z10, Z15, Z10
+	VBLENDMPS  x00000000<>+0(SB), Z14, K2, Z14
+	VBLENDMPS  Z10, Z14, K1, Z10
+	VMULPS     Z4, Z10, Z10
+	VADDPS     Z10, Z13, Z10
 	VMULPS     Z5, Z12, Z12
 	VADDPS     Z12, Z10, Z10
 	VMULPS     Z6, Z10, Z10
@@ -8903,7 +10419,7 @@ vector463:
 	VMOVUPS    Z10, (BX)(DX*4)
 	ADDQ       $+16, DX
 	CMPQ       DX, CX
-	JB         vector463
+	JB         vector499
 	VZEROUPPER
 	RET
 
@@ -8934,7 +10450,7 @@ TEXT ·momentumUpdateAVX512(SB), NOSPLIT, $0-16
 	VBROADCASTSS (DX), Z9
 	XORQ         DX, DX
 
-vector464:
+vector500:
 	MOVQ       (AX), BX
 	PREFETCHT0 1024(BX)(DX*4)
 	VMOVUPS    (BX)(DX*4), Z10
@@ -8943,16 +10459,16 @@ vector464:
 	VMINPS     Z12, Z2, Z12
 	MOVQ       32(AX), BX
 	PREFETCHT0 1024(BX)(DX*4)
-	VMOVUPS    (BX)(DX*4), Z15
-	VMULPS     Z3, Z15, Z15
-	VANDPS     x80000000<>+0(SB), Z10, Z16
-	VORPS      x3f800000<>+0(SB), Z16, Z16
+	VMOVUPS    (BX)(DX*4), Z13
+	VMULPS     Z3, Z13, Z13
+	VANDPS     x80000000<>+0(SB), Z10, Z14
+	VORPS      x3f800000<>+0(SB), Z14, Z14
 	VCMPPS     $0x03, Z10, Z10, K1
 	VCMPPS     $0x00, x00000000<>+0(SB), Z10, K2
-	VBLENDMPS  x00000000<>+0(SB), Z16, K2, Z13
-	VBLENDMPS  Z10, Z13, K1, Z14
-	VMULPS     Z4, Z14, Z10
-	VADDPS     Z10, Z15, Z10
+	VBLENDMPS  x00000000<>+0(SB), Z14, K2, Z14
+	VBLENDMPS  Z10, Z14, K1, Z10
+	VMULPS     Z4, Z10, Z10
+	VADDPS     Z10, Z13, Z10
 	VMULPS     Z5, Z12, Z12
 	VADDPS     Z12, Z10, Z10
 	VMULPS     Z6, Z10, Z10
@@ -8970,7 +10486,7 @@ vector464:
 	VMOVUPS    Z11, (BX)(DX*4)
 	ADDQ       $+16, DX
 	CMPQ       DX, CX
-	JB         vector464
+	JB         vector500
 	VZEROUPPER
 	RET
 
@@ -8999,7 +10515,7 @@ TEXT ·plainChangeAVX512(SB), NOSPLIT, $0-16
 	VBROADCASTSS (DX), Z8
 	XORQ         DX, DX
 
-vector465:
+vector501:
 	MOVQ       (AX), BX
 	PREFETCHT0 1024(BX)(DX*4)
 	VMOVUPS    (BX)(DX*4), Z9
@@ -9007,16 +10523,16 @@ vector465:
 	VMINPS     Z10, Z1, Z10
 	MOVQ       24(AX), BX
 	PREFETCHT0 1024(BX)(DX*4)
-	VMOVUPS    (BX)(DX*4), Z13
-	VMULPS     Z2, Z13, Z13
-	VANDPS     x80000000<>+0(SB), Z9, Z14
-	VORPS      x3f800000<>+0(SB), Z14, Z14
+	VMOVUPS    (BX)(DX*4), Z11
+	VMULPS     Z2, Z11, Z11
+	VANDPS     x80000000<>+0(SB), Z9, Z12
+	VORPS      x3f800000<>+0(SB), Z12, Z12
 	VCMPPS     $0x03, Z9, Z9, K1
 	VCMPPS     $0x00, x00000000<>+0(SB), Z9, K2
-	VBLENDMPS  x00000000<>+0(SB), Z14, K2, Z11
-	VBLENDMPS  Z9, Z11, K1, Z12
-	VMULPS     Z3, Z12, Z9
-	VADDPS     Z9, Z13, Z9
+	VBLENDMPS  x00000000<>+0(SB), Z12, K2, Z12
+	VBLENDMPS  Z9, Z12, K1, Z9
+	VMULPS     Z3, Z9, Z9
+	VADDPS     Z9, Z11, Z9
 	VMULPS     Z4, Z10, Z10
 	VADDPS     Z10, Z9, Z9
 	VMULPS     Z5, Z9, Z9
@@ -9027,7 +10543,7 @@ vector465:
 	VMOVUPS    Z9, (BX)(DX*4)
 	ADDQ       $+16, DX
 	CMPQ       DX, CX
-	JB         vector465
+	JB         vector501
 	VZEROUPPER
 	RET
 
@@ -9056,7 +10572,7 @@ TEXT ·plainUpdateAVX512(SB), NOSPLIT, $0-16
 	VBROADCASTSS (DX), Z8
 	XORQ         DX, DX
 
-vector466:
+vector502:
 	MOVQ       (AX), BX
 	PREFETCHT0 1024(BX)(DX*4)
 	VMOVUPS    (BX)(DX*4), Z9
@@ -9064,16 +10580,16 @@ vector466:
 	VMINPS     Z10, Z1, Z10
 	MOVQ       24(AX), BX
 	PREFETCHT0 1024(BX)(DX*4)
-	VMOVUPS    (BX)(DX*4), Z13
-	VMULPS     Z2, Z13, Z13
-	VANDPS     x80000000<>+0(SB), Z9, Z14
-	VORPS      x3f800000<>+0(SB), Z14, Z14
+	VMOVUPS    (BX)(DX*4), Z11
+	VMULPS     Z2, Z11, Z11
+	VANDPS     x80000000<>+0(SB), Z9, Z12
+	VORPS      x3f800000<>+0(SB), Z12, Z12
 	VCMPPS     $0x03, Z9, Z9, K1
 	VCMPPS     $0x00, x00000000<>+0(SB), Z9, K2
-	VBLENDMPS  x00000000<>+0(SB), Z14, K2, Z11
-	VBLENDMPS  Z9, Z11, K1, Z12
-	VMULPS     Z3, Z12, Z9
-	VADDPS     Z9, Z13, Z9
+	VBLENDMPS  x00000000<>+0(SB), Z12, K2, Z12
+	VBLENDMPS  Z9, Z12, K1, Z9
+	VMULPS     Z3, Z9, Z9
+	VADDPS     Z9, Z11, Z9
 	VMULPS     Z4, Z10, Z10
 	VADDPS     Z10, Z9, Z9
 	VMULPS     Z5, Z9, Z9
@@ -9088,7 +10604,7 @@ vector466:
 	VMOVUPS    Z9, (BX)(DX*4)
 	ADDQ       $+16, DX
 	CMPQ       DX, CX
-	JB         vector466
+	JB         vector502
 	VZEROUPPER
 	RET
 
@@ -9109,35 +10625,35 @@ TEXT ·packF32AsF32AVX512(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat467:
-	MOVQ  AX, R10
-	LEAQ  (CX)(BX*4), R11
-	XORQ  R12, R12
-	TESTQ DI, DI
-	JZ    tail469
+repeat503:
+	MOVQ AX, R10
+	LEAQ (CX)(BX*4), R11
+	XORQ R12, R12
+	CMPQ R12, DI
+	JAE  tail505
 
-vector468:
+vector504:
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS    (CX)(R12*4), Z0
 	VMOVUPS    Z0, (R10)
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector468
+	JB         vector504
 
-tail469:
+tail505:
 	TESTQ      R8, R8
-	JZ         end470
+	JZ         end506
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS.Z  (CX)(R12*4), K1, Z0
 	VMOVUPS    Z0, (R10)
 	ADDQ       SI, R10
 
-end470:
+end506:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat467
+	JNZ  repeat503
 	VZEROUPPER
 	RET
 
@@ -9158,14 +10674,14 @@ TEXT ·packBF16AsF32AVX512(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat471:
-	MOVQ  AX, R10
-	LEAQ  (CX)(BX*4), R11
-	XORQ  R12, R12
-	TESTQ DI, DI
-	JZ    tail473
+repeat507:
+	MOVQ AX, R10
+	LEAQ (CX)(BX*4), R11
+	XORQ R12, R12
+	CMPQ R12, DI
+	JAE  tail509
 
-vector472:
+vector508:
 	PREFETCHT0 (R11)(R12*2)
 	VPMOVZXWD  (CX)(R12*2), Z0
 	VPSLLD     $0x10, Z0, Z0
@@ -9173,11 +10689,11 @@ vector472:
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector472
+	JB         vector508
 
-tail473:
+tail509:
 	TESTQ       R8, R8
-	JZ          end474
+	JZ          end510
 	PREFETCHT0  (R11)(R12*2)
 	VMOVDQU16.Z (CX)(R12*2), K1, Y0
 	VPMOVZXWD   Y0, Z0
@@ -9185,11 +10701,11 @@ tail473:
 	VMOVUPS     Z0, (R10)
 	ADDQ        SI, R10
 
-end474:
+end510:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat471
+	JNZ  repeat507
 	VZEROUPPER
 	RET
 
@@ -9210,36 +10726,36 @@ TEXT ·packF16AsF32AVX512(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat475:
-	MOVQ  AX, R10
-	LEAQ  (CX)(BX*4), R11
-	XORQ  R12, R12
-	TESTQ DI, DI
-	JZ    tail477
+repeat511:
+	MOVQ AX, R10
+	LEAQ (CX)(BX*4), R11
+	XORQ R12, R12
+	CMPQ R12, DI
+	JAE  tail513
 
-vector476:
+vector512:
 	PREFETCHT0 (R11)(R12*2)
 	VCVTPH2PS  (CX)(R12*2), Z0
 	VMOVUPS    Z0, (R10)
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector476
+	JB         vector512
 
-tail477:
+tail513:
 	TESTQ       R8, R8
-	JZ          end478
+	JZ          end514
 	PREFETCHT0  (R11)(R12*2)
 	VMOVDQU16.Z (CX)(R12*2), K1, Y0
 	VCVTPH2PS   Y0, Z0
 	VMOVUPS     Z0, (R10)
 	ADDQ        SI, R10
 
-end478:
+end514:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat475
+	JNZ  repeat511
 	VZEROUPPER
 	RET
 
@@ -9260,51 +10776,51 @@ TEXT ·packF32AsBF16AVX512(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat479:
-	MOVQ  AX, R10
-	LEAQ  (CX)(BX*4), R11
-	XORQ  R12, R12
-	TESTQ DI, DI
-	JZ    tail481
+repeat515:
+	MOVQ AX, R10
+	LEAQ (CX)(BX*4), R11
+	XORQ R12, R12
+	CMPQ R12, DI
+	JAE  tail517
 
-vector480:
+vector516:
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS    (CX)(R12*4), Z0
 	VPSRLD     $0x10, Z0, Z1
 	VANDPS     x00000001<>+0(SB), Z1, Z1
 	VCMPPS     $0x03, Z0, Z0, K2
-	VORPS      x00400000<>+0(SB), Z0, Z4
+	VORPS      x00400000<>+0(SB), Z0, Z2
 	VPADDD     x00007fff<>+0(SB), Z0, Z0
 	VPADDD     Z1, Z0, Z0
-	VBLENDMPS  Z4, Z0, K2, Z2
-	VANDPS     xffff0000<>+0(SB), Z2, Z0
+	VBLENDMPS  Z2, Z0, K2, Z0
+	VANDPS     xffff0000<>+0(SB), Z0, Z0
 	VMOVUPS    Z0, (R10)
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector480
+	JB         vector516
 
-tail481:
+tail517:
 	TESTQ      R8, R8
-	JZ         end482
+	JZ         end518
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS.Z  (CX)(R12*4), K1, Z0
 	VPSRLD     $0x10, Z0, Z1
 	VANDPS     x00000001<>+0(SB), Z1, Z1
 	VCMPPS     $0x03, Z0, Z0, K2
-	VORPS      x00400000<>+0(SB), Z0, Z4
+	VORPS      x00400000<>+0(SB), Z0, Z2
 	VPADDD     x00007fff<>+0(SB), Z0, Z0
 	VPADDD     Z1, Z0, Z0
-	VBLENDMPS  Z4, Z0, K2, Z3
-	VANDPS     xffff0000<>+0(SB), Z3, Z0
+	VBLENDMPS  Z2, Z0, K2, Z0
+	VANDPS     xffff0000<>+0(SB), Z0, Z0
 	VMOVUPS    Z0, (R10)
 	ADDQ       SI, R10
 
-end482:
+end518:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat479
+	JNZ  repeat515
 	VZEROUPPER
 	RET
 
@@ -9325,14 +10841,14 @@ TEXT ·packF32AsF16AVX512(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat483:
-	MOVQ  AX, R10
-	LEAQ  (CX)(BX*4), R11
-	XORQ  R12, R12
-	TESTQ DI, DI
-	JZ    tail485
+repeat519:
+	MOVQ AX, R10
+	LEAQ (CX)(BX*4), R11
+	XORQ R12, R12
+	CMPQ R12, DI
+	JAE  tail521
 
-vector484:
+vector520:
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS    (CX)(R12*4), Z0
 	VCVTPS2PH  $0x00, Z0, Y0
@@ -9341,11 +10857,11 @@ vector484:
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector484
+	JB         vector520
 
-tail485:
+tail521:
 	TESTQ      R8, R8
-	JZ         end486
+	JZ         end522
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS.Z  (CX)(R12*4), K1, Z0
 	VCVTPS2PH  $0x00, Z0, Y0
@@ -9353,11 +10869,11 @@ tail485:
 	VMOVUPS    Z0, (R10)
 	ADDQ       SI, R10
 
-end486:
+end522:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat483
+	JNZ  repeat519
 	VZEROUPPER
 	RET
 
@@ -9401,7 +10917,7 @@ TEXT ·tile1AVX512(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), R9
 	PCALIGN    $0x20
 
-repeat487:
+repeat523:
 	VMOVUPS      (CX), Z24
 	VBROADCASTSS (AX), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -9422,10 +10938,10 @@ repeat487:
 	ADDQ         DX, AX
 	ADDQ         $+64, CX
 	DECQ         R9
-	JNZ          repeat487
+	JNZ          repeat523
 	MOVB         accumulate+64(FP), AL
 	TESTB        AL, AL
-	JZ           store488
+	JZ           store524
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -9445,7 +10961,7 @@ repeat487:
 	VADDPS       (AX), Z7, Z7
 	ADDQ         CX, AX
 
-store488:
+store524:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -9523,7 +11039,7 @@ TEXT ·tile2AVX512(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), R10
 	PCALIGN    $0x20
 
-repeat489:
+repeat525:
 	VMOVUPS      (CX), Z24
 	VMOVUPS      (CX)(BX*1), Z25
 	VBROADCASTSS (AX), Z27
@@ -9553,10 +11069,10 @@ repeat489:
 	ADDQ         DX, AX
 	ADDQ         $+64, CX
 	DECQ         R10
-	JNZ          repeat489
+	JNZ          repeat525
 	MOVB         accumulate+64(FP), AL
 	TESTB        AL, AL
-	JZ           store490
+	JZ           store526
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -9584,7 +11100,7 @@ repeat489:
 	VADDPS       64(AX), Z15, Z15
 	ADDQ         CX, AX
 
-store490:
+store526:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -9686,7 +11202,7 @@ TEXT ·tile3AVX512(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), R10
 	PCALIGN    $0x20
 
-repeat491:
+repeat527:
 	VMOVUPS      (CX), Z24
 	VMOVUPS      (CX)(BX*1), Z25
 	VMOVUPS      (CX)(BX*2), Z26
@@ -9725,10 +11241,10 @@ repeat491:
 	ADDQ         DX, AX
 	ADDQ         $+64, CX
 	DECQ         R10
-	JNZ          repeat491
+	JNZ          repeat527
 	MOVB         accumulate+64(FP), AL
 	TESTB        AL, AL
-	JZ           store492
+	JZ           store528
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -9764,7 +11280,7 @@ repeat491:
 	VADDPS       128(AX), Z23, Z23
 	ADDQ         CX, AX
 
-store492:
+store528:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -9821,7 +11337,7 @@ TEXT ·peakAVX512(SB), NOSPLIT, $0-8
 	VMOVUPS x3e99999a<>+0(SB), Z13
 	MOVQ    rounds+0(FP), AX
 
-repeat493:
+repeat529:
 	VFMADD231PS Z12, Z13, Z0
 	VFMADD231PS Z12, Z13, Z1
 	VFMADD231PS Z12, Z13, Z2
@@ -9835,7 +11351,7 @@ repeat493:
 	VFMADD231PS Z12, Z13, Z10
 	VFMADD231PS Z12, Z13, Z11
 	DECQ        AX
-	JNZ         repeat493
+	JNZ         repeat529
 	VZEROUPPER
 	RET
 
@@ -9879,7 +11395,7 @@ TEXT ·tile1BF16(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), R9
 	PCALIGN    $0x20
 
-repeat494:
+repeat530:
 	VMOVUPS      (CX), Z24
 	VBROADCASTSS (AX), Z27
 
@@ -9924,10 +11440,10 @@ repeat494:
 	ADDQ   DX, AX
 	ADDQ   $+64, CX
 	DECQ   R9
-	JNZ    repeat494
+	JNZ    repeat530
 	MOVB   accumulate+64(FP), AL
 	TESTB  AL, AL
-	JZ     store495
+	JZ     store531
 	MOVQ   c+0(FP), AX
 	MOVQ   cPitch+32(FP), CX
 	VADDPS (AX), Z0, Z0
@@ -9947,7 +11463,7 @@ repeat494:
 	VADDPS (AX), Z7, Z7
 	ADDQ   CX, AX
 
-store495:
+store531:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -10025,7 +11541,7 @@ TEXT ·tile2BF16(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), R10
 	PCALIGN    $0x20
 
-repeat496:
+repeat532:
 	VMOVUPS      (CX), Z24
 	VMOVUPS      (CX)(BX*1), Z25
 	VBROADCASTSS (AX), Z27
@@ -10103,10 +11619,10 @@ repeat496:
 	ADDQ   DX, AX
 	ADDQ   $+64, CX
 	DECQ   R10
-	JNZ    repeat496
+	JNZ    repeat532
 	MOVB   accumulate+64(FP), AL
 	TESTB  AL, AL
-	JZ     store497
+	JZ     store533
 	MOVQ   c+0(FP), AX
 	MOVQ   cPitch+32(FP), CX
 	VADDPS (AX), Z0, Z0
@@ -10134,7 +11650,7 @@ repeat496:
 	VADDPS 64(AX), Z15, Z15
 	ADDQ   CX, AX
 
-store497:
+store533:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -10236,7 +11752,7 @@ TEXT ·tile3BF16(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), R10
 	PCALIGN    $0x20
 
-repeat498:
+repeat534:
 	VMOVUPS      (CX), Z24
 	VMOVUPS      (CX)(BX*1), Z25
 	VMOVUPS      (CX)(BX*2), Z26
@@ -10347,10 +11863,10 @@ repeat498:
 	ADDQ   DX, AX
 	ADDQ   $+64, CX
 	DECQ   R10
-	JNZ    repeat498
+	JNZ    repeat534
 	MOVB   accumulate+64(FP), AL
 	TESTB  AL, AL
-	JZ     store499
+	JZ     store535
 	MOVQ   c+0(FP), AX
 	MOVQ   cPitch+32(FP), CX
 	VADDPS (AX), Z0, Z0
@@ -10386,7 +11902,7 @@ repeat498:
 	VADDPS 128(AX), Z23, Z23
 	ADDQ   CX, AX
 
-store499:
+store535:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -10441,14 +11957,14 @@ TEXT ·packF32Along(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat500:
-	MOVQ  AX, R10
-	LEAQ  (CX)(BX*4), R11
-	XORQ  R12, R12
-	TESTQ DI, DI
-	JZ    tail502
+repeat536:
+	MOVQ AX, R10
+	LEAQ (CX)(BX*4), R11
+	XORQ R12, R12
+	CMPQ R12, DI
+	JAE  tail538
 
-vector501:
+vector537:
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS    (CX)(R12*4), Z0
 	VMOVUPS    Z0, Z30
@@ -10461,11 +11977,11 @@ vector501:
 	ADDQ    SI, R10
 	ADDQ    $+16, R12
 	CMPQ    R12, DI
-	JB      vector501
+	JB      vector537
 
-tail502:
+tail538:
 	TESTQ      R8, R8
-	JZ         end503
+	JZ         end539
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS.Z  (CX)(R12*4), K1, Z0
 	VMOVUPS    Z0, Z30
@@ -10477,11 +11993,11 @@ tail502:
 	VMOVUPS Y30, (R10)
 	ADDQ    SI, R10
 
-end503:
+end539:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat500
+	JNZ  repeat536
 	VZEROUPPER
 	RET
 
@@ -10502,36 +12018,36 @@ TEXT ·packBF16Along(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat504:
-	MOVQ  AX, R10
-	LEAQ  (CX)(BX*4), R11
-	XORQ  R12, R12
-	TESTQ DI, DI
-	JZ    tail506
+repeat540:
+	MOVQ AX, R10
+	LEAQ (CX)(BX*4), R11
+	XORQ R12, R12
+	CMPQ R12, DI
+	JAE  tail542
 
-vector505:
+vector541:
 	PREFETCHT0 (R11)(R12*2)
 	VMOVUPS    (CX)(R12*2), Y0
 	VMOVUPS    Y0, (R10)
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector505
+	JB         vector541
 
-tail506:
+tail542:
 	TESTQ       R8, R8
-	JZ          end507
+	JZ          end543
 	PREFETCHT0  (R11)(R12*2)
 	VMOVDQU16.Z (CX)(R12*2), K1, Y0
 	VMOVUPS     Y0, Y0
 	VMOVUPS     Y0, (R10)
 	ADDQ        SI, R10
 
-end507:
+end543:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat504
+	JNZ  repeat540
 	VZEROUPPER
 	RET
 
@@ -10562,19 +12078,19 @@ TEXT ·packF32Pairs(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 	SHRQ  $0x01, R9
-	JZ    last508
+	JZ    last544
 
-repeat510:
-	MOVQ  CX, R10
-	ADDQ  BX, R10
-	MOVQ  AX, R11
-	LEAQ  (CX)(BX*4), R12
-	LEAQ  (R12)(BX*1), R13
-	XORQ  R14, R14
-	TESTQ DI, DI
-	JZ    tail512
+repeat546:
+	MOVQ CX, R10
+	ADDQ BX, R10
+	MOVQ AX, R11
+	LEAQ (CX)(BX*4), R12
+	LEAQ (R12)(BX*1), R13
+	XORQ R14, R14
+	CMPQ R14, DI
+	JAE  tail548
 
-vector511:
+vector547:
 	PREFETCHT0 (R12)(R14*4)
 	PREFETCHT0 (R13)(R14*4)
 	VMOVUPS    (CX)(R14*4), Z1
@@ -10591,11 +12107,11 @@ vector511:
 	ADDQ    SI, R11
 	ADDQ    $+16, R14
 	CMPQ    R14, DI
-	JB      vector511
+	JB      vector547
 
-tail512:
+tail548:
 	TESTQ      R8, R8
-	JZ         end513
+	JZ         end549
 	PREFETCHT0 (R12)(R14*4)
 	PREFETCHT0 (R13)(R14*4)
 	VMOVUPS.Z  (CX)(R14*4), K1, Z1
@@ -10611,23 +12127,23 @@ tail512:
 	VMOVUPS Z0, (R11)
 	ADDQ    SI, R11
 
-end513:
+end549:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*2), CX
 	DECQ R9
-	JNZ  repeat510
+	JNZ  repeat546
 
-last508:
+last544:
 	MOVQ  rows+16(FP), R9
 	TESTQ $0x00000001, R9
-	JZ    end509
+	JZ    end545
 	MOVQ  AX, R9
 	LEAQ  (CX)(BX*4), R10
 	XORQ  R11, R11
-	TESTQ DI, DI
-	JZ    tail515
+	CMPQ  R11, DI
+	JAE   tail551
 
-vector514:
+vector550:
 	PREFETCHT0 (R10)(R11*4)
 	VMOVUPS    (CX)(R11*4), Z1
 	VMOVUPS    x00000000<>+0(SB), Z0
@@ -10643,11 +12159,11 @@ vector514:
 	ADDQ    SI, R9
 	ADDQ    $+16, R11
 	CMPQ    R11, DI
-	JB      vector514
+	JB      vector550
 
-tail515:
+tail551:
 	TESTQ      R8, R8
-	JZ         end516
+	JZ         end552
 	PREFETCHT0 (R10)(R11*4)
 	VMOVUPS.Z  (CX)(R11*4), K1, Z1
 	VMOVUPS    x00000000<>+0(SB), Z0
@@ -10662,11 +12178,11 @@ tail515:
 	VMOVUPS Z0, (R9)
 	ADDQ    SI, R9
 
-end516:
+end552:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 
-end509:
+end545:
 	VZEROUPPER
 	RET
 
@@ -10687,19 +12203,19 @@ TEXT ·packBF16Pairs(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 	SHRQ  $0x01, R9
-	JZ    last517
+	JZ    last553
 
-repeat519:
-	MOVQ  CX, R10
-	ADDQ  BX, R10
-	MOVQ  AX, R11
-	LEAQ  (CX)(BX*4), R12
-	LEAQ  (R12)(BX*1), R13
-	XORQ  R14, R14
-	TESTQ DI, DI
-	JZ    tail521
+repeat555:
+	MOVQ CX, R10
+	ADDQ BX, R10
+	MOVQ AX, R11
+	LEAQ (CX)(BX*4), R12
+	LEAQ (R12)(BX*1), R13
+	XORQ R14, R14
+	CMPQ R14, DI
+	JAE  tail557
 
-vector520:
+vector556:
 	PREFETCHT0 (R12)(R14*2)
 	PREFETCHT0 (R13)(R14*2)
 	VPMOVZXWD  (CX)(R14*2), Z0
@@ -10710,11 +12226,11 @@ vector520:
 	ADDQ       SI, R11
 	ADDQ       $+16, R14
 	CMPQ       R14, DI
-	JB         vector520
+	JB         vector556
 
-tail521:
+tail557:
 	TESTQ       R8, R8
-	JZ          end522
+	JZ          end558
 	PREFETCHT0  (R12)(R14*2)
 	PREFETCHT0  (R13)(R14*2)
 	VMOVDQU16.Z (CX)(R14*2), K1, Y0
@@ -10726,23 +12242,23 @@ tail521:
 	VMOVUPS     Z0, (R11)
 	ADDQ        SI, R11
 
-end522:
+end558:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*2), CX
 	DECQ R9
-	JNZ  repeat519
+	JNZ  repeat555
 
-last517:
+last553:
 	MOVQ  rows+16(FP), R9
 	TESTQ $0x00000001, R9
-	JZ    end518
+	JZ    end554
 	MOVQ  AX, R9
 	LEAQ  (CX)(BX*4), R10
 	XORQ  R11, R11
-	TESTQ DI, DI
-	JZ    tail524
+	CMPQ  R11, DI
+	JAE   tail560
 
-vector523:
+vector559:
 	PREFETCHT0 (R10)(R11*2)
 	VPMOVZXWD  (CX)(R11*2), Z0
 	VMOVUPS    x00000000<>+0(SB), Z1
@@ -10752,11 +12268,11 @@ vector523:
 	ADDQ       SI, R9
 	ADDQ       $+16, R11
 	CMPQ       R11, DI
-	JB         vector523
+	JB         vector559
 
-tail524:
+tail560:
 	TESTQ       R8, R8
-	JZ          end525
+	JZ          end561
 	PREFETCHT0  (R10)(R11*2)
 	VMOVDQU16.Z (CX)(R11*2), K1, Y0
 	VPMOVZXWD   Y0, Z0
@@ -10766,11 +12282,11 @@ tail524:
 	VMOVUPS     Z0, (R9)
 	ADDQ        SI, R9
 
-end525:
+end561:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 
-end518:
+end554:
 	VZEROUPPER
 	RET
 
@@ -10790,9 +12306,9 @@ TEXT ·axpyF32AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows526:
+rows562:
 	CMPQ         SI, $+4
-	JB           end527
+	JB           end563
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -10806,10 +12322,10 @@ rows526:
 	VBROADCASTSS 8(CX), Z2
 	VBROADCASTSS 12(CX), Z3
 	XORQ         R13, R13
-	TESTQ        DX, DX
-	JZ           tail529
+	CMPQ         R13, DX
+	JAE          tail565
 
-vector528:
+vector564:
 	VMOVUPS     (AX)(R13*4), Z4
 	VMOVUPS     (R9)(R13*4), Z5
 	VFMADD231PS Z5, Z0, Z4
@@ -10822,11 +12338,11 @@ vector528:
 	VMOVUPS     Z4, (AX)(R13*4)
 	ADDQ        $+16, R13
 	CMPQ        R13, DX
-	JB          vector528
+	JB          vector564
 
-tail529:
+tail565:
 	TESTQ       BX, BX
-	JZ          end530
+	JZ          end566
 	VMOVUPS.Z   (AX)(R13*4), K1, Z4
 	VMOVUPS.Z   (R9)(R13*4), K1, Z5
 	VFMADD231PS Z5, Z0, Z4
@@ -10838,45 +12354,45 @@ tail529:
 	VFMADD231PS Z0, Z3, Z4
 	VMOVUPS     Z4, K1, (AX)(R13*4)
 
-end530:
+end566:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows526
+	JMP  rows562
 
-end527:
-rows531:
+end563:
+rows567:
 	CMPQ         SI, $+1
-	JB           end532
+	JB           end568
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
 	XORQ         R10, R10
-	TESTQ        DX, DX
-	JZ           tail534
+	CMPQ         R10, DX
+	JAE          tail570
 
-vector533:
+vector569:
 	VMOVUPS     (AX)(R10*4), Z1
 	VMOVUPS     (R9)(R10*4), Z2
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, (AX)(R10*4)
 	ADDQ        $+16, R10
 	CMPQ        R10, DX
-	JB          vector533
+	JB          vector569
 
-tail534:
+tail570:
 	TESTQ       BX, BX
-	JZ          end535
+	JZ          end571
 	VMOVUPS.Z   (AX)(R10*4), K1, Z1
 	VMOVUPS.Z   (R9)(R10*4), K1, Z2
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, K1, (AX)(R10*4)
 
-end535:
+end571:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows531
+	JMP  rows567
 
-end532:
+end568:
 	VZEROUPPER
 	RET
 
@@ -10896,9 +12412,9 @@ TEXT ·dotF32AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows536:
+rows572:
 	CMPQ    SI, $+4
-	JB      end537
+	JB      end573
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -10912,10 +12428,10 @@ rows536:
 	VMOVUPS x00000000<>+0(SB), Z2
 	VMOVUPS x00000000<>+0(SB), Z3
 	XORQ    R13, R13
-	TESTQ   DX, DX
-	JZ      tail539
+	CMPQ    R13, DX
+	JAE     tail575
 
-vector538:
+vector574:
 	VMOVUPS     (CX)(R13*4), Z4
 	PREFETCHT0  1024(R9)(R13*4)
 	VMOVUPS     (R9)(R13*4), Z5
@@ -10931,11 +12447,11 @@ vector538:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R13
 	CMPQ        R13, DX
-	JB          vector538
+	JB          vector574
 
-tail539:
+tail575:
 	TESTQ       BX, BX
-	JZ          end540
+	JZ          end576
 	VMOVUPS.Z   (CX)(R13*4), K1, Z4
 	PREFETCHT0  1024(R9)(R13*4)
 	VMOVUPS.Z   (R9)(R13*4), K1, Z5
@@ -10950,7 +12466,7 @@ tail539:
 	VMOVUPS.Z   (R12)(R13*4), K1, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end540:
+end576:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -10993,37 +12509,37 @@ end540:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows536
+	JMP        rows572
 
-end537:
-rows541:
+end573:
+rows577:
 	CMPQ    SI, $+1
-	JB      end542
+	JB      end578
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
 	XORQ    R10, R10
-	TESTQ   DX, DX
-	JZ      tail544
+	CMPQ    R10, DX
+	JAE     tail580
 
-vector543:
+vector579:
 	VMOVUPS     (CX)(R10*4), Z1
 	PREFETCHT0  1024(R9)(R10*4)
 	VMOVUPS     (R9)(R10*4), Z2
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R10
 	CMPQ        R10, DX
-	JB          vector543
+	JB          vector579
 
-tail544:
+tail580:
 	TESTQ       BX, BX
-	JZ          end545
+	JZ          end581
 	VMOVUPS.Z   (CX)(R10*4), K1, Z1
 	PREFETCHT0  1024(R9)(R10*4)
 	VMOVUPS.Z   (R9)(R10*4), K1, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end545:
+end581:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -11036,9 +12552,9 @@ end545:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows541
+	JMP        rows577
 
-end542:
+end578:
 	VZEROUPPER
 	RET
 
@@ -11058,9 +12574,9 @@ TEXT ·axpyBF16AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows546:
+rows582:
 	CMPQ         SI, $+4
-	JB           end547
+	JB           end583
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -11074,10 +12590,10 @@ rows546:
 	VBROADCASTSS 8(CX), Z2
 	VBROADCASTSS 12(CX), Z3
 	XORQ         R13, R13
-	TESTQ        DX, DX
-	JZ           tail549
+	CMPQ         R13, DX
+	JAE          tail585
 
-vector548:
+vector584:
 	VMOVUPS     (AX)(R13*4), Z4
 	VPMOVZXWD   (R9)(R13*2), Z5
 	VPSLLD      $0x10, Z5, Z5
@@ -11094,11 +12610,11 @@ vector548:
 	VMOVUPS     Z4, (AX)(R13*4)
 	ADDQ        $+16, R13
 	CMPQ        R13, DX
-	JB          vector548
+	JB          vector584
 
-tail549:
+tail585:
 	TESTQ       BX, BX
-	JZ          end550
+	JZ          end586
 	VMOVUPS.Z   (AX)(R13*4), K1, Z4
 	VMOVDQU16.Z (R9)(R13*2), K1, Y5
 	VPMOVZXWD   Y5, Z5
@@ -11118,23 +12634,23 @@ tail549:
 	VFMADD231PS Z0, Z3, Z4
 	VMOVUPS     Z4, K1, (AX)(R13*4)
 
-end550:
+end586:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows546
+	JMP  rows582
 
-end547:
-rows551:
+end583:
+rows587:
 	CMPQ         SI, $+1
-	JB           end552
+	JB           end588
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
 	XORQ         R10, R10
-	TESTQ        DX, DX
-	JZ           tail554
+	CMPQ         R10, DX
+	JAE          tail590
 
-vector553:
+vector589:
 	VMOVUPS     (AX)(R10*4), Z1
 	VPMOVZXWD   (R9)(R10*2), Z2
 	VPSLLD      $0x10, Z2, Z2
@@ -11142,11 +12658,11 @@ vector553:
 	VMOVUPS     Z1, (AX)(R10*4)
 	ADDQ        $+16, R10
 	CMPQ        R10, DX
-	JB          vector553
+	JB          vector589
 
-tail554:
+tail590:
 	TESTQ       BX, BX
-	JZ          end555
+	JZ          end591
 	VMOVUPS.Z   (AX)(R10*4), K1, Z1
 	VMOVDQU16.Z (R9)(R10*2), K1, Y2
 	VPMOVZXWD   Y2, Z2
@@ -11154,12 +12670,12 @@ tail554:
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, K1, (AX)(R10*4)
 
-end555:
+end591:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows551
+	JMP  rows587
 
-end552:
+end588:
 	VZEROUPPER
 	RET
 
@@ -11179,9 +12695,9 @@ TEXT ·dotBF16AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows556:
+rows592:
 	CMPQ    SI, $+4
-	JB      end557
+	JB      end593
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -11195,10 +12711,10 @@ rows556:
 	VMOVUPS x00000000<>+0(SB), Z2
 	VMOVUPS x00000000<>+0(SB), Z3
 	XORQ    R13, R13
-	TESTQ   DX, DX
-	JZ      tail559
+	CMPQ    R13, DX
+	JAE     tail595
 
-vector558:
+vector594:
 	VMOVUPS     (CX)(R13*4), Z4
 	PREFETCHT0  1024(R9)(R13*2)
 	VPMOVZXWD   (R9)(R13*2), Z5
@@ -11218,11 +12734,11 @@ vector558:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R13
 	CMPQ        R13, DX
-	JB          vector558
+	JB          vector594
 
-tail559:
+tail595:
 	TESTQ       BX, BX
-	JZ          end560
+	JZ          end596
 	VMOVUPS.Z   (CX)(R13*4), K1, Z4
 	PREFETCHT0  1024(R9)(R13*2)
 	VMOVDQU16.Z (R9)(R13*2), K1, Y5
@@ -11245,7 +12761,7 @@ tail559:
 	VPSLLD      $0x10, Z5, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end560:
+end596:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -11288,20 +12804,20 @@ end560:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows556
+	JMP        rows592
 
-end557:
-rows561:
+end593:
+rows597:
 	CMPQ    SI, $+1
-	JB      end562
+	JB      end598
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
 	XORQ    R10, R10
-	TESTQ   DX, DX
-	JZ      tail564
+	CMPQ    R10, DX
+	JAE     tail600
 
-vector563:
+vector599:
 	VMOVUPS     (CX)(R10*4), Z1
 	PREFETCHT0  1024(R9)(R10*2)
 	VPMOVZXWD   (R9)(R10*2), Z2
@@ -11309,11 +12825,11 @@ vector563:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R10
 	CMPQ        R10, DX
-	JB          vector563
+	JB          vector599
 
-tail564:
+tail600:
 	TESTQ       BX, BX
-	JZ          end565
+	JZ          end601
 	VMOVUPS.Z   (CX)(R10*4), K1, Z1
 	PREFETCHT0  1024(R9)(R10*2)
 	VMOVDQU16.Z (R9)(R10*2), K1, Y2
@@ -11321,7 +12837,7 @@ tail564:
 	VPSLLD      $0x10, Z2, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end565:
+end601:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -11334,9 +12850,9 @@ end565:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows561
+	JMP        rows597
 
-end562:
+end598:
 	VZEROUPPER
 	RET
 
@@ -11356,9 +12872,9 @@ TEXT ·axpyF16AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows566:
+rows602:
 	CMPQ         SI, $+4
-	JB           end567
+	JB           end603
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -11372,10 +12888,10 @@ rows566:
 	VBROADCASTSS 8(CX), Z2
 	VBROADCASTSS 12(CX), Z3
 	XORQ         R13, R13
-	TESTQ        DX, DX
-	JZ           tail569
+	CMPQ         R13, DX
+	JAE          tail605
 
-vector568:
+vector604:
 	VMOVUPS     (AX)(R13*4), Z4
 	VCVTPH2PS   (R9)(R13*2), Z5
 	VFMADD231PS Z5, Z0, Z4
@@ -11388,11 +12904,11 @@ vector568:
 	VMOVUPS     Z4, (AX)(R13*4)
 	ADDQ        $+16, R13
 	CMPQ        R13, DX
-	JB          vector568
+	JB          vector604
 
-tail569:
+tail605:
 	TESTQ       BX, BX
-	JZ          end570
+	JZ          end606
 	VMOVUPS.Z   (AX)(R13*4), K1, Z4
 	VMOVDQU16.Z (R9)(R13*2), K1, Y5
 	VCVTPH2PS   Y5, Z5
@@ -11408,46 +12924,46 @@ tail569:
 	VFMADD231PS Z0, Z3, Z4
 	VMOVUPS     Z4, K1, (AX)(R13*4)
 
-end570:
+end606:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows566
+	JMP  rows602
 
-end567:
-rows571:
+end603:
+rows607:
 	CMPQ         SI, $+1
-	JB           end572
+	JB           end608
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
 	XORQ         R10, R10
-	TESTQ        DX, DX
-	JZ           tail574
+	CMPQ         R10, DX
+	JAE          tail610
 
-vector573:
+vector609:
 	VMOVUPS     (AX)(R10*4), Z1
 	VCVTPH2PS   (R9)(R10*2), Z2
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, (AX)(R10*4)
 	ADDQ        $+16, R10
 	CMPQ        R10, DX
-	JB          vector573
+	JB          vector609
 
-tail574:
+tail610:
 	TESTQ       BX, BX
-	JZ          end575
+	JZ          end611
 	VMOVUPS.Z   (AX)(R10*4), K1, Z1
 	VMOVDQU16.Z (R9)(R10*2), K1, Y2
 	VCVTPH2PS   Y2, Z2
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, K1, (AX)(R10*4)
 
-end575:
+end611:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows571
+	JMP  rows607
 
-end572:
+end608:
 	VZEROUPPER
 	RET
 
@@ -11467,9 +12983,9 @@ TEXT ·dotF16AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows576:
+rows612:
 	CMPQ    SI, $+4
-	JB      end577
+	JB      end613
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -11483,10 +12999,10 @@ rows576:
 	VMOVUPS x00000000<>+0(SB), Z2
 	VMOVUPS x00000000<>+0(SB), Z3
 	XORQ    R13, R13
-	TESTQ   DX, DX
-	JZ      tail579
+	CMPQ    R13, DX
+	JAE     tail615
 
-vector578:
+vector614:
 	VMOVUPS     (CX)(R13*4), Z4
 	PREFETCHT0  1024(R9)(R13*2)
 	VCVTPH2PS   (R9)(R13*2), Z5
@@ -11502,11 +13018,11 @@ vector578:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R13
 	CMPQ        R13, DX
-	JB          vector578
+	JB          vector614
 
-tail579:
+tail615:
 	TESTQ       BX, BX
-	JZ          end580
+	JZ          end616
 	VMOVUPS.Z   (CX)(R13*4), K1, Z4
 	PREFETCHT0  1024(R9)(R13*2)
 	VMOVDQU16.Z (R9)(R13*2), K1, Y5
@@ -11525,7 +13041,7 @@ tail579:
 	VCVTPH2PS   Y5, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end580:
+end616:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -11568,38 +13084,38 @@ end580:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows576
+	JMP        rows612
 
-end577:
-rows581:
+end613:
+rows617:
 	CMPQ    SI, $+1
-	JB      end582
+	JB      end618
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
 	XORQ    R10, R10
-	TESTQ   DX, DX
-	JZ      tail584
+	CMPQ    R10, DX
+	JAE     tail620
 
-vector583:
+vector619:
 	VMOVUPS     (CX)(R10*4), Z1
 	PREFETCHT0  1024(R9)(R10*2)
 	VCVTPH2PS   (R9)(R10*2), Z2
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R10
 	CMPQ        R10, DX
-	JB          vector583
+	JB          vector619
 
-tail584:
+tail620:
 	TESTQ       BX, BX
-	JZ          end585
+	JZ          end621
 	VMOVUPS.Z   (CX)(R10*4), K1, Z1
 	PREFETCHT0  1024(R9)(R10*2)
 	VMOVDQU16.Z (R9)(R10*2), K1, Y2
 	VCVTPH2PS   Y2, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end585:
+end621:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -11612,9 +13128,9 @@ end585:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows581
+	JMP        rows617
 
-end582:
+end618:
 	VZEROUPPER
 	RET
 
@@ -11634,9 +13150,9 @@ TEXT ·axpyF32AsBF16AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows586:
+rows622:
 	CMPQ         SI, $+4
-	JB           end587
+	JB           end623
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -11650,69 +13166,69 @@ rows586:
 	VBROADCASTSS 8(CX), Z2
 	VBROADCASTSS 12(CX), Z3
 	XORQ         R13, R13
-	TESTQ        DX, DX
-	JZ           tail589
+	CMPQ         R13, DX
+	JAE          tail625
 
-vector588:
+vector624:
 	VMOVUPS     (AX)(R13*4), Z4
 	VMOVUPS     (R9)(R13*4), Z5
 	VPSRLD      $0x10, Z5, Z6
 	VANDPS      x00000001<>+0(SB), Z6, Z6
 	VCMPPS      $0x03, Z5, Z5, K2
-	VORPS       x00400000<>+0(SB), Z5, Z17
+	VORPS       x00400000<>+0(SB), Z5, Z7
 	VPADDD      x00007fff<>+0(SB), Z5, Z5
 	VPADDD      Z6, Z5, Z5
-	VBLENDMPS   Z17, Z5, K2, Z7
-	VANDPS      xffff0000<>+0(SB), Z7, Z5
+	VBLENDMPS   Z7, Z5, K2, Z5
+	VANDPS      xffff0000<>+0(SB), Z5, Z5
 	VFMADD231PS Z5, Z0, Z4
 	VMOVUPS     (R10)(R13*4), Z5
 	VPSRLD      $0x10, Z5, Z6
 	VANDPS      x00000001<>+0(SB), Z6, Z6
 	VCMPPS      $0x03, Z5, Z5, K2
-	VORPS       x00400000<>+0(SB), Z5, Z17
+	VORPS       x00400000<>+0(SB), Z5, Z7
 	VPADDD      x00007fff<>+0(SB), Z5, Z5
 	VPADDD      Z6, Z5, Z5
-	VBLENDMPS   Z17, Z5, K2, Z8
-	VANDPS      xffff0000<>+0(SB), Z8, Z5
+	VBLENDMPS   Z7, Z5, K2, Z5
+	VANDPS      xffff0000<>+0(SB), Z5, Z5
 	VFMADD231PS Z5, Z1, Z4
 	VMOVUPS     (R11)(R13*4), Z5
 	VPSRLD      $0x10, Z5, Z6
 	VANDPS      x00000001<>+0(SB), Z6, Z6
 	VCMPPS      $0x03, Z5, Z5, K2
-	VORPS       x00400000<>+0(SB), Z5, Z17
+	VORPS       x00400000<>+0(SB), Z5, Z7
 	VPADDD      x00007fff<>+0(SB), Z5, Z5
 	VPADDD      Z6, Z5, Z5
-	VBLENDMPS   Z17, Z5, K2, Z9
-	VANDPS      xffff0000<>+0(SB), Z9, Z5
+	VBLENDMPS   Z7, Z5, K2, Z5
+	VANDPS      xffff0000<>+0(SB), Z5, Z5
 	VFMADD231PS Z5, Z2, Z4
 	VMOVUPS     (R12)(R13*4), Z5
 	VPSRLD      $0x10, Z5, Z6
 	VANDPS      x00000001<>+0(SB), Z6, Z6
 	VCMPPS      $0x03, Z5, Z5, K2
-	VORPS       x00400000<>+0(SB), Z5, Z17
+	VORPS       x00400000<>+0(SB), Z5, Z7
 	VPADDD      x00007fff<>+0(SB), Z5, Z5
 	VPADDD      Z6, Z5, Z5
-	VBLENDMPS   Z17, Z5, K2, Z10
-	VANDPS      xffff0000<>+0(SB), Z10, Z5
+	VBLENDMPS   Z7, Z5, K2, Z5
+	VANDPS      xffff0000<>+0(SB), Z5, Z5
 	VFMADD231PS Z5, Z3, Z4
 	VMOVUPS     Z4, (AX)(R13*4)
 	ADDQ        $+16, R13
 	CMPQ        R13, DX
-	JB          vector588
+	JB          vector624
 
-tail589:
+tail625:
 	TESTQ       BX, BX
-	JZ          end590
+	JZ          end626
 	VMOVUPS.Z   (AX)(R13*4), K1, Z4
 	VMOVUPS.Z   (R9)(R13*4), K1, Z5
 	VPSRLD      $0x10, Z5, Z6
 	VANDPS      x00000001<>+0(SB), Z6, Z6
 	VCMPPS      $0x03, Z5, Z5, K2
-	VORPS       x00400000<>+0(SB), Z5, Z17
+	VORPS       x00400000<>+0(SB), Z5, Z7
 	VPADDD      x00007fff<>+0(SB), Z5, Z5
 	VPADDD      Z6, Z5, Z5
-	VBLENDMPS   Z17, Z5, K2, Z11
-	VANDPS      xffff0000<>+0(SB), Z11, Z5
+	VBLENDMPS   Z7, Z5, K2, Z5
+	VANDPS      xffff0000<>+0(SB), Z5, Z5
 	VFMADD231PS Z5, Z0, Z4
 	VMOVUPS.Z   (R10)(R13*4), K1, Z0
 	VPSRLD      $0x10, Z0, Z5
@@ -11721,8 +13237,8 @@ tail589:
 	VORPS       x00400000<>+0(SB), Z0, Z6
 	VPADDD      x00007fff<>+0(SB), Z0, Z0
 	VPADDD      Z5, Z0, Z0
-	VBLENDMPS   Z6, Z0, K2, Z12
-	VANDPS      xffff0000<>+0(SB), Z12, Z0
+	VBLENDMPS   Z6, Z0, K2, Z0
+	VANDPS      xffff0000<>+0(SB), Z0, Z0
 	VFMADD231PS Z0, Z1, Z4
 	VMOVUPS.Z   (R11)(R13*4), K1, Z0
 	VPSRLD      $0x10, Z0, Z1
@@ -11731,8 +13247,8 @@ tail589:
 	VORPS       x00400000<>+0(SB), Z0, Z5
 	VPADDD      x00007fff<>+0(SB), Z0, Z0
 	VPADDD      Z1, Z0, Z0
-	VBLENDMPS   Z5, Z0, K2, Z13
-	VANDPS      xffff0000<>+0(SB), Z13, Z0
+	VBLENDMPS   Z5, Z0, K2, Z0
+	VANDPS      xffff0000<>+0(SB), Z0, Z0
 	VFMADD231PS Z0, Z2, Z4
 	VMOVUPS.Z   (R12)(R13*4), K1, Z0
 	VPSRLD      $0x10, Z0, Z1
@@ -11741,28 +13257,28 @@ tail589:
 	VORPS       x00400000<>+0(SB), Z0, Z2
 	VPADDD      x00007fff<>+0(SB), Z0, Z0
 	VPADDD      Z1, Z0, Z0
-	VBLENDMPS   Z2, Z0, K2, Z14
-	VANDPS      xffff0000<>+0(SB), Z14, Z0
+	VBLENDMPS   Z2, Z0, K2, Z0
+	VANDPS      xffff0000<>+0(SB), Z0, Z0
 	VFMADD231PS Z0, Z3, Z4
 	VMOVUPS     Z4, K1, (AX)(R13*4)
 
-end590:
+end626:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows586
+	JMP  rows622
 
-end587:
-rows591:
+end623:
+rows627:
 	CMPQ         SI, $+1
-	JB           end592
+	JB           end628
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
 	XORQ         R10, R10
-	TESTQ        DX, DX
-	JZ           tail594
+	CMPQ         R10, DX
+	JAE          tail630
 
-vector593:
+vector629:
 	VMOVUPS     (AX)(R10*4), Z1
 	VMOVUPS     (R9)(R10*4), Z2
 	VPSRLD      $0x10, Z2, Z3
@@ -11771,17 +13287,17 @@ vector593:
 	VORPS       x00400000<>+0(SB), Z2, Z4
 	VPADDD      x00007fff<>+0(SB), Z2, Z2
 	VPADDD      Z3, Z2, Z2
-	VBLENDMPS   Z4, Z2, K2, Z15
-	VANDPS      xffff0000<>+0(SB), Z15, Z2
+	VBLENDMPS   Z4, Z2, K2, Z2
+	VANDPS      xffff0000<>+0(SB), Z2, Z2
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, (AX)(R10*4)
 	ADDQ        $+16, R10
 	CMPQ        R10, DX
-	JB          vector593
+	JB          vector629
 
-tail594:
+tail630:
 	TESTQ       BX, BX
-	JZ          end595
+	JZ          end631
 	VMOVUPS.Z   (AX)(R10*4), K1, Z1
 	VMOVUPS.Z   (R9)(R10*4), K1, Z2
 	VPSRLD      $0x10, Z2, Z3
@@ -11790,17 +13306,17 @@ tail594:
 	VORPS       x00400000<>+0(SB), Z2, Z4
 	VPADDD      x00007fff<>+0(SB), Z2, Z2
 	VPADDD      Z3, Z2, Z2
-	VBLENDMPS   Z4, Z2, K2, Z16
-	VANDPS      xffff0000<>+0(SB), Z16, Z2
+	VBLENDMPS   Z4, Z2, K2, Z2
+	VANDPS      xffff0000<>+0(SB), Z2, Z2
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, K1, (AX)(R10*4)
 
-end595:
+end631:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows591
+	JMP  rows627
 
-end592:
+end628:
 	VZEROUPPER
 	RET
 
@@ -11820,9 +13336,9 @@ TEXT ·dotF32AsBF16AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows596:
+rows632:
 	CMPQ    SI, $+4
-	JB      end597
+	JB      end633
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -11836,109 +13352,109 @@ rows596:
 	VMOVUPS x00000000<>+0(SB), Z2
 	VMOVUPS x00000000<>+0(SB), Z3
 	XORQ    R13, R13
-	TESTQ   DX, DX
-	JZ      tail599
+	CMPQ    R13, DX
+	JAE     tail635
 
-vector598:
+vector634:
 	VMOVUPS     (CX)(R13*4), Z4
 	PREFETCHT0  1024(R9)(R13*4)
 	VMOVUPS     (R9)(R13*4), Z5
 	VPSRLD      $0x10, Z5, Z6
 	VANDPS      x00000001<>+0(SB), Z6, Z6
 	VCMPPS      $0x03, Z5, Z5, K2
-	VORPS       x00400000<>+0(SB), Z5, Z17
+	VORPS       x00400000<>+0(SB), Z5, Z7
 	VPADDD      x00007fff<>+0(SB), Z5, Z5
 	VPADDD      Z6, Z5, Z5
-	VBLENDMPS   Z17, Z5, K2, Z7
-	VANDPS      xffff0000<>+0(SB), Z7, Z5
+	VBLENDMPS   Z7, Z5, K2, Z5
+	VANDPS      xffff0000<>+0(SB), Z5, Z5
 	VFMADD231PS Z5, Z4, Z0
 	PREFETCHT0  1024(R10)(R13*4)
 	VMOVUPS     (R10)(R13*4), Z5
 	VPSRLD      $0x10, Z5, Z6
 	VANDPS      x00000001<>+0(SB), Z6, Z6
 	VCMPPS      $0x03, Z5, Z5, K2
-	VORPS       x00400000<>+0(SB), Z5, Z17
+	VORPS       x00400000<>+0(SB), Z5, Z7
 	VPADDD      x00007fff<>+0(SB), Z5, Z5
 	VPADDD      Z6, Z5, Z5
-	VBLENDMPS   Z17, Z5, K2, Z8
-	VANDPS      xffff0000<>+0(SB), Z8, Z5
+	VBLENDMPS   Z7, Z5, K2, Z5
+	VANDPS      xffff0000<>+0(SB), Z5, Z5
 	VFMADD231PS Z5, Z4, Z1
 	PREFETCHT0  1024(R11)(R13*4)
 	VMOVUPS     (R11)(R13*4), Z5
 	VPSRLD      $0x10, Z5, Z6
 	VANDPS      x00000001<>+0(SB), Z6, Z6
 	VCMPPS      $0x03, Z5, Z5, K2
-	VORPS       x00400000<>+0(SB), Z5, Z17
+	VORPS       x00400000<>+0(SB), Z5, Z7
 	VPADDD      x00007fff<>+0(SB), Z5, Z5
 	VPADDD      Z6, Z5, Z5
-	VBLENDMPS   Z17, Z5, K2, Z9
-	VANDPS      xffff0000<>+0(SB), Z9, Z5
+	VBLENDMPS   Z7, Z5, K2, Z5
+	VANDPS      xffff0000<>+0(SB), Z5, Z5
 	VFMADD231PS Z5, Z4, Z2
 	PREFETCHT0  1024(R12)(R13*4)
 	VMOVUPS     (R12)(R13*4), Z5
 	VPSRLD      $0x10, Z5, Z6
 	VANDPS      x00000001<>+0(SB), Z6, Z6
 	VCMPPS      $0x03, Z5, Z5, K2
-	VORPS       x00400000<>+0(SB), Z5, Z17
+	VORPS       x00400000<>+0(SB), Z5, Z7
 	VPADDD      x00007fff<>+0(SB), Z5, Z5
 	VPADDD      Z6, Z5, Z5
-	VBLENDMPS   Z17, Z5, K2, Z10
-	VANDPS      xffff0000<>+0(SB), Z10, Z5
+	VBLENDMPS   Z7, Z5, K2, Z5
+	VANDPS      xffff0000<>+0(SB), Z5, Z5
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R13
 	CMPQ        R13, DX
-	JB          vector598
+	JB          vector634
 
-tail599:
+tail635:
 	TESTQ       BX, BX
-	JZ          end600
+	JZ          end636
 	VMOVUPS.Z   (CX)(R13*4), K1, Z4
 	PREFETCHT0  1024(R9)(R13*4)
 	VMOVUPS.Z   (R9)(R13*4), K1, Z5
 	VPSRLD      $0x10, Z5, Z6
 	VANDPS      x00000001<>+0(SB), Z6, Z6
 	VCMPPS      $0x03, Z5, Z5, K2
-	VORPS       x00400000<>+0(SB), Z5, Z17
+	VORPS       x00400000<>+0(SB), Z5, Z7
 	VPADDD      x00007fff<>+0(SB), Z5, Z5
 	VPADDD      Z6, Z5, Z5
-	VBLENDMPS   Z17, Z5, K2, Z11
-	VANDPS      xffff0000<>+0(SB), Z11, Z5
+	VBLENDMPS   Z7, Z5, K2, Z5
+	VANDPS      xffff0000<>+0(SB), Z5, Z5
 	VFMADD231PS Z5, Z4, Z0
 	PREFETCHT0  1024(R10)(R13*4)
 	VMOVUPS.Z   (R10)(R13*4), K1, Z5
 	VPSRLD      $0x10, Z5, Z6
 	VANDPS      x00000001<>+0(SB), Z6, Z6
 	VCMPPS      $0x03, Z5, Z5, K2
-	VORPS       x00400000<>+0(SB), Z5, Z17
+	VORPS       x00400000<>+0(SB), Z5, Z7
 	VPADDD      x00007fff<>+0(SB), Z5, Z5
 	VPADDD      Z6, Z5, Z5
-	VBLENDMPS   Z17, Z5, K2, Z12
-	VANDPS      xffff0000<>+0(SB), Z12, Z5
+	VBLENDMPS   Z7, Z5, K2, Z5
+	VANDPS      xffff0000<>+0(SB), Z5, Z5
 	VFMADD231PS Z5, Z4, Z1
 	PREFETCHT0  1024(R11)(R13*4)
 	VMOVUPS.Z   (R11)(R13*4), K1, Z5
 	VPSRLD      $0x10, Z5, Z6
 	VANDPS      x00000001<>+0(SB), Z6, Z6
 	VCMPPS      $0x03, Z5, Z5, K2
-	VORPS       x00400000<>+0(SB), Z5, Z17
+	VORPS       x00400000<>+0(SB), Z5, Z7
 	VPADDD      x00007fff<>+0(SB), Z5, Z5
 	VPADDD      Z6, Z5, Z5
-	VBLENDMPS   Z17, Z5, K2, Z13
-	VANDPS      xffff0000<>+0(SB), Z13, Z5
+	VBLENDMPS   Z7, Z5, K2, Z5
+	VANDPS      xffff0000<>+0(SB), Z5, Z5
 	VFMADD231PS Z5, Z4, Z2
 	PREFETCHT0  1024(R12)(R13*4)
 	VMOVUPS.Z   (R12)(R13*4), K1, Z5
 	VPSRLD      $0x10, Z5, Z6
 	VANDPS      x00000001<>+0(SB), Z6, Z6
 	VCMPPS      $0x03, Z5, Z5, K2
-	VORPS       x00400000<>+0(SB), Z5, Z17
+	VORPS       x00400000<>+0(SB), Z5, Z7
 	VPADDD      x00007fff<>+0(SB), Z5, Z5
 	VPADDD      Z6, Z5, Z5
-	VBLENDMPS   Z17, Z5, K2, Z14
-	VANDPS      xffff0000<>+0(SB), Z14, Z5
+	VBLENDMPS   Z7, Z5, K2, Z5
+	VANDPS      xffff0000<>+0(SB), Z5, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end600:
+end636:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -11981,20 +13497,20 @@ end600:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows596
+	JMP        rows632
 
-end597:
-rows601:
+end633:
+rows637:
 	CMPQ    SI, $+1
-	JB      end602
+	JB      end638
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
 	XORQ    R10, R10
-	TESTQ   DX, DX
-	JZ      tail604
+	CMPQ    R10, DX
+	JAE     tail640
 
-vector603:
+vector639:
 	VMOVUPS     (CX)(R10*4), Z1
 	PREFETCHT0  1024(R9)(R10*4)
 	VMOVUPS     (R9)(R10*4), Z2
@@ -12004,16 +13520,16 @@ vector603:
 	VORPS       x00400000<>+0(SB), Z2, Z4
 	VPADDD      x00007fff<>+0(SB), Z2, Z2
 	VPADDD      Z3, Z2, Z2
-	VBLENDMPS   Z4, Z2, K2, Z15
-	VANDPS      xffff0000<>+0(SB), Z15, Z2
+	VBLENDMPS   Z4, Z2, K2, Z2
+	VANDPS      xffff0000<>+0(SB), Z2, Z2
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R10
 	CMPQ        R10, DX
-	JB          vector603
+	JB          vector639
 
-tail604:
+tail640:
 	TESTQ       BX, BX
-	JZ          end605
+	JZ          end641
 	VMOVUPS.Z   (CX)(R10*4), K1, Z1
 	PREFETCHT0  1024(R9)(R10*4)
 	VMOVUPS.Z   (R9)(R10*4), K1, Z2
@@ -12023,11 +13539,11 @@ tail604:
 	VORPS       x00400000<>+0(SB), Z2, Z4
 	VPADDD      x00007fff<>+0(SB), Z2, Z2
 	VPADDD      Z3, Z2, Z2
-	VBLENDMPS   Z4, Z2, K2, Z16
-	VANDPS      xffff0000<>+0(SB), Z16, Z2
+	VBLENDMPS   Z4, Z2, K2, Z2
+	VANDPS      xffff0000<>+0(SB), Z2, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end605:
+end641:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -12040,9 +13556,9 @@ end605:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows601
+	JMP        rows637
 
-end602:
+end638:
 	VZEROUPPER
 	RET
 
@@ -12062,9 +13578,9 @@ TEXT ·axpyF32AsF16AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows606:
+rows642:
 	CMPQ         SI, $+4
-	JB           end607
+	JB           end643
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -12078,10 +13594,10 @@ rows606:
 	VBROADCASTSS 8(CX), Z2
 	VBROADCASTSS 12(CX), Z3
 	XORQ         R13, R13
-	TESTQ        DX, DX
-	JZ           tail609
+	CMPQ         R13, DX
+	JAE          tail645
 
-vector608:
+vector644:
 	VMOVUPS     (AX)(R13*4), Z4
 	VMOVUPS     (R9)(R13*4), Z5
 	VCVTPS2PH   $0x00, Z5, Y5
@@ -12102,11 +13618,11 @@ vector608:
 	VMOVUPS     Z4, (AX)(R13*4)
 	ADDQ        $+16, R13
 	CMPQ        R13, DX
-	JB          vector608
+	JB          vector644
 
-tail609:
+tail645:
 	TESTQ       BX, BX
-	JZ          end610
+	JZ          end646
 	VMOVUPS.Z   (AX)(R13*4), K1, Z4
 	VMOVUPS.Z   (R9)(R13*4), K1, Z5
 	VCVTPS2PH   $0x00, Z5, Y5
@@ -12126,23 +13642,23 @@ tail609:
 	VFMADD231PS Z0, Z3, Z4
 	VMOVUPS     Z4, K1, (AX)(R13*4)
 
-end610:
+end646:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows606
+	JMP  rows642
 
-end607:
-rows611:
+end643:
+rows647:
 	CMPQ         SI, $+1
-	JB           end612
+	JB           end648
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
 	XORQ         R10, R10
-	TESTQ        DX, DX
-	JZ           tail614
+	CMPQ         R10, DX
+	JAE          tail650
 
-vector613:
+vector649:
 	VMOVUPS     (AX)(R10*4), Z1
 	VMOVUPS     (R9)(R10*4), Z2
 	VCVTPS2PH   $0x00, Z2, Y2
@@ -12151,11 +13667,11 @@ vector613:
 	VMOVUPS     Z1, (AX)(R10*4)
 	ADDQ        $+16, R10
 	CMPQ        R10, DX
-	JB          vector613
+	JB          vector649
 
-tail614:
+tail650:
 	TESTQ       BX, BX
-	JZ          end615
+	JZ          end651
 	VMOVUPS.Z   (AX)(R10*4), K1, Z1
 	VMOVUPS.Z   (R9)(R10*4), K1, Z2
 	VCVTPS2PH   $0x00, Z2, Y2
@@ -12163,12 +13679,12 @@ tail614:
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, K1, (AX)(R10*4)
 
-end615:
+end651:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows611
+	JMP  rows647
 
-end612:
+end648:
 	VZEROUPPER
 	RET
 
@@ -12188,9 +13704,9 @@ TEXT ·dotF32AsF16AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows616:
+rows652:
 	CMPQ    SI, $+4
-	JB      end617
+	JB      end653
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -12204,10 +13720,10 @@ rows616:
 	VMOVUPS x00000000<>+0(SB), Z2
 	VMOVUPS x00000000<>+0(SB), Z3
 	XORQ    R13, R13
-	TESTQ   DX, DX
-	JZ      tail619
+	CMPQ    R13, DX
+	JAE     tail655
 
-vector618:
+vector654:
 	VMOVUPS     (CX)(R13*4), Z4
 	PREFETCHT0  1024(R9)(R13*4)
 	VMOVUPS     (R9)(R13*4), Z5
@@ -12231,11 +13747,11 @@ vector618:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R13
 	CMPQ        R13, DX
-	JB          vector618
+	JB          vector654
 
-tail619:
+tail655:
 	TESTQ       BX, BX
-	JZ          end620
+	JZ          end656
 	VMOVUPS.Z   (CX)(R13*4), K1, Z4
 	PREFETCHT0  1024(R9)(R13*4)
 	VMOVUPS.Z   (R9)(R13*4), K1, Z5
@@ -12258,7 +13774,7 @@ tail619:
 	VCVTPH2PS   Y5, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end620:
+end656:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -12301,20 +13817,20 @@ end620:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows616
+	JMP        rows652
 
-end617:
-rows621:
+end653:
+rows657:
 	CMPQ    SI, $+1
-	JB      end622
+	JB      end658
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
 	XORQ    R10, R10
-	TESTQ   DX, DX
-	JZ      tail624
+	CMPQ    R10, DX
+	JAE     tail660
 
-vector623:
+vector659:
 	VMOVUPS     (CX)(R10*4), Z1
 	PREFETCHT0  1024(R9)(R10*4)
 	VMOVUPS     (R9)(R10*4), Z2
@@ -12323,11 +13839,11 @@ vector623:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R10
 	CMPQ        R10, DX
-	JB          vector623
+	JB          vector659
 
-tail624:
+tail660:
 	TESTQ       BX, BX
-	JZ          end625
+	JZ          end661
 	VMOVUPS.Z   (CX)(R10*4), K1, Z1
 	PREFETCHT0  1024(R9)(R10*4)
 	VMOVUPS.Z   (R9)(R10*4), K1, Z2
@@ -12335,7 +13851,7 @@ tail624:
 	VCVTPH2PS   Y2, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end625:
+end661:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -12348,8 +13864,8 @@ end625:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows621
+	JMP        rows657
 
-end622:
+end658:
 	VZEROUPPER
 	RET

@@ -14,6 +14,8 @@ func addNEONLoops(s *Set) {
 	s.Unary[pointwise.Sign] = groupLoop(signNEON).unary
 	s.Unary[pointwise.Ceil] = groupLoop(ceilNEON).unary
 	s.Unary[pointwise.Floor] = groupLoop(floorNEON).unary
+	s.Unary[pointwise.Sin] = groupLoop(sinNEON).unary
+	s.Unary[pointwise.Cos] = groupLoop(cosNEON).unary
 	s.Unary[pointwise.Exp] = groupLoop(expNEON).unary
 	s.Unary[pointwise.Log] = groupLoop(logNEON).unary
 	s.Unary[pointwise.Log2] = groupLoop(log2NEON).unary
@@ -33,6 +35,7 @@ func addNEONLoops(s *Set) {
 	s.Binary[pointwise.Sub] = groupLoop(subNEON).binary
 	s.Binary[pointwise.Mul] = groupLoop(mulNEON).binary
 	s.Binary[pointwise.Div] = groupLoop(divNEON).binary
+	s.Binary[pointwise.Pow] = groupLoop(powNEON).binary
 	s.Binary[pointwise.Min] = groupLoop(minNEON).binary
 	s.Binary[pointwise.Max] = groupLoop(maxNEON).binary
 	s.Binary[pointwise.Lt] = groupLoop(ltNEON).binary
@@ -76,6 +79,12 @@ func ceilNEON(dst, x, y, z, c *byte, groups, dstStep int)
 
 //go:noescape
 func floorNEON(dst, x, y, z, c *byte, groups, dstStep int)
+
+//go:noescape
+func sinNEON(dst, x, y, z, c *byte, groups, dstStep int)
+
+//go:noescape
+func cosNEON(dst, x, y, z, c *byte, groups, dstStep int)
 
 //go:noescape
 func expNEON(dst, x, y, z, c *byte, groups, dstStep int)
@@ -133,6 +142,9 @@ func mulNEON(dst, x, y, z, c *byte, groups, dstStep int)
 
 //go:noescape
 func divNEON(dst, x, y, z, c *byte, groups, dstStep int)
+
+//go:noescape
+func powNEON(dst, x, y, z, c *byte, groups, dstStep int)
 
 //go:noescape
 func minNEON(dst, x, y, z, c *byte, groups, dstStep int)
@@ -220,6 +232,9 @@ func dotF32AsF16NEON(dst, x, y, z, c *byte, groups, dstStep int)
 
 //go:noescape
 func finiteNEON(dst, x, y, z, c *byte, groups, dstStep int)
+
+//go:noescape
+func largestNEON(dst, x, y, z, c *byte, groups, dstStep int)
 
 //go:noescape
 func adamChangeNEON(addresses **float32, n int)

@@ -126,6 +126,212 @@ loop:
 	BNE loop
 	RET
 
+TEXT ·sinNEON(SB), NOSPLIT, $0-56
+	MOVD dst+0(FP), R0
+	MOVD x+8(FP), R1
+	MOVD y+16(FP), R2
+	MOVD z+24(FP), R3
+	MOVD c+32(FP), R4
+	MOVD groups+40(FP), R5
+	MOVD dstStep+48(FP), R6
+	MOVD $constants<>(SB), R7
+loop:
+	FMOVQ 0(R1), F0
+	FMOVQ 0(R7), F1
+	WORD $0x4e211c02 // and v2, v0, v1
+	FMOVQ 64(R7), F1
+	WORD $0x6e21dc43 // fmul v3, v2, v1
+	WORD $0x4e218861 // frint v1, v3
+	FMOVQ 80(R7), F3
+	VMOV V2.B16, V4.B16
+	WORD $0x4e23cc24 // fmla v4, v1, v3
+	FMOVQ 96(R7), F2
+	VMOV V4.B16, V3.B16
+	WORD $0x4e22cc23 // fmla v3, v1, v2
+	FMOVQ 112(R7), F2
+	VMOV V3.B16, V4.B16
+	WORD $0x4e22cc24 // fmla v4, v1, v2
+	WORD $0x6e24dc82 // fmul v2, v4, v4
+	FMOVQ 128(R7), F3
+	FMOVQ 144(R7), F5
+	VMOV V3.B16, V6.B16
+	WORD $0x4e22cca6 // fmla v6, v5, v2
+	FMOVQ 160(R7), F3
+	VMOV V3.B16, V5.B16
+	WORD $0x4e22ccc5 // fmla v5, v6, v2
+	FMOVQ 176(R7), F3
+	VMOV V3.B16, V6.B16
+	WORD $0x4e22cca6 // fmla v6, v5, v2
+	FMOVQ 192(R7), F3
+	VMOV V3.B16, V5.B16
+	WORD $0x4e22ccc5 // fmla v5, v6, v2
+	FMOVQ 208(R7), F3
+	VMOV V3.B16, V6.B16
+	WORD $0x4e22cca6 // fmla v6, v5, v2
+	WORD $0x6e22dc83 // fmul v3, v4, v2
+	VMOV V4.B16, V2.B16
+	WORD $0x4e26cc62 // fmla v2, v3, v6
+	WORD $0x4e21a823 // fcvtns v3, v1
+	WORD $0x4f3f5461 // shl v1, v3
+	WORD $0x6e211c43 // eor v3, v2, v1
+	FMOVQ 16(R7), F1
+	WORD $0x4e211c02 // and v2, v0, v1
+	WORD $0x6e221c60 // eor v0, v3, v2
+	FMOVQ F0, 0(R0)
+	FMOVQ 16(R1), F0
+	FMOVQ 0(R7), F1
+	WORD $0x4e211c02 // and v2, v0, v1
+	FMOVQ 64(R7), F1
+	WORD $0x6e21dc43 // fmul v3, v2, v1
+	WORD $0x4e218861 // frint v1, v3
+	FMOVQ 80(R7), F3
+	VMOV V2.B16, V4.B16
+	WORD $0x4e23cc24 // fmla v4, v1, v3
+	FMOVQ 96(R7), F2
+	VMOV V4.B16, V3.B16
+	WORD $0x4e22cc23 // fmla v3, v1, v2
+	FMOVQ 112(R7), F2
+	VMOV V3.B16, V4.B16
+	WORD $0x4e22cc24 // fmla v4, v1, v2
+	WORD $0x6e24dc82 // fmul v2, v4, v4
+	FMOVQ 128(R7), F3
+	FMOVQ 144(R7), F5
+	VMOV V3.B16, V6.B16
+	WORD $0x4e22cca6 // fmla v6, v5, v2
+	FMOVQ 160(R7), F3
+	VMOV V3.B16, V5.B16
+	WORD $0x4e22ccc5 // fmla v5, v6, v2
+	FMOVQ 176(R7), F3
+	VMOV V3.B16, V6.B16
+	WORD $0x4e22cca6 // fmla v6, v5, v2
+	FMOVQ 192(R7), F3
+	VMOV V3.B16, V5.B16
+	WORD $0x4e22ccc5 // fmla v5, v6, v2
+	FMOVQ 208(R7), F3
+	VMOV V3.B16, V6.B16
+	WORD $0x4e22cca6 // fmla v6, v5, v2
+	WORD $0x6e22dc83 // fmul v3, v4, v2
+	VMOV V4.B16, V2.B16
+	WORD $0x4e26cc62 // fmla v2, v3, v6
+	WORD $0x4e21a823 // fcvtns v3, v1
+	WORD $0x4f3f5461 // shl v1, v3
+	WORD $0x6e211c43 // eor v3, v2, v1
+	FMOVQ 16(R7), F1
+	WORD $0x4e211c02 // and v2, v0, v1
+	WORD $0x6e221c60 // eor v0, v3, v2
+	FMOVQ F0, 16(R0)
+	ADD R6, R0
+	ADD $32, R1
+	ADD $0, R2
+	ADD $0, R3
+	SUBS $1, R5
+	BNE loop
+	RET
+
+TEXT ·cosNEON(SB), NOSPLIT, $0-56
+	MOVD dst+0(FP), R0
+	MOVD x+8(FP), R1
+	MOVD y+16(FP), R2
+	MOVD z+24(FP), R3
+	MOVD c+32(FP), R4
+	MOVD groups+40(FP), R5
+	MOVD dstStep+48(FP), R6
+	MOVD $constants<>(SB), R7
+loop:
+	FMOVQ 0(R1), F0
+	FMOVQ 0(R7), F1
+	WORD $0x4e211c02 // and v2, v0, v1
+	FMOVQ 64(R7), F0
+	WORD $0x6e20dc41 // fmul v1, v2, v0
+	WORD $0x4e219820 // frint v0, v1
+	FMOVQ 224(R7), F1
+	WORD $0x4e21d403 // fadd v3, v0, v1
+	FMOVQ 80(R7), F1
+	VMOV V2.B16, V4.B16
+	WORD $0x4e21cc64 // fmla v4, v3, v1
+	FMOVQ 96(R7), F1
+	VMOV V4.B16, V2.B16
+	WORD $0x4e21cc62 // fmla v2, v3, v1
+	FMOVQ 112(R7), F1
+	VMOV V2.B16, V4.B16
+	WORD $0x4e21cc64 // fmla v4, v3, v1
+	WORD $0x6e24dc81 // fmul v1, v4, v4
+	FMOVQ 128(R7), F2
+	FMOVQ 144(R7), F3
+	VMOV V2.B16, V5.B16
+	WORD $0x4e21cc65 // fmla v5, v3, v1
+	FMOVQ 160(R7), F2
+	VMOV V2.B16, V3.B16
+	WORD $0x4e21cca3 // fmla v3, v5, v1
+	FMOVQ 176(R7), F2
+	VMOV V2.B16, V5.B16
+	WORD $0x4e21cc65 // fmla v5, v3, v1
+	FMOVQ 192(R7), F2
+	VMOV V2.B16, V3.B16
+	WORD $0x4e21cca3 // fmla v3, v5, v1
+	FMOVQ 208(R7), F2
+	VMOV V2.B16, V5.B16
+	WORD $0x4e21cc65 // fmla v5, v3, v1
+	WORD $0x6e21dc82 // fmul v2, v4, v1
+	VMOV V4.B16, V1.B16
+	WORD $0x4e25cc41 // fmla v1, v2, v5
+	WORD $0x4e21a802 // fcvtns v2, v0
+	WORD $0x4f3f5440 // shl v0, v2
+	WORD $0x6e201c22 // eor v2, v1, v0
+	FMOVQ 16(R7), F0
+	WORD $0x6e201c41 // eor v1, v2, v0
+	FMOVQ F1, 0(R0)
+	FMOVQ 16(R1), F0
+	FMOVQ 0(R7), F1
+	WORD $0x4e211c02 // and v2, v0, v1
+	FMOVQ 64(R7), F0
+	WORD $0x6e20dc41 // fmul v1, v2, v0
+	WORD $0x4e219820 // frint v0, v1
+	FMOVQ 224(R7), F1
+	WORD $0x4e21d403 // fadd v3, v0, v1
+	FMOVQ 80(R7), F1
+	VMOV V2.B16, V4.B16
+	WORD $0x4e21cc64 // fmla v4, v3, v1
+	FMOVQ 96(R7), F1
+	VMOV V4.B16, V2.B16
+	WORD $0x4e21cc62 // fmla v2, v3, v1
+	FMOVQ 112(R7), F1
+	VMOV V2.B16, V4.B16
+	WORD $0x4e21cc64 // fmla v4, v3, v1
+	WORD $0x6e24dc81 // fmul v1, v4, v4
+	FMOVQ 128(R7), F2
+	FMOVQ 144(R7), F3
+	VMOV V2.B16, V5.B16
+	WORD $0x4e21cc65 // fmla v5, v3, v1
+	FMOVQ 160(R7), F2
+	VMOV V2.B16, V3.B16
+	WORD $0x4e21cca3 // fmla v3, v5, v1
+	FMOVQ 176(R7), F2
+	VMOV V2.B16, V5.B16
+	WORD $0x4e21cc65 // fmla v5, v3, v1
+	FMOVQ 192(R7), F2
+	VMOV V2.B16, V3.B16
+	WORD $0x4e21cca3 // fmla v3, v5, v1
+	FMOVQ 208(R7), F2
+	VMOV V2.B16, V5.B16
+	WORD $0x4e21cc65 // fmla v5, v3, v1
+	WORD $0x6e21dc82 // fmul v2, v4, v1
+	VMOV V4.B16, V1.B16
+	WORD $0x4e25cc41 // fmla v1, v2, v5
+	WORD $0x4e21a802 // fcvtns v2, v0
+	WORD $0x4f3f5440 // shl v0, v2
+	WORD $0x6e201c22 // eor v2, v1, v0
+	FMOVQ 16(R7), F0
+	WORD $0x6e201c41 // eor v1, v2, v0
+	FMOVQ F1, 16(R0)
+	ADD R6, R0
+	ADD $32, R1
+	ADD $0, R2
+	ADD $0, R3
+	SUBS $1, R5
+	BNE loop
+	RET
+
 TEXT ·expNEON(SB), NOSPLIT, $0-56
 	MOVD dst+0(FP), R0
 	MOVD x+8(FP), R1
@@ -137,33 +343,33 @@ TEXT ·expNEON(SB), NOSPLIT, $0-56
 	MOVD $constants<>(SB), R7
 loop:
 	FMOVQ 0(R1), F0
-	FMOVQ 64(R7), F1
+	FMOVQ 240(R7), F1
 	WORD $0x6ea0e422 // fcmgt v2, v1, v0
 	FMOVQ 48(R7), F1
 	VMOV V2.B16, V3.B16
 	WORD $0x6e601c23 // bsl v3, v1, v0
-	FMOVQ 80(R7), F0
+	FMOVQ 256(R7), F0
 	WORD $0x4ea3f401 // fmin v1, v0, v3
-	FMOVQ 96(R7), F0
+	FMOVQ 272(R7), F0
 	WORD $0x6e20dc23 // fmul v3, v1, v0
 	WORD $0x4e218860 // frint v0, v3
-	FMOVQ 112(R7), F3
+	FMOVQ 288(R7), F3
 	VMOV V1.B16, V4.B16
 	WORD $0x4e23cc04 // fmla v4, v0, v3
-	FMOVQ 128(R7), F1
+	FMOVQ 304(R7), F1
 	VMOV V4.B16, V3.B16
 	WORD $0x4e21cc03 // fmla v3, v0, v1
-	FMOVQ 144(R7), F1
-	FMOVQ 160(R7), F4
+	FMOVQ 320(R7), F1
+	FMOVQ 336(R7), F4
 	VMOV V1.B16, V5.B16
 	WORD $0x4e23cc85 // fmla v5, v4, v3
-	FMOVQ 176(R7), F1
+	FMOVQ 192(R7), F1
 	VMOV V1.B16, V4.B16
 	WORD $0x4e23cca4 // fmla v4, v5, v3
-	FMOVQ 192(R7), F1
+	FMOVQ 352(R7), F1
 	VMOV V1.B16, V5.B16
 	WORD $0x4e23cc85 // fmla v5, v4, v3
-	FMOVQ 208(R7), F1
+	FMOVQ 368(R7), F1
 	VMOV V1.B16, V4.B16
 	WORD $0x4e23cca4 // fmla v4, v5, v3
 	FMOVQ 224(R7), F1
@@ -176,12 +382,12 @@ loop:
 	WORD $0x4e21d483 // fadd v3, v4, v1
 	WORD $0x4e21a801 // fcvtns v1, v0
 	WORD $0x4f3f0420 // sshr v0, v1
-	FMOVQ 240(R7), F4
+	FMOVQ 384(R7), F4
 	WORD $0x4ea48405 // add v5, v0, v4
 	WORD $0x4f3754a4 // shl v4, v5
 	WORD $0x6e24dc65 // fmul v5, v3, v4
 	WORD $0x6ea08423 // sub v3, v1, v0
-	FMOVQ 240(R7), F0
+	FMOVQ 384(R7), F0
 	WORD $0x4ea08461 // add v1, v3, v0
 	WORD $0x4f375420 // shl v0, v1
 	WORD $0x6e20dca1 // fmul v1, v5, v0
@@ -190,33 +396,33 @@ loop:
 	WORD $0x6e611c03 // bsl v3, v0, v1
 	FMOVQ F3, 0(R0)
 	FMOVQ 16(R1), F0
-	FMOVQ 64(R7), F1
+	FMOVQ 240(R7), F1
 	WORD $0x6ea0e422 // fcmgt v2, v1, v0
 	FMOVQ 48(R7), F1
 	VMOV V2.B16, V3.B16
 	WORD $0x6e601c23 // bsl v3, v1, v0
-	FMOVQ 80(R7), F0
+	FMOVQ 256(R7), F0
 	WORD $0x4ea3f401 // fmin v1, v0, v3
-	FMOVQ 96(R7), F0
+	FMOVQ 272(R7), F0
 	WORD $0x6e20dc23 // fmul v3, v1, v0
 	WORD $0x4e218860 // frint v0, v3
-	FMOVQ 112(R7), F3
+	FMOVQ 288(R7), F3
 	VMOV V1.B16, V4.B16
 	WORD $0x4e23cc04 // fmla v4, v0, v3
-	FMOVQ 128(R7), F1
+	FMOVQ 304(R7), F1
 	VMOV V4.B16, V3.B16
 	WORD $0x4e21cc03 // fmla v3, v0, v1
-	FMOVQ 144(R7), F1
-	FMOVQ 160(R7), F4
+	FMOVQ 320(R7), F1
+	FMOVQ 336(R7), F4
 	VMOV V1.B16, V5.B16
 	WORD $0x4e23cc85 // fmla v5, v4, v3
-	FMOVQ 176(R7), F1
+	FMOVQ 192(R7), F1
 	VMOV V1.B16, V4.B16
 	WORD $0x4e23cca4 // fmla v4, v5, v3
-	FMOVQ 192(R7), F1
+	FMOVQ 352(R7), F1
 	VMOV V1.B16, V5.B16
 	WORD $0x4e23cc85 // fmla v5, v4, v3
-	FMOVQ 208(R7), F1
+	FMOVQ 368(R7), F1
 	VMOV V1.B16, V4.B16
 	WORD $0x4e23cca4 // fmla v4, v5, v3
 	FMOVQ 224(R7), F1
@@ -229,12 +435,12 @@ loop:
 	WORD $0x4e21d483 // fadd v3, v4, v1
 	WORD $0x4e21a801 // fcvtns v1, v0
 	WORD $0x4f3f0420 // sshr v0, v1
-	FMOVQ 240(R7), F4
+	FMOVQ 384(R7), F4
 	WORD $0x4ea48405 // add v5, v0, v4
 	WORD $0x4f3754a4 // shl v4, v5
 	WORD $0x6e24dc65 // fmul v5, v3, v4
 	WORD $0x6ea08423 // sub v3, v1, v0
-	FMOVQ 240(R7), F0
+	FMOVQ 384(R7), F0
 	WORD $0x4ea08461 // add v1, v3, v0
 	WORD $0x4f375420 // shl v0, v1
 	WORD $0x6e20dca1 // fmul v1, v5, v0
@@ -261,19 +467,19 @@ TEXT ·logNEON(SB), NOSPLIT, $0-56
 	MOVD $constants<>(SB), R7
 loop:
 	FMOVQ 0(R1), F0
-	FMOVQ 256(R7), F1
+	FMOVQ 400(R7), F1
 	WORD $0x6ea0e422 // fcmgt v2, v1, v0
-	FMOVQ 272(R7), F1
+	FMOVQ 416(R7), F1
 	WORD $0x6e21dc03 // fmul v3, v0, v1
 	VMOV V2.B16, V1.B16
 	WORD $0x6e601c61 // bsl v1, v3, v0
-	FMOVQ 288(R7), F3
+	FMOVQ 432(R7), F3
 	WORD $0x6ea38424 // sub v4, v1, v3
 	WORD $0x4f290483 // sshr v3, v4
 	WORD $0x4f375464 // shl v4, v3
 	WORD $0x6ea48425 // sub v5, v1, v4
 	WORD $0x4e21d861 // scvtf v1, v3
-	FMOVQ 304(R7), F3
+	FMOVQ 448(R7), F3
 	FMOVQ 48(R7), F4
 	VMOV V2.B16, V6.B16
 	WORD $0x6e641c66 // bsl v6, v3, v4
@@ -284,52 +490,52 @@ loop:
 	WORD $0x4e21d4a4 // fadd v4, v5, v1
 	WORD $0x6e24fc61 // fdiv v1, v3, v4
 	WORD $0x6e21dc23 // fmul v3, v1, v1
-	FMOVQ 320(R7), F4
-	FMOVQ 336(R7), F5
+	FMOVQ 464(R7), F4
+	FMOVQ 480(R7), F5
 	VMOV V4.B16, V6.B16
 	WORD $0x4e23cca6 // fmla v6, v5, v3
-	FMOVQ 352(R7), F4
+	FMOVQ 496(R7), F4
 	VMOV V4.B16, V5.B16
 	WORD $0x4e23ccc5 // fmla v5, v6, v3
-	FMOVQ 368(R7), F4
+	FMOVQ 512(R7), F4
 	VMOV V4.B16, V6.B16
 	WORD $0x4e23cca6 // fmla v6, v5, v3
-	FMOVQ 384(R7), F4
+	FMOVQ 528(R7), F4
 	VMOV V4.B16, V5.B16
 	WORD $0x4e23ccc5 // fmla v5, v6, v3
 	WORD $0x6e25dc23 // fmul v3, v1, v5
-	FMOVQ 400(R7), F1
+	FMOVQ 544(R7), F1
 	VMOV V3.B16, V4.B16
 	WORD $0x4e21cc44 // fmla v4, v2, v1
-	FMOVQ 416(R7), F1
+	FMOVQ 560(R7), F1
 	WORD $0x6ea0e422 // fcmgt v2, v1, v0
 	VMOV V2.B16, V1.B16
 	WORD $0x6e601c81 // bsl v1, v4, v0
 	FMOVQ 48(R7), F2
 	WORD $0x6ea0e443 // fcmgt v3, v2, v0
-	FMOVQ 432(R7), F2
+	FMOVQ 576(R7), F2
 	VMOV V3.B16, V4.B16
 	WORD $0x6e611c44 // bsl v4, v2, v1
 	FMOVQ 48(R7), F1
 	WORD $0x4e21e402 // fcmeq v2, v0, v1
-	FMOVQ 448(R7), F0
+	FMOVQ 592(R7), F0
 	VMOV V2.B16, V1.B16
 	WORD $0x6e641c01 // bsl v1, v0, v4
 	FMOVQ F1, 0(R0)
 	FMOVQ 16(R1), F0
-	FMOVQ 256(R7), F1
+	FMOVQ 400(R7), F1
 	WORD $0x6ea0e422 // fcmgt v2, v1, v0
-	FMOVQ 272(R7), F1
+	FMOVQ 416(R7), F1
 	WORD $0x6e21dc03 // fmul v3, v0, v1
 	VMOV V2.B16, V1.B16
 	WORD $0x6e601c61 // bsl v1, v3, v0
-	FMOVQ 288(R7), F3
+	FMOVQ 432(R7), F3
 	WORD $0x6ea38424 // sub v4, v1, v3
 	WORD $0x4f290483 // sshr v3, v4
 	WORD $0x4f375464 // shl v4, v3
 	WORD $0x6ea48425 // sub v5, v1, v4
 	WORD $0x4e21d861 // scvtf v1, v3
-	FMOVQ 304(R7), F3
+	FMOVQ 448(R7), F3
 	FMOVQ 48(R7), F4
 	VMOV V2.B16, V6.B16
 	WORD $0x6e641c66 // bsl v6, v3, v4
@@ -340,35 +546,35 @@ loop:
 	WORD $0x4e21d4a4 // fadd v4, v5, v1
 	WORD $0x6e24fc61 // fdiv v1, v3, v4
 	WORD $0x6e21dc23 // fmul v3, v1, v1
-	FMOVQ 320(R7), F4
-	FMOVQ 336(R7), F5
+	FMOVQ 464(R7), F4
+	FMOVQ 480(R7), F5
 	VMOV V4.B16, V6.B16
 	WORD $0x4e23cca6 // fmla v6, v5, v3
-	FMOVQ 352(R7), F4
+	FMOVQ 496(R7), F4
 	VMOV V4.B16, V5.B16
 	WORD $0x4e23ccc5 // fmla v5, v6, v3
-	FMOVQ 368(R7), F4
+	FMOVQ 512(R7), F4
 	VMOV V4.B16, V6.B16
 	WORD $0x4e23cca6 // fmla v6, v5, v3
-	FMOVQ 384(R7), F4
+	FMOVQ 528(R7), F4
 	VMOV V4.B16, V5.B16
 	WORD $0x4e23ccc5 // fmla v5, v6, v3
 	WORD $0x6e25dc23 // fmul v3, v1, v5
-	FMOVQ 400(R7), F1
+	FMOVQ 544(R7), F1
 	VMOV V3.B16, V4.B16
 	WORD $0x4e21cc44 // fmla v4, v2, v1
-	FMOVQ 416(R7), F1
+	FMOVQ 560(R7), F1
 	WORD $0x6ea0e422 // fcmgt v2, v1, v0
 	VMOV V2.B16, V1.B16
 	WORD $0x6e601c81 // bsl v1, v4, v0
 	FMOVQ 48(R7), F2
 	WORD $0x6ea0e443 // fcmgt v3, v2, v0
-	FMOVQ 432(R7), F2
+	FMOVQ 576(R7), F2
 	VMOV V3.B16, V4.B16
 	WORD $0x6e611c44 // bsl v4, v2, v1
 	FMOVQ 48(R7), F1
 	WORD $0x4e21e402 // fcmeq v2, v0, v1
-	FMOVQ 448(R7), F0
+	FMOVQ 592(R7), F0
 	VMOV V2.B16, V1.B16
 	WORD $0x6e641c01 // bsl v1, v0, v4
 	FMOVQ F1, 16(R0)
@@ -391,19 +597,19 @@ TEXT ·log2NEON(SB), NOSPLIT, $0-56
 	MOVD $constants<>(SB), R7
 loop:
 	FMOVQ 0(R1), F0
-	FMOVQ 256(R7), F1
+	FMOVQ 400(R7), F1
 	WORD $0x6ea0e422 // fcmgt v2, v1, v0
-	FMOVQ 272(R7), F1
+	FMOVQ 416(R7), F1
 	WORD $0x6e21dc03 // fmul v3, v0, v1
 	VMOV V2.B16, V1.B16
 	WORD $0x6e601c61 // bsl v1, v3, v0
-	FMOVQ 288(R7), F3
+	FMOVQ 432(R7), F3
 	WORD $0x6ea38424 // sub v4, v1, v3
 	WORD $0x4f290483 // sshr v3, v4
 	WORD $0x4f375464 // shl v4, v3
 	WORD $0x6ea48425 // sub v5, v1, v4
 	WORD $0x4e21d861 // scvtf v1, v3
-	FMOVQ 304(R7), F3
+	FMOVQ 448(R7), F3
 	FMOVQ 48(R7), F4
 	VMOV V2.B16, V6.B16
 	WORD $0x6e641c66 // bsl v6, v3, v4
@@ -414,52 +620,52 @@ loop:
 	WORD $0x4e21d4a4 // fadd v4, v5, v1
 	WORD $0x6e24fc61 // fdiv v1, v3, v4
 	WORD $0x6e21dc23 // fmul v3, v1, v1
-	FMOVQ 320(R7), F4
-	FMOVQ 336(R7), F5
+	FMOVQ 464(R7), F4
+	FMOVQ 480(R7), F5
 	VMOV V4.B16, V6.B16
 	WORD $0x4e23cca6 // fmla v6, v5, v3
-	FMOVQ 352(R7), F4
+	FMOVQ 496(R7), F4
 	VMOV V4.B16, V5.B16
 	WORD $0x4e23ccc5 // fmla v5, v6, v3
-	FMOVQ 368(R7), F4
+	FMOVQ 512(R7), F4
 	VMOV V4.B16, V6.B16
 	WORD $0x4e23cca6 // fmla v6, v5, v3
-	FMOVQ 384(R7), F4
+	FMOVQ 528(R7), F4
 	VMOV V4.B16, V5.B16
 	WORD $0x4e23ccc5 // fmla v5, v6, v3
 	WORD $0x6e25dc23 // fmul v3, v1, v5
-	FMOVQ 96(R7), F1
+	FMOVQ 272(R7), F1
 	VMOV V2.B16, V4.B16
 	WORD $0x4e21cc64 // fmla v4, v3, v1
-	FMOVQ 416(R7), F1
+	FMOVQ 560(R7), F1
 	WORD $0x6ea0e422 // fcmgt v2, v1, v0
 	VMOV V2.B16, V1.B16
 	WORD $0x6e601c81 // bsl v1, v4, v0
 	FMOVQ 48(R7), F2
 	WORD $0x6ea0e443 // fcmgt v3, v2, v0
-	FMOVQ 432(R7), F2
+	FMOVQ 576(R7), F2
 	VMOV V3.B16, V4.B16
 	WORD $0x6e611c44 // bsl v4, v2, v1
 	FMOVQ 48(R7), F1
 	WORD $0x4e21e402 // fcmeq v2, v0, v1
-	FMOVQ 448(R7), F0
+	FMOVQ 592(R7), F0
 	VMOV V2.B16, V1.B16
 	WORD $0x6e641c01 // bsl v1, v0, v4
 	FMOVQ F1, 0(R0)
 	FMOVQ 16(R1), F0
-	FMOVQ 256(R7), F1
+	FMOVQ 400(R7), F1
 	WORD $0x6ea0e422 // fcmgt v2, v1, v0
-	FMOVQ 272(R7), F1
+	FMOVQ 416(R7), F1
 	WORD $0x6e21dc03 // fmul v3, v0, v1
 	VMOV V2.B16, V1.B16
 	WORD $0x6e601c61 // bsl v1, v3, v0
-	FMOVQ 288(R7), F3
+	FMOVQ 432(R7), F3
 	WORD $0x6ea38424 // sub v4, v1, v3
 	WORD $0x4f290483 // sshr v3, v4
 	WORD $0x4f375464 // shl v4, v3
 	WORD $0x6ea48425 // sub v5, v1, v4
 	WORD $0x4e21d861 // scvtf v1, v3
-	FMOVQ 304(R7), F3
+	FMOVQ 448(R7), F3
 	FMOVQ 48(R7), F4
 	VMOV V2.B16, V6.B16
 	WORD $0x6e641c66 // bsl v6, v3, v4
@@ -470,35 +676,35 @@ loop:
 	WORD $0x4e21d4a4 // fadd v4, v5, v1
 	WORD $0x6e24fc61 // fdiv v1, v3, v4
 	WORD $0x6e21dc23 // fmul v3, v1, v1
-	FMOVQ 320(R7), F4
-	FMOVQ 336(R7), F5
+	FMOVQ 464(R7), F4
+	FMOVQ 480(R7), F5
 	VMOV V4.B16, V6.B16
 	WORD $0x4e23cca6 // fmla v6, v5, v3
-	FMOVQ 352(R7), F4
+	FMOVQ 496(R7), F4
 	VMOV V4.B16, V5.B16
 	WORD $0x4e23ccc5 // fmla v5, v6, v3
-	FMOVQ 368(R7), F4
+	FMOVQ 512(R7), F4
 	VMOV V4.B16, V6.B16
 	WORD $0x4e23cca6 // fmla v6, v5, v3
-	FMOVQ 384(R7), F4
+	FMOVQ 528(R7), F4
 	VMOV V4.B16, V5.B16
 	WORD $0x4e23ccc5 // fmla v5, v6, v3
 	WORD $0x6e25dc23 // fmul v3, v1, v5
-	FMOVQ 96(R7), F1
+	FMOVQ 272(R7), F1
 	VMOV V2.B16, V4.B16
 	WORD $0x4e21cc64 // fmla v4, v3, v1
-	FMOVQ 416(R7), F1
+	FMOVQ 560(R7), F1
 	WORD $0x6ea0e422 // fcmgt v2, v1, v0
 	VMOV V2.B16, V1.B16
 	WORD $0x6e601c81 // bsl v1, v4, v0
 	FMOVQ 48(R7), F2
 	WORD $0x6ea0e443 // fcmgt v3, v2, v0
-	FMOVQ 432(R7), F2
+	FMOVQ 576(R7), F2
 	VMOV V3.B16, V4.B16
 	WORD $0x6e611c44 // bsl v4, v2, v1
 	FMOVQ 48(R7), F1
 	WORD $0x4e21e402 // fcmeq v2, v0, v1
-	FMOVQ 448(R7), F0
+	FMOVQ 592(R7), F0
 	VMOV V2.B16, V1.B16
 	WORD $0x6e641c01 // bsl v1, v0, v4
 	FMOVQ F1, 16(R0)
@@ -677,29 +883,29 @@ loop:
 	FMOVQ 0(R1), F0
 	FMOVQ 0(R7), F1
 	WORD $0x4e211c02 // and v2, v0, v1
-	FMOVQ 464(R7), F1
+	FMOVQ 608(R7), F1
 	WORD $0x4ea2f423 // fmin v3, v1, v2
 	WORD $0x4e23d461 // fadd v1, v3, v3
-	FMOVQ 96(R7), F2
+	FMOVQ 272(R7), F2
 	WORD $0x6e22dc23 // fmul v3, v1, v2
 	WORD $0x4e218862 // frint v2, v3
-	FMOVQ 112(R7), F3
+	FMOVQ 288(R7), F3
 	VMOV V1.B16, V4.B16
 	WORD $0x4e23cc44 // fmla v4, v2, v3
-	FMOVQ 128(R7), F1
+	FMOVQ 304(R7), F1
 	VMOV V4.B16, V3.B16
 	WORD $0x4e21cc43 // fmla v3, v2, v1
-	FMOVQ 144(R7), F1
-	FMOVQ 160(R7), F4
+	FMOVQ 320(R7), F1
+	FMOVQ 336(R7), F4
 	VMOV V1.B16, V5.B16
 	WORD $0x4e23cc85 // fmla v5, v4, v3
-	FMOVQ 176(R7), F1
+	FMOVQ 192(R7), F1
 	VMOV V1.B16, V4.B16
 	WORD $0x4e23cca4 // fmla v4, v5, v3
-	FMOVQ 192(R7), F1
+	FMOVQ 352(R7), F1
 	VMOV V1.B16, V5.B16
 	WORD $0x4e23cc85 // fmla v5, v4, v3
-	FMOVQ 208(R7), F1
+	FMOVQ 368(R7), F1
 	VMOV V1.B16, V4.B16
 	WORD $0x4e23cca4 // fmla v4, v5, v3
 	FMOVQ 224(R7), F1
@@ -710,13 +916,13 @@ loop:
 	WORD $0x4e25cc24 // fmla v4, v1, v5
 	WORD $0x4e21a841 // fcvtns v1, v2
 	WORD $0x4f3f0422 // sshr v2, v1
-	FMOVQ 240(R7), F3
+	FMOVQ 384(R7), F3
 	WORD $0x4ea38445 // add v5, v2, v3
 	WORD $0x4f3754a3 // shl v3, v5
 	FMOVQ 32(R7), F5
 	WORD $0x6e23dca6 // fmul v6, v5, v3
 	WORD $0x6ea28423 // sub v3, v1, v2
-	FMOVQ 240(R7), F1
+	FMOVQ 384(R7), F1
 	WORD $0x4ea18462 // add v2, v3, v1
 	WORD $0x4f375441 // shl v1, v2
 	WORD $0x6e21dcc2 // fmul v2, v6, v1
@@ -724,7 +930,7 @@ loop:
 	WORD $0x4ea1d443 // fsub v3, v2, v1
 	VMOV V3.B16, V1.B16
 	WORD $0x4e24cc41 // fmla v1, v2, v4
-	FMOVQ 384(R7), F2
+	FMOVQ 528(R7), F2
 	WORD $0x4e22d423 // fadd v3, v1, v2
 	WORD $0x6e23fc22 // fdiv v2, v1, v3
 	FMOVQ 16(R7), F1
@@ -734,29 +940,29 @@ loop:
 	FMOVQ 16(R1), F0
 	FMOVQ 0(R7), F1
 	WORD $0x4e211c02 // and v2, v0, v1
-	FMOVQ 464(R7), F1
+	FMOVQ 608(R7), F1
 	WORD $0x4ea2f423 // fmin v3, v1, v2
 	WORD $0x4e23d461 // fadd v1, v3, v3
-	FMOVQ 96(R7), F2
+	FMOVQ 272(R7), F2
 	WORD $0x6e22dc23 // fmul v3, v1, v2
 	WORD $0x4e218862 // frint v2, v3
-	FMOVQ 112(R7), F3
+	FMOVQ 288(R7), F3
 	VMOV V1.B16, V4.B16
 	WORD $0x4e23cc44 // fmla v4, v2, v3
-	FMOVQ 128(R7), F1
+	FMOVQ 304(R7), F1
 	VMOV V4.B16, V3.B16
 	WORD $0x4e21cc43 // fmla v3, v2, v1
-	FMOVQ 144(R7), F1
-	FMOVQ 160(R7), F4
+	FMOVQ 320(R7), F1
+	FMOVQ 336(R7), F4
 	VMOV V1.B16, V5.B16
 	WORD $0x4e23cc85 // fmla v5, v4, v3
-	FMOVQ 176(R7), F1
+	FMOVQ 192(R7), F1
 	VMOV V1.B16, V4.B16
 	WORD $0x4e23cca4 // fmla v4, v5, v3
-	FMOVQ 192(R7), F1
+	FMOVQ 352(R7), F1
 	VMOV V1.B16, V5.B16
 	WORD $0x4e23cc85 // fmla v5, v4, v3
-	FMOVQ 208(R7), F1
+	FMOVQ 368(R7), F1
 	VMOV V1.B16, V4.B16
 	WORD $0x4e23cca4 // fmla v4, v5, v3
 	FMOVQ 224(R7), F1
@@ -767,13 +973,13 @@ loop:
 	WORD $0x4e25cc24 // fmla v4, v1, v5
 	WORD $0x4e21a841 // fcvtns v1, v2
 	WORD $0x4f3f0422 // sshr v2, v1
-	FMOVQ 240(R7), F3
+	FMOVQ 384(R7), F3
 	WORD $0x4ea38445 // add v5, v2, v3
 	WORD $0x4f3754a3 // shl v3, v5
 	FMOVQ 32(R7), F5
 	WORD $0x6e23dca6 // fmul v6, v5, v3
 	WORD $0x6ea28423 // sub v3, v1, v2
-	FMOVQ 240(R7), F1
+	FMOVQ 384(R7), F1
 	WORD $0x4ea18462 // add v2, v3, v1
 	WORD $0x4f375441 // shl v1, v2
 	WORD $0x6e21dcc2 // fmul v2, v6, v1
@@ -781,7 +987,7 @@ loop:
 	WORD $0x4ea1d443 // fsub v3, v2, v1
 	VMOV V3.B16, V1.B16
 	WORD $0x4e24cc41 // fmla v1, v2, v4
-	FMOVQ 384(R7), F2
+	FMOVQ 528(R7), F2
 	WORD $0x4e22d423 // fadd v3, v1, v2
 	WORD $0x6e23fc22 // fdiv v2, v1, v3
 	FMOVQ 16(R7), F1
@@ -809,33 +1015,33 @@ loop:
 	FMOVQ 0(R1), F0
 	FMOVQ 16(R7), F1
 	WORD $0x4ea11c02 // orr v2, v0, v1
-	FMOVQ 64(R7), F1
+	FMOVQ 240(R7), F1
 	WORD $0x6ea2e423 // fcmgt v3, v1, v2
 	FMOVQ 48(R7), F1
 	VMOV V3.B16, V4.B16
 	WORD $0x6e621c24 // bsl v4, v1, v2
-	FMOVQ 80(R7), F1
+	FMOVQ 256(R7), F1
 	WORD $0x4ea4f422 // fmin v2, v1, v4
-	FMOVQ 96(R7), F1
+	FMOVQ 272(R7), F1
 	WORD $0x6e21dc44 // fmul v4, v2, v1
 	WORD $0x4e218881 // frint v1, v4
-	FMOVQ 112(R7), F4
+	FMOVQ 288(R7), F4
 	VMOV V2.B16, V5.B16
 	WORD $0x4e24cc25 // fmla v5, v1, v4
-	FMOVQ 128(R7), F2
+	FMOVQ 304(R7), F2
 	VMOV V5.B16, V4.B16
 	WORD $0x4e22cc24 // fmla v4, v1, v2
-	FMOVQ 144(R7), F2
-	FMOVQ 160(R7), F5
+	FMOVQ 320(R7), F2
+	FMOVQ 336(R7), F5
 	VMOV V2.B16, V6.B16
 	WORD $0x4e24cca6 // fmla v6, v5, v4
-	FMOVQ 176(R7), F2
+	FMOVQ 192(R7), F2
 	VMOV V2.B16, V5.B16
 	WORD $0x4e24ccc5 // fmla v5, v6, v4
-	FMOVQ 192(R7), F2
+	FMOVQ 352(R7), F2
 	VMOV V2.B16, V6.B16
 	WORD $0x4e24cca6 // fmla v6, v5, v4
-	FMOVQ 208(R7), F2
+	FMOVQ 368(R7), F2
 	VMOV V2.B16, V5.B16
 	WORD $0x4e24ccc5 // fmla v5, v6, v4
 	FMOVQ 224(R7), F2
@@ -848,12 +1054,12 @@ loop:
 	WORD $0x4e22d4a4 // fadd v4, v5, v2
 	WORD $0x4e21a822 // fcvtns v2, v1
 	WORD $0x4f3f0441 // sshr v1, v2
-	FMOVQ 240(R7), F5
+	FMOVQ 384(R7), F5
 	WORD $0x4ea58426 // add v6, v1, v5
 	WORD $0x4f3754c5 // shl v5, v6
 	WORD $0x6e25dc86 // fmul v6, v4, v5
 	WORD $0x6ea18444 // sub v4, v2, v1
-	FMOVQ 240(R7), F1
+	FMOVQ 384(R7), F1
 	WORD $0x4ea18482 // add v2, v4, v1
 	WORD $0x4f375441 // shl v1, v2
 	WORD $0x6e21dcc2 // fmul v2, v6, v1
@@ -872,33 +1078,33 @@ loop:
 	FMOVQ 16(R1), F0
 	FMOVQ 16(R7), F1
 	WORD $0x4ea11c02 // orr v2, v0, v1
-	FMOVQ 64(R7), F1
+	FMOVQ 240(R7), F1
 	WORD $0x6ea2e423 // fcmgt v3, v1, v2
 	FMOVQ 48(R7), F1
 	VMOV V3.B16, V4.B16
 	WORD $0x6e621c24 // bsl v4, v1, v2
-	FMOVQ 80(R7), F1
+	FMOVQ 256(R7), F1
 	WORD $0x4ea4f422 // fmin v2, v1, v4
-	FMOVQ 96(R7), F1
+	FMOVQ 272(R7), F1
 	WORD $0x6e21dc44 // fmul v4, v2, v1
 	WORD $0x4e218881 // frint v1, v4
-	FMOVQ 112(R7), F4
+	FMOVQ 288(R7), F4
 	VMOV V2.B16, V5.B16
 	WORD $0x4e24cc25 // fmla v5, v1, v4
-	FMOVQ 128(R7), F2
+	FMOVQ 304(R7), F2
 	VMOV V5.B16, V4.B16
 	WORD $0x4e22cc24 // fmla v4, v1, v2
-	FMOVQ 144(R7), F2
-	FMOVQ 160(R7), F5
+	FMOVQ 320(R7), F2
+	FMOVQ 336(R7), F5
 	VMOV V2.B16, V6.B16
 	WORD $0x4e24cca6 // fmla v6, v5, v4
-	FMOVQ 176(R7), F2
+	FMOVQ 192(R7), F2
 	VMOV V2.B16, V5.B16
 	WORD $0x4e24ccc5 // fmla v5, v6, v4
-	FMOVQ 192(R7), F2
+	FMOVQ 352(R7), F2
 	VMOV V2.B16, V6.B16
 	WORD $0x4e24cca6 // fmla v6, v5, v4
-	FMOVQ 208(R7), F2
+	FMOVQ 368(R7), F2
 	VMOV V2.B16, V5.B16
 	WORD $0x4e24ccc5 // fmla v5, v6, v4
 	FMOVQ 224(R7), F2
@@ -911,12 +1117,12 @@ loop:
 	WORD $0x4e22d4a4 // fadd v4, v5, v2
 	WORD $0x4e21a822 // fcvtns v2, v1
 	WORD $0x4f3f0441 // sshr v1, v2
-	FMOVQ 240(R7), F5
+	FMOVQ 384(R7), F5
 	WORD $0x4ea58426 // add v6, v1, v5
 	WORD $0x4f3754c5 // shl v5, v6
 	WORD $0x6e25dc86 // fmul v6, v4, v5
 	WORD $0x6ea18444 // sub v4, v2, v1
-	FMOVQ 240(R7), F1
+	FMOVQ 384(R7), F1
 	WORD $0x4ea18482 // add v2, v4, v1
 	WORD $0x4f375441 // shl v1, v2
 	WORD $0x6e21dcc2 // fmul v2, v6, v1
@@ -953,19 +1159,19 @@ loop:
 	FMOVQ 0(R1), F0
 	FMOVQ 32(R7), F1
 	WORD $0x4e21d402 // fadd v2, v0, v1
-	FMOVQ 256(R7), F1
+	FMOVQ 400(R7), F1
 	WORD $0x6ea2e423 // fcmgt v3, v1, v2
-	FMOVQ 272(R7), F1
+	FMOVQ 416(R7), F1
 	WORD $0x6e21dc44 // fmul v4, v2, v1
 	VMOV V3.B16, V1.B16
 	WORD $0x6e621c81 // bsl v1, v4, v2
-	FMOVQ 288(R7), F4
+	FMOVQ 432(R7), F4
 	WORD $0x6ea48425 // sub v5, v1, v4
 	WORD $0x4f2904a4 // sshr v4, v5
 	WORD $0x4f375485 // shl v5, v4
 	WORD $0x6ea58426 // sub v6, v1, v5
 	WORD $0x4e21d881 // scvtf v1, v4
-	FMOVQ 304(R7), F4
+	FMOVQ 448(R7), F4
 	FMOVQ 48(R7), F5
 	VMOV V3.B16, V7.B16
 	WORD $0x6e651c87 // bsl v7, v4, v5
@@ -976,35 +1182,35 @@ loop:
 	WORD $0x4e21d4c5 // fadd v5, v6, v1
 	WORD $0x6e25fc81 // fdiv v1, v4, v5
 	WORD $0x6e21dc24 // fmul v4, v1, v1
-	FMOVQ 320(R7), F5
-	FMOVQ 336(R7), F6
+	FMOVQ 464(R7), F5
+	FMOVQ 480(R7), F6
 	VMOV V5.B16, V7.B16
 	WORD $0x4e24ccc7 // fmla v7, v6, v4
-	FMOVQ 352(R7), F5
+	FMOVQ 496(R7), F5
 	VMOV V5.B16, V6.B16
 	WORD $0x4e24cce6 // fmla v6, v7, v4
-	FMOVQ 368(R7), F5
+	FMOVQ 512(R7), F5
 	VMOV V5.B16, V7.B16
 	WORD $0x4e24ccc7 // fmla v7, v6, v4
-	FMOVQ 384(R7), F5
+	FMOVQ 528(R7), F5
 	VMOV V5.B16, V6.B16
 	WORD $0x4e24cce6 // fmla v6, v7, v4
 	WORD $0x6e26dc24 // fmul v4, v1, v6
-	FMOVQ 400(R7), F1
+	FMOVQ 544(R7), F1
 	VMOV V4.B16, V5.B16
 	WORD $0x4e21cc65 // fmla v5, v3, v1
-	FMOVQ 416(R7), F1
+	FMOVQ 560(R7), F1
 	WORD $0x6ea2e423 // fcmgt v3, v1, v2
 	VMOV V3.B16, V1.B16
 	WORD $0x6e621ca1 // bsl v1, v5, v2
 	FMOVQ 48(R7), F3
 	WORD $0x6ea2e464 // fcmgt v4, v3, v2
-	FMOVQ 432(R7), F3
+	FMOVQ 576(R7), F3
 	VMOV V4.B16, V5.B16
 	WORD $0x6e611c65 // bsl v5, v3, v1
 	FMOVQ 48(R7), F1
 	WORD $0x4e21e443 // fcmeq v3, v2, v1
-	FMOVQ 448(R7), F1
+	FMOVQ 592(R7), F1
 	VMOV V3.B16, V4.B16
 	WORD $0x6e651c24 // bsl v4, v1, v5
 	FMOVQ 32(R7), F1
@@ -1015,7 +1221,7 @@ loop:
 	WORD $0x4e21e444 // fcmeq v4, v2, v1
 	VMOV V4.B16, V1.B16
 	WORD $0x6e631c01 // bsl v1, v0, v3
-	FMOVQ 416(R7), F2
+	FMOVQ 560(R7), F2
 	WORD $0x4e22e403 // fcmeq v3, v0, v2
 	VMOV V3.B16, V2.B16
 	WORD $0x6e611c02 // bsl v2, v0, v1
@@ -1023,19 +1229,19 @@ loop:
 	FMOVQ 16(R1), F0
 	FMOVQ 32(R7), F1
 	WORD $0x4e21d402 // fadd v2, v0, v1
-	FMOVQ 256(R7), F1
+	FMOVQ 400(R7), F1
 	WORD $0x6ea2e423 // fcmgt v3, v1, v2
-	FMOVQ 272(R7), F1
+	FMOVQ 416(R7), F1
 	WORD $0x6e21dc44 // fmul v4, v2, v1
 	VMOV V3.B16, V1.B16
 	WORD $0x6e621c81 // bsl v1, v4, v2
-	FMOVQ 288(R7), F4
+	FMOVQ 432(R7), F4
 	WORD $0x6ea48425 // sub v5, v1, v4
 	WORD $0x4f2904a4 // sshr v4, v5
 	WORD $0x4f375485 // shl v5, v4
 	WORD $0x6ea58426 // sub v6, v1, v5
 	WORD $0x4e21d881 // scvtf v1, v4
-	FMOVQ 304(R7), F4
+	FMOVQ 448(R7), F4
 	FMOVQ 48(R7), F5
 	VMOV V3.B16, V7.B16
 	WORD $0x6e651c87 // bsl v7, v4, v5
@@ -1046,35 +1252,35 @@ loop:
 	WORD $0x4e21d4c5 // fadd v5, v6, v1
 	WORD $0x6e25fc81 // fdiv v1, v4, v5
 	WORD $0x6e21dc24 // fmul v4, v1, v1
-	FMOVQ 320(R7), F5
-	FMOVQ 336(R7), F6
+	FMOVQ 464(R7), F5
+	FMOVQ 480(R7), F6
 	VMOV V5.B16, V7.B16
 	WORD $0x4e24ccc7 // fmla v7, v6, v4
-	FMOVQ 352(R7), F5
+	FMOVQ 496(R7), F5
 	VMOV V5.B16, V6.B16
 	WORD $0x4e24cce6 // fmla v6, v7, v4
-	FMOVQ 368(R7), F5
+	FMOVQ 512(R7), F5
 	VMOV V5.B16, V7.B16
 	WORD $0x4e24ccc7 // fmla v7, v6, v4
-	FMOVQ 384(R7), F5
+	FMOVQ 528(R7), F5
 	VMOV V5.B16, V6.B16
 	WORD $0x4e24cce6 // fmla v6, v7, v4
 	WORD $0x6e26dc24 // fmul v4, v1, v6
-	FMOVQ 400(R7), F1
+	FMOVQ 544(R7), F1
 	VMOV V4.B16, V5.B16
 	WORD $0x4e21cc65 // fmla v5, v3, v1
-	FMOVQ 416(R7), F1
+	FMOVQ 560(R7), F1
 	WORD $0x6ea2e423 // fcmgt v3, v1, v2
 	VMOV V3.B16, V1.B16
 	WORD $0x6e621ca1 // bsl v1, v5, v2
 	FMOVQ 48(R7), F3
 	WORD $0x6ea2e464 // fcmgt v4, v3, v2
-	FMOVQ 432(R7), F3
+	FMOVQ 576(R7), F3
 	VMOV V4.B16, V5.B16
 	WORD $0x6e611c65 // bsl v5, v3, v1
 	FMOVQ 48(R7), F1
 	WORD $0x4e21e443 // fcmeq v3, v2, v1
-	FMOVQ 448(R7), F1
+	FMOVQ 592(R7), F1
 	VMOV V3.B16, V4.B16
 	WORD $0x6e651c24 // bsl v4, v1, v5
 	FMOVQ 32(R7), F1
@@ -1085,7 +1291,7 @@ loop:
 	WORD $0x4e21e444 // fcmeq v4, v2, v1
 	VMOV V4.B16, V1.B16
 	WORD $0x6e631c01 // bsl v1, v0, v3
-	FMOVQ 416(R7), F2
+	FMOVQ 560(R7), F2
 	WORD $0x4e22e403 // fcmeq v3, v0, v2
 	VMOV V3.B16, V2.B16
 	WORD $0x6e611c02 // bsl v2, v0, v1
@@ -1109,30 +1315,30 @@ TEXT ·expm1NEON(SB), NOSPLIT, $0-56
 	MOVD $constants<>(SB), R7
 loop:
 	FMOVQ 0(R1), F0
-	FMOVQ 80(R7), F1
+	FMOVQ 256(R7), F1
 	WORD $0x4ea0f422 // fmin v2, v1, v0
-	FMOVQ 480(R7), F0
+	FMOVQ 624(R7), F0
 	WORD $0x4e22f401 // fmax v1, v0, v2
-	FMOVQ 96(R7), F0
+	FMOVQ 272(R7), F0
 	WORD $0x6e20dc22 // fmul v2, v1, v0
 	WORD $0x4e218840 // frint v0, v2
-	FMOVQ 112(R7), F2
+	FMOVQ 288(R7), F2
 	VMOV V1.B16, V3.B16
 	WORD $0x4e22cc03 // fmla v3, v0, v2
-	FMOVQ 128(R7), F1
+	FMOVQ 304(R7), F1
 	VMOV V3.B16, V2.B16
 	WORD $0x4e21cc02 // fmla v2, v0, v1
-	FMOVQ 144(R7), F1
-	FMOVQ 160(R7), F3
+	FMOVQ 320(R7), F1
+	FMOVQ 336(R7), F3
 	VMOV V1.B16, V4.B16
 	WORD $0x4e22cc64 // fmla v4, v3, v2
-	FMOVQ 176(R7), F1
+	FMOVQ 192(R7), F1
 	VMOV V1.B16, V3.B16
 	WORD $0x4e22cc83 // fmla v3, v4, v2
-	FMOVQ 192(R7), F1
+	FMOVQ 352(R7), F1
 	VMOV V1.B16, V4.B16
 	WORD $0x4e22cc64 // fmla v4, v3, v2
-	FMOVQ 208(R7), F1
+	FMOVQ 368(R7), F1
 	VMOV V1.B16, V3.B16
 	WORD $0x4e22cc83 // fmla v3, v4, v2
 	FMOVQ 224(R7), F1
@@ -1143,13 +1349,13 @@ loop:
 	WORD $0x4e24cc23 // fmla v3, v1, v4
 	WORD $0x4e21a801 // fcvtns v1, v0
 	WORD $0x4f3f0420 // sshr v0, v1
-	FMOVQ 240(R7), F2
+	FMOVQ 384(R7), F2
 	WORD $0x4ea28404 // add v4, v0, v2
 	WORD $0x4f375482 // shl v2, v4
 	FMOVQ 224(R7), F4
 	WORD $0x6e22dc85 // fmul v5, v4, v2
 	WORD $0x6ea08422 // sub v2, v1, v0
-	FMOVQ 240(R7), F0
+	FMOVQ 384(R7), F0
 	WORD $0x4ea08441 // add v1, v2, v0
 	WORD $0x4f375420 // shl v0, v1
 	WORD $0x6e20dca1 // fmul v1, v5, v0
@@ -1160,30 +1366,30 @@ loop:
 	WORD $0x4e20d401 // fadd v1, v0, v0
 	FMOVQ F1, 0(R0)
 	FMOVQ 16(R1), F0
-	FMOVQ 80(R7), F1
+	FMOVQ 256(R7), F1
 	WORD $0x4ea0f422 // fmin v2, v1, v0
-	FMOVQ 480(R7), F0
+	FMOVQ 624(R7), F0
 	WORD $0x4e22f401 // fmax v1, v0, v2
-	FMOVQ 96(R7), F0
+	FMOVQ 272(R7), F0
 	WORD $0x6e20dc22 // fmul v2, v1, v0
 	WORD $0x4e218840 // frint v0, v2
-	FMOVQ 112(R7), F2
+	FMOVQ 288(R7), F2
 	VMOV V1.B16, V3.B16
 	WORD $0x4e22cc03 // fmla v3, v0, v2
-	FMOVQ 128(R7), F1
+	FMOVQ 304(R7), F1
 	VMOV V3.B16, V2.B16
 	WORD $0x4e21cc02 // fmla v2, v0, v1
-	FMOVQ 144(R7), F1
-	FMOVQ 160(R7), F3
+	FMOVQ 320(R7), F1
+	FMOVQ 336(R7), F3
 	VMOV V1.B16, V4.B16
 	WORD $0x4e22cc64 // fmla v4, v3, v2
-	FMOVQ 176(R7), F1
+	FMOVQ 192(R7), F1
 	VMOV V1.B16, V3.B16
 	WORD $0x4e22cc83 // fmla v3, v4, v2
-	FMOVQ 192(R7), F1
+	FMOVQ 352(R7), F1
 	VMOV V1.B16, V4.B16
 	WORD $0x4e22cc64 // fmla v4, v3, v2
-	FMOVQ 208(R7), F1
+	FMOVQ 368(R7), F1
 	VMOV V1.B16, V3.B16
 	WORD $0x4e22cc83 // fmla v3, v4, v2
 	FMOVQ 224(R7), F1
@@ -1194,13 +1400,13 @@ loop:
 	WORD $0x4e24cc23 // fmla v3, v1, v4
 	WORD $0x4e21a801 // fcvtns v1, v0
 	WORD $0x4f3f0420 // sshr v0, v1
-	FMOVQ 240(R7), F2
+	FMOVQ 384(R7), F2
 	WORD $0x4ea28404 // add v4, v0, v2
 	WORD $0x4f375482 // shl v2, v4
 	FMOVQ 224(R7), F4
 	WORD $0x6e22dc85 // fmul v5, v4, v2
 	WORD $0x6ea08422 // sub v2, v1, v0
-	FMOVQ 240(R7), F0
+	FMOVQ 384(R7), F0
 	WORD $0x4ea08441 // add v1, v2, v0
 	WORD $0x4f375420 // shl v0, v1
 	WORD $0x6e20dca1 // fmul v1, v5, v0
@@ -1233,33 +1439,33 @@ loop:
 	WORD $0x4e20f422 // fmax v2, v1, v0
 	FMOVQ 16(R7), F1
 	WORD $0x4ea11c03 // orr v3, v0, v1
-	FMOVQ 64(R7), F0
+	FMOVQ 240(R7), F0
 	WORD $0x6ea3e401 // fcmgt v1, v0, v3
 	FMOVQ 48(R7), F0
 	VMOV V1.B16, V4.B16
 	WORD $0x6e631c04 // bsl v4, v0, v3
-	FMOVQ 80(R7), F0
+	FMOVQ 256(R7), F0
 	WORD $0x4ea4f403 // fmin v3, v0, v4
-	FMOVQ 96(R7), F0
+	FMOVQ 272(R7), F0
 	WORD $0x6e20dc64 // fmul v4, v3, v0
 	WORD $0x4e218880 // frint v0, v4
-	FMOVQ 112(R7), F4
+	FMOVQ 288(R7), F4
 	VMOV V3.B16, V5.B16
 	WORD $0x4e24cc05 // fmla v5, v0, v4
-	FMOVQ 128(R7), F3
+	FMOVQ 304(R7), F3
 	VMOV V5.B16, V4.B16
 	WORD $0x4e23cc04 // fmla v4, v0, v3
-	FMOVQ 144(R7), F3
-	FMOVQ 160(R7), F5
+	FMOVQ 320(R7), F3
+	FMOVQ 336(R7), F5
 	VMOV V3.B16, V6.B16
 	WORD $0x4e24cca6 // fmla v6, v5, v4
-	FMOVQ 176(R7), F3
+	FMOVQ 192(R7), F3
 	VMOV V3.B16, V5.B16
 	WORD $0x4e24ccc5 // fmla v5, v6, v4
-	FMOVQ 192(R7), F3
+	FMOVQ 352(R7), F3
 	VMOV V3.B16, V6.B16
 	WORD $0x4e24cca6 // fmla v6, v5, v4
-	FMOVQ 208(R7), F3
+	FMOVQ 368(R7), F3
 	VMOV V3.B16, V5.B16
 	WORD $0x4e24ccc5 // fmla v5, v6, v4
 	FMOVQ 224(R7), F3
@@ -1272,12 +1478,12 @@ loop:
 	WORD $0x4e23d4a4 // fadd v4, v5, v3
 	WORD $0x4e21a803 // fcvtns v3, v0
 	WORD $0x4f3f0460 // sshr v0, v3
-	FMOVQ 240(R7), F5
+	FMOVQ 384(R7), F5
 	WORD $0x4ea58406 // add v6, v0, v5
 	WORD $0x4f3754c5 // shl v5, v6
 	WORD $0x6e25dc86 // fmul v6, v4, v5
 	WORD $0x6ea08464 // sub v4, v3, v0
-	FMOVQ 240(R7), F0
+	FMOVQ 384(R7), F0
 	WORD $0x4ea08483 // add v3, v4, v0
 	WORD $0x4f375460 // shl v0, v3
 	WORD $0x6e20dcc3 // fmul v3, v6, v0
@@ -1286,19 +1492,19 @@ loop:
 	WORD $0x6e631c04 // bsl v4, v0, v3
 	FMOVQ 32(R7), F0
 	WORD $0x4e20d481 // fadd v1, v4, v0
-	FMOVQ 256(R7), F0
+	FMOVQ 400(R7), F0
 	WORD $0x6ea1e403 // fcmgt v3, v0, v1
-	FMOVQ 272(R7), F0
+	FMOVQ 416(R7), F0
 	WORD $0x6e20dc25 // fmul v5, v1, v0
 	VMOV V3.B16, V0.B16
 	WORD $0x6e611ca0 // bsl v0, v5, v1
-	FMOVQ 288(R7), F5
+	FMOVQ 432(R7), F5
 	WORD $0x6ea58406 // sub v6, v0, v5
 	WORD $0x4f2904c5 // sshr v5, v6
 	WORD $0x4f3754a6 // shl v6, v5
 	WORD $0x6ea68407 // sub v7, v0, v6
 	WORD $0x4e21d8a0 // scvtf v0, v5
-	FMOVQ 304(R7), F5
+	FMOVQ 448(R7), F5
 	FMOVQ 48(R7), F6
 	VMOV V3.B16, V8.B16
 	WORD $0x6e661ca8 // bsl v8, v5, v6
@@ -1309,35 +1515,35 @@ loop:
 	WORD $0x4e20d4e6 // fadd v6, v7, v0
 	WORD $0x6e26fca0 // fdiv v0, v5, v6
 	WORD $0x6e20dc05 // fmul v5, v0, v0
-	FMOVQ 320(R7), F6
-	FMOVQ 336(R7), F7
+	FMOVQ 464(R7), F6
+	FMOVQ 480(R7), F7
 	VMOV V6.B16, V8.B16
 	WORD $0x4e25cce8 // fmla v8, v7, v5
-	FMOVQ 352(R7), F6
+	FMOVQ 496(R7), F6
 	VMOV V6.B16, V7.B16
 	WORD $0x4e25cd07 // fmla v7, v8, v5
-	FMOVQ 368(R7), F6
+	FMOVQ 512(R7), F6
 	VMOV V6.B16, V8.B16
 	WORD $0x4e25cce8 // fmla v8, v7, v5
-	FMOVQ 384(R7), F6
+	FMOVQ 528(R7), F6
 	VMOV V6.B16, V7.B16
 	WORD $0x4e25cd07 // fmla v7, v8, v5
 	WORD $0x6e27dc05 // fmul v5, v0, v7
-	FMOVQ 400(R7), F0
+	FMOVQ 544(R7), F0
 	VMOV V5.B16, V6.B16
 	WORD $0x4e20cc66 // fmla v6, v3, v0
-	FMOVQ 416(R7), F0
+	FMOVQ 560(R7), F0
 	WORD $0x6ea1e403 // fcmgt v3, v0, v1
 	VMOV V3.B16, V0.B16
 	WORD $0x6e611cc0 // bsl v0, v6, v1
 	FMOVQ 48(R7), F3
 	WORD $0x6ea1e465 // fcmgt v5, v3, v1
-	FMOVQ 432(R7), F3
+	FMOVQ 576(R7), F3
 	VMOV V5.B16, V6.B16
 	WORD $0x6e601c66 // bsl v6, v3, v0
 	FMOVQ 48(R7), F0
 	WORD $0x4e20e423 // fcmeq v3, v1, v0
-	FMOVQ 448(R7), F0
+	FMOVQ 592(R7), F0
 	VMOV V3.B16, V5.B16
 	WORD $0x6e661c05 // bsl v5, v0, v6
 	FMOVQ 32(R7), F0
@@ -1348,7 +1554,7 @@ loop:
 	WORD $0x4e20e425 // fcmeq v5, v1, v0
 	VMOV V5.B16, V0.B16
 	WORD $0x6e631c80 // bsl v0, v4, v3
-	FMOVQ 416(R7), F1
+	FMOVQ 560(R7), F1
 	WORD $0x4e21e483 // fcmeq v3, v4, v1
 	VMOV V3.B16, V1.B16
 	WORD $0x6e601c81 // bsl v1, v4, v0
@@ -1359,33 +1565,33 @@ loop:
 	WORD $0x4e20f422 // fmax v2, v1, v0
 	FMOVQ 16(R7), F1
 	WORD $0x4ea11c03 // orr v3, v0, v1
-	FMOVQ 64(R7), F0
+	FMOVQ 240(R7), F0
 	WORD $0x6ea3e401 // fcmgt v1, v0, v3
 	FMOVQ 48(R7), F0
 	VMOV V1.B16, V4.B16
 	WORD $0x6e631c04 // bsl v4, v0, v3
-	FMOVQ 80(R7), F0
+	FMOVQ 256(R7), F0
 	WORD $0x4ea4f403 // fmin v3, v0, v4
-	FMOVQ 96(R7), F0
+	FMOVQ 272(R7), F0
 	WORD $0x6e20dc64 // fmul v4, v3, v0
 	WORD $0x4e218880 // frint v0, v4
-	FMOVQ 112(R7), F4
+	FMOVQ 288(R7), F4
 	VMOV V3.B16, V5.B16
 	WORD $0x4e24cc05 // fmla v5, v0, v4
-	FMOVQ 128(R7), F3
+	FMOVQ 304(R7), F3
 	VMOV V5.B16, V4.B16
 	WORD $0x4e23cc04 // fmla v4, v0, v3
-	FMOVQ 144(R7), F3
-	FMOVQ 160(R7), F5
+	FMOVQ 320(R7), F3
+	FMOVQ 336(R7), F5
 	VMOV V3.B16, V6.B16
 	WORD $0x4e24cca6 // fmla v6, v5, v4
-	FMOVQ 176(R7), F3
+	FMOVQ 192(R7), F3
 	VMOV V3.B16, V5.B16
 	WORD $0x4e24ccc5 // fmla v5, v6, v4
-	FMOVQ 192(R7), F3
+	FMOVQ 352(R7), F3
 	VMOV V3.B16, V6.B16
 	WORD $0x4e24cca6 // fmla v6, v5, v4
-	FMOVQ 208(R7), F3
+	FMOVQ 368(R7), F3
 	VMOV V3.B16, V5.B16
 	WORD $0x4e24ccc5 // fmla v5, v6, v4
 	FMOVQ 224(R7), F3
@@ -1398,12 +1604,12 @@ loop:
 	WORD $0x4e23d4a4 // fadd v4, v5, v3
 	WORD $0x4e21a803 // fcvtns v3, v0
 	WORD $0x4f3f0460 // sshr v0, v3
-	FMOVQ 240(R7), F5
+	FMOVQ 384(R7), F5
 	WORD $0x4ea58406 // add v6, v0, v5
 	WORD $0x4f3754c5 // shl v5, v6
 	WORD $0x6e25dc86 // fmul v6, v4, v5
 	WORD $0x6ea08464 // sub v4, v3, v0
-	FMOVQ 240(R7), F0
+	FMOVQ 384(R7), F0
 	WORD $0x4ea08483 // add v3, v4, v0
 	WORD $0x4f375460 // shl v0, v3
 	WORD $0x6e20dcc3 // fmul v3, v6, v0
@@ -1412,19 +1618,19 @@ loop:
 	WORD $0x6e631c04 // bsl v4, v0, v3
 	FMOVQ 32(R7), F0
 	WORD $0x4e20d481 // fadd v1, v4, v0
-	FMOVQ 256(R7), F0
+	FMOVQ 400(R7), F0
 	WORD $0x6ea1e403 // fcmgt v3, v0, v1
-	FMOVQ 272(R7), F0
+	FMOVQ 416(R7), F0
 	WORD $0x6e20dc25 // fmul v5, v1, v0
 	VMOV V3.B16, V0.B16
 	WORD $0x6e611ca0 // bsl v0, v5, v1
-	FMOVQ 288(R7), F5
+	FMOVQ 432(R7), F5
 	WORD $0x6ea58406 // sub v6, v0, v5
 	WORD $0x4f2904c5 // sshr v5, v6
 	WORD $0x4f3754a6 // shl v6, v5
 	WORD $0x6ea68407 // sub v7, v0, v6
 	WORD $0x4e21d8a0 // scvtf v0, v5
-	FMOVQ 304(R7), F5
+	FMOVQ 448(R7), F5
 	FMOVQ 48(R7), F6
 	VMOV V3.B16, V8.B16
 	WORD $0x6e661ca8 // bsl v8, v5, v6
@@ -1435,35 +1641,35 @@ loop:
 	WORD $0x4e20d4e6 // fadd v6, v7, v0
 	WORD $0x6e26fca0 // fdiv v0, v5, v6
 	WORD $0x6e20dc05 // fmul v5, v0, v0
-	FMOVQ 320(R7), F6
-	FMOVQ 336(R7), F7
+	FMOVQ 464(R7), F6
+	FMOVQ 480(R7), F7
 	VMOV V6.B16, V8.B16
 	WORD $0x4e25cce8 // fmla v8, v7, v5
-	FMOVQ 352(R7), F6
+	FMOVQ 496(R7), F6
 	VMOV V6.B16, V7.B16
 	WORD $0x4e25cd07 // fmla v7, v8, v5
-	FMOVQ 368(R7), F6
+	FMOVQ 512(R7), F6
 	VMOV V6.B16, V8.B16
 	WORD $0x4e25cce8 // fmla v8, v7, v5
-	FMOVQ 384(R7), F6
+	FMOVQ 528(R7), F6
 	VMOV V6.B16, V7.B16
 	WORD $0x4e25cd07 // fmla v7, v8, v5
 	WORD $0x6e27dc05 // fmul v5, v0, v7
-	FMOVQ 400(R7), F0
+	FMOVQ 544(R7), F0
 	VMOV V5.B16, V6.B16
 	WORD $0x4e20cc66 // fmla v6, v3, v0
-	FMOVQ 416(R7), F0
+	FMOVQ 560(R7), F0
 	WORD $0x6ea1e403 // fcmgt v3, v0, v1
 	VMOV V3.B16, V0.B16
 	WORD $0x6e611cc0 // bsl v0, v6, v1
 	FMOVQ 48(R7), F3
 	WORD $0x6ea1e465 // fcmgt v5, v3, v1
-	FMOVQ 432(R7), F3
+	FMOVQ 576(R7), F3
 	VMOV V5.B16, V6.B16
 	WORD $0x6e601c66 // bsl v6, v3, v0
 	FMOVQ 48(R7), F0
 	WORD $0x4e20e423 // fcmeq v3, v1, v0
-	FMOVQ 448(R7), F0
+	FMOVQ 592(R7), F0
 	VMOV V3.B16, V5.B16
 	WORD $0x6e661c05 // bsl v5, v0, v6
 	FMOVQ 32(R7), F0
@@ -1474,7 +1680,7 @@ loop:
 	WORD $0x4e20e425 // fcmeq v5, v1, v0
 	VMOV V5.B16, V0.B16
 	WORD $0x6e631c80 // bsl v0, v4, v3
-	FMOVQ 416(R7), F1
+	FMOVQ 560(R7), F1
 	WORD $0x4e21e483 // fcmeq v3, v4, v1
 	VMOV V3.B16, V1.B16
 	WORD $0x6e601c81 // bsl v1, v4, v0
@@ -1620,6 +1826,404 @@ loop:
 	FMOVQ 16(R2), F1
 	WORD $0x6e21fc02 // fdiv v2, v0, v1
 	FMOVQ F2, 16(R0)
+	ADD R6, R0
+	ADD $32, R1
+	ADD $32, R2
+	ADD $0, R3
+	SUBS $1, R5
+	BNE loop
+	RET
+
+TEXT ·powNEON(SB), NOSPLIT, $0-56
+	MOVD dst+0(FP), R0
+	MOVD x+8(FP), R1
+	MOVD y+16(FP), R2
+	MOVD z+24(FP), R3
+	MOVD c+32(FP), R4
+	MOVD groups+40(FP), R5
+	MOVD dstStep+48(FP), R6
+	MOVD $constants<>(SB), R7
+loop:
+	FMOVQ 0(R1), F0
+	FMOVQ 0(R2), F1
+	FMOVQ 0(R7), F2
+	WORD $0x4e221c03 // and v3, v0, v2
+	FMOVQ 400(R7), F2
+	WORD $0x6ea3e444 // fcmgt v4, v2, v3
+	FMOVQ 416(R7), F2
+	WORD $0x6e22dc65 // fmul v5, v3, v2
+	VMOV V4.B16, V2.B16
+	WORD $0x6e631ca2 // bsl v2, v5, v3
+	FMOVQ 432(R7), F3
+	WORD $0x6ea38445 // sub v5, v2, v3
+	WORD $0x4f2904a3 // sshr v3, v5
+	WORD $0x4f375465 // shl v5, v3
+	WORD $0x6ea58446 // sub v6, v2, v5
+	WORD $0x4e21d862 // scvtf v2, v3
+	FMOVQ 448(R7), F3
+	FMOVQ 48(R7), F5
+	VMOV V4.B16, V7.B16
+	WORD $0x6e651c67 // bsl v7, v3, v5
+	WORD $0x4ea7d443 // fsub v3, v2, v7
+	FMOVQ 32(R7), F2
+	WORD $0x4ea2d4c4 // fsub v4, v6, v2
+	FMOVQ 32(R7), F2
+	WORD $0x4e22d4c5 // fadd v5, v6, v2
+	FMOVQ 32(R7), F2
+	WORD $0x6e25fc46 // fdiv v6, v2, v5
+	WORD $0x6e26dc82 // fmul v2, v4, v6
+	FMOVQ 16(R7), F5
+	WORD $0x6e251c47 // eor v7, v2, v5
+	FMOVQ 640(R7), F5
+	VMOV V4.B16, V8.B16
+	WORD $0x4e25cc48 // fmla v8, v2, v5
+	VMOV V8.B16, V5.B16
+	WORD $0x4e24cce5 // fmla v5, v7, v4
+	WORD $0x6e26dca4 // fmul v4, v5, v6
+	WORD $0x6e22dc45 // fmul v5, v2, v2
+	FMOVQ 656(R7), F6
+	FMOVQ 672(R7), F7
+	VMOV V6.B16, V8.B16
+	WORD $0x4e25cce8 // fmla v8, v7, v5
+	FMOVQ 688(R7), F6
+	VMOV V6.B16, V7.B16
+	WORD $0x4e25cd07 // fmla v7, v8, v5
+	FMOVQ 704(R7), F6
+	VMOV V6.B16, V8.B16
+	WORD $0x4e25cce8 // fmla v8, v7, v5
+	FMOVQ 720(R7), F6
+	VMOV V6.B16, V7.B16
+	WORD $0x4e25cd07 // fmla v7, v8, v5
+	FMOVQ 736(R7), F6
+	VMOV V6.B16, V8.B16
+	WORD $0x4e25cce8 // fmla v8, v7, v5
+	WORD $0x6e25dc46 // fmul v6, v2, v5
+	VMOV V4.B16, V7.B16
+	WORD $0x4e25cc87 // fmla v7, v4, v5
+	VMOV V7.B16, V4.B16
+	WORD $0x4e28ccc4 // fmla v4, v6, v8
+	FMOVQ 752(R7), F5
+	WORD $0x6e25dc46 // fmul v6, v2, v5
+	FMOVQ 16(R7), F5
+	WORD $0x6e251cc7 // eor v7, v6, v5
+	FMOVQ 752(R7), F5
+	VMOV V7.B16, V8.B16
+	WORD $0x4e25cc48 // fmla v8, v2, v5
+	FMOVQ 768(R7), F5
+	VMOV V8.B16, V7.B16
+	WORD $0x4e25cc47 // fmla v7, v2, v5
+	WORD $0x4e26d462 // fadd v2, v3, v6
+	WORD $0x4ea2d465 // fsub v5, v3, v2
+	WORD $0x4e26d4a3 // fadd v3, v5, v6
+	WORD $0x4e27d465 // fadd v5, v3, v7
+	FMOVQ 752(R7), F3
+	VMOV V5.B16, V6.B16
+	WORD $0x4e23cc86 // fmla v6, v4, v3
+	FMOVQ 784(R7), F3
+	WORD $0x4ea1f464 // fmin v4, v3, v1
+	FMOVQ 800(R7), F3
+	WORD $0x4e24f465 // fmax v5, v3, v4
+	WORD $0x4e26d443 // fadd v3, v2, v6
+	WORD $0x6e23dca4 // fmul v4, v5, v3
+	FMOVQ 816(R7), F3
+	WORD $0x4ea4f467 // fmin v7, v3, v4
+	FMOVQ 832(R7), F3
+	WORD $0x4e27f464 // fmax v4, v3, v7
+	WORD $0x4e218883 // frint v3, v4
+	FMOVQ 16(R7), F4
+	WORD $0x6e241c67 // eor v7, v3, v4
+	VMOV V7.B16, V4.B16
+	WORD $0x4e22cca4 // fmla v4, v5, v2
+	VMOV V4.B16, V2.B16
+	WORD $0x4e26cca2 // fmla v2, v5, v6
+	FMOVQ 32(R7), F4
+	WORD $0x4ea2f486 // fmin v6, v4, v2
+	FMOVQ 848(R7), F2
+	WORD $0x4e26f444 // fmax v4, v2, v6
+	FMOVQ 544(R7), F2
+	WORD $0x6e22dc86 // fmul v6, v4, v2
+	FMOVQ 320(R7), F2
+	FMOVQ 336(R7), F4
+	VMOV V2.B16, V7.B16
+	WORD $0x4e26cc87 // fmla v7, v4, v6
+	FMOVQ 192(R7), F2
+	VMOV V2.B16, V4.B16
+	WORD $0x4e26cce4 // fmla v4, v7, v6
+	FMOVQ 352(R7), F2
+	VMOV V2.B16, V7.B16
+	WORD $0x4e26cc87 // fmla v7, v4, v6
+	FMOVQ 368(R7), F2
+	VMOV V2.B16, V4.B16
+	WORD $0x4e26cce4 // fmla v4, v7, v6
+	FMOVQ 224(R7), F2
+	VMOV V2.B16, V7.B16
+	WORD $0x4e26cc87 // fmla v7, v4, v6
+	FMOVQ 32(R7), F2
+	VMOV V2.B16, V4.B16
+	WORD $0x4e26cce4 // fmla v4, v7, v6
+	FMOVQ 32(R7), F2
+	VMOV V2.B16, V7.B16
+	WORD $0x4e26cc87 // fmla v7, v4, v6
+	WORD $0x4e21a862 // fcvtns v2, v3
+	WORD $0x4f3f0443 // sshr v3, v2
+	FMOVQ 384(R7), F4
+	WORD $0x4ea48466 // add v6, v3, v4
+	WORD $0x4f3754c4 // shl v4, v6
+	WORD $0x6e24dce6 // fmul v6, v7, v4
+	WORD $0x6ea38444 // sub v4, v2, v3
+	FMOVQ 384(R7), F2
+	WORD $0x4ea28483 // add v3, v4, v2
+	WORD $0x4f375462 // shl v2, v3
+	WORD $0x6e22dcc3 // fmul v3, v6, v2
+	FMOVQ 0(R7), F2
+	WORD $0x4e221c04 // and v4, v0, v2
+	FMOVQ 32(R7), F2
+	WORD $0x4ea2d486 // fsub v6, v4, v2
+	WORD $0x6e26dca2 // fmul v2, v5, v6
+	FMOVQ 48(R7), F6
+	WORD $0x6ea6e447 // fcmgt v7, v2, v6
+	FMOVQ 560(R7), F2
+	FMOVQ 48(R7), F6
+	VMOV V7.B16, V8.B16
+	WORD $0x6e661c48 // bsl v8, v2, v6
+	FMOVQ 48(R7), F2
+	WORD $0x4e22e486 // fcmeq v6, v4, v2
+	VMOV V6.B16, V2.B16
+	WORD $0x6e631d02 // bsl v2, v8, v3
+	FMOVQ 560(R7), F3
+	WORD $0x4e23e486 // fcmeq v6, v4, v3
+	VMOV V6.B16, V3.B16
+	WORD $0x6e621d03 // bsl v3, v8, v2
+	WORD $0x4e2198a2 // frint v2, v5
+	WORD $0x4e25e444 // fcmeq v4, v2, v5
+	FMOVQ 224(R7), F2
+	WORD $0x6e22dca6 // fmul v6, v5, v2
+	WORD $0x4e2198c2 // frint v2, v6
+	WORD $0x4e26e445 // fcmeq v5, v2, v6
+	FMOVQ 16(R7), F2
+	WORD $0x4e221c06 // and v6, v0, v2
+	WORD $0x4ea61c62 // orr v2, v3, v6
+	VMOV V5.B16, V6.B16
+	WORD $0x6e621c66 // bsl v6, v3, v2
+	FMOVQ 592(R7), F2
+	WORD $0x4e22e405 // fcmeq v5, v0, v2
+	FMOVQ 576(R7), F2
+	VMOV V5.B16, V7.B16
+	WORD $0x6e621c67 // bsl v7, v3, v2
+	FMOVQ 48(R7), F2
+	WORD $0x6ea0e445 // fcmgt v5, v2, v0
+	VMOV V5.B16, V2.B16
+	WORD $0x6e631ce2 // bsl v2, v7, v3
+	VMOV V4.B16, V3.B16
+	WORD $0x6e621cc3 // bsl v3, v6, v2
+	WORD $0x4e20e402 // fcmeq v2, v0, v0
+	WORD $0x6e205844 // not v4, v2
+	WORD $0x4e21e422 // fcmeq v2, v1, v1
+	WORD $0x6e205845 // not v5, v2
+	VMOV V5.B16, V2.B16
+	WORD $0x6e631c22 // bsl v2, v1, v3
+	VMOV V4.B16, V3.B16
+	WORD $0x6e621c03 // bsl v3, v0, v2
+	FMOVQ 32(R7), F2
+	WORD $0x4e22e404 // fcmeq v4, v0, v2
+	VMOV V4.B16, V2.B16
+	WORD $0x6e631c02 // bsl v2, v0, v3
+	FMOVQ 48(R7), F0
+	WORD $0x4e20e423 // fcmeq v3, v1, v0
+	FMOVQ 32(R7), F0
+	VMOV V3.B16, V1.B16
+	WORD $0x6e621c01 // bsl v1, v0, v2
+	FMOVQ F1, 0(R0)
+	FMOVQ 16(R1), F0
+	FMOVQ 16(R2), F1
+	FMOVQ 0(R7), F2
+	WORD $0x4e221c03 // and v3, v0, v2
+	FMOVQ 400(R7), F2
+	WORD $0x6ea3e444 // fcmgt v4, v2, v3
+	FMOVQ 416(R7), F2
+	WORD $0x6e22dc65 // fmul v5, v3, v2
+	VMOV V4.B16, V2.B16
+	WORD $0x6e631ca2 // bsl v2, v5, v3
+	FMOVQ 432(R7), F3
+	WORD $0x6ea38445 // sub v5, v2, v3
+	WORD $0x4f2904a3 // sshr v3, v5
+	WORD $0x4f375465 // shl v5, v3
+	WORD $0x6ea58446 // sub v6, v2, v5
+	WORD $0x4e21d862 // scvtf v2, v3
+	FMOVQ 448(R7), F3
+	FMOVQ 48(R7), F5
+	VMOV V4.B16, V7.B16
+	WORD $0x6e651c67 // bsl v7, v3, v5
+	WORD $0x4ea7d443 // fsub v3, v2, v7
+	FMOVQ 32(R7), F2
+	WORD $0x4ea2d4c4 // fsub v4, v6, v2
+	FMOVQ 32(R7), F2
+	WORD $0x4e22d4c5 // fadd v5, v6, v2
+	FMOVQ 32(R7), F2
+	WORD $0x6e25fc46 // fdiv v6, v2, v5
+	WORD $0x6e26dc82 // fmul v2, v4, v6
+	FMOVQ 16(R7), F5
+	WORD $0x6e251c47 // eor v7, v2, v5
+	FMOVQ 640(R7), F5
+	VMOV V4.B16, V8.B16
+	WORD $0x4e25cc48 // fmla v8, v2, v5
+	VMOV V8.B16, V5.B16
+	WORD $0x4e24cce5 // fmla v5, v7, v4
+	WORD $0x6e26dca4 // fmul v4, v5, v6
+	WORD $0x6e22dc45 // fmul v5, v2, v2
+	FMOVQ 656(R7), F6
+	FMOVQ 672(R7), F7
+	VMOV V6.B16, V8.B16
+	WORD $0x4e25cce8 // fmla v8, v7, v5
+	FMOVQ 688(R7), F6
+	VMOV V6.B16, V7.B16
+	WORD $0x4e25cd07 // fmla v7, v8, v5
+	FMOVQ 704(R7), F6
+	VMOV V6.B16, V8.B16
+	WORD $0x4e25cce8 // fmla v8, v7, v5
+	FMOVQ 720(R7), F6
+	VMOV V6.B16, V7.B16
+	WORD $0x4e25cd07 // fmla v7, v8, v5
+	FMOVQ 736(R7), F6
+	VMOV V6.B16, V8.B16
+	WORD $0x4e25cce8 // fmla v8, v7, v5
+	WORD $0x6e25dc46 // fmul v6, v2, v5
+	VMOV V4.B16, V7.B16
+	WORD $0x4e25cc87 // fmla v7, v4, v5
+	VMOV V7.B16, V4.B16
+	WORD $0x4e28ccc4 // fmla v4, v6, v8
+	FMOVQ 752(R7), F5
+	WORD $0x6e25dc46 // fmul v6, v2, v5
+	FMOVQ 16(R7), F5
+	WORD $0x6e251cc7 // eor v7, v6, v5
+	FMOVQ 752(R7), F5
+	VMOV V7.B16, V8.B16
+	WORD $0x4e25cc48 // fmla v8, v2, v5
+	FMOVQ 768(R7), F5
+	VMOV V8.B16, V7.B16
+	WORD $0x4e25cc47 // fmla v7, v2, v5
+	WORD $0x4e26d462 // fadd v2, v3, v6
+	WORD $0x4ea2d465 // fsub v5, v3, v2
+	WORD $0x4e26d4a3 // fadd v3, v5, v6
+	WORD $0x4e27d465 // fadd v5, v3, v7
+	FMOVQ 752(R7), F3
+	VMOV V5.B16, V6.B16
+	WORD $0x4e23cc86 // fmla v6, v4, v3
+	FMOVQ 784(R7), F3
+	WORD $0x4ea1f464 // fmin v4, v3, v1
+	FMOVQ 800(R7), F3
+	WORD $0x4e24f465 // fmax v5, v3, v4
+	WORD $0x4e26d443 // fadd v3, v2, v6
+	WORD $0x6e23dca4 // fmul v4, v5, v3
+	FMOVQ 816(R7), F3
+	WORD $0x4ea4f467 // fmin v7, v3, v4
+	FMOVQ 832(R7), F3
+	WORD $0x4e27f464 // fmax v4, v3, v7
+	WORD $0x4e218883 // frint v3, v4
+	FMOVQ 16(R7), F4
+	WORD $0x6e241c67 // eor v7, v3, v4
+	VMOV V7.B16, V4.B16
+	WORD $0x4e22cca4 // fmla v4, v5, v2
+	VMOV V4.B16, V2.B16
+	WORD $0x4e26cca2 // fmla v2, v5, v6
+	FMOVQ 32(R7), F4
+	WORD $0x4ea2f486 // fmin v6, v4, v2
+	FMOVQ 848(R7), F2
+	WORD $0x4e26f444 // fmax v4, v2, v6
+	FMOVQ 544(R7), F2
+	WORD $0x6e22dc86 // fmul v6, v4, v2
+	FMOVQ 320(R7), F2
+	FMOVQ 336(R7), F4
+	VMOV V2.B16, V7.B16
+	WORD $0x4e26cc87 // fmla v7, v4, v6
+	FMOVQ 192(R7), F2
+	VMOV V2.B16, V4.B16
+	WORD $0x4e26cce4 // fmla v4, v7, v6
+	FMOVQ 352(R7), F2
+	VMOV V2.B16, V7.B16
+	WORD $0x4e26cc87 // fmla v7, v4, v6
+	FMOVQ 368(R7), F2
+	VMOV V2.B16, V4.B16
+	WORD $0x4e26cce4 // fmla v4, v7, v6
+	FMOVQ 224(R7), F2
+	VMOV V2.B16, V7.B16
+	WORD $0x4e26cc87 // fmla v7, v4, v6
+	FMOVQ 32(R7), F2
+	VMOV V2.B16, V4.B16
+	WORD $0x4e26cce4 // fmla v4, v7, v6
+	FMOVQ 32(R7), F2
+	VMOV V2.B16, V7.B16
+	WORD $0x4e26cc87 // fmla v7, v4, v6
+	WORD $0x4e21a862 // fcvtns v2, v3
+	WORD $0x4f3f0443 // sshr v3, v2
+	FMOVQ 384(R7), F4
+	WORD $0x4ea48466 // add v6, v3, v4
+	WORD $0x4f3754c4 // shl v4, v6
+	WORD $0x6e24dce6 // fmul v6, v7, v4
+	WORD $0x6ea38444 // sub v4, v2, v3
+	FMOVQ 384(R7), F2
+	WORD $0x4ea28483 // add v3, v4, v2
+	WORD $0x4f375462 // shl v2, v3
+	WORD $0x6e22dcc3 // fmul v3, v6, v2
+	FMOVQ 0(R7), F2
+	WORD $0x4e221c04 // and v4, v0, v2
+	FMOVQ 32(R7), F2
+	WORD $0x4ea2d486 // fsub v6, v4, v2
+	WORD $0x6e26dca2 // fmul v2, v5, v6
+	FMOVQ 48(R7), F6
+	WORD $0x6ea6e447 // fcmgt v7, v2, v6
+	FMOVQ 560(R7), F2
+	FMOVQ 48(R7), F6
+	VMOV V7.B16, V8.B16
+	WORD $0x6e661c48 // bsl v8, v2, v6
+	FMOVQ 48(R7), F2
+	WORD $0x4e22e486 // fcmeq v6, v4, v2
+	VMOV V6.B16, V2.B16
+	WORD $0x6e631d02 // bsl v2, v8, v3
+	FMOVQ 560(R7), F3
+	WORD $0x4e23e486 // fcmeq v6, v4, v3
+	VMOV V6.B16, V3.B16
+	WORD $0x6e621d03 // bsl v3, v8, v2
+	WORD $0x4e2198a2 // frint v2, v5
+	WORD $0x4e25e444 // fcmeq v4, v2, v5
+	FMOVQ 224(R7), F2
+	WORD $0x6e22dca6 // fmul v6, v5, v2
+	WORD $0x4e2198c2 // frint v2, v6
+	WORD $0x4e26e445 // fcmeq v5, v2, v6
+	FMOVQ 16(R7), F2
+	WORD $0x4e221c06 // and v6, v0, v2
+	WORD $0x4ea61c62 // orr v2, v3, v6
+	VMOV V5.B16, V6.B16
+	WORD $0x6e621c66 // bsl v6, v3, v2
+	FMOVQ 592(R7), F2
+	WORD $0x4e22e405 // fcmeq v5, v0, v2
+	FMOVQ 576(R7), F2
+	VMOV V5.B16, V7.B16
+	WORD $0x6e621c67 // bsl v7, v3, v2
+	FMOVQ 48(R7), F2
+	WORD $0x6ea0e445 // fcmgt v5, v2, v0
+	VMOV V5.B16, V2.B16
+	WORD $0x6e631ce2 // bsl v2, v7, v3
+	VMOV V4.B16, V3.B16
+	WORD $0x6e621cc3 // bsl v3, v6, v2
+	WORD $0x4e20e402 // fcmeq v2, v0, v0
+	WORD $0x6e205844 // not v4, v2
+	WORD $0x4e21e422 // fcmeq v2, v1, v1
+	WORD $0x6e205845 // not v5, v2
+	VMOV V5.B16, V2.B16
+	WORD $0x6e631c22 // bsl v2, v1, v3
+	VMOV V4.B16, V3.B16
+	WORD $0x6e621c03 // bsl v3, v0, v2
+	FMOVQ 32(R7), F2
+	WORD $0x4e22e404 // fcmeq v4, v0, v2
+	VMOV V4.B16, V2.B16
+	WORD $0x6e631c02 // bsl v2, v0, v3
+	FMOVQ 48(R7), F0
+	WORD $0x4e20e423 // fcmeq v3, v1, v0
+	FMOVQ 32(R7), F0
+	VMOV V3.B16, V1.B16
+	WORD $0x6e621c01 // bsl v1, v0, v2
+	FMOVQ F1, 16(R0)
 	ADD R6, R0
 	ADD $32, R1
 	ADD $32, R2
@@ -2010,13 +2614,13 @@ TEXT ·narrowBF16NEON(SB), NOSPLIT, $0-56
 loop:
 	FMOVQ 0(R1), F0
 	WORD $0x6f300401 // ushr v1, v0
-	FMOVQ 496(R7), F2
+	FMOVQ 864(R7), F2
 	WORD $0x4e221c23 // and v3, v1, v2
 	WORD $0x4e20e401 // fcmeq v1, v0, v0
 	WORD $0x6e205822 // not v2, v1
-	FMOVQ 512(R7), F1
+	FMOVQ 880(R7), F1
 	WORD $0x4ea11c04 // orr v4, v0, v1
-	FMOVQ 528(R7), F1
+	FMOVQ 896(R7), F1
 	WORD $0x4ea18405 // add v5, v0, v1
 	WORD $0x4ea384a0 // add v0, v5, v3
 	VMOV V2.B16, V1.B16
@@ -2025,13 +2629,13 @@ loop:
 	FMOVD F0, 0(R0)
 	FMOVQ 16(R1), F0
 	WORD $0x6f300401 // ushr v1, v0
-	FMOVQ 496(R7), F2
+	FMOVQ 864(R7), F2
 	WORD $0x4e221c23 // and v3, v1, v2
 	WORD $0x4e20e401 // fcmeq v1, v0, v0
 	WORD $0x6e205822 // not v2, v1
-	FMOVQ 512(R7), F1
+	FMOVQ 880(R7), F1
 	WORD $0x4ea11c04 // orr v4, v0, v1
-	FMOVQ 528(R7), F1
+	FMOVQ 896(R7), F1
 	WORD $0x4ea18405 // add v5, v0, v1
 	WORD $0x4ea384a0 // add v0, v5, v3
 	VMOV V2.B16, V1.B16
@@ -2346,13 +2950,13 @@ TEXT ·packF32AsBF16NEON(SB), NOSPLIT, $0-56
 loop:
 	FMOVQ 0(R1), F0
 	WORD $0x6f300401 // ushr v1, v0
-	FMOVQ 496(R7), F2
+	FMOVQ 864(R7), F2
 	WORD $0x4e221c23 // and v3, v1, v2
 	WORD $0x4e20e401 // fcmeq v1, v0, v0
 	WORD $0x6e205822 // not v2, v1
-	FMOVQ 512(R7), F1
+	FMOVQ 880(R7), F1
 	WORD $0x4ea11c04 // orr v4, v0, v1
-	FMOVQ 528(R7), F1
+	FMOVQ 896(R7), F1
 	WORD $0x4ea18405 // add v5, v0, v1
 	WORD $0x4ea384a0 // add v0, v5, v3
 	VMOV V2.B16, V1.B16
@@ -2362,13 +2966,13 @@ loop:
 	FMOVQ F1, 0(R0)
 	FMOVQ 16(R1), F0
 	WORD $0x6f300401 // ushr v1, v0
-	FMOVQ 496(R7), F2
+	FMOVQ 864(R7), F2
 	WORD $0x4e221c23 // and v3, v1, v2
 	WORD $0x4e20e401 // fcmeq v1, v0, v0
 	WORD $0x6e205822 // not v2, v1
-	FMOVQ 512(R7), F1
+	FMOVQ 880(R7), F1
 	WORD $0x4ea11c04 // orr v4, v0, v1
-	FMOVQ 528(R7), F1
+	FMOVQ 896(R7), F1
 	WORD $0x4ea18405 // add v5, v0, v1
 	WORD $0x4ea384a0 // add v0, v5, v3
 	VMOV V2.B16, V1.B16
@@ -2396,13 +3000,13 @@ TEXT ·axpyF32AsBF16NEON(SB), NOSPLIT, $0-56
 loop:
 	FMOVQ 0(R1), F0
 	WORD $0x6f300401 // ushr v1, v0
-	FMOVQ 496(R7), F2
+	FMOVQ 864(R7), F2
 	WORD $0x4e221c23 // and v3, v1, v2
 	WORD $0x4e20e401 // fcmeq v1, v0, v0
 	WORD $0x6e205822 // not v2, v1
-	FMOVQ 512(R7), F1
+	FMOVQ 880(R7), F1
 	WORD $0x4ea11c04 // orr v4, v0, v1
-	FMOVQ 528(R7), F1
+	FMOVQ 896(R7), F1
 	WORD $0x4ea18405 // add v5, v0, v1
 	WORD $0x4ea384a0 // add v0, v5, v3
 	VMOV V2.B16, V1.B16
@@ -2417,13 +3021,13 @@ loop:
 	FMOVQ F3, 0(R0)
 	FMOVQ 16(R1), F0
 	WORD $0x6f300401 // ushr v1, v0
-	FMOVQ 496(R7), F2
+	FMOVQ 864(R7), F2
 	WORD $0x4e221c23 // and v3, v1, v2
 	WORD $0x4e20e401 // fcmeq v1, v0, v0
 	WORD $0x6e205822 // not v2, v1
-	FMOVQ 512(R7), F1
+	FMOVQ 880(R7), F1
 	WORD $0x4ea11c04 // orr v4, v0, v1
-	FMOVQ 528(R7), F1
+	FMOVQ 896(R7), F1
 	WORD $0x4ea18405 // add v5, v0, v1
 	WORD $0x4ea384a0 // add v0, v5, v3
 	VMOV V2.B16, V1.B16
@@ -2456,13 +3060,13 @@ TEXT ·dotF32AsBF16NEON(SB), NOSPLIT, $0-56
 loop:
 	FMOVQ 0(R1), F0
 	WORD $0x6f300401 // ushr v1, v0
-	FMOVQ 496(R7), F2
+	FMOVQ 864(R7), F2
 	WORD $0x4e221c23 // and v3, v1, v2
 	WORD $0x4e20e401 // fcmeq v1, v0, v0
 	WORD $0x6e205822 // not v2, v1
-	FMOVQ 512(R7), F1
+	FMOVQ 880(R7), F1
 	WORD $0x4ea11c04 // orr v4, v0, v1
-	FMOVQ 528(R7), F1
+	FMOVQ 896(R7), F1
 	WORD $0x4ea18405 // add v5, v0, v1
 	WORD $0x4ea384a0 // add v0, v5, v3
 	VMOV V2.B16, V1.B16
@@ -2476,13 +3080,13 @@ loop:
 	FMOVQ F3, 0(R0)
 	FMOVQ 16(R1), F0
 	WORD $0x6f300401 // ushr v1, v0
-	FMOVQ 496(R7), F2
+	FMOVQ 864(R7), F2
 	WORD $0x4e221c23 // and v3, v1, v2
 	WORD $0x4e20e401 // fcmeq v1, v0, v0
 	WORD $0x6e205822 // not v2, v1
-	FMOVQ 512(R7), F1
+	FMOVQ 880(R7), F1
 	WORD $0x4ea11c04 // orr v4, v0, v1
-	FMOVQ 528(R7), F1
+	FMOVQ 896(R7), F1
 	WORD $0x4ea18405 // add v5, v0, v1
 	WORD $0x4ea384a0 // add v0, v5, v3
 	VMOV V2.B16, V1.B16
@@ -2618,6 +3222,44 @@ loop:
 	WORD $0x4ea0d402 // fsub v2, v0, v0
 	WORD $0x4ea21c20 // orr v0, v1, v2
 	FMOVQ F0, 16(R0)
+	ADD R6, R0
+	ADD $32, R1
+	ADD $0, R2
+	ADD $0, R3
+	SUBS $1, R5
+	BNE loop
+	RET
+
+TEXT ·largestNEON(SB), NOSPLIT, $0-56
+	MOVD dst+0(FP), R0
+	MOVD x+8(FP), R1
+	MOVD y+16(FP), R2
+	MOVD z+24(FP), R3
+	MOVD c+32(FP), R4
+	MOVD groups+40(FP), R5
+	MOVD dstStep+48(FP), R6
+	MOVD $constants<>(SB), R7
+loop:
+	FMOVQ 0(R0), F0
+	FMOVQ 0(R1), F1
+	FMOVQ 0(R7), F2
+	WORD $0x4e221c23 // and v3, v1, v2
+	WORD $0x4e20e401 // fcmeq v1, v0, v0
+	WORD $0x6e205822 // not v2, v1
+	WORD $0x4e23f401 // fmax v1, v0, v3
+	VMOV V2.B16, V3.B16
+	WORD $0x6e611c03 // bsl v3, v0, v1
+	FMOVQ F3, 0(R0)
+	FMOVQ 16(R0), F0
+	FMOVQ 16(R1), F1
+	FMOVQ 0(R7), F2
+	WORD $0x4e221c23 // and v3, v1, v2
+	WORD $0x4e20e401 // fcmeq v1, v0, v0
+	WORD $0x6e205822 // not v2, v1
+	WORD $0x4e23f401 // fmax v1, v0, v3
+	VMOV V2.B16, V3.B16
+	WORD $0x6e611c03 // bsl v3, v0, v1
+	FMOVQ F3, 16(R0)
 	ADD R6, R0
 	ADD $32, R1
 	ADD $0, R2
@@ -3839,64 +4481,110 @@ DATA constants<>+32(SB)/8, $0x3f8000003f800000
 DATA constants<>+40(SB)/8, $0x3f8000003f800000
 DATA constants<>+48(SB)/8, $0x0000000000000000
 DATA constants<>+56(SB)/8, $0x0000000000000000
-DATA constants<>+64(SB)/8, $0xc2d00000c2d00000
-DATA constants<>+72(SB)/8, $0xc2d00000c2d00000
-DATA constants<>+80(SB)/8, $0x42b2000042b20000
-DATA constants<>+88(SB)/8, $0x42b2000042b20000
-DATA constants<>+96(SB)/8, $0x3fb8aa3b3fb8aa3b
-DATA constants<>+104(SB)/8, $0x3fb8aa3b3fb8aa3b
-DATA constants<>+112(SB)/8, $0xbf318000bf318000
-DATA constants<>+120(SB)/8, $0xbf318000bf318000
-DATA constants<>+128(SB)/8, $0x395e8083395e8083
-DATA constants<>+136(SB)/8, $0x395e8083395e8083
-DATA constants<>+144(SB)/8, $0x3ab60b613ab60b61
-DATA constants<>+152(SB)/8, $0x3ab60b613ab60b61
-DATA constants<>+160(SB)/8, $0x39500d0139500d01
-DATA constants<>+168(SB)/8, $0x39500d0139500d01
-DATA constants<>+176(SB)/8, $0x3c0888893c088889
-DATA constants<>+184(SB)/8, $0x3c0888893c088889
-DATA constants<>+192(SB)/8, $0x3d2aaaab3d2aaaab
-DATA constants<>+200(SB)/8, $0x3d2aaaab3d2aaaab
-DATA constants<>+208(SB)/8, $0x3e2aaaab3e2aaaab
-DATA constants<>+216(SB)/8, $0x3e2aaaab3e2aaaab
+DATA constants<>+64(SB)/8, $0x3ea2f9833ea2f983
+DATA constants<>+72(SB)/8, $0x3ea2f9833ea2f983
+DATA constants<>+80(SB)/8, $0xc0490fdbc0490fdb
+DATA constants<>+88(SB)/8, $0xc0490fdbc0490fdb
+DATA constants<>+96(SB)/8, $0x33bbbd2e33bbbd2e
+DATA constants<>+104(SB)/8, $0x33bbbd2e33bbbd2e
+DATA constants<>+112(SB)/8, $0x27772ced27772ced
+DATA constants<>+120(SB)/8, $0x27772ced27772ced
+DATA constants<>+128(SB)/8, $0xb2d7322bb2d7322b
+DATA constants<>+136(SB)/8, $0xb2d7322bb2d7322b
+DATA constants<>+144(SB)/8, $0x2f3092312f309231
+DATA constants<>+152(SB)/8, $0x2f3092312f309231
+DATA constants<>+160(SB)/8, $0x3638ef1d3638ef1d
+DATA constants<>+168(SB)/8, $0x3638ef1d3638ef1d
+DATA constants<>+176(SB)/8, $0xb9500d01b9500d01
+DATA constants<>+184(SB)/8, $0xb9500d01b9500d01
+DATA constants<>+192(SB)/8, $0x3c0888893c088889
+DATA constants<>+200(SB)/8, $0x3c0888893c088889
+DATA constants<>+208(SB)/8, $0xbe2aaaabbe2aaaab
+DATA constants<>+216(SB)/8, $0xbe2aaaabbe2aaaab
 DATA constants<>+224(SB)/8, $0x3f0000003f000000
 DATA constants<>+232(SB)/8, $0x3f0000003f000000
-DATA constants<>+240(SB)/8, $0x0000007f0000007f
-DATA constants<>+248(SB)/8, $0x0000007f0000007f
-DATA constants<>+256(SB)/8, $0x0080000000800000
-DATA constants<>+264(SB)/8, $0x0080000000800000
-DATA constants<>+272(SB)/8, $0x4b0000004b000000
-DATA constants<>+280(SB)/8, $0x4b0000004b000000
-DATA constants<>+288(SB)/8, $0x3f3504f33f3504f3
-DATA constants<>+296(SB)/8, $0x3f3504f33f3504f3
-DATA constants<>+304(SB)/8, $0x41b8000041b80000
-DATA constants<>+312(SB)/8, $0x41b8000041b80000
-DATA constants<>+320(SB)/8, $0x3e9249253e924925
-DATA constants<>+328(SB)/8, $0x3e9249253e924925
-DATA constants<>+336(SB)/8, $0x3e638e393e638e39
-DATA constants<>+344(SB)/8, $0x3e638e393e638e39
-DATA constants<>+352(SB)/8, $0x3ecccccd3ecccccd
-DATA constants<>+360(SB)/8, $0x3ecccccd3ecccccd
-DATA constants<>+368(SB)/8, $0x3f2aaaab3f2aaaab
-DATA constants<>+376(SB)/8, $0x3f2aaaab3f2aaaab
-DATA constants<>+384(SB)/8, $0x4000000040000000
-DATA constants<>+392(SB)/8, $0x4000000040000000
-DATA constants<>+400(SB)/8, $0x3f3172183f317218
-DATA constants<>+408(SB)/8, $0x3f3172183f317218
-DATA constants<>+416(SB)/8, $0x7f8000007f800000
-DATA constants<>+424(SB)/8, $0x7f8000007f800000
-DATA constants<>+432(SB)/8, $0x7fc000007fc00000
-DATA constants<>+440(SB)/8, $0x7fc000007fc00000
-DATA constants<>+448(SB)/8, $0xff800000ff800000
-DATA constants<>+456(SB)/8, $0xff800000ff800000
-DATA constants<>+464(SB)/8, $0x4120000041200000
-DATA constants<>+472(SB)/8, $0x4120000041200000
-DATA constants<>+480(SB)/8, $0xc1a00000c1a00000
-DATA constants<>+488(SB)/8, $0xc1a00000c1a00000
-DATA constants<>+496(SB)/8, $0x0000000100000001
-DATA constants<>+504(SB)/8, $0x0000000100000001
-DATA constants<>+512(SB)/8, $0x0040000000400000
-DATA constants<>+520(SB)/8, $0x0040000000400000
-DATA constants<>+528(SB)/8, $0x00007fff00007fff
-DATA constants<>+536(SB)/8, $0x00007fff00007fff
-GLOBL constants<>(SB), RODATA|NOPTR, $544
+DATA constants<>+240(SB)/8, $0xc2d00000c2d00000
+DATA constants<>+248(SB)/8, $0xc2d00000c2d00000
+DATA constants<>+256(SB)/8, $0x42b2000042b20000
+DATA constants<>+264(SB)/8, $0x42b2000042b20000
+DATA constants<>+272(SB)/8, $0x3fb8aa3b3fb8aa3b
+DATA constants<>+280(SB)/8, $0x3fb8aa3b3fb8aa3b
+DATA constants<>+288(SB)/8, $0xbf318000bf318000
+DATA constants<>+296(SB)/8, $0xbf318000bf318000
+DATA constants<>+304(SB)/8, $0x395e8083395e8083
+DATA constants<>+312(SB)/8, $0x395e8083395e8083
+DATA constants<>+320(SB)/8, $0x3ab60b613ab60b61
+DATA constants<>+328(SB)/8, $0x3ab60b613ab60b61
+DATA constants<>+336(SB)/8, $0x39500d0139500d01
+DATA constants<>+344(SB)/8, $0x39500d0139500d01
+DATA constants<>+352(SB)/8, $0x3d2aaaab3d2aaaab
+DATA constants<>+360(SB)/8, $0x3d2aaaab3d2aaaab
+DATA constants<>+368(SB)/8, $0x3e2aaaab3e2aaaab
+DATA constants<>+376(SB)/8, $0x3e2aaaab3e2aaaab
+DATA constants<>+384(SB)/8, $0x0000007f0000007f
+DATA constants<>+392(SB)/8, $0x0000007f0000007f
+DATA constants<>+400(SB)/8, $0x0080000000800000
+DATA constants<>+408(SB)/8, $0x0080000000800000
+DATA constants<>+416(SB)/8, $0x4b0000004b000000
+DATA constants<>+424(SB)/8, $0x4b0000004b000000
+DATA constants<>+432(SB)/8, $0x3f3504f33f3504f3
+DATA constants<>+440(SB)/8, $0x3f3504f33f3504f3
+DATA constants<>+448(SB)/8, $0x41b8000041b80000
+DATA constants<>+456(SB)/8, $0x41b8000041b80000
+DATA constants<>+464(SB)/8, $0x3e9249253e924925
+DATA constants<>+472(SB)/8, $0x3e9249253e924925
+DATA constants<>+480(SB)/8, $0x3e638e393e638e39
+DATA constants<>+488(SB)/8, $0x3e638e393e638e39
+DATA constants<>+496(SB)/8, $0x3ecccccd3ecccccd
+DATA constants<>+504(SB)/8, $0x3ecccccd3ecccccd
+DATA constants<>+512(SB)/8, $0x3f2aaaab3f2aaaab
+DATA constants<>+520(SB)/8, $0x3f2aaaab3f2aaaab
+DATA constants<>+528(SB)/8, $0x4000000040000000
+DATA constants<>+536(SB)/8, $0x4000000040000000
+DATA constants<>+544(SB)/8, $0x3f3172183f317218
+DATA constants<>+552(SB)/8, $0x3f3172183f317218
+DATA constants<>+560(SB)/8, $0x7f8000007f800000
+DATA constants<>+568(SB)/8, $0x7f8000007f800000
+DATA constants<>+576(SB)/8, $0x7fc000007fc00000
+DATA constants<>+584(SB)/8, $0x7fc000007fc00000
+DATA constants<>+592(SB)/8, $0xff800000ff800000
+DATA constants<>+600(SB)/8, $0xff800000ff800000
+DATA constants<>+608(SB)/8, $0x4120000041200000
+DATA constants<>+616(SB)/8, $0x4120000041200000
+DATA constants<>+624(SB)/8, $0xc1a00000c1a00000
+DATA constants<>+632(SB)/8, $0xc1a00000c1a00000
+DATA constants<>+640(SB)/8, $0xc0000000c0000000
+DATA constants<>+648(SB)/8, $0xc0000000c0000000
+DATA constants<>+656(SB)/8, $0x3dba2e8c3dba2e8c
+DATA constants<>+664(SB)/8, $0x3dba2e8c3dba2e8c
+DATA constants<>+672(SB)/8, $0x3d9d89d93d9d89d9
+DATA constants<>+680(SB)/8, $0x3d9d89d93d9d89d9
+DATA constants<>+688(SB)/8, $0x3de38e393de38e39
+DATA constants<>+696(SB)/8, $0x3de38e393de38e39
+DATA constants<>+704(SB)/8, $0x3e1249253e124925
+DATA constants<>+712(SB)/8, $0x3e1249253e124925
+DATA constants<>+720(SB)/8, $0x3e4ccccd3e4ccccd
+DATA constants<>+728(SB)/8, $0x3e4ccccd3e4ccccd
+DATA constants<>+736(SB)/8, $0x3eaaaaab3eaaaaab
+DATA constants<>+744(SB)/8, $0x3eaaaaab3eaaaaab
+DATA constants<>+752(SB)/8, $0x4038aa3b4038aa3b
+DATA constants<>+760(SB)/8, $0x4038aa3b4038aa3b
+DATA constants<>+768(SB)/8, $0x3325706033257060
+DATA constants<>+776(SB)/8, $0x3325706033257060
+DATA constants<>+784(SB)/8, $0x5380000053800000
+DATA constants<>+792(SB)/8, $0x5380000053800000
+DATA constants<>+800(SB)/8, $0xd3800000d3800000
+DATA constants<>+808(SB)/8, $0xd3800000d3800000
+DATA constants<>+816(SB)/8, $0x4320000043200000
+DATA constants<>+824(SB)/8, $0x4320000043200000
+DATA constants<>+832(SB)/8, $0xc3200000c3200000
+DATA constants<>+840(SB)/8, $0xc3200000c3200000
+DATA constants<>+848(SB)/8, $0xbf800000bf800000
+DATA constants<>+856(SB)/8, $0xbf800000bf800000
+DATA constants<>+864(SB)/8, $0x0000000100000001
+DATA constants<>+872(SB)/8, $0x0000000100000001
+DATA constants<>+880(SB)/8, $0x0040000000400000
+DATA constants<>+888(SB)/8, $0x0040000000400000
+DATA constants<>+896(SB)/8, $0x00007fff00007fff
+DATA constants<>+904(SB)/8, $0x00007fff00007fff
+GLOBL constants<>(SB), RODATA|NOPTR, $912

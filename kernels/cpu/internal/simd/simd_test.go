@@ -90,10 +90,48 @@ func TestBinary(t *testing.T) {
 	})
 }
 
+// Next to a multiple of π/2, nearly all digits of the argument cancel.
+func TestWavesNearTheirZeros(t *testing.T) {
+	eachSet(t, func(t *testing.T, s *Set) {
+		var x []float32
+		for turns := 1; turns < 2*waveLimit; turns += 1 + turns/20000 {
+			x = append(x, float32(float64(turns)*math.Pi/2))
+		}
+		for _, f := range []pointwise.Fn{pointwise.Sin, pointwise.Cos} {
+			out := slices.Clone(x)
+			for part := range slices.Chunk(out, 100) {
+				s.Unary[f](part, part)
+			}
+			for i := range x {
+				requireClose(t, f.Eval(float64(x[i]), 0), out[i], f, x[i])
+			}
+		}
+	})
+}
+
+func TestPowersOfEverySize(t *testing.T) {
+	eachSet(t, func(t *testing.T, s *Set) {
+		rng := rand.New(rand.NewPCG(4, 4))
+		var x, y []float32
+		for range 50000 {
+			for _, base := range []float64{float64(math.Float32frombits(rng.Uint32())), 0.7 + 0.75*rng.Float64(), 1 + rng.NormFloat64()/1e5} {
+				exponent := (280*rng.Float64() - 150) / math.Log2(math.Abs(base))
+				x = append(x, float32(base), -float32(base))
+				y = append(y, float32(exponent), float32(math.Round(exponent)))
+			}
+		}
+		out := make([]float32, len(x))
+		s.Binary[pointwise.Pow](out, x, y)
+		for i := range x {
+			requireClose(t, math.Pow(float64(x[i]), float64(y[i])), out[i], x[i], y[i])
+		}
+	})
+}
+
 func TestRows(t *testing.T) {
 	eachSet(t, func(t *testing.T, s *Set) {
 		rng := rand.New(rand.NewPCG(3, 3))
-		for width := 1; width < 70; width++ {
+		for width := 1; width < 150; width++ {
 			const rows = 3
 			x, sums, maxima, spread := normals(t, rng, rows*width), normals(t, rng, rows), normals(t, rng, rows), normals(t, rng, rows*width)
 			s.RowSum(sums, x, width)
@@ -108,7 +146,9 @@ func TestRows(t *testing.T) {
 				require.Equal(t, slices.Max(x[r*width:][:width]), maxima[r])
 				require.Equal(t, slices.Repeat(sums[r:r+1], width), spread[r*width:][:width])
 			}
+			require.Equal(t, max(slices.Max(x), -slices.Min(x)), s.Largest(x))
 			x[rng.IntN(width)] = nan
+			require.True(t, math.IsNaN(float64(s.Largest(x))))
 			s.RowMax(maxima, x, width)
 			require.True(t, maxima[0] != maxima[0], "a NaN must win")
 		}

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	. "github.com/mmcloughlin/avo/build"
+	"github.com/mmcloughlin/avo/ir"
 	. "github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
 )
@@ -150,7 +151,9 @@ func (v *isa) compare(x Op, predicate uint8, y Op) Op {
 func (v *isa) choose(mask, yes, no Op) Op {
 	out := v.vec()
 	if v.wide() {
-		VBLENDMPS(yes, v.inRegister(no), mask, out)
+		// avo's VBLENDMPS counts out as an input, which would hold its register through the whole routine.
+		inputs := []Op{yes, v.inRegister(no), mask}
+		Instruction(&ir.Instruction{Opcode: "VBLENDMPS", Operands: append(inputs, out), Inputs: inputs, Outputs: []Op{out}, ISA: []string{"AVX512F"}})
 	} else {
 		VBLENDVPS(mask, yes, v.inRegister(no), out)
 	}

@@ -73,10 +73,14 @@ type cursor struct {
 // each generates body twice: for the whole vectors and for the tail.
 func (s span) each(body func(cursor)) {
 	index := GP64()
-	top, tail, end := newLabel("vector"), newLabel("tail"), newLabel("end")
 	XORQ(index, index)
-	TESTQ(s.whole, s.whole)
-	JZ(LabelRef(tail))
+	s.eachFrom(index, body)
+}
+
+func (s span) eachFrom(index reg.Register, body func(cursor)) {
+	top, tail, end := newLabel("vector"), newLabel("tail"), newLabel("end")
+	CMPQ(index, s.whole)
+	JAE(LabelRef(tail))
 	Label(top)
 	body(cursor{s, index, false})
 	ADDQ(I8(s.lanes), index)

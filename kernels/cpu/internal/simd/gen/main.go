@@ -22,6 +22,7 @@ func main() {
 	ConstraintExpr("!purego")
 	transpose()
 	mode()
+	vendor()
 	var tables bytes.Buffer
 	for _, v := range []*isa{{name: "AVX2", lanes: 8, rows: 4}, {name: "AVX512", lanes: 16, rows: 8}} {
 		v.maths = maths{v}

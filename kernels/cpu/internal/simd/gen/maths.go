@@ -54,6 +54,8 @@ func (v maths) unary() []unaryFormula {
 		{"Sign", v.sign},
 		{"Ceil", func(x Op) Op { return v.round(x, up) }},
 		{"Floor", func(x Op) Op { return v.round(x, down) }},
+		{"Sin", v.sin},
+		{"Cos", v.cos},
 		{"Exp", v.exp},
 		{"Log", v.log},
 		{"Log2", v.log2},
@@ -77,7 +79,7 @@ func (v maths) binary() []binaryFormula {
 		return func(x, y Op) Op { return v.choose(v.compare(x, predicate, y), number(1), bits(0)) }
 	}
 	return []binaryFormula{
-		{"Add", v.add}, {"Sub", v.sub}, {"Mul", v.mul}, {"Div", v.div}, {"Min", v.min}, {"Max", v.max},
+		{"Add", v.add}, {"Sub", v.sub}, {"Mul", v.mul}, {"Div", v.div}, {"Pow", v.pow}, {"Min", v.min}, {"Max", v.max},
 		{"Lt", truth(less)}, {"Gt", truth(greater)}, {"Le", truth(lessEqual)}, {"Ge", truth(greaterEqual)},
 		{"Eq", truth(equal)}, {"Ne", truth(notEqual)},
 		{"ReluGrad", func(dy, y Op) Op { return v.andNot(v.rightSigned(y, 31), dy) }},
@@ -164,14 +166,19 @@ func (v maths) sigmoid(x Op) Op {
 	return v.div(v.choose(v.compare(x, less, bits(0)), e, number(1)), v.add(e, number(1)))
 }
 
-// logarithm splits x into 2^e * m with m near 1, and lets combine join e and ln(m).
-func (v maths) logarithm(x Op, combine func(e, lnM Op) Op) Op {
+// mantissa splits a positive x into 2^e * m, with m between the roots of 1/2 and 2.
+func (v maths) mantissa(x Op) (e, m Op) {
 	const rootHalf = 0x3f3504f3
 	subnormal := v.compare(x, less, number(0x1p-126))
 	normal := v.choose(subnormal, v.mul(x, number(0x1p23)), x)
 	exponent := v.rightSigned(v.subInt(normal, bits(rootHalf)), 23)
-	m := v.subInt(normal, v.left(exponent, 23))
-	e := v.sub(v.toFloat(exponent), v.choose(subnormal, number(23), bits(0)))
+	m = v.subInt(normal, v.left(exponent, 23))
+	return v.sub(v.toFloat(exponent), v.choose(subnormal, number(23), bits(0))), m
+}
+
+// logarithm lets combine join the exponent of x and the logarithm of its mantissa.
+func (v maths) logarithm(x Op, combine func(e, lnM Op) Op) Op {
+	e, m := v.mantissa(x)
 	s := v.div(v.sub(m, number(1)), v.add(m, number(1)))
 	y := combine(e, v.mul(s, v.polynomial(v.mul(s, s), 2.0/9, 2.0/7, 2.0/5, 2.0/3, 2)))
 	y = v.choose(v.compare(x, less, number(math.Inf(1))), y, x)

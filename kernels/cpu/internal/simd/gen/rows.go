@@ -17,24 +17,58 @@ func (v *isa) reductions() {
 	v.reduceRows(math.Inf(-1), v.max)
 	v.spread()
 	v.finite()
+	v.largest()
 }
 
 func (v *isa) reduceRows(identity float64, combine func(x, y Op) Op) {
 	dst, x, width := base("dst"), base("x"), param("width")
 	row := v.span(clone(width))
 	repeat(length("dst"), func() {
-		total := v.copy(number(identity))
-		row.each(func(c cursor) {
-			next := c.load(x)
-			if c.tail {
-				next = v.choose(c.mask, next, number(identity))
-			}
-			VMOVUPS(combine(next, total), total)
-		})
+		total := row.fold(x, number(identity), combine)
 		VMOVSS(v.acrossLanes(total, combine).AsX(), Mem{Base: dst})
 		ADDQ(I8(4), dst)
 		LEAQ(Mem{Base: x, Index: width, Scale: 4}, x)
 	})
+	done()
+}
+
+// fold combines the vectors at x into one. Four totals take turns, so that none waits for the last.
+func (s span) fold(x reg.Register, identity Op, combine func(x, y Op) Op) Op {
+	const ways = 4
+	var totals [ways]Op
+	for i := range totals {
+		totals[i] = s.copy(identity)
+	}
+	index, limit := GP64(), clone(s.whole)
+	top, rest := newLabel("four"), newLabel("rest")
+	XORQ(index, index)
+	ANDQ(I8(-ways*s.lanes), limit)
+	JZ(LabelRef(rest))
+	Label(top)
+	for i, total := range totals {
+		VMOVUPS(combine(s.copy(Mem{Base: x, Index: index, Scale: 4, Disp: 4 * i * s.lanes}), total), total)
+	}
+	ADDQ(I8(ways*s.lanes), index)
+	CMPQ(index, limit)
+	JB(LabelRef(top))
+	VMOVUPS(combine(combine(totals[0], totals[1]), combine(totals[2], totals[3])), totals[0])
+	Label(rest)
+	s.eachFrom(index, func(c cursor) {
+		next := c.load(x)
+		if c.tail {
+			next = s.choose(c.mask, next, identity)
+		}
+		VMOVUPS(combine(next, totals[0]), totals[0])
+	})
+	return totals[0]
+}
+
+// largest compares the bits without the sign, among which a NaN's are the highest.
+func (v *isa) largest() {
+	v.routine("Largest", "largest", "func(x []float32) float32")
+	higher := func(x, y Op) Op { return v.op2(VPMAXUD, v.abs(x), y) }
+	total := v.span(length("x")).fold(base("x"), bits(0), higher)
+	Store(v.acrossLanes(total, higher).AsX(), ReturnIndex(0))
 	done()
 }
 

@@ -5,6 +5,7 @@ import (
 
 	. "github.com/mmcloughlin/avo/build"
 	. "github.com/mmcloughlin/avo/operand"
+	"github.com/mmcloughlin/avo/reg"
 )
 
 func mode() {
@@ -16,6 +17,16 @@ func mode() {
 	MOVL(Load(Param("mode"), GP32()), word)
 	LDMXCSR(word)
 	Store(old, ReturnIndex(0))
+	RET()
+}
+
+func vendor() {
+	TEXT("vendor", NOSPLIT, "func() uint32")
+	Doc("vendor returns the first four letters of the name of the processor's maker.")
+	XORL(reg.EAX, reg.EAX)
+	XORL(reg.ECX, reg.ECX)
+	CPUID()
+	Store(reg.EBX, ReturnIndex(0))
 	RET()
 }
 
