@@ -90,6 +90,8 @@ func describe(name string, f *fields) stock.Op {
 		return stock.Op{Kind: stock.MaxPool, Sliding: pooling(f)}
 	case "avgPoolOp":
 		return stock.Op{Kind: stock.AveragePool, Sliding: pooling(f)}
+	case "upsampleOp":
+		return stock.Op{Kind: stock.Upsample, Axes: []int{get[int](f, "stride") + 1}}
 	case "dropoutOp":
 		return stock.Op{Kind: stock.Dropout, Numbers: [2]float64{number("probability")}, Training: pointer[bool](f, "isTraining")}
 	case "GroupNormOp":

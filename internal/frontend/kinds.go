@@ -39,6 +39,7 @@ var kinds = map[stock.Kind]struct {
 	stock.MaxPool:           {"maxpool", 1},
 	stock.AveragePool:       {"avgpool", 1},
 	stock.GlobalAveragePool: {"sum", 1},
+	stock.Upsample:          {"layout", 1},
 	stock.Dropout:           {"dropout", 1},
 	stock.BatchNorm:         {"batchnorm", 1},
 	stock.GroupNorm:         {"groupnorm", 1},

@@ -122,7 +122,7 @@ func (im *importer) native(n *G.Node, op *stock.Op, args []*ir.Value) *ir.Value 
 			return args[0]
 		}
 		return im.Pin(args[0], mem.F32)
-	case stock.Im2Col, stock.MaxPool, stock.AveragePool, stock.GlobalAveragePool:
+	case stock.Im2Col, stock.MaxPool, stock.AveragePool, stock.GlobalAveragePool, stock.Upsample:
 		return im.image(n, op, args[0])
 	case stock.Dropout:
 		return im.dropout(n, op, args[0])

@@ -79,6 +79,8 @@ func (im *importer) image(n *G.Node, op *stock.Op, x *ir.Value) *ir.Value {
 	case stock.Im2Col:
 		s.Out = [2]int(shape[1:3])
 		return im.Transpose(im.Window(channelLast, s), 0, 1, 2, 5, 3, 4)
+	case stock.Upsample:
+		return im.Stretch(im.Stretch(x, 3, op.Axes[0]), 2, op.Axes[0])
 	case stock.MaxPool:
 		return im.Transpose(im.MaxPool(channelLast, s), 0, 3, 1, 2)
 	case stock.AveragePool:

@@ -30,6 +30,10 @@ func (b *Builder) Transpose(x *Value, order ...int) *Value {
 		return b.Transpose(x.Args[0], mem.Permute(x.Ints, order)...)
 	}
 	shape := mem.Permute(x.Shape, order)
+	if x.Op == Broadcast {
+		// Repeated elements lie in no order, so they must have no say in that of a result.
+		return b.Broadcast(b.Transpose(x.Args[0], order...), shape...)
+	}
 	if slices.IsSorted(slices.DeleteFunc(slices.Clone(order), func(axis int) bool { return x.Shape[axis] == 1 })) {
 		return b.Reshape(x, shape...)
 	}
@@ -73,6 +77,17 @@ func (b *Builder) Broadcast(x *Value, shape ...int) *Value {
 		x = x.Args[0]
 	}
 	return b.view(Broadcast, x, shape, nil)
+}
+
+// Stretch repeats each element along an axis, in the order in which x lies in memory.
+func (b *Builder) Stretch(x *Value, axis, times int) *Value {
+	if x.Op == Transpose {
+		return b.Transpose(b.Stretch(x.Args[0], x.Ints[axis], times), x.Ints...)
+	}
+	outer, inner := mem.Count(x.Shape[:axis+1]), mem.Count(x.Shape[axis+1:])
+	shape := slices.Clone(x.Shape)
+	shape[axis] *= times
+	return b.Reshape(b.Broadcast(b.Reshape(x, outer, 1, inner), outer, times, inner), shape...)
 }
 
 // Box says where a tensor lies in a larger one of the same rank: a start for each axis, then a

@@ -76,6 +76,7 @@ const (
 	MaxPool     // Sliding
 	AveragePool // Sliding
 	GlobalAveragePool
+	Upsample  // Axes[0]: the factor
 	Dropout   // Numbers[0]: probability; Training
 	BatchNorm // Numbers: epsilon and momentum; Training, Running
 	GroupNorm // Numbers[0]: epsilon; Axes[0]: the number of groups

@@ -139,8 +139,7 @@ func TestTrainsAsTheCPUDoes(t *testing.T) {
 		for _, middle := range []func(*G.Node) (*G.Node, error){
 			func(x *G.Node) (*G.Node, error) { return G.Dropout(x, 0.3) },
 			func(x *G.Node) (*G.Node, error) { // a foreign op
-				wider := must(G.Upsample2D(must(G.Reshape(x, tensor.Shape{1, 1, 6, 50})), 2))
-				return G.Reshape(must(G.Slice(must(G.Ravel(wider)), G.S(0, 300))), tensor.Shape{6, 50})
+				return G.Reshape(must(G.Sparsemax(must(G.Ravel(x)))), tensor.Shape{6, 50})
 			},
 		} {
 			for _, dt := range []tensor.Dtype{tensor.Float32, tensor.Float64} {
