@@ -11,20 +11,12 @@ import (
 	"github.com/ampgorgonia/amp/internal/train"
 )
 
-// standardise returns x with mean 0 and variance 1 along the axes, and the mean and variance it had.
-func (im *importer) standardise(x *ir.Value, epsilon float64, axes ...int) (result, mean, variance *ir.Value) {
-	mean = im.Mean(x, axes...)
-	centred := im.Onto(pw.Sub, x, mean)
-	variance = im.Mean(im.Map(pw.Square, centred), axes...)
-	return im.Onto(pw.Mul, centred, im.Map(pw.InverseSqrt, im.With(pw.Add, variance, epsilon))), mean, variance
-}
-
 func (im *importer) groupNorm(n *G.Node, op *stock.Op, x *ir.Value) *ir.Value {
 	groups := op.Axes[0]
 	if len(x.Shape) < 2 || groups < 1 || x.Shape[1]%groups != 0 {
 		fail(n, "shape %v cannot be cut into %d groups of channels", x.Shape, groups)
 	}
-	result, _, _ := im.standardise(im.Reshape(x, x.Shape[0]*groups, x.Count()/x.Shape[0]/groups), op.Numbers[0], 1)
+	result, _, _ := im.Standardise(im.Reshape(x, x.Shape[0]*groups, x.Count()/x.Shape[0]/groups), op.Numbers[0], 1)
 	return result
 }
 
@@ -44,7 +36,7 @@ func (im *importer) batchNorm(n *G.Node, op *stock.Op, x *ir.Value) *ir.Value {
 		scale := im.Map(pw.InverseSqrt, im.With(pw.Add, statistic(train.Variance), epsilon))
 		return im.Onto(pw.Mul, im.Onto(pw.Sub, x, statistic(train.Mean)), scale)
 	}
-	result, mean, variance := im.standardise(x, epsilon, slices.Delete(ir.Axes(len(x.Shape)), 1, 2)...)
+	result, mean, variance := im.Standardise(x, epsilon, slices.Delete(ir.Axes(len(x.Shape)), 1, 2)...)
 	samples := float64(x.Count() / x.Shape[1])
 	unbiased := im.With(pw.Mul, variance, samples/max(1, samples-1))
 	ports := [2]int{im.newPort(), im.newPort()}

@@ -16,6 +16,8 @@ const (
 	firstMax
 	conv // Ints is a Sliding
 	keptSlope
+	standardise // Ints is the axes
+	firstMaxAlong
 	compositeCount
 )
 
@@ -29,13 +31,15 @@ var composites [compositeCount]compositeRow
 
 func init() {
 	composites = [compositeCount]compositeRow{
-		tap:        {"tap", tapGradient},
-		weighted:   {"weighted", weightedGradient},
-		softmax:    {"softmax", softmaxGradient},
-		logSoftmax: {"logsoftmax", logSoftmaxGradient},
-		firstMax:   {"firstmax", firstMaxGradient},
-		conv:       {"conv", convGradient},
-		keptSlope:  {"keptslope", keptSlopeGradient},
+		tap:           {"tap", tapGradient},
+		weighted:      {"weighted", weightedGradient},
+		softmax:       {"softmax", softmaxGradient},
+		logSoftmax:    {"logsoftmax", logSoftmaxGradient},
+		firstMax:      {"firstmax", firstMaxGradient},
+		conv:          {"conv", convGradient},
+		keptSlope:     {"keptslope", keptSlopeGradient},
+		standardise:   {"standardise", standardiseGradient},
+		firstMaxAlong: {"firstmax", firstMaxAlongGradient},
 	}
 }
 
@@ -115,37 +119,30 @@ func logSoftmaxGradient(b *Builder, v, grad *Value) []*Value {
 	return []*Value{b.Map(pointwise.Sub, grad, share)}
 }
 
-// maxCandidates is the most that FirstMax compares at once. bf16 counts exactly up to there.
-const maxCandidates = 256
-
-// FirstMax returns the largest of the candidates in each element. Only the first of equals gets the
-// gradient, for which only the winner's number is kept.
-func (b *Builder) FirstMax(candidates ...*Value) *Value {
-	if len(candidates) == 1 {
-		return candidates[0]
+// Standardise returns x with mean 0 and variance 1 along the axes, and the mean and variance it had.
+func (b *Builder) Standardise(x *Value, epsilon float64, axes ...int) (result, mean, variance *Value) {
+	if x.Op == Transpose {
+		result, mean, variance = b.Standardise(x.Args[0], epsilon, mem.Permute(x.Ints, axes)...)
+		return b.Transpose(result, x.Ints...), b.Transpose(mean, x.Ints...), b.Transpose(variance, x.Ints...)
 	}
-	if len(candidates) > maxCandidates {
-		return b.FirstMax(b.FirstMax(candidates[:maxCandidates]...), b.FirstMax(candidates[maxCandidates:]...))
-	}
-	order, candidates := b.untransposed(candidates)
-	most := candidates[0]
-	var winner *Value
-	for i, next := range candidates[1:] {
-		number := b.With(pointwise.Mul, b.Map(pointwise.Gt, next, most), float64(i+1))
-		most = b.Map(pointwise.Max, most, next)
-		if winner != nil {
-			number = b.Map(pointwise.Max, winner, number)
-		}
-		winner = number
-	}
-	inputs := append([]*Value{b.Pin(winner, mem.BF16)}, candidates...)
-	return b.Transpose(b.composite(firstMax, nil, most, inputs...), order...)
+	mean = b.Mean(x, axes...)
+	variance = b.Mean(b.Map(pointwise.Square, b.shortOf(mean, x)), axes...)
+	scale := b.Map(pointwise.InverseSqrt, b.With(pointwise.Add, variance, epsilon))
+	result = b.Onto(pointwise.Mul, b.Onto(pointwise.Sub, x, mean), scale)
+	return b.composite(standardise, axes, result, x, mean, scale), mean, variance
 }
 
-func firstMaxGradient(b *Builder, v, grad *Value) []*Value {
-	winner, grads := v.Args[1], []*Value{nil}
-	for i := range v.Args[2:] {
-		grads = append(grads, b.Map(pointwise.Mul, grad, b.With(pointwise.Eq, winner, float64(i))))
-	}
-	return grads
+// shortOf is mean - x. It is another value than x - mean, so two kernels that each need one of them
+// do not pass it through memory.
+func (b *Builder) shortOf(mean, x *Value) *Value {
+	return b.Map(pointwise.Sub, b.Broadcast(mean, x.Shape...), x)
+}
+
+func standardiseGradient(b *Builder, v, grad *Value) []*Value {
+	x, mean, scale := v.Args[1], v.Args[2], v.Args[3]
+	along := b.Mean(b.Map(pointwise.Mul, grad, b.Onto(pointwise.Sub, x, mean)), v.Ints...)
+	slope := b.Map(pointwise.Mul, b.Map(pointwise.Mul, along, scale), scale)
+	centred := b.Onto(pointwise.Sub, grad, b.Mean(grad, v.Ints...))
+	sum := b.Map(pointwise.Add, centred, b.Onto(pointwise.Mul, b.shortOf(mean, x), slope))
+	return []*Value{b.Onto(pointwise.Mul, sum, scale), nil, nil}
 }

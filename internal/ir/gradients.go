@@ -54,22 +54,6 @@ func sliceGradient(b *Builder, v, grad *Value) []*Value {
 	return []*Value{b.Place([]*Value{grad}, []Box{v.Ints}, v.Args[0].Shape...)}
 }
 
-// windowGradient gives each pixel its share of the windows that hold it.
-func windowGradient(b *Builder, v, grad *Value) []*Value {
-	shape, stride, dilation := v.Shape, v.Ints[:2], v.Ints[2:]
-	var parts []*Value
-	var boxes []Box
-	for i := range shape[3] * shape[4] {
-		row, col := i/shape[4], i%shape[4]
-		from := NewBox(6)
-		from.Start()[3], from.Start()[4] = row, col
-		part := b.Slice(grad, from, shape[0], shape[1], shape[2], 1, 1, shape[5])
-		parts = append(parts, b.Reshape(part, shape[0], shape[1], shape[2], shape[5]))
-		boxes = append(boxes, Box{0, row * dilation[0], col * dilation[1], 0, 1, stride[0], stride[1], 1})
-	}
-	return []*Value{b.Place(parts, boxes, v.Args[0].Shape...)}
-}
-
 func placeGradient(b *Builder, v, grad *Value) []*Value {
 	var grads []*Value
 	for i, box := range v.Boxes() {

@@ -7,7 +7,7 @@ import (
 )
 
 // maxRecomputed is the most instructions that are spent to save storing one value.
-const maxRecomputed = 4
+const maxRecomputed = 5
 
 // Recompute makes the backward pass compute a forward value again, where that is cheap and needs
 // nothing more to be kept: a dropout mask from its key, a normalised row from the centred one. Only

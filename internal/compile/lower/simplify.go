@@ -60,14 +60,20 @@ func sameWidth(sum *ir.Value) bool {
 // MaxRow is the longest row that a fused step reduces. It must fit in the cache a few times over.
 const MaxRow = 4096
 
-// Reshape gives kernels the shapes that they are good at: rows of bounded length to reduce, and
-// products that are wide rather than one column.
+// maxUnrolled is the most rows that are better folded by a map than by a reduction, whose every
+// segment is a task.
+const maxUnrolled = 8
+
+// Reshape gives kernels the shapes that they are good at: rows of bounded length to reduce, segments
+// that are not tiny, and products that are wide rather than one column.
 func Reshape(g *ir.Graph) *ir.Graph {
 	return ir.Rewrite(g, func(b *ir.Builder, v *ir.Value, args []*ir.Value) *ir.Value {
 		last := len(v.Shape) - 1
 		switch {
 		case v.Op == ir.Reduce && v.Shape[2] == 1 && args[0].Shape[1] > MaxRow:
 			return b.Cast(reduceLongRows(b, v.Fn, args[0]), v.Type)
+		case v.Op == ir.Reduce && v.Shape[0] > 1 && args[0].Shape[1] <= maxUnrolled && v.Shape[2] > 1:
+			return b.Cast(unrolled(b, v.Fn, args[0]), v.Type)
 		case v.Op == ir.MatMul && v.Shape[last] == 1 && v.Shape[last-1] > 1:
 			swapped := *v
 			swapped.Shape = slices.Concat(v.Shape[:last-1], []int{1, v.Shape[last-1]})
@@ -78,6 +84,15 @@ func Reshape(g *ir.Graph) *ir.Graph {
 		}
 		return b.Like(v, args...)
 	})
+}
+
+func unrolled(b *ir.Builder, fn pointwise.Fn, x *ir.Value) *ir.Value {
+	row := func(i int) *ir.Value { return b.Slice(x, ir.Box{0, i, 0, 1, 1, 1}, x.Shape[0], 1, x.Shape[2]) }
+	result := row(0)
+	for i := 1; i < x.Shape[1]; i++ {
+		result = b.Map(fn, result, row(i))
+	}
+	return result
 }
 
 func reduceLongRows(b *ir.Builder, fn pointwise.Fn, x *ir.Value) *ir.Value {
