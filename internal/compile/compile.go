@@ -46,6 +46,7 @@ var passes = []pass{
 	// Composites hide their insides from every later pass.
 	{"unwrap", false, always(lower.Unwrap)},
 	{"sum products", true, always(lower.SumProducts)},
+	{"merge places", true, always(lower.MergePlaces)},
 	{"recompute", true, always(lower.Recompute)},
 	// After sum products, which cannot see through the reshapes that this adds.
 	{"reshape", false, always(lower.Reshape)},

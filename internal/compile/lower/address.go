@@ -151,27 +151,3 @@ func look(v *ir.Value, of mem.Layout) (mem.Layout, bool) {
 	}
 	return mem.Join(offset, axes...), ok
 }
-
-func (a addresser) place(v *ir.Value, parts []*ir.Value) *ir.Value {
-	blank := a.Add(ir.Value{Op: ir.Blank, Type: v.Type, Shape: v.Shape})
-	disjoint, covered := v.Disjoint(), 0
-	for _, part := range parts {
-		covered += part.Count()
-	}
-	var after []*ir.Value
-	put := func(x *ir.Value, layout mem.Layout, accumulate bool) *ir.Value {
-		return a.Add(ir.Value{Op: ir.Put, Args: append([]*ir.Value{x, blank}, after...), Shape: x.Shape, Layout: layout, Accumulate: accumulate})
-	}
-	if !disjoint || covered < v.Count() {
-		after = []*ir.Value{put(a.Constant(0, v.Count()), mem.Dense(v.Count()), false)}
-	}
-	filled := []*ir.Value{blank}
-	for i, box := range v.Boxes() {
-		layout, _ := look(&ir.Value{Op: ir.Slice, Args: filled[:1], Shape: parts[i].Shape, Ints: box}, blank.Where())
-		filled = append(filled, put(parts[i], layout, !disjoint))
-		if !disjoint {
-			after = filled[len(filled)-1:]
-		}
-	}
-	return a.Add(ir.Value{Op: ir.Filled, Args: filled, Type: v.Type, Shape: v.Shape})
-}
