@@ -99,10 +99,20 @@ func must[T any](value T, err error) T {
 }
 
 func (g *graph) input(shape ...int) *term {
-	a := generate(shape, func([]int) float64 { return float64(float32(g.NormFloat64())) })
+	a := generate(shape, func([]int) float64 { return g.NormFloat64() })
 	if g.IntN(4) == 0 {
-		a = a.apply(func(x float64) float64 { return float64(float32(0.3 + math.Abs(x))) })
+		a = a.apply(func(x float64) float64 { return 0.3 + math.Abs(x) })
 	}
+	return g.inputOf(a)
+}
+
+// small returns an input whose long sums stay moderate.
+func (g *graph) small(shape ...int) *term {
+	return g.inputOf(generate(shape, func([]int) float64 { return g.NormFloat64() / 3 }))
+}
+
+func (g *graph) inputOf(a array) *term {
+	a, shape := a.apply(func(x float64) float64 { return float64(float32(x)) }), a.shape
 	t := &term{id: len(g.terms), value: a}
 	t.node = G.NewTensor(g.g, g.dtype, len(shape), G.WithShape(shape...), G.WithName(fmt.Sprint("x", t.id)), G.WithValue(g.value(a)))
 	g.terms, g.inputs = append(g.terms, t), append(g.inputs, t)

@@ -145,7 +145,7 @@ func init() {
 	ops["SoftMax"] = func(g *graph) *term { return g.softmax(G.SoftMax, fromZero) }
 	ops["Reshape"], ops["Transpose"], ops["Slice"], ops["Concat"] = (*graph).reshape, (*graph).transpose, (*graph).slice, (*graph).concat
 	ops["Mul"], ops["OuterProd"], ops["BatchedMatMul"], ops["Tensordot"] = (*graph).mul, (*graph).outer, (*graph).batched, (*graph).tensordot
-	ops["Conv2d"], ops["Im2Col"] = (*graph).conv, (*graph).im2col
+	ops["Conv2d"], ops["Im2Col"], ops["Upsample2D"] = (*graph).conv, (*graph).im2col, (*graph).upsample
 	ops["MaxPool2D"] = func(g *graph) *term {
 		return g.pool(G.MaxPool2D, func(e *evaluation, inside []float64, _ int) float64 { return e.max(inside) })
 	}

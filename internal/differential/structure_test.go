@@ -135,10 +135,10 @@ func (g *graph) tensordot() *term {
 // window is the settings of a convolution or a pooling, by axis.
 type window struct{ size, pad, stride, dilation, out []int }
 
-func (g *graph) window(x *term, maxDilation int) (w window) {
+func (g *graph) window(x *term, maxSize, maxDilation int) (w window) {
 	for _, extent := range x.value.shape[2:] {
 		for {
-			size, stride, dilation := 1+g.IntN(3), 1+g.IntN(3), 1+g.IntN(maxDilation)
+			size, stride, dilation := 1+g.IntN(maxSize), 1+g.IntN(maxSize), 1+g.IntN(maxDilation)
 			pad := g.IntN(size + maxDilation - 1)
 			if room := extent + 2*pad - (size-1)*dilation - 1; room >= 0 {
 				w = window{append(w.size, size), append(w.pad, pad), append(w.stride, stride), append(w.dilation, dilation), append(w.out, room/stride+1)}
@@ -163,8 +163,8 @@ func (w window) pixels(x array, image, channel, row, col int) (padded, inside []
 
 func (g *graph) conv() *term {
 	x := g.ranked(4, 4)
-	w := g.window(x, 2)
-	return g.convOf(x, g.shaped(pick(g, 1, 2, 5), x.value.shape[1], w.size[0], w.size[1]), w)
+	w := g.window(x, pick(g, 3, 3, 5), 2)
+	return g.convOf(x, g.shaped(pick(g, 1, 2, 5, 9), x.value.shape[1], w.size[0], w.size[1]), w)
 }
 
 func (g *graph) convOf(x, filter *term, w window) *term {
@@ -183,7 +183,7 @@ func (g *graph) convOf(x, filter *term, w window) *term {
 
 func (g *graph) im2col() *term {
 	x := g.ranked(4, 4)
-	w := g.window(x, 2)
+	w := g.window(x, 3, 2)
 	return g.add(func() (*G.Node, error) { return G.Im2Col(x.node, w.size, w.pad, w.stride, w.dilation) }, func(_ *evaluation, x []array) (out array) {
 		each([]int{x[0].shape[0], w.out[0], w.out[1], x[0].shape[1]}, func(i []int) {
 			pixels, _ := w.pixels(x[0], i[0], i[3], i[1], i[2])
@@ -195,11 +195,20 @@ func (g *graph) im2col() *term {
 
 func (g *graph) pool(build func(*G.Node, tensor.Shape, []int, []int) (*G.Node, error), f func(e *evaluation, inside []float64, area int) float64) *term {
 	x := g.ranked(4, 4)
-	w := g.window(x, 1)
+	w := g.window(x, pick(g, 3, 9), 1)
 	return g.add(func() (*G.Node, error) { return build(x.node, w.size, w.pad, w.stride) }, func(e *evaluation, x []array) array {
 		return generate([]int{x[0].shape[0], x[0].shape[1], w.out[0], w.out[1]}, func(i []int) float64 {
 			_, inside := w.pixels(x[0], i[0], i[1], i[2], i[3])
 			return f(e, inside, count(w.size))
 		})
+	}, x)
+}
+
+func (g *graph) upsample() *term { return g.upsampleOf(g.ranked(4, 4), 1+g.IntN(3)) }
+
+func (g *graph) upsampleOf(x *term, factor int) *term {
+	return g.add(func() (*G.Node, error) { return G.Upsample2D(x.node, factor) }, func(_ *evaluation, x []array) array {
+		s := x[0].shape
+		return generate([]int{s[0], s[1], s[2] * factor, s[3] * factor}, func(i []int) float64 { return x[0].at(i[0], i[1], i[2]/factor, i[3]/factor) })
 	}, x)
 }

@@ -160,7 +160,7 @@ func (c *code) execute(f *frame, in *instr, dst []float32, at block, r int) []fl
 		in.matrix.addTo(in.base, at, x)
 	case kernel.Store:
 		if p, _ := in.matrix.dense(in.base, at); p != start(x) {
-			in.matrix.store(in.base, at, x)
+			in.matrix.store(f.scratch, in.base, at, x)
 		}
 	case kernel.Result:
 		if f.pitch == at.cols {

@@ -34,13 +34,13 @@ func (c *columns) join() {
 	}
 }
 
-func (c *columns) task(_ *scratch, segment int) {
+func (c *columns) task(s *scratch, segment int) {
 	cols := c.code.cols
 	for i, in := range c.reductions {
 		total := c.band(segment * c.bands)[i*cols:][:cols]
 		for band := 1; band < c.bands; band++ {
 			c.code.set.Binary[in.Fn](total, total, c.band(segment*c.bands + band)[i*cols:])
 		}
-		in.matrix.store(in.base, block{segment, 1, 0, cols}, total)
+		in.matrix.store(s, in.base, block{segment, 1, 0, cols}, total)
 	}
 }

@@ -12,6 +12,8 @@ type block struct{ row, rows, col, cols int }
 
 func (b block) count() int { return b.rows * b.cols }
 
+func (b block) transposed() block { return block{b.col, b.cols, b.row, b.rows} }
+
 // axis is the rows or the columns of a matrix: runs of evenly spaced elements.
 type axis struct {
 	run, stride int // stride is in bytes
@@ -74,6 +76,11 @@ func (m *matrix) transposed() matrix {
 	return t
 }
 
+// isTurned reports whether neighbours in memory are in one column, not in one row.
+func (m *matrix) isTurned() bool {
+	return m.folded == 0 && m.rows.stride == m.size && m.rows.run > 1 && m.cols.stride != m.size && m.cols.stride != 0
+}
+
 // pieces cuts b into rectangles with even spacing. It gives each one's address, and its place in b.
 func (m *matrix) pieces(base *byte, b block, visit func(at *byte, piece block)) {
 	for r := 0; r < b.rows; {
@@ -126,6 +133,12 @@ func (m *matrix) read(s *scratch, dst []float32, base *byte, b block) []float32 
 
 // load copies b to dst, whose rows are pitch elements apart.
 func (m *matrix) load(s *scratch, dst []float32, pitch int, base *byte, b block) {
+	if m.isTurned() && b.rows >= turnSize && b.cols >= turnSize {
+		t, columns := m.transposed(), s.column.floats(b.count())
+		t.load(s, columns, b.rows, base, b.transposed())
+		turn(m.set, dst, pitch, columns, b.rows, b.cols, b.rows)
+		return
+	}
 	widen := m.set.Widen[m.typ]
 	m.pieces(base, b, func(at *byte, p block) {
 		out := dst[p.row*pitch+p.col:]
@@ -134,10 +147,6 @@ func (m *matrix) load(s *scratch, dst []float32, pitch int, base *byte, b block)
 			widen(start(out), at, p.rows, p.cols, 4*pitch, m.rows.stride)
 		case m.cols.stride == 0:
 			m.spread(s, out, pitch, at, p)
-		case m.rows.stride == m.size && p.rows >= turnSize && p.cols >= turnSize:
-			columns := s.column.floats(p.count())
-			widen(start(columns), at, p.cols, p.rows, 4*p.rows, m.cols.stride)
-			turn(m.set, out, pitch, columns, p.rows, p.cols, p.rows)
 		default:
 			for r := range p.rows {
 				widen(start(out[r*pitch:]), advance(at, r*m.rows.stride), p.cols, 1, 4, m.cols.stride)
@@ -160,10 +169,16 @@ func (m *matrix) spread(s *scratch, out []float32, pitch int, at *byte, p block)
 }
 
 // store rounds the elements of src into b.
-func (m *matrix) store(base *byte, b block, src []float32) {
+func (m *matrix) store(s *scratch, base *byte, b block, src []float32) {
 	narrow := m.set.Narrow[m.typ]
 	if at, ok := m.dense(base, b); ok {
 		narrow(at, start(src), 1, b.count(), 0, 0)
+		return
+	}
+	if m.isTurned() && b.rows >= turnSize && b.cols >= turnSize {
+		t, columns := m.transposed(), s.column.floats(b.count())
+		turn(m.set, columns, b.rows, src, b.cols, b.rows, b.cols)
+		t.store(s, base, b.transposed(), columns)
 		return
 	}
 	m.pieces(base, b, func(at *byte, p block) {

@@ -25,9 +25,13 @@ func Products(g *ir.Graph) *ir.Graph {
 			readers[v.Args[i].ID]++
 		}
 	}
+	turned := turnedCopies{}
 	return ir.Rewrite(g, func(b *ir.Builder, v *ir.Value, args []*ir.Value) *ir.Value {
 		if v.Op != ir.MatMul || len(v.Shape) != 2 || v.Origin.Wide {
 			return b.Like(v, args...)
+		}
+		for i := 1; i < len(args); i += 2 {
+			args[i] = turned.readable(b, args[i], v.Round)
 		}
 		if sum := inParts(b, v, args); sum != nil {
 			return sum
