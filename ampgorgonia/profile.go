@@ -54,6 +54,8 @@ func size(step kernel.Step) string {
 	switch step := step.(type) {
 	case *kernel.Wide:
 		return "float64 " + size(step.Step)
+	case *kernel.Tiled:
+		return fmt.Sprintf("%d×%d×%d ", step.Batch, step.M, step.N)
 	case *kernel.Pack:
 		return fmt.Sprintf("%d×%d ", step.K, step.N)
 	case *kernel.Fused:

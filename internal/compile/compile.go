@@ -11,6 +11,7 @@ import (
 	"github.com/ampgorgonia/amp/internal/compile/autodiff"
 	"github.com/ampgorgonia/amp/internal/compile/fuse"
 	"github.com/ampgorgonia/amp/internal/compile/lower"
+	"github.com/ampgorgonia/amp/internal/compile/tile"
 	"github.com/ampgorgonia/amp/internal/ir"
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
@@ -18,7 +19,7 @@ import (
 
 // Config is the choices of one compilation.
 type Config struct {
-	// Device is asked only how it packs matrices.
+	// Device is asked only what it can run, and how much memory that takes.
 	Device kernel.Device
 	// Format is the half-precision format, or else none is used.
 	Format mem.Type
@@ -45,6 +46,8 @@ var passes = []pass{
 	{"differentiate", false, func(g *ir.Graph, c Config) (*ir.Graph, error) { return autodiff.Differentiate(g, c.Scaling) }},
 	// Composites hide their insides from every later pass.
 	{"unwrap", false, always(lower.Unwrap)},
+	// Before sum products, so that each product has one term.
+	{"tile", true, tileSoftmaxes},
 	{"sum products", true, always(lower.SumProducts)},
 	{"merge places", true, always(lower.MergePlaces)},
 	{"recompute", true, always(lower.Recompute)},
@@ -58,9 +61,19 @@ var passes = []pass{
 	{"widen", false, always(lower.Widen)},
 }
 
+func tileSoftmaxes(g *ir.Graph, c Config) (*ir.Graph, error) {
+	if _, ok := c.Device.(kernel.Tiler); !ok || c.Probe { // a probe wants to see every value
+		return g, nil
+	}
+	if debugging("tiles") {
+		return tile.Apply(g, tile.HasRows), nil
+	}
+	return tile.Apply(g, tile.IsLarge), nil
+}
+
 // debugging reports whether the environment variable AMP_DEBUG holds a word: "verify" checks the
-// graph after each pass, "print" writes it to standard error, and "nofusion" turns off fusion and
-// the optional passes.
+// graph after each pass, "print" writes it to standard error, "nofusion" turns off fusion and
+// the optional passes, and "tiles" tiles a softmax however small it is.
 func debugging(word string) bool { return strings.Contains(os.Getenv("AMP_DEBUG"), word) }
 
 func show(stage string, what fmt.Stringer) {

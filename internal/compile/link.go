@@ -63,8 +63,11 @@ func asWideAs(v *ir.Value, step kernel.Step) kernel.Step {
 }
 
 func (l *linker) size(v *ir.Value) int {
-	if v.Op == ir.Pack {
+	switch v.Op {
+	case ir.Pack:
 		return l.config.Device.PackedSize(v.Shape[0], v.Shape[1], v.Round)
+	case ir.Tiled:
+		return l.config.Device.(kernel.Tiler).WorkspaceSize(v.Tiling)
 	}
 	return v.Count() * v.Type.Size()
 }

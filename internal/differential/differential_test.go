@@ -177,12 +177,12 @@ func (m *model) bounds(rounding float64, directions []direction, want []array, m
 	return bounds
 }
 
-func (c *tally) check(t *testing.T, seed uint64, m *model, run runner) {
+func (c *tally) check(t *testing.T, seed uint64, m *model, runners ...runner) {
 	if m.cost == nil {
 		return
 	}
-	shown := slices.DeleteFunc(slices.Clone(m.terms), func(s *term) bool { return s.twin == nil || s != m.cost && m.IntN(3) > 0 })
-	values, grads := run(t, m, precisions[0].dtype, shown)
+	shown := slices.DeleteFunc(slices.Clone(m.terms), func(s *term) bool { return s.twin == nil || s.hidden || s != m.cost && m.IntN(3) > 0 })
+	values, grads := runners[0](t, m, precisions[0].dtype, shown)
 	if values == nil {
 		return
 	}
@@ -193,38 +193,38 @@ func (c *tally) check(t *testing.T, seed uint64, m *model, run runner) {
 		if bounds == nil {
 			continue
 		}
-		if index > 0 {
-			values, grads = run(t, m, precision.dtype, shown)
-		}
-		if values == nil {
-			continue
-		}
-		compare := func(what string, i int, got []float64, bound float64) {
-			off := combine(want[i], array{nil, got}, difference).largest()
-			if len(got) != len(want[i].data) || !(off <= bound) {
-				t.Errorf("seed %d in %v: %s is off by %g, past %g\n got %v\nwant %v\n%s", seed, precision.dtype, what, off, bound, got, want[i].data, m.text)
+		for _, run := range runners {
+			values, grads := run(t, m, precision.dtype, shown)
+			if values == nil {
+				continue
 			}
-			c.used[index] = max(c.used[index], off/bound)
-		}
-		for i, s := range shown {
-			compare(fmt.Sprint("term ", s.id), s.id, numbers(t, values[i]), bounds[s.id]+precision.rounding*(want[s.id].largest()+1e-3))
-		}
-		widths := slices.Repeat([]float64{math.Inf(1)}, len(m.params))
-		for i, d := range directions {
-			terms, at := combine(d.array, array{nil, numbers(t, grads[d.param])}, func(x, y float64) float64 { return x * y }), len(m.terms)+i
-			// The floor allows for the rounding of the gradient itself, and for the finite difference.
-			bound := bounds[at] + precision.rounding*(2*terms.largest()+gradientFloor) + differenceError
-			compare(fmt.Sprint("the gradient of ", m.params[d.param].id), at, []float64{sum(terms.data)}, bound)
-			if slope := math.Abs(want[at].data[0]); slope > differenceError {
-				widths[d.param] = min(widths[d.param], bound/slope)
+			compare := func(what string, i int, got []float64, bound float64) {
+				off := combine(want[i], array{nil, got}, difference).largest()
+				if len(got) != len(want[i].data) || !(off <= bound) {
+					t.Errorf("seed %d in %v: %s is off by %g, past %g\n got %v\nwant %v\n%s", seed, precision.dtype, what, off, bound, got, want[i].data, m.text)
+				}
+				c.used[index] = max(c.used[index], off/bound)
 			}
+			for i, s := range shown {
+				compare(fmt.Sprint("term ", s.id), s.id, numbers(t, values[i]), bounds[s.id]+precision.rounding*(want[s.id].largest()+1e-3))
+			}
+			widths := slices.Repeat([]float64{math.Inf(1)}, len(m.params))
+			for i, d := range directions {
+				terms, at := combine(d.array, array{nil, numbers(t, grads[d.param])}, func(x, y float64) float64 { return x * y }), len(m.terms)+i
+				// The floor allows for the rounding of the gradient itself, and for the finite difference.
+				bound := bounds[at] + precision.rounding*(2*terms.largest()+gradientFloor) + differenceError
+				compare(fmt.Sprint("the gradient of ", m.params[d.param].id), at, []float64{sum(terms.data)}, bound)
+				if slope := math.Abs(want[at].data[0]); slope > differenceError {
+					widths[d.param] = min(widths[d.param], bound/slope)
+				}
+			}
+			for _, in := range m.inputs {
+				require.Equal(t, in.value.data, numbers(t, in.node.Value()), "an input has changed")
+			}
+			c.values[index]++
+			c.gradients[index] += min(1, len(m.params))
+			c.widths[index] = append(c.widths[index], slices.DeleteFunc(widths, func(w float64) bool { return math.IsInf(w, 1) })...)
 		}
-		for _, in := range m.inputs {
-			require.Equal(t, in.value.data, numbers(t, in.node.Value()), "an input has changed")
-		}
-		c.values[index]++
-		c.gradients[index] += min(1, len(m.params))
-		c.widths[index] = append(c.widths[index], slices.DeleteFunc(widths, func(w float64) bool { return math.IsInf(w, 1) })...)
 	}
 }
 

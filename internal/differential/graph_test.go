@@ -17,6 +17,8 @@ type term struct {
 	value array
 	args  []*term
 	twin  twin // nil for an input
+	// hidden says that it is never published, which would keep it from being tiled.
+	hidden bool
 }
 
 type twin func(e *evaluation, args []array) array
@@ -31,6 +33,8 @@ type graph struct {
 	text   string
 	// maxCount is the most elements that a term may have.
 	maxCount int
+	// chained makes each op take the latest term that fits.
+	chained bool
 }
 
 func newGraph(seed uint64) *graph {
@@ -123,7 +127,7 @@ func (g *graph) inputOf(a array) *term {
 // some returns a recent term that fits, or else a new input of the given shape.
 func (g *graph) some(fits func(a array) bool, shape ...int) *term {
 	for _, t := range slices.Backward(g.terms) {
-		if fits(t.value) && g.IntN(5) < 3 {
+		if fits(t.value) && (g.IntN(5) < 3 || g.chained) {
 			return t
 		}
 	}

@@ -4,8 +4,10 @@ import (
 	"runtime"
 	"testing"
 
+	"github.com/ampgorgonia/amp/kernels/cpu"
 	"github.com/stretchr/testify/require"
 	G "gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
 )
 
 // large holds models whose sizes reach the paths that small ones cannot.
@@ -35,6 +37,29 @@ var large = map[string]func(g *graph){
 	},
 }
 
+func buildLarge(seed uint64, fill func(g *graph)) *model {
+	return build(seed, func(g *graph) []string {
+		g.maxCount = 1 << 20
+		fill(g)
+		return nil
+	})
+}
+
+// onEveryKernelSet returns a runner for each set that this processor has.
+func onEveryKernelSet(t *testing.T) (runners []runner) {
+	for _, name := range []string{"avx512bf16", "avx512", "avx2", "neon", "portable"} {
+		t.Setenv("AMP_KERNELS", name)
+		if _, err := cpu.Backend(); err != nil || *withGPU && runners != nil {
+			continue
+		}
+		runners = append(runners, func(t *testing.T, m *model, dt tensor.Dtype, shown []*term) (values, grads []G.Value) {
+			t.Setenv("AMP_KERNELS", name)
+			return wrapped(t, m, dt, shown)
+		})
+	}
+	return runners
+}
+
 func TestLargeShapes(t *testing.T) {
 	if testing.Short() {
 		t.Skip("the reference is slow")
@@ -43,25 +68,18 @@ func TestLargeShapes(t *testing.T) {
 	for name, fill := range large {
 		t.Run(name, func(t *testing.T) {
 			var c tally
-			m := build(1, func(g *graph) []string {
-				g.maxCount = 1 << 20
-				fill(g)
-				return nil
-			})
-			c.check(t, 1, m, wrapped)
-			require.Equal(t, 1, c.gradients[0])
+			c.check(t, 1, buildLarge(1, fill), onEveryKernelSet(t)...)
+			require.Positive(t, c.gradients[0])
 		})
 	}
 }
 
-func TestSameBitsOnAnyNumberOfThreads(t *testing.T) {
+func TestSameBitsOnAnyNumberOfThreads(t *testing.T) { requireSameBits(t, large) }
+
+func requireSameBits(t *testing.T, models map[string]func(g *graph)) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(0))
-	for name, fill := range large {
-		m := build(2, func(g *graph) []string {
-			g.maxCount = 1 << 20
-			fill(g)
-			return nil
-		})
+	for name, fill := range models {
+		m := buildLarge(2, fill)
 		for _, precision := range precisions {
 			var want [][]float64
 			for _, threads := range []int{1, 2, 7} {

@@ -24,12 +24,7 @@ func init() {
 		for i := range indices {
 			indices[i] = g.IntN(x.value.shape[axis])
 		}
-		return g.add(func() (*G.Node, error) {
-			value := tensor.New(tensor.WithShape(len(indices)), tensor.WithBacking(indices))
-			return G.ByIndices(x.node, G.NodeFromAny(g.g, value, G.WithName(fmt.Sprint("indices", len(g.g.AllNodes())))), axis)
-		}, func(_ *evaluation, x []array) array {
-			return generate(with(x[0].shape, axis, len(indices)), func(i []int) float64 { return x[0].at(with(i, axis, indices[i[axis]])...) })
-		}, x)
+		return g.byIndices(x, indices, axis)
 	}
 	ops["BatchNorm"] = func(g *graph) *term {
 		return g.norm(func(x, scale, bias *G.Node) (*G.Node, error) {
@@ -60,4 +55,13 @@ func (g *graph) norm(build func(x, scale, bias *G.Node) (*G.Node, error), f func
 		unit := f(e, x[0])
 		return generate(unit.shape, func(i []int) float64 { return unit.at(i...)*x[1].at(i...) + x[2].at(i...) })
 	}, x, scale, bias)
+}
+
+func (g *graph) byIndices(x *term, indices []int, axis int) *term {
+	return g.add(func() (*G.Node, error) {
+		value := tensor.New(tensor.WithShape(len(indices)), tensor.WithBacking(indices))
+		return G.ByIndices(x.node, G.NodeFromAny(g.g, value, G.WithName(fmt.Sprint("indices", len(g.g.AllNodes())))), axis)
+	}, func(_ *evaluation, x []array) array {
+		return generate(with(x[0].shape, axis, len(indices)), func(i []int) float64 { return x[0].at(with(i, axis, indices[i[axis]])...) })
+	}, x)
 }

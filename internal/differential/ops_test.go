@@ -179,12 +179,16 @@ func (g *graph) softmax(build func(*G.Node, ...int) (*G.Node, error), then func(
 }
 
 func (g *graph) softmaxOf(x *term, axis int, build func(*G.Node, ...int) (*G.Node, error), then func(float64) float64) *term {
-	return g.add(func() (*G.Node, error) { return build(x.node, axis) }, func(e *evaluation, x []array) array {
-		total := func(a array) array { return a.apply(math.Exp).fold([]int{axis}, sum) }
-		totals := total(x[0])
+	return g.add(func() (*G.Node, error) { return build(x.node, axis) }, softmaxTwin(axis, then, func(a array) array { return a }), x)
+}
+
+func softmaxTwin(axis int, then func(float64) float64, mask func(array) array) twin {
+	return func(e *evaluation, x []array) array {
+		total := func(a array) array { return mask(a).apply(math.Exp).fold([]int{axis}, sum) }
+		totals, masked := total(x[0]), mask(x[0])
 		if e.noise > 0 {
 			totals = e.blurBothWays(totals, total(e.rest))
 		}
-		return generate(x[0].shape, func(i []int) float64 { return then(math.Exp(x[0].at(i...)) / totals.at(i...)) })
-	}, x)
+		return generate(x[0].shape, func(i []int) float64 { return then(math.Exp(masked.at(i...)) / totals.at(i...)) })
+	}
 }

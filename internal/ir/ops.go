@@ -35,6 +35,8 @@ const (
 	Filled // the first argument, once the others have been put in it
 	Pack   // the argument, laid out for products
 
+	Tiled // the working memory of the step Tiling, which fills the Blanks among the arguments
+
 	opCount
 )
 
@@ -90,6 +92,7 @@ func init() {
 		Put:       {"put", 0, 2, putFits, nil},
 		Filled:    {"filled", 0, 1, keepsCount, nil},
 		Pack:      {"pack", pure, 1, keepsCount, nil},
+		Tiled:     {"tiled", 0, 1, nil, nil},
 	}
 }
 

@@ -5,6 +5,7 @@ package ir
 import (
 	"slices"
 
+	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/pointwise"
 )
@@ -39,6 +40,9 @@ type Value struct {
 	ArgTypes []mem.Type
 	// Derivative is nil for a Foreign value that no backward pass comes by.
 	Derivative *Derivative
+
+	// Tiling is the step of a Tiled value. In place of a slot, each operand has the number of an argument.
+	Tiling *kernel.Tiled
 
 	// Frozen marks an input that never changes, and what is made of it once.
 	Frozen bool

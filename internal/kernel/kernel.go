@@ -2,6 +2,7 @@
 package kernel
 
 import (
+	"fmt"
 	"unsafe"
 
 	"github.com/ampgorgonia/amp/internal/mem"
@@ -19,7 +20,7 @@ type Operand struct {
 	Layout mem.Layout
 }
 
-// Step is a *Fused, a *Pack, a *Gather, a *Call or a *Wide.
+// Step is a *Fused, a *Tiled, a *Pack, a *Gather, a *Call or a *Wide.
 type Step interface {
 	// Operands returns everything that the step reads or writes.
 	Operands() []Operand
@@ -53,6 +54,12 @@ const (
 	ReduceColumns           // folds each segment of X with Fn, and writes that to At
 	Check                   // sets SawInf or SawNaN in the word At if X holds one
 	AddTo                   // adds X to At, which is fp64, in fp64
+
+	// Only a Tiled step has the rest.
+	Multiplied // is the element of a source
+	Scattered  // is the sum of the values that a lookup has for this place
+	Keep       // rounds X into a tile
+	Pick       // writes X to the values of a lookup
 )
 
 // The bits that Check sets.
@@ -73,12 +80,13 @@ type Instr struct {
 	Value  float32
 	Exact  float64
 	Stream uint32
+	Index  int
 }
 
 // Args returns the instructions whose values in reads.
 func (in Instr) Args() []int {
 	switch {
-	case in.Op < Map:
+	case in.Op < Map || in.Op == Multiplied || in.Op == Scattered:
 		return nil
 	case in.Op == Map && in.Fn.Arity() == 2:
 		return []int{in.X, in.Y}
@@ -117,6 +125,16 @@ type Gather struct {
 	Table, Indices, Picked Operand
 }
 
+// CheckIndices returns an error unless every index is within an axis.
+func CheckIndices(indices []int, size int) error {
+	for i, index := range indices {
+		if index < 0 || index >= size {
+			return fmt.Errorf("index %d, at position %d, is outside an axis of size %d", index, i, size)
+		}
+	}
+	return nil
+}
+
 // Wide runs a *Fused or a *Gather in float64, on the host. Its products are neither rounded nor packed.
 type Wide struct{ Step }
 
@@ -152,7 +170,7 @@ func (f *Fused) Operands() []Operand {
 		}
 	}
 	for _, in := range f.Code {
-		if in.Op == Load || in.Op == Uniform || in.Op >= Store {
+		if in.Op == Load || in.Op == Uniform || Store <= in.Op && in.Op <= AddTo {
 			all = append(all, in.At)
 		}
 	}

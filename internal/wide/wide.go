@@ -3,7 +3,6 @@
 package wide
 
 import (
-	"fmt"
 	"math"
 	"slices"
 
@@ -123,6 +122,9 @@ func (f *fused) product() []float64 {
 
 func gather(g *kernel.Gather, m memory) error {
 	indices := mem.As[int](m.Buffer(g.Indices))
+	if err := kernel.CheckIndices(indices, g.Size); err != nil {
+		return err
+	}
 	source, target := g.Table, g.Picked
 	if g.Reversed {
 		source, target = target, source
@@ -130,9 +132,6 @@ func gather(g *kernel.Gather, m memory) error {
 	from, to := m.load(source), make([]float64, target.Layout.Count())
 	for row := range g.Outer * len(indices) {
 		position := row % len(indices)
-		if index := indices[position]; index < 0 || index >= g.Size {
-			return fmt.Errorf("index %d, at position %d, is outside an axis of size %d", index, position, g.Size)
-		}
 		inTable, inPicked := (row/len(indices)*g.Size+indices[position])*g.Inner, row*g.Inner
 		for i := range g.Inner {
 			if g.Reversed {

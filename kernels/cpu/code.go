@@ -41,7 +41,7 @@ type instr struct {
 	copies bool
 	matrix matrix
 	base   *byte
-	sum    int // which of the task's column sums this is
+	sum    int // which of the column sums, or of a tiled step's row reductions, this is
 }
 
 func newCode(b *backend, f *kernel.Fused) code {
@@ -109,6 +109,10 @@ type frame struct {
 	pitch   int
 	// sums holds a row for each ReduceColumns.
 	sums []float32
+	// lane is nil but in a tiled step.
+	lane *lane
+	// width is that of the block.
+	width int
 }
 
 // run computes a block that is at most tileCols wide.
@@ -116,7 +120,8 @@ func (c *code) run(f frame, b block) {
 	rows := min(b.rows, cmp.Or(c.tileRows, max(1, tileSize/b.cols)))
 	size := roundUp(rows*b.cols, mem.Alignment/4)
 	registers := f.registers.floats(c.registers * size)
-	f.values = slices.Grow(f.values[:0], len(c.instrs))[:len(c.instrs)]
+	f.width = b.cols
+	f.values = resized(f.values, len(c.instrs))
 	for r := 0; r < b.rows; r += rows {
 		tile := block{b.row + r, min(rows, b.rows-r), b.col, b.cols}
 		for i := range c.instrs {
@@ -177,12 +182,15 @@ func (c *code) execute(f *frame, in *instr, dst []float32, at block, r int) []fl
 		c.set.Widen[in.At.Type](start(dst), narrow, 1, len(dst), 0, 0)
 	case kernel.ReduceRows:
 		if in.Fn == pointwise.Max {
-			c.set.RowMax(dst, x, c.cols)
+			c.set.RowMax(dst, x, f.width)
 		} else {
-			c.set.RowSum(dst, x, c.cols)
+			c.set.RowSum(dst, x, f.width)
+		}
+		if f.lane != nil {
+			f.lane.noteRows(in, at, dst)
 		}
 	case kernel.Spread:
-		c.set.Spread(dst, x[:at.rows], c.cols)
+		c.set.Spread(dst, x[:at.rows], f.width)
 	case kernel.ReduceColumns:
 		sums, row := f.sums[in.sum*c.cols+at.col:][:at.cols], foldRows(c.set, in.Fn, dst, x, at.rows, at.cols)
 		if r == 0 {
@@ -190,6 +198,8 @@ func (c *code) execute(f *frame, in *instr, dst []float32, at block, r int) []fl
 		} else {
 			c.set.Binary[in.Fn](sums, sums, row)
 		}
+	case kernel.Multiplied, kernel.Scattered, kernel.Keep, kernel.Pick:
+		return f.lane.execute(f.scratch, in, dst, x, at)
 	case kernel.Check:
 		if x = x[:len(dst)]; !c.set.Finite(x) {
 			atomic.OrUint32((*uint32)(unsafe.Pointer(in.base)), fault(x))

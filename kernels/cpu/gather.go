@@ -1,8 +1,6 @@
 package cpu
 
 import (
-	"fmt"
-
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/pointwise"
@@ -31,10 +29,8 @@ func (b *backend) prepareGather(g *kernel.Gather) func(kernel.Slots) error {
 	})
 	return func(slots kernel.Slots) error {
 		table, picked, indices = slots.Buffer(g.Table), slots.Buffer(g.Picked), mem.As[int](slots.Buffer(g.Indices))
-		for i, index := range indices {
-			if index < 0 || index >= g.Size {
-				return fmt.Errorf("index %d, at position %d, is outside an axis of size %d", index, i, g.Size)
-			}
+		if err := kernel.CheckIndices(indices, g.Size); err != nil {
+			return err
 		}
 		if g.Reversed {
 			table.Clear()

@@ -12,8 +12,11 @@ import (
 // axis as their columns, whichever side of the product they stand on.
 type packer struct {
 	*simd.Gemm
-	set *simd.Set
+	set   *simd.Set
+	round mem.Type
 }
+
+func newPacker(set *simd.Set, round mem.Type) packer { return packer{&set.Gemm[round], set, round} }
 
 func (p packer) words(elements int) int { return ceilDiv(elements, p.PerWord) }
 
@@ -88,26 +91,45 @@ func (p packer) turnedPanels(s *scratch, dst *byte, pitch int, m *matrix, base *
 	}
 }
 
+func (p packer) packedSize(k, n int) int { return ceilDiv(n, p.Lanes) * p.pitch(k) }
+
 func (b *backend) PackedSize(k, n int, round mem.Type) int {
-	p := packer{&b.set.Gemm[round], b.set}
-	return ceilDiv(n, p.Lanes) * p.pitch(k)
+	return newPacker(b.set, round).packedSize(k, n)
+}
+
+// packed is a whole right operand, as panels.
+type packed struct {
+	data  *byte
+	pitch int
+}
+
+// from returns the part of b that starts at a depth and a column.
+func (p packer) from(b packed, k, col int) *byte {
+	return advance(b.data, col/p.Lanes*b.pitch+p.words(k)*p.vector())
+}
+
+// A part of a matrix that is packed as a whole has this size.
+const partCols, partDepth = 128, 256
+
+func packingParts(k, n int) int { return ceilDiv(n, partCols) * ceilDiv(k, partDepth) }
+
+// packPart packs one part of m, which has n rows of k.
+func (p packer) packPart(s *scratch, dst packed, m *matrix, base *byte, k, n, part int) {
+	strips := ceilDiv(n, partCols)
+	col, first := part%strips*partCols, part/strips*partDepth
+	p.panels(s, p.from(dst, first, col), dst.pitch, m, base, block{col, min(partCols, n-col), first, min(partDepth, k-first)})
 }
 
 func (b *backend) preparePack(step *kernel.Pack) func(kernel.Slots) error {
-	const width, depth = 128, 256
-	p := packer{&b.set.Gemm[step.Round], b.set}
+	p := newPacker(b.set, step.Round)
 	parts, _ := step.Src.Layout.Split(step.K, step.N)
 	m := matrixOf(b.set, step.Src.Type, parts[1], parts[0])
-	pitch, strips := p.pitch(step.K), ceilDiv(step.N, width)
-	var dst, src *byte
-	task := taskFunc(func(s *scratch, index int) {
-		n, k := index%strips*width, index/strips*depth
-		out := advance(dst, n/p.Lanes*pitch+p.words(k)*p.vector())
-		p.panels(s, out, pitch, &m, src, block{n, min(width, step.N-n), k, min(depth, step.K-k)})
-	})
+	dst := packed{pitch: p.pitch(step.K)}
+	var src *byte
+	task := taskFunc(func(s *scratch, index int) { p.packPart(s, dst, &m, src, step.K, step.N, index) })
 	return func(slots kernel.Slots) error {
-		dst, src = (*byte)(slots[step.Dst.Slot]), address(slots[step.Src.Slot], step.Src.Type, step.Src.Layout.Offset)
-		b.parallel(task, strips*ceilDiv(step.K, depth))
+		dst.data, src = (*byte)(slots[step.Dst.Slot]), address(slots[step.Src.Slot], step.Src.Type, step.Src.Layout.Offset)
+		b.parallel(task, packingParts(step.K, step.N))
 		return nil
 	}
 }

@@ -24,7 +24,6 @@ type product struct {
 	packer
 	sums        columns
 	batch, m, n int
-	round       mem.Type
 	terms       []term
 	stretches   []stretch
 	streams     bool
@@ -48,8 +47,8 @@ type stretch struct {
 func newProduct(device *backend, f *kernel.Fused) *product {
 	spec, set := f.Product, device.set
 	p := &product{
-		code: newCode(device, f), packer: packer{&set.Gemm[spec.Round], set},
-		batch: spec.Batch, m: spec.M, n: spec.N, round: spec.Round,
+		code: newCode(device, f), packer: newPacker(set, spec.Round),
+		batch: spec.Batch, m: spec.M, n: spec.N,
 		terms: make([]term, len(spec.Terms)), streams: spec.M <= kernel.FewRows,
 	}
 	p.sums = newColumns(&p.code, 1, p.batch*ceilDiv(p.m, slabRows))
@@ -148,7 +147,7 @@ func (p *product) task(s *scratch, index int) {
 		for r := 0; r < b.rows; r += slabRows {
 			rows, out := min(slabRows, b.rows-r), c[r*slabPitch:]
 			a := p.slabOfA(s, &st.a, base, block{b.row + r, rows, st.first, st.depth})
-			p.multiply(out, pitch, a, rows, panels, panelPitch, p.words(st.depth), i > 0)
+			p.multiply(out, pitch, a, packed{panels, panelPitch}, block{rows: rows, cols: b.cols}, st.depth, i > 0)
 			if i == len(p.stretches)-1 {
 				p.finish(s, out, pitch, batch, block{b.row + r, rows, b.col, b.cols})
 			}
@@ -165,49 +164,11 @@ func (p *product) finish(s *scratch, c []float32, pitch, batch int, b block) {
 func (p *product) panelsOfB(s *scratch, st stretch, batch int, b block) (panels *byte, pitch int) {
 	if st.Packed {
 		pitch = p.pitch(st.K)
-		return advance(st.bBase, b.col/p.Lanes*pitch+p.words(st.first)*p.vector()), pitch
+		return p.from(packed{st.bBase, pitch}, st.first, b.col), pitch
 	}
 	pitch = p.pitch(st.depth)
 	panels = s.b.bytes(ceilDiv(b.cols, p.Lanes) * pitch)
 	base := advance(st.bBase, st.bBatch.At(batch)*st.b.size)
 	p.panels(s, panels, pitch, &st.b, base, block{b.col, b.cols, st.first, st.depth})
 	return panels, pitch
-}
-
-// slab is rows of A as a tile reads them. Each Lanes rows start groupPitch after the last.
-type slab struct {
-	data                    *byte
-	pitch, step, groupPitch int
-}
-
-func (p *product) slabOfA(s *scratch, m *matrix, base *byte, b block) slab {
-	if !runsAlong(m) {
-		pitch := p.pitch(b.cols)
-		data := s.a.bytes(ceilDiv(b.rows, p.Lanes) * pitch)
-		p.panels(s, data, pitch, m, base, b)
-		return slab{data, 4, p.vector(), pitch}
-	}
-	data, whole := m.whole(base, b)
-	pitch := m.rows.stride
-	// Rows that are a multiple of 4096 bytes apart would all fall in one cache set.
-	if !whole || m.typ != p.round || m.typ != p.Native || b.rows%p.Rows != 0 || b.cols%p.PerWord != 0 || pitch%4096 == 0 {
-		data, pitch = p.rows(s, &s.a, m, base, b)
-	}
-	return slab{data, pitch, 4, p.Lanes * pitch}
-}
-
-func (p *product) multiply(c []float32, pitch int, a slab, rows int, panels *byte, panelPitch, depth int, accumulate bool) {
-	count := pitch / p.Lanes
-	for r := 0; r < rows; r += p.Rows {
-		at := advance(a.data, r/p.Lanes*a.groupPitch+r%p.Lanes*a.pitch)
-		for panel := 0; panel < count; {
-			take := min(simd.MaxPanels, count-panel)
-			if count-panel == simd.MaxPanels+1 {
-				take-- // a single panel would be left, and its tile is the slowest
-			}
-			p.Tiles[take-1](start(c[r*pitch+panel*p.Lanes:]), at, advance(panels, panel*panelPitch),
-				depth, 4*pitch, a.pitch, a.step, panelPitch, accumulate)
-			panel += take
-		}
-	}
 }

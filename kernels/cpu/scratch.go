@@ -11,6 +11,8 @@ type scratch struct {
 	registers, sums, column area       // for the code of a fused step
 	a, b, c, gathered, rows area       // for products
 	addresses               []*float32 // for chains
+	workspace               area       // for a tiled step that has a batch element to a thread
+	lane                    lane
 	values                  [][]float32
 }
 

@@ -27,6 +27,8 @@ func (b *backend) prepare(step kernel.Step, callees kernel.Callees) func(kernel.
 			return c.run
 		}
 		return newSweep(b, step).run
+	case *kernel.Tiled:
+		return newTiled(b, step).run
 	case *kernel.Pack:
 		return b.preparePack(step)
 	case *kernel.Gather:

@@ -27,6 +27,8 @@ func (s *Schedule) Emit(group *Group, memory Memory) kernel.Step {
 		return &kernel.Pack{K: v.Shape[0], N: v.Shape[1], Round: v.Round, Dst: e.operand(v), Src: e.operand(v.Args[0])}
 	case v.Op == ir.Gather || v.Op == ir.Scatter:
 		return e.gather(v)
+	case v.Op == ir.Tiled:
+		return e.tiled(v)
 	case v.Op == ir.Foreign:
 		call := &kernel.Call{Callee: v.Callee, Result: e.operand(v)}
 		for _, arg := range v.Args {
@@ -81,6 +83,36 @@ func (e *emitter) gather(v *ir.Value) kernel.Step {
 		Outer: table.Shape[0], Size: table.Shape[1], Inner: table.Shape[2], Reversed: v.Op == ir.Scatter,
 		Table: e.operand(table), Indices: e.operand(v.Args[1]), Picked: e.operand(picked),
 	}
+}
+
+// tiled gives the step of v the places of its arguments.
+func (e *emitter) tiled(v *ir.Value) kernel.Step {
+	t := *v.Tiling
+	t.Sources, t.Lookups, t.Sinks, t.Code = slices.Clone(t.Sources), slices.Clone(t.Lookups), slices.Clone(t.Sinks), slices.Clone(t.Code)
+	t.Workspace = e.operand(v)
+	place := func(operands ...*kernel.Operand) {
+		for _, o := range operands {
+			*o = e.operand(v.Args[o.Slot])
+		}
+	}
+	for i := range t.Sources {
+		place(&t.Sources[i].A, &t.Sources[i].B)
+	}
+	for i := range t.Lookups {
+		place(&t.Lookups[i].Indices, &t.Lookups[i].Values)
+	}
+	for i := range t.Sinks {
+		place(&t.Sinks[i].Other, &t.Sinks[i].Result)
+	}
+	for i, in := range t.Code {
+		switch in.Op {
+		case kernel.Load:
+			t.Code[i] = e.fetch(v.Args[in.At.Slot], in.PerRow)
+		case kernel.Store:
+			place(&t.Code[i].At)
+		}
+	}
+	return &t
 }
 
 func (e *emitter) fused() kernel.Step {
@@ -187,14 +219,21 @@ func (e *emitter) read(v *ir.Value, perRow bool) int {
 		} else if e.stored[v.ID] || v.Pinned {
 			result = e.round(result, v.Type, perRow)
 		}
-	case base.Op == ir.Constant:
-		result = e.add(kernel.Instr{Op: kernel.Constant, PerRow: perRow, Value: float32(base.Number), Exact: base.Number})
-	case base.Op == ir.Uniform:
-		key := kernel.Operand{Slot: e.memory.Slot(base), Layout: mem.Dense(2)}
-		result = e.add(kernel.Instr{Op: kernel.Uniform, PerRow: perRow, At: key, Stream: uint32(base.Ints[0])})
 	default:
-		result = e.add(kernel.Instr{Op: kernel.Load, PerRow: perRow, At: e.operand(v)})
+		result = e.add(e.fetch(v, perRow))
 	}
 	e.made[use{v, perRow, true}] = result
 	return result
+}
+
+// fetch returns the instruction that gives a value from outside the step.
+func (e *emitter) fetch(v *ir.Value, perRow bool) kernel.Instr {
+	switch base := v.Base(); base.Op {
+	case ir.Constant:
+		return kernel.Instr{Op: kernel.Constant, PerRow: perRow, Value: float32(base.Number), Exact: base.Number}
+	case ir.Uniform:
+		key := kernel.Operand{Slot: e.memory.Slot(base), Layout: mem.Dense(2)}
+		return kernel.Instr{Op: kernel.Uniform, PerRow: perRow, At: key, Stream: uint32(base.Ints[0])}
+	}
+	return kernel.Instr{Op: kernel.Load, PerRow: perRow, At: e.operand(v)}
 }

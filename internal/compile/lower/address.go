@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/ampgorgonia/amp/internal/ir"
+	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
 )
 
@@ -91,23 +92,50 @@ func (a addresser) address(v *ir.Value, args []*ir.Value) *ir.Value {
 		return a.place(v, args)
 	case v.Op == ir.MatMul:
 		for i, arg := range args {
-			last := len(arg.Shape) - 1
-			if _, ok := arg.Where().Split(mem.Count(arg.Shape[:last-1]), arg.Shape[last-1], arg.Shape[last]); !ok || !arg.InMemory() {
-				args[i] = a.Copy(arg, arg.Type)
-			}
+			args[i] = a.matrices(arg)
 		}
-	case v.Op == ir.Gather || v.Op == ir.Scatter || v.Op == ir.Foreign:
+	case v.Op == ir.Gather || v.Op == ir.Scatter:
 		for i, arg := range args {
-			t := arg.Type
-			if v.Op == ir.Foreign {
-				t = v.ArgTypes[i]
-			}
-			if t != arg.Type || !arg.Where().IsDense() || !arg.InMemory() {
-				args[i] = a.Copy(arg, t)
-			}
+			args[i] = a.dense(arg, arg.Type)
 		}
+	case v.Op == ir.Foreign:
+		for i, arg := range args {
+			args[i] = a.dense(arg, v.ArgTypes[i])
+		}
+	case v.Op == ir.Tiled:
+		a.tiledArgs(v.Tiling, args)
 	}
 	return a.Like(v, args...)
+}
+
+func (a addresser) tiledArgs(t *kernel.Tiled, args []*ir.Value) {
+	for _, s := range t.Sources {
+		args[s.A.Slot], args[s.B.Slot] = a.matrices(args[s.A.Slot]), a.matrices(args[s.B.Slot])
+	}
+	for _, s := range t.Sinks {
+		args[s.Other.Slot] = a.matrices(args[s.Other.Slot])
+	}
+	for _, l := range t.Lookups {
+		for _, i := range []int{l.Indices.Slot, l.Values.Slot} {
+			args[i] = a.dense(args[i], args[i].Type)
+		}
+	}
+}
+
+// matrices returns x as a product can read it.
+func (a addresser) matrices(x *ir.Value) *ir.Value {
+	last := len(x.Shape) - 1
+	if _, ok := x.Where().Split(mem.Count(x.Shape[:last-1]), x.Shape[last-1], x.Shape[last]); !ok || !x.InMemory() {
+		return a.Copy(x, x.Type)
+	}
+	return x
+}
+
+func (a addresser) dense(x *ir.Value, t mem.Type) *ir.Value {
+	if t != x.Type || !x.Where().IsDense() || !x.InMemory() {
+		return a.Copy(x, t)
+	}
+	return x
 }
 
 // look returns the layout of the view v, given that of its argument.

@@ -1,0 +1,58 @@
+package cpu
+
+import "github.com/ampgorgonia/amp/kernels/cpu/internal/simd"
+
+// slab is rows of A as a tile reads them. Each Lanes rows start groupPitch after the last.
+type slab struct {
+	data                    *byte
+	pitch, step, groupPitch int
+}
+
+func (p packer) slabOfA(s *scratch, m *matrix, base *byte, b block) slab {
+	if !runsAlong(m) {
+		pitch := p.pitch(b.cols)
+		data := s.a.bytes(ceilDiv(b.rows, p.Lanes) * pitch)
+		p.panels(s, data, pitch, m, base, b)
+		return slab{data, 4, p.vector(), pitch}
+	}
+	data, whole := m.whole(base, b)
+	pitch := m.rows.stride
+	// Rows that are a multiple of 4096 bytes apart would all fall in one cache set.
+	if !whole || m.typ != p.round || m.typ != p.Native || b.rows%p.Rows != 0 || b.cols%p.PerWord != 0 || pitch%4096 == 0 {
+		data, pitch = p.rows(s, &s.a, m, base, b)
+	}
+	return slab{data, pitch, 4, p.Lanes * pitch}
+}
+
+// multiply computes a block of the given size into c, which must have room for whole tiles.
+func (p packer) multiply(c []float32, pitch int, a slab, b packed, size block, depth int, accumulate bool) {
+	count, words := ceilDiv(size.cols, p.Lanes), p.words(depth)
+	for r := 0; r < size.rows; r += p.Rows {
+		at := advance(a.data, r/p.Lanes*a.groupPitch+r%p.Lanes*a.pitch)
+		for panel := 0; panel < count; {
+			take := min(simd.MaxPanels, count-panel)
+			if count-panel == simd.MaxPanels+1 {
+				take-- // a single panel would be left, and its tile is the slowest
+			}
+			p.Tiles[take-1](start(c[r*pitch+panel*p.Lanes:]), at, advance(b.data, panel*b.pitch),
+				words, 4*pitch, a.pitch, a.step, b.pitch, accumulate)
+			panel += take
+		}
+	}
+}
+
+// times multiplies a part of m by the columns of b from col on, into c. Its stretches end at the same
+// depths wherever the part starts, so leaving out zeros changes no bit.
+func (p packer) times(s *scratch, c []float32, pitch int, m *matrix, base *byte, part block, b packed, col, cols int) {
+	stretch := maxDepth * p.PerWord
+	for k, end := part.col, part.col+part.cols; k < end; {
+		depth := min(end-k, stretch-k%stretch)
+		panels := packed{p.from(b, k, col), b.pitch}
+		for r := 0; r < part.rows; r += slabRows {
+			rows := min(slabRows, part.rows-r)
+			a := p.slabOfA(s, m, base, block{part.row + r, rows, k, depth})
+			p.multiply(c[r*pitch:], pitch, a, panels, block{rows: rows, cols: cols}, depth, k > part.col)
+		}
+		k += depth
+	}
+}
