@@ -65,7 +65,7 @@ func asWideAs(v *ir.Value, step kernel.Step) kernel.Step {
 func (l *linker) size(v *ir.Value) int {
 	switch v.Op {
 	case ir.Pack:
-		return l.config.Device.PackedSize(v.Shape[0], v.Shape[1], v.Round)
+		return l.config.Device.PackedSize(v.Shape[0], v.Shape[1], v.Round, v.Frozen)
 	case ir.Tiled:
 		return l.config.Device.(kernel.Tiler).WorkspaceSize(v.Tiling)
 	}

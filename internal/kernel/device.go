@@ -10,7 +10,7 @@ type Device interface {
 	// Supports returns an error if the device cannot multiply in a format.
 	Supports(format mem.Type) error
 	// PackedSize is the number of bytes that a Pack writes.
-	PackedSize(k, n int, round mem.Type) int
+	PackedSize(k, n int, round mem.Type, frozen bool) int
 	// SharesHostMemory reports whether the device's memory and the host's are one.
 	SharesHostMemory() bool
 

@@ -106,8 +106,8 @@ type Product struct {
 type Term struct {
 	K    int
 	A, B Operand
-	// Packed says that B is the result of a Pack, and serves the whole batch.
-	Packed bool
+	// Packed says that B is the result of a Pack, and serves the whole batch. Frozen is as it was there.
+	Packed, Frozen bool
 }
 
 // Pack rounds a K×N matrix and lays it out as the device's products read it.
@@ -115,6 +115,8 @@ type Pack struct {
 	K, N     int
 	Round    mem.Type
 	Dst, Src Operand
+	// Frozen says that the copy serves many runs, so that its size counts for more than its making.
+	Frozen bool
 }
 
 // Gather copies rows of Table (Outer×Size×Inner) to Picked (Outer×len(Indices)×Inner). Reversed,

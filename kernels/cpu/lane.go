@@ -120,12 +120,12 @@ func (l *lane) sinkPacked(i int) packed { return packed{l.at(l.sinkPanels[i]), l
 
 func (l *lane) packSource(s *scratch, part int) {
 	from := &l.sources[l.number]
-	from.packPart(s, l.sourcePacked(l.number), &from.b.matrix, from.b.of(l.batch), l.Sources[l.number].K, l.N, part)
+	from.packPart(s, l.sourcePacked(l.number), &from.b.matrix, from.b.of(l.batch), packingPart(l.Sources[l.number].K, l.N, part))
 }
 
 func (l *lane) packSink(s *scratch, part int) {
 	to := &l.sinks[l.number]
-	to.packPart(s, l.sinkPacked(l.number), &to.other.matrix, to.other.of(l.batch), l.N, l.Sinks[l.number].Width, part)
+	to.packPart(s, l.sinkPacked(l.number), &to.other.matrix, to.other.of(l.batch), packingPart(l.N, l.Sinks[l.number].Width, part))
 }
 
 // sums returns the batch element's result of the present sink, which sums rows.
@@ -196,12 +196,12 @@ func (l *lane) sumRows(s *scratch, part int) {
 		size, sums := block{rows: min(slabRows, spec.Width-row), cols: cols}, l.sums()[row*l.N+col:]
 		a := to.slabOfA(s, &to.other.matrix, to.other.of(l.batch), block{row, size.rows, l.tile.row, depth})
 		if size.rows%to.Rows == 0 && cols%to.Lanes == 0 {
-			to.multiply(sums, l.N, a, panels, size, depth, true)
+			to.multiply(sums, l.N, a, panels, size, depth, true, nil)
 			continue
 		}
 		pitch := roundUp(cols, to.Lanes)
 		c := s.c.floats(slabRows * pitch)
-		to.multiply(c, pitch, a, panels, size, depth, false)
+		to.multiply(c, pitch, a, panels, size, depth, false, nil)
 		for r := range size.rows {
 			sum := sums[r*l.N:][:cols]
 			l.code.set.Binary[pointwise.Add](sum, sum, c[r*pitch:])

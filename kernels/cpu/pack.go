@@ -93,8 +93,12 @@ func (p packer) turnedPanels(s *scratch, dst *byte, pitch int, m *matrix, base *
 
 func (p packer) packedSize(k, n int) int { return ceilDiv(n, p.Lanes) * p.pitch(k) }
 
-func (b *backend) PackedSize(k, n int, round mem.Type) int {
-	return newPacker(b.set, round).packedSize(k, n)
+func (b *backend) PackedSize(k, n int, round mem.Type, frozen bool) int {
+	p := newPacker(b.set, round)
+	if frozen {
+		return ceilDiv(n, p.Lanes) * p.frozenPitch(k)
+	}
+	return p.packedSize(k, n)
 }
 
 // packed is a whole right operand, as panels.
@@ -113,11 +117,15 @@ const partCols, partDepth = 128, 256
 
 func packingParts(k, n int) int { return ceilDiv(n, partCols) * ceilDiv(k, partDepth) }
 
-// packPart packs one part of m, which has n rows of k.
-func (p packer) packPart(s *scratch, dst packed, m *matrix, base *byte, k, n, part int) {
+// packingPart is a block of a matrix that has n rows of k.
+func packingPart(k, n, number int) block {
 	strips := ceilDiv(n, partCols)
-	col, first := part%strips*partCols, part/strips*partDepth
-	p.panels(s, p.from(dst, first, col), dst.pitch, m, base, block{col, min(partCols, n-col), first, min(partDepth, k-first)})
+	col, first := number%strips*partCols, number/strips*partDepth
+	return block{col, min(partCols, n-col), first, min(partDepth, k-first)}
+}
+
+func (p packer) packPart(s *scratch, dst packed, m *matrix, base *byte, part block) {
+	p.panels(s, p.from(dst, part.col, part.row), dst.pitch, m, base, part)
 }
 
 func (b *backend) preparePack(step *kernel.Pack) func(kernel.Slots) error {
@@ -125,8 +133,12 @@ func (b *backend) preparePack(step *kernel.Pack) func(kernel.Slots) error {
 	parts, _ := step.Src.Layout.Split(step.K, step.N)
 	m := matrixOf(b.set, step.Src.Type, parts[1], parts[0])
 	dst := packed{pitch: p.pitch(step.K)}
+	pack := p.packPart
+	if step.Frozen && p.narrowsFrozen() {
+		dst.pitch, pack = p.frozenPitch(step.K), p.packNarrowPart
+	}
 	var src *byte
-	task := taskFunc(func(s *scratch, index int) { p.packPart(s, dst, &m, src, step.K, step.N, index) })
+	task := taskFunc(func(s *scratch, index int) { pack(s, dst, &m, src, packingPart(step.K, step.N, index)) })
 	return func(slots kernel.Slots) error {
 		dst.data, src = (*byte)(slots[step.Dst.Slot]), address(slots[step.Src.Slot], step.Src.Type, step.Src.Layout.Offset)
 		b.parallel(task, packingParts(step.K, step.N))

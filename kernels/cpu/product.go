@@ -142,12 +142,12 @@ func (p *product) task(s *scratch, index int) {
 	}
 	c := s.c.floats(rowsKept * pitch)
 	for i, st := range p.stretches {
-		panels, panelPitch := p.panelsOfB(s, st, batch, b)
+		panels, ahead := p.panelsOfB(s, st, batch, b)
 		base := advance(st.aBase, st.aBatch.At(batch)*st.a.size)
 		for r := 0; r < b.rows; r += slabRows {
 			rows, out := min(slabRows, b.rows-r), c[r*slabPitch:]
 			a := p.slabOfA(s, &st.a, base, block{b.row + r, rows, st.first, st.depth})
-			p.multiply(out, pitch, a, packed{panels, panelPitch}, block{rows: rows, cols: b.cols}, st.depth, i > 0)
+			p.multiply(out, pitch, a, panels, block{rows: rows, cols: b.cols}, st.depth, i > 0, ahead)
 			if i == len(p.stretches)-1 {
 				p.finish(s, out, pitch, batch, block{b.row + r, rows, b.col, b.cols})
 			}
@@ -161,14 +161,16 @@ func (p *product) finish(s *scratch, c []float32, pitch, batch int, b block) {
 	p.code.run(frame{scratch: s, product: c, pitch: pitch, sums: sums}, block{batch*p.m + b.row, b.rows, b.col, b.cols})
 }
 
-func (p *product) panelsOfB(s *scratch, st stretch, batch int, b block) (panels *byte, pitch int) {
-	if st.Packed {
-		pitch = p.pitch(st.K)
-		return p.from(packed{st.bBase, pitch}, st.first, b.col), pitch
+func (p *product) panelsOfB(s *scratch, st stretch, batch int, b block) (packed, *fetch) {
+	switch {
+	case st.Frozen:
+		return p.frozenPanels(s, st, b)
+	case st.Packed:
+		pitch := p.pitch(st.K)
+		return packed{p.from(packed{st.bBase, pitch}, st.first, b.col), pitch}, nil
 	}
-	pitch = p.pitch(st.depth)
-	panels = s.b.bytes(ceilDiv(b.cols, p.Lanes) * pitch)
+	panels := packed{s.b.bytes(p.packedSize(st.depth, b.cols)), p.pitch(st.depth)}
 	base := advance(st.bBase, st.bBatch.At(batch)*st.b.size)
-	p.panels(s, panels, pitch, &st.b, base, block{b.col, b.cols, st.first, st.depth})
-	return panels, pitch
+	p.panels(s, panels.data, panels.pitch, &st.b, base, block{b.col, b.cols, st.first, st.depth})
+	return panels, nil
 }

@@ -13,6 +13,7 @@ type scratch struct {
 	addresses               []*float32 // for chains
 	workspace               area       // for a tiled step that has a batch element to a thread
 	lane                    lane
+	fetch                   fetch
 	values                  [][]float32
 }
 

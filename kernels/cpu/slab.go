@@ -25,7 +25,7 @@ func (p packer) slabOfA(s *scratch, m *matrix, base *byte, b block) slab {
 }
 
 // multiply computes a block of the given size into c, which must have room for whole tiles.
-func (p packer) multiply(c []float32, pitch int, a slab, b packed, size block, depth int, accumulate bool) {
+func (p packer) multiply(c []float32, pitch int, a slab, b packed, size block, depth int, accumulate bool, f *fetch) {
 	count, words := ceilDiv(size.cols, p.Lanes), p.words(depth)
 	for r := 0; r < size.rows; r += p.Rows {
 		at := advance(a.data, r/p.Lanes*a.groupPitch+r%p.Lanes*a.pitch)
@@ -34,9 +34,16 @@ func (p packer) multiply(c []float32, pitch int, a slab, b packed, size block, d
 			if count-panel == simd.MaxPanels+1 {
 				take-- // a single panel would be left, and its tile is the slowest
 			}
-			p.Tiles[take-1](start(c[r*pitch+panel*p.Lanes:]), at, advance(b.data, panel*b.pitch),
-				words, 4*pitch, a.pitch, a.step, b.pitch, accumulate)
+			out, panels := start(c[r*pitch+panel*p.Lanes:]), advance(b.data, panel*b.pitch)
+			if f == nil {
+				p.Tiles[take-1](out, at, panels, words, 4*pitch, a.pitch, a.step, b.pitch, accumulate)
+			} else {
+				p.Fetching[take-1](out, at, panels, words, 4*pitch, a.pitch, a.step, b.pitch, f.ahead, f.step, accumulate)
+			}
 			panel += take
+		}
+		if f != nil {
+			f.ahead += words * f.step
 		}
 	}
 }
@@ -51,7 +58,7 @@ func (p packer) times(s *scratch, c []float32, pitch int, m *matrix, base *byte,
 		for r := 0; r < part.rows; r += slabRows {
 			rows := min(slabRows, part.rows-r)
 			a := p.slabOfA(s, m, base, block{part.row + r, rows, k, depth})
-			p.multiply(c[r*pitch:], pitch, a, panels, block{rows: rows, cols: cols}, depth, k > part.col)
+			p.multiply(c[r*pitch:], pitch, a, panels, block{rows: rows, cols: cols}, depth, k > part.col, nil)
 		}
 		k += depth
 	}

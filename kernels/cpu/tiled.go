@@ -89,7 +89,7 @@ func (b *backend) layOut(t *kernel.Tiled) (w workspaceLayout) {
 	}
 	for _, s := range t.Sources {
 		take(&w.sourceTiles, 4*w.tileRows*w.pitch)
-		take(&w.sourcePanels, b.PackedSize(s.K, t.N, s.Round))
+		take(&w.sourcePanels, b.PackedSize(s.K, t.N, s.Round, false))
 	}
 	for _, kept := range t.Kept {
 		take(&w.keptTiles, kept.Size()*w.tileRows*w.pitch)
@@ -98,7 +98,7 @@ func (b *backend) layOut(t *kernel.Tiled) (w workspaceLayout) {
 		if s.SumsRows {
 			take(&w.sinkPanels, 0)
 		} else {
-			take(&w.sinkPanels, b.PackedSize(t.N, s.Width, t.Kept[s.Kept]))
+			take(&w.sinkPanels, b.PackedSize(t.N, s.Width, t.Kept[s.Kept], false))
 		}
 	}
 	for _, in := range t.Code {

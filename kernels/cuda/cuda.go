@@ -163,7 +163,7 @@ func (d *device) Supports(format mem.Type) error {
 	return nil
 }
 
-func (d *device) PackedSize(k, n int, round mem.Type) int { return k * n * round.Size() }
+func (d *device) PackedSize(k, n int, round mem.Type, _ bool) int { return k * n * round.Size() }
 
 func (d *device) SharesHostMemory() bool { return false }
 

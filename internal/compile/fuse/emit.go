@@ -24,7 +24,7 @@ func (s *Schedule) Emit(group *Group, memory Memory) kernel.Step {
 	case v.Op == ir.Filled:
 		return nil
 	case v.Op == ir.Pack:
-		return &kernel.Pack{K: v.Shape[0], N: v.Shape[1], Round: v.Round, Dst: e.operand(v), Src: e.operand(v.Args[0])}
+		return &kernel.Pack{K: v.Shape[0], N: v.Shape[1], Round: v.Round, Dst: e.operand(v), Src: e.operand(v.Args[0]), Frozen: v.Frozen}
 	case v.Op == ir.Gather || v.Op == ir.Scatter:
 		return e.gather(v)
 	case v.Op == ir.Tiled:
@@ -129,8 +129,9 @@ func (e *emitter) fused() kernel.Step {
 		m := v.Shape[len(v.Shape)-2]
 		f.Product = &kernel.Product{Batch: f.Rows / m, M: m, N: f.Cols, Round: v.Round}
 		for pair := range slices.Chunk(v.Args, 2) {
+			packed := pair[1].Op == ir.Pack
 			f.Product.Terms = append(f.Product.Terms, kernel.Term{
-				K: pair[0].Shape[len(v.Shape)-1], A: e.operand(pair[0]), B: e.operand(pair[1]), Packed: pair[1].Op == ir.Pack,
+				K: pair[0].Shape[len(v.Shape)-1], A: e.operand(pair[0]), B: e.operand(pair[1]), Packed: packed, Frozen: packed && pair[1].Frozen,
 			})
 		}
 	}

@@ -1,6 +1,7 @@
 package lower
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -202,4 +203,21 @@ func TestProductsPacksASharedWeightInEachRun(t *testing.T) {
 		%5 = matmul fp32[9 3] %4 %2 round=fp16
 		port 3 <- %3
 		port 4 <- %5`)
+}
+
+func TestProductsCopiesAFrozenHalfWeightForOnlyOneOfTwoPasses(t *testing.T) {
+	b := irtest.New()
+	w := b.Add(ir.Value{Op: ir.Input, Port: 9, Type: mem.BF16, Shape: []int{2, 3}, Frozen: true})
+	g := Products(Address(b.Giving(b.MatMul(b.Port(8, 2), w, mem.BF16), b.MatMul(b.Port(8, 3), b.SwapLast(w), mem.BF16))))
+	require.Equal(t, 1, strings.Count(g.String(), "pack"))
+}
+
+func TestMergePlacesPadsJoinedValuesInOneGo(t *testing.T) {
+	b := irtest.New()
+	joined := b.Place([]*ir.Value{b.Port(2), b.Port(3)}, []ir.Box{{0, 1}, {2, 1}}, 5)
+	irtest.Require(t, MergePlaces(b.Giving(b.Place([]*ir.Value{joined}, []ir.Box{{1, 2}}, 11))), `
+		%0 = input fp32[2] port=0
+		%1 = input fp32[3] port=1
+		%2 = place fp32[11] %0 %1 [1 2 5 2]
+		port 2 <- %2`)
 }

@@ -1,6 +1,8 @@
 package lower
 
 import (
+	"reflect"
+
 	"github.com/ampgorgonia/amp/internal/ir"
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
@@ -11,6 +13,8 @@ const (
 	// A product with at most smallResult elements cannot feed many threads unless its sum is cut
 	// into parts, of at least minPart terms.
 	smallResult, minPart, maxParts = 1 << 15, 1 << 11, 16
+	// With wideResult columns the threads have work enough, and a frozen operand had better be packed.
+	wideResult = 128
 	// manyRows is where a product is cut into so many blocks that they had better share a packed B,
 	// if that is small beside the result.
 	manyRows = 2048
@@ -25,30 +29,58 @@ func Products(g *ir.Graph) *ir.Graph {
 			readers[v.Args[i].ID]++
 		}
 	}
-	turned := turnedCopies{}
+	turned, frozen := turnedCopies{}, frozenCopies{}
 	return ir.Rewrite(g, func(b *ir.Builder, v *ir.Value, args []*ir.Value) *ir.Value {
 		if v.Op != ir.MatMul || len(v.Shape) != 2 || v.Origin.Wide {
 			return b.Like(v, args...)
 		}
+		rows := v.Shape[0]
 		for i := 1; i < len(args); i += 2 {
 			args[i] = turned.readable(b, args[i], v.Round)
 		}
 		if sum := inParts(b, v, args); sum != nil {
 			return sum
 		}
-		rows := v.Shape[0]
 		for i := 1; i < len(args); i += 2 {
 			right := args[i]
-			frozen, shared := right.Base().Frozen, readers[v.Args[i].ID] > 1
+			shared := right.Base().Op == ir.Input && readers[v.Args[i].ID] > 1
 			switch {
-			case rows > kernel.FewRows && (frozen || right.Base().Op == ir.Input && shared || rows >= max(manyRows, 4*right.Shape[0])):
-				args[i] = b.Add(ir.Value{Op: ir.Pack, Args: []*ir.Value{right}, Shape: right.Shape, Type: mem.Bytes, Round: v.Round, Frozen: frozen})
-			case rows <= kernel.FewRows && frozen && right.Type != v.Round && !right.Type.IsHalf():
-				args[i] = streamed(b, right, v.Round)
+			case right.Base().Frozen:
+				args[i] = frozen.readable(b, right, rows, v.Round)
+			case rows > kernel.FewRows && (shared || rows >= max(manyRows, 4*right.Shape[0])):
+				args[i] = pack(b, right, v.Round)
 			}
 		}
 		return b.Like(v, args...)
 	})
+}
+
+func pack(b *ir.Builder, x *ir.Value, round mem.Type) *ir.Value {
+	return b.Add(ir.Value{Op: ir.Pack, Args: []*ir.Value{x}, Shape: x.Shape, Type: mem.Bytes, Round: round, Frozen: x.Base().Frozen})
+}
+
+// frozenCopies holds the view that has been packed of each weight that is stored in half precision.
+// It gets only one, so that freezing never takes more memory than the weight does.
+type frozenCopies map[*ir.Value]*ir.Value
+
+// readable returns a frozen matrix as a product of so many rows reads it fastest.
+func (packed frozenCopies) readable(b *ir.Builder, x *ir.Value, rows int, round mem.Type) *ir.Value {
+	base := x.Base()
+	switch {
+	case !x.Type.IsHalf() && rows > 1:
+		return pack(b, x, round)
+	case !x.Type.IsHalf() && x.Type != round:
+		return streamed(b, x, round)
+	case !x.Type.IsHalf() || rows == 1 || !round.IsHalf() || packed[base] != nil && overlaps(packed[base], x):
+		return x
+	}
+	packed[base] = x
+	return pack(b, x, round)
+}
+
+// overlaps reports whether two different views may show the same elements of their base.
+func overlaps(x, y *ir.Value) bool {
+	return !reflect.DeepEqual(x.Where(), y.Where()) && x.Count()+y.Count() > x.Base().Count()
 }
 
 // streamed returns a frozen copy of a matrix, column after column, which a product reads in one pass.
@@ -62,7 +94,7 @@ func streamed(b *ir.Builder, x *ir.Value, t mem.Type) *ir.Value {
 
 // inParts returns a long product as the sum of a batch of shorter ones, or nil.
 func inParts(b *ir.Builder, v *ir.Value, args []*ir.Value) *ir.Value {
-	if len(args) != 2 || v.Count() > smallResult || v.Shape[0] <= kernel.FewRows {
+	if len(args) != 2 || v.Count() > smallResult || v.Shape[0] <= kernel.FewRows || args[1].Base().Frozen && v.Shape[1] >= wideResult {
 		return nil
 	}
 	x, y := args[0], args[1]

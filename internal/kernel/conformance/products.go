@@ -39,8 +39,9 @@ func checkProduct(r *rig) {
 			}
 		}
 		if p.Batch == 1 && r.rng.IntN(3) == 0 {
-			packed := r.send(mem.Alloc(mem.Bytes, r.Device.PackedSize(k, p.N, p.Round)))
-			r.run(&kernel.Pack{K: k, N: p.N, Round: p.Round, Dst: packed, Src: term.B})
+			term.Frozen = r.rng.IntN(2) == 0
+			packed := r.send(mem.Alloc(mem.Bytes, r.Device.PackedSize(k, p.N, p.Round, term.Frozen)))
+			r.run(&kernel.Pack{K: k, N: p.N, Round: p.Round, Dst: packed, Src: term.B, Frozen: term.Frozen})
 			term.B, term.Packed = packed, true
 		}
 		p.Terms = append(p.Terms, term)

@@ -51,5 +51,6 @@ func withBF16(s *Set) *Set {
 	g.Along = [mem.Bytes]Pack{mem.F32: packF32Along, mem.BF16: packBF16Along}
 	g.Across = [mem.Bytes]Pack{mem.F32: packF32Pairs, mem.BF16: packBF16Pairs}
 	g.Tiles = [...]Tile{tile1BF16, tile2BF16, tile3BF16}
+	g.Fetching = [...]FetchingTile{fetchingTile1Pairs, fetchingTile2Pairs, fetchingTile3Pairs}
 	return s
 }

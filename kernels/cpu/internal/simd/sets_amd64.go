@@ -73,21 +73,24 @@ func newAVX2() *Set {
 	s.Name, s.Transpose = "avx2", transposeAVX
 	s.Gemm[mem.F32] = Gemm{
 		Rows: 4, Lanes: 8, PerWord: 1, Native: mem.F32,
-		Along:  [mem.Bytes]Pack{mem.F32: packF32AsF32AVX2, mem.BF16: packBF16AsF32AVX2, mem.F16: packF16AsF32AVX2},
-		Across: [mem.Bytes]Pack{mem.F32: packF32AsF32AVX2, mem.BF16: packBF16AsF32AVX2, mem.F16: packF16AsF32AVX2},
-		Tiles:  [...]Tile{tile1AVX2, tile2AVX2, tile3AVX2},
+		Along:    [mem.Bytes]Pack{mem.F32: packF32AsF32AVX2, mem.BF16: packBF16AsF32AVX2, mem.F16: packF16AsF32AVX2},
+		Across:   [mem.Bytes]Pack{mem.F32: packF32AsF32AVX2, mem.BF16: packBF16AsF32AVX2, mem.F16: packF16AsF32AVX2},
+		Tiles:    [...]Tile{tile1AVX2, tile2AVX2, tile3AVX2},
+		Fetching: [...]FetchingTile{fetchingTile1F32AVX2, fetchingTile2F32AVX2, fetchingTile3F32AVX2},
 	}
 	s.Gemm[mem.BF16] = Gemm{
 		Rows: 4, Lanes: 8, PerWord: 1, Native: mem.F32,
-		Along:  [mem.Bytes]Pack{mem.F32: packF32AsBF16AVX2, mem.BF16: packBF16AsF32AVX2},
-		Across: [mem.Bytes]Pack{mem.F32: packF32AsBF16AVX2, mem.BF16: packBF16AsF32AVX2},
-		Tiles:  [...]Tile{tile1AVX2, tile2AVX2, tile3AVX2},
+		Along:    [mem.Bytes]Pack{mem.F32: packF32AsBF16AVX2, mem.BF16: packBF16AsF32AVX2},
+		Across:   [mem.Bytes]Pack{mem.F32: packF32AsBF16AVX2, mem.BF16: packBF16AsF32AVX2},
+		Tiles:    [...]Tile{tile1AVX2, tile2AVX2, tile3AVX2},
+		Fetching: [...]FetchingTile{fetchingTile1BF16AVX2, fetchingTile2BF16AVX2, fetchingTile3BF16AVX2},
 	}
 	s.Gemm[mem.F16] = Gemm{
 		Rows: 4, Lanes: 8, PerWord: 1, Native: mem.F32,
-		Along:  [mem.Bytes]Pack{mem.F32: packF32AsF16AVX2, mem.F16: packF16AsF32AVX2},
-		Across: [mem.Bytes]Pack{mem.F32: packF32AsF16AVX2, mem.F16: packF16AsF32AVX2},
-		Tiles:  [...]Tile{tile1AVX2, tile2AVX2, tile3AVX2},
+		Along:    [mem.Bytes]Pack{mem.F32: packF32AsF16AVX2, mem.F16: packF16AsF32AVX2},
+		Across:   [mem.Bytes]Pack{mem.F32: packF32AsF16AVX2, mem.F16: packF16AsF32AVX2},
+		Tiles:    [...]Tile{tile1AVX2, tile2AVX2, tile3AVX2},
+		Fetching: [...]FetchingTile{fetchingTile1F16AVX2, fetchingTile2F16AVX2, fetchingTile3F16AVX2},
 	}
 	s.Peak, s.PeakFlops = peakAVX2, 192
 	s.Streams[mem.F32][mem.F32].Axpy = axpyF32AsF32AVX2
@@ -169,21 +172,24 @@ func newAVX512() *Set {
 	s.Name, s.Transpose = "avx512", transposeAVX
 	s.Gemm[mem.F32] = Gemm{
 		Rows: 8, Lanes: 16, PerWord: 1, Native: mem.F32,
-		Along:  [mem.Bytes]Pack{mem.F32: packF32AsF32AVX512, mem.BF16: packBF16AsF32AVX512, mem.F16: packF16AsF32AVX512},
-		Across: [mem.Bytes]Pack{mem.F32: packF32AsF32AVX512, mem.BF16: packBF16AsF32AVX512, mem.F16: packF16AsF32AVX512},
-		Tiles:  [...]Tile{tile1AVX512, tile2AVX512, tile3AVX512},
+		Along:    [mem.Bytes]Pack{mem.F32: packF32AsF32AVX512, mem.BF16: packBF16AsF32AVX512, mem.F16: packF16AsF32AVX512},
+		Across:   [mem.Bytes]Pack{mem.F32: packF32AsF32AVX512, mem.BF16: packBF16AsF32AVX512, mem.F16: packF16AsF32AVX512},
+		Tiles:    [...]Tile{tile1AVX512, tile2AVX512, tile3AVX512},
+		Fetching: [...]FetchingTile{fetchingTile1F32AVX512, fetchingTile2F32AVX512, fetchingTile3F32AVX512},
 	}
 	s.Gemm[mem.BF16] = Gemm{
 		Rows: 8, Lanes: 16, PerWord: 1, Native: mem.F32,
-		Along:  [mem.Bytes]Pack{mem.F32: packF32AsBF16AVX512, mem.BF16: packBF16AsF32AVX512},
-		Across: [mem.Bytes]Pack{mem.F32: packF32AsBF16AVX512, mem.BF16: packBF16AsF32AVX512},
-		Tiles:  [...]Tile{tile1AVX512, tile2AVX512, tile3AVX512},
+		Along:    [mem.Bytes]Pack{mem.F32: packF32AsBF16AVX512, mem.BF16: packBF16AsF32AVX512},
+		Across:   [mem.Bytes]Pack{mem.F32: packF32AsBF16AVX512, mem.BF16: packBF16AsF32AVX512},
+		Tiles:    [...]Tile{tile1AVX512, tile2AVX512, tile3AVX512},
+		Fetching: [...]FetchingTile{fetchingTile1BF16AVX512, fetchingTile2BF16AVX512, fetchingTile3BF16AVX512},
 	}
 	s.Gemm[mem.F16] = Gemm{
 		Rows: 8, Lanes: 16, PerWord: 1, Native: mem.F32,
-		Along:  [mem.Bytes]Pack{mem.F32: packF32AsF16AVX512, mem.F16: packF16AsF32AVX512},
-		Across: [mem.Bytes]Pack{mem.F32: packF32AsF16AVX512, mem.F16: packF16AsF32AVX512},
-		Tiles:  [...]Tile{tile1AVX512, tile2AVX512, tile3AVX512},
+		Along:    [mem.Bytes]Pack{mem.F32: packF32AsF16AVX512, mem.F16: packF16AsF32AVX512},
+		Across:   [mem.Bytes]Pack{mem.F32: packF32AsF16AVX512, mem.F16: packF16AsF32AVX512},
+		Tiles:    [...]Tile{tile1AVX512, tile2AVX512, tile3AVX512},
+		Fetching: [...]FetchingTile{fetchingTile1F16AVX512, fetchingTile2F16AVX512, fetchingTile3F16AVX512},
 	}
 	s.Peak, s.PeakFlops = peakAVX512, 384
 	s.Streams[mem.F32][mem.F32].Axpy = axpyF32AsF32AVX512

@@ -61,6 +61,11 @@ type Pack func(dst, src *byte, rows, width, dstPitch, srcPitch, groupPitch int)
 // word of a is at a + row*aPitch + k*aStep. A panel is depth vectors, one after the other.
 type Tile func(c, a, b *byte, depth, cPitch, aPitch, aStep, panelPitch int, accumulate bool)
 
+// FetchingTile is a Tile for panels that come from main memory, and whose elements are no wider than
+// the format of the product. With each word it asks the cache for a line of each panel, starting
+// ahead bytes after b and moving on by aheadStep.
+type FetchingTile func(c, a, b *byte, depth, cPitch, aPitch, aStep, panelPitch, ahead, aheadStep int, accumulate bool)
+
 // Gemm is the parts of a matrix product. It works on 32-bit words, each PerWord operand elements
 // that are neighbours along the summed axis.
 type Gemm struct {
@@ -72,6 +77,8 @@ type Gemm struct {
 	Along, Across [mem.Bytes]Pack
 	// Tiles[i] takes i+1 panels.
 	Tiles [MaxPanels]Tile
+	// Fetching is nil in some sets.
+	Fetching [MaxPanels]FetchingTile
 }
 
 // Stream adds the product of the vector a and a matrix to c, reading the matrix where it lies.

@@ -345,6 +345,51 @@ func tile2AVX2(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aSt
 //go:noescape
 func tile3AVX2(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, accumulate bool)
 
+// fetchingTile1F32AVX2 is a FetchingTile.
+//
+//go:noescape
+func fetchingTile1F32AVX2(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+
+// fetchingTile2F32AVX2 is a FetchingTile.
+//
+//go:noescape
+func fetchingTile2F32AVX2(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+
+// fetchingTile3F32AVX2 is a FetchingTile.
+//
+//go:noescape
+func fetchingTile3F32AVX2(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+
+// fetchingTile1BF16AVX2 is a FetchingTile.
+//
+//go:noescape
+func fetchingTile1BF16AVX2(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+
+// fetchingTile2BF16AVX2 is a FetchingTile.
+//
+//go:noescape
+func fetchingTile2BF16AVX2(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+
+// fetchingTile3BF16AVX2 is a FetchingTile.
+//
+//go:noescape
+func fetchingTile3BF16AVX2(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+
+// fetchingTile1F16AVX2 is a FetchingTile.
+//
+//go:noescape
+func fetchingTile1F16AVX2(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+
+// fetchingTile2F16AVX2 is a FetchingTile.
+//
+//go:noescape
+func fetchingTile2F16AVX2(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+
+// fetchingTile3F16AVX2 is a FetchingTile.
+//
+//go:noescape
+func fetchingTile3F16AVX2(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+
 // peakAVX2 keeps the multiply-add units busy.
 func peakAVX2(rounds int)
 
@@ -728,6 +773,51 @@ func tile2AVX512(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, a
 //go:noescape
 func tile3AVX512(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, accumulate bool)
 
+// fetchingTile1F32AVX512 is a FetchingTile.
+//
+//go:noescape
+func fetchingTile1F32AVX512(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+
+// fetchingTile2F32AVX512 is a FetchingTile.
+//
+//go:noescape
+func fetchingTile2F32AVX512(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+
+// fetchingTile3F32AVX512 is a FetchingTile.
+//
+//go:noescape
+func fetchingTile3F32AVX512(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+
+// fetchingTile1BF16AVX512 is a FetchingTile.
+//
+//go:noescape
+func fetchingTile1BF16AVX512(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+
+// fetchingTile2BF16AVX512 is a FetchingTile.
+//
+//go:noescape
+func fetchingTile2BF16AVX512(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+
+// fetchingTile3BF16AVX512 is a FetchingTile.
+//
+//go:noescape
+func fetchingTile3BF16AVX512(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+
+// fetchingTile1F16AVX512 is a FetchingTile.
+//
+//go:noescape
+func fetchingTile1F16AVX512(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+
+// fetchingTile2F16AVX512 is a FetchingTile.
+//
+//go:noescape
+func fetchingTile2F16AVX512(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+
+// fetchingTile3F16AVX512 is a FetchingTile.
+//
+//go:noescape
+func fetchingTile3F16AVX512(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+
 // peakAVX512 keeps the multiply-add units busy.
 func peakAVX512(rounds int)
 
@@ -745,6 +835,21 @@ func tile2BF16(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aSt
 //
 //go:noescape
 func tile3BF16(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, accumulate bool)
+
+// fetchingTile1Pairs is a FetchingTile.
+//
+//go:noescape
+func fetchingTile1Pairs(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+
+// fetchingTile2Pairs is a FetchingTile.
+//
+//go:noescape
+func fetchingTile2Pairs(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+
+// fetchingTile3Pairs is a FetchingTile.
+//
+//go:noescape
+func fetchingTile3Pairs(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
 
 // packF32Along is a Pack.
 //

@@ -5133,6 +5133,876 @@ store207:
 	VZEROUPPER
 	RET
 
+// func fetchingTile1F32AVX2(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+// Requires: AVX, FMA3, MMX+
+TEXT ·fetchingTile1F32AVX2(SB), NOSPLIT, $0-81
+	MOVQ       ahead+64(FP), AX
+	MOVQ       aheadStep+72(FP), CX
+	MOVQ       b+16(FP), DX
+	ADDQ       DX, AX
+	MOVQ       c+0(FP), DX
+	MOVQ       cPitch+32(FP), BX
+	VXORPS     Y0, Y0, Y0
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VXORPS     Y1, Y1, Y1
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VXORPS     Y2, Y2, Y2
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VXORPS     Y3, Y3, Y3
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	MOVQ       a+8(FP), DX
+	MOVQ       b+16(FP), BX
+	MOVQ       aStep+48(FP), SI
+	MOVQ       panelPitch+56(FP), DI
+	MOVQ       aPitch+40(FP), DI
+	LEAQ       (DI)(DI*2), R8
+	MOVQ       depth+24(FP), R9
+	PCALIGN    $0x20
+
+repeat208:
+	VMOVUPS      (BX), Y12
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VBROADCASTSS (DX), Y15
+	VFMADD231PS  Y12, Y15, Y0
+	VBROADCASTSS (DX)(DI*1), Y15
+	VFMADD231PS  Y12, Y15, Y1
+	VBROADCASTSS (DX)(DI*2), Y15
+	VFMADD231PS  Y12, Y15, Y2
+	VBROADCASTSS (DX)(R8*1), Y15
+	VFMADD231PS  Y12, Y15, Y3
+	ADDQ         SI, DX
+	ADDQ         $+32, BX
+	DECQ         R9
+	JNZ          repeat208
+	MOVB         accumulate+80(FP), AL
+	TESTB        AL, AL
+	JZ           store209
+	MOVQ         c+0(FP), AX
+	MOVQ         cPitch+32(FP), CX
+	VADDPS       (AX), Y0, Y0
+	ADDQ         CX, AX
+	VADDPS       (AX), Y1, Y1
+	ADDQ         CX, AX
+	VADDPS       (AX), Y2, Y2
+	ADDQ         CX, AX
+	VADDPS       (AX), Y3, Y3
+	ADDQ         CX, AX
+
+store209:
+	MOVQ    c+0(FP), AX
+	MOVQ    cPitch+32(FP), CX
+	VMOVUPS Y0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y2, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y3, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func fetchingTile2F32AVX2(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+// Requires: AVX, FMA3, MMX+
+TEXT ·fetchingTile2F32AVX2(SB), NOSPLIT, $0-81
+	MOVQ       ahead+64(FP), AX
+	MOVQ       aheadStep+72(FP), CX
+	MOVQ       b+16(FP), DX
+	ADDQ       DX, AX
+	MOVQ       c+0(FP), DX
+	MOVQ       cPitch+32(FP), BX
+	VXORPS     Y0, Y0, Y0
+	PREFETCHT0 (DX)
+	VXORPS     Y1, Y1, Y1
+	PREFETCHT0 32(DX)
+	ADDQ       BX, DX
+	VXORPS     Y2, Y2, Y2
+	PREFETCHT0 (DX)
+	VXORPS     Y3, Y3, Y3
+	PREFETCHT0 32(DX)
+	ADDQ       BX, DX
+	VXORPS     Y4, Y4, Y4
+	PREFETCHT0 (DX)
+	VXORPS     Y5, Y5, Y5
+	PREFETCHT0 32(DX)
+	ADDQ       BX, DX
+	VXORPS     Y6, Y6, Y6
+	PREFETCHT0 (DX)
+	VXORPS     Y7, Y7, Y7
+	PREFETCHT0 32(DX)
+	ADDQ       BX, DX
+	MOVQ       a+8(FP), DX
+	MOVQ       b+16(FP), BX
+	MOVQ       aStep+48(FP), SI
+	MOVQ       panelPitch+56(FP), DI
+	MOVQ       aPitch+40(FP), R8
+	LEAQ       (R8)(R8*2), R9
+	MOVQ       depth+24(FP), R10
+	PCALIGN    $0x20
+
+repeat210:
+	VMOVUPS      (BX), Y12
+	VMOVUPS      (BX)(DI*1), Y13
+	PREFETCHT1   (AX)
+	PREFETCHT1   (AX)(DI*1)
+	ADDQ         CX, AX
+	VBROADCASTSS (DX), Y15
+	VFMADD231PS  Y12, Y15, Y0
+	VFMADD231PS  Y13, Y15, Y1
+	VBROADCASTSS (DX)(R8*1), Y15
+	VFMADD231PS  Y12, Y15, Y2
+	VFMADD231PS  Y13, Y15, Y3
+	VBROADCASTSS (DX)(R8*2), Y15
+	VFMADD231PS  Y12, Y15, Y4
+	VFMADD231PS  Y13, Y15, Y5
+	VBROADCASTSS (DX)(R9*1), Y15
+	VFMADD231PS  Y12, Y15, Y6
+	VFMADD231PS  Y13, Y15, Y7
+	ADDQ         SI, DX
+	ADDQ         $+32, BX
+	DECQ         R10
+	JNZ          repeat210
+	MOVB         accumulate+80(FP), AL
+	TESTB        AL, AL
+	JZ           store211
+	MOVQ         c+0(FP), AX
+	MOVQ         cPitch+32(FP), CX
+	VADDPS       (AX), Y0, Y0
+	VADDPS       32(AX), Y1, Y1
+	ADDQ         CX, AX
+	VADDPS       (AX), Y2, Y2
+	VADDPS       32(AX), Y3, Y3
+	ADDQ         CX, AX
+	VADDPS       (AX), Y4, Y4
+	VADDPS       32(AX), Y5, Y5
+	ADDQ         CX, AX
+	VADDPS       (AX), Y6, Y6
+	VADDPS       32(AX), Y7, Y7
+	ADDQ         CX, AX
+
+store211:
+	MOVQ    c+0(FP), AX
+	MOVQ    cPitch+32(FP), CX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y2, (AX)
+	VMOVUPS Y3, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y4, (AX)
+	VMOVUPS Y5, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y6, (AX)
+	VMOVUPS Y7, 32(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func fetchingTile3F32AVX2(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+// Requires: AVX, FMA3, MMX+
+TEXT ·fetchingTile3F32AVX2(SB), NOSPLIT, $0-81
+	MOVQ       ahead+64(FP), AX
+	MOVQ       aheadStep+72(FP), CX
+	MOVQ       b+16(FP), DX
+	ADDQ       DX, AX
+	MOVQ       c+0(FP), DX
+	MOVQ       cPitch+32(FP), BX
+	VXORPS     Y0, Y0, Y0
+	PREFETCHT0 (DX)
+	VXORPS     Y1, Y1, Y1
+	PREFETCHT0 32(DX)
+	VXORPS     Y2, Y2, Y2
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	VXORPS     Y3, Y3, Y3
+	PREFETCHT0 (DX)
+	VXORPS     Y4, Y4, Y4
+	PREFETCHT0 32(DX)
+	VXORPS     Y5, Y5, Y5
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	VXORPS     Y6, Y6, Y6
+	PREFETCHT0 (DX)
+	VXORPS     Y7, Y7, Y7
+	PREFETCHT0 32(DX)
+	VXORPS     Y8, Y8, Y8
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	VXORPS     Y9, Y9, Y9
+	PREFETCHT0 (DX)
+	VXORPS     Y10, Y10, Y10
+	PREFETCHT0 32(DX)
+	VXORPS     Y11, Y11, Y11
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	MOVQ       a+8(FP), DX
+	MOVQ       b+16(FP), BX
+	MOVQ       aStep+48(FP), SI
+	MOVQ       panelPitch+56(FP), DI
+	MOVQ       aPitch+40(FP), R8
+	LEAQ       (R8)(R8*2), R9
+	MOVQ       depth+24(FP), R10
+	PCALIGN    $0x20
+
+repeat212:
+	VMOVUPS      (BX), Y12
+	VMOVUPS      (BX)(DI*1), Y13
+	VMOVUPS      (BX)(DI*2), Y14
+	PREFETCHT1   (AX)
+	PREFETCHT1   (AX)(DI*1)
+	PREFETCHT1   (AX)(DI*2)
+	ADDQ         CX, AX
+	VBROADCASTSS (DX), Y15
+	VFMADD231PS  Y12, Y15, Y0
+	VFMADD231PS  Y13, Y15, Y1
+	VFMADD231PS  Y14, Y15, Y2
+	VBROADCASTSS (DX)(R8*1), Y15
+	VFMADD231PS  Y12, Y15, Y3
+	VFMADD231PS  Y13, Y15, Y4
+	VFMADD231PS  Y14, Y15, Y5
+	VBROADCASTSS (DX)(R8*2), Y15
+	VFMADD231PS  Y12, Y15, Y6
+	VFMADD231PS  Y13, Y15, Y7
+	VFMADD231PS  Y14, Y15, Y8
+	VBROADCASTSS (DX)(R9*1), Y15
+	VFMADD231PS  Y12, Y15, Y9
+	VFMADD231PS  Y13, Y15, Y10
+	VFMADD231PS  Y14, Y15, Y11
+	ADDQ         SI, DX
+	ADDQ         $+32, BX
+	DECQ         R10
+	JNZ          repeat212
+	MOVB         accumulate+80(FP), AL
+	TESTB        AL, AL
+	JZ           store213
+	MOVQ         c+0(FP), AX
+	MOVQ         cPitch+32(FP), CX
+	VADDPS       (AX), Y0, Y0
+	VADDPS       32(AX), Y1, Y1
+	VADDPS       64(AX), Y2, Y2
+	ADDQ         CX, AX
+	VADDPS       (AX), Y3, Y3
+	VADDPS       32(AX), Y4, Y4
+	VADDPS       64(AX), Y5, Y5
+	ADDQ         CX, AX
+	VADDPS       (AX), Y6, Y6
+	VADDPS       32(AX), Y7, Y7
+	VADDPS       64(AX), Y8, Y8
+	ADDQ         CX, AX
+	VADDPS       (AX), Y9, Y9
+	VADDPS       32(AX), Y10, Y10
+	VADDPS       64(AX), Y11, Y11
+	ADDQ         CX, AX
+
+store213:
+	MOVQ    c+0(FP), AX
+	MOVQ    cPitch+32(FP), CX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	VMOVUPS Y2, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y3, (AX)
+	VMOVUPS Y4, 32(AX)
+	VMOVUPS Y5, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y6, (AX)
+	VMOVUPS Y7, 32(AX)
+	VMOVUPS Y8, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y9, (AX)
+	VMOVUPS Y10, 32(AX)
+	VMOVUPS Y11, 64(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func fetchingTile1BF16AVX2(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·fetchingTile1BF16AVX2(SB), NOSPLIT, $0-81
+	MOVQ       ahead+64(FP), AX
+	MOVQ       aheadStep+72(FP), CX
+	MOVQ       b+16(FP), DX
+	ADDQ       DX, AX
+	MOVQ       c+0(FP), DX
+	MOVQ       cPitch+32(FP), BX
+	VXORPS     Y0, Y0, Y0
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VXORPS     Y1, Y1, Y1
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VXORPS     Y2, Y2, Y2
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VXORPS     Y3, Y3, Y3
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	MOVQ       a+8(FP), DX
+	MOVQ       b+16(FP), BX
+	MOVQ       aStep+48(FP), SI
+	MOVQ       panelPitch+56(FP), DI
+	MOVQ       aPitch+40(FP), DI
+	LEAQ       (DI)(DI*2), R8
+	MOVQ       depth+24(FP), R9
+	PCALIGN    $0x20
+
+repeat214:
+	VPMOVZXWD    (BX), Y12
+	VPSLLD       $0x10, Y12, Y12
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VBROADCASTSS (DX), Y15
+	VFMADD231PS  Y12, Y15, Y0
+	VBROADCASTSS (DX)(DI*1), Y15
+	VFMADD231PS  Y12, Y15, Y1
+	VBROADCASTSS (DX)(DI*2), Y15
+	VFMADD231PS  Y12, Y15, Y2
+	VBROADCASTSS (DX)(R8*1), Y15
+	VFMADD231PS  Y12, Y15, Y3
+	ADDQ         SI, DX
+	ADDQ         $+16, BX
+	DECQ         R9
+	JNZ          repeat214
+	MOVB         accumulate+80(FP), AL
+	TESTB        AL, AL
+	JZ           store215
+	MOVQ         c+0(FP), AX
+	MOVQ         cPitch+32(FP), CX
+	VADDPS       (AX), Y0, Y0
+	ADDQ         CX, AX
+	VADDPS       (AX), Y1, Y1
+	ADDQ         CX, AX
+	VADDPS       (AX), Y2, Y2
+	ADDQ         CX, AX
+	VADDPS       (AX), Y3, Y3
+	ADDQ         CX, AX
+
+store215:
+	MOVQ    c+0(FP), AX
+	MOVQ    cPitch+32(FP), CX
+	VMOVUPS Y0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y2, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y3, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func fetchingTile2BF16AVX2(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·fetchingTile2BF16AVX2(SB), NOSPLIT, $0-81
+	MOVQ       ahead+64(FP), AX
+	MOVQ       aheadStep+72(FP), CX
+	MOVQ       b+16(FP), DX
+	ADDQ       DX, AX
+	MOVQ       c+0(FP), DX
+	MOVQ       cPitch+32(FP), BX
+	VXORPS     Y0, Y0, Y0
+	PREFETCHT0 (DX)
+	VXORPS     Y1, Y1, Y1
+	PREFETCHT0 32(DX)
+	ADDQ       BX, DX
+	VXORPS     Y2, Y2, Y2
+	PREFETCHT0 (DX)
+	VXORPS     Y3, Y3, Y3
+	PREFETCHT0 32(DX)
+	ADDQ       BX, DX
+	VXORPS     Y4, Y4, Y4
+	PREFETCHT0 (DX)
+	VXORPS     Y5, Y5, Y5
+	PREFETCHT0 32(DX)
+	ADDQ       BX, DX
+	VXORPS     Y6, Y6, Y6
+	PREFETCHT0 (DX)
+	VXORPS     Y7, Y7, Y7
+	PREFETCHT0 32(DX)
+	ADDQ       BX, DX
+	MOVQ       a+8(FP), DX
+	MOVQ       b+16(FP), BX
+	MOVQ       aStep+48(FP), SI
+	MOVQ       panelPitch+56(FP), DI
+	MOVQ       aPitch+40(FP), R8
+	LEAQ       (R8)(R8*2), R9
+	MOVQ       depth+24(FP), R10
+	PCALIGN    $0x20
+
+repeat216:
+	VPMOVZXWD    (BX), Y12
+	VPSLLD       $0x10, Y12, Y12
+	VPMOVZXWD    (BX)(DI*1), Y13
+	VPSLLD       $0x10, Y13, Y13
+	PREFETCHT1   (AX)
+	PREFETCHT1   (AX)(DI*1)
+	ADDQ         CX, AX
+	VBROADCASTSS (DX), Y15
+	VFMADD231PS  Y12, Y15, Y0
+	VFMADD231PS  Y13, Y15, Y1
+	VBROADCASTSS (DX)(R8*1), Y15
+	VFMADD231PS  Y12, Y15, Y2
+	VFMADD231PS  Y13, Y15, Y3
+	VBROADCASTSS (DX)(R8*2), Y15
+	VFMADD231PS  Y12, Y15, Y4
+	VFMADD231PS  Y13, Y15, Y5
+	VBROADCASTSS (DX)(R9*1), Y15
+	VFMADD231PS  Y12, Y15, Y6
+	VFMADD231PS  Y13, Y15, Y7
+	ADDQ         SI, DX
+	ADDQ         $+16, BX
+	DECQ         R10
+	JNZ          repeat216
+	MOVB         accumulate+80(FP), AL
+	TESTB        AL, AL
+	JZ           store217
+	MOVQ         c+0(FP), AX
+	MOVQ         cPitch+32(FP), CX
+	VADDPS       (AX), Y0, Y0
+	VADDPS       32(AX), Y1, Y1
+	ADDQ         CX, AX
+	VADDPS       (AX), Y2, Y2
+	VADDPS       32(AX), Y3, Y3
+	ADDQ         CX, AX
+	VADDPS       (AX), Y4, Y4
+	VADDPS       32(AX), Y5, Y5
+	ADDQ         CX, AX
+	VADDPS       (AX), Y6, Y6
+	VADDPS       32(AX), Y7, Y7
+	ADDQ         CX, AX
+
+store217:
+	MOVQ    c+0(FP), AX
+	MOVQ    cPitch+32(FP), CX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y2, (AX)
+	VMOVUPS Y3, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y4, (AX)
+	VMOVUPS Y5, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y6, (AX)
+	VMOVUPS Y7, 32(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func fetchingTile3BF16AVX2(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·fetchingTile3BF16AVX2(SB), NOSPLIT, $0-81
+	MOVQ       ahead+64(FP), AX
+	MOVQ       aheadStep+72(FP), CX
+	MOVQ       b+16(FP), DX
+	ADDQ       DX, AX
+	MOVQ       c+0(FP), DX
+	MOVQ       cPitch+32(FP), BX
+	VXORPS     Y0, Y0, Y0
+	PREFETCHT0 (DX)
+	VXORPS     Y1, Y1, Y1
+	PREFETCHT0 32(DX)
+	VXORPS     Y2, Y2, Y2
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	VXORPS     Y3, Y3, Y3
+	PREFETCHT0 (DX)
+	VXORPS     Y4, Y4, Y4
+	PREFETCHT0 32(DX)
+	VXORPS     Y5, Y5, Y5
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	VXORPS     Y6, Y6, Y6
+	PREFETCHT0 (DX)
+	VXORPS     Y7, Y7, Y7
+	PREFETCHT0 32(DX)
+	VXORPS     Y8, Y8, Y8
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	VXORPS     Y9, Y9, Y9
+	PREFETCHT0 (DX)
+	VXORPS     Y10, Y10, Y10
+	PREFETCHT0 32(DX)
+	VXORPS     Y11, Y11, Y11
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	MOVQ       a+8(FP), DX
+	MOVQ       b+16(FP), BX
+	MOVQ       aStep+48(FP), SI
+	MOVQ       panelPitch+56(FP), DI
+	MOVQ       aPitch+40(FP), R8
+	LEAQ       (R8)(R8*2), R9
+	MOVQ       depth+24(FP), R10
+	PCALIGN    $0x20
+
+repeat218:
+	VPMOVZXWD    (BX), Y12
+	VPSLLD       $0x10, Y12, Y12
+	VPMOVZXWD    (BX)(DI*1), Y13
+	VPSLLD       $0x10, Y13, Y13
+	VPMOVZXWD    (BX)(DI*2), Y14
+	VPSLLD       $0x10, Y14, Y14
+	PREFETCHT1   (AX)
+	PREFETCHT1   (AX)(DI*1)
+	PREFETCHT1   (AX)(DI*2)
+	ADDQ         CX, AX
+	VBROADCASTSS (DX), Y15
+	VFMADD231PS  Y12, Y15, Y0
+	VFMADD231PS  Y13, Y15, Y1
+	VFMADD231PS  Y14, Y15, Y2
+	VBROADCASTSS (DX)(R8*1), Y15
+	VFMADD231PS  Y12, Y15, Y3
+	VFMADD231PS  Y13, Y15, Y4
+	VFMADD231PS  Y14, Y15, Y5
+	VBROADCASTSS (DX)(R8*2), Y15
+	VFMADD231PS  Y12, Y15, Y6
+	VFMADD231PS  Y13, Y15, Y7
+	VFMADD231PS  Y14, Y15, Y8
+	VBROADCASTSS (DX)(R9*1), Y15
+	VFMADD231PS  Y12, Y15, Y9
+	VFMADD231PS  Y13, Y15, Y10
+	VFMADD231PS  Y14, Y15, Y11
+	ADDQ         SI, DX
+	ADDQ         $+16, BX
+	DECQ         R10
+	JNZ          repeat218
+	MOVB         accumulate+80(FP), AL
+	TESTB        AL, AL
+	JZ           store219
+	MOVQ         c+0(FP), AX
+	MOVQ         cPitch+32(FP), CX
+	VADDPS       (AX), Y0, Y0
+	VADDPS       32(AX), Y1, Y1
+	VADDPS       64(AX), Y2, Y2
+	ADDQ         CX, AX
+	VADDPS       (AX), Y3, Y3
+	VADDPS       32(AX), Y4, Y4
+	VADDPS       64(AX), Y5, Y5
+	ADDQ         CX, AX
+	VADDPS       (AX), Y6, Y6
+	VADDPS       32(AX), Y7, Y7
+	VADDPS       64(AX), Y8, Y8
+	ADDQ         CX, AX
+	VADDPS       (AX), Y9, Y9
+	VADDPS       32(AX), Y10, Y10
+	VADDPS       64(AX), Y11, Y11
+	ADDQ         CX, AX
+
+store219:
+	MOVQ    c+0(FP), AX
+	MOVQ    cPitch+32(FP), CX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	VMOVUPS Y2, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y3, (AX)
+	VMOVUPS Y4, 32(AX)
+	VMOVUPS Y5, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y6, (AX)
+	VMOVUPS Y7, 32(AX)
+	VMOVUPS Y8, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y9, (AX)
+	VMOVUPS Y10, 32(AX)
+	VMOVUPS Y11, 64(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func fetchingTile1F16AVX2(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+// Requires: AVX, F16C, FMA3, MMX+
+TEXT ·fetchingTile1F16AVX2(SB), NOSPLIT, $0-81
+	MOVQ       ahead+64(FP), AX
+	MOVQ       aheadStep+72(FP), CX
+	MOVQ       b+16(FP), DX
+	ADDQ       DX, AX
+	MOVQ       c+0(FP), DX
+	MOVQ       cPitch+32(FP), BX
+	VXORPS     Y0, Y0, Y0
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VXORPS     Y1, Y1, Y1
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VXORPS     Y2, Y2, Y2
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VXORPS     Y3, Y3, Y3
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	MOVQ       a+8(FP), DX
+	MOVQ       b+16(FP), BX
+	MOVQ       aStep+48(FP), SI
+	MOVQ       panelPitch+56(FP), DI
+	MOVQ       aPitch+40(FP), DI
+	LEAQ       (DI)(DI*2), R8
+	MOVQ       depth+24(FP), R9
+	PCALIGN    $0x20
+
+repeat220:
+	VCVTPH2PS    (BX), Y12
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VBROADCASTSS (DX), Y15
+	VFMADD231PS  Y12, Y15, Y0
+	VBROADCASTSS (DX)(DI*1), Y15
+	VFMADD231PS  Y12, Y15, Y1
+	VBROADCASTSS (DX)(DI*2), Y15
+	VFMADD231PS  Y12, Y15, Y2
+	VBROADCASTSS (DX)(R8*1), Y15
+	VFMADD231PS  Y12, Y15, Y3
+	ADDQ         SI, DX
+	ADDQ         $+16, BX
+	DECQ         R9
+	JNZ          repeat220
+	MOVB         accumulate+80(FP), AL
+	TESTB        AL, AL
+	JZ           store221
+	MOVQ         c+0(FP), AX
+	MOVQ         cPitch+32(FP), CX
+	VADDPS       (AX), Y0, Y0
+	ADDQ         CX, AX
+	VADDPS       (AX), Y1, Y1
+	ADDQ         CX, AX
+	VADDPS       (AX), Y2, Y2
+	ADDQ         CX, AX
+	VADDPS       (AX), Y3, Y3
+	ADDQ         CX, AX
+
+store221:
+	MOVQ    c+0(FP), AX
+	MOVQ    cPitch+32(FP), CX
+	VMOVUPS Y0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y2, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y3, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func fetchingTile2F16AVX2(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+// Requires: AVX, F16C, FMA3, MMX+
+TEXT ·fetchingTile2F16AVX2(SB), NOSPLIT, $0-81
+	MOVQ       ahead+64(FP), AX
+	MOVQ       aheadStep+72(FP), CX
+	MOVQ       b+16(FP), DX
+	ADDQ       DX, AX
+	MOVQ       c+0(FP), DX
+	MOVQ       cPitch+32(FP), BX
+	VXORPS     Y0, Y0, Y0
+	PREFETCHT0 (DX)
+	VXORPS     Y1, Y1, Y1
+	PREFETCHT0 32(DX)
+	ADDQ       BX, DX
+	VXORPS     Y2, Y2, Y2
+	PREFETCHT0 (DX)
+	VXORPS     Y3, Y3, Y3
+	PREFETCHT0 32(DX)
+	ADDQ       BX, DX
+	VXORPS     Y4, Y4, Y4
+	PREFETCHT0 (DX)
+	VXORPS     Y5, Y5, Y5
+	PREFETCHT0 32(DX)
+	ADDQ       BX, DX
+	VXORPS     Y6, Y6, Y6
+	PREFETCHT0 (DX)
+	VXORPS     Y7, Y7, Y7
+	PREFETCHT0 32(DX)
+	ADDQ       BX, DX
+	MOVQ       a+8(FP), DX
+	MOVQ       b+16(FP), BX
+	MOVQ       aStep+48(FP), SI
+	MOVQ       panelPitch+56(FP), DI
+	MOVQ       aPitch+40(FP), R8
+	LEAQ       (R8)(R8*2), R9
+	MOVQ       depth+24(FP), R10
+	PCALIGN    $0x20
+
+repeat222:
+	VCVTPH2PS    (BX), Y12
+	VCVTPH2PS    (BX)(DI*1), Y13
+	PREFETCHT1   (AX)
+	PREFETCHT1   (AX)(DI*1)
+	ADDQ         CX, AX
+	VBROADCASTSS (DX), Y15
+	VFMADD231PS  Y12, Y15, Y0
+	VFMADD231PS  Y13, Y15, Y1
+	VBROADCASTSS (DX)(R8*1), Y15
+	VFMADD231PS  Y12, Y15, Y2
+	VFMADD231PS  Y13, Y15, Y3
+	VBROADCASTSS (DX)(R8*2), Y15
+	VFMADD231PS  Y12, Y15, Y4
+	VFMADD231PS  Y13, Y15, Y5
+	VBROADCASTSS (DX)(R9*1), Y15
+	VFMADD231PS  Y12, Y15, Y6
+	VFMADD231PS  Y13, Y15, Y7
+	ADDQ         SI, DX
+	ADDQ         $+16, BX
+	DECQ         R10
+	JNZ          repeat222
+	MOVB         accumulate+80(FP), AL
+	TESTB        AL, AL
+	JZ           store223
+	MOVQ         c+0(FP), AX
+	MOVQ         cPitch+32(FP), CX
+	VADDPS       (AX), Y0, Y0
+	VADDPS       32(AX), Y1, Y1
+	ADDQ         CX, AX
+	VADDPS       (AX), Y2, Y2
+	VADDPS       32(AX), Y3, Y3
+	ADDQ         CX, AX
+	VADDPS       (AX), Y4, Y4
+	VADDPS       32(AX), Y5, Y5
+	ADDQ         CX, AX
+	VADDPS       (AX), Y6, Y6
+	VADDPS       32(AX), Y7, Y7
+	ADDQ         CX, AX
+
+store223:
+	MOVQ    c+0(FP), AX
+	MOVQ    cPitch+32(FP), CX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y2, (AX)
+	VMOVUPS Y3, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y4, (AX)
+	VMOVUPS Y5, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y6, (AX)
+	VMOVUPS Y7, 32(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func fetchingTile3F16AVX2(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+// Requires: AVX, F16C, FMA3, MMX+
+TEXT ·fetchingTile3F16AVX2(SB), NOSPLIT, $0-81
+	MOVQ       ahead+64(FP), AX
+	MOVQ       aheadStep+72(FP), CX
+	MOVQ       b+16(FP), DX
+	ADDQ       DX, AX
+	MOVQ       c+0(FP), DX
+	MOVQ       cPitch+32(FP), BX
+	VXORPS     Y0, Y0, Y0
+	PREFETCHT0 (DX)
+	VXORPS     Y1, Y1, Y1
+	PREFETCHT0 32(DX)
+	VXORPS     Y2, Y2, Y2
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	VXORPS     Y3, Y3, Y3
+	PREFETCHT0 (DX)
+	VXORPS     Y4, Y4, Y4
+	PREFETCHT0 32(DX)
+	VXORPS     Y5, Y5, Y5
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	VXORPS     Y6, Y6, Y6
+	PREFETCHT0 (DX)
+	VXORPS     Y7, Y7, Y7
+	PREFETCHT0 32(DX)
+	VXORPS     Y8, Y8, Y8
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	VXORPS     Y9, Y9, Y9
+	PREFETCHT0 (DX)
+	VXORPS     Y10, Y10, Y10
+	PREFETCHT0 32(DX)
+	VXORPS     Y11, Y11, Y11
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	MOVQ       a+8(FP), DX
+	MOVQ       b+16(FP), BX
+	MOVQ       aStep+48(FP), SI
+	MOVQ       panelPitch+56(FP), DI
+	MOVQ       aPitch+40(FP), R8
+	LEAQ       (R8)(R8*2), R9
+	MOVQ       depth+24(FP), R10
+	PCALIGN    $0x20
+
+repeat224:
+	VCVTPH2PS    (BX), Y12
+	VCVTPH2PS    (BX)(DI*1), Y13
+	VCVTPH2PS    (BX)(DI*2), Y14
+	PREFETCHT1   (AX)
+	PREFETCHT1   (AX)(DI*1)
+	PREFETCHT1   (AX)(DI*2)
+	ADDQ         CX, AX
+	VBROADCASTSS (DX), Y15
+	VFMADD231PS  Y12, Y15, Y0
+	VFMADD231PS  Y13, Y15, Y1
+	VFMADD231PS  Y14, Y15, Y2
+	VBROADCASTSS (DX)(R8*1), Y15
+	VFMADD231PS  Y12, Y15, Y3
+	VFMADD231PS  Y13, Y15, Y4
+	VFMADD231PS  Y14, Y15, Y5
+	VBROADCASTSS (DX)(R8*2), Y15
+	VFMADD231PS  Y12, Y15, Y6
+	VFMADD231PS  Y13, Y15, Y7
+	VFMADD231PS  Y14, Y15, Y8
+	VBROADCASTSS (DX)(R9*1), Y15
+	VFMADD231PS  Y12, Y15, Y9
+	VFMADD231PS  Y13, Y15, Y10
+	VFMADD231PS  Y14, Y15, Y11
+	ADDQ         SI, DX
+	ADDQ         $+16, BX
+	DECQ         R10
+	JNZ          repeat224
+	MOVB         accumulate+80(FP), AL
+	TESTB        AL, AL
+	JZ           store225
+	MOVQ         c+0(FP), AX
+	MOVQ         cPitch+32(FP), CX
+	VADDPS       (AX), Y0, Y0
+	VADDPS       32(AX), Y1, Y1
+	VADDPS       64(AX), Y2, Y2
+	ADDQ         CX, AX
+	VADDPS       (AX), Y3, Y3
+	VADDPS       32(AX), Y4, Y4
+	VADDPS       64(AX), Y5, Y5
+	ADDQ         CX, AX
+	VADDPS       (AX), Y6, Y6
+	VADDPS       32(AX), Y7, Y7
+	VADDPS       64(AX), Y8, Y8
+	ADDQ         CX, AX
+	VADDPS       (AX), Y9, Y9
+	VADDPS       32(AX), Y10, Y10
+	VADDPS       64(AX), Y11, Y11
+	ADDQ         CX, AX
+
+store225:
+	MOVQ    c+0(FP), AX
+	MOVQ    cPitch+32(FP), CX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	VMOVUPS Y2, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y3, (AX)
+	VMOVUPS Y4, 32(AX)
+	VMOVUPS Y5, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y6, (AX)
+	VMOVUPS Y7, 32(AX)
+	VMOVUPS Y8, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y9, (AX)
+	VMOVUPS Y10, 32(AX)
+	VMOVUPS Y11, 64(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
 // func peakAVX2(rounds int)
 // Requires: AVX, FMA3
 TEXT ·peakAVX2(SB), NOSPLIT, $0-8
@@ -5152,7 +6022,7 @@ TEXT ·peakAVX2(SB), NOSPLIT, $0-8
 	VMOVUPS x3e99999a<>+0(SB), Y13
 	MOVQ    rounds+0(FP), AX
 
-repeat208:
+repeat226:
 	VFMADD231PS Y12, Y13, Y0
 	VFMADD231PS Y12, Y13, Y1
 	VFMADD231PS Y12, Y13, Y2
@@ -5166,7 +6036,7 @@ repeat208:
 	VFMADD231PS Y12, Y13, Y10
 	VFMADD231PS Y12, Y13, Y11
 	DECQ        AX
-	JNZ         repeat208
+	JNZ         repeat226
 	VZEROUPPER
 	RET
 
@@ -5196,9 +6066,9 @@ TEXT ·axpyF32AsF32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows209:
+rows227:
 	CMPQ         SI, $+4
-	JB           end210
+	JB           end228
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -5213,9 +6083,9 @@ rows209:
 	VBROADCASTSS 12(CX), Y4
 	XORQ         R13, R13
 	CMPQ         R13, DX
-	JAE          tail212
+	JAE          tail230
 
-vector211:
+vector229:
 	VMOVUPS     (AX)(R13*4), Y5
 	VMOVUPS     (R9)(R13*4), Y6
 	VFMADD231PS Y6, Y1, Y5
@@ -5228,11 +6098,11 @@ vector211:
 	VMOVUPS     Y5, (AX)(R13*4)
 	ADDQ        $+8, R13
 	CMPQ        R13, DX
-	JB          vector211
+	JB          vector229
 
-tail212:
+tail230:
 	TESTQ       BX, BX
-	JZ          end213
+	JZ          end231
 	VMASKMOVPS  (AX)(R13*4), Y0, Y5
 	VMASKMOVPS  (R9)(R13*4), Y0, Y6
 	VFMADD231PS Y6, Y1, Y5
@@ -5244,45 +6114,45 @@ tail212:
 	VFMADD231PS Y1, Y4, Y5
 	VMASKMOVPS  Y5, Y0, (AX)(R13*4)
 
-end213:
+end231:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows209
+	JMP  rows227
 
-end210:
-rows214:
+end228:
+rows232:
 	CMPQ         SI, $+1
-	JB           end215
+	JB           end233
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Y1
 	XORQ         R10, R10
 	CMPQ         R10, DX
-	JAE          tail217
+	JAE          tail235
 
-vector216:
+vector234:
 	VMOVUPS     (AX)(R10*4), Y2
 	VMOVUPS     (R9)(R10*4), Y3
 	VFMADD231PS Y3, Y1, Y2
 	VMOVUPS     Y2, (AX)(R10*4)
 	ADDQ        $+8, R10
 	CMPQ        R10, DX
-	JB          vector216
+	JB          vector234
 
-tail217:
+tail235:
 	TESTQ       BX, BX
-	JZ          end218
+	JZ          end236
 	VMASKMOVPS  (AX)(R10*4), Y0, Y2
 	VMASKMOVPS  (R9)(R10*4), Y0, Y3
 	VFMADD231PS Y3, Y1, Y2
 	VMASKMOVPS  Y2, Y0, (AX)(R10*4)
 
-end218:
+end236:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows214
+	JMP  rows232
 
-end215:
+end233:
 	VZEROUPPER
 	RET
 
@@ -5302,9 +6172,9 @@ TEXT ·dotF32AsF32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows219:
+rows237:
 	CMPQ    SI, $+4
-	JB      end220
+	JB      end238
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -5317,46 +6187,46 @@ rows219:
 	VMOVUPS x00000000<>+0(SB), Y2
 	VMOVUPS x00000000<>+0(SB), Y3
 	VMOVUPS x00000000<>+0(SB), Y4
-	XORQ    R13, R13
-	CMPQ    R13, DX
-	JAE     tail222
+	MOVQ    pitch+56(FP), R13
+	LEAQ    (R9)(R13*4), R13
+	XORQ    R14, R14
+	CMPQ    R14, DX
+	JAE     tail240
 
-vector221:
-	VMOVUPS     (CX)(R13*4), Y5
-	PREFETCHT0  1024(R9)(R13*4)
-	VMOVUPS     (R9)(R13*4), Y6
+vector239:
+	VMOVUPS     (CX)(R14*4), Y5
+	PREFETCHT1  (R13)
+	PREFETCHT1  64(R13)
+	ADDQ        $+128, R13
+	VMOVUPS     (R9)(R14*4), Y6
 	VFMADD231PS Y6, Y5, Y1
-	PREFETCHT0  1024(R10)(R13*4)
-	VMOVUPS     (R10)(R13*4), Y6
+	VMOVUPS     (R10)(R14*4), Y6
 	VFMADD231PS Y6, Y5, Y2
-	PREFETCHT0  1024(R11)(R13*4)
-	VMOVUPS     (R11)(R13*4), Y6
+	VMOVUPS     (R11)(R14*4), Y6
 	VFMADD231PS Y6, Y5, Y3
-	PREFETCHT0  1024(R12)(R13*4)
-	VMOVUPS     (R12)(R13*4), Y6
+	VMOVUPS     (R12)(R14*4), Y6
 	VFMADD231PS Y6, Y5, Y4
-	ADDQ        $+8, R13
-	CMPQ        R13, DX
-	JB          vector221
+	ADDQ        $+8, R14
+	CMPQ        R14, DX
+	JB          vector239
 
-tail222:
+tail240:
 	TESTQ       BX, BX
-	JZ          end223
-	VMASKMOVPS  (CX)(R13*4), Y0, Y5
-	PREFETCHT0  1024(R9)(R13*4)
-	VMASKMOVPS  (R9)(R13*4), Y0, Y6
+	JZ          end241
+	VMASKMOVPS  (CX)(R14*4), Y0, Y5
+	PREFETCHT1  (R13)
+	PREFETCHT1  64(R13)
+	ADDQ        $+128, R13
+	VMASKMOVPS  (R9)(R14*4), Y0, Y6
 	VFMADD231PS Y6, Y5, Y1
-	PREFETCHT0  1024(R10)(R13*4)
-	VMASKMOVPS  (R10)(R13*4), Y0, Y6
+	VMASKMOVPS  (R10)(R14*4), Y0, Y6
 	VFMADD231PS Y6, Y5, Y2
-	PREFETCHT0  1024(R11)(R13*4)
-	VMASKMOVPS  (R11)(R13*4), Y0, Y6
+	VMASKMOVPS  (R11)(R14*4), Y0, Y6
 	VFMADD231PS Y6, Y5, Y3
-	PREFETCHT0  1024(R12)(R13*4)
-	VMASKMOVPS  (R12)(R13*4), Y0, Y6
+	VMASKMOVPS  (R12)(R14*4), Y0, Y6
 	VFMADD231PS Y6, Y5, Y4
 
-end223:
+end241:
 	VPERM2F128 $0x01, Y1, Y1, Y5
 	VADDPS     Y5, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y5
@@ -5391,37 +6261,41 @@ end223:
 	VMOVSS     X1, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows219
+	JMP        rows237
 
-end220:
-rows224:
+end238:
+rows242:
 	CMPQ    SI, $+1
-	JB      end225
+	JB      end243
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Y1
-	XORQ    R10, R10
-	CMPQ    R10, DX
-	JAE     tail227
+	MOVQ    pitch+56(FP), R10
+	LEAQ    (R9)(R10*1), R10
+	XORQ    R11, R11
+	CMPQ    R11, DX
+	JAE     tail245
 
-vector226:
-	VMOVUPS     (CX)(R10*4), Y2
-	PREFETCHT0  1024(R9)(R10*4)
-	VMOVUPS     (R9)(R10*4), Y3
+vector244:
+	VMOVUPS     (CX)(R11*4), Y2
+	PREFETCHT1  (R10)
+	ADDQ        $+32, R10
+	VMOVUPS     (R9)(R11*4), Y3
 	VFMADD231PS Y3, Y2, Y1
-	ADDQ        $+8, R10
-	CMPQ        R10, DX
-	JB          vector226
+	ADDQ        $+8, R11
+	CMPQ        R11, DX
+	JB          vector244
 
-tail227:
+tail245:
 	TESTQ       BX, BX
-	JZ          end228
-	VMASKMOVPS  (CX)(R10*4), Y0, Y2
-	PREFETCHT0  1024(R9)(R10*4)
-	VMASKMOVPS  (R9)(R10*4), Y0, Y3
+	JZ          end246
+	VMASKMOVPS  (CX)(R11*4), Y0, Y2
+	PREFETCHT1  (R10)
+	ADDQ        $+32, R10
+	VMASKMOVPS  (R9)(R11*4), Y0, Y3
 	VFMADD231PS Y3, Y2, Y1
 
-end228:
+end246:
 	VPERM2F128 $0x01, Y1, Y1, Y2
 	VADDPS     Y2, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y2
@@ -5432,9 +6306,9 @@ end228:
 	VMOVSS     X1, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows224
+	JMP        rows242
 
-end225:
+end243:
 	VZEROUPPER
 	RET
 
@@ -5454,9 +6328,9 @@ TEXT ·axpyBF16AsF32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows229:
+rows247:
 	CMPQ         SI, $+4
-	JB           end230
+	JB           end248
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -5471,9 +6345,9 @@ rows229:
 	VBROADCASTSS 12(CX), Y4
 	XORQ         R13, R13
 	CMPQ         R13, DX
-	JAE          tail232
+	JAE          tail250
 
-vector231:
+vector249:
 	VMOVUPS     (AX)(R13*4), Y5
 	VPMOVZXWD   (R9)(R13*2), Y6
 	VPSLLD      $0x10, Y6, Y6
@@ -5490,21 +6364,21 @@ vector231:
 	VMOVUPS     Y5, (AX)(R13*4)
 	ADDQ        $+8, R13
 	CMPQ        R13, DX
-	JB          vector231
+	JB          vector249
 
-tail232:
+tail250:
 	TESTQ      BX, BX
-	JZ         end233
+	JZ         end251
 	VMASKMOVPS (AX)(R13*4), Y0, Y5
 	MOVQ       BX, R14
 	LEAQ       (R9)(R13*2), R9
 	VMOVUPS    x00000000<>+0(SB), X6
 
-repeat234:
+repeat252:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R9)(R14*2), X6, X6
 	DECQ        R14
-	JNZ         repeat234
+	JNZ         repeat252
 	VPMOVZXWD   X6, Y6
 	VPSLLD      $0x10, Y6, Y6
 	VFMADD231PS Y6, Y1, Y5
@@ -5512,11 +6386,11 @@ repeat234:
 	LEAQ        (R10)(R13*2), R10
 	VMOVUPS     x00000000<>+0(SB), X1
 
-repeat235:
+repeat253:
 	VPSLLDQ     $0x02, X1, X1
 	VPINSRW     $0x00, -2(R10)(R9*2), X1, X1
 	DECQ        R9
-	JNZ         repeat235
+	JNZ         repeat253
 	VPMOVZXWD   X1, Y1
 	VPSLLD      $0x10, Y1, Y1
 	VFMADD231PS Y1, Y2, Y5
@@ -5524,11 +6398,11 @@ repeat235:
 	LEAQ        (R11)(R13*2), R10
 	VMOVUPS     x00000000<>+0(SB), X1
 
-repeat236:
+repeat254:
 	VPSLLDQ     $0x02, X1, X1
 	VPINSRW     $0x00, -2(R10)(R9*2), X1, X1
 	DECQ        R9
-	JNZ         repeat236
+	JNZ         repeat254
 	VPMOVZXWD   X1, Y1
 	VPSLLD      $0x10, Y1, Y1
 	VFMADD231PS Y1, Y3, Y5
@@ -5536,33 +6410,33 @@ repeat236:
 	LEAQ        (R12)(R13*2), R10
 	VMOVUPS     x00000000<>+0(SB), X1
 
-repeat237:
+repeat255:
 	VPSLLDQ     $0x02, X1, X1
 	VPINSRW     $0x00, -2(R10)(R9*2), X1, X1
 	DECQ        R9
-	JNZ         repeat237
+	JNZ         repeat255
 	VPMOVZXWD   X1, Y1
 	VPSLLD      $0x10, Y1, Y1
 	VFMADD231PS Y1, Y4, Y5
 	VMASKMOVPS  Y5, Y0, (AX)(R13*4)
 
-end233:
+end251:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows229
+	JMP  rows247
 
-end230:
-rows238:
+end248:
+rows256:
 	CMPQ         SI, $+1
-	JB           end239
+	JB           end257
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Y1
 	XORQ         R10, R10
 	CMPQ         R10, DX
-	JAE          tail241
+	JAE          tail259
 
-vector240:
+vector258:
 	VMOVUPS     (AX)(R10*4), Y2
 	VPMOVZXWD   (R9)(R10*2), Y3
 	VPSLLD      $0x10, Y3, Y3
@@ -5570,32 +6444,32 @@ vector240:
 	VMOVUPS     Y2, (AX)(R10*4)
 	ADDQ        $+8, R10
 	CMPQ        R10, DX
-	JB          vector240
+	JB          vector258
 
-tail241:
+tail259:
 	TESTQ      BX, BX
-	JZ         end242
+	JZ         end260
 	VMASKMOVPS (AX)(R10*4), Y0, Y2
 	MOVQ       BX, R11
 	LEAQ       (R9)(R10*2), R9
 	VMOVUPS    x00000000<>+0(SB), X3
 
-repeat243:
+repeat261:
 	VPSLLDQ     $0x02, X3, X3
 	VPINSRW     $0x00, -2(R9)(R11*2), X3, X3
 	DECQ        R11
-	JNZ         repeat243
+	JNZ         repeat261
 	VPMOVZXWD   X3, Y3
 	VPSLLD      $0x10, Y3, Y3
 	VFMADD231PS Y3, Y1, Y2
 	VMASKMOVPS  Y2, Y0, (AX)(R10*4)
 
-end242:
+end260:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows238
+	JMP  rows256
 
-end239:
+end257:
 	VZEROUPPER
 	RET
 
@@ -5615,9 +6489,9 @@ TEXT ·dotBF16AsF32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows244:
+rows262:
 	CMPQ    SI, $+4
-	JB      end245
+	JB      end263
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -5630,90 +6504,88 @@ rows244:
 	VMOVUPS x00000000<>+0(SB), Y2
 	VMOVUPS x00000000<>+0(SB), Y3
 	VMOVUPS x00000000<>+0(SB), Y4
-	XORQ    R13, R13
-	CMPQ    R13, DX
-	JAE     tail247
+	MOVQ    pitch+56(FP), R13
+	LEAQ    (R9)(R13*4), R13
+	XORQ    R14, R14
+	CMPQ    R14, DX
+	JAE     tail265
 
-vector246:
-	VMOVUPS     (CX)(R13*4), Y5
-	PREFETCHT0  1024(R9)(R13*2)
-	VPMOVZXWD   (R9)(R13*2), Y6
+vector264:
+	VMOVUPS     (CX)(R14*4), Y5
+	PREFETCHT1  (R13)
+	ADDQ        $+64, R13
+	VPMOVZXWD   (R9)(R14*2), Y6
 	VPSLLD      $0x10, Y6, Y6
 	VFMADD231PS Y6, Y5, Y1
-	PREFETCHT0  1024(R10)(R13*2)
-	VPMOVZXWD   (R10)(R13*2), Y6
+	VPMOVZXWD   (R10)(R14*2), Y6
 	VPSLLD      $0x10, Y6, Y6
 	VFMADD231PS Y6, Y5, Y2
-	PREFETCHT0  1024(R11)(R13*2)
-	VPMOVZXWD   (R11)(R13*2), Y6
+	VPMOVZXWD   (R11)(R14*2), Y6
 	VPSLLD      $0x10, Y6, Y6
 	VFMADD231PS Y6, Y5, Y3
-	PREFETCHT0  1024(R12)(R13*2)
-	VPMOVZXWD   (R12)(R13*2), Y6
+	VPMOVZXWD   (R12)(R14*2), Y6
 	VPSLLD      $0x10, Y6, Y6
 	VFMADD231PS Y6, Y5, Y4
-	ADDQ        $+8, R13
-	CMPQ        R13, DX
-	JB          vector246
+	ADDQ        $+8, R14
+	CMPQ        R14, DX
+	JB          vector264
 
-tail247:
+tail265:
 	TESTQ      BX, BX
-	JZ         end248
-	VMASKMOVPS (CX)(R13*4), Y0, Y5
-	PREFETCHT0 1024(R9)(R13*2)
-	MOVQ       BX, R14
-	LEAQ       (R9)(R13*2), R9
+	JZ         end266
+	VMASKMOVPS (CX)(R14*4), Y0, Y5
+	PREFETCHT1 (R13)
+	ADDQ       $+64, R13
+	MOVQ       BX, R13
+	LEAQ       (R9)(R14*2), R9
 	VMOVUPS    x00000000<>+0(SB), X6
 
-repeat249:
+repeat267:
 	VPSLLDQ     $0x02, X6, X6
-	VPINSRW     $0x00, -2(R9)(R14*2), X6, X6
-	DECQ        R14
-	JNZ         repeat249
+	VPINSRW     $0x00, -2(R9)(R13*2), X6, X6
+	DECQ        R13
+	JNZ         repeat267
 	VPMOVZXWD   X6, Y6
 	VPSLLD      $0x10, Y6, Y6
 	VFMADD231PS Y6, Y5, Y1
-	PREFETCHT0  1024(R10)(R13*2)
 	MOVQ        BX, R9
-	LEAQ        (R10)(R13*2), R10
+	LEAQ        (R10)(R14*2), R10
 	VMOVUPS     x00000000<>+0(SB), X6
 
-repeat250:
+repeat268:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R10)(R9*2), X6, X6
 	DECQ        R9
-	JNZ         repeat250
+	JNZ         repeat268
 	VPMOVZXWD   X6, Y6
 	VPSLLD      $0x10, Y6, Y6
 	VFMADD231PS Y6, Y5, Y2
-	PREFETCHT0  1024(R11)(R13*2)
 	MOVQ        BX, R9
-	LEAQ        (R11)(R13*2), R10
+	LEAQ        (R11)(R14*2), R10
 	VMOVUPS     x00000000<>+0(SB), X6
 
-repeat251:
+repeat269:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R10)(R9*2), X6, X6
 	DECQ        R9
-	JNZ         repeat251
+	JNZ         repeat269
 	VPMOVZXWD   X6, Y6
 	VPSLLD      $0x10, Y6, Y6
 	VFMADD231PS Y6, Y5, Y3
-	PREFETCHT0  1024(R12)(R13*2)
 	MOVQ        BX, R9
-	LEAQ        (R12)(R13*2), R10
+	LEAQ        (R12)(R14*2), R10
 	VMOVUPS     x00000000<>+0(SB), X6
 
-repeat252:
+repeat270:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R10)(R9*2), X6, X6
 	DECQ        R9
-	JNZ         repeat252
+	JNZ         repeat270
 	VPMOVZXWD   X6, Y6
 	VPSLLD      $0x10, Y6, Y6
 	VFMADD231PS Y6, Y5, Y4
 
-end248:
+end266:
 	VPERM2F128 $0x01, Y1, Y1, Y5
 	VADDPS     Y5, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y5
@@ -5748,48 +6620,52 @@ end248:
 	VMOVSS     X1, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows244
+	JMP        rows262
 
-end245:
-rows253:
+end263:
+rows271:
 	CMPQ    SI, $+1
-	JB      end254
+	JB      end272
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Y1
-	XORQ    R10, R10
-	CMPQ    R10, DX
-	JAE     tail256
+	MOVQ    pitch+56(FP), R10
+	LEAQ    (R9)(R10*1), R10
+	XORQ    R11, R11
+	CMPQ    R11, DX
+	JAE     tail274
 
-vector255:
-	VMOVUPS     (CX)(R10*4), Y2
-	PREFETCHT0  1024(R9)(R10*2)
-	VPMOVZXWD   (R9)(R10*2), Y3
+vector273:
+	VMOVUPS     (CX)(R11*4), Y2
+	PREFETCHT1  (R10)
+	ADDQ        $+16, R10
+	VPMOVZXWD   (R9)(R11*2), Y3
 	VPSLLD      $0x10, Y3, Y3
 	VFMADD231PS Y3, Y2, Y1
-	ADDQ        $+8, R10
-	CMPQ        R10, DX
-	JB          vector255
+	ADDQ        $+8, R11
+	CMPQ        R11, DX
+	JB          vector273
 
-tail256:
+tail274:
 	TESTQ      BX, BX
-	JZ         end257
-	VMASKMOVPS (CX)(R10*4), Y0, Y2
-	PREFETCHT0 1024(R9)(R10*2)
-	MOVQ       BX, R11
-	LEAQ       (R9)(R10*2), R9
+	JZ         end275
+	VMASKMOVPS (CX)(R11*4), Y0, Y2
+	PREFETCHT1 (R10)
+	ADDQ       $+16, R10
+	MOVQ       BX, R10
+	LEAQ       (R9)(R11*2), R9
 	VMOVUPS    x00000000<>+0(SB), X3
 
-repeat258:
+repeat276:
 	VPSLLDQ     $0x02, X3, X3
-	VPINSRW     $0x00, -2(R9)(R11*2), X3, X3
-	DECQ        R11
-	JNZ         repeat258
+	VPINSRW     $0x00, -2(R9)(R10*2), X3, X3
+	DECQ        R10
+	JNZ         repeat276
 	VPMOVZXWD   X3, Y3
 	VPSLLD      $0x10, Y3, Y3
 	VFMADD231PS Y3, Y2, Y1
 
-end257:
+end275:
 	VPERM2F128 $0x01, Y1, Y1, Y2
 	VADDPS     Y2, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y2
@@ -5800,9 +6676,9 @@ end257:
 	VMOVSS     X1, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows253
+	JMP        rows271
 
-end254:
+end272:
 	VZEROUPPER
 	RET
 
@@ -5822,9 +6698,9 @@ TEXT ·axpyF16AsF32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows259:
+rows277:
 	CMPQ         SI, $+4
-	JB           end260
+	JB           end278
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -5839,9 +6715,9 @@ rows259:
 	VBROADCASTSS 12(CX), Y4
 	XORQ         R13, R13
 	CMPQ         R13, DX
-	JAE          tail262
+	JAE          tail280
 
-vector261:
+vector279:
 	VMOVUPS     (AX)(R13*4), Y5
 	VCVTPH2PS   (R9)(R13*2), Y6
 	VFMADD231PS Y6, Y1, Y5
@@ -5854,106 +6730,106 @@ vector261:
 	VMOVUPS     Y5, (AX)(R13*4)
 	ADDQ        $+8, R13
 	CMPQ        R13, DX
-	JB          vector261
+	JB          vector279
 
-tail262:
+tail280:
 	TESTQ      BX, BX
-	JZ         end263
+	JZ         end281
 	VMASKMOVPS (AX)(R13*4), Y0, Y5
 	MOVQ       BX, R14
 	LEAQ       (R9)(R13*2), R9
 	VMOVUPS    x00000000<>+0(SB), X6
 
-repeat264:
+repeat282:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R9)(R14*2), X6, X6
 	DECQ        R14
-	JNZ         repeat264
+	JNZ         repeat282
 	VCVTPH2PS   X6, Y6
 	VFMADD231PS Y6, Y1, Y5
 	MOVQ        BX, R9
 	LEAQ        (R10)(R13*2), R10
 	VMOVUPS     x00000000<>+0(SB), X1
 
-repeat265:
+repeat283:
 	VPSLLDQ     $0x02, X1, X1
 	VPINSRW     $0x00, -2(R10)(R9*2), X1, X1
 	DECQ        R9
-	JNZ         repeat265
+	JNZ         repeat283
 	VCVTPH2PS   X1, Y1
 	VFMADD231PS Y1, Y2, Y5
 	MOVQ        BX, R9
 	LEAQ        (R11)(R13*2), R10
 	VMOVUPS     x00000000<>+0(SB), X1
 
-repeat266:
+repeat284:
 	VPSLLDQ     $0x02, X1, X1
 	VPINSRW     $0x00, -2(R10)(R9*2), X1, X1
 	DECQ        R9
-	JNZ         repeat266
+	JNZ         repeat284
 	VCVTPH2PS   X1, Y1
 	VFMADD231PS Y1, Y3, Y5
 	MOVQ        BX, R9
 	LEAQ        (R12)(R13*2), R10
 	VMOVUPS     x00000000<>+0(SB), X1
 
-repeat267:
+repeat285:
 	VPSLLDQ     $0x02, X1, X1
 	VPINSRW     $0x00, -2(R10)(R9*2), X1, X1
 	DECQ        R9
-	JNZ         repeat267
+	JNZ         repeat285
 	VCVTPH2PS   X1, Y1
 	VFMADD231PS Y1, Y4, Y5
 	VMASKMOVPS  Y5, Y0, (AX)(R13*4)
 
-end263:
+end281:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows259
+	JMP  rows277
 
-end260:
-rows268:
+end278:
+rows286:
 	CMPQ         SI, $+1
-	JB           end269
+	JB           end287
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Y1
 	XORQ         R10, R10
 	CMPQ         R10, DX
-	JAE          tail271
+	JAE          tail289
 
-vector270:
+vector288:
 	VMOVUPS     (AX)(R10*4), Y2
 	VCVTPH2PS   (R9)(R10*2), Y3
 	VFMADD231PS Y3, Y1, Y2
 	VMOVUPS     Y2, (AX)(R10*4)
 	ADDQ        $+8, R10
 	CMPQ        R10, DX
-	JB          vector270
+	JB          vector288
 
-tail271:
+tail289:
 	TESTQ      BX, BX
-	JZ         end272
+	JZ         end290
 	VMASKMOVPS (AX)(R10*4), Y0, Y2
 	MOVQ       BX, R11
 	LEAQ       (R9)(R10*2), R9
 	VMOVUPS    x00000000<>+0(SB), X3
 
-repeat273:
+repeat291:
 	VPSLLDQ     $0x02, X3, X3
 	VPINSRW     $0x00, -2(R9)(R11*2), X3, X3
 	DECQ        R11
-	JNZ         repeat273
+	JNZ         repeat291
 	VCVTPH2PS   X3, Y3
 	VFMADD231PS Y3, Y1, Y2
 	VMASKMOVPS  Y2, Y0, (AX)(R10*4)
 
-end272:
+end290:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows268
+	JMP  rows286
 
-end269:
+end287:
 	VZEROUPPER
 	RET
 
@@ -5973,9 +6849,9 @@ TEXT ·dotF16AsF32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows274:
+rows292:
 	CMPQ    SI, $+4
-	JB      end275
+	JB      end293
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -5988,82 +6864,80 @@ rows274:
 	VMOVUPS x00000000<>+0(SB), Y2
 	VMOVUPS x00000000<>+0(SB), Y3
 	VMOVUPS x00000000<>+0(SB), Y4
-	XORQ    R13, R13
-	CMPQ    R13, DX
-	JAE     tail277
+	MOVQ    pitch+56(FP), R13
+	LEAQ    (R9)(R13*4), R13
+	XORQ    R14, R14
+	CMPQ    R14, DX
+	JAE     tail295
 
-vector276:
-	VMOVUPS     (CX)(R13*4), Y5
-	PREFETCHT0  1024(R9)(R13*2)
-	VCVTPH2PS   (R9)(R13*2), Y6
+vector294:
+	VMOVUPS     (CX)(R14*4), Y5
+	PREFETCHT1  (R13)
+	ADDQ        $+64, R13
+	VCVTPH2PS   (R9)(R14*2), Y6
 	VFMADD231PS Y6, Y5, Y1
-	PREFETCHT0  1024(R10)(R13*2)
-	VCVTPH2PS   (R10)(R13*2), Y6
+	VCVTPH2PS   (R10)(R14*2), Y6
 	VFMADD231PS Y6, Y5, Y2
-	PREFETCHT0  1024(R11)(R13*2)
-	VCVTPH2PS   (R11)(R13*2), Y6
+	VCVTPH2PS   (R11)(R14*2), Y6
 	VFMADD231PS Y6, Y5, Y3
-	PREFETCHT0  1024(R12)(R13*2)
-	VCVTPH2PS   (R12)(R13*2), Y6
+	VCVTPH2PS   (R12)(R14*2), Y6
 	VFMADD231PS Y6, Y5, Y4
-	ADDQ        $+8, R13
-	CMPQ        R13, DX
-	JB          vector276
+	ADDQ        $+8, R14
+	CMPQ        R14, DX
+	JB          vector294
 
-tail277:
+tail295:
 	TESTQ      BX, BX
-	JZ         end278
-	VMASKMOVPS (CX)(R13*4), Y0, Y5
-	PREFETCHT0 1024(R9)(R13*2)
-	MOVQ       BX, R14
-	LEAQ       (R9)(R13*2), R9
+	JZ         end296
+	VMASKMOVPS (CX)(R14*4), Y0, Y5
+	PREFETCHT1 (R13)
+	ADDQ       $+64, R13
+	MOVQ       BX, R13
+	LEAQ       (R9)(R14*2), R9
 	VMOVUPS    x00000000<>+0(SB), X6
 
-repeat279:
+repeat297:
 	VPSLLDQ     $0x02, X6, X6
-	VPINSRW     $0x00, -2(R9)(R14*2), X6, X6
-	DECQ        R14
-	JNZ         repeat279
+	VPINSRW     $0x00, -2(R9)(R13*2), X6, X6
+	DECQ        R13
+	JNZ         repeat297
 	VCVTPH2PS   X6, Y6
 	VFMADD231PS Y6, Y5, Y1
-	PREFETCHT0  1024(R10)(R13*2)
 	MOVQ        BX, R9
-	LEAQ        (R10)(R13*2), R10
+	LEAQ        (R10)(R14*2), R10
 	VMOVUPS     x00000000<>+0(SB), X6
 
-repeat280:
+repeat298:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R10)(R9*2), X6, X6
 	DECQ        R9
-	JNZ         repeat280
+	JNZ         repeat298
 	VCVTPH2PS   X6, Y6
 	VFMADD231PS Y6, Y5, Y2
-	PREFETCHT0  1024(R11)(R13*2)
 	MOVQ        BX, R9
-	LEAQ        (R11)(R13*2), R10
+	LEAQ        (R11)(R14*2), R10
 	VMOVUPS     x00000000<>+0(SB), X6
 
-repeat281:
+repeat299:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R10)(R9*2), X6, X6
 	DECQ        R9
-	JNZ         repeat281
+	JNZ         repeat299
 	VCVTPH2PS   X6, Y6
 	VFMADD231PS Y6, Y5, Y3
-	PREFETCHT0  1024(R12)(R13*2)
 	MOVQ        BX, R9
-	LEAQ        (R12)(R13*2), R10
+	LEAQ        (R12)(R14*2), R10
 	VMOVUPS     x00000000<>+0(SB), X6
 
-repeat282:
+repeat300:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R10)(R9*2), X6, X6
 	DECQ        R9
-	JNZ         repeat282
+	JNZ         repeat300
 	VCVTPH2PS   X6, Y6
 	VFMADD231PS Y6, Y5, Y4
 
-end278:
+end296:
 	VPERM2F128 $0x01, Y1, Y1, Y5
 	VADDPS     Y5, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y5
@@ -6098,46 +6972,50 @@ end278:
 	VMOVSS     X1, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows274
+	JMP        rows292
 
-end275:
-rows283:
+end293:
+rows301:
 	CMPQ    SI, $+1
-	JB      end284
+	JB      end302
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Y1
-	XORQ    R10, R10
-	CMPQ    R10, DX
-	JAE     tail286
+	MOVQ    pitch+56(FP), R10
+	LEAQ    (R9)(R10*1), R10
+	XORQ    R11, R11
+	CMPQ    R11, DX
+	JAE     tail304
 
-vector285:
-	VMOVUPS     (CX)(R10*4), Y2
-	PREFETCHT0  1024(R9)(R10*2)
-	VCVTPH2PS   (R9)(R10*2), Y3
+vector303:
+	VMOVUPS     (CX)(R11*4), Y2
+	PREFETCHT1  (R10)
+	ADDQ        $+16, R10
+	VCVTPH2PS   (R9)(R11*2), Y3
 	VFMADD231PS Y3, Y2, Y1
-	ADDQ        $+8, R10
-	CMPQ        R10, DX
-	JB          vector285
+	ADDQ        $+8, R11
+	CMPQ        R11, DX
+	JB          vector303
 
-tail286:
+tail304:
 	TESTQ      BX, BX
-	JZ         end287
-	VMASKMOVPS (CX)(R10*4), Y0, Y2
-	PREFETCHT0 1024(R9)(R10*2)
-	MOVQ       BX, R11
-	LEAQ       (R9)(R10*2), R9
+	JZ         end305
+	VMASKMOVPS (CX)(R11*4), Y0, Y2
+	PREFETCHT1 (R10)
+	ADDQ       $+16, R10
+	MOVQ       BX, R10
+	LEAQ       (R9)(R11*2), R9
 	VMOVUPS    x00000000<>+0(SB), X3
 
-repeat288:
+repeat306:
 	VPSLLDQ     $0x02, X3, X3
-	VPINSRW     $0x00, -2(R9)(R11*2), X3, X3
-	DECQ        R11
-	JNZ         repeat288
+	VPINSRW     $0x00, -2(R9)(R10*2), X3, X3
+	DECQ        R10
+	JNZ         repeat306
 	VCVTPH2PS   X3, Y3
 	VFMADD231PS Y3, Y2, Y1
 
-end287:
+end305:
 	VPERM2F128 $0x01, Y1, Y1, Y2
 	VADDPS     Y2, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y2
@@ -6148,9 +7026,9 @@ end287:
 	VMOVSS     X1, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows283
+	JMP        rows301
 
-end284:
+end302:
 	VZEROUPPER
 	RET
 
@@ -6170,9 +7048,9 @@ TEXT ·axpyF32AsBF16AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows289:
+rows307:
 	CMPQ         SI, $+4
-	JB           end290
+	JB           end308
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -6187,9 +7065,9 @@ rows289:
 	VBROADCASTSS 12(CX), Y4
 	XORQ         R13, R13
 	CMPQ         R13, DX
-	JAE          tail292
+	JAE          tail310
 
-vector291:
+vector309:
 	VMOVUPS     (AX)(R13*4), Y5
 	VMOVUPS     (R9)(R13*4), Y6
 	VPSRLD      $0x10, Y6, Y7
@@ -6234,11 +7112,11 @@ vector291:
 	VMOVUPS     Y5, (AX)(R13*4)
 	ADDQ        $+8, R13
 	CMPQ        R13, DX
-	JB          vector291
+	JB          vector309
 
-tail292:
+tail310:
 	TESTQ       BX, BX
-	JZ          end293
+	JZ          end311
 	VMASKMOVPS  (AX)(R13*4), Y0, Y5
 	VMASKMOVPS  (R9)(R13*4), Y0, Y6
 	VPSRLD      $0x10, Y6, Y7
@@ -6282,23 +7160,23 @@ tail292:
 	VFMADD231PS Y1, Y4, Y5
 	VMASKMOVPS  Y5, Y0, (AX)(R13*4)
 
-end293:
+end311:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows289
+	JMP  rows307
 
-end290:
-rows294:
+end308:
+rows312:
 	CMPQ         SI, $+1
-	JB           end295
+	JB           end313
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Y1
 	XORQ         R10, R10
 	CMPQ         R10, DX
-	JAE          tail297
+	JAE          tail315
 
-vector296:
+vector314:
 	VMOVUPS     (AX)(R10*4), Y2
 	VMOVUPS     (R9)(R10*4), Y3
 	VPSRLD      $0x10, Y3, Y4
@@ -6313,11 +7191,11 @@ vector296:
 	VMOVUPS     Y2, (AX)(R10*4)
 	ADDQ        $+8, R10
 	CMPQ        R10, DX
-	JB          vector296
+	JB          vector314
 
-tail297:
+tail315:
 	TESTQ       BX, BX
-	JZ          end298
+	JZ          end316
 	VMASKMOVPS  (AX)(R10*4), Y0, Y2
 	VMASKMOVPS  (R9)(R10*4), Y0, Y3
 	VPSRLD      $0x10, Y3, Y4
@@ -6331,12 +7209,12 @@ tail297:
 	VFMADD231PS Y3, Y1, Y2
 	VMASKMOVPS  Y2, Y0, (AX)(R10*4)
 
-end298:
+end316:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows294
+	JMP  rows312
 
-end295:
+end313:
 	VZEROUPPER
 	RET
 
@@ -6356,9 +7234,9 @@ TEXT ·dotF32AsBF16AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows299:
+rows317:
 	CMPQ    SI, $+4
-	JB      end300
+	JB      end318
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -6371,14 +7249,18 @@ rows299:
 	VMOVUPS x00000000<>+0(SB), Y2
 	VMOVUPS x00000000<>+0(SB), Y3
 	VMOVUPS x00000000<>+0(SB), Y4
-	XORQ    R13, R13
-	CMPQ    R13, DX
-	JAE     tail302
+	MOVQ    pitch+56(FP), R13
+	LEAQ    (R9)(R13*4), R13
+	XORQ    R14, R14
+	CMPQ    R14, DX
+	JAE     tail320
 
-vector301:
-	VMOVUPS     (CX)(R13*4), Y5
-	PREFETCHT0  1024(R9)(R13*4)
-	VMOVUPS     (R9)(R13*4), Y6
+vector319:
+	VMOVUPS     (CX)(R14*4), Y5
+	PREFETCHT1  (R13)
+	PREFETCHT1  64(R13)
+	ADDQ        $+128, R13
+	VMOVUPS     (R9)(R14*4), Y6
 	VPSRLD      $0x10, Y6, Y7
 	VANDPS      x00000001<>+0(SB), Y7, Y7
 	VCMPPS      $0x03, Y6, Y6, Y8
@@ -6388,8 +7270,7 @@ vector301:
 	VBLENDVPS   Y8, Y9, Y6, Y6
 	VANDPS      xffff0000<>+0(SB), Y6, Y6
 	VFMADD231PS Y6, Y5, Y1
-	PREFETCHT0  1024(R10)(R13*4)
-	VMOVUPS     (R10)(R13*4), Y6
+	VMOVUPS     (R10)(R14*4), Y6
 	VPSRLD      $0x10, Y6, Y7
 	VANDPS      x00000001<>+0(SB), Y7, Y7
 	VCMPPS      $0x03, Y6, Y6, Y8
@@ -6399,8 +7280,7 @@ vector301:
 	VBLENDVPS   Y8, Y9, Y6, Y6
 	VANDPS      xffff0000<>+0(SB), Y6, Y6
 	VFMADD231PS Y6, Y5, Y2
-	PREFETCHT0  1024(R11)(R13*4)
-	VMOVUPS     (R11)(R13*4), Y6
+	VMOVUPS     (R11)(R14*4), Y6
 	VPSRLD      $0x10, Y6, Y7
 	VANDPS      x00000001<>+0(SB), Y7, Y7
 	VCMPPS      $0x03, Y6, Y6, Y8
@@ -6410,8 +7290,7 @@ vector301:
 	VBLENDVPS   Y8, Y9, Y6, Y6
 	VANDPS      xffff0000<>+0(SB), Y6, Y6
 	VFMADD231PS Y6, Y5, Y3
-	PREFETCHT0  1024(R12)(R13*4)
-	VMOVUPS     (R12)(R13*4), Y6
+	VMOVUPS     (R12)(R14*4), Y6
 	VPSRLD      $0x10, Y6, Y7
 	VANDPS      x00000001<>+0(SB), Y7, Y7
 	VCMPPS      $0x03, Y6, Y6, Y8
@@ -6421,16 +7300,18 @@ vector301:
 	VBLENDVPS   Y8, Y9, Y6, Y6
 	VANDPS      xffff0000<>+0(SB), Y6, Y6
 	VFMADD231PS Y6, Y5, Y4
-	ADDQ        $+8, R13
-	CMPQ        R13, DX
-	JB          vector301
+	ADDQ        $+8, R14
+	CMPQ        R14, DX
+	JB          vector319
 
-tail302:
+tail320:
 	TESTQ       BX, BX
-	JZ          end303
-	VMASKMOVPS  (CX)(R13*4), Y0, Y5
-	PREFETCHT0  1024(R9)(R13*4)
-	VMASKMOVPS  (R9)(R13*4), Y0, Y6
+	JZ          end321
+	VMASKMOVPS  (CX)(R14*4), Y0, Y5
+	PREFETCHT1  (R13)
+	PREFETCHT1  64(R13)
+	ADDQ        $+128, R13
+	VMASKMOVPS  (R9)(R14*4), Y0, Y6
 	VPSRLD      $0x10, Y6, Y7
 	VANDPS      x00000001<>+0(SB), Y7, Y7
 	VCMPPS      $0x03, Y6, Y6, Y8
@@ -6440,8 +7321,7 @@ tail302:
 	VBLENDVPS   Y8, Y9, Y6, Y6
 	VANDPS      xffff0000<>+0(SB), Y6, Y6
 	VFMADD231PS Y6, Y5, Y1
-	PREFETCHT0  1024(R10)(R13*4)
-	VMASKMOVPS  (R10)(R13*4), Y0, Y6
+	VMASKMOVPS  (R10)(R14*4), Y0, Y6
 	VPSRLD      $0x10, Y6, Y7
 	VANDPS      x00000001<>+0(SB), Y7, Y7
 	VCMPPS      $0x03, Y6, Y6, Y8
@@ -6451,8 +7331,7 @@ tail302:
 	VBLENDVPS   Y8, Y9, Y6, Y6
 	VANDPS      xffff0000<>+0(SB), Y6, Y6
 	VFMADD231PS Y6, Y5, Y2
-	PREFETCHT0  1024(R11)(R13*4)
-	VMASKMOVPS  (R11)(R13*4), Y0, Y6
+	VMASKMOVPS  (R11)(R14*4), Y0, Y6
 	VPSRLD      $0x10, Y6, Y7
 	VANDPS      x00000001<>+0(SB), Y7, Y7
 	VCMPPS      $0x03, Y6, Y6, Y8
@@ -6462,8 +7341,7 @@ tail302:
 	VBLENDVPS   Y8, Y9, Y6, Y6
 	VANDPS      xffff0000<>+0(SB), Y6, Y6
 	VFMADD231PS Y6, Y5, Y3
-	PREFETCHT0  1024(R12)(R13*4)
-	VMASKMOVPS  (R12)(R13*4), Y0, Y6
+	VMASKMOVPS  (R12)(R14*4), Y0, Y6
 	VPSRLD      $0x10, Y6, Y7
 	VANDPS      x00000001<>+0(SB), Y7, Y7
 	VCMPPS      $0x03, Y6, Y6, Y8
@@ -6474,7 +7352,7 @@ tail302:
 	VANDPS      xffff0000<>+0(SB), Y6, Y6
 	VFMADD231PS Y6, Y5, Y4
 
-end303:
+end321:
 	VPERM2F128 $0x01, Y1, Y1, Y5
 	VADDPS     Y5, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y5
@@ -6509,23 +7387,26 @@ end303:
 	VMOVSS     X1, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows299
+	JMP        rows317
 
-end300:
-rows304:
+end318:
+rows322:
 	CMPQ    SI, $+1
-	JB      end305
+	JB      end323
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Y1
-	XORQ    R10, R10
-	CMPQ    R10, DX
-	JAE     tail307
+	MOVQ    pitch+56(FP), R10
+	LEAQ    (R9)(R10*1), R10
+	XORQ    R11, R11
+	CMPQ    R11, DX
+	JAE     tail325
 
-vector306:
-	VMOVUPS     (CX)(R10*4), Y2
-	PREFETCHT0  1024(R9)(R10*4)
-	VMOVUPS     (R9)(R10*4), Y3
+vector324:
+	VMOVUPS     (CX)(R11*4), Y2
+	PREFETCHT1  (R10)
+	ADDQ        $+32, R10
+	VMOVUPS     (R9)(R11*4), Y3
 	VPSRLD      $0x10, Y3, Y4
 	VANDPS      x00000001<>+0(SB), Y4, Y4
 	VCMPPS      $0x03, Y3, Y3, Y5
@@ -6535,16 +7416,17 @@ vector306:
 	VBLENDVPS   Y5, Y6, Y3, Y3
 	VANDPS      xffff0000<>+0(SB), Y3, Y3
 	VFMADD231PS Y3, Y2, Y1
-	ADDQ        $+8, R10
-	CMPQ        R10, DX
-	JB          vector306
+	ADDQ        $+8, R11
+	CMPQ        R11, DX
+	JB          vector324
 
-tail307:
+tail325:
 	TESTQ       BX, BX
-	JZ          end308
-	VMASKMOVPS  (CX)(R10*4), Y0, Y2
-	PREFETCHT0  1024(R9)(R10*4)
-	VMASKMOVPS  (R9)(R10*4), Y0, Y3
+	JZ          end326
+	VMASKMOVPS  (CX)(R11*4), Y0, Y2
+	PREFETCHT1  (R10)
+	ADDQ        $+32, R10
+	VMASKMOVPS  (R9)(R11*4), Y0, Y3
 	VPSRLD      $0x10, Y3, Y4
 	VANDPS      x00000001<>+0(SB), Y4, Y4
 	VCMPPS      $0x03, Y3, Y3, Y5
@@ -6555,7 +7437,7 @@ tail307:
 	VANDPS      xffff0000<>+0(SB), Y3, Y3
 	VFMADD231PS Y3, Y2, Y1
 
-end308:
+end326:
 	VPERM2F128 $0x01, Y1, Y1, Y2
 	VADDPS     Y2, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y2
@@ -6566,9 +7448,9 @@ end308:
 	VMOVSS     X1, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows304
+	JMP        rows322
 
-end305:
+end323:
 	VZEROUPPER
 	RET
 
@@ -6588,9 +7470,9 @@ TEXT ·axpyF32AsF16AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows309:
+rows327:
 	CMPQ         SI, $+4
-	JB           end310
+	JB           end328
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -6605,9 +7487,9 @@ rows309:
 	VBROADCASTSS 12(CX), Y4
 	XORQ         R13, R13
 	CMPQ         R13, DX
-	JAE          tail312
+	JAE          tail330
 
-vector311:
+vector329:
 	VMOVUPS     (AX)(R13*4), Y5
 	VMOVUPS     (R9)(R13*4), Y6
 	VCVTPS2PH   $0x00, Y6, X6
@@ -6628,11 +7510,11 @@ vector311:
 	VMOVUPS     Y5, (AX)(R13*4)
 	ADDQ        $+8, R13
 	CMPQ        R13, DX
-	JB          vector311
+	JB          vector329
 
-tail312:
+tail330:
 	TESTQ       BX, BX
-	JZ          end313
+	JZ          end331
 	VMASKMOVPS  (AX)(R13*4), Y0, Y5
 	VMASKMOVPS  (R9)(R13*4), Y0, Y6
 	VCVTPS2PH   $0x00, Y6, X6
@@ -6652,23 +7534,23 @@ tail312:
 	VFMADD231PS Y1, Y4, Y5
 	VMASKMOVPS  Y5, Y0, (AX)(R13*4)
 
-end313:
+end331:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows309
+	JMP  rows327
 
-end310:
-rows314:
+end328:
+rows332:
 	CMPQ         SI, $+1
-	JB           end315
+	JB           end333
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Y1
 	XORQ         R10, R10
 	CMPQ         R10, DX
-	JAE          tail317
+	JAE          tail335
 
-vector316:
+vector334:
 	VMOVUPS     (AX)(R10*4), Y2
 	VMOVUPS     (R9)(R10*4), Y3
 	VCVTPS2PH   $0x00, Y3, X3
@@ -6677,11 +7559,11 @@ vector316:
 	VMOVUPS     Y2, (AX)(R10*4)
 	ADDQ        $+8, R10
 	CMPQ        R10, DX
-	JB          vector316
+	JB          vector334
 
-tail317:
+tail335:
 	TESTQ       BX, BX
-	JZ          end318
+	JZ          end336
 	VMASKMOVPS  (AX)(R10*4), Y0, Y2
 	VMASKMOVPS  (R9)(R10*4), Y0, Y3
 	VCVTPS2PH   $0x00, Y3, X3
@@ -6689,12 +7571,12 @@ tail317:
 	VFMADD231PS Y3, Y1, Y2
 	VMASKMOVPS  Y2, Y0, (AX)(R10*4)
 
-end318:
+end336:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows314
+	JMP  rows332
 
-end315:
+end333:
 	VZEROUPPER
 	RET
 
@@ -6714,9 +7596,9 @@ TEXT ·dotF32AsF16AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows319:
+rows337:
 	CMPQ    SI, $+4
-	JB      end320
+	JB      end338
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -6729,62 +7611,62 @@ rows319:
 	VMOVUPS x00000000<>+0(SB), Y2
 	VMOVUPS x00000000<>+0(SB), Y3
 	VMOVUPS x00000000<>+0(SB), Y4
-	XORQ    R13, R13
-	CMPQ    R13, DX
-	JAE     tail322
+	MOVQ    pitch+56(FP), R13
+	LEAQ    (R9)(R13*4), R13
+	XORQ    R14, R14
+	CMPQ    R14, DX
+	JAE     tail340
 
-vector321:
-	VMOVUPS     (CX)(R13*4), Y5
-	PREFETCHT0  1024(R9)(R13*4)
-	VMOVUPS     (R9)(R13*4), Y6
+vector339:
+	VMOVUPS     (CX)(R14*4), Y5
+	PREFETCHT1  (R13)
+	PREFETCHT1  64(R13)
+	ADDQ        $+128, R13
+	VMOVUPS     (R9)(R14*4), Y6
 	VCVTPS2PH   $0x00, Y6, X6
 	VCVTPH2PS   X6, Y6
 	VFMADD231PS Y6, Y5, Y1
-	PREFETCHT0  1024(R10)(R13*4)
-	VMOVUPS     (R10)(R13*4), Y6
+	VMOVUPS     (R10)(R14*4), Y6
 	VCVTPS2PH   $0x00, Y6, X6
 	VCVTPH2PS   X6, Y6
 	VFMADD231PS Y6, Y5, Y2
-	PREFETCHT0  1024(R11)(R13*4)
-	VMOVUPS     (R11)(R13*4), Y6
+	VMOVUPS     (R11)(R14*4), Y6
 	VCVTPS2PH   $0x00, Y6, X6
 	VCVTPH2PS   X6, Y6
 	VFMADD231PS Y6, Y5, Y3
-	PREFETCHT0  1024(R12)(R13*4)
-	VMOVUPS     (R12)(R13*4), Y6
+	VMOVUPS     (R12)(R14*4), Y6
 	VCVTPS2PH   $0x00, Y6, X6
 	VCVTPH2PS   X6, Y6
 	VFMADD231PS Y6, Y5, Y4
-	ADDQ        $+8, R13
-	CMPQ        R13, DX
-	JB          vector321
+	ADDQ        $+8, R14
+	CMPQ        R14, DX
+	JB          vector339
 
-tail322:
+tail340:
 	TESTQ       BX, BX
-	JZ          end323
-	VMASKMOVPS  (CX)(R13*4), Y0, Y5
-	PREFETCHT0  1024(R9)(R13*4)
-	VMASKMOVPS  (R9)(R13*4), Y0, Y6
+	JZ          end341
+	VMASKMOVPS  (CX)(R14*4), Y0, Y5
+	PREFETCHT1  (R13)
+	PREFETCHT1  64(R13)
+	ADDQ        $+128, R13
+	VMASKMOVPS  (R9)(R14*4), Y0, Y6
 	VCVTPS2PH   $0x00, Y6, X6
 	VCVTPH2PS   X6, Y6
 	VFMADD231PS Y6, Y5, Y1
-	PREFETCHT0  1024(R10)(R13*4)
-	VMASKMOVPS  (R10)(R13*4), Y0, Y6
+	VMASKMOVPS  (R10)(R14*4), Y0, Y6
 	VCVTPS2PH   $0x00, Y6, X6
 	VCVTPH2PS   X6, Y6
 	VFMADD231PS Y6, Y5, Y2
-	PREFETCHT0  1024(R11)(R13*4)
-	VMASKMOVPS  (R11)(R13*4), Y0, Y6
+	VMASKMOVPS  (R11)(R14*4), Y0, Y6
 	VCVTPS2PH   $0x00, Y6, X6
 	VCVTPH2PS   X6, Y6
 	VFMADD231PS Y6, Y5, Y3
-	PREFETCHT0  1024(R12)(R13*4)
-	VMASKMOVPS  (R12)(R13*4), Y0, Y6
+	VMASKMOVPS  (R12)(R14*4), Y0, Y6
 	VCVTPS2PH   $0x00, Y6, X6
 	VCVTPH2PS   X6, Y6
 	VFMADD231PS Y6, Y5, Y4
 
-end323:
+end341:
 	VPERM2F128 $0x01, Y1, Y1, Y5
 	VADDPS     Y5, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y5
@@ -6819,41 +7701,45 @@ end323:
 	VMOVSS     X1, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows319
+	JMP        rows337
 
-end320:
-rows324:
+end338:
+rows342:
 	CMPQ    SI, $+1
-	JB      end325
+	JB      end343
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Y1
-	XORQ    R10, R10
-	CMPQ    R10, DX
-	JAE     tail327
+	MOVQ    pitch+56(FP), R10
+	LEAQ    (R9)(R10*1), R10
+	XORQ    R11, R11
+	CMPQ    R11, DX
+	JAE     tail345
 
-vector326:
-	VMOVUPS     (CX)(R10*4), Y2
-	PREFETCHT0  1024(R9)(R10*4)
-	VMOVUPS     (R9)(R10*4), Y3
+vector344:
+	VMOVUPS     (CX)(R11*4), Y2
+	PREFETCHT1  (R10)
+	ADDQ        $+32, R10
+	VMOVUPS     (R9)(R11*4), Y3
 	VCVTPS2PH   $0x00, Y3, X3
 	VCVTPH2PS   X3, Y3
 	VFMADD231PS Y3, Y2, Y1
-	ADDQ        $+8, R10
-	CMPQ        R10, DX
-	JB          vector326
+	ADDQ        $+8, R11
+	CMPQ        R11, DX
+	JB          vector344
 
-tail327:
+tail345:
 	TESTQ       BX, BX
-	JZ          end328
-	VMASKMOVPS  (CX)(R10*4), Y0, Y2
-	PREFETCHT0  1024(R9)(R10*4)
-	VMASKMOVPS  (R9)(R10*4), Y0, Y3
+	JZ          end346
+	VMASKMOVPS  (CX)(R11*4), Y0, Y2
+	PREFETCHT1  (R10)
+	ADDQ        $+32, R10
+	VMASKMOVPS  (R9)(R11*4), Y0, Y3
 	VCVTPS2PH   $0x00, Y3, X3
 	VCVTPH2PS   X3, Y3
 	VFMADD231PS Y3, Y2, Y1
 
-end328:
+end346:
 	VPERM2F128 $0x01, Y1, Y1, Y2
 	VADDPS     Y2, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y2
@@ -6864,9 +7750,9 @@ end328:
 	VMOVSS     X1, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows324
+	JMP        rows342
 
-end325:
+end343:
 	VZEROUPPER
 	RET
 
@@ -6884,24 +7770,24 @@ TEXT ·absAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail330
+	JAE   tail348
 
-vector329:
+vector347:
 	VMOVUPS (CX)(SI*4), Z0
 	VANDPS  x7fffffff<>+0(SB), Z0, Z0
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector329
+	JB      vector347
 
-tail330:
+tail348:
 	TESTQ     BX, BX
-	JZ        end331
+	JZ        end349
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VANDPS    x7fffffff<>+0(SB), Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end331:
+end349:
 	VZEROUPPER
 	RET
 
@@ -6919,9 +7805,9 @@ TEXT ·signAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail333
+	JAE   tail351
 
-vector332:
+vector350:
 	VMOVUPS   (CX)(SI*4), Z0
 	VANDPS    x80000000<>+0(SB), Z0, Z1
 	VORPS     x3f800000<>+0(SB), Z1, Z1
@@ -6932,11 +7818,11 @@ vector332:
 	VMOVUPS   Z0, (AX)(SI*4)
 	ADDQ      $+16, SI
 	CMPQ      SI, DX
-	JB        vector332
+	JB        vector350
 
-tail333:
+tail351:
 	TESTQ     BX, BX
-	JZ        end334
+	JZ        end352
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VANDPS    x80000000<>+0(SB), Z0, Z1
 	VORPS     x3f800000<>+0(SB), Z1, Z1
@@ -6946,7 +7832,7 @@ tail333:
 	VBLENDMPS Z0, Z1, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end334:
+end352:
 	VZEROUPPER
 	RET
 
@@ -6964,24 +7850,24 @@ TEXT ·ceilAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail336
+	JAE   tail354
 
-vector335:
+vector353:
 	VMOVUPS     (CX)(SI*4), Z0
 	VRNDSCALEPS $0x0a, Z0, Z0
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector335
+	JB          vector353
 
-tail336:
+tail354:
 	TESTQ       BX, BX
-	JZ          end337
+	JZ          end355
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VRNDSCALEPS $0x0a, Z0, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end337:
+end355:
 	VZEROUPPER
 	RET
 
@@ -6999,24 +7885,24 @@ TEXT ·floorAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail339
+	JAE   tail357
 
-vector338:
+vector356:
 	VMOVUPS     (CX)(SI*4), Z0
 	VRNDSCALEPS $0x09, Z0, Z0
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector338
+	JB          vector356
 
-tail339:
+tail357:
 	TESTQ       BX, BX
-	JZ          end340
+	JZ          end358
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VRNDSCALEPS $0x09, Z0, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end340:
+end358:
 	VZEROUPPER
 	RET
 
@@ -7034,9 +7920,9 @@ TEXT ·sinAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail342
+	JAE   tail360
 
-vector341:
+vector359:
 	VMOVUPS     (CX)(SI*4), Z0
 	VANDPS      x7fffffff<>+0(SB), Z0, Z1
 	VMULPS      x3ea2f983<>+0(SB), Z1, Z2
@@ -7072,11 +7958,11 @@ vector341:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector341
+	JB          vector359
 
-tail342:
+tail360:
 	TESTQ       BX, BX
-	JZ          end343
+	JZ          end361
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VANDPS      x7fffffff<>+0(SB), Z0, Z1
 	VMULPS      x3ea2f983<>+0(SB), Z1, Z2
@@ -7111,7 +7997,7 @@ tail342:
 	VXORPS      Z0, Z1, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end343:
+end361:
 	VZEROUPPER
 	RET
 
@@ -7129,9 +8015,9 @@ TEXT ·cosAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail345
+	JAE   tail363
 
-vector344:
+vector362:
 	VMOVUPS     (CX)(SI*4), Z0
 	VANDPS      x7fffffff<>+0(SB), Z0, Z0
 	VMULPS      x3ea2f983<>+0(SB), Z0, Z1
@@ -7167,11 +8053,11 @@ vector344:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector344
+	JB          vector362
 
-tail345:
+tail363:
 	TESTQ       BX, BX
-	JZ          end346
+	JZ          end364
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VANDPS      x7fffffff<>+0(SB), Z0, Z0
 	VMULPS      x3ea2f983<>+0(SB), Z0, Z1
@@ -7206,7 +8092,7 @@ tail345:
 	VXORPS      x80000000<>+0(SB), Z0, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end346:
+end364:
 	VZEROUPPER
 	RET
 
@@ -7224,9 +8110,9 @@ TEXT ·expAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail348
+	JAE   tail366
 
-vector347:
+vector365:
 	VMOVUPS     (CX)(SI*4), Z0
 	VCMPPS      $0x11, xc2d00000<>+0(SB), Z0, K2
 	VBLENDMPS   x00000000<>+0(SB), Z0, K2, Z0
@@ -7259,11 +8145,11 @@ vector347:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector347
+	JB          vector365
 
-tail348:
+tail366:
 	TESTQ       BX, BX
-	JZ          end349
+	JZ          end367
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VCMPPS      $0x11, xc2d00000<>+0(SB), Z0, K2
 	VBLENDMPS   x00000000<>+0(SB), Z0, K2, Z0
@@ -7295,7 +8181,7 @@ tail348:
 	VBLENDMPS   x00000000<>+0(SB), Z0, K2, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end349:
+end367:
 	VZEROUPPER
 	RET
 
@@ -7313,9 +8199,9 @@ TEXT ·logAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail351
+	JAE   tail369
 
-vector350:
+vector368:
 	VMOVUPS     (CX)(SI*4), Z0
 	VCMPPS      $0x11, x00800000<>+0(SB), Z0, K2
 	VMULPS      x4b000000<>+0(SB), Z0, Z1
@@ -7353,11 +8239,11 @@ vector350:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector350
+	JB          vector368
 
-tail351:
+tail369:
 	TESTQ       BX, BX
-	JZ          end352
+	JZ          end370
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VCMPPS      $0x11, x00800000<>+0(SB), Z0, K2
 	VMULPS      x4b000000<>+0(SB), Z0, Z1
@@ -7394,7 +8280,7 @@ tail351:
 	VBLENDMPS   xff800000<>+0(SB), Z1, K2, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end352:
+end370:
 	VZEROUPPER
 	RET
 
@@ -7412,9 +8298,9 @@ TEXT ·log2AVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail354
+	JAE   tail372
 
-vector353:
+vector371:
 	VMOVUPS     (CX)(SI*4), Z0
 	VCMPPS      $0x11, x00800000<>+0(SB), Z0, K2
 	VMULPS      x4b000000<>+0(SB), Z0, Z1
@@ -7452,11 +8338,11 @@ vector353:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector353
+	JB          vector371
 
-tail354:
+tail372:
 	TESTQ       BX, BX
-	JZ          end355
+	JZ          end373
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VCMPPS      $0x11, x00800000<>+0(SB), Z0, K2
 	VMULPS      x4b000000<>+0(SB), Z0, Z1
@@ -7493,7 +8379,7 @@ tail354:
 	VBLENDMPS   xff800000<>+0(SB), Z1, K2, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end355:
+end373:
 	VZEROUPPER
 	RET
 
@@ -7511,24 +8397,24 @@ TEXT ·negAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail357
+	JAE   tail375
 
-vector356:
+vector374:
 	VMOVUPS (CX)(SI*4), Z0
 	VXORPS  x80000000<>+0(SB), Z0, Z0
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector356
+	JB      vector374
 
-tail357:
+tail375:
 	TESTQ     BX, BX
-	JZ        end358
+	JZ        end376
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VXORPS    x80000000<>+0(SB), Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end358:
+end376:
 	VZEROUPPER
 	RET
 
@@ -7546,24 +8432,24 @@ TEXT ·squareAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail360
+	JAE   tail378
 
-vector359:
+vector377:
 	VMOVUPS (CX)(SI*4), Z0
 	VMULPS  Z0, Z0, Z0
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector359
+	JB      vector377
 
-tail360:
+tail378:
 	TESTQ     BX, BX
-	JZ        end361
+	JZ        end379
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VMULPS    Z0, Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end361:
+end379:
 	VZEROUPPER
 	RET
 
@@ -7581,24 +8467,24 @@ TEXT ·sqrtAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail363
+	JAE   tail381
 
-vector362:
+vector380:
 	VMOVUPS (CX)(SI*4), Z0
 	VSQRTPS Z0, Z0
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector362
+	JB      vector380
 
-tail363:
+tail381:
 	TESTQ     BX, BX
-	JZ        end364
+	JZ        end382
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VSQRTPS   Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end364:
+end382:
 	VZEROUPPER
 	RET
 
@@ -7616,26 +8502,26 @@ TEXT ·inverseAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail366
+	JAE   tail384
 
-vector365:
+vector383:
 	VMOVUPS (CX)(SI*4), Z0
 	VMOVUPS x3f800000<>+0(SB), Z1
 	VDIVPS  Z0, Z1, Z0
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector365
+	JB      vector383
 
-tail366:
+tail384:
 	TESTQ     BX, BX
-	JZ        end367
+	JZ        end385
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VMOVUPS   x3f800000<>+0(SB), Z1
 	VDIVPS    Z0, Z1, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end367:
+end385:
 	VZEROUPPER
 	RET
 
@@ -7653,9 +8539,9 @@ TEXT ·inverseSqrtAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail369
+	JAE   tail387
 
-vector368:
+vector386:
 	VMOVUPS (CX)(SI*4), Z0
 	VSQRTPS Z0, Z0
 	VMOVUPS x3f800000<>+0(SB), Z1
@@ -7663,18 +8549,18 @@ vector368:
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector368
+	JB      vector386
 
-tail369:
+tail387:
 	TESTQ     BX, BX
-	JZ        end370
+	JZ        end388
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VSQRTPS   Z0, Z0
 	VMOVUPS   x3f800000<>+0(SB), Z1
 	VDIVPS    Z0, Z1, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end370:
+end388:
 	VZEROUPPER
 	RET
 
@@ -7692,26 +8578,26 @@ TEXT ·cubeAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail372
+	JAE   tail390
 
-vector371:
+vector389:
 	VMOVUPS (CX)(SI*4), Z0
 	VMULPS  Z0, Z0, Z1
 	VMULPS  Z0, Z1, Z0
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector371
+	JB      vector389
 
-tail372:
+tail390:
 	TESTQ     BX, BX
-	JZ        end373
+	JZ        end391
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VMULPS    Z0, Z0, Z1
 	VMULPS    Z0, Z1, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end373:
+end391:
 	VZEROUPPER
 	RET
 
@@ -7729,9 +8615,9 @@ TEXT ·tanhAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail375
+	JAE   tail393
 
-vector374:
+vector392:
 	VMOVUPS     (CX)(SI*4), Z0
 	VANDPS      x7fffffff<>+0(SB), Z0, Z1
 	VMOVUPS     x41200000<>+0(SB), Z2
@@ -7770,11 +8656,11 @@ vector374:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector374
+	JB          vector392
 
-tail375:
+tail393:
 	TESTQ       BX, BX
-	JZ          end376
+	JZ          end394
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VANDPS      x7fffffff<>+0(SB), Z0, Z1
 	VMOVUPS     x41200000<>+0(SB), Z2
@@ -7812,7 +8698,7 @@ tail375:
 	VORPS       Z0, Z1, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end376:
+end394:
 	VZEROUPPER
 	RET
 
@@ -7830,9 +8716,9 @@ TEXT ·sigmoidAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail378
+	JAE   tail396
 
-vector377:
+vector395:
 	VMOVUPS     (CX)(SI*4), Z0
 	VORPS       x80000000<>+0(SB), Z0, Z1
 	VCMPPS      $0x11, xc2d00000<>+0(SB), Z1, K2
@@ -7871,11 +8757,11 @@ vector377:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector377
+	JB          vector395
 
-tail378:
+tail396:
 	TESTQ       BX, BX
-	JZ          end379
+	JZ          end397
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VORPS       x80000000<>+0(SB), Z0, Z1
 	VCMPPS      $0x11, xc2d00000<>+0(SB), Z1, K2
@@ -7913,7 +8799,7 @@ tail378:
 	VDIVPS      Z1, Z0, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end379:
+end397:
 	VZEROUPPER
 	RET
 
@@ -7931,9 +8817,9 @@ TEXT ·log1pAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail381
+	JAE   tail399
 
-vector380:
+vector398:
 	VMOVUPS     (CX)(SI*4), Z0
 	VADDPS      x3f800000<>+0(SB), Z0, Z1
 	VCMPPS      $0x11, x00800000<>+0(SB), Z1, K2
@@ -7979,11 +8865,11 @@ vector380:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector380
+	JB          vector398
 
-tail381:
+tail399:
 	TESTQ       BX, BX
-	JZ          end382
+	JZ          end400
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VADDPS      x3f800000<>+0(SB), Z0, Z1
 	VCMPPS      $0x11, x00800000<>+0(SB), Z1, K2
@@ -8028,7 +8914,7 @@ tail381:
 	VBLENDMPS   Z0, Z1, K2, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end382:
+end400:
 	VZEROUPPER
 	RET
 
@@ -8046,9 +8932,9 @@ TEXT ·expm1AVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail384
+	JAE   tail402
 
-vector383:
+vector401:
 	VMOVUPS     (CX)(SI*4), Z0
 	VMOVUPS     x42b20000<>+0(SB), Z1
 	VMINPS      Z0, Z1, Z0
@@ -8084,11 +8970,11 @@ vector383:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector383
+	JB          vector401
 
-tail384:
+tail402:
 	TESTQ       BX, BX
-	JZ          end385
+	JZ          end403
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VMOVUPS     x42b20000<>+0(SB), Z1
 	VMINPS      Z0, Z1, Z0
@@ -8123,7 +9009,7 @@ tail384:
 	VADDPS      Z0, Z0, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end385:
+end403:
 	VZEROUPPER
 	RET
 
@@ -8141,9 +9027,9 @@ TEXT ·softplusAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail387
+	JAE   tail405
 
-vector386:
+vector404:
 	VMOVUPS     (CX)(SI*4), Z0
 	VMOVUPS     x00000000<>+0(SB), Z1
 	VMAXPS      Z0, Z1, Z1
@@ -8221,11 +9107,11 @@ vector386:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector386
+	JB          vector404
 
-tail387:
+tail405:
 	TESTQ       BX, BX
-	JZ          end388
+	JZ          end406
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VMOVUPS     x00000000<>+0(SB), Z1
 	VMAXPS      Z0, Z1, Z1
@@ -8302,7 +9188,7 @@ tail387:
 	VADDPS      Z0, Z1, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end388:
+end406:
 	VZEROUPPER
 	RET
 
@@ -8320,9 +9206,9 @@ TEXT ·reluAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail390
+	JAE   tail408
 
-vector389:
+vector407:
 	VMOVUPS   (CX)(SI*4), Z0
 	VCMPPS    $0x11, x00000000<>+0(SB), Z0, K2
 	VANDPS    x7fffffff<>+0(SB), Z0, Z0
@@ -8330,18 +9216,18 @@ vector389:
 	VMOVUPS   Z0, (AX)(SI*4)
 	ADDQ      $+16, SI
 	CMPQ      SI, DX
-	JB        vector389
+	JB        vector407
 
-tail390:
+tail408:
 	TESTQ     BX, BX
-	JZ        end391
+	JZ        end409
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VCMPPS    $0x11, x00000000<>+0(SB), Z0, K2
 	VANDPS    x7fffffff<>+0(SB), Z0, Z0
 	VBLENDMPS x80000000<>+0(SB), Z0, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end391:
+end409:
 	VZEROUPPER
 	RET
 
@@ -8360,26 +9246,26 @@ TEXT ·addAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail393
+	JAE   tail411
 
-vector392:
+vector410:
 	VMOVUPS (CX)(DI*4), Z0
 	VMOVUPS (DX)(DI*4), Z1
 	VADDPS  Z1, Z0, Z0
 	VMOVUPS Z0, (AX)(DI*4)
 	ADDQ    $+16, DI
 	CMPQ    DI, BX
-	JB      vector392
+	JB      vector410
 
-tail393:
+tail411:
 	TESTQ     SI, SI
-	JZ        end394
+	JZ        end412
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VADDPS    Z1, Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end394:
+end412:
 	VZEROUPPER
 	RET
 
@@ -8398,26 +9284,26 @@ TEXT ·subAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail396
+	JAE   tail414
 
-vector395:
+vector413:
 	VMOVUPS (CX)(DI*4), Z0
 	VMOVUPS (DX)(DI*4), Z1
 	VSUBPS  Z1, Z0, Z0
 	VMOVUPS Z0, (AX)(DI*4)
 	ADDQ    $+16, DI
 	CMPQ    DI, BX
-	JB      vector395
+	JB      vector413
 
-tail396:
+tail414:
 	TESTQ     SI, SI
-	JZ        end397
+	JZ        end415
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VSUBPS    Z1, Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end397:
+end415:
 	VZEROUPPER
 	RET
 
@@ -8436,26 +9322,26 @@ TEXT ·mulAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail399
+	JAE   tail417
 
-vector398:
+vector416:
 	VMOVUPS (CX)(DI*4), Z0
 	VMOVUPS (DX)(DI*4), Z1
 	VMULPS  Z1, Z0, Z0
 	VMOVUPS Z0, (AX)(DI*4)
 	ADDQ    $+16, DI
 	CMPQ    DI, BX
-	JB      vector398
+	JB      vector416
 
-tail399:
+tail417:
 	TESTQ     SI, SI
-	JZ        end400
+	JZ        end418
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VMULPS    Z1, Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end400:
+end418:
 	VZEROUPPER
 	RET
 
@@ -8474,26 +9360,26 @@ TEXT ·divAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail402
+	JAE   tail420
 
-vector401:
+vector419:
 	VMOVUPS (CX)(DI*4), Z0
 	VMOVUPS (DX)(DI*4), Z1
 	VDIVPS  Z1, Z0, Z0
 	VMOVUPS Z0, (AX)(DI*4)
 	ADDQ    $+16, DI
 	CMPQ    DI, BX
-	JB      vector401
+	JB      vector419
 
-tail402:
+tail420:
 	TESTQ     SI, SI
-	JZ        end403
+	JZ        end421
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VDIVPS    Z1, Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end403:
+end421:
 	VZEROUPPER
 	RET
 
@@ -8512,9 +9398,9 @@ TEXT ·powAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail405
+	JAE   tail423
 
-vector404:
+vector422:
 	VMOVUPS     (CX)(DI*4), Z0
 	VMOVUPS     (DX)(DI*4), Z1
 	VANDPS      x7fffffff<>+0(SB), Z0, Z2
@@ -8643,11 +9529,11 @@ vector404:
 	VMOVUPS     Z0, (AX)(DI*4)
 	ADDQ        $+16, DI
 	CMPQ        DI, BX
-	JB          vector404
+	JB          vector422
 
-tail405:
+tail423:
 	TESTQ       SI, SI
-	JZ          end406
+	JZ          end424
 	VMOVUPS.Z   (CX)(DI*4), K1, Z0
 	VMOVUPS.Z   (DX)(DI*4), K1, Z1
 	VANDPS      x7fffffff<>+0(SB), Z0, Z2
@@ -8775,7 +9661,7 @@ tail405:
 	VBLENDMPS   x3f800000<>+0(SB), Z0, K2, Z0
 	VMOVUPS     Z0, K1, (AX)(DI*4)
 
-end406:
+end424:
 	VZEROUPPER
 	RET
 
@@ -8794,9 +9680,9 @@ TEXT ·minAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail408
+	JAE   tail426
 
-vector407:
+vector425:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x03, Z0, Z0, K2
@@ -8805,11 +9691,11 @@ vector407:
 	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector407
+	JB        vector425
 
-tail408:
+tail426:
 	TESTQ     SI, SI
-	JZ        end409
+	JZ        end427
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x03, Z0, Z0, K2
@@ -8817,7 +9703,7 @@ tail408:
 	VBLENDMPS Z0, Z1, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end409:
+end427:
 	VZEROUPPER
 	RET
 
@@ -8836,9 +9722,9 @@ TEXT ·maxAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail411
+	JAE   tail429
 
-vector410:
+vector428:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x03, Z0, Z0, K2
@@ -8847,11 +9733,11 @@ vector410:
 	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector410
+	JB        vector428
 
-tail411:
+tail429:
 	TESTQ     SI, SI
-	JZ        end412
+	JZ        end430
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x03, Z0, Z0, K2
@@ -8859,7 +9745,7 @@ tail411:
 	VBLENDMPS Z0, Z1, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end412:
+end430:
 	VZEROUPPER
 	RET
 
@@ -8878,9 +9764,9 @@ TEXT ·ltAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail414
+	JAE   tail432
 
-vector413:
+vector431:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x11, Z1, Z0, K2
@@ -8889,11 +9775,11 @@ vector413:
 	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector413
+	JB        vector431
 
-tail414:
+tail432:
 	TESTQ     SI, SI
-	JZ        end415
+	JZ        end433
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x11, Z1, Z0, K2
@@ -8901,7 +9787,7 @@ tail414:
 	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end415:
+end433:
 	VZEROUPPER
 	RET
 
@@ -8920,9 +9806,9 @@ TEXT ·gtAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail417
+	JAE   tail435
 
-vector416:
+vector434:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x1e, Z1, Z0, K2
@@ -8931,11 +9817,11 @@ vector416:
 	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector416
+	JB        vector434
 
-tail417:
+tail435:
 	TESTQ     SI, SI
-	JZ        end418
+	JZ        end436
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x1e, Z1, Z0, K2
@@ -8943,7 +9829,7 @@ tail417:
 	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end418:
+end436:
 	VZEROUPPER
 	RET
 
@@ -8962,9 +9848,9 @@ TEXT ·leAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail420
+	JAE   tail438
 
-vector419:
+vector437:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x12, Z1, Z0, K2
@@ -8973,11 +9859,11 @@ vector419:
 	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector419
+	JB        vector437
 
-tail420:
+tail438:
 	TESTQ     SI, SI
-	JZ        end421
+	JZ        end439
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x12, Z1, Z0, K2
@@ -8985,7 +9871,7 @@ tail420:
 	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end421:
+end439:
 	VZEROUPPER
 	RET
 
@@ -9004,9 +9890,9 @@ TEXT ·geAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail423
+	JAE   tail441
 
-vector422:
+vector440:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x1d, Z1, Z0, K2
@@ -9015,11 +9901,11 @@ vector422:
 	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector422
+	JB        vector440
 
-tail423:
+tail441:
 	TESTQ     SI, SI
-	JZ        end424
+	JZ        end442
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x1d, Z1, Z0, K2
@@ -9027,7 +9913,7 @@ tail423:
 	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end424:
+end442:
 	VZEROUPPER
 	RET
 
@@ -9046,9 +9932,9 @@ TEXT ·eqAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail426
+	JAE   tail444
 
-vector425:
+vector443:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x00, Z1, Z0, K2
@@ -9057,11 +9943,11 @@ vector425:
 	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector425
+	JB        vector443
 
-tail426:
+tail444:
 	TESTQ     SI, SI
-	JZ        end427
+	JZ        end445
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x00, Z1, Z0, K2
@@ -9069,7 +9955,7 @@ tail426:
 	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end427:
+end445:
 	VZEROUPPER
 	RET
 
@@ -9088,9 +9974,9 @@ TEXT ·neAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail429
+	JAE   tail447
 
-vector428:
+vector446:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x04, Z1, Z0, K2
@@ -9099,11 +9985,11 @@ vector428:
 	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector428
+	JB        vector446
 
-tail429:
+tail447:
 	TESTQ     SI, SI
-	JZ        end430
+	JZ        end448
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x04, Z1, Z0, K2
@@ -9111,7 +9997,7 @@ tail429:
 	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end430:
+end448:
 	VZEROUPPER
 	RET
 
@@ -9130,9 +10016,9 @@ TEXT ·reluGradAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail432
+	JAE   tail450
 
-vector431:
+vector449:
 	VMOVUPS (CX)(DI*4), Z0
 	VMOVUPS (DX)(DI*4), Z1
 	VPSRAD  $0x1f, Z1, Z1
@@ -9140,18 +10026,18 @@ vector431:
 	VMOVUPS Z0, (AX)(DI*4)
 	ADDQ    $+16, DI
 	CMPQ    DI, BX
-	JB      vector431
+	JB      vector449
 
-tail432:
+tail450:
 	TESTQ     SI, SI
-	JZ        end433
+	JZ        end451
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VPSRAD    $0x1f, Z1, Z1
 	VANDNPS   Z0, Z1, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end433:
+end451:
 	VZEROUPPER
 	RET
 
@@ -9170,9 +10056,9 @@ TEXT ·tanhGradAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail435
+	JAE   tail453
 
-vector434:
+vector452:
 	VMOVUPS     (CX)(DI*4), Z0
 	VMOVUPS     (DX)(DI*4), Z1
 	VXORPS      x80000000<>+0(SB), Z1, Z2
@@ -9182,11 +10068,11 @@ vector434:
 	VMOVUPS     Z0, (AX)(DI*4)
 	ADDQ        $+16, DI
 	CMPQ        DI, BX
-	JB          vector434
+	JB          vector452
 
-tail435:
+tail453:
 	TESTQ       SI, SI
-	JZ          end436
+	JZ          end454
 	VMOVUPS.Z   (CX)(DI*4), K1, Z0
 	VMOVUPS.Z   (DX)(DI*4), K1, Z1
 	VXORPS      x80000000<>+0(SB), Z1, Z2
@@ -9195,7 +10081,7 @@ tail435:
 	VMULPS      Z2, Z0, Z0
 	VMOVUPS     Z0, K1, (AX)(DI*4)
 
-end436:
+end454:
 	VZEROUPPER
 	RET
 
@@ -9214,9 +10100,9 @@ TEXT ·sigmoidGradAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail438
+	JAE   tail456
 
-vector437:
+vector455:
 	VMOVUPS (CX)(DI*4), Z0
 	VMOVUPS (DX)(DI*4), Z1
 	VMOVUPS x3f800000<>+0(SB), Z2
@@ -9226,11 +10112,11 @@ vector437:
 	VMOVUPS Z0, (AX)(DI*4)
 	ADDQ    $+16, DI
 	CMPQ    DI, BX
-	JB      vector437
+	JB      vector455
 
-tail438:
+tail456:
 	TESTQ     SI, SI
-	JZ        end439
+	JZ        end457
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VMOVUPS   x3f800000<>+0(SB), Z2
@@ -9239,7 +10125,7 @@ tail438:
 	VMULPS    Z1, Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end439:
+end457:
 	VZEROUPPER
 	RET
 
@@ -9259,29 +10145,29 @@ TEXT ·widenF32AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat440:
+repeat458:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail442
+	JAE  tail460
 
-vector441:
+vector459:
 	VMOVUPS (CX)(R9*4), Z0
 	VMOVUPS Z0, (AX)(R9*4)
 	ADDQ    $+16, R9
 	CMPQ    R9, SI
-	JB      vector441
+	JB      vector459
 
-tail442:
+tail460:
 	TESTQ     DI, DI
-	JZ        end443
+	JZ        end461
 	VMOVUPS.Z (CX)(R9*4), K1, Z0
 	VMOVUPS   Z0, K1, (AX)(R9*4)
 
-end443:
+end461:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat440
+	JNZ  repeat458
 	VZEROUPPER
 	RET
 
@@ -9301,32 +10187,32 @@ TEXT ·widenBF16AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat444:
+repeat462:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail446
+	JAE  tail464
 
-vector445:
+vector463:
 	VPMOVZXWD (CX)(R9*2), Z0
 	VPSLLD    $0x10, Z0, Z0
 	VMOVUPS   Z0, (AX)(R9*4)
 	ADDQ      $+16, R9
 	CMPQ      R9, SI
-	JB        vector445
+	JB        vector463
 
-tail446:
+tail464:
 	TESTQ       DI, DI
-	JZ          end447
+	JZ          end465
 	VMOVDQU16.Z (CX)(R9*2), K1, Y0
 	VPMOVZXWD   Y0, Z0
 	VPSLLD      $0x10, Z0, Z0
 	VMOVUPS     Z0, K1, (AX)(R9*4)
 
-end447:
+end465:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat444
+	JNZ  repeat462
 	VZEROUPPER
 	RET
 
@@ -9346,12 +10232,12 @@ TEXT ·narrowBF16AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat448:
+repeat466:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail450
+	JAE  tail468
 
-vector449:
+vector467:
 	VMOVUPS   (CX)(R9*4), Z0
 	VPSRLD    $0x10, Z0, Z1
 	VANDPS    x00000001<>+0(SB), Z1, Z1
@@ -9365,11 +10251,11 @@ vector449:
 	VMOVUPS   Y0, (AX)(R9*2)
 	ADDQ      $+16, R9
 	CMPQ      R9, SI
-	JB        vector449
+	JB        vector467
 
-tail450:
+tail468:
 	TESTQ     DI, DI
-	JZ        end451
+	JZ        end469
 	VMOVUPS.Z (CX)(R9*4), K1, Z0
 	VPSRLD    $0x10, Z0, Z1
 	VANDPS    x00000001<>+0(SB), Z1, Z1
@@ -9382,11 +10268,11 @@ tail450:
 	VPMOVDW   Z0, Y0
 	VMOVDQU16 Y0, K1, (AX)(R9*2)
 
-end451:
+end469:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat448
+	JNZ  repeat466
 	VZEROUPPER
 	RET
 
@@ -9406,30 +10292,30 @@ TEXT ·widenF16AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat452:
+repeat470:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail454
+	JAE  tail472
 
-vector453:
+vector471:
 	VCVTPH2PS (CX)(R9*2), Z0
 	VMOVUPS   Z0, (AX)(R9*4)
 	ADDQ      $+16, R9
 	CMPQ      R9, SI
-	JB        vector453
+	JB        vector471
 
-tail454:
+tail472:
 	TESTQ       DI, DI
-	JZ          end455
+	JZ          end473
 	VMOVDQU16.Z (CX)(R9*2), K1, Y0
 	VCVTPH2PS   Y0, Z0
 	VMOVUPS     Z0, K1, (AX)(R9*4)
 
-end455:
+end473:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat452
+	JNZ  repeat470
 	VZEROUPPER
 	RET
 
@@ -9449,31 +10335,31 @@ TEXT ·narrowF16AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat456:
+repeat474:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail458
+	JAE  tail476
 
-vector457:
+vector475:
 	VMOVUPS   (CX)(R9*4), Z0
 	VCVTPS2PH $0x00, Z0, Y0
 	VMOVUPS   Y0, (AX)(R9*2)
 	ADDQ      $+16, R9
 	CMPQ      R9, SI
-	JB        vector457
+	JB        vector475
 
-tail458:
+tail476:
 	TESTQ     DI, DI
-	JZ        end459
+	JZ        end477
 	VMOVUPS.Z (CX)(R9*4), K1, Z0
 	VCVTPS2PH $0x00, Z0, Y0
 	VMOVDQU16 Y0, K1, (AX)(R9*2)
 
-end459:
+end477:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat456
+	JNZ  repeat474
 	VZEROUPPER
 	RET
 
@@ -9493,12 +10379,12 @@ TEXT ·widenF64AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat460:
+repeat478:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail462
+	JAE  tail480
 
-vector461:
+vector479:
 	VMOVUPS      x00000000<>+0(SB), Z0
 	VMOVUPD      (CX)(R9*8), Z1
 	VCVTPD2PS    Z1, Y1
@@ -9509,11 +10395,11 @@ vector461:
 	VMOVUPS      Z0, (AX)(R9*4)
 	ADDQ         $+16, R9
 	CMPQ         R9, SI
-	JB           vector461
+	JB           vector479
 
-tail462:
+tail480:
 	TESTQ        DI, DI
-	JZ           end463
+	JZ           end481
 	VMOVUPS      x00000000<>+0(SB), Z0
 	KSHIFTRW     $0x00, K1, K2
 	VMOVUPD.Z    (CX)(R9*8), K2, Z1
@@ -9525,11 +10411,11 @@ tail462:
 	VINSERTF32X8 $0x01, Y1, Z0, Z0
 	VMOVUPS      Z0, K1, (AX)(R9*4)
 
-end463:
+end481:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat460
+	JNZ  repeat478
 	VZEROUPPER
 	RET
 
@@ -9549,12 +10435,12 @@ TEXT ·narrowF64AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat464:
+repeat482:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail466
+	JAE  tail484
 
-vector465:
+vector483:
 	VMOVUPS       (CX)(R9*4), Z0
 	VEXTRACTF32X8 $0x00, Z0, Y1
 	VCVTPS2PD     Y1, Z1
@@ -9564,11 +10450,11 @@ vector465:
 	VMOVUPD       Z0, 64(AX)(R9*8)
 	ADDQ          $+16, R9
 	CMPQ          R9, SI
-	JB            vector465
+	JB            vector483
 
-tail466:
+tail484:
 	TESTQ         DI, DI
-	JZ            end467
+	JZ            end485
 	VMOVUPS.Z     (CX)(R9*4), K1, Z0
 	KSHIFTRW      $0x00, K1, K2
 	VEXTRACTF32X8 $0x00, Z0, Y1
@@ -9579,11 +10465,11 @@ tail466:
 	VCVTPS2PD     Y0, Z0
 	VMOVUPD       Z0, K2, 64(AX)(R9*8)
 
-end467:
+end485:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat464
+	JNZ  repeat482
 	VZEROUPPER
 	RET
 
@@ -9602,7 +10488,7 @@ TEXT ·rowSumAVX512(SB), NOSPLIT, $0-56
 	KMOVW DI, K1
 	MOVQ  dst_len+8(FP), DI
 
-repeat468:
+repeat486:
 	VMOVUPS x00000000<>+0(SB), Z0
 	VMOVUPS x00000000<>+0(SB), Z1
 	VMOVUPS x00000000<>+0(SB), Z2
@@ -9610,9 +10496,9 @@ repeat468:
 	MOVQ    BX, R9
 	XORQ    R8, R8
 	ANDQ    $-64, R9
-	JZ      rest470
+	JZ      rest488
 
-four469:
+four487:
 	VMOVUPS (CX)(R8*4), Z4
 	VADDPS  Z0, Z4, Z0
 	VMOVUPS Z0, Z0
@@ -9627,34 +10513,34 @@ four469:
 	VMOVUPS Z3, Z3
 	ADDQ    $+64, R8
 	CMPQ    R8, R9
-	JB      four469
+	JB      four487
 	VADDPS  Z1, Z0, Z0
 	VADDPS  Z3, Z2, Z1
 	VADDPS  Z1, Z0, Z0
 	VMOVUPS Z0, Z0
 
-rest470:
+rest488:
 	CMPQ R8, BX
-	JAE  tail472
+	JAE  tail490
 
-vector471:
+vector489:
 	VMOVUPS (CX)(R8*4), Z1
 	VADDPS  Z0, Z1, Z0
 	VMOVUPS Z0, Z0
 	ADDQ    $+16, R8
 	CMPQ    R8, BX
-	JB      vector471
+	JB      vector489
 
-tail472:
+tail490:
 	TESTQ     SI, SI
-	JZ        end473
+	JZ        end491
 	VMOVUPS.Z (CX)(R8*4), K1, Z1
 	VMOVUPS   x00000000<>+0(SB), Z2
 	VBLENDMPS Z1, Z2, K1, Z1
 	VADDPS    Z0, Z1, Z0
 	VMOVUPS   Z0, Z0
 
-end473:
+end491:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -9667,7 +10553,7 @@ end473:
 	ADDQ       $+4, AX
 	LEAQ       (CX)(DX*4), CX
 	DECQ       DI
-	JNZ        repeat468
+	JNZ        repeat486
 	VZEROUPPER
 	RET
 
@@ -9686,7 +10572,7 @@ TEXT ·rowMaxAVX512(SB), NOSPLIT, $0-56
 	KMOVW DI, K1
 	MOVQ  dst_len+8(FP), DI
 
-repeat474:
+repeat492:
 	VMOVUPS xff800000<>+0(SB), Z0
 	VMOVUPS xff800000<>+0(SB), Z1
 	VMOVUPS xff800000<>+0(SB), Z2
@@ -9694,9 +10580,9 @@ repeat474:
 	MOVQ    BX, R9
 	XORQ    R8, R8
 	ANDQ    $-64, R9
-	JZ      rest476
+	JZ      rest494
 
-four475:
+four493:
 	VMOVUPS   (CX)(R8*4), Z4
 	VCMPPS    $0x03, Z4, Z4, K2
 	VMAXPS    Z0, Z4, Z0
@@ -9719,7 +10605,7 @@ four475:
 	VMOVUPS   Z3, Z3
 	ADDQ      $+64, R8
 	CMPQ      R8, R9
-	JB        four475
+	JB        four493
 	VCMPPS    $0x03, Z0, Z0, K2
 	VMAXPS    Z1, Z0, Z1
 	VBLENDMPS Z0, Z1, K2, Z0
@@ -9731,11 +10617,11 @@ four475:
 	VBLENDMPS Z0, Z1, K2, Z0
 	VMOVUPS   Z0, Z0
 
-rest476:
+rest494:
 	CMPQ R8, BX
-	JAE  tail478
+	JAE  tail496
 
-vector477:
+vector495:
 	VMOVUPS   (CX)(R8*4), Z1
 	VCMPPS    $0x03, Z1, Z1, K2
 	VMAXPS    Z0, Z1, Z0
@@ -9743,11 +10629,11 @@ vector477:
 	VMOVUPS   Z0, Z0
 	ADDQ      $+16, R8
 	CMPQ      R8, BX
-	JB        vector477
+	JB        vector495
 
-tail478:
+tail496:
 	TESTQ     SI, SI
-	JZ        end479
+	JZ        end497
 	VMOVUPS.Z (CX)(R8*4), K1, Z1
 	VMOVUPS   xff800000<>+0(SB), Z2
 	VBLENDMPS Z1, Z2, K1, Z1
@@ -9756,7 +10642,7 @@ tail478:
 	VBLENDMPS Z1, Z0, K2, Z0
 	VMOVUPS   Z0, Z0
 
-end479:
+end497:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VCMPPS     $0x03, Z0, Z0, K2
 	VMAXPS     Z1, Z0, Z1
@@ -9777,7 +10663,7 @@ end479:
 	ADDQ       $+4, AX
 	LEAQ       (CX)(DX*4), CX
 	DECQ       DI
-	JNZ        repeat474
+	JNZ        repeat492
 	VZEROUPPER
 	RET
 
@@ -9796,28 +10682,28 @@ TEXT ·spreadAVX512(SB), NOSPLIT, $0-56
 	KMOVW DI, K1
 	MOVQ  x_len+32(FP), DI
 
-repeat480:
+repeat498:
 	VBROADCASTSS (CX), Z0
 	XORQ         R8, R8
 	CMPQ         R8, BX
-	JAE          tail482
+	JAE          tail500
 
-vector481:
+vector499:
 	VMOVUPS Z0, (AX)(R8*4)
 	ADDQ    $+16, R8
 	CMPQ    R8, BX
-	JB      vector481
+	JB      vector499
 
-tail482:
+tail500:
 	TESTQ   SI, SI
-	JZ      end483
+	JZ      end501
 	VMOVUPS Z0, K1, (AX)(R8*4)
 
-end483:
+end501:
 	ADDQ $+4, CX
 	LEAQ (AX)(DX*4), AX
 	DECQ DI
-	JNZ  repeat480
+	JNZ  repeat498
 	VZEROUPPER
 	RET
 
@@ -9835,24 +10721,24 @@ TEXT ·finiteAVX512(SB), NOSPLIT, $0-25
 	KMOVW   BX, K1
 	XORQ    BX, BX
 	CMPQ    BX, CX
-	JAE     tail485
+	JAE     tail503
 
-vector484:
+vector502:
 	VMOVUPS (AX)(BX*4), Z1
 	VSUBPS  Z1, Z1, Z1
 	VORPS   Z1, Z0, Z0
 	ADDQ    $+16, BX
 	CMPQ    BX, CX
-	JB      vector484
+	JB      vector502
 
-tail485:
+tail503:
 	TESTQ     DX, DX
-	JZ        end486
+	JZ        end504
 	VMOVUPS.Z (AX)(BX*4), K1, Z1
 	VSUBPS    Z1, Z1, Z1
 	VORPS     Z1, Z0, Z0
 
-end486:
+end504:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VORPS      Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -9886,9 +10772,9 @@ TEXT ·largestAVX512(SB), NOSPLIT, $0-28
 	MOVQ    AX, SI
 	XORQ    BX, BX
 	ANDQ    $-64, SI
-	JZ      rest488
+	JZ      rest506
 
-four487:
+four505:
 	VMOVUPS (DX)(BX*4), Z4
 	VANDPS  x7fffffff<>+0(SB), Z4, Z4
 	VPMAXUD Z0, Z4, Z0
@@ -9907,7 +10793,7 @@ four487:
 	VMOVUPS Z3, Z3
 	ADDQ    $+64, BX
 	CMPQ    BX, SI
-	JB      four487
+	JB      four505
 	VANDPS  x7fffffff<>+0(SB), Z0, Z0
 	VPMAXUD Z1, Z0, Z0
 	VANDPS  x7fffffff<>+0(SB), Z2, Z1
@@ -9916,22 +10802,22 @@ four487:
 	VPMAXUD Z1, Z0, Z0
 	VMOVUPS Z0, Z0
 
-rest488:
+rest506:
 	CMPQ BX, AX
-	JAE  tail490
+	JAE  tail508
 
-vector489:
+vector507:
 	VMOVUPS (DX)(BX*4), Z1
 	VANDPS  x7fffffff<>+0(SB), Z1, Z1
 	VPMAXUD Z0, Z1, Z0
 	VMOVUPS Z0, Z0
 	ADDQ    $+16, BX
 	CMPQ    BX, AX
-	JB      vector489
+	JB      vector507
 
-tail490:
+tail508:
 	TESTQ     CX, CX
-	JZ        end491
+	JZ        end509
 	VMOVUPS.Z (DX)(BX*4), K1, Z1
 	VMOVUPS   x00000000<>+0(SB), Z2
 	VBLENDMPS Z1, Z2, K1, Z1
@@ -9939,7 +10825,7 @@ tail490:
 	VPMAXUD   Z0, Z1, Z0
 	VMOVUPS   Z0, Z0
 
-end491:
+end509:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VANDPS     x7fffffff<>+0(SB), Z0, Z0
 	VPMAXUD    Z1, Z0, Z0
@@ -9979,9 +10865,9 @@ TEXT ·uniformAVX512(SB), NOSPLIT, $0-36
 	KMOVW        BX, K1
 	XORQ         BX, BX
 	CMPQ         BX, CX
-	JAE          tail493
+	JAE          tail511
 
-vector492:
+vector510:
 	VXORPS    Z0, Z2, Z3
 	VPSRLD    $0x10, Z3, Z4
 	VXORPS    Z4, Z3, Z3
@@ -10000,11 +10886,11 @@ vector492:
 	VPADDD    x00000010<>+0(SB), Z2, Z2
 	ADDQ      $+16, BX
 	CMPQ      BX, CX
-	JB        vector492
+	JB        vector510
 
-tail493:
+tail511:
 	TESTQ     DX, DX
-	JZ        end494
+	JZ        end512
 	VXORPS    Z0, Z2, Z0
 	VPSRLD    $0x10, Z0, Z3
 	VXORPS    Z3, Z0, Z0
@@ -10022,7 +10908,7 @@ tail493:
 	VMOVUPS   Z0, K1, (AX)(BX*4)
 	VPADDD    x00000010<>+0(SB), Z2, Z2
 
-end494:
+end512:
 	VZEROUPPER
 	RET
 
@@ -10073,7 +10959,7 @@ TEXT ·adamChangeAVX512(SB), NOSPLIT, $0-16
 	VBROADCASTSS (DX), Z14
 	XORQ         DX, DX
 
-vector495:
+vector513:
 	MOVQ       (AX), BX
 	PREFETCHT0 1024(BX)(DX*4)
 	VMOVUPS    (BX)(DX*4), Z15
@@ -10123,7 +11009,7 @@ vector495:
 	VMOVUPS    Z16, (BX)(DX*4)
 	ADDQ       $+16, DX
 	CMPQ       DX, CX
-	JB         vector495
+	JB         vector513
 	VZEROUPPER
 	RET
 
@@ -10164,7 +11050,7 @@ TEXT ·adamUpdateAVX512(SB), NOSPLIT, $0-16
 	VBROADCASTSS (DX), Z14
 	XORQ         DX, DX
 
-vector496:
+vector514:
 	MOVQ       (AX), BX
 	PREFETCHT0 1024(BX)(DX*4)
 	VMOVUPS    (BX)(DX*4), Z15
@@ -10218,7 +11104,7 @@ vector496:
 	VMOVUPS    Z16, (BX)(DX*4)
 	ADDQ       $+16, DX
 	CMPQ       DX, CX
-	JB         vector496
+	JB         vector514
 	VZEROUPPER
 	RET
 
@@ -10253,7 +11139,7 @@ TEXT ·rootOfSquaresChangeAVX512(SB), NOSPLIT, $0-16
 	VBROADCASTSS (DX), Z11
 	XORQ         DX, DX
 
-vector497:
+vector515:
 	MOVQ       (AX), BX
 	PREFETCHT0 1024(BX)(DX*4)
 	VMOVUPS    (BX)(DX*4), Z12
@@ -10286,7 +11172,7 @@ vector497:
 	VMOVUPS    Z12, (BX)(DX*4)
 	ADDQ       $+16, DX
 	CMPQ       DX, CX
-	JB         vector497
+	JB         vector515
 	VZEROUPPER
 	RET
 
@@ -10321,7 +11207,7 @@ TEXT ·rootOfSquaresUpdateAVX512(SB), NOSPLIT, $0-16
 	VBROADCASTSS (DX), Z11
 	XORQ         DX, DX
 
-vector498:
+vector516:
 	MOVQ       (AX), BX
 	PREFETCHT0 1024(BX)(DX*4)
 	VMOVUPS    (BX)(DX*4), Z12
@@ -10358,7 +11244,7 @@ vector498:
 	VMOVUPS    Z12, (BX)(DX*4)
 	ADDQ       $+16, DX
 	CMPQ       DX, CX
-	JB         vector498
+	JB         vector516
 	VZEROUPPER
 	RET
 
@@ -10389,7 +11275,7 @@ TEXT ·momentumChangeAVX512(SB), NOSPLIT, $0-16
 	VBROADCASTSS (DX), Z9
 	XORQ         DX, DX
 
-vector499:
+vector517:
 	MOVQ       (AX), BX
 	PREFETCHT0 1024(BX)(DX*4)
 	VMOVUPS    (BX)(DX*4), Z10
@@ -10419,7 +11305,7 @@ vector499:
 	VMOVUPS    Z10, (BX)(DX*4)
 	ADDQ       $+16, DX
 	CMPQ       DX, CX
-	JB         vector499
+	JB         vector517
 	VZEROUPPER
 	RET
 
@@ -10450,7 +11336,7 @@ TEXT ·momentumUpdateAVX512(SB), NOSPLIT, $0-16
 	VBROADCASTSS (DX), Z9
 	XORQ         DX, DX
 
-vector500:
+vector518:
 	MOVQ       (AX), BX
 	PREFETCHT0 1024(BX)(DX*4)
 	VMOVUPS    (BX)(DX*4), Z10
@@ -10486,7 +11372,7 @@ vector500:
 	VMOVUPS    Z11, (BX)(DX*4)
 	ADDQ       $+16, DX
 	CMPQ       DX, CX
-	JB         vector500
+	JB         vector518
 	VZEROUPPER
 	RET
 
@@ -10515,7 +11401,7 @@ TEXT ·plainChangeAVX512(SB), NOSPLIT, $0-16
 	VBROADCASTSS (DX), Z8
 	XORQ         DX, DX
 
-vector501:
+vector519:
 	MOVQ       (AX), BX
 	PREFETCHT0 1024(BX)(DX*4)
 	VMOVUPS    (BX)(DX*4), Z9
@@ -10543,7 +11429,7 @@ vector501:
 	VMOVUPS    Z9, (BX)(DX*4)
 	ADDQ       $+16, DX
 	CMPQ       DX, CX
-	JB         vector501
+	JB         vector519
 	VZEROUPPER
 	RET
 
@@ -10572,7 +11458,7 @@ TEXT ·plainUpdateAVX512(SB), NOSPLIT, $0-16
 	VBROADCASTSS (DX), Z8
 	XORQ         DX, DX
 
-vector502:
+vector520:
 	MOVQ       (AX), BX
 	PREFETCHT0 1024(BX)(DX*4)
 	VMOVUPS    (BX)(DX*4), Z9
@@ -10604,7 +11490,7 @@ vector502:
 	VMOVUPS    Z9, (BX)(DX*4)
 	ADDQ       $+16, DX
 	CMPQ       DX, CX
-	JB         vector502
+	JB         vector520
 	VZEROUPPER
 	RET
 
@@ -10625,35 +11511,35 @@ TEXT ·packF32AsF32AVX512(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat503:
+repeat521:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail505
+	JAE  tail523
 
-vector504:
+vector522:
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS    (CX)(R12*4), Z0
 	VMOVUPS    Z0, (R10)
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector504
+	JB         vector522
 
-tail505:
+tail523:
 	TESTQ      R8, R8
-	JZ         end506
+	JZ         end524
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS.Z  (CX)(R12*4), K1, Z0
 	VMOVUPS    Z0, (R10)
 	ADDQ       SI, R10
 
-end506:
+end524:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat503
+	JNZ  repeat521
 	VZEROUPPER
 	RET
 
@@ -10674,14 +11560,14 @@ TEXT ·packBF16AsF32AVX512(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat507:
+repeat525:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail509
+	JAE  tail527
 
-vector508:
+vector526:
 	PREFETCHT0 (R11)(R12*2)
 	VPMOVZXWD  (CX)(R12*2), Z0
 	VPSLLD     $0x10, Z0, Z0
@@ -10689,11 +11575,11 @@ vector508:
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector508
+	JB         vector526
 
-tail509:
+tail527:
 	TESTQ       R8, R8
-	JZ          end510
+	JZ          end528
 	PREFETCHT0  (R11)(R12*2)
 	VMOVDQU16.Z (CX)(R12*2), K1, Y0
 	VPMOVZXWD   Y0, Z0
@@ -10701,11 +11587,11 @@ tail509:
 	VMOVUPS     Z0, (R10)
 	ADDQ        SI, R10
 
-end510:
+end528:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat507
+	JNZ  repeat525
 	VZEROUPPER
 	RET
 
@@ -10726,36 +11612,36 @@ TEXT ·packF16AsF32AVX512(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat511:
+repeat529:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail513
+	JAE  tail531
 
-vector512:
+vector530:
 	PREFETCHT0 (R11)(R12*2)
 	VCVTPH2PS  (CX)(R12*2), Z0
 	VMOVUPS    Z0, (R10)
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector512
+	JB         vector530
 
-tail513:
+tail531:
 	TESTQ       R8, R8
-	JZ          end514
+	JZ          end532
 	PREFETCHT0  (R11)(R12*2)
 	VMOVDQU16.Z (CX)(R12*2), K1, Y0
 	VCVTPH2PS   Y0, Z0
 	VMOVUPS     Z0, (R10)
 	ADDQ        SI, R10
 
-end514:
+end532:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat511
+	JNZ  repeat529
 	VZEROUPPER
 	RET
 
@@ -10776,14 +11662,14 @@ TEXT ·packF32AsBF16AVX512(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat515:
+repeat533:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail517
+	JAE  tail535
 
-vector516:
+vector534:
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS    (CX)(R12*4), Z0
 	VPSRLD     $0x10, Z0, Z1
@@ -10798,11 +11684,11 @@ vector516:
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector516
+	JB         vector534
 
-tail517:
+tail535:
 	TESTQ      R8, R8
-	JZ         end518
+	JZ         end536
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS.Z  (CX)(R12*4), K1, Z0
 	VPSRLD     $0x10, Z0, Z1
@@ -10816,11 +11702,11 @@ tail517:
 	VMOVUPS    Z0, (R10)
 	ADDQ       SI, R10
 
-end518:
+end536:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat515
+	JNZ  repeat533
 	VZEROUPPER
 	RET
 
@@ -10841,14 +11727,14 @@ TEXT ·packF32AsF16AVX512(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat519:
+repeat537:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail521
+	JAE  tail539
 
-vector520:
+vector538:
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS    (CX)(R12*4), Z0
 	VCVTPS2PH  $0x00, Z0, Y0
@@ -10857,11 +11743,11 @@ vector520:
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector520
+	JB         vector538
 
-tail521:
+tail539:
 	TESTQ      R8, R8
-	JZ         end522
+	JZ         end540
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS.Z  (CX)(R12*4), K1, Z0
 	VCVTPS2PH  $0x00, Z0, Y0
@@ -10869,11 +11755,11 @@ tail521:
 	VMOVUPS    Z0, (R10)
 	ADDQ       SI, R10
 
-end522:
+end540:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat519
+	JNZ  repeat537
 	VZEROUPPER
 	RET
 
@@ -10917,7 +11803,7 @@ TEXT ·tile1AVX512(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), R9
 	PCALIGN    $0x20
 
-repeat523:
+repeat541:
 	VMOVUPS      (CX), Z24
 	VBROADCASTSS (AX), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -10938,10 +11824,10 @@ repeat523:
 	ADDQ         DX, AX
 	ADDQ         $+64, CX
 	DECQ         R9
-	JNZ          repeat523
+	JNZ          repeat541
 	MOVB         accumulate+64(FP), AL
 	TESTB        AL, AL
-	JZ           store524
+	JZ           store542
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -10961,7 +11847,7 @@ repeat523:
 	VADDPS       (AX), Z7, Z7
 	ADDQ         CX, AX
 
-store524:
+store542:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -11039,7 +11925,7 @@ TEXT ·tile2AVX512(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), R10
 	PCALIGN    $0x20
 
-repeat525:
+repeat543:
 	VMOVUPS      (CX), Z24
 	VMOVUPS      (CX)(BX*1), Z25
 	VBROADCASTSS (AX), Z27
@@ -11069,10 +11955,10 @@ repeat525:
 	ADDQ         DX, AX
 	ADDQ         $+64, CX
 	DECQ         R10
-	JNZ          repeat525
+	JNZ          repeat543
 	MOVB         accumulate+64(FP), AL
 	TESTB        AL, AL
-	JZ           store526
+	JZ           store544
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -11100,7 +11986,7 @@ repeat525:
 	VADDPS       64(AX), Z15, Z15
 	ADDQ         CX, AX
 
-store526:
+store544:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -11202,7 +12088,7 @@ TEXT ·tile3AVX512(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), R10
 	PCALIGN    $0x20
 
-repeat527:
+repeat545:
 	VMOVUPS      (CX), Z24
 	VMOVUPS      (CX)(BX*1), Z25
 	VMOVUPS      (CX)(BX*2), Z26
@@ -11241,10 +12127,10 @@ repeat527:
 	ADDQ         DX, AX
 	ADDQ         $+64, CX
 	DECQ         R10
-	JNZ          repeat527
+	JNZ          repeat545
 	MOVB         accumulate+64(FP), AL
 	TESTB        AL, AL
-	JZ           store528
+	JZ           store546
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -11280,7 +12166,1399 @@ repeat527:
 	VADDPS       128(AX), Z23, Z23
 	ADDQ         CX, AX
 
-store528:
+store546:
+	MOVQ    c+0(FP), AX
+	MOVQ    cPitch+32(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	VMOVUPS Z4, 64(AX)
+	VMOVUPS Z5, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	VMOVUPS Z8, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z9, (AX)
+	VMOVUPS Z10, 64(AX)
+	VMOVUPS Z11, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	VMOVUPS Z14, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z15, (AX)
+	VMOVUPS Z16, 64(AX)
+	VMOVUPS Z17, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z18, (AX)
+	VMOVUPS Z19, 64(AX)
+	VMOVUPS Z20, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z21, (AX)
+	VMOVUPS Z22, 64(AX)
+	VMOVUPS Z23, 128(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func fetchingTile1F32AVX512(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·fetchingTile1F32AVX512(SB), NOSPLIT, $0-81
+	MOVQ       ahead+64(FP), AX
+	MOVQ       aheadStep+72(FP), CX
+	MOVQ       b+16(FP), DX
+	ADDQ       DX, AX
+	MOVQ       c+0(FP), DX
+	MOVQ       cPitch+32(FP), BX
+	VXORPS     Z0, Z0, Z0
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VXORPS     Z1, Z1, Z1
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VXORPS     Z2, Z2, Z2
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VXORPS     Z3, Z3, Z3
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VXORPS     Z4, Z4, Z4
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VXORPS     Z5, Z5, Z5
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VXORPS     Z6, Z6, Z6
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VXORPS     Z7, Z7, Z7
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	MOVQ       a+8(FP), DX
+	MOVQ       b+16(FP), BX
+	MOVQ       aStep+48(FP), SI
+	MOVQ       panelPitch+56(FP), DI
+	MOVQ       aPitch+40(FP), DI
+	LEAQ       (DI)(DI*2), R8
+	LEAQ       (R8)(DI*2), R9
+	LEAQ       (R9)(DI*2), R10
+	MOVQ       depth+24(FP), R11
+	PCALIGN    $0x20
+
+repeat547:
+	VMOVUPS      (BX), Z24
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VBROADCASTSS (DX), Z27
+	VFMADD231PS  Z24, Z27, Z0
+	VBROADCASTSS (DX)(DI*1), Z27
+	VFMADD231PS  Z24, Z27, Z1
+	VBROADCASTSS (DX)(DI*2), Z27
+	VFMADD231PS  Z24, Z27, Z2
+	VBROADCASTSS (DX)(R8*1), Z27
+	VFMADD231PS  Z24, Z27, Z3
+	VBROADCASTSS (DX)(DI*4), Z27
+	VFMADD231PS  Z24, Z27, Z4
+	VBROADCASTSS (DX)(R9*1), Z27
+	VFMADD231PS  Z24, Z27, Z5
+	VBROADCASTSS (DX)(R8*2), Z27
+	VFMADD231PS  Z24, Z27, Z6
+	VBROADCASTSS (DX)(R10*1), Z27
+	VFMADD231PS  Z24, Z27, Z7
+	ADDQ         SI, DX
+	ADDQ         $+64, BX
+	DECQ         R11
+	JNZ          repeat547
+	MOVB         accumulate+80(FP), AL
+	TESTB        AL, AL
+	JZ           store548
+	MOVQ         c+0(FP), AX
+	MOVQ         cPitch+32(FP), CX
+	VADDPS       (AX), Z0, Z0
+	ADDQ         CX, AX
+	VADDPS       (AX), Z1, Z1
+	ADDQ         CX, AX
+	VADDPS       (AX), Z2, Z2
+	ADDQ         CX, AX
+	VADDPS       (AX), Z3, Z3
+	ADDQ         CX, AX
+	VADDPS       (AX), Z4, Z4
+	ADDQ         CX, AX
+	VADDPS       (AX), Z5, Z5
+	ADDQ         CX, AX
+	VADDPS       (AX), Z6, Z6
+	ADDQ         CX, AX
+	VADDPS       (AX), Z7, Z7
+	ADDQ         CX, AX
+
+store548:
+	MOVQ    c+0(FP), AX
+	MOVQ    cPitch+32(FP), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z5, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z7, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func fetchingTile2F32AVX512(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·fetchingTile2F32AVX512(SB), NOSPLIT, $0-81
+	MOVQ       ahead+64(FP), AX
+	MOVQ       aheadStep+72(FP), CX
+	MOVQ       b+16(FP), DX
+	ADDQ       DX, AX
+	MOVQ       c+0(FP), DX
+	MOVQ       cPitch+32(FP), BX
+	VXORPS     Z0, Z0, Z0
+	PREFETCHT0 (DX)
+	VXORPS     Z1, Z1, Z1
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	VXORPS     Z2, Z2, Z2
+	PREFETCHT0 (DX)
+	VXORPS     Z3, Z3, Z3
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	VXORPS     Z4, Z4, Z4
+	PREFETCHT0 (DX)
+	VXORPS     Z5, Z5, Z5
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	VXORPS     Z6, Z6, Z6
+	PREFETCHT0 (DX)
+	VXORPS     Z7, Z7, Z7
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	VXORPS     Z8, Z8, Z8
+	PREFETCHT0 (DX)
+	VXORPS     Z9, Z9, Z9
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	VXORPS     Z10, Z10, Z10
+	PREFETCHT0 (DX)
+	VXORPS     Z11, Z11, Z11
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	VXORPS     Z12, Z12, Z12
+	PREFETCHT0 (DX)
+	VXORPS     Z13, Z13, Z13
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	VXORPS     Z14, Z14, Z14
+	PREFETCHT0 (DX)
+	VXORPS     Z15, Z15, Z15
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	MOVQ       a+8(FP), DX
+	MOVQ       b+16(FP), BX
+	MOVQ       aStep+48(FP), SI
+	MOVQ       panelPitch+56(FP), DI
+	MOVQ       aPitch+40(FP), R8
+	LEAQ       (R8)(R8*2), R9
+	LEAQ       (R9)(R8*2), R10
+	LEAQ       (R10)(R8*2), R11
+	MOVQ       depth+24(FP), R12
+	PCALIGN    $0x20
+
+repeat549:
+	VMOVUPS      (BX), Z24
+	VMOVUPS      (BX)(DI*1), Z25
+	PREFETCHT1   (AX)
+	PREFETCHT1   (AX)(DI*1)
+	ADDQ         CX, AX
+	VBROADCASTSS (DX), Z27
+	VFMADD231PS  Z24, Z27, Z0
+	VFMADD231PS  Z25, Z27, Z1
+	VBROADCASTSS (DX)(R8*1), Z27
+	VFMADD231PS  Z24, Z27, Z2
+	VFMADD231PS  Z25, Z27, Z3
+	VBROADCASTSS (DX)(R8*2), Z27
+	VFMADD231PS  Z24, Z27, Z4
+	VFMADD231PS  Z25, Z27, Z5
+	VBROADCASTSS (DX)(R9*1), Z27
+	VFMADD231PS  Z24, Z27, Z6
+	VFMADD231PS  Z25, Z27, Z7
+	VBROADCASTSS (DX)(R8*4), Z27
+	VFMADD231PS  Z24, Z27, Z8
+	VFMADD231PS  Z25, Z27, Z9
+	VBROADCASTSS (DX)(R10*1), Z27
+	VFMADD231PS  Z24, Z27, Z10
+	VFMADD231PS  Z25, Z27, Z11
+	VBROADCASTSS (DX)(R9*2), Z27
+	VFMADD231PS  Z24, Z27, Z12
+	VFMADD231PS  Z25, Z27, Z13
+	VBROADCASTSS (DX)(R11*1), Z27
+	VFMADD231PS  Z24, Z27, Z14
+	VFMADD231PS  Z25, Z27, Z15
+	ADDQ         SI, DX
+	ADDQ         $+64, BX
+	DECQ         R12
+	JNZ          repeat549
+	MOVB         accumulate+80(FP), AL
+	TESTB        AL, AL
+	JZ           store550
+	MOVQ         c+0(FP), AX
+	MOVQ         cPitch+32(FP), CX
+	VADDPS       (AX), Z0, Z0
+	VADDPS       64(AX), Z1, Z1
+	ADDQ         CX, AX
+	VADDPS       (AX), Z2, Z2
+	VADDPS       64(AX), Z3, Z3
+	ADDQ         CX, AX
+	VADDPS       (AX), Z4, Z4
+	VADDPS       64(AX), Z5, Z5
+	ADDQ         CX, AX
+	VADDPS       (AX), Z6, Z6
+	VADDPS       64(AX), Z7, Z7
+	ADDQ         CX, AX
+	VADDPS       (AX), Z8, Z8
+	VADDPS       64(AX), Z9, Z9
+	ADDQ         CX, AX
+	VADDPS       (AX), Z10, Z10
+	VADDPS       64(AX), Z11, Z11
+	ADDQ         CX, AX
+	VADDPS       (AX), Z12, Z12
+	VADDPS       64(AX), Z13, Z13
+	ADDQ         CX, AX
+	VADDPS       (AX), Z14, Z14
+	VADDPS       64(AX), Z15, Z15
+	ADDQ         CX, AX
+
+store550:
+	MOVQ    c+0(FP), AX
+	MOVQ    cPitch+32(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z10, (AX)
+	VMOVUPS Z11, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z14, (AX)
+	VMOVUPS Z15, 64(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func fetchingTile3F32AVX512(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·fetchingTile3F32AVX512(SB), NOSPLIT, $0-81
+	MOVQ       ahead+64(FP), AX
+	MOVQ       aheadStep+72(FP), CX
+	MOVQ       b+16(FP), DX
+	ADDQ       DX, AX
+	MOVQ       c+0(FP), DX
+	MOVQ       cPitch+32(FP), BX
+	VXORPS     Z0, Z0, Z0
+	PREFETCHT0 (DX)
+	VXORPS     Z1, Z1, Z1
+	PREFETCHT0 64(DX)
+	VXORPS     Z2, Z2, Z2
+	PREFETCHT0 128(DX)
+	ADDQ       BX, DX
+	VXORPS     Z3, Z3, Z3
+	PREFETCHT0 (DX)
+	VXORPS     Z4, Z4, Z4
+	PREFETCHT0 64(DX)
+	VXORPS     Z5, Z5, Z5
+	PREFETCHT0 128(DX)
+	ADDQ       BX, DX
+	VXORPS     Z6, Z6, Z6
+	PREFETCHT0 (DX)
+	VXORPS     Z7, Z7, Z7
+	PREFETCHT0 64(DX)
+	VXORPS     Z8, Z8, Z8
+	PREFETCHT0 128(DX)
+	ADDQ       BX, DX
+	VXORPS     Z9, Z9, Z9
+	PREFETCHT0 (DX)
+	VXORPS     Z10, Z10, Z10
+	PREFETCHT0 64(DX)
+	VXORPS     Z11, Z11, Z11
+	PREFETCHT0 128(DX)
+	ADDQ       BX, DX
+	VXORPS     Z12, Z12, Z12
+	PREFETCHT0 (DX)
+	VXORPS     Z13, Z13, Z13
+	PREFETCHT0 64(DX)
+	VXORPS     Z14, Z14, Z14
+	PREFETCHT0 128(DX)
+	ADDQ       BX, DX
+	VXORPS     Z15, Z15, Z15
+	PREFETCHT0 (DX)
+	VXORPS     Z16, Z16, Z16
+	PREFETCHT0 64(DX)
+	VXORPS     Z17, Z17, Z17
+	PREFETCHT0 128(DX)
+	ADDQ       BX, DX
+	VXORPS     Z18, Z18, Z18
+	PREFETCHT0 (DX)
+	VXORPS     Z19, Z19, Z19
+	PREFETCHT0 64(DX)
+	VXORPS     Z20, Z20, Z20
+	PREFETCHT0 128(DX)
+	ADDQ       BX, DX
+	VXORPS     Z21, Z21, Z21
+	PREFETCHT0 (DX)
+	VXORPS     Z22, Z22, Z22
+	PREFETCHT0 64(DX)
+	VXORPS     Z23, Z23, Z23
+	PREFETCHT0 128(DX)
+	ADDQ       BX, DX
+	MOVQ       a+8(FP), DX
+	MOVQ       b+16(FP), BX
+	MOVQ       aStep+48(FP), SI
+	MOVQ       panelPitch+56(FP), DI
+	MOVQ       aPitch+40(FP), R8
+	LEAQ       (R8)(R8*2), R9
+	LEAQ       (R9)(R8*2), R10
+	LEAQ       (R10)(R8*2), R11
+	MOVQ       depth+24(FP), R12
+	PCALIGN    $0x20
+
+repeat551:
+	VMOVUPS      (BX), Z24
+	VMOVUPS      (BX)(DI*1), Z25
+	VMOVUPS      (BX)(DI*2), Z26
+	PREFETCHT1   (AX)
+	PREFETCHT1   (AX)(DI*1)
+	PREFETCHT1   (AX)(DI*2)
+	ADDQ         CX, AX
+	VBROADCASTSS (DX), Z27
+	VFMADD231PS  Z24, Z27, Z0
+	VFMADD231PS  Z25, Z27, Z1
+	VFMADD231PS  Z26, Z27, Z2
+	VBROADCASTSS (DX)(R8*1), Z27
+	VFMADD231PS  Z24, Z27, Z3
+	VFMADD231PS  Z25, Z27, Z4
+	VFMADD231PS  Z26, Z27, Z5
+	VBROADCASTSS (DX)(R8*2), Z27
+	VFMADD231PS  Z24, Z27, Z6
+	VFMADD231PS  Z25, Z27, Z7
+	VFMADD231PS  Z26, Z27, Z8
+	VBROADCASTSS (DX)(R9*1), Z27
+	VFMADD231PS  Z24, Z27, Z9
+	VFMADD231PS  Z25, Z27, Z10
+	VFMADD231PS  Z26, Z27, Z11
+	VBROADCASTSS (DX)(R8*4), Z27
+	VFMADD231PS  Z24, Z27, Z12
+	VFMADD231PS  Z25, Z27, Z13
+	VFMADD231PS  Z26, Z27, Z14
+	VBROADCASTSS (DX)(R10*1), Z27
+	VFMADD231PS  Z24, Z27, Z15
+	VFMADD231PS  Z25, Z27, Z16
+	VFMADD231PS  Z26, Z27, Z17
+	VBROADCASTSS (DX)(R9*2), Z27
+	VFMADD231PS  Z24, Z27, Z18
+	VFMADD231PS  Z25, Z27, Z19
+	VFMADD231PS  Z26, Z27, Z20
+	VBROADCASTSS (DX)(R11*1), Z27
+	VFMADD231PS  Z24, Z27, Z21
+	VFMADD231PS  Z25, Z27, Z22
+	VFMADD231PS  Z26, Z27, Z23
+	ADDQ         SI, DX
+	ADDQ         $+64, BX
+	DECQ         R12
+	JNZ          repeat551
+	MOVB         accumulate+80(FP), AL
+	TESTB        AL, AL
+	JZ           store552
+	MOVQ         c+0(FP), AX
+	MOVQ         cPitch+32(FP), CX
+	VADDPS       (AX), Z0, Z0
+	VADDPS       64(AX), Z1, Z1
+	VADDPS       128(AX), Z2, Z2
+	ADDQ         CX, AX
+	VADDPS       (AX), Z3, Z3
+	VADDPS       64(AX), Z4, Z4
+	VADDPS       128(AX), Z5, Z5
+	ADDQ         CX, AX
+	VADDPS       (AX), Z6, Z6
+	VADDPS       64(AX), Z7, Z7
+	VADDPS       128(AX), Z8, Z8
+	ADDQ         CX, AX
+	VADDPS       (AX), Z9, Z9
+	VADDPS       64(AX), Z10, Z10
+	VADDPS       128(AX), Z11, Z11
+	ADDQ         CX, AX
+	VADDPS       (AX), Z12, Z12
+	VADDPS       64(AX), Z13, Z13
+	VADDPS       128(AX), Z14, Z14
+	ADDQ         CX, AX
+	VADDPS       (AX), Z15, Z15
+	VADDPS       64(AX), Z16, Z16
+	VADDPS       128(AX), Z17, Z17
+	ADDQ         CX, AX
+	VADDPS       (AX), Z18, Z18
+	VADDPS       64(AX), Z19, Z19
+	VADDPS       128(AX), Z20, Z20
+	ADDQ         CX, AX
+	VADDPS       (AX), Z21, Z21
+	VADDPS       64(AX), Z22, Z22
+	VADDPS       128(AX), Z23, Z23
+	ADDQ         CX, AX
+
+store552:
+	MOVQ    c+0(FP), AX
+	MOVQ    cPitch+32(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	VMOVUPS Z4, 64(AX)
+	VMOVUPS Z5, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	VMOVUPS Z8, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z9, (AX)
+	VMOVUPS Z10, 64(AX)
+	VMOVUPS Z11, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	VMOVUPS Z14, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z15, (AX)
+	VMOVUPS Z16, 64(AX)
+	VMOVUPS Z17, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z18, (AX)
+	VMOVUPS Z19, 64(AX)
+	VMOVUPS Z20, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z21, (AX)
+	VMOVUPS Z22, 64(AX)
+	VMOVUPS Z23, 128(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func fetchingTile1BF16AVX512(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·fetchingTile1BF16AVX512(SB), NOSPLIT, $0-81
+	MOVQ       ahead+64(FP), AX
+	MOVQ       aheadStep+72(FP), CX
+	MOVQ       b+16(FP), DX
+	ADDQ       DX, AX
+	MOVQ       c+0(FP), DX
+	MOVQ       cPitch+32(FP), BX
+	VXORPS     Z0, Z0, Z0
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VXORPS     Z1, Z1, Z1
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VXORPS     Z2, Z2, Z2
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VXORPS     Z3, Z3, Z3
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VXORPS     Z4, Z4, Z4
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VXORPS     Z5, Z5, Z5
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VXORPS     Z6, Z6, Z6
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VXORPS     Z7, Z7, Z7
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	MOVQ       a+8(FP), DX
+	MOVQ       b+16(FP), BX
+	MOVQ       aStep+48(FP), SI
+	MOVQ       panelPitch+56(FP), DI
+	MOVQ       aPitch+40(FP), DI
+	LEAQ       (DI)(DI*2), R8
+	LEAQ       (R8)(DI*2), R9
+	LEAQ       (R9)(DI*2), R10
+	MOVQ       depth+24(FP), R11
+	PCALIGN    $0x20
+
+repeat553:
+	VPMOVZXWD    (BX), Z24
+	VPSLLD       $0x10, Z24, Z24
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VBROADCASTSS (DX), Z27
+	VFMADD231PS  Z24, Z27, Z0
+	VBROADCASTSS (DX)(DI*1), Z27
+	VFMADD231PS  Z24, Z27, Z1
+	VBROADCASTSS (DX)(DI*2), Z27
+	VFMADD231PS  Z24, Z27, Z2
+	VBROADCASTSS (DX)(R8*1), Z27
+	VFMADD231PS  Z24, Z27, Z3
+	VBROADCASTSS (DX)(DI*4), Z27
+	VFMADD231PS  Z24, Z27, Z4
+	VBROADCASTSS (DX)(R9*1), Z27
+	VFMADD231PS  Z24, Z27, Z5
+	VBROADCASTSS (DX)(R8*2), Z27
+	VFMADD231PS  Z24, Z27, Z6
+	VBROADCASTSS (DX)(R10*1), Z27
+	VFMADD231PS  Z24, Z27, Z7
+	ADDQ         SI, DX
+	ADDQ         $+32, BX
+	DECQ         R11
+	JNZ          repeat553
+	MOVB         accumulate+80(FP), AL
+	TESTB        AL, AL
+	JZ           store554
+	MOVQ         c+0(FP), AX
+	MOVQ         cPitch+32(FP), CX
+	VADDPS       (AX), Z0, Z0
+	ADDQ         CX, AX
+	VADDPS       (AX), Z1, Z1
+	ADDQ         CX, AX
+	VADDPS       (AX), Z2, Z2
+	ADDQ         CX, AX
+	VADDPS       (AX), Z3, Z3
+	ADDQ         CX, AX
+	VADDPS       (AX), Z4, Z4
+	ADDQ         CX, AX
+	VADDPS       (AX), Z5, Z5
+	ADDQ         CX, AX
+	VADDPS       (AX), Z6, Z6
+	ADDQ         CX, AX
+	VADDPS       (AX), Z7, Z7
+	ADDQ         CX, AX
+
+store554:
+	MOVQ    c+0(FP), AX
+	MOVQ    cPitch+32(FP), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z5, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z7, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func fetchingTile2BF16AVX512(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·fetchingTile2BF16AVX512(SB), NOSPLIT, $0-81
+	MOVQ       ahead+64(FP), AX
+	MOVQ       aheadStep+72(FP), CX
+	MOVQ       b+16(FP), DX
+	ADDQ       DX, AX
+	MOVQ       c+0(FP), DX
+	MOVQ       cPitch+32(FP), BX
+	VXORPS     Z0, Z0, Z0
+	PREFETCHT0 (DX)
+	VXORPS     Z1, Z1, Z1
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	VXORPS     Z2, Z2, Z2
+	PREFETCHT0 (DX)
+	VXORPS     Z3, Z3, Z3
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	VXORPS     Z4, Z4, Z4
+	PREFETCHT0 (DX)
+	VXORPS     Z5, Z5, Z5
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	VXORPS     Z6, Z6, Z6
+	PREFETCHT0 (DX)
+	VXORPS     Z7, Z7, Z7
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	VXORPS     Z8, Z8, Z8
+	PREFETCHT0 (DX)
+	VXORPS     Z9, Z9, Z9
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	VXORPS     Z10, Z10, Z10
+	PREFETCHT0 (DX)
+	VXORPS     Z11, Z11, Z11
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	VXORPS     Z12, Z12, Z12
+	PREFETCHT0 (DX)
+	VXORPS     Z13, Z13, Z13
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	VXORPS     Z14, Z14, Z14
+	PREFETCHT0 (DX)
+	VXORPS     Z15, Z15, Z15
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	MOVQ       a+8(FP), DX
+	MOVQ       b+16(FP), BX
+	MOVQ       aStep+48(FP), SI
+	MOVQ       panelPitch+56(FP), DI
+	MOVQ       aPitch+40(FP), R8
+	LEAQ       (R8)(R8*2), R9
+	LEAQ       (R9)(R8*2), R10
+	LEAQ       (R10)(R8*2), R11
+	MOVQ       depth+24(FP), R12
+	PCALIGN    $0x20
+
+repeat555:
+	VPMOVZXWD    (BX), Z24
+	VPSLLD       $0x10, Z24, Z24
+	VPMOVZXWD    (BX)(DI*1), Z25
+	VPSLLD       $0x10, Z25, Z25
+	PREFETCHT1   (AX)
+	PREFETCHT1   (AX)(DI*1)
+	ADDQ         CX, AX
+	VBROADCASTSS (DX), Z27
+	VFMADD231PS  Z24, Z27, Z0
+	VFMADD231PS  Z25, Z27, Z1
+	VBROADCASTSS (DX)(R8*1), Z27
+	VFMADD231PS  Z24, Z27, Z2
+	VFMADD231PS  Z25, Z27, Z3
+	VBROADCASTSS (DX)(R8*2), Z27
+	VFMADD231PS  Z24, Z27, Z4
+	VFMADD231PS  Z25, Z27, Z5
+	VBROADCASTSS (DX)(R9*1), Z27
+	VFMADD231PS  Z24, Z27, Z6
+	VFMADD231PS  Z25, Z27, Z7
+	VBROADCASTSS (DX)(R8*4), Z27
+	VFMADD231PS  Z24, Z27, Z8
+	VFMADD231PS  Z25, Z27, Z9
+	VBROADCASTSS (DX)(R10*1), Z27
+	VFMADD231PS  Z24, Z27, Z10
+	VFMADD231PS  Z25, Z27, Z11
+	VBROADCASTSS (DX)(R9*2), Z27
+	VFMADD231PS  Z24, Z27, Z12
+	VFMADD231PS  Z25, Z27, Z13
+	VBROADCASTSS (DX)(R11*1), Z27
+	VFMADD231PS  Z24, Z27, Z14
+	VFMADD231PS  Z25, Z27, Z15
+	ADDQ         SI, DX
+	ADDQ         $+32, BX
+	DECQ         R12
+	JNZ          repeat555
+	MOVB         accumulate+80(FP), AL
+	TESTB        AL, AL
+	JZ           store556
+	MOVQ         c+0(FP), AX
+	MOVQ         cPitch+32(FP), CX
+	VADDPS       (AX), Z0, Z0
+	VADDPS       64(AX), Z1, Z1
+	ADDQ         CX, AX
+	VADDPS       (AX), Z2, Z2
+	VADDPS       64(AX), Z3, Z3
+	ADDQ         CX, AX
+	VADDPS       (AX), Z4, Z4
+	VADDPS       64(AX), Z5, Z5
+	ADDQ         CX, AX
+	VADDPS       (AX), Z6, Z6
+	VADDPS       64(AX), Z7, Z7
+	ADDQ         CX, AX
+	VADDPS       (AX), Z8, Z8
+	VADDPS       64(AX), Z9, Z9
+	ADDQ         CX, AX
+	VADDPS       (AX), Z10, Z10
+	VADDPS       64(AX), Z11, Z11
+	ADDQ         CX, AX
+	VADDPS       (AX), Z12, Z12
+	VADDPS       64(AX), Z13, Z13
+	ADDQ         CX, AX
+	VADDPS       (AX), Z14, Z14
+	VADDPS       64(AX), Z15, Z15
+	ADDQ         CX, AX
+
+store556:
+	MOVQ    c+0(FP), AX
+	MOVQ    cPitch+32(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z10, (AX)
+	VMOVUPS Z11, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z14, (AX)
+	VMOVUPS Z15, 64(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func fetchingTile3BF16AVX512(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·fetchingTile3BF16AVX512(SB), NOSPLIT, $0-81
+	MOVQ       ahead+64(FP), AX
+	MOVQ       aheadStep+72(FP), CX
+	MOVQ       b+16(FP), DX
+	ADDQ       DX, AX
+	MOVQ       c+0(FP), DX
+	MOVQ       cPitch+32(FP), BX
+	VXORPS     Z0, Z0, Z0
+	PREFETCHT0 (DX)
+	VXORPS     Z1, Z1, Z1
+	PREFETCHT0 64(DX)
+	VXORPS     Z2, Z2, Z2
+	PREFETCHT0 128(DX)
+	ADDQ       BX, DX
+	VXORPS     Z3, Z3, Z3
+	PREFETCHT0 (DX)
+	VXORPS     Z4, Z4, Z4
+	PREFETCHT0 64(DX)
+	VXORPS     Z5, Z5, Z5
+	PREFETCHT0 128(DX)
+	ADDQ       BX, DX
+	VXORPS     Z6, Z6, Z6
+	PREFETCHT0 (DX)
+	VXORPS     Z7, Z7, Z7
+	PREFETCHT0 64(DX)
+	VXORPS     Z8, Z8, Z8
+	PREFETCHT0 128(DX)
+	ADDQ       BX, DX
+	VXORPS     Z9, Z9, Z9
+	PREFETCHT0 (DX)
+	VXORPS     Z10, Z10, Z10
+	PREFETCHT0 64(DX)
+	VXORPS     Z11, Z11, Z11
+	PREFETCHT0 128(DX)
+	ADDQ       BX, DX
+	VXORPS     Z12, Z12, Z12
+	PREFETCHT0 (DX)
+	VXORPS     Z13, Z13, Z13
+	PREFETCHT0 64(DX)
+	VXORPS     Z14, Z14, Z14
+	PREFETCHT0 128(DX)
+	ADDQ       BX, DX
+	VXORPS     Z15, Z15, Z15
+	PREFETCHT0 (DX)
+	VXORPS     Z16, Z16, Z16
+	PREFETCHT0 64(DX)
+	VXORPS     Z17, Z17, Z17
+	PREFETCHT0 128(DX)
+	ADDQ       BX, DX
+	VXORPS     Z18, Z18, Z18
+	PREFETCHT0 (DX)
+	VXORPS     Z19, Z19, Z19
+	PREFETCHT0 64(DX)
+	VXORPS     Z20, Z20, Z20
+	PREFETCHT0 128(DX)
+	ADDQ       BX, DX
+	VXORPS     Z21, Z21, Z21
+	PREFETCHT0 (DX)
+	VXORPS     Z22, Z22, Z22
+	PREFETCHT0 64(DX)
+	VXORPS     Z23, Z23, Z23
+	PREFETCHT0 128(DX)
+	ADDQ       BX, DX
+	MOVQ       a+8(FP), DX
+	MOVQ       b+16(FP), BX
+	MOVQ       aStep+48(FP), SI
+	MOVQ       panelPitch+56(FP), DI
+	MOVQ       aPitch+40(FP), R8
+	LEAQ       (R8)(R8*2), R9
+	LEAQ       (R9)(R8*2), R10
+	LEAQ       (R10)(R8*2), R11
+	MOVQ       depth+24(FP), R12
+	PCALIGN    $0x20
+
+repeat557:
+	VPMOVZXWD    (BX), Z24
+	VPSLLD       $0x10, Z24, Z24
+	VPMOVZXWD    (BX)(DI*1), Z25
+	VPSLLD       $0x10, Z25, Z25
+	VPMOVZXWD    (BX)(DI*2), Z26
+	VPSLLD       $0x10, Z26, Z26
+	PREFETCHT1   (AX)
+	PREFETCHT1   (AX)(DI*1)
+	PREFETCHT1   (AX)(DI*2)
+	ADDQ         CX, AX
+	VBROADCASTSS (DX), Z27
+	VFMADD231PS  Z24, Z27, Z0
+	VFMADD231PS  Z25, Z27, Z1
+	VFMADD231PS  Z26, Z27, Z2
+	VBROADCASTSS (DX)(R8*1), Z27
+	VFMADD231PS  Z24, Z27, Z3
+	VFMADD231PS  Z25, Z27, Z4
+	VFMADD231PS  Z26, Z27, Z5
+	VBROADCASTSS (DX)(R8*2), Z27
+	VFMADD231PS  Z24, Z27, Z6
+	VFMADD231PS  Z25, Z27, Z7
+	VFMADD231PS  Z26, Z27, Z8
+	VBROADCASTSS (DX)(R9*1), Z27
+	VFMADD231PS  Z24, Z27, Z9
+	VFMADD231PS  Z25, Z27, Z10
+	VFMADD231PS  Z26, Z27, Z11
+	VBROADCASTSS (DX)(R8*4), Z27
+	VFMADD231PS  Z24, Z27, Z12
+	VFMADD231PS  Z25, Z27, Z13
+	VFMADD231PS  Z26, Z27, Z14
+	VBROADCASTSS (DX)(R10*1), Z27
+	VFMADD231PS  Z24, Z27, Z15
+	VFMADD231PS  Z25, Z27, Z16
+	VFMADD231PS  Z26, Z27, Z17
+	VBROADCASTSS (DX)(R9*2), Z27
+	VFMADD231PS  Z24, Z27, Z18
+	VFMADD231PS  Z25, Z27, Z19
+	VFMADD231PS  Z26, Z27, Z20
+	VBROADCASTSS (DX)(R11*1), Z27
+	VFMADD231PS  Z24, Z27, Z21
+	VFMADD231PS  Z25, Z27, Z22
+	VFMADD231PS  Z26, Z27, Z23
+	ADDQ         SI, DX
+	ADDQ         $+32, BX
+	DECQ         R12
+	JNZ          repeat557
+	MOVB         accumulate+80(FP), AL
+	TESTB        AL, AL
+	JZ           store558
+	MOVQ         c+0(FP), AX
+	MOVQ         cPitch+32(FP), CX
+	VADDPS       (AX), Z0, Z0
+	VADDPS       64(AX), Z1, Z1
+	VADDPS       128(AX), Z2, Z2
+	ADDQ         CX, AX
+	VADDPS       (AX), Z3, Z3
+	VADDPS       64(AX), Z4, Z4
+	VADDPS       128(AX), Z5, Z5
+	ADDQ         CX, AX
+	VADDPS       (AX), Z6, Z6
+	VADDPS       64(AX), Z7, Z7
+	VADDPS       128(AX), Z8, Z8
+	ADDQ         CX, AX
+	VADDPS       (AX), Z9, Z9
+	VADDPS       64(AX), Z10, Z10
+	VADDPS       128(AX), Z11, Z11
+	ADDQ         CX, AX
+	VADDPS       (AX), Z12, Z12
+	VADDPS       64(AX), Z13, Z13
+	VADDPS       128(AX), Z14, Z14
+	ADDQ         CX, AX
+	VADDPS       (AX), Z15, Z15
+	VADDPS       64(AX), Z16, Z16
+	VADDPS       128(AX), Z17, Z17
+	ADDQ         CX, AX
+	VADDPS       (AX), Z18, Z18
+	VADDPS       64(AX), Z19, Z19
+	VADDPS       128(AX), Z20, Z20
+	ADDQ         CX, AX
+	VADDPS       (AX), Z21, Z21
+	VADDPS       64(AX), Z22, Z22
+	VADDPS       128(AX), Z23, Z23
+	ADDQ         CX, AX
+
+store558:
+	MOVQ    c+0(FP), AX
+	MOVQ    cPitch+32(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	VMOVUPS Z4, 64(AX)
+	VMOVUPS Z5, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	VMOVUPS Z8, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z9, (AX)
+	VMOVUPS Z10, 64(AX)
+	VMOVUPS Z11, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	VMOVUPS Z14, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z15, (AX)
+	VMOVUPS Z16, 64(AX)
+	VMOVUPS Z17, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z18, (AX)
+	VMOVUPS Z19, 64(AX)
+	VMOVUPS Z20, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z21, (AX)
+	VMOVUPS Z22, 64(AX)
+	VMOVUPS Z23, 128(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func fetchingTile1F16AVX512(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·fetchingTile1F16AVX512(SB), NOSPLIT, $0-81
+	MOVQ       ahead+64(FP), AX
+	MOVQ       aheadStep+72(FP), CX
+	MOVQ       b+16(FP), DX
+	ADDQ       DX, AX
+	MOVQ       c+0(FP), DX
+	MOVQ       cPitch+32(FP), BX
+	VXORPS     Z0, Z0, Z0
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VXORPS     Z1, Z1, Z1
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VXORPS     Z2, Z2, Z2
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VXORPS     Z3, Z3, Z3
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VXORPS     Z4, Z4, Z4
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VXORPS     Z5, Z5, Z5
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VXORPS     Z6, Z6, Z6
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VXORPS     Z7, Z7, Z7
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	MOVQ       a+8(FP), DX
+	MOVQ       b+16(FP), BX
+	MOVQ       aStep+48(FP), SI
+	MOVQ       panelPitch+56(FP), DI
+	MOVQ       aPitch+40(FP), DI
+	LEAQ       (DI)(DI*2), R8
+	LEAQ       (R8)(DI*2), R9
+	LEAQ       (R9)(DI*2), R10
+	MOVQ       depth+24(FP), R11
+	PCALIGN    $0x20
+
+repeat559:
+	VCVTPH2PS    (BX), Z24
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VBROADCASTSS (DX), Z27
+	VFMADD231PS  Z24, Z27, Z0
+	VBROADCASTSS (DX)(DI*1), Z27
+	VFMADD231PS  Z24, Z27, Z1
+	VBROADCASTSS (DX)(DI*2), Z27
+	VFMADD231PS  Z24, Z27, Z2
+	VBROADCASTSS (DX)(R8*1), Z27
+	VFMADD231PS  Z24, Z27, Z3
+	VBROADCASTSS (DX)(DI*4), Z27
+	VFMADD231PS  Z24, Z27, Z4
+	VBROADCASTSS (DX)(R9*1), Z27
+	VFMADD231PS  Z24, Z27, Z5
+	VBROADCASTSS (DX)(R8*2), Z27
+	VFMADD231PS  Z24, Z27, Z6
+	VBROADCASTSS (DX)(R10*1), Z27
+	VFMADD231PS  Z24, Z27, Z7
+	ADDQ         SI, DX
+	ADDQ         $+32, BX
+	DECQ         R11
+	JNZ          repeat559
+	MOVB         accumulate+80(FP), AL
+	TESTB        AL, AL
+	JZ           store560
+	MOVQ         c+0(FP), AX
+	MOVQ         cPitch+32(FP), CX
+	VADDPS       (AX), Z0, Z0
+	ADDQ         CX, AX
+	VADDPS       (AX), Z1, Z1
+	ADDQ         CX, AX
+	VADDPS       (AX), Z2, Z2
+	ADDQ         CX, AX
+	VADDPS       (AX), Z3, Z3
+	ADDQ         CX, AX
+	VADDPS       (AX), Z4, Z4
+	ADDQ         CX, AX
+	VADDPS       (AX), Z5, Z5
+	ADDQ         CX, AX
+	VADDPS       (AX), Z6, Z6
+	ADDQ         CX, AX
+	VADDPS       (AX), Z7, Z7
+	ADDQ         CX, AX
+
+store560:
+	MOVQ    c+0(FP), AX
+	MOVQ    cPitch+32(FP), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z5, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z7, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func fetchingTile2F16AVX512(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·fetchingTile2F16AVX512(SB), NOSPLIT, $0-81
+	MOVQ       ahead+64(FP), AX
+	MOVQ       aheadStep+72(FP), CX
+	MOVQ       b+16(FP), DX
+	ADDQ       DX, AX
+	MOVQ       c+0(FP), DX
+	MOVQ       cPitch+32(FP), BX
+	VXORPS     Z0, Z0, Z0
+	PREFETCHT0 (DX)
+	VXORPS     Z1, Z1, Z1
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	VXORPS     Z2, Z2, Z2
+	PREFETCHT0 (DX)
+	VXORPS     Z3, Z3, Z3
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	VXORPS     Z4, Z4, Z4
+	PREFETCHT0 (DX)
+	VXORPS     Z5, Z5, Z5
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	VXORPS     Z6, Z6, Z6
+	PREFETCHT0 (DX)
+	VXORPS     Z7, Z7, Z7
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	VXORPS     Z8, Z8, Z8
+	PREFETCHT0 (DX)
+	VXORPS     Z9, Z9, Z9
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	VXORPS     Z10, Z10, Z10
+	PREFETCHT0 (DX)
+	VXORPS     Z11, Z11, Z11
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	VXORPS     Z12, Z12, Z12
+	PREFETCHT0 (DX)
+	VXORPS     Z13, Z13, Z13
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	VXORPS     Z14, Z14, Z14
+	PREFETCHT0 (DX)
+	VXORPS     Z15, Z15, Z15
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	MOVQ       a+8(FP), DX
+	MOVQ       b+16(FP), BX
+	MOVQ       aStep+48(FP), SI
+	MOVQ       panelPitch+56(FP), DI
+	MOVQ       aPitch+40(FP), R8
+	LEAQ       (R8)(R8*2), R9
+	LEAQ       (R9)(R8*2), R10
+	LEAQ       (R10)(R8*2), R11
+	MOVQ       depth+24(FP), R12
+	PCALIGN    $0x20
+
+repeat561:
+	VCVTPH2PS    (BX), Z24
+	VCVTPH2PS    (BX)(DI*1), Z25
+	PREFETCHT1   (AX)
+	PREFETCHT1   (AX)(DI*1)
+	ADDQ         CX, AX
+	VBROADCASTSS (DX), Z27
+	VFMADD231PS  Z24, Z27, Z0
+	VFMADD231PS  Z25, Z27, Z1
+	VBROADCASTSS (DX)(R8*1), Z27
+	VFMADD231PS  Z24, Z27, Z2
+	VFMADD231PS  Z25, Z27, Z3
+	VBROADCASTSS (DX)(R8*2), Z27
+	VFMADD231PS  Z24, Z27, Z4
+	VFMADD231PS  Z25, Z27, Z5
+	VBROADCASTSS (DX)(R9*1), Z27
+	VFMADD231PS  Z24, Z27, Z6
+	VFMADD231PS  Z25, Z27, Z7
+	VBROADCASTSS (DX)(R8*4), Z27
+	VFMADD231PS  Z24, Z27, Z8
+	VFMADD231PS  Z25, Z27, Z9
+	VBROADCASTSS (DX)(R10*1), Z27
+	VFMADD231PS  Z24, Z27, Z10
+	VFMADD231PS  Z25, Z27, Z11
+	VBROADCASTSS (DX)(R9*2), Z27
+	VFMADD231PS  Z24, Z27, Z12
+	VFMADD231PS  Z25, Z27, Z13
+	VBROADCASTSS (DX)(R11*1), Z27
+	VFMADD231PS  Z24, Z27, Z14
+	VFMADD231PS  Z25, Z27, Z15
+	ADDQ         SI, DX
+	ADDQ         $+32, BX
+	DECQ         R12
+	JNZ          repeat561
+	MOVB         accumulate+80(FP), AL
+	TESTB        AL, AL
+	JZ           store562
+	MOVQ         c+0(FP), AX
+	MOVQ         cPitch+32(FP), CX
+	VADDPS       (AX), Z0, Z0
+	VADDPS       64(AX), Z1, Z1
+	ADDQ         CX, AX
+	VADDPS       (AX), Z2, Z2
+	VADDPS       64(AX), Z3, Z3
+	ADDQ         CX, AX
+	VADDPS       (AX), Z4, Z4
+	VADDPS       64(AX), Z5, Z5
+	ADDQ         CX, AX
+	VADDPS       (AX), Z6, Z6
+	VADDPS       64(AX), Z7, Z7
+	ADDQ         CX, AX
+	VADDPS       (AX), Z8, Z8
+	VADDPS       64(AX), Z9, Z9
+	ADDQ         CX, AX
+	VADDPS       (AX), Z10, Z10
+	VADDPS       64(AX), Z11, Z11
+	ADDQ         CX, AX
+	VADDPS       (AX), Z12, Z12
+	VADDPS       64(AX), Z13, Z13
+	ADDQ         CX, AX
+	VADDPS       (AX), Z14, Z14
+	VADDPS       64(AX), Z15, Z15
+	ADDQ         CX, AX
+
+store562:
+	MOVQ    c+0(FP), AX
+	MOVQ    cPitch+32(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z10, (AX)
+	VMOVUPS Z11, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z14, (AX)
+	VMOVUPS Z15, 64(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func fetchingTile3F16AVX512(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·fetchingTile3F16AVX512(SB), NOSPLIT, $0-81
+	MOVQ       ahead+64(FP), AX
+	MOVQ       aheadStep+72(FP), CX
+	MOVQ       b+16(FP), DX
+	ADDQ       DX, AX
+	MOVQ       c+0(FP), DX
+	MOVQ       cPitch+32(FP), BX
+	VXORPS     Z0, Z0, Z0
+	PREFETCHT0 (DX)
+	VXORPS     Z1, Z1, Z1
+	PREFETCHT0 64(DX)
+	VXORPS     Z2, Z2, Z2
+	PREFETCHT0 128(DX)
+	ADDQ       BX, DX
+	VXORPS     Z3, Z3, Z3
+	PREFETCHT0 (DX)
+	VXORPS     Z4, Z4, Z4
+	PREFETCHT0 64(DX)
+	VXORPS     Z5, Z5, Z5
+	PREFETCHT0 128(DX)
+	ADDQ       BX, DX
+	VXORPS     Z6, Z6, Z6
+	PREFETCHT0 (DX)
+	VXORPS     Z7, Z7, Z7
+	PREFETCHT0 64(DX)
+	VXORPS     Z8, Z8, Z8
+	PREFETCHT0 128(DX)
+	ADDQ       BX, DX
+	VXORPS     Z9, Z9, Z9
+	PREFETCHT0 (DX)
+	VXORPS     Z10, Z10, Z10
+	PREFETCHT0 64(DX)
+	VXORPS     Z11, Z11, Z11
+	PREFETCHT0 128(DX)
+	ADDQ       BX, DX
+	VXORPS     Z12, Z12, Z12
+	PREFETCHT0 (DX)
+	VXORPS     Z13, Z13, Z13
+	PREFETCHT0 64(DX)
+	VXORPS     Z14, Z14, Z14
+	PREFETCHT0 128(DX)
+	ADDQ       BX, DX
+	VXORPS     Z15, Z15, Z15
+	PREFETCHT0 (DX)
+	VXORPS     Z16, Z16, Z16
+	PREFETCHT0 64(DX)
+	VXORPS     Z17, Z17, Z17
+	PREFETCHT0 128(DX)
+	ADDQ       BX, DX
+	VXORPS     Z18, Z18, Z18
+	PREFETCHT0 (DX)
+	VXORPS     Z19, Z19, Z19
+	PREFETCHT0 64(DX)
+	VXORPS     Z20, Z20, Z20
+	PREFETCHT0 128(DX)
+	ADDQ       BX, DX
+	VXORPS     Z21, Z21, Z21
+	PREFETCHT0 (DX)
+	VXORPS     Z22, Z22, Z22
+	PREFETCHT0 64(DX)
+	VXORPS     Z23, Z23, Z23
+	PREFETCHT0 128(DX)
+	ADDQ       BX, DX
+	MOVQ       a+8(FP), DX
+	MOVQ       b+16(FP), BX
+	MOVQ       aStep+48(FP), SI
+	MOVQ       panelPitch+56(FP), DI
+	MOVQ       aPitch+40(FP), R8
+	LEAQ       (R8)(R8*2), R9
+	LEAQ       (R9)(R8*2), R10
+	LEAQ       (R10)(R8*2), R11
+	MOVQ       depth+24(FP), R12
+	PCALIGN    $0x20
+
+repeat563:
+	VCVTPH2PS    (BX), Z24
+	VCVTPH2PS    (BX)(DI*1), Z25
+	VCVTPH2PS    (BX)(DI*2), Z26
+	PREFETCHT1   (AX)
+	PREFETCHT1   (AX)(DI*1)
+	PREFETCHT1   (AX)(DI*2)
+	ADDQ         CX, AX
+	VBROADCASTSS (DX), Z27
+	VFMADD231PS  Z24, Z27, Z0
+	VFMADD231PS  Z25, Z27, Z1
+	VFMADD231PS  Z26, Z27, Z2
+	VBROADCASTSS (DX)(R8*1), Z27
+	VFMADD231PS  Z24, Z27, Z3
+	VFMADD231PS  Z25, Z27, Z4
+	VFMADD231PS  Z26, Z27, Z5
+	VBROADCASTSS (DX)(R8*2), Z27
+	VFMADD231PS  Z24, Z27, Z6
+	VFMADD231PS  Z25, Z27, Z7
+	VFMADD231PS  Z26, Z27, Z8
+	VBROADCASTSS (DX)(R9*1), Z27
+	VFMADD231PS  Z24, Z27, Z9
+	VFMADD231PS  Z25, Z27, Z10
+	VFMADD231PS  Z26, Z27, Z11
+	VBROADCASTSS (DX)(R8*4), Z27
+	VFMADD231PS  Z24, Z27, Z12
+	VFMADD231PS  Z25, Z27, Z13
+	VFMADD231PS  Z26, Z27, Z14
+	VBROADCASTSS (DX)(R10*1), Z27
+	VFMADD231PS  Z24, Z27, Z15
+	VFMADD231PS  Z25, Z27, Z16
+	VFMADD231PS  Z26, Z27, Z17
+	VBROADCASTSS (DX)(R9*2), Z27
+	VFMADD231PS  Z24, Z27, Z18
+	VFMADD231PS  Z25, Z27, Z19
+	VFMADD231PS  Z26, Z27, Z20
+	VBROADCASTSS (DX)(R11*1), Z27
+	VFMADD231PS  Z24, Z27, Z21
+	VFMADD231PS  Z25, Z27, Z22
+	VFMADD231PS  Z26, Z27, Z23
+	ADDQ         SI, DX
+	ADDQ         $+32, BX
+	DECQ         R12
+	JNZ          repeat563
+	MOVB         accumulate+80(FP), AL
+	TESTB        AL, AL
+	JZ           store564
+	MOVQ         c+0(FP), AX
+	MOVQ         cPitch+32(FP), CX
+	VADDPS       (AX), Z0, Z0
+	VADDPS       64(AX), Z1, Z1
+	VADDPS       128(AX), Z2, Z2
+	ADDQ         CX, AX
+	VADDPS       (AX), Z3, Z3
+	VADDPS       64(AX), Z4, Z4
+	VADDPS       128(AX), Z5, Z5
+	ADDQ         CX, AX
+	VADDPS       (AX), Z6, Z6
+	VADDPS       64(AX), Z7, Z7
+	VADDPS       128(AX), Z8, Z8
+	ADDQ         CX, AX
+	VADDPS       (AX), Z9, Z9
+	VADDPS       64(AX), Z10, Z10
+	VADDPS       128(AX), Z11, Z11
+	ADDQ         CX, AX
+	VADDPS       (AX), Z12, Z12
+	VADDPS       64(AX), Z13, Z13
+	VADDPS       128(AX), Z14, Z14
+	ADDQ         CX, AX
+	VADDPS       (AX), Z15, Z15
+	VADDPS       64(AX), Z16, Z16
+	VADDPS       128(AX), Z17, Z17
+	ADDQ         CX, AX
+	VADDPS       (AX), Z18, Z18
+	VADDPS       64(AX), Z19, Z19
+	VADDPS       128(AX), Z20, Z20
+	ADDQ         CX, AX
+	VADDPS       (AX), Z21, Z21
+	VADDPS       64(AX), Z22, Z22
+	VADDPS       128(AX), Z23, Z23
+	ADDQ         CX, AX
+
+store564:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -11337,7 +13615,7 @@ TEXT ·peakAVX512(SB), NOSPLIT, $0-8
 	VMOVUPS x3e99999a<>+0(SB), Z13
 	MOVQ    rounds+0(FP), AX
 
-repeat529:
+repeat565:
 	VFMADD231PS Z12, Z13, Z0
 	VFMADD231PS Z12, Z13, Z1
 	VFMADD231PS Z12, Z13, Z2
@@ -11351,7 +13629,7 @@ repeat529:
 	VFMADD231PS Z12, Z13, Z10
 	VFMADD231PS Z12, Z13, Z11
 	DECQ        AX
-	JNZ         repeat529
+	JNZ         repeat565
 	VZEROUPPER
 	RET
 
@@ -11395,7 +13673,7 @@ TEXT ·tile1BF16(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), R9
 	PCALIGN    $0x20
 
-repeat530:
+repeat566:
 	VMOVUPS      (CX), Z24
 	VBROADCASTSS (AX), Z27
 
@@ -11440,10 +13718,10 @@ repeat530:
 	ADDQ   DX, AX
 	ADDQ   $+64, CX
 	DECQ   R9
-	JNZ    repeat530
+	JNZ    repeat566
 	MOVB   accumulate+64(FP), AL
 	TESTB  AL, AL
-	JZ     store531
+	JZ     store567
 	MOVQ   c+0(FP), AX
 	MOVQ   cPitch+32(FP), CX
 	VADDPS (AX), Z0, Z0
@@ -11463,7 +13741,7 @@ repeat530:
 	VADDPS (AX), Z7, Z7
 	ADDQ   CX, AX
 
-store531:
+store567:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -11541,7 +13819,7 @@ TEXT ·tile2BF16(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), R10
 	PCALIGN    $0x20
 
-repeat532:
+repeat568:
 	VMOVUPS      (CX), Z24
 	VMOVUPS      (CX)(BX*1), Z25
 	VBROADCASTSS (AX), Z27
@@ -11619,10 +13897,10 @@ repeat532:
 	ADDQ   DX, AX
 	ADDQ   $+64, CX
 	DECQ   R10
-	JNZ    repeat532
+	JNZ    repeat568
 	MOVB   accumulate+64(FP), AL
 	TESTB  AL, AL
-	JZ     store533
+	JZ     store569
 	MOVQ   c+0(FP), AX
 	MOVQ   cPitch+32(FP), CX
 	VADDPS (AX), Z0, Z0
@@ -11650,7 +13928,7 @@ repeat532:
 	VADDPS 64(AX), Z15, Z15
 	ADDQ   CX, AX
 
-store533:
+store569:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -11752,7 +14030,7 @@ TEXT ·tile3BF16(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), R10
 	PCALIGN    $0x20
 
-repeat534:
+repeat570:
 	VMOVUPS      (CX), Z24
 	VMOVUPS      (CX)(BX*1), Z25
 	VMOVUPS      (CX)(BX*2), Z26
@@ -11863,10 +14141,10 @@ repeat534:
 	ADDQ   DX, AX
 	ADDQ   $+64, CX
 	DECQ   R10
-	JNZ    repeat534
+	JNZ    repeat570
 	MOVB   accumulate+64(FP), AL
 	TESTB  AL, AL
-	JZ     store535
+	JZ     store571
 	MOVQ   c+0(FP), AX
 	MOVQ   cPitch+32(FP), CX
 	VADDPS (AX), Z0, Z0
@@ -11902,7 +14180,613 @@ repeat534:
 	VADDPS 128(AX), Z23, Z23
 	ADDQ   CX, AX
 
-store535:
+store571:
+	MOVQ    c+0(FP), AX
+	MOVQ    cPitch+32(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	VMOVUPS Z4, 64(AX)
+	VMOVUPS Z5, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	VMOVUPS Z8, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z9, (AX)
+	VMOVUPS Z10, 64(AX)
+	VMOVUPS Z11, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	VMOVUPS Z14, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z15, (AX)
+	VMOVUPS Z16, 64(AX)
+	VMOVUPS Z17, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z18, (AX)
+	VMOVUPS Z19, 64(AX)
+	VMOVUPS Z20, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z21, (AX)
+	VMOVUPS Z22, 64(AX)
+	VMOVUPS Z23, 128(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func fetchingTile1Pairs(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·fetchingTile1Pairs(SB), NOSPLIT, $0-81
+	MOVQ       ahead+64(FP), AX
+	MOVQ       aheadStep+72(FP), CX
+	MOVQ       b+16(FP), DX
+	ADDQ       DX, AX
+	MOVQ       c+0(FP), DX
+	MOVQ       cPitch+32(FP), BX
+	VXORPS     Z0, Z0, Z0
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VXORPS     Z1, Z1, Z1
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VXORPS     Z2, Z2, Z2
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VXORPS     Z3, Z3, Z3
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VXORPS     Z4, Z4, Z4
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VXORPS     Z5, Z5, Z5
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VXORPS     Z6, Z6, Z6
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VXORPS     Z7, Z7, Z7
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	MOVQ       a+8(FP), DX
+	MOVQ       b+16(FP), BX
+	MOVQ       aStep+48(FP), SI
+	MOVQ       panelPitch+56(FP), DI
+	MOVQ       aPitch+40(FP), DI
+	LEAQ       (DI)(DI*2), R8
+	LEAQ       (R8)(DI*2), R9
+	LEAQ       (R9)(DI*2), R10
+	MOVQ       depth+24(FP), R11
+	PCALIGN    $0x20
+
+repeat572:
+	VMOVUPS      (BX), Z24
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VBROADCASTSS (DX), Z27
+
+	// VDPBF16PS Z24, Z27, Z0
+	LONG         $0x40269262
+	WORD         $0xc052
+	VBROADCASTSS (DX)(DI*1), Z27
+
+	// VDPBF16PS Z24, Z27, Z1
+	LONG         $0x40269262
+	WORD         $0xc852
+	VBROADCASTSS (DX)(DI*2), Z27
+
+	// VDPBF16PS Z24, Z27, Z2
+	LONG         $0x40269262
+	WORD         $0xd052
+	VBROADCASTSS (DX)(R8*1), Z27
+
+	// VDPBF16PS Z24, Z27, Z3
+	LONG         $0x40269262
+	WORD         $0xd852
+	VBROADCASTSS (DX)(DI*4), Z27
+
+	// VDPBF16PS Z24, Z27, Z4
+	LONG         $0x40269262
+	WORD         $0xe052
+	VBROADCASTSS (DX)(R9*1), Z27
+
+	// VDPBF16PS Z24, Z27, Z5
+	LONG         $0x40269262
+	WORD         $0xe852
+	VBROADCASTSS (DX)(R8*2), Z27
+
+	// VDPBF16PS Z24, Z27, Z6
+	LONG         $0x40269262
+	WORD         $0xf052
+	VBROADCASTSS (DX)(R10*1), Z27
+
+	// VDPBF16PS Z24, Z27, Z7
+	LONG   $0x40269262
+	WORD   $0xf852
+	ADDQ   SI, DX
+	ADDQ   $+64, BX
+	DECQ   R11
+	JNZ    repeat572
+	MOVB   accumulate+80(FP), AL
+	TESTB  AL, AL
+	JZ     store573
+	MOVQ   c+0(FP), AX
+	MOVQ   cPitch+32(FP), CX
+	VADDPS (AX), Z0, Z0
+	ADDQ   CX, AX
+	VADDPS (AX), Z1, Z1
+	ADDQ   CX, AX
+	VADDPS (AX), Z2, Z2
+	ADDQ   CX, AX
+	VADDPS (AX), Z3, Z3
+	ADDQ   CX, AX
+	VADDPS (AX), Z4, Z4
+	ADDQ   CX, AX
+	VADDPS (AX), Z5, Z5
+	ADDQ   CX, AX
+	VADDPS (AX), Z6, Z6
+	ADDQ   CX, AX
+	VADDPS (AX), Z7, Z7
+	ADDQ   CX, AX
+
+store573:
+	MOVQ    c+0(FP), AX
+	MOVQ    cPitch+32(FP), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z5, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z7, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func fetchingTile2Pairs(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·fetchingTile2Pairs(SB), NOSPLIT, $0-81
+	MOVQ       ahead+64(FP), AX
+	MOVQ       aheadStep+72(FP), CX
+	MOVQ       b+16(FP), DX
+	ADDQ       DX, AX
+	MOVQ       c+0(FP), DX
+	MOVQ       cPitch+32(FP), BX
+	VXORPS     Z0, Z0, Z0
+	PREFETCHT0 (DX)
+	VXORPS     Z1, Z1, Z1
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	VXORPS     Z2, Z2, Z2
+	PREFETCHT0 (DX)
+	VXORPS     Z3, Z3, Z3
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	VXORPS     Z4, Z4, Z4
+	PREFETCHT0 (DX)
+	VXORPS     Z5, Z5, Z5
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	VXORPS     Z6, Z6, Z6
+	PREFETCHT0 (DX)
+	VXORPS     Z7, Z7, Z7
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	VXORPS     Z8, Z8, Z8
+	PREFETCHT0 (DX)
+	VXORPS     Z9, Z9, Z9
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	VXORPS     Z10, Z10, Z10
+	PREFETCHT0 (DX)
+	VXORPS     Z11, Z11, Z11
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	VXORPS     Z12, Z12, Z12
+	PREFETCHT0 (DX)
+	VXORPS     Z13, Z13, Z13
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	VXORPS     Z14, Z14, Z14
+	PREFETCHT0 (DX)
+	VXORPS     Z15, Z15, Z15
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	MOVQ       a+8(FP), DX
+	MOVQ       b+16(FP), BX
+	MOVQ       aStep+48(FP), SI
+	MOVQ       panelPitch+56(FP), DI
+	MOVQ       aPitch+40(FP), R8
+	LEAQ       (R8)(R8*2), R9
+	LEAQ       (R9)(R8*2), R10
+	LEAQ       (R10)(R8*2), R11
+	MOVQ       depth+24(FP), R12
+	PCALIGN    $0x20
+
+repeat574:
+	VMOVUPS      (BX), Z24
+	VMOVUPS      (BX)(DI*1), Z25
+	PREFETCHT1   (AX)
+	PREFETCHT1   (AX)(DI*1)
+	ADDQ         CX, AX
+	VBROADCASTSS (DX), Z27
+
+	// VDPBF16PS Z24, Z27, Z0
+	LONG $0x40269262
+	WORD $0xc052
+
+	// VDPBF16PS Z25, Z27, Z1
+	LONG         $0x40269262
+	WORD         $0xc952
+	VBROADCASTSS (DX)(R8*1), Z27
+
+	// VDPBF16PS Z24, Z27, Z2
+	LONG $0x40269262
+	WORD $0xd052
+
+	// VDPBF16PS Z25, Z27, Z3
+	LONG         $0x40269262
+	WORD         $0xd952
+	VBROADCASTSS (DX)(R8*2), Z27
+
+	// VDPBF16PS Z24, Z27, Z4
+	LONG $0x40269262
+	WORD $0xe052
+
+	// VDPBF16PS Z25, Z27, Z5
+	LONG         $0x40269262
+	WORD         $0xe952
+	VBROADCASTSS (DX)(R9*1), Z27
+
+	// VDPBF16PS Z24, Z27, Z6
+	LONG $0x40269262
+	WORD $0xf052
+
+	// VDPBF16PS Z25, Z27, Z7
+	LONG         $0x40269262
+	WORD         $0xf952
+	VBROADCASTSS (DX)(R8*4), Z27
+
+	// VDPBF16PS Z24, Z27, Z8
+	LONG $0x40261262
+	WORD $0xc052
+
+	// VDPBF16PS Z25, Z27, Z9
+	LONG         $0x40261262
+	WORD         $0xc952
+	VBROADCASTSS (DX)(R10*1), Z27
+
+	// VDPBF16PS Z24, Z27, Z10
+	LONG $0x40261262
+	WORD $0xd052
+
+	// VDPBF16PS Z25, Z27, Z11
+	LONG         $0x40261262
+	WORD         $0xd952
+	VBROADCASTSS (DX)(R9*2), Z27
+
+	// VDPBF16PS Z24, Z27, Z12
+	LONG $0x40261262
+	WORD $0xe052
+
+	// VDPBF16PS Z25, Z27, Z13
+	LONG         $0x40261262
+	WORD         $0xe952
+	VBROADCASTSS (DX)(R11*1), Z27
+
+	// VDPBF16PS Z24, Z27, Z14
+	LONG $0x40261262
+	WORD $0xf052
+
+	// VDPBF16PS Z25, Z27, Z15
+	LONG   $0x40261262
+	WORD   $0xf952
+	ADDQ   SI, DX
+	ADDQ   $+64, BX
+	DECQ   R12
+	JNZ    repeat574
+	MOVB   accumulate+80(FP), AL
+	TESTB  AL, AL
+	JZ     store575
+	MOVQ   c+0(FP), AX
+	MOVQ   cPitch+32(FP), CX
+	VADDPS (AX), Z0, Z0
+	VADDPS 64(AX), Z1, Z1
+	ADDQ   CX, AX
+	VADDPS (AX), Z2, Z2
+	VADDPS 64(AX), Z3, Z3
+	ADDQ   CX, AX
+	VADDPS (AX), Z4, Z4
+	VADDPS 64(AX), Z5, Z5
+	ADDQ   CX, AX
+	VADDPS (AX), Z6, Z6
+	VADDPS 64(AX), Z7, Z7
+	ADDQ   CX, AX
+	VADDPS (AX), Z8, Z8
+	VADDPS 64(AX), Z9, Z9
+	ADDQ   CX, AX
+	VADDPS (AX), Z10, Z10
+	VADDPS 64(AX), Z11, Z11
+	ADDQ   CX, AX
+	VADDPS (AX), Z12, Z12
+	VADDPS 64(AX), Z13, Z13
+	ADDQ   CX, AX
+	VADDPS (AX), Z14, Z14
+	VADDPS 64(AX), Z15, Z15
+	ADDQ   CX, AX
+
+store575:
+	MOVQ    c+0(FP), AX
+	MOVQ    cPitch+32(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z10, (AX)
+	VMOVUPS Z11, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z14, (AX)
+	VMOVUPS Z15, 64(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func fetchingTile3Pairs(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·fetchingTile3Pairs(SB), NOSPLIT, $0-81
+	MOVQ       ahead+64(FP), AX
+	MOVQ       aheadStep+72(FP), CX
+	MOVQ       b+16(FP), DX
+	ADDQ       DX, AX
+	MOVQ       c+0(FP), DX
+	MOVQ       cPitch+32(FP), BX
+	VXORPS     Z0, Z0, Z0
+	PREFETCHT0 (DX)
+	VXORPS     Z1, Z1, Z1
+	PREFETCHT0 64(DX)
+	VXORPS     Z2, Z2, Z2
+	PREFETCHT0 128(DX)
+	ADDQ       BX, DX
+	VXORPS     Z3, Z3, Z3
+	PREFETCHT0 (DX)
+	VXORPS     Z4, Z4, Z4
+	PREFETCHT0 64(DX)
+	VXORPS     Z5, Z5, Z5
+	PREFETCHT0 128(DX)
+	ADDQ       BX, DX
+	VXORPS     Z6, Z6, Z6
+	PREFETCHT0 (DX)
+	VXORPS     Z7, Z7, Z7
+	PREFETCHT0 64(DX)
+	VXORPS     Z8, Z8, Z8
+	PREFETCHT0 128(DX)
+	ADDQ       BX, DX
+	VXORPS     Z9, Z9, Z9
+	PREFETCHT0 (DX)
+	VXORPS     Z10, Z10, Z10
+	PREFETCHT0 64(DX)
+	VXORPS     Z11, Z11, Z11
+	PREFETCHT0 128(DX)
+	ADDQ       BX, DX
+	VXORPS     Z12, Z12, Z12
+	PREFETCHT0 (DX)
+	VXORPS     Z13, Z13, Z13
+	PREFETCHT0 64(DX)
+	VXORPS     Z14, Z14, Z14
+	PREFETCHT0 128(DX)
+	ADDQ       BX, DX
+	VXORPS     Z15, Z15, Z15
+	PREFETCHT0 (DX)
+	VXORPS     Z16, Z16, Z16
+	PREFETCHT0 64(DX)
+	VXORPS     Z17, Z17, Z17
+	PREFETCHT0 128(DX)
+	ADDQ       BX, DX
+	VXORPS     Z18, Z18, Z18
+	PREFETCHT0 (DX)
+	VXORPS     Z19, Z19, Z19
+	PREFETCHT0 64(DX)
+	VXORPS     Z20, Z20, Z20
+	PREFETCHT0 128(DX)
+	ADDQ       BX, DX
+	VXORPS     Z21, Z21, Z21
+	PREFETCHT0 (DX)
+	VXORPS     Z22, Z22, Z22
+	PREFETCHT0 64(DX)
+	VXORPS     Z23, Z23, Z23
+	PREFETCHT0 128(DX)
+	ADDQ       BX, DX
+	MOVQ       a+8(FP), DX
+	MOVQ       b+16(FP), BX
+	MOVQ       aStep+48(FP), SI
+	MOVQ       panelPitch+56(FP), DI
+	MOVQ       aPitch+40(FP), R8
+	LEAQ       (R8)(R8*2), R9
+	LEAQ       (R9)(R8*2), R10
+	LEAQ       (R10)(R8*2), R11
+	MOVQ       depth+24(FP), R12
+	PCALIGN    $0x20
+
+repeat576:
+	VMOVUPS      (BX), Z24
+	VMOVUPS      (BX)(DI*1), Z25
+	VMOVUPS      (BX)(DI*2), Z26
+	PREFETCHT1   (AX)
+	PREFETCHT1   (AX)(DI*1)
+	PREFETCHT1   (AX)(DI*2)
+	ADDQ         CX, AX
+	VBROADCASTSS (DX), Z27
+
+	// VDPBF16PS Z24, Z27, Z0
+	LONG $0x40269262
+	WORD $0xc052
+
+	// VDPBF16PS Z25, Z27, Z1
+	LONG $0x40269262
+	WORD $0xc952
+
+	// VDPBF16PS Z26, Z27, Z2
+	LONG         $0x40269262
+	WORD         $0xd252
+	VBROADCASTSS (DX)(R8*1), Z27
+
+	// VDPBF16PS Z24, Z27, Z3
+	LONG $0x40269262
+	WORD $0xd852
+
+	// VDPBF16PS Z25, Z27, Z4
+	LONG $0x40269262
+	WORD $0xe152
+
+	// VDPBF16PS Z26, Z27, Z5
+	LONG         $0x40269262
+	WORD         $0xea52
+	VBROADCASTSS (DX)(R8*2), Z27
+
+	// VDPBF16PS Z24, Z27, Z6
+	LONG $0x40269262
+	WORD $0xf052
+
+	// VDPBF16PS Z25, Z27, Z7
+	LONG $0x40269262
+	WORD $0xf952
+
+	// VDPBF16PS Z26, Z27, Z8
+	LONG         $0x40261262
+	WORD         $0xc252
+	VBROADCASTSS (DX)(R9*1), Z27
+
+	// VDPBF16PS Z24, Z27, Z9
+	LONG $0x40261262
+	WORD $0xc852
+
+	// VDPBF16PS Z25, Z27, Z10
+	LONG $0x40261262
+	WORD $0xd152
+
+	// VDPBF16PS Z26, Z27, Z11
+	LONG         $0x40261262
+	WORD         $0xda52
+	VBROADCASTSS (DX)(R8*4), Z27
+
+	// VDPBF16PS Z24, Z27, Z12
+	LONG $0x40261262
+	WORD $0xe052
+
+	// VDPBF16PS Z25, Z27, Z13
+	LONG $0x40261262
+	WORD $0xe952
+
+	// VDPBF16PS Z26, Z27, Z14
+	LONG         $0x40261262
+	WORD         $0xf252
+	VBROADCASTSS (DX)(R10*1), Z27
+
+	// VDPBF16PS Z24, Z27, Z15
+	LONG $0x40261262
+	WORD $0xf852
+
+	// VDPBF16PS Z25, Z27, Z16
+	LONG $0x40268262
+	WORD $0xc152
+
+	// VDPBF16PS Z26, Z27, Z17
+	LONG         $0x40268262
+	WORD         $0xca52
+	VBROADCASTSS (DX)(R9*2), Z27
+
+	// VDPBF16PS Z24, Z27, Z18
+	LONG $0x40268262
+	WORD $0xd052
+
+	// VDPBF16PS Z25, Z27, Z19
+	LONG $0x40268262
+	WORD $0xd952
+
+	// VDPBF16PS Z26, Z27, Z20
+	LONG         $0x40268262
+	WORD         $0xe252
+	VBROADCASTSS (DX)(R11*1), Z27
+
+	// VDPBF16PS Z24, Z27, Z21
+	LONG $0x40268262
+	WORD $0xe852
+
+	// VDPBF16PS Z25, Z27, Z22
+	LONG $0x40268262
+	WORD $0xf152
+
+	// VDPBF16PS Z26, Z27, Z23
+	LONG   $0x40268262
+	WORD   $0xfa52
+	ADDQ   SI, DX
+	ADDQ   $+64, BX
+	DECQ   R12
+	JNZ    repeat576
+	MOVB   accumulate+80(FP), AL
+	TESTB  AL, AL
+	JZ     store577
+	MOVQ   c+0(FP), AX
+	MOVQ   cPitch+32(FP), CX
+	VADDPS (AX), Z0, Z0
+	VADDPS 64(AX), Z1, Z1
+	VADDPS 128(AX), Z2, Z2
+	ADDQ   CX, AX
+	VADDPS (AX), Z3, Z3
+	VADDPS 64(AX), Z4, Z4
+	VADDPS 128(AX), Z5, Z5
+	ADDQ   CX, AX
+	VADDPS (AX), Z6, Z6
+	VADDPS 64(AX), Z7, Z7
+	VADDPS 128(AX), Z8, Z8
+	ADDQ   CX, AX
+	VADDPS (AX), Z9, Z9
+	VADDPS 64(AX), Z10, Z10
+	VADDPS 128(AX), Z11, Z11
+	ADDQ   CX, AX
+	VADDPS (AX), Z12, Z12
+	VADDPS 64(AX), Z13, Z13
+	VADDPS 128(AX), Z14, Z14
+	ADDQ   CX, AX
+	VADDPS (AX), Z15, Z15
+	VADDPS 64(AX), Z16, Z16
+	VADDPS 128(AX), Z17, Z17
+	ADDQ   CX, AX
+	VADDPS (AX), Z18, Z18
+	VADDPS 64(AX), Z19, Z19
+	VADDPS 128(AX), Z20, Z20
+	ADDQ   CX, AX
+	VADDPS (AX), Z21, Z21
+	VADDPS 64(AX), Z22, Z22
+	VADDPS 128(AX), Z23, Z23
+	ADDQ   CX, AX
+
+store577:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -11957,14 +14841,14 @@ TEXT ·packF32Along(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat536:
+repeat578:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail538
+	JAE  tail580
 
-vector537:
+vector579:
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS    (CX)(R12*4), Z0
 	VMOVUPS    Z0, Z30
@@ -11977,11 +14861,11 @@ vector537:
 	ADDQ    SI, R10
 	ADDQ    $+16, R12
 	CMPQ    R12, DI
-	JB      vector537
+	JB      vector579
 
-tail538:
+tail580:
 	TESTQ      R8, R8
-	JZ         end539
+	JZ         end581
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS.Z  (CX)(R12*4), K1, Z0
 	VMOVUPS    Z0, Z30
@@ -11993,11 +14877,11 @@ tail538:
 	VMOVUPS Y30, (R10)
 	ADDQ    SI, R10
 
-end539:
+end581:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat536
+	JNZ  repeat578
 	VZEROUPPER
 	RET
 
@@ -12018,36 +14902,36 @@ TEXT ·packBF16Along(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat540:
+repeat582:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail542
+	JAE  tail584
 
-vector541:
+vector583:
 	PREFETCHT0 (R11)(R12*2)
 	VMOVUPS    (CX)(R12*2), Y0
 	VMOVUPS    Y0, (R10)
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector541
+	JB         vector583
 
-tail542:
+tail584:
 	TESTQ       R8, R8
-	JZ          end543
+	JZ          end585
 	PREFETCHT0  (R11)(R12*2)
 	VMOVDQU16.Z (CX)(R12*2), K1, Y0
 	VMOVUPS     Y0, Y0
 	VMOVUPS     Y0, (R10)
 	ADDQ        SI, R10
 
-end543:
+end585:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat540
+	JNZ  repeat582
 	VZEROUPPER
 	RET
 
@@ -12078,9 +14962,9 @@ TEXT ·packF32Pairs(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 	SHRQ  $0x01, R9
-	JZ    last544
+	JZ    last586
 
-repeat546:
+repeat588:
 	MOVQ CX, R10
 	ADDQ BX, R10
 	MOVQ AX, R11
@@ -12088,9 +14972,9 @@ repeat546:
 	LEAQ (R12)(BX*1), R13
 	XORQ R14, R14
 	CMPQ R14, DI
-	JAE  tail548
+	JAE  tail590
 
-vector547:
+vector589:
 	PREFETCHT0 (R12)(R14*4)
 	PREFETCHT0 (R13)(R14*4)
 	VMOVUPS    (CX)(R14*4), Z1
@@ -12107,11 +14991,11 @@ vector547:
 	ADDQ    SI, R11
 	ADDQ    $+16, R14
 	CMPQ    R14, DI
-	JB      vector547
+	JB      vector589
 
-tail548:
+tail590:
 	TESTQ      R8, R8
-	JZ         end549
+	JZ         end591
 	PREFETCHT0 (R12)(R14*4)
 	PREFETCHT0 (R13)(R14*4)
 	VMOVUPS.Z  (CX)(R14*4), K1, Z1
@@ -12127,23 +15011,23 @@ tail548:
 	VMOVUPS Z0, (R11)
 	ADDQ    SI, R11
 
-end549:
+end591:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*2), CX
 	DECQ R9
-	JNZ  repeat546
+	JNZ  repeat588
 
-last544:
+last586:
 	MOVQ  rows+16(FP), R9
 	TESTQ $0x00000001, R9
-	JZ    end545
+	JZ    end587
 	MOVQ  AX, R9
 	LEAQ  (CX)(BX*4), R10
 	XORQ  R11, R11
 	CMPQ  R11, DI
-	JAE   tail551
+	JAE   tail593
 
-vector550:
+vector592:
 	PREFETCHT0 (R10)(R11*4)
 	VMOVUPS    (CX)(R11*4), Z1
 	VMOVUPS    x00000000<>+0(SB), Z0
@@ -12159,11 +15043,11 @@ vector550:
 	ADDQ    SI, R9
 	ADDQ    $+16, R11
 	CMPQ    R11, DI
-	JB      vector550
+	JB      vector592
 
-tail551:
+tail593:
 	TESTQ      R8, R8
-	JZ         end552
+	JZ         end594
 	PREFETCHT0 (R10)(R11*4)
 	VMOVUPS.Z  (CX)(R11*4), K1, Z1
 	VMOVUPS    x00000000<>+0(SB), Z0
@@ -12178,11 +15062,11 @@ tail551:
 	VMOVUPS Z0, (R9)
 	ADDQ    SI, R9
 
-end552:
+end594:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 
-end545:
+end587:
 	VZEROUPPER
 	RET
 
@@ -12203,9 +15087,9 @@ TEXT ·packBF16Pairs(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 	SHRQ  $0x01, R9
-	JZ    last553
+	JZ    last595
 
-repeat555:
+repeat597:
 	MOVQ CX, R10
 	ADDQ BX, R10
 	MOVQ AX, R11
@@ -12213,9 +15097,9 @@ repeat555:
 	LEAQ (R12)(BX*1), R13
 	XORQ R14, R14
 	CMPQ R14, DI
-	JAE  tail557
+	JAE  tail599
 
-vector556:
+vector598:
 	PREFETCHT0 (R12)(R14*2)
 	PREFETCHT0 (R13)(R14*2)
 	VPMOVZXWD  (CX)(R14*2), Z0
@@ -12226,11 +15110,11 @@ vector556:
 	ADDQ       SI, R11
 	ADDQ       $+16, R14
 	CMPQ       R14, DI
-	JB         vector556
+	JB         vector598
 
-tail557:
+tail599:
 	TESTQ       R8, R8
-	JZ          end558
+	JZ          end600
 	PREFETCHT0  (R12)(R14*2)
 	PREFETCHT0  (R13)(R14*2)
 	VMOVDQU16.Z (CX)(R14*2), K1, Y0
@@ -12242,23 +15126,23 @@ tail557:
 	VMOVUPS     Z0, (R11)
 	ADDQ        SI, R11
 
-end558:
+end600:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*2), CX
 	DECQ R9
-	JNZ  repeat555
+	JNZ  repeat597
 
-last553:
+last595:
 	MOVQ  rows+16(FP), R9
 	TESTQ $0x00000001, R9
-	JZ    end554
+	JZ    end596
 	MOVQ  AX, R9
 	LEAQ  (CX)(BX*4), R10
 	XORQ  R11, R11
 	CMPQ  R11, DI
-	JAE   tail560
+	JAE   tail602
 
-vector559:
+vector601:
 	PREFETCHT0 (R10)(R11*2)
 	VPMOVZXWD  (CX)(R11*2), Z0
 	VMOVUPS    x00000000<>+0(SB), Z1
@@ -12268,11 +15152,11 @@ vector559:
 	ADDQ       SI, R9
 	ADDQ       $+16, R11
 	CMPQ       R11, DI
-	JB         vector559
+	JB         vector601
 
-tail560:
+tail602:
 	TESTQ       R8, R8
-	JZ          end561
+	JZ          end603
 	PREFETCHT0  (R10)(R11*2)
 	VMOVDQU16.Z (CX)(R11*2), K1, Y0
 	VPMOVZXWD   Y0, Z0
@@ -12282,11 +15166,11 @@ tail560:
 	VMOVUPS     Z0, (R9)
 	ADDQ        SI, R9
 
-end561:
+end603:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 
-end554:
+end596:
 	VZEROUPPER
 	RET
 
@@ -12306,9 +15190,9 @@ TEXT ·axpyF32AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows562:
+rows604:
 	CMPQ         SI, $+4
-	JB           end563
+	JB           end605
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -12323,9 +15207,9 @@ rows562:
 	VBROADCASTSS 12(CX), Z3
 	XORQ         R13, R13
 	CMPQ         R13, DX
-	JAE          tail565
+	JAE          tail607
 
-vector564:
+vector606:
 	VMOVUPS     (AX)(R13*4), Z4
 	VMOVUPS     (R9)(R13*4), Z5
 	VFMADD231PS Z5, Z0, Z4
@@ -12338,11 +15222,11 @@ vector564:
 	VMOVUPS     Z4, (AX)(R13*4)
 	ADDQ        $+16, R13
 	CMPQ        R13, DX
-	JB          vector564
+	JB          vector606
 
-tail565:
+tail607:
 	TESTQ       BX, BX
-	JZ          end566
+	JZ          end608
 	VMOVUPS.Z   (AX)(R13*4), K1, Z4
 	VMOVUPS.Z   (R9)(R13*4), K1, Z5
 	VFMADD231PS Z5, Z0, Z4
@@ -12354,45 +15238,45 @@ tail565:
 	VFMADD231PS Z0, Z3, Z4
 	VMOVUPS     Z4, K1, (AX)(R13*4)
 
-end566:
+end608:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows562
+	JMP  rows604
 
-end563:
-rows567:
+end605:
+rows609:
 	CMPQ         SI, $+1
-	JB           end568
+	JB           end610
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
 	XORQ         R10, R10
 	CMPQ         R10, DX
-	JAE          tail570
+	JAE          tail612
 
-vector569:
+vector611:
 	VMOVUPS     (AX)(R10*4), Z1
 	VMOVUPS     (R9)(R10*4), Z2
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, (AX)(R10*4)
 	ADDQ        $+16, R10
 	CMPQ        R10, DX
-	JB          vector569
+	JB          vector611
 
-tail570:
+tail612:
 	TESTQ       BX, BX
-	JZ          end571
+	JZ          end613
 	VMOVUPS.Z   (AX)(R10*4), K1, Z1
 	VMOVUPS.Z   (R9)(R10*4), K1, Z2
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, K1, (AX)(R10*4)
 
-end571:
+end613:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows567
+	JMP  rows609
 
-end568:
+end610:
 	VZEROUPPER
 	RET
 
@@ -12412,9 +15296,9 @@ TEXT ·dotF32AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows572:
+rows614:
 	CMPQ    SI, $+4
-	JB      end573
+	JB      end615
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -12427,46 +15311,50 @@ rows572:
 	VMOVUPS x00000000<>+0(SB), Z1
 	VMOVUPS x00000000<>+0(SB), Z2
 	VMOVUPS x00000000<>+0(SB), Z3
-	XORQ    R13, R13
-	CMPQ    R13, DX
-	JAE     tail575
+	MOVQ    pitch+56(FP), R13
+	LEAQ    (R9)(R13*4), R13
+	XORQ    R14, R14
+	CMPQ    R14, DX
+	JAE     tail617
 
-vector574:
-	VMOVUPS     (CX)(R13*4), Z4
-	PREFETCHT0  1024(R9)(R13*4)
-	VMOVUPS     (R9)(R13*4), Z5
+vector616:
+	VMOVUPS     (CX)(R14*4), Z4
+	PREFETCHT1  (R13)
+	PREFETCHT1  64(R13)
+	PREFETCHT1  128(R13)
+	PREFETCHT1  192(R13)
+	ADDQ        $+256, R13
+	VMOVUPS     (R9)(R14*4), Z5
 	VFMADD231PS Z5, Z4, Z0
-	PREFETCHT0  1024(R10)(R13*4)
-	VMOVUPS     (R10)(R13*4), Z5
+	VMOVUPS     (R10)(R14*4), Z5
 	VFMADD231PS Z5, Z4, Z1
-	PREFETCHT0  1024(R11)(R13*4)
-	VMOVUPS     (R11)(R13*4), Z5
+	VMOVUPS     (R11)(R14*4), Z5
 	VFMADD231PS Z5, Z4, Z2
-	PREFETCHT0  1024(R12)(R13*4)
-	VMOVUPS     (R12)(R13*4), Z5
+	VMOVUPS     (R12)(R14*4), Z5
 	VFMADD231PS Z5, Z4, Z3
-	ADDQ        $+16, R13
-	CMPQ        R13, DX
-	JB          vector574
+	ADDQ        $+16, R14
+	CMPQ        R14, DX
+	JB          vector616
 
-tail575:
+tail617:
 	TESTQ       BX, BX
-	JZ          end576
-	VMOVUPS.Z   (CX)(R13*4), K1, Z4
-	PREFETCHT0  1024(R9)(R13*4)
-	VMOVUPS.Z   (R9)(R13*4), K1, Z5
+	JZ          end618
+	VMOVUPS.Z   (CX)(R14*4), K1, Z4
+	PREFETCHT1  (R13)
+	PREFETCHT1  64(R13)
+	PREFETCHT1  128(R13)
+	PREFETCHT1  192(R13)
+	ADDQ        $+256, R13
+	VMOVUPS.Z   (R9)(R14*4), K1, Z5
 	VFMADD231PS Z5, Z4, Z0
-	PREFETCHT0  1024(R10)(R13*4)
-	VMOVUPS.Z   (R10)(R13*4), K1, Z5
+	VMOVUPS.Z   (R10)(R14*4), K1, Z5
 	VFMADD231PS Z5, Z4, Z1
-	PREFETCHT0  1024(R11)(R13*4)
-	VMOVUPS.Z   (R11)(R13*4), K1, Z5
+	VMOVUPS.Z   (R11)(R14*4), K1, Z5
 	VFMADD231PS Z5, Z4, Z2
-	PREFETCHT0  1024(R12)(R13*4)
-	VMOVUPS.Z   (R12)(R13*4), K1, Z5
+	VMOVUPS.Z   (R12)(R14*4), K1, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end576:
+end618:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -12509,37 +15397,41 @@ end576:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows572
+	JMP        rows614
 
-end573:
-rows577:
+end615:
+rows619:
 	CMPQ    SI, $+1
-	JB      end578
+	JB      end620
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
-	XORQ    R10, R10
-	CMPQ    R10, DX
-	JAE     tail580
+	MOVQ    pitch+56(FP), R10
+	LEAQ    (R9)(R10*1), R10
+	XORQ    R11, R11
+	CMPQ    R11, DX
+	JAE     tail622
 
-vector579:
-	VMOVUPS     (CX)(R10*4), Z1
-	PREFETCHT0  1024(R9)(R10*4)
-	VMOVUPS     (R9)(R10*4), Z2
+vector621:
+	VMOVUPS     (CX)(R11*4), Z1
+	PREFETCHT1  (R10)
+	ADDQ        $+64, R10
+	VMOVUPS     (R9)(R11*4), Z2
 	VFMADD231PS Z2, Z1, Z0
-	ADDQ        $+16, R10
-	CMPQ        R10, DX
-	JB          vector579
+	ADDQ        $+16, R11
+	CMPQ        R11, DX
+	JB          vector621
 
-tail580:
+tail622:
 	TESTQ       BX, BX
-	JZ          end581
-	VMOVUPS.Z   (CX)(R10*4), K1, Z1
-	PREFETCHT0  1024(R9)(R10*4)
-	VMOVUPS.Z   (R9)(R10*4), K1, Z2
+	JZ          end623
+	VMOVUPS.Z   (CX)(R11*4), K1, Z1
+	PREFETCHT1  (R10)
+	ADDQ        $+64, R10
+	VMOVUPS.Z   (R9)(R11*4), K1, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end581:
+end623:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -12552,9 +15444,9 @@ end581:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows577
+	JMP        rows619
 
-end578:
+end620:
 	VZEROUPPER
 	RET
 
@@ -12574,9 +15466,9 @@ TEXT ·axpyBF16AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows582:
+rows624:
 	CMPQ         SI, $+4
-	JB           end583
+	JB           end625
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -12591,9 +15483,9 @@ rows582:
 	VBROADCASTSS 12(CX), Z3
 	XORQ         R13, R13
 	CMPQ         R13, DX
-	JAE          tail585
+	JAE          tail627
 
-vector584:
+vector626:
 	VMOVUPS     (AX)(R13*4), Z4
 	VPMOVZXWD   (R9)(R13*2), Z5
 	VPSLLD      $0x10, Z5, Z5
@@ -12610,11 +15502,11 @@ vector584:
 	VMOVUPS     Z4, (AX)(R13*4)
 	ADDQ        $+16, R13
 	CMPQ        R13, DX
-	JB          vector584
+	JB          vector626
 
-tail585:
+tail627:
 	TESTQ       BX, BX
-	JZ          end586
+	JZ          end628
 	VMOVUPS.Z   (AX)(R13*4), K1, Z4
 	VMOVDQU16.Z (R9)(R13*2), K1, Y5
 	VPMOVZXWD   Y5, Z5
@@ -12634,23 +15526,23 @@ tail585:
 	VFMADD231PS Z0, Z3, Z4
 	VMOVUPS     Z4, K1, (AX)(R13*4)
 
-end586:
+end628:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows582
+	JMP  rows624
 
-end583:
-rows587:
+end625:
+rows629:
 	CMPQ         SI, $+1
-	JB           end588
+	JB           end630
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
 	XORQ         R10, R10
 	CMPQ         R10, DX
-	JAE          tail590
+	JAE          tail632
 
-vector589:
+vector631:
 	VMOVUPS     (AX)(R10*4), Z1
 	VPMOVZXWD   (R9)(R10*2), Z2
 	VPSLLD      $0x10, Z2, Z2
@@ -12658,11 +15550,11 @@ vector589:
 	VMOVUPS     Z1, (AX)(R10*4)
 	ADDQ        $+16, R10
 	CMPQ        R10, DX
-	JB          vector589
+	JB          vector631
 
-tail590:
+tail632:
 	TESTQ       BX, BX
-	JZ          end591
+	JZ          end633
 	VMOVUPS.Z   (AX)(R10*4), K1, Z1
 	VMOVDQU16.Z (R9)(R10*2), K1, Y2
 	VPMOVZXWD   Y2, Z2
@@ -12670,12 +15562,12 @@ tail590:
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, K1, (AX)(R10*4)
 
-end591:
+end633:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows587
+	JMP  rows629
 
-end588:
+end630:
 	VZEROUPPER
 	RET
 
@@ -12695,9 +15587,9 @@ TEXT ·dotBF16AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows592:
+rows634:
 	CMPQ    SI, $+4
-	JB      end593
+	JB      end635
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -12710,58 +15602,58 @@ rows592:
 	VMOVUPS x00000000<>+0(SB), Z1
 	VMOVUPS x00000000<>+0(SB), Z2
 	VMOVUPS x00000000<>+0(SB), Z3
-	XORQ    R13, R13
-	CMPQ    R13, DX
-	JAE     tail595
+	MOVQ    pitch+56(FP), R13
+	LEAQ    (R9)(R13*4), R13
+	XORQ    R14, R14
+	CMPQ    R14, DX
+	JAE     tail637
 
-vector594:
-	VMOVUPS     (CX)(R13*4), Z4
-	PREFETCHT0  1024(R9)(R13*2)
-	VPMOVZXWD   (R9)(R13*2), Z5
+vector636:
+	VMOVUPS     (CX)(R14*4), Z4
+	PREFETCHT1  (R13)
+	PREFETCHT1  64(R13)
+	ADDQ        $+128, R13
+	VPMOVZXWD   (R9)(R14*2), Z5
 	VPSLLD      $0x10, Z5, Z5
 	VFMADD231PS Z5, Z4, Z0
-	PREFETCHT0  1024(R10)(R13*2)
-	VPMOVZXWD   (R10)(R13*2), Z5
+	VPMOVZXWD   (R10)(R14*2), Z5
 	VPSLLD      $0x10, Z5, Z5
 	VFMADD231PS Z5, Z4, Z1
-	PREFETCHT0  1024(R11)(R13*2)
-	VPMOVZXWD   (R11)(R13*2), Z5
+	VPMOVZXWD   (R11)(R14*2), Z5
 	VPSLLD      $0x10, Z5, Z5
 	VFMADD231PS Z5, Z4, Z2
-	PREFETCHT0  1024(R12)(R13*2)
-	VPMOVZXWD   (R12)(R13*2), Z5
+	VPMOVZXWD   (R12)(R14*2), Z5
 	VPSLLD      $0x10, Z5, Z5
 	VFMADD231PS Z5, Z4, Z3
-	ADDQ        $+16, R13
-	CMPQ        R13, DX
-	JB          vector594
+	ADDQ        $+16, R14
+	CMPQ        R14, DX
+	JB          vector636
 
-tail595:
+tail637:
 	TESTQ       BX, BX
-	JZ          end596
-	VMOVUPS.Z   (CX)(R13*4), K1, Z4
-	PREFETCHT0  1024(R9)(R13*2)
-	VMOVDQU16.Z (R9)(R13*2), K1, Y5
+	JZ          end638
+	VMOVUPS.Z   (CX)(R14*4), K1, Z4
+	PREFETCHT1  (R13)
+	PREFETCHT1  64(R13)
+	ADDQ        $+128, R13
+	VMOVDQU16.Z (R9)(R14*2), K1, Y5
 	VPMOVZXWD   Y5, Z5
 	VPSLLD      $0x10, Z5, Z5
 	VFMADD231PS Z5, Z4, Z0
-	PREFETCHT0  1024(R10)(R13*2)
-	VMOVDQU16.Z (R10)(R13*2), K1, Y5
+	VMOVDQU16.Z (R10)(R14*2), K1, Y5
 	VPMOVZXWD   Y5, Z5
 	VPSLLD      $0x10, Z5, Z5
 	VFMADD231PS Z5, Z4, Z1
-	PREFETCHT0  1024(R11)(R13*2)
-	VMOVDQU16.Z (R11)(R13*2), K1, Y5
+	VMOVDQU16.Z (R11)(R14*2), K1, Y5
 	VPMOVZXWD   Y5, Z5
 	VPSLLD      $0x10, Z5, Z5
 	VFMADD231PS Z5, Z4, Z2
-	PREFETCHT0  1024(R12)(R13*2)
-	VMOVDQU16.Z (R12)(R13*2), K1, Y5
+	VMOVDQU16.Z (R12)(R14*2), K1, Y5
 	VPMOVZXWD   Y5, Z5
 	VPSLLD      $0x10, Z5, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end596:
+end638:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -12804,40 +15696,44 @@ end596:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows592
+	JMP        rows634
 
-end593:
-rows597:
+end635:
+rows639:
 	CMPQ    SI, $+1
-	JB      end598
+	JB      end640
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
-	XORQ    R10, R10
-	CMPQ    R10, DX
-	JAE     tail600
+	MOVQ    pitch+56(FP), R10
+	LEAQ    (R9)(R10*1), R10
+	XORQ    R11, R11
+	CMPQ    R11, DX
+	JAE     tail642
 
-vector599:
-	VMOVUPS     (CX)(R10*4), Z1
-	PREFETCHT0  1024(R9)(R10*2)
-	VPMOVZXWD   (R9)(R10*2), Z2
+vector641:
+	VMOVUPS     (CX)(R11*4), Z1
+	PREFETCHT1  (R10)
+	ADDQ        $+32, R10
+	VPMOVZXWD   (R9)(R11*2), Z2
 	VPSLLD      $0x10, Z2, Z2
 	VFMADD231PS Z2, Z1, Z0
-	ADDQ        $+16, R10
-	CMPQ        R10, DX
-	JB          vector599
+	ADDQ        $+16, R11
+	CMPQ        R11, DX
+	JB          vector641
 
-tail600:
+tail642:
 	TESTQ       BX, BX
-	JZ          end601
-	VMOVUPS.Z   (CX)(R10*4), K1, Z1
-	PREFETCHT0  1024(R9)(R10*2)
-	VMOVDQU16.Z (R9)(R10*2), K1, Y2
+	JZ          end643
+	VMOVUPS.Z   (CX)(R11*4), K1, Z1
+	PREFETCHT1  (R10)
+	ADDQ        $+32, R10
+	VMOVDQU16.Z (R9)(R11*2), K1, Y2
 	VPMOVZXWD   Y2, Z2
 	VPSLLD      $0x10, Z2, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end601:
+end643:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -12850,9 +15746,9 @@ end601:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows597
+	JMP        rows639
 
-end598:
+end640:
 	VZEROUPPER
 	RET
 
@@ -12872,9 +15768,9 @@ TEXT ·axpyF16AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows602:
+rows644:
 	CMPQ         SI, $+4
-	JB           end603
+	JB           end645
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -12889,9 +15785,9 @@ rows602:
 	VBROADCASTSS 12(CX), Z3
 	XORQ         R13, R13
 	CMPQ         R13, DX
-	JAE          tail605
+	JAE          tail647
 
-vector604:
+vector646:
 	VMOVUPS     (AX)(R13*4), Z4
 	VCVTPH2PS   (R9)(R13*2), Z5
 	VFMADD231PS Z5, Z0, Z4
@@ -12904,11 +15800,11 @@ vector604:
 	VMOVUPS     Z4, (AX)(R13*4)
 	ADDQ        $+16, R13
 	CMPQ        R13, DX
-	JB          vector604
+	JB          vector646
 
-tail605:
+tail647:
 	TESTQ       BX, BX
-	JZ          end606
+	JZ          end648
 	VMOVUPS.Z   (AX)(R13*4), K1, Z4
 	VMOVDQU16.Z (R9)(R13*2), K1, Y5
 	VCVTPH2PS   Y5, Z5
@@ -12924,46 +15820,46 @@ tail605:
 	VFMADD231PS Z0, Z3, Z4
 	VMOVUPS     Z4, K1, (AX)(R13*4)
 
-end606:
+end648:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows602
+	JMP  rows644
 
-end603:
-rows607:
+end645:
+rows649:
 	CMPQ         SI, $+1
-	JB           end608
+	JB           end650
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
 	XORQ         R10, R10
 	CMPQ         R10, DX
-	JAE          tail610
+	JAE          tail652
 
-vector609:
+vector651:
 	VMOVUPS     (AX)(R10*4), Z1
 	VCVTPH2PS   (R9)(R10*2), Z2
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, (AX)(R10*4)
 	ADDQ        $+16, R10
 	CMPQ        R10, DX
-	JB          vector609
+	JB          vector651
 
-tail610:
+tail652:
 	TESTQ       BX, BX
-	JZ          end611
+	JZ          end653
 	VMOVUPS.Z   (AX)(R10*4), K1, Z1
 	VMOVDQU16.Z (R9)(R10*2), K1, Y2
 	VCVTPH2PS   Y2, Z2
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, K1, (AX)(R10*4)
 
-end611:
+end653:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows607
+	JMP  rows649
 
-end608:
+end650:
 	VZEROUPPER
 	RET
 
@@ -12983,9 +15879,9 @@ TEXT ·dotF16AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows612:
+rows654:
 	CMPQ    SI, $+4
-	JB      end613
+	JB      end655
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -12998,50 +15894,50 @@ rows612:
 	VMOVUPS x00000000<>+0(SB), Z1
 	VMOVUPS x00000000<>+0(SB), Z2
 	VMOVUPS x00000000<>+0(SB), Z3
-	XORQ    R13, R13
-	CMPQ    R13, DX
-	JAE     tail615
+	MOVQ    pitch+56(FP), R13
+	LEAQ    (R9)(R13*4), R13
+	XORQ    R14, R14
+	CMPQ    R14, DX
+	JAE     tail657
 
-vector614:
-	VMOVUPS     (CX)(R13*4), Z4
-	PREFETCHT0  1024(R9)(R13*2)
-	VCVTPH2PS   (R9)(R13*2), Z5
+vector656:
+	VMOVUPS     (CX)(R14*4), Z4
+	PREFETCHT1  (R13)
+	PREFETCHT1  64(R13)
+	ADDQ        $+128, R13
+	VCVTPH2PS   (R9)(R14*2), Z5
 	VFMADD231PS Z5, Z4, Z0
-	PREFETCHT0  1024(R10)(R13*2)
-	VCVTPH2PS   (R10)(R13*2), Z5
+	VCVTPH2PS   (R10)(R14*2), Z5
 	VFMADD231PS Z5, Z4, Z1
-	PREFETCHT0  1024(R11)(R13*2)
-	VCVTPH2PS   (R11)(R13*2), Z5
+	VCVTPH2PS   (R11)(R14*2), Z5
 	VFMADD231PS Z5, Z4, Z2
-	PREFETCHT0  1024(R12)(R13*2)
-	VCVTPH2PS   (R12)(R13*2), Z5
+	VCVTPH2PS   (R12)(R14*2), Z5
 	VFMADD231PS Z5, Z4, Z3
-	ADDQ        $+16, R13
-	CMPQ        R13, DX
-	JB          vector614
+	ADDQ        $+16, R14
+	CMPQ        R14, DX
+	JB          vector656
 
-tail615:
+tail657:
 	TESTQ       BX, BX
-	JZ          end616
-	VMOVUPS.Z   (CX)(R13*4), K1, Z4
-	PREFETCHT0  1024(R9)(R13*2)
-	VMOVDQU16.Z (R9)(R13*2), K1, Y5
+	JZ          end658
+	VMOVUPS.Z   (CX)(R14*4), K1, Z4
+	PREFETCHT1  (R13)
+	PREFETCHT1  64(R13)
+	ADDQ        $+128, R13
+	VMOVDQU16.Z (R9)(R14*2), K1, Y5
 	VCVTPH2PS   Y5, Z5
 	VFMADD231PS Z5, Z4, Z0
-	PREFETCHT0  1024(R10)(R13*2)
-	VMOVDQU16.Z (R10)(R13*2), K1, Y5
+	VMOVDQU16.Z (R10)(R14*2), K1, Y5
 	VCVTPH2PS   Y5, Z5
 	VFMADD231PS Z5, Z4, Z1
-	PREFETCHT0  1024(R11)(R13*2)
-	VMOVDQU16.Z (R11)(R13*2), K1, Y5
+	VMOVDQU16.Z (R11)(R14*2), K1, Y5
 	VCVTPH2PS   Y5, Z5
 	VFMADD231PS Z5, Z4, Z2
-	PREFETCHT0  1024(R12)(R13*2)
-	VMOVDQU16.Z (R12)(R13*2), K1, Y5
+	VMOVDQU16.Z (R12)(R14*2), K1, Y5
 	VCVTPH2PS   Y5, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end616:
+end658:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -13084,38 +15980,42 @@ end616:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows612
+	JMP        rows654
 
-end613:
-rows617:
+end655:
+rows659:
 	CMPQ    SI, $+1
-	JB      end618
+	JB      end660
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
-	XORQ    R10, R10
-	CMPQ    R10, DX
-	JAE     tail620
+	MOVQ    pitch+56(FP), R10
+	LEAQ    (R9)(R10*1), R10
+	XORQ    R11, R11
+	CMPQ    R11, DX
+	JAE     tail662
 
-vector619:
-	VMOVUPS     (CX)(R10*4), Z1
-	PREFETCHT0  1024(R9)(R10*2)
-	VCVTPH2PS   (R9)(R10*2), Z2
+vector661:
+	VMOVUPS     (CX)(R11*4), Z1
+	PREFETCHT1  (R10)
+	ADDQ        $+32, R10
+	VCVTPH2PS   (R9)(R11*2), Z2
 	VFMADD231PS Z2, Z1, Z0
-	ADDQ        $+16, R10
-	CMPQ        R10, DX
-	JB          vector619
+	ADDQ        $+16, R11
+	CMPQ        R11, DX
+	JB          vector661
 
-tail620:
+tail662:
 	TESTQ       BX, BX
-	JZ          end621
-	VMOVUPS.Z   (CX)(R10*4), K1, Z1
-	PREFETCHT0  1024(R9)(R10*2)
-	VMOVDQU16.Z (R9)(R10*2), K1, Y2
+	JZ          end663
+	VMOVUPS.Z   (CX)(R11*4), K1, Z1
+	PREFETCHT1  (R10)
+	ADDQ        $+32, R10
+	VMOVDQU16.Z (R9)(R11*2), K1, Y2
 	VCVTPH2PS   Y2, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end621:
+end663:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -13128,9 +16028,9 @@ end621:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows617
+	JMP        rows659
 
-end618:
+end660:
 	VZEROUPPER
 	RET
 
@@ -13150,9 +16050,9 @@ TEXT ·axpyF32AsBF16AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows622:
+rows664:
 	CMPQ         SI, $+4
-	JB           end623
+	JB           end665
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -13167,9 +16067,9 @@ rows622:
 	VBROADCASTSS 12(CX), Z3
 	XORQ         R13, R13
 	CMPQ         R13, DX
-	JAE          tail625
+	JAE          tail667
 
-vector624:
+vector666:
 	VMOVUPS     (AX)(R13*4), Z4
 	VMOVUPS     (R9)(R13*4), Z5
 	VPSRLD      $0x10, Z5, Z6
@@ -13214,11 +16114,11 @@ vector624:
 	VMOVUPS     Z4, (AX)(R13*4)
 	ADDQ        $+16, R13
 	CMPQ        R13, DX
-	JB          vector624
+	JB          vector666
 
-tail625:
+tail667:
 	TESTQ       BX, BX
-	JZ          end626
+	JZ          end668
 	VMOVUPS.Z   (AX)(R13*4), K1, Z4
 	VMOVUPS.Z   (R9)(R13*4), K1, Z5
 	VPSRLD      $0x10, Z5, Z6
@@ -13262,23 +16162,23 @@ tail625:
 	VFMADD231PS Z0, Z3, Z4
 	VMOVUPS     Z4, K1, (AX)(R13*4)
 
-end626:
+end668:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows622
+	JMP  rows664
 
-end623:
-rows627:
+end665:
+rows669:
 	CMPQ         SI, $+1
-	JB           end628
+	JB           end670
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
 	XORQ         R10, R10
 	CMPQ         R10, DX
-	JAE          tail630
+	JAE          tail672
 
-vector629:
+vector671:
 	VMOVUPS     (AX)(R10*4), Z1
 	VMOVUPS     (R9)(R10*4), Z2
 	VPSRLD      $0x10, Z2, Z3
@@ -13293,11 +16193,11 @@ vector629:
 	VMOVUPS     Z1, (AX)(R10*4)
 	ADDQ        $+16, R10
 	CMPQ        R10, DX
-	JB          vector629
+	JB          vector671
 
-tail630:
+tail672:
 	TESTQ       BX, BX
-	JZ          end631
+	JZ          end673
 	VMOVUPS.Z   (AX)(R10*4), K1, Z1
 	VMOVUPS.Z   (R9)(R10*4), K1, Z2
 	VPSRLD      $0x10, Z2, Z3
@@ -13311,12 +16211,12 @@ tail630:
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, K1, (AX)(R10*4)
 
-end631:
+end673:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows627
+	JMP  rows669
 
-end628:
+end670:
 	VZEROUPPER
 	RET
 
@@ -13336,9 +16236,9 @@ TEXT ·dotF32AsBF16AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows632:
+rows674:
 	CMPQ    SI, $+4
-	JB      end633
+	JB      end675
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -13351,14 +16251,20 @@ rows632:
 	VMOVUPS x00000000<>+0(SB), Z1
 	VMOVUPS x00000000<>+0(SB), Z2
 	VMOVUPS x00000000<>+0(SB), Z3
-	XORQ    R13, R13
-	CMPQ    R13, DX
-	JAE     tail635
+	MOVQ    pitch+56(FP), R13
+	LEAQ    (R9)(R13*4), R13
+	XORQ    R14, R14
+	CMPQ    R14, DX
+	JAE     tail677
 
-vector634:
-	VMOVUPS     (CX)(R13*4), Z4
-	PREFETCHT0  1024(R9)(R13*4)
-	VMOVUPS     (R9)(R13*4), Z5
+vector676:
+	VMOVUPS     (CX)(R14*4), Z4
+	PREFETCHT1  (R13)
+	PREFETCHT1  64(R13)
+	PREFETCHT1  128(R13)
+	PREFETCHT1  192(R13)
+	ADDQ        $+256, R13
+	VMOVUPS     (R9)(R14*4), Z5
 	VPSRLD      $0x10, Z5, Z6
 	VANDPS      x00000001<>+0(SB), Z6, Z6
 	VCMPPS      $0x03, Z5, Z5, K2
@@ -13368,8 +16274,7 @@ vector634:
 	VBLENDMPS   Z7, Z5, K2, Z5
 	VANDPS      xffff0000<>+0(SB), Z5, Z5
 	VFMADD231PS Z5, Z4, Z0
-	PREFETCHT0  1024(R10)(R13*4)
-	VMOVUPS     (R10)(R13*4), Z5
+	VMOVUPS     (R10)(R14*4), Z5
 	VPSRLD      $0x10, Z5, Z6
 	VANDPS      x00000001<>+0(SB), Z6, Z6
 	VCMPPS      $0x03, Z5, Z5, K2
@@ -13379,8 +16284,7 @@ vector634:
 	VBLENDMPS   Z7, Z5, K2, Z5
 	VANDPS      xffff0000<>+0(SB), Z5, Z5
 	VFMADD231PS Z5, Z4, Z1
-	PREFETCHT0  1024(R11)(R13*4)
-	VMOVUPS     (R11)(R13*4), Z5
+	VMOVUPS     (R11)(R14*4), Z5
 	VPSRLD      $0x10, Z5, Z6
 	VANDPS      x00000001<>+0(SB), Z6, Z6
 	VCMPPS      $0x03, Z5, Z5, K2
@@ -13390,8 +16294,7 @@ vector634:
 	VBLENDMPS   Z7, Z5, K2, Z5
 	VANDPS      xffff0000<>+0(SB), Z5, Z5
 	VFMADD231PS Z5, Z4, Z2
-	PREFETCHT0  1024(R12)(R13*4)
-	VMOVUPS     (R12)(R13*4), Z5
+	VMOVUPS     (R12)(R14*4), Z5
 	VPSRLD      $0x10, Z5, Z6
 	VANDPS      x00000001<>+0(SB), Z6, Z6
 	VCMPPS      $0x03, Z5, Z5, K2
@@ -13401,16 +16304,20 @@ vector634:
 	VBLENDMPS   Z7, Z5, K2, Z5
 	VANDPS      xffff0000<>+0(SB), Z5, Z5
 	VFMADD231PS Z5, Z4, Z3
-	ADDQ        $+16, R13
-	CMPQ        R13, DX
-	JB          vector634
+	ADDQ        $+16, R14
+	CMPQ        R14, DX
+	JB          vector676
 
-tail635:
+tail677:
 	TESTQ       BX, BX
-	JZ          end636
-	VMOVUPS.Z   (CX)(R13*4), K1, Z4
-	PREFETCHT0  1024(R9)(R13*4)
-	VMOVUPS.Z   (R9)(R13*4), K1, Z5
+	JZ          end678
+	VMOVUPS.Z   (CX)(R14*4), K1, Z4
+	PREFETCHT1  (R13)
+	PREFETCHT1  64(R13)
+	PREFETCHT1  128(R13)
+	PREFETCHT1  192(R13)
+	ADDQ        $+256, R13
+	VMOVUPS.Z   (R9)(R14*4), K1, Z5
 	VPSRLD      $0x10, Z5, Z6
 	VANDPS      x00000001<>+0(SB), Z6, Z6
 	VCMPPS      $0x03, Z5, Z5, K2
@@ -13420,8 +16327,7 @@ tail635:
 	VBLENDMPS   Z7, Z5, K2, Z5
 	VANDPS      xffff0000<>+0(SB), Z5, Z5
 	VFMADD231PS Z5, Z4, Z0
-	PREFETCHT0  1024(R10)(R13*4)
-	VMOVUPS.Z   (R10)(R13*4), K1, Z5
+	VMOVUPS.Z   (R10)(R14*4), K1, Z5
 	VPSRLD      $0x10, Z5, Z6
 	VANDPS      x00000001<>+0(SB), Z6, Z6
 	VCMPPS      $0x03, Z5, Z5, K2
@@ -13431,8 +16337,7 @@ tail635:
 	VBLENDMPS   Z7, Z5, K2, Z5
 	VANDPS      xffff0000<>+0(SB), Z5, Z5
 	VFMADD231PS Z5, Z4, Z1
-	PREFETCHT0  1024(R11)(R13*4)
-	VMOVUPS.Z   (R11)(R13*4), K1, Z5
+	VMOVUPS.Z   (R11)(R14*4), K1, Z5
 	VPSRLD      $0x10, Z5, Z6
 	VANDPS      x00000001<>+0(SB), Z6, Z6
 	VCMPPS      $0x03, Z5, Z5, K2
@@ -13442,8 +16347,7 @@ tail635:
 	VBLENDMPS   Z7, Z5, K2, Z5
 	VANDPS      xffff0000<>+0(SB), Z5, Z5
 	VFMADD231PS Z5, Z4, Z2
-	PREFETCHT0  1024(R12)(R13*4)
-	VMOVUPS.Z   (R12)(R13*4), K1, Z5
+	VMOVUPS.Z   (R12)(R14*4), K1, Z5
 	VPSRLD      $0x10, Z5, Z6
 	VANDPS      x00000001<>+0(SB), Z6, Z6
 	VCMPPS      $0x03, Z5, Z5, K2
@@ -13454,7 +16358,7 @@ tail635:
 	VANDPS      xffff0000<>+0(SB), Z5, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end636:
+end678:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -13497,23 +16401,26 @@ end636:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows632
+	JMP        rows674
 
-end633:
-rows637:
+end675:
+rows679:
 	CMPQ    SI, $+1
-	JB      end638
+	JB      end680
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
-	XORQ    R10, R10
-	CMPQ    R10, DX
-	JAE     tail640
+	MOVQ    pitch+56(FP), R10
+	LEAQ    (R9)(R10*1), R10
+	XORQ    R11, R11
+	CMPQ    R11, DX
+	JAE     tail682
 
-vector639:
-	VMOVUPS     (CX)(R10*4), Z1
-	PREFETCHT0  1024(R9)(R10*4)
-	VMOVUPS     (R9)(R10*4), Z2
+vector681:
+	VMOVUPS     (CX)(R11*4), Z1
+	PREFETCHT1  (R10)
+	ADDQ        $+64, R10
+	VMOVUPS     (R9)(R11*4), Z2
 	VPSRLD      $0x10, Z2, Z3
 	VANDPS      x00000001<>+0(SB), Z3, Z3
 	VCMPPS      $0x03, Z2, Z2, K2
@@ -13523,16 +16430,17 @@ vector639:
 	VBLENDMPS   Z4, Z2, K2, Z2
 	VANDPS      xffff0000<>+0(SB), Z2, Z2
 	VFMADD231PS Z2, Z1, Z0
-	ADDQ        $+16, R10
-	CMPQ        R10, DX
-	JB          vector639
+	ADDQ        $+16, R11
+	CMPQ        R11, DX
+	JB          vector681
 
-tail640:
+tail682:
 	TESTQ       BX, BX
-	JZ          end641
-	VMOVUPS.Z   (CX)(R10*4), K1, Z1
-	PREFETCHT0  1024(R9)(R10*4)
-	VMOVUPS.Z   (R9)(R10*4), K1, Z2
+	JZ          end683
+	VMOVUPS.Z   (CX)(R11*4), K1, Z1
+	PREFETCHT1  (R10)
+	ADDQ        $+64, R10
+	VMOVUPS.Z   (R9)(R11*4), K1, Z2
 	VPSRLD      $0x10, Z2, Z3
 	VANDPS      x00000001<>+0(SB), Z3, Z3
 	VCMPPS      $0x03, Z2, Z2, K2
@@ -13543,7 +16451,7 @@ tail640:
 	VANDPS      xffff0000<>+0(SB), Z2, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end641:
+end683:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -13556,9 +16464,9 @@ end641:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows637
+	JMP        rows679
 
-end638:
+end680:
 	VZEROUPPER
 	RET
 
@@ -13578,9 +16486,9 @@ TEXT ·axpyF32AsF16AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows642:
+rows684:
 	CMPQ         SI, $+4
-	JB           end643
+	JB           end685
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -13595,9 +16503,9 @@ rows642:
 	VBROADCASTSS 12(CX), Z3
 	XORQ         R13, R13
 	CMPQ         R13, DX
-	JAE          tail645
+	JAE          tail687
 
-vector644:
+vector686:
 	VMOVUPS     (AX)(R13*4), Z4
 	VMOVUPS     (R9)(R13*4), Z5
 	VCVTPS2PH   $0x00, Z5, Y5
@@ -13618,11 +16526,11 @@ vector644:
 	VMOVUPS     Z4, (AX)(R13*4)
 	ADDQ        $+16, R13
 	CMPQ        R13, DX
-	JB          vector644
+	JB          vector686
 
-tail645:
+tail687:
 	TESTQ       BX, BX
-	JZ          end646
+	JZ          end688
 	VMOVUPS.Z   (AX)(R13*4), K1, Z4
 	VMOVUPS.Z   (R9)(R13*4), K1, Z5
 	VCVTPS2PH   $0x00, Z5, Y5
@@ -13642,23 +16550,23 @@ tail645:
 	VFMADD231PS Z0, Z3, Z4
 	VMOVUPS     Z4, K1, (AX)(R13*4)
 
-end646:
+end688:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows642
+	JMP  rows684
 
-end643:
-rows647:
+end685:
+rows689:
 	CMPQ         SI, $+1
-	JB           end648
+	JB           end690
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
 	XORQ         R10, R10
 	CMPQ         R10, DX
-	JAE          tail650
+	JAE          tail692
 
-vector649:
+vector691:
 	VMOVUPS     (AX)(R10*4), Z1
 	VMOVUPS     (R9)(R10*4), Z2
 	VCVTPS2PH   $0x00, Z2, Y2
@@ -13667,11 +16575,11 @@ vector649:
 	VMOVUPS     Z1, (AX)(R10*4)
 	ADDQ        $+16, R10
 	CMPQ        R10, DX
-	JB          vector649
+	JB          vector691
 
-tail650:
+tail692:
 	TESTQ       BX, BX
-	JZ          end651
+	JZ          end693
 	VMOVUPS.Z   (AX)(R10*4), K1, Z1
 	VMOVUPS.Z   (R9)(R10*4), K1, Z2
 	VCVTPS2PH   $0x00, Z2, Y2
@@ -13679,12 +16587,12 @@ tail650:
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, K1, (AX)(R10*4)
 
-end651:
+end693:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows647
+	JMP  rows689
 
-end648:
+end690:
 	VZEROUPPER
 	RET
 
@@ -13704,9 +16612,9 @@ TEXT ·dotF32AsF16AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows652:
+rows694:
 	CMPQ    SI, $+4
-	JB      end653
+	JB      end695
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -13719,62 +16627,66 @@ rows652:
 	VMOVUPS x00000000<>+0(SB), Z1
 	VMOVUPS x00000000<>+0(SB), Z2
 	VMOVUPS x00000000<>+0(SB), Z3
-	XORQ    R13, R13
-	CMPQ    R13, DX
-	JAE     tail655
+	MOVQ    pitch+56(FP), R13
+	LEAQ    (R9)(R13*4), R13
+	XORQ    R14, R14
+	CMPQ    R14, DX
+	JAE     tail697
 
-vector654:
-	VMOVUPS     (CX)(R13*4), Z4
-	PREFETCHT0  1024(R9)(R13*4)
-	VMOVUPS     (R9)(R13*4), Z5
+vector696:
+	VMOVUPS     (CX)(R14*4), Z4
+	PREFETCHT1  (R13)
+	PREFETCHT1  64(R13)
+	PREFETCHT1  128(R13)
+	PREFETCHT1  192(R13)
+	ADDQ        $+256, R13
+	VMOVUPS     (R9)(R14*4), Z5
 	VCVTPS2PH   $0x00, Z5, Y5
 	VCVTPH2PS   Y5, Z5
 	VFMADD231PS Z5, Z4, Z0
-	PREFETCHT0  1024(R10)(R13*4)
-	VMOVUPS     (R10)(R13*4), Z5
+	VMOVUPS     (R10)(R14*4), Z5
 	VCVTPS2PH   $0x00, Z5, Y5
 	VCVTPH2PS   Y5, Z5
 	VFMADD231PS Z5, Z4, Z1
-	PREFETCHT0  1024(R11)(R13*4)
-	VMOVUPS     (R11)(R13*4), Z5
+	VMOVUPS     (R11)(R14*4), Z5
 	VCVTPS2PH   $0x00, Z5, Y5
 	VCVTPH2PS   Y5, Z5
 	VFMADD231PS Z5, Z4, Z2
-	PREFETCHT0  1024(R12)(R13*4)
-	VMOVUPS     (R12)(R13*4), Z5
+	VMOVUPS     (R12)(R14*4), Z5
 	VCVTPS2PH   $0x00, Z5, Y5
 	VCVTPH2PS   Y5, Z5
 	VFMADD231PS Z5, Z4, Z3
-	ADDQ        $+16, R13
-	CMPQ        R13, DX
-	JB          vector654
+	ADDQ        $+16, R14
+	CMPQ        R14, DX
+	JB          vector696
 
-tail655:
+tail697:
 	TESTQ       BX, BX
-	JZ          end656
-	VMOVUPS.Z   (CX)(R13*4), K1, Z4
-	PREFETCHT0  1024(R9)(R13*4)
-	VMOVUPS.Z   (R9)(R13*4), K1, Z5
+	JZ          end698
+	VMOVUPS.Z   (CX)(R14*4), K1, Z4
+	PREFETCHT1  (R13)
+	PREFETCHT1  64(R13)
+	PREFETCHT1  128(R13)
+	PREFETCHT1  192(R13)
+	ADDQ        $+256, R13
+	VMOVUPS.Z   (R9)(R14*4), K1, Z5
 	VCVTPS2PH   $0x00, Z5, Y5
 	VCVTPH2PS   Y5, Z5
 	VFMADD231PS Z5, Z4, Z0
-	PREFETCHT0  1024(R10)(R13*4)
-	VMOVUPS.Z   (R10)(R13*4), K1, Z5
+	VMOVUPS.Z   (R10)(R14*4), K1, Z5
 	VCVTPS2PH   $0x00, Z5, Y5
 	VCVTPH2PS   Y5, Z5
 	VFMADD231PS Z5, Z4, Z1
-	PREFETCHT0  1024(R11)(R13*4)
-	VMOVUPS.Z   (R11)(R13*4), K1, Z5
+	VMOVUPS.Z   (R11)(R14*4), K1, Z5
 	VCVTPS2PH   $0x00, Z5, Y5
 	VCVTPH2PS   Y5, Z5
 	VFMADD231PS Z5, Z4, Z2
-	PREFETCHT0  1024(R12)(R13*4)
-	VMOVUPS.Z   (R12)(R13*4), K1, Z5
+	VMOVUPS.Z   (R12)(R14*4), K1, Z5
 	VCVTPS2PH   $0x00, Z5, Y5
 	VCVTPH2PS   Y5, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end656:
+end698:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -13817,41 +16729,45 @@ end656:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows652
+	JMP        rows694
 
-end653:
-rows657:
+end695:
+rows699:
 	CMPQ    SI, $+1
-	JB      end658
+	JB      end700
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
-	XORQ    R10, R10
-	CMPQ    R10, DX
-	JAE     tail660
+	MOVQ    pitch+56(FP), R10
+	LEAQ    (R9)(R10*1), R10
+	XORQ    R11, R11
+	CMPQ    R11, DX
+	JAE     tail702
 
-vector659:
-	VMOVUPS     (CX)(R10*4), Z1
-	PREFETCHT0  1024(R9)(R10*4)
-	VMOVUPS     (R9)(R10*4), Z2
+vector701:
+	VMOVUPS     (CX)(R11*4), Z1
+	PREFETCHT1  (R10)
+	ADDQ        $+64, R10
+	VMOVUPS     (R9)(R11*4), Z2
 	VCVTPS2PH   $0x00, Z2, Y2
 	VCVTPH2PS   Y2, Z2
 	VFMADD231PS Z2, Z1, Z0
-	ADDQ        $+16, R10
-	CMPQ        R10, DX
-	JB          vector659
+	ADDQ        $+16, R11
+	CMPQ        R11, DX
+	JB          vector701
 
-tail660:
+tail702:
 	TESTQ       BX, BX
-	JZ          end661
-	VMOVUPS.Z   (CX)(R10*4), K1, Z1
-	PREFETCHT0  1024(R9)(R10*4)
-	VMOVUPS.Z   (R9)(R10*4), K1, Z2
+	JZ          end703
+	VMOVUPS.Z   (CX)(R11*4), K1, Z1
+	PREFETCHT1  (R10)
+	ADDQ        $+64, R10
+	VMOVUPS.Z   (R9)(R11*4), K1, Z2
 	VCVTPS2PH   $0x00, Z2, Y2
 	VCVTPH2PS   Y2, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end661:
+end703:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -13864,8 +16780,8 @@ end661:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows657
+	JMP        rows699
 
-end658:
+end700:
 	VZEROUPPER
 	RET

@@ -13,8 +13,9 @@ import (
 // no harm here: VDPBF16PS reads them as zero anyway.
 func (v *isa) gemmBF16() {
 	for panels := 1; panels <= maxPanels; panels++ {
-		v.tile(fmt.Sprintf("tile%dBF16", panels), panels, vdpbf16ps.emit)
+		v.tile(fmt.Sprintf("tile%dBF16", panels), panels, vdpbf16ps.emit, nil)
 	}
+	v.fetchingTiles("Pairs", vdpbf16ps.emit, f32)
 	// Encoded instructions need fixed registers. The allocator starts from the low ones.
 	first, second := v.physical(30), v.physical(31)
 	narrow := func(low, high Op) reg.VecPhysical {

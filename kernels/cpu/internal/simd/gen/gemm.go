@@ -28,11 +28,12 @@ func (v *isa) gemm() {
 	var tiles []string
 	for panels := 1; panels <= maxPanels; panels++ {
 		tiles = append(tiles, fmt.Sprintf("tile%d%s", panels, v.name))
-		v.tile(tiles[panels-1], panels, func(sum, x, y reg.VecPhysical) { VFMADD231PS(y, x, sum) })
+		v.tile(tiles[panels-1], panels, fma, nil)
 	}
-	for _, s := range sources {
-		v.set("Gemm[mem.%s] = Gemm{\nRows: %d, Lanes: %d, PerWord: 1, Native: mem.F32,\nAlong: [mem.Bytes]Pack{%s},\nAcross: [mem.Bytes]Pack{%[4]s},\nTiles: [...]Tile{%s},\n}",
-			s[0], v.rows, v.lanes, s[1], strings.Join(tiles, ", "))
+	stored := []element{f32, bf16, f16}
+	for i, s := range sources {
+		v.set("Gemm[mem.%s] = Gemm{\nRows: %d, Lanes: %d, PerWord: 1, Native: mem.F32,\nAlong: [mem.Bytes]Pack{%s},\nAcross: [mem.Bytes]Pack{%[4]s},\nTiles: [...]Tile{%s},\nFetching: [...]FetchingTile{%s},\n}",
+			s[0], v.rows, v.lanes, s[1], strings.Join(tiles, ", "), v.fetchingTiles(stored[i].name+v.name, fma, stored[i]))
 	}
 	v.peak()
 	if v.wide() {
@@ -89,8 +90,42 @@ func (v *isa) physical(i int) reg.VecPhysical {
 	return reg.Vector.Lookup(reg.Index(i), spec).(reg.VecPhysical)
 }
 
-func (v *isa) tile(name string, panels int, multiplyAdd func(sum, x, y reg.VecPhysical)) {
-	function(name, "func(c, a, b *byte, depth, cPitch, aPitch, aStep, panelPitch int, accumulate bool)", "is a Tile.")
+func fma(sum, x, y reg.VecPhysical) { VFMADD231PS(y, x, sum) }
+
+// fetchingTiles writes one for each width, and returns their names.
+func (v *isa) fetchingTiles(suffix string, multiplyAdd func(sum, x, y reg.VecPhysical), stored element) string {
+	var names []string
+	for panels := 1; panels <= maxPanels; panels++ {
+		names = append(names, fmt.Sprintf("fetchingTile%d%s", panels, suffix))
+		v.tile(names[panels-1], panels, multiplyAdd, &stored)
+	}
+	return strings.Join(names, ", ")
+}
+
+// loadColumn reads a vector of a panel.
+func loadColumn(stored element, at Mem, to reg.VecPhysical) {
+	switch stored.name {
+	case bf16.name:
+		VPMOVZXWD(at, to)
+		VPSLLD(U8(16), to, to)
+	case f16.name:
+		VCVTPH2PS(at, to)
+	default:
+		VMOVUPS(at, to)
+	}
+}
+
+// tile writes a Tile, or else a FetchingTile whose panels hold the given type.
+func (v *isa) tile(name string, panels int, multiplyAdd func(sum, x, y reg.VecPhysical), fetched *element) {
+	stored := f32
+	var ahead, aheadStep reg.Register
+	if fetched == nil {
+		function(name, "func(c, a, b *byte, depth, cPitch, aPitch, aStep, panelPitch int, accumulate bool)", "is a Tile.")
+	} else {
+		function(name, "func(c, a, b *byte, depth, cPitch, aPitch, aStep, panelPitch, ahead, aheadStep int, accumulate bool)", "is a FetchingTile.")
+		stored, ahead, aheadStep = *fetched, param("ahead"), param("aheadStep")
+		ADDQ(param("b"), ahead)
+	}
 	sum := func(r, p int) reg.VecPhysical { return v.physical(r*panels + p) }
 	column := func(p int) reg.VecPhysical { return v.physical(v.rows*maxPanels + p) }
 	eachSum := func(f func(s reg.VecPhysical, at Mem)) {
@@ -110,14 +145,22 @@ func (v *isa) tile(name string, panels int, multiplyAdd func(sum, x, y reg.VecPh
 	a, b, step, panelPitch := param("a"), param("b"), param("aStep"), param("panelPitch")
 	rowAt := rowAddresses(a, param("aPitch"), v.rows)
 	depth := param("depth")
+	inPanel := func(first reg.Register, p int) Mem {
+		if p == 0 {
+			return Mem{Base: first}
+		}
+		return Mem{Base: first, Index: panelPitch, Scale: uint8(p)}
+	}
 	raw("PCALIGN", nil, nil, U8(32))
 	repeat(depth, func() {
 		for p := range panels {
-			at := Mem{Base: b}
-			if p > 0 {
-				at = at.Idx(panelPitch, uint8(p))
+			loadColumn(stored, inPanel(b, p), column(p))
+		}
+		if fetched != nil {
+			for p := range panels {
+				PREFETCHT1(inPanel(ahead, p))
 			}
-			VMOVUPS(at, column(p))
+			ADDQ(aheadStep, ahead)
 		}
 		for r := range v.rows {
 			x := column(maxPanels)
@@ -127,7 +170,7 @@ func (v *isa) tile(name string, panels int, multiplyAdd func(sum, x, y reg.VecPh
 			}
 		}
 		ADDQ(step, a)
-		ADDQ(I8(v.lanes*4), b)
+		ADDQ(I8(v.lanes*stored.size), b)
 	})
 
 	accumulate, store := Load(Param("accumulate"), GP8()), newLabel("store")

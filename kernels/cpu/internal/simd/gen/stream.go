@@ -72,11 +72,16 @@ func (v *isa) dot(size uint8, load func(cursor, reg.Register) Op) {
 		for r := range rows {
 			sums[r] = v.zero()
 		}
-		// The hardware's prefetcher stops at the end of each page.
+		// The next rows mostly follow without a gap. The hardware's prefetcher would stop at each page.
+		ahead, step := param("pitch"), len(rows)*v.lanes*int(size)
+		LEAQ(Mem{Base: rows[0], Index: ahead, Scale: uint8(len(rows))}, ahead)
 		row.each(func(c cursor) {
 			x := c.load(a)
+			for line := 0; line < step; line += 64 {
+				PREFETCHT1(Mem{Base: ahead, Disp: line})
+			}
+			ADDQ(I32(step), ahead)
 			for r, p := range rows {
-				PREFETCHT0(c.at(p, size).Offset(1024))
 				VFMADD231PS(load(c, p), x, sums[r])
 			}
 		})
