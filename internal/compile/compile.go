@@ -51,6 +51,7 @@ var passes = []pass{
 	{"sum products", true, always(lower.SumProducts)},
 	{"merge places", true, always(lower.MergePlaces)},
 	{"recompute", true, always(lower.Recompute)},
+	{"split scatters", true, splitScatters},
 	// After sum products, which cannot see through the reshapes that this adds.
 	{"reshape", false, always(lower.Reshape)},
 	// The last pass that may make views.
@@ -69,6 +70,13 @@ func tileSoftmaxes(g *ir.Graph, c Config) (*ir.Graph, error) {
 		return tile.Apply(g, tile.HasRows), nil
 	}
 	return tile.Apply(g, tile.IsLarge), nil
+}
+
+func splitScatters(g *ir.Graph, c Config) (*ir.Graph, error) {
+	if c.Probe { // which follows a faulty output back to its one source
+		return g, nil
+	}
+	return lower.SplitScatters(g), nil
 }
 
 // debugging reports whether the environment variable AMP_DEBUG holds a word: "verify" checks the

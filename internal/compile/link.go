@@ -102,8 +102,8 @@ func portsOf(g *ir.Graph) (ports []Port) {
 		case v.Op == ir.Uniform:
 			const keySize = 8
 			use(v.Port, keySize).Read = true
-		case v.Op == ir.Put && v.Args[1].External:
-			to := v.Args[1]
+		case v.Target() != nil && v.Target().External:
+			to := v.Target()
 			port := use(to.Port, to.Count()*to.Type.Size())
 			port.Written = true
 			port.Read = port.Read || v.Accumulate
@@ -121,7 +121,7 @@ func (l *linker) emit(schedule *fuse.Schedule, group *fuse.Group) {
 		l.Steps = append(l.Steps, step)
 	}
 	for _, v := range group.Members {
-		if v.Op == ir.Foreign || v.Op == ir.Gather || v.Op == ir.Scatter || v.Op == ir.Reduce && v.Shape[2] > 1 {
+		if v.Op == ir.Foreign || v.Op == ir.Gather || v.Op == ir.Reduce && v.Shape[2] > 1 {
 			l.probe(v)
 		}
 	}

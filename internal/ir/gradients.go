@@ -2,6 +2,7 @@ package ir
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/ampgorgonia/amp/internal/pointwise"
 )
@@ -106,6 +107,9 @@ func gatherGradient(b *Builder, v, grad *Value) []*Value {
 	return []*Value{b.Scatter(grad, v.Args[1], v.Args[0].Shape[1]), nil}
 }
 
-func scatterGradient(b *Builder, v, grad *Value) []*Value {
-	return []*Value{b.Gather(grad, v.Args[1]), nil}
+func scatterGradient(b *Builder, v, grad *Value) (grads []*Value) {
+	for pair := range slices.Chunk(v.Args, 2) {
+		grads = append(grads, b.Gather(grad, pair[1]), nil)
+	}
+	return grads
 }

@@ -21,19 +21,20 @@ const (
 	MatMul  // the sum of the products of each two arguments, rounded to Round
 	Place   // the sum of the arguments, each in its Box in Ints, and zero elsewhere
 	Gather  // picks along the middle of three axes, by a vector of Int
-	Scatter // the reverse of Gather
+	Scatter // the reverse of Gather, summed over each two arguments
 	Foreign // what Callee returns
 
 	// Differentiation and unwrapping remove these.
 	Composite // equals its first argument, but sends its gradient to the others
 	Gradient  // of the first argument, a cost, with respect to the second
 
-	// Addressing replaces the views and Place with these.
-	View   // the elements of the argument that Layout picks
-	Blank  // memory to Put things in: Port, if External
-	Put    // writes the first argument to Layout in the second, after the others
-	Filled // the first argument, once the others have been put in it
-	Pack   // the argument, laid out for products
+	// Addressing replaces the views, Place and Scatter with these.
+	View    // the elements of the argument that Layout picks
+	Blank   // memory to Put things in: Port, if External
+	Put     // writes the first argument to Layout in the second, after the others
+	PutRows // scatters the first two arguments into the third, after the others
+	Filled  // the first argument, once the others have been put in it
+	Pack    // the argument, laid out for products
 
 	Tiled // the working memory of the step Tiling, which fills the Blanks among the arguments
 
@@ -90,6 +91,7 @@ func init() {
 		View:      {"view", view | pure, 1, viewFits, nil},
 		Blank:     {"blank", 0, 0, nil, nil},
 		Put:       {"put", 0, 2, putFits, nil},
+		PutRows:   {"scatter", 0, 3, nil, nil},
 		Filled:    {"filled", 0, 1, keepsCount, nil},
 		Pack:      {"pack", pure, 1, keepsCount, nil},
 		Tiled:     {"tiled", 0, 1, nil, nil},

@@ -42,7 +42,7 @@ func (g *Graph) String() string {
 		fmt.Fprintln(&text, v)
 	}
 	for _, out := range g.Outputs {
-		if out.Value.Op != Put {
+		if out.Value.Target() == nil {
 			fmt.Fprintf(&text, "port %d <- %%%d\n", out.Port, out.Value.ID)
 		}
 	}

@@ -48,7 +48,7 @@ type Value struct {
 	Frozen bool
 	// External marks a Blank that is a port.
 	External bool
-	// Accumulate makes a Put add. Checked makes it report Inf and NaN.
+	// Accumulate makes a Put or a PutRows add. Checked makes a Put report Inf and NaN.
 	Accumulate, Checked bool
 	// InPlace marks a Put to the port of an input. Its further arguments are that input's readers,
 	// each of which needs only its own element, so they may share a step with it.
@@ -71,6 +71,17 @@ func (v *Value) Base() *Value {
 		v = v.Args[0]
 	}
 	return v
+}
+
+// Target returns the Blank that v writes to, or nil.
+func (v *Value) Target() *Value {
+	switch v.Op {
+	case Put:
+		return v.Args[1]
+	case PutRows:
+		return v.Args[2]
+	}
+	return nil
 }
 
 // Name says what v computes.

@@ -113,7 +113,14 @@ func placeFits(v *Value) bool {
 
 func gatherFits(v *Value) bool { return picks(v.Args[0], v.Args[1], v) }
 
-func scatterFits(v *Value) bool { return picks(v, v.Args[1], v.Args[0]) }
+func scatterFits(v *Value) bool {
+	for pair := range slices.Chunk(v.Args, 2) {
+		if !picks(v, pair[1], pair[0]) {
+			return false
+		}
+	}
+	return true
+}
 
 func picks(table, indices, picked *Value) bool {
 	return len(table.Shape) == 3 && slices.Equal(picked.Shape, []int{table.Shape[0], indices.Count(), table.Shape[2]})

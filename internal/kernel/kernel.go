@@ -120,10 +120,11 @@ type Pack struct {
 }
 
 // Gather copies rows of Table (Outer×Size×Inner) to Picked (Outer×len(Indices)×Inner). Reversed,
-// it sums the rows of Picked into a cleared fp32 Table. All three are dense.
+// it sums the rows of Picked into an fp32 Table, which it clears first unless it is to Accumulate.
+// All three are dense.
 type Gather struct {
 	Outer, Size, Inner     int
-	Reversed               bool
+	Reversed, Accumulate   bool
 	Table, Indices, Picked Operand
 }
 

@@ -70,7 +70,7 @@ func inputsOf(v *ir.Value) []*ir.Value {
 	}
 	var inputs []*ir.Value
 	for _, arg := range args {
-		if base := arg.Base(); base.Op == ir.Pack || base.Op == ir.Filled || base.Frozen && base.Op != ir.Input {
+		if base := arg.Base(); base.Op == ir.Pack || base.Op == ir.PutRows || base.Op == ir.Filled || base.Frozen && base.Op != ir.Input {
 			inputs = append(inputs, inputsOf(base)...)
 		} else {
 			inputs = append(inputs, base)

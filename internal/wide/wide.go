@@ -130,6 +130,9 @@ func gather(g *kernel.Gather, m memory) error {
 		source, target = target, source
 	}
 	from, to := m.load(source), make([]float64, target.Layout.Count())
+	if g.Accumulate {
+		to = m.load(target)
+	}
 	for row := range g.Outer * len(indices) {
 		position := row % len(indices)
 		inTable, inPicked := (row/len(indices)*g.Size+indices[position])*g.Inner, row*g.Inner

@@ -32,7 +32,7 @@ func (b *backend) prepareGather(g *kernel.Gather) func(kernel.Slots) error {
 		if err := kernel.CheckIndices(indices, g.Size); err != nil {
 			return err
 		}
-		if g.Reversed {
+		if g.Reversed && !g.Accumulate {
 			table.Clear()
 		}
 		b.parallel(task, g.Outer*strips)

@@ -112,6 +112,8 @@ func (s *sequence) gather(g *kernel.Gather) {
 		name, items, cleared := "gather", g.Outer*count*g.Inner, int32(0)
 		if g.Reversed {
 			name, items = "scatter", g.Outer*g.Inner
+		}
+		if g.Reversed && !g.Accumulate {
 			cleared = s.Memset(s.addressOf(g.Table), 0, uintptr(4*g.Table.Layout.Count()), s.stream)
 		}
 		return s.check("gathering", cmp.Or(cleared, s.launchOver(name, items,

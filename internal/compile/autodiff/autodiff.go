@@ -2,6 +2,7 @@
 package autodiff
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -170,7 +171,7 @@ func (s *sweep) unscale(grad *ir.Value) *ir.Value {
 func (s *sweep) sum(v *ir.Value) *ir.Value {
 	var terms, parts []*ir.Value
 	var boxes []ir.Box
-	for _, share := range s.shares[v.ID] {
+	for _, share := range s.withScattersJoined(s.shares[v.ID]) {
 		if share.Op == ir.Place && share.Type == mem.F32 {
 			parts, boxes = append(parts, share.Args...), append(boxes, share.Boxes()...)
 		} else {
@@ -194,6 +195,27 @@ func (s *sweep) sum(v *ir.Value) *ir.Value {
 		return s.b.Cast(sum, v.Type)
 	}
 	return sum
+}
+
+// withScattersJoined makes one of the gradients of all lookups in a table, each of which is as large as that.
+func (s *sweep) withScattersJoined(shares []*ir.Value) (joined []*ir.Value) {
+	var first *ir.Value
+	var args []*ir.Value
+	for _, share := range shares {
+		x := share
+		if x.Op == ir.Reshape {
+			x = x.Args[0]
+		}
+		if x.Op != ir.Scatter || first != nil && !slices.Equal(x.Shape, first.Shape) {
+			joined = append(joined, share)
+			continue
+		}
+		first, args = cmp.Or(first, x), append(args, x.Args...)
+	}
+	if first == nil || len(args) == len(first.Args) {
+		return shares
+	}
+	return append(joined, s.b.Reshape(s.b.Like(first, args...), shares[0].Shape...))
 }
 
 func rank(term *ir.Value) int {

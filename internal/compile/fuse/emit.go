@@ -25,7 +25,7 @@ func (s *Schedule) Emit(group *Group, memory Memory) kernel.Step {
 		return nil
 	case v.Op == ir.Pack:
 		return &kernel.Pack{K: v.Shape[0], N: v.Shape[1], Round: v.Round, Dst: e.operand(v), Src: e.operand(v.Args[0]), Frozen: v.Frozen}
-	case v.Op == ir.Gather || v.Op == ir.Scatter:
+	case v.Op == ir.Gather || v.Op == ir.PutRows:
 		return e.gather(v)
 	case v.Op == ir.Tiled:
 		return e.tiled(v)
@@ -75,12 +75,12 @@ func (e *emitter) target(put *ir.Value) kernel.Operand {
 }
 
 func (e *emitter) gather(v *ir.Value) kernel.Step {
-	table, picked := v.Args[0], v
-	if v.Op == ir.Scatter {
-		table, picked = picked, table
+	shape, table, picked := v.Args[0].Shape, v.Args[0], v
+	if v.Op == ir.PutRows {
+		shape, table, picked = v.Shape, v.Args[2], v.Args[0]
 	}
 	return &kernel.Gather{
-		Outer: table.Shape[0], Size: table.Shape[1], Inner: table.Shape[2], Reversed: v.Op == ir.Scatter,
+		Outer: shape[0], Size: shape[1], Inner: shape[2], Reversed: v.Op == ir.PutRows, Accumulate: v.Accumulate,
 		Table: e.operand(table), Indices: e.operand(v.Args[1]), Picked: e.operand(picked),
 	}
 }

@@ -9,24 +9,27 @@ import (
 )
 
 // Address turns views into strides over stored values, with a copy only where strides cannot
-// serve. Place and the outputs become Puts, which are then the graph's outputs.
+// serve. Place, Scatter and the outputs become writes to memory. Those to one port keep their order.
 func Address(g *ir.Graph) *ir.Graph {
 	// An output is written as soon as it can be, so that it can join the step that makes its elements.
 	due, readers := make([][]int, len(g.Values)), readersOfOverwritten(g)
+	lastOfPort := map[int]int{}
 	for i, out := range g.Outputs {
-		last := out.Value.Base().ID
+		last := max(out.Value.Base().ID, lastOfPort[out.Port])
+		lastOfPort[out.Port] = last
 		for _, reader := range readers[out.Port] {
 			last = max(last, reader.ID)
 		}
 		due[last] = append(due[last], i)
 	}
-	a := addresser{Builder: new(ir.Builder), replaced: make([]*ir.Value, len(g.Values))}
+	a := addresser{Builder: new(ir.Builder), replaced: make([]*ir.Value, len(g.Values)), written: map[int]*ir.Value{}}
 	puts := slices.Clone(g.Outputs)
 	for _, v := range g.Values {
 		a.Origin, a.Backward = v.Origin, v.Backward
 		a.value(v)
 		for _, i := range due[v.ID] {
 			puts[i].Value = a.output(g.Outputs[i], readers[g.Outputs[i].Port])
+			a.written[puts[i].Port] = puts[i].Value
 		}
 	}
 	return a.Graph(puts)
@@ -52,22 +55,35 @@ func readersOfOverwritten(g *ir.Graph) map[int][]*ir.Value {
 type addresser struct {
 	*ir.Builder
 	replaced []*ir.Value
+	// written is the latest write to each port.
+	written map[int]*ir.Value
 }
 
 func (a addresser) value(v *ir.Value) *ir.Value {
 	if a.replaced[v.ID] == nil {
-		args := make([]*ir.Value, len(v.Args))
-		for i, arg := range v.Args {
-			args[i] = a.value(arg)
-		}
-		a.replaced[v.ID] = a.address(v, args)
+		a.replaced[v.ID] = a.address(v, a.args(v))
 	}
 	return a.replaced[v.ID]
 }
 
+func (a addresser) args(v *ir.Value) []*ir.Value {
+	args := make([]*ir.Value, len(v.Args))
+	for i, arg := range v.Args {
+		args[i] = a.value(arg)
+	}
+	return args
+}
+
 func (a addresser) output(out ir.Output, readers []*ir.Value) *ir.Value {
 	port := a.Add(ir.Value{Op: ir.Blank, External: true, Port: out.Port, Type: out.Type, Shape: out.Value.Shape})
-	args := []*ir.Value{a.value(out.Value), port}
+	var after []*ir.Value
+	if before := a.written[out.Port]; before != nil {
+		after = append(after, before)
+	}
+	if v := out.Value; v.Op == ir.Scatter && out.Accumulate && !out.Checked && out.Type == mem.F32 && !v.Origin.Wide {
+		return a.putRows(v, a.args(v), port, true, after...)
+	}
+	args := append([]*ir.Value{a.value(out.Value), port}, after...)
 	for _, reader := range readers {
 		args = append(args, a.value(reader))
 	}
@@ -94,7 +110,9 @@ func (a addresser) address(v *ir.Value, args []*ir.Value) *ir.Value {
 		for i, arg := range args {
 			args[i] = a.matrices(arg)
 		}
-	case v.Op == ir.Gather || v.Op == ir.Scatter:
+	case v.Op == ir.Scatter:
+		return a.scatter(v, args)
+	case v.Op == ir.Gather:
 		for i, arg := range args {
 			args[i] = a.dense(arg, arg.Type)
 		}

@@ -91,7 +91,7 @@ func (f *family) canCompute(v *ir.Value) bool {
 	case ir.MatMul:
 		return f.isGrid(v)
 	case ir.Scatter:
-		return f.isLookup(v, v.Args[1])
+		return len(v.Args) == 2 && f.isLookup(v, v.Args[1])
 	}
 	return v.Op == ir.Map
 }

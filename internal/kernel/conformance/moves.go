@@ -50,10 +50,10 @@ func checkGather(r *rig) {
 	table, picked := r.counting(g.Outer*g.Size*g.Inner, 99), r.counting(g.Outer*len(indices)*g.Inner, 99)
 	tableType := r.floatType()
 	if g.Reversed {
-		tableType = mem.F32
+		tableType, g.Accumulate = mem.F32, r.rng.IntN(2) == 0
 	}
 	g.Table, g.Indices, g.Picked = r.dense(tableType, table...), r.dense(mem.Int, indices...), r.dense(r.floatType(), picked...)
-	if g.Reversed {
+	if g.Reversed && !g.Accumulate {
 		clear(table)
 	}
 	for i := range picked {
