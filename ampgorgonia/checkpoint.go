@@ -91,9 +91,6 @@ func (t *trainer) unsaved() error {
 			return fmt.Errorf("%w: the state of the solver %T is its own, and will start afresh", ErrIncomplete, solver)
 		}
 	}
-	if slices.ContainsFunc(t.models, (*frontend.Model).HasForeignNorm) {
-		return fmt.Errorf("%w: BatchNorm's statistics can be saved only with gorgonia v0.9.18", ErrIncomplete)
-	}
 	return nil
 }
 

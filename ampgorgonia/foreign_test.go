@@ -167,7 +167,6 @@ func TestRareAndCompoundOps(t *testing.T) {
 	require.Equal(t, []float64{6}, evaluate(t, must(G.At(input(g, []float64{1, 2, 3, 4, 5, 6}, 2, 3), 1, 2))))
 }
 
-// Before gorgonia v0.9.18 this runs as a foreign op.
 func TestBatchNormNormalises(t *testing.T) {
 	g := G.NewGraph()
 	x := input(g, []float64{1, 3, 10, 30, 1, 3, 10, 30}, 2, 2, 1, 2)

@@ -30,9 +30,6 @@ func SaveWeights(path string, weights G.Nodes, dt tensor.Dtype) (err error) {
 	if err := each(w.Residences, (*train.Residence).Download); err != nil {
 		return err
 	}
-	if w.ForeignNorm {
-		slog.Warn("BatchNorm's statistics can be saved only with gorgonia v0.9.18", "path", path)
-	}
 	table := train.Table{Rows: w.Rows}
 	for _, norm := range w.Norms {
 		table.Rows = append(table.Rows, norm.Rows()...)

@@ -45,7 +45,7 @@ func TestReadsSolverSettings(t *testing.T) {
 	require.Equal(t, train.Foreign, adam.Rule)
 }
 
-func TestBatchNormIsDescribedOrForeign(t *testing.T) {
+func TestBatchNormIsDescribed(t *testing.T) {
 	access, err := Open()
 	require.NoError(t, err)
 	x := G.NewTensor(G.NewGraph(), G.Float32, 4, G.WithShape(2, 2, 2, 2), G.WithName("x"))
@@ -53,5 +53,6 @@ func TestBatchNormIsDescribedOrForeign(t *testing.T) {
 	require.NoError(t, err)
 	described, err := access.Describe(op)
 	require.NoError(t, err)
-	require.Equal(t, release() == "v0.9.18", described.Kind == stock.BatchNorm)
+	require.Equal(t, stock.BatchNorm, described.Kind)
+	require.Equal(t, release() == "v0.9.18", described.Weight == nil)
 }

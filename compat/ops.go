@@ -98,22 +98,24 @@ func describe(name string, f *fields) stock.Op {
 		return stock.Op{Kind: stock.GroupNorm, Numbers: [2]float64{number("epsilon")}, Axes: axis("numGroups")}
 	case "BatchNormOp":
 		if hasOldBatchNorm {
-			return stock.Op{}
+			return stock.Op{
+				Kind: stock.BatchNorm, Numbers: [2]float64{number("epsilon"), 1 - number("momentum")}, Training: pointer[bool](f, "training"),
+				Running: [2]**tensor.Dense{pointer[*tensor.Dense](f, "mean"), pointer[*tensor.Dense](f, "variance")},
+				Weight:  pointer[*tensor.Dense](f, "ma"),
+			}
 		}
 		return stock.Op{
 			Kind: stock.BatchNorm, Numbers: [2]float64{number("epsilon"), number("momentum")}, Training: pointer[bool](f, "training"),
 			Running: [2]**tensor.Dense{pointer[*tensor.Dense](f, "runningMean"), pointer[*tensor.Dense](f, "runningVariance")},
 		}
 	case "batchnormDiffOp":
-		if !hasOldBatchNorm {
-			return stock.Op{Kind: stock.Stateful}
-		}
+		return stock.Op{Kind: stock.Stateful}
 	}
 	return stock.Op{}
 }
 
-// hasOldBatchNorm is true before v0.9.18, where the statistics mean something else and the op runs
-// as a foreign one.
+// hasOldBatchNorm is true before v0.9.18, where the statistics are weighted sums, and the momentum is
+// the weight of the past.
 var _, hasOldBatchNorm = reflect.TypeFor[G.BatchNormOp]().FieldByName("ma")
 
 func function(operator fmt.Stringer) stock.Op {

@@ -11,7 +11,6 @@ import (
 
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
-	"github.com/ampgorgonia/amp/internal/stock"
 	"github.com/ampgorgonia/amp/internal/store"
 	"github.com/ampgorgonia/amp/internal/tensors"
 	"github.com/ampgorgonia/amp/internal/train"
@@ -80,16 +79,6 @@ func described(norms []*Norm, wanted func(*Norm) bool) (all []train.Norm) {
 	return all
 }
 
-// HasForeignNorm reports whether a batch norm runs through its own op, which hides its statistics.
-func (m *Model) HasForeignNorm() bool { return m.anyForeignNorm(m.Nodes) }
-
-func (r *Reader) anyForeignNorm(nodes G.Nodes) bool {
-	return slices.ContainsFunc(nodes, func(n *G.Node) bool {
-		_, isNorm := n.Op().(*G.BatchNormOp)
-		return isNorm && r.Op(n).Kind != stock.BatchNorm
-	})
-}
-
 // Weights is some inputs of any graphs, and the statistics that belong with them.
 type Weights struct {
 	Rows []train.Row
@@ -97,8 +86,6 @@ type Weights struct {
 	Norms, AllNorms []train.Norm
 	// Residences is those of the devices that may hold the inputs.
 	Residences []*train.Residence
-	// ForeignNorm says that a graph has a batch norm whose statistics are hidden.
-	ForeignNorm bool
 
 	households []*household
 }
@@ -136,7 +123,6 @@ func (w *Weights) addGraph(r *Reader, h *household, nodes G.Nodes) {
 	h.links.Value().sync()
 	w.households = append(w.households, h)
 	w.Residences = append(w.Residences, h.residences...)
-	w.ForeignNorm = w.ForeignNorm || r.anyForeignNorm(r.all)
 	w.AllNorms = append(w.AllNorms, r.AllNorms()...)
 	w.Norms = append(w.Norms, described(r.norms, func(norm *Norm) bool { return belongsTo(nodes, norm) })...)
 }

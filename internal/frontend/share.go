@@ -2,7 +2,6 @@ package frontend
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 	"weak"
@@ -54,9 +53,6 @@ func (m *Model) MatchWith(to *Model, weights G.Nodes) (*Match, error) {
 		default:
 			match.weights = append(match.weights, [2]*G.Node{found[0], n})
 		}
-	}
-	if to.graph != m.graph && to.anyForeignNorm(to.Nodes) {
-		return nil, errors.New("BatchNorm's statistics can be shared only with gorgonia v0.9.18")
 	}
 	for _, norm := range to.norms {
 		i := slices.IndexFunc(m.norms, func(own *Norm) bool { return own.Name == norm.Name })

@@ -34,7 +34,28 @@ func (n *Norm) Running() (s train.Statistics) {
 		view, _ := tensors.View(*field) // see usable
 		s[part] = view.Buffer
 	}
+	if n.op.Weight != nil {
+		switch weight, _ := tensors.View(*n.op.Weight); weight.Type {
+		case mem.F32:
+			average(s, mem.As[float32](weight.Buffer))
+		case mem.F64:
+			average(s, mem.As[float64](weight.Buffer))
+		}
+	}
 	return s
+}
+
+// average turns weighted sums into the same statistics with a weight of 1, which stock can carry on from.
+func average[T float32 | float64](s train.Statistics, weight []T) {
+	if weight[0] == 1 {
+		return
+	}
+	for _, part := range s {
+		for i, sums := 0, mem.As[T](part); i < len(sums) && weight[0] != 0; i++ {
+			sums[i] /= weight[0]
+		}
+	}
+	weight[0] = 1
 }
 
 func (n *Norm) usable() bool {

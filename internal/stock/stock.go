@@ -97,6 +97,8 @@ type Op struct {
 	Training *bool
 	// Running is the mean and the variance.
 	Running [2]**tensor.Dense
+	// Weight, unless nil, is one number by which Running must be divided.
+	Weight **tensor.Dense
 }
 
 // Past is the number of a solver's steps, if it counts them, and its moments for each position in the model.
