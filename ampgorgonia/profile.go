@@ -53,6 +53,9 @@ func (m *Machine) Profile() Profile {
 func size(step kernel.Step) string {
 	switch step := step.(type) {
 	case *kernel.Wide:
+		if step.Integer {
+			return "int " + size(step.Step)
+		}
 		return "float64 " + size(step.Step)
 	case *kernel.Tiled:
 		return fmt.Sprintf("%d×%d×%d ", step.Batch, step.M, step.N)

@@ -30,7 +30,7 @@ func (l *linker) Slot(v *ir.Value) int {
 }
 
 func (l *linker) Flag(v *ir.Value) (kernel.Operand, bool) {
-	if !v.Checked && !l.config.Probe {
+	if !v.Checked && !l.config.Probe || v.IsInteger() {
 		return kernel.Operand{}, false
 	}
 	word := mem.Dense(1)
@@ -51,12 +51,12 @@ func (l *linker) probe(v *ir.Value) {
 	}
 }
 
-// asWideAs makes the step that computes v run in float64, if v is wide.
+// asWideAs makes the step that computes v run in float64, if v is wide, or on integers.
 func asWideAs(v *ir.Value, step kernel.Step) kernel.Step {
 	switch step.(type) {
 	case *kernel.Fused, *kernel.Gather:
-		if v.Wide {
-			return &kernel.Wide{Step: step}
+		if v.Wide || v.IsInteger() {
+			return &kernel.Wide{Step: step, Integer: v.IsInteger()}
 		}
 	}
 	return step

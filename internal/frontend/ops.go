@@ -73,10 +73,14 @@ func (im *importer) apply(n *G.Node, args []*ir.Value) *ir.Value {
 	return v
 }
 
-// isNative reports whether our kernels can run n. They compute in fp32, which cannot hold every integer.
+// isNative reports whether our kernels can run n. They compute in fp32, which cannot hold every
+// integer, so an op may not mix the two.
 func (im *importer) isNative(n *G.Node, args []*ir.Value) bool {
 	op, result := im.Op(n), TypeOf(n)
 	exact := func(child *G.Node) bool { return TypeOf(child).IsFloat() || TypeOf(child) == mem.Bool }
+	if isIntegerWork(op, result, args) {
+		return true
+	}
 	switch children := im.Children(n); op.Kind {
 	case stock.Foreign:
 		return false
@@ -95,6 +99,20 @@ func (im *importer) isNative(n *G.Node, args []*ir.Value) bool {
 	}
 }
 
+// isIntegerWork reports whether an op is arithmetic on indices, or only moves them.
+func isIntegerWork(op *stock.Op, result mem.Type, args []*ir.Value) bool {
+	all := !slices.ContainsFunc(args, func(arg *ir.Value) bool { return arg.Type != mem.Int })
+	switch op.Kind {
+	case stock.Pointwise:
+		return all && op.Fn.Is(pw.Integer) && (result == mem.Int || result == mem.Bool)
+	case stock.Transpose, stock.Slice, stock.Concat, stock.ByIndices, stock.At:
+		return all
+	case stock.Repeat:
+		return args[0].Type == mem.Int && args[1].Op == ir.Constant
+	}
+	return false
+}
+
 func (im *importer) native(n *G.Node, op *stock.Op, args []*ir.Value) *ir.Value {
 	switch op.Kind {
 	case stock.Uniform, stock.Gaussian, stock.Binomial:
@@ -102,6 +120,9 @@ func (im *importer) native(n *G.Node, op *stock.Op, args []*ir.Value) *ir.Value 
 	case stock.Pointwise:
 		for i, arg := range args {
 			args[i] = im.fit(n, arg)
+		}
+		if args[0].Type == mem.Int {
+			return im.Add(ir.Value{Op: ir.Map, Fn: op.Fn, Args: args, Shape: args[0].Shape, Type: TypeOf(n)})
 		}
 		return im.Map(op.Fn, args...)
 	case stock.MatMul, stock.MatVec, stock.Dot, stock.Outer, stock.Tensordot:

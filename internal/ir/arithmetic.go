@@ -139,7 +139,7 @@ func (b *Builder) Operand(x *Value, round mem.Type) *Value {
 
 // Gather picks along the middle axis of x, which has three.
 func (b *Builder) Gather(x, indices *Value) *Value {
-	return b.Add(Value{Op: Gather, Args: []*Value{x, indices}, Shape: []int{x.Shape[0], indices.Count(), x.Shape[2]}})
+	return b.Add(Value{Op: Gather, Args: []*Value{x, indices}, Shape: []int{x.Shape[0], indices.Count(), x.Shape[2]}, Type: x.movedType()})
 }
 
 // Scatter sums the rows of x into the places that Gather takes them from.

@@ -73,6 +73,25 @@ func (v *Value) Base() *Value {
 	return v
 }
 
+// movedType is that of a value which holds elements of v, until the policy has chosen.
+func (v *Value) movedType() mem.Type {
+	if v.Type == mem.Int {
+		return mem.Int
+	}
+	return mem.F32
+}
+
+// IsInteger reports whether v is computed from integers, exactly.
+func (v *Value) IsInteger() bool {
+	switch v.Op {
+	case Map, Gather:
+		return v.Args[0].Type == mem.Int && !v.Type.IsFloat()
+	case Put:
+		return v.Args[0].Type == mem.Int && v.Args[1].Type == mem.Int
+	}
+	return false
+}
+
 // Target returns the Blank that v writes to, or nil.
 func (v *Value) Target() *Value {
 	switch v.Op {

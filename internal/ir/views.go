@@ -131,7 +131,7 @@ func (b *Builder) Place(parts []*Value, boxes []Box, shape ...int) *Value {
 	for _, box := range boxes {
 		ints = append(ints, box.permute(Inverse(order))...)
 	}
-	return b.Transpose(b.Add(Value{Op: Place, Args: parts, Ints: ints, Shape: mem.Permute(shape, Inverse(order))}), order...)
+	return b.Transpose(b.Add(Value{Op: Place, Args: parts, Ints: ints, Shape: mem.Permute(shape, Inverse(order)), Type: parts[0].movedType()}), order...)
 }
 
 // Boxes returns the box of each argument of a Place.

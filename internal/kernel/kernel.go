@@ -139,7 +139,11 @@ func CheckIndices(indices []int, size int) error {
 }
 
 // Wide runs a *Fused or a *Gather in float64, on the host. Its products are neither rounded nor packed.
-type Wide struct{ Step }
+type Wide struct {
+	Step
+	// Integer says that it reads integers and computes on them instead. Its code only loads, maps and stores.
+	Integer bool
+}
 
 // Call runs foreign code on dense operands in the host's memory.
 type Call struct {

@@ -66,6 +66,8 @@ const (
 	Internal
 	// Saturating functions come so close to a limit that a rounded result no longer tells their slope.
 	Saturating
+	// Integer functions also take integers, exactly.
+	Integer
 )
 
 type row struct {
@@ -102,19 +104,19 @@ var table = [Count]row{
 	Softplus:    {name: "softplus", traits: Sensitive, unary: softplus, slope: softplusSlope},
 	Relu:        {name: "relu", traits: Cheap, unary: relu, slope: reluSlope},
 
-	Add:         {name: "add", traits: Cheap, binary: func(x, y float64) float64 { return x + y }, slope: addSlope},
-	Sub:         {name: "sub", traits: Cheap, binary: func(x, y float64) float64 { return x - y }, slope: subSlope},
-	Mul:         {name: "mul", traits: Cheap, binary: func(x, y float64) float64 { return x * y }, slope: mulSlope},
-	Div:         {name: "div", traits: Cheap, binary: func(x, y float64) float64 { return x / y }, slope: divSlope},
+	Add:         {name: "add", traits: Cheap | Integer, binary: func(x, y float64) float64 { return x + y }, slope: addSlope},
+	Sub:         {name: "sub", traits: Cheap | Integer, binary: func(x, y float64) float64 { return x - y }, slope: subSlope},
+	Mul:         {name: "mul", traits: Cheap | Integer, binary: func(x, y float64) float64 { return x * y }, slope: mulSlope},
+	Div:         {name: "div", traits: Cheap | Integer, binary: func(x, y float64) float64 { return x / y }, slope: divSlope},
 	Pow:         {name: "pow", traits: Sensitive, binary: math.Pow, slope: powSlope},
 	Min:         {name: "min", binary: func(x, y float64) float64 { return min(x, y) }, slope: choice(Le, Gt)},
 	Max:         {name: "max", binary: func(x, y float64) float64 { return max(x, y) }, slope: choice(Ge, Lt)},
-	Lt:          {name: "lt", traits: Comparison | Cheap, binary: func(x, y float64) float64 { return truth(x < y) }},
-	Gt:          {name: "gt", traits: Comparison | Cheap, binary: func(x, y float64) float64 { return truth(x > y) }},
-	Le:          {name: "le", traits: Comparison | Cheap, binary: func(x, y float64) float64 { return truth(x <= y) }},
-	Ge:          {name: "ge", traits: Comparison | Cheap, binary: func(x, y float64) float64 { return truth(x >= y) }},
-	Eq:          {name: "eq", traits: Comparison | Cheap, binary: func(x, y float64) float64 { return truth(x == y) }},
-	Ne:          {name: "ne", traits: Comparison | Cheap, binary: func(x, y float64) float64 { return truth(x != y) }},
+	Lt:          {name: "lt", traits: Comparison | Cheap | Integer, binary: func(x, y float64) float64 { return truth(x < y) }},
+	Gt:          {name: "gt", traits: Comparison | Cheap | Integer, binary: func(x, y float64) float64 { return truth(x > y) }},
+	Le:          {name: "le", traits: Comparison | Cheap | Integer, binary: func(x, y float64) float64 { return truth(x <= y) }},
+	Ge:          {name: "ge", traits: Comparison | Cheap | Integer, binary: func(x, y float64) float64 { return truth(x >= y) }},
+	Eq:          {name: "eq", traits: Comparison | Cheap | Integer, binary: func(x, y float64) float64 { return truth(x == y) }},
+	Ne:          {name: "ne", traits: Comparison | Cheap | Integer, binary: func(x, y float64) float64 { return truth(x != y) }},
 	ReluGrad:    {name: "relu'", traits: Internal, binary: reluGrad, slope: reluGradSlope},
 	TanhGrad:    {name: "tanh'", traits: Internal, binary: func(dy, y float64) float64 { return dy * (1 - y*y) }, slope: tanhGradSlope},
 	SigmoidGrad: {name: "sigmoid'", traits: Internal, binary: func(dy, y float64) float64 { return dy * y * (1 - y) }, slope: sigmoidGradSlope},

@@ -1,5 +1,5 @@
 // Package wide runs steps in float64, on the host. It serves the few nodes of a float64 graph for
-// which fp32 is too narrow, so it is plain and not fast.
+// which fp32 is too narrow, so it is plain and not fast. It also does the arithmetic on indices.
 package wide
 
 import (
@@ -16,6 +16,9 @@ import (
 
 // Run takes slots in the host's memory.
 func Run(w *kernel.Wide, slots kernel.Slots) error {
+	if w.Integer {
+		return runOnIntegers(w.Step, memory{slots})
+	}
 	if g, ok := w.Step.(*kernel.Gather); ok {
 		return gather(g, memory{slots})
 	}

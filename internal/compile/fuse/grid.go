@@ -57,7 +57,7 @@ func (s *Schedule) reach(v *ir.Value, i int) (level, bool) {
 	arg := v.Args[i]
 	base := arg.Base()
 	takes := v.Op == ir.Map && !v.Frozen || v.Op == ir.Reduce || v.Op == ir.Put && (i == 0 || v.InPlace)
-	if !takes || v.Wide != base.Wide || base.Op == ir.Reduce && !s.perRow[base.ID] {
+	if !takes || v.IsInteger() || v.Wide != base.Wide || base.Op == ir.Reduce && !s.perRow[base.ID] {
 		return elementLevel, false
 	}
 	layout := arg.Where()

@@ -90,7 +90,7 @@ func Plan(g *ir.Graph, fusion bool) *Schedule {
 }
 
 func standsAlone(v *ir.Value) bool {
-	return v.Op == ir.Gather || v.Op == ir.PutRows || v.Op == ir.Foreign || v.Op == ir.Pack || v.Op == ir.Tiled || v.Frozen
+	return v.Op == ir.Gather || v.Op == ir.PutRows || v.Op == ir.Foreign || v.Op == ir.Pack || v.Op == ir.Tiled || v.Frozen || v.IsInteger()
 }
 
 // place puts v in a group, or makes it wait for one to close.
