@@ -2,7 +2,9 @@
 package plan
 
 import (
+	"math"
 	"slices"
+	"sort"
 
 	"github.com/ampgorgonia/amp/internal/mem"
 )
@@ -61,22 +63,48 @@ func lowestFit(buffers []Buffer, order, offsets []int) {
 	}
 }
 
-// inTurn hands a buffer the place of one of its size that has ended. Large graphs repeat a
-// few sizes, as an unrolled recurrence does.
+// inTurn gives each buffer, as its life begins, the smallest gap that holds it.
 func inTurn(buffers []Buffer, order, offsets []int) {
 	ending := slices.Clone(order)
 	slices.SortStableFunc(ending, func(i, j int) int { return buffers[i].Last - buffers[j].Last })
-	free, end := map[int][]int{}, 0
+	free := gaps{{0, math.MaxInt}}
 	for _, i := range order {
-		b := buffers[i]
-		for ; buffers[ending[0]].Last < b.First; ending = ending[1:] {
-			size := buffers[ending[0]].Size
-			free[size] = append(free[size], offsets[ending[0]])
+		for ; buffers[ending[0]].Last < buffers[i].First; ending = ending[1:] {
+			free.give(offsets[ending[0]], buffers[ending[0]].Size)
 		}
-		if places := free[b.Size]; len(places) > 0 {
-			offsets[i], free[b.Size] = places[len(places)-1], places[:len(places)-1]
-		} else {
-			offsets[i], end = end, end+b.Size
+		offsets[i] = free.take(buffers[i].Size)
+	}
+}
+
+// gaps is the free memory, in order. No two touch, and the last has no end.
+type gaps []gap
+
+type gap struct{ start, end int }
+
+func (g *gaps) take(size int) int {
+	best := len(*g) - 1
+	for i, free := range *g {
+		if room := free.end - free.start; room >= size && room < (*g)[best].end-(*g)[best].start {
+			best = i
 		}
 	}
+	chosen := &(*g)[best]
+	start := chosen.start
+	if chosen.start += size; chosen.start == chosen.end {
+		*g = slices.Delete(*g, best, best+1)
+	}
+	return start
+}
+
+func (g *gaps) give(start, size int) {
+	end := start + size
+	next := sort.Search(len(*g), func(i int) bool { return (*g)[i].start >= end })
+	first := next
+	if next > 0 && (*g)[next-1].end == start {
+		first, start = next-1, (*g)[next-1].start
+	}
+	if (*g)[next].start == end {
+		next, end = next+1, (*g)[next].end
+	}
+	*g = slices.Replace(*g, first, next, gap{start, end})
 }

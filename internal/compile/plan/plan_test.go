@@ -29,3 +29,15 @@ func TestLiveBuffersNeverShareMemory(t *testing.T) {
 		require.True(t, n < 200 || size < total/4, "memory is not reused")
 	}
 }
+
+// The steps of a recurrence whose batch shrinks all have sizes of their own.
+func TestManyBuffersOfDifferentSizesShareMemory(t *testing.T) {
+	for _, steps := range []int{maxExact - 10, maxExact + 10} {
+		buffers := make([]Buffer, steps)
+		for i := range buffers {
+			buffers[i] = Buffer{256 * (steps - i), i, i + 1}
+		}
+		_, size := Offsets(buffers)
+		require.LessOrEqual(t, size, 3*buffers[0].Size)
+	}
+}
