@@ -151,7 +151,7 @@ func WithProfile() Option {
 }
 
 // WithThreads limits the threads on which the machine computes, the caller's included. The default
-// is GOMAXPROCS. Results have the same bits for any number.
+// is GOMAXPROCS, or the number of cores if that is less. Results have the same bits for any number.
 func WithThreads(n int) Option {
 	return func(c *config) error {
 		if n < 1 {

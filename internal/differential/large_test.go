@@ -1,9 +1,9 @@
 package differential
 
 import (
-	"runtime"
 	"testing"
 
+	"github.com/ampgorgonia/amp/internal/cores"
 	"github.com/ampgorgonia/amp/kernels/cpu"
 	"github.com/stretchr/testify/require"
 	G "gorgonia.org/gorgonia"
@@ -77,14 +77,14 @@ func TestLargeShapes(t *testing.T) {
 func TestSameBitsOnAnyNumberOfThreads(t *testing.T) { requireSameBits(t, large) }
 
 func requireSameBits(t *testing.T, models map[string]func(g *graph)) {
-	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(0))
 	for name, fill := range models {
 		m := buildLarge(2, fill)
 		for _, precision := range precisions {
 			var want [][]float64
 			for _, threads := range []int{1, 2, 7} {
-				runtime.GOMAXPROCS(threads)
+				stop := cores.Pretend(threads)
 				values, grads := wrapped(t, m, precision.dtype, []*term{m.cost})
+				stop()
 				for i, v := range append(values, grads...) {
 					if threads == 1 {
 						want = append(want, numbers(t, v))

@@ -1,7 +1,6 @@
 package cpu
 
 import (
-	"runtime"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -11,12 +10,13 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
+	"github.com/ampgorgonia/amp/internal/cores"
 	"github.com/ampgorgonia/amp/internal/kernel/conformance"
 	"github.com/ampgorgonia/amp/kernels/cpu/internal/guard"
 )
 
 func TestConformance(t *testing.T) {
-	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(5))
+	defer cores.Pretend(5)()
 	guarded := func(t *rapid.T, size int, atEnd bool) []byte { return guard.Slice[byte](t, size, atEnd) }
 	for _, b := range available() {
 		t.Run(b.Name(), func(t *testing.T) {
@@ -26,7 +26,7 @@ func TestConformance(t *testing.T) {
 }
 
 func TestThreadLimit(t *testing.T) {
-	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(6))
+	defer cores.Pretend(6)()
 	for _, limit := range []int{1, 3} {
 		var threads sync.Map // each has a scratch of its own
 		available()[0].WithThreads(limit).(*backend).parallel(taskFunc(func(s *scratch, _ int) {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/ampgorgonia/amp/internal/bug"
+	"github.com/ampgorgonia/amp/internal/cores"
 	"github.com/ampgorgonia/amp/kernels/cpu/internal/simd"
 )
 
@@ -71,7 +72,7 @@ var (
 )
 
 func (b *backend) threadCount() int {
-	return min(runtime.GOMAXPROCS(0), cmp.Or(b.threadLimit, maxThreads), maxThreads)
+	return min(cores.Count(), cmp.Or(b.threadLimit, maxThreads), maxThreads)
 }
 
 // parallel runs the tasks of j. While another goroutine has the pool, the caller runs them alone.
@@ -121,6 +122,7 @@ func (p *pool) run(j job, tasks, threads int) {
 	for spins := 1; p.pending.Load() > 0; spins++ {
 		if spins%(1<<16) == 0 {
 			runtime.Gosched()
+			yieldCore()
 		}
 	}
 	p.job = nil
@@ -181,6 +183,9 @@ func (p *pool) spin(seen uint32, since time.Time) bool {
 			if p.started.Load() != seen {
 				return true
 			}
+		}
+		if time.Since(since) > spinTime/10 {
+			yieldCore()
 		}
 	}
 	return false
