@@ -147,11 +147,7 @@ func TestTiledAttentionAsPeopleWriteIt(t *testing.T) {
 	}
 }
 
-func activations(t *testing.T, vm *ampgorgonia.Machine) int {
-	plan, err := vm.Explain()
-	require.NoError(t, err)
-	return plan.Memory.Activations
-}
+func activations(t *testing.T, vm *ampgorgonia.Machine) int { return explain(t, vm).Memory.Activations }
 
 func TestAttentionTakesMemoryInProportionToItsTokens(t *testing.T) {
 	needs := func(tokens int) int {

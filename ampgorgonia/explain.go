@@ -8,11 +8,9 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/ampgorgonia/amp/internal/compile/autocast"
-	"github.com/ampgorgonia/amp/internal/frontend"
 	"github.com/ampgorgonia/amp/internal/ir"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/tensors"
-	"github.com/ampgorgonia/amp/internal/train"
 )
 
 // Plan is how a machine runs its graph.
@@ -24,6 +22,8 @@ type Plan struct {
 	Nodes []NodePlan
 	// Memory is what a step needs, and FP32Memory what it would need with tensor.Float32.
 	Memory, FP32Memory Memory
+	// Warnings names what will be slow: the foreign ops on large tensors.
+	Warnings []string
 }
 
 // NodePlan is how one node is computed.
@@ -39,17 +39,6 @@ type NodePlan struct {
 	Reason string
 	// Casts is the sources that are rounded to half precision for it.
 	Casts G.Nodes
-}
-
-// Memory is sizes in bytes.
-type Memory struct {
-	// Weights counts the parameters and the frozen inputs, with the copies of the frozen ones.
-	Weights, Gradients int
-	// Moments is the solver's, with the master copies of half parameters. It is 0 for a solver that
-	// Step does not know, which keeps its own state.
-	Moments int
-	// Activations is the memory in which all other values of both passes take turns.
-	Activations int
 }
 
 // Explain returns the plan. It needs no run, and no bound input.
@@ -97,37 +86,25 @@ func (m *Machine) Explain() (_ *Plan, err error) {
 			}
 		}
 		p.Nodes = append(p.Nodes, plan)
+		p.warn(plan)
 	}
 	return p, nil
 }
 
-func (m *Machine) memory(c *compiled) (sizes Memory) {
-	sizes.Activations, sizes.Weights = c.Arena.Size, c.Frozen.Size
-	bytes := func(n *G.Node) int { return mem.Count(n.Shape()) * int(n.Dtype().Size()) }
-	var rule train.Rule
-	if m.trainer.hasSolver() {
-		settings, _ := frontend.ReadSolver(m.trainer.solvers[0]) // a step reports any error
-		rule = settings.Rule
+// largeTensor is the number of elements from which a foreign op takes longer than most kernels.
+const largeTensor = 1 << 16
+
+func (p *Plan) warn(n NodePlan) {
+	largest := mem.Count(n.Node.Shape())
+	for _, source := range n.Sources {
+		largest = max(largest, mem.Count(source.Shape()))
 	}
-	isParam := map[*G.Node]bool{}
-	for _, n := range m.model.Params {
-		isParam[n] = true
-		sizes.Weights, sizes.Gradients = sizes.Weights+bytes(n), sizes.Gradients+bytes(n)
-		copies := rule.Moments()
-		if rule != train.Foreign && frontend.TypeOf(n).IsHalf() {
-			copies++ // the master
-		}
-		sizes.Moments += 4 * copies * mem.Count(n.Shape())
+	if n.Kind == "foreign" && largest >= largeTensor {
+		p.Warnings = append(p.Warnings, fmt.Sprintf("%s is a foreign op on %d elements: it runs through its own Do, unfused and on copies", label(n.Node), largest))
 	}
-	for n := range m.program.settings.Frozen {
-		if !isParam[n] {
-			sizes.Weights += bytes(n)
-		}
-	}
-	return sizes
 }
 
-// String is the plan as two tables.
+// String is the plan as two tables, and the warnings.
 func (p *Plan) String() string {
 	nodes := []string{"id\tnode\tshape\tkind\tstored\twhy\tcasts"}
 	for _, n := range p.Nodes {
@@ -143,7 +120,11 @@ func (p *Plan) String() string {
 		memory = append(memory, fmt.Sprintf("%s\t%.3f\t%.3f\t%.3f\t%.3f", []string{"this plan", "in fp32"}[i],
 			float64(m.Weights)/1e6, float64(m.Gradients)/1e6, float64(m.Moments)/1e6, float64(m.Activations)/1e6))
 	}
-	return fmt.Sprintf("%s on the %s kernels\n\n%s\n%s", dtypeName(p.Precision), p.Kernels, table(nodes), table(memory))
+	text := fmt.Sprintf("%s on the %s kernels\n\n%s\n%s", dtypeName(p.Precision), p.Kernels, table(nodes), table(memory))
+	for _, warning := range p.Warnings {
+		text += "warning: " + warning + "\n"
+	}
+	return text
 }
 
 // Dot is the plan as a Graphviz graph. Half values are green, foreign ops orange, inputs grey and

@@ -9,6 +9,7 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/ampgorgonia/amp/ampgorgonia"
+	"github.com/ampgorgonia/amp/casting"
 	"github.com/ampgorgonia/amp/dtypes"
 	"github.com/ampgorgonia/amp/scaler"
 )
@@ -94,4 +95,39 @@ func TestUnnamedNodesGoByTheirOpAndTheNearestWeight(t *testing.T) {
 	require.Contains(t, audit.String(), `matmul with "w2"`)
 	require.Contains(t, vm.Profile().String(), `matmul with "w2"`)
 	require.ErrorContains(t, vm.Freeze(n.logits), `node matmul with "w2" (%`)
+}
+
+func explain(t *testing.T, vm *ampgorgonia.Machine) *ampgorgonia.Plan {
+	plan, err := vm.Explain()
+	require.NoError(t, err)
+	return plan
+}
+
+func TestExplainWarnsOfAForeignOpOnALargeTensor(t *testing.T) {
+	for size, warnings := range map[int]int{100: 0, 100000: 1} {
+		y := must(G.Sparsemax(input(G.NewGraph(), make([]float64, size), size)))
+		plan := explain(t, wrap(t, y.Graph(), nil))
+		require.Len(t, plan.Warnings, warnings)
+		require.Equal(t, warnings, strings.Count(plan.String(), "warning: Sparsemax"))
+	}
+}
+
+func TestExplainCountsPublishedValues(t *testing.T) {
+	g := G.NewGraph()
+	sum := must(G.Sum(must(G.Tanh(must(G.Mul(input(g, make([]float64, 200), 100, 2), input(g, make([]float64, 600), 2, 300)))))))
+	more := explain(t, wrap(t, g, nil)).Memory.Activations - explain(t, wrap(t, g, nil, ampgorgonia.WithPublished(sum))).Memory.Activations
+	require.InDelta(t, 2*4*100*300, more, 100)
+}
+
+func TestAHalfWeightUnderAnAdapterIsCountedAndCopiedOnce(t *testing.T) {
+	const width, size = 1024, 2 * 1024 * 1024
+	g := G.NewGraph()
+	x, adapter := input(g, make([]float64, 16*width), 16, width), input(g, make([]float64, width), 1, width)
+	w := named(g, "w", dense(dtypes.BFloat16, make([]float64, width*width), width, width))
+	y := must(G.Mul(must(casting.Cast(must(G.BroadcastAdd(x, adapter, nil, []byte{0})), dtypes.BFloat16)), w))
+	differentiate(t, must(G.Sum(must(G.Square(must(casting.Cast(y, tensor.Float32)))))), adapter)
+	vm := wrap(t, g, adam())
+	require.InEpsilon(t, size, explain(t, vm).Memory.Weights, 0.01)
+	require.NoError(t, vm.Freeze(w))
+	require.InEpsilon(t, 2*size, explain(t, vm).Memory.Weights, 0.01)
 }

@@ -45,3 +45,20 @@ func TestOnlyTheFirstOfEqualPixelsGetsTheGradient(t *testing.T) {
 		require.Equal(r, want, got.Data())
 	})
 }
+
+func BenchmarkPoolingAWholeImage(b *testing.B) {
+	for _, name := range []string{"stock", "ours"} {
+		b.Run(name, func(b *testing.B) {
+			g := G.NewGraph()
+			must(G.MaxPool2D(input(g, wave(8*32*56*56, 0, 1), 8, 32, 56, 56), tensor.Shape{56, 56}, []int{0, 0}, []int{1, 1}))
+			var vm G.VM = G.NewTapeMachine(g)
+			if name == "ours" {
+				vm = ampgorgonia.NewTapeMachine(g)
+			}
+			for b.Loop() {
+				vm.Reset()
+				require.NoError(b, vm.RunAll())
+			}
+		})
+	}
+}
