@@ -19,10 +19,11 @@ var torchPeer string
 
 // job is one thing to measure.
 type job struct {
-	// who is ours, avx2 (ours, forced to those kernels), baseline (ours, of another commit), gpu, stock, gonum, torch or torch-gpu.
+	// who is ours, quiet (ours, publishing only the result), avx2 (ours, forced to those kernels),
+	// baseline (ours, of another commit), gpu, stock, gonum, torch, compiled (PyTorch's) or torch-gpu.
 	who, precision string
-	// what is peak, bandwidth, a workload with its number of batches and perhaps a solver, or
-	//  matmul with its shape.
+	// what is peak, bandwidth, a workload with its number of batches and perhaps a solver, work
+	// with a workload, layers with their names, or matmul with its shape.
 	what string
 }
 
@@ -38,13 +39,15 @@ type bench struct {
 	torch   bool
 	round   int
 	results map[job][]result
+	layers  []layerTimes
 	err     error
 }
 
 // get measures j if this round has not, and returns the result with the median figure so far.
 func (b *bench) get(who, precision, what string) result {
 	j := job{who, precision, what}
-	if len(b.results[j]) < b.round && b.err == nil {
+	once := who == "stock" || strings.HasPrefix(what, "work ") // stock takes minutes
+	if len(b.results[j]) < b.round && (!once || b.results[j] == nil) && b.err == nil {
 		var r result
 		r, b.err = j.measure()
 		b.results[j] = append(b.results[j], r)
@@ -56,9 +59,20 @@ func (b *bench) get(who, precision, what string) result {
 }
 
 func (j job) measure() (r result, err error) {
-	self, err := os.Executable()
+	output, resident, err := j.run()
 	if err != nil {
 		return r, err
+	}
+	r.resident = resident
+	_, err = fmt.Sscan(output, &r.figure, &r.beside)
+	return r, err
+}
+
+// run returns what the job's process prints, and its peak resident bytes.
+func (j job) run() (printed string, resident float64, err error) {
+	self, err := os.Executable()
+	if err != nil {
+		return "", 0, err
 	}
 	args, least := strings.Fields(j.what), fmt.Sprint(*seconds)
 	who := j.who
@@ -66,7 +80,7 @@ func (j job) measure() (r result, err error) {
 		self, who = *baseline, "ours"
 	}
 	command := exec.Command(self, append([]string{"-worker", "-seconds", least, who, j.precision}, args...)...)
-	if device := map[string]string{"torch": "cpu", "torch-gpu": "cuda"}[j.who]; device != "" {
+	if device := map[string]string{"torch": "cpu", "compiled": "compiled", "torch-gpu": "cuda"}[j.who]; device != "" {
 		command = exec.Command(*python, append([]string{"-c", torchPeer, least, device, j.precision}, args...)...)
 	}
 	command.Env, command.Stderr = append(os.Environ(), fmt.Sprint("OMP_NUM_THREADS=", runtime.GOMAXPROCS(0))), os.Stderr
@@ -74,14 +88,11 @@ func (j job) measure() (r result, err error) {
 		command.Env = append(command.Env, "AMP_KERNELS=avx2")
 	}
 	output, err := command.Output()
-	if err == nil {
-		_, err = fmt.Sscan(string(output), &r.figure, &r.beside)
-	}
 	if err != nil {
-		return r, fmt.Errorf("measuring %v: %w", j, err)
+		return "", 0, fmt.Errorf("measuring %v: %w", j, err)
 	}
-	if r.resident = float64(command.ProcessState.SysUsage().(*syscall.Rusage).Maxrss); runtime.GOOS != "darwin" {
-		r.resident *= 1024
+	if resident = float64(command.ProcessState.SysUsage().(*syscall.Rusage).Maxrss); runtime.GOOS != "darwin" {
+		resident *= 1024
 	}
-	return r, nil
+	return string(output), resident, nil
 }

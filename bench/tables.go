@@ -4,6 +4,7 @@ package main
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 
@@ -16,17 +17,21 @@ import (
 	"github.com/ampgorgonia/amp/internal/workloads"
 )
 
-// decodeBytes is the size of the decode workload's weights in half precision.
-const decodeBytes = 8 * 4096 * 4096 * 2
-
 type column struct{ title, who, precision string }
 
-var ours = []column{{"fp32", "ours", "fp32"}, {"bf16", "ours", "bf16"}, {"fp16", "ours", "fp16"}}
+var (
+	stock         = column{"stock", "stock", "fp32"}
+	ours          = []column{{"fp32", "ours", "fp32"}, {"bf16", "ours", "bf16"}, {"fp16", "ours", "fp16"}}
+	eagerTorch    = []column{{"PyTorch fp32", "torch", "fp32"}, {"PyTorch bf16", "torch", "bf16"}}
+	compiledTorch = []column{{"compiled fp32", "compiled", "fp32"}, {"compiled bf16", "compiled", "bf16"}}
+)
+
+func ratio(x float64) string { return fmt.Sprintf("%.2f", x) }
 
 func (b *bench) columns(first column) []column {
 	columns := append([]column{first}, ours...)
 	if b.torch {
-		columns = append(columns, column{"PyTorch fp32", "torch", "fp32"}, column{"PyTorch bf16", "torch", "bf16"})
+		columns = append(columns, eagerTorch...)
 	}
 	return columns
 }
@@ -95,36 +100,57 @@ func (b *bench) step(c column, workload string) result {
 	return b.get(c.who, c.precision, workload+" 1")
 }
 
-func (b *bench) stepTables() string {
-	columns := b.columns(column{"stock", "stock", "fp32"})
-	times, sizes := heading("ms a step", columns, "stock ÷ bf16"), heading("peak resident MB", columns, "bf16 ÷ stock", "activations, fp32", "activations, bf16", "ratio")
-	if b.torch {
-		times[0] = append(times[0], "faster PyTorch ÷ bf16")
+func (b *bench) stepTables() string { return b.timeTable() + "\n" + b.memoryTable() }
+
+func (b *bench) timeTable() string {
+	columns := b.columns(stock)
+	if b.torch && *compiled {
+		columns = append(columns, compiledTorch...)
 	}
+	peers, rows, logs := columns[1+len(ours):], heading("ms a step", columns, "stock ÷ bf16"), 0.0
 	for _, name := range workloads.Names {
-		time, size := []string{name}, []string{name}
+		row, fastest := []string{name}, math.Inf(1)
 		for _, c := range columns {
-			r := b.step(c, name)
-			time, size = append(time, fmt.Sprintf("%.1f", r.figure*1e3)), append(size, fmt.Sprintf("%.0f", r.resident/1e6))
+			row = append(row, fmt.Sprintf("%.1f", 1e3*b.step(c, name).figure))
 		}
-		stock, wide, half := b.step(columns[0], name), b.step(ours[0], name), b.step(ours[1], name)
-		if time = append(time, fmt.Sprintf("%.0f", stock.figure/half.figure)); b.torch {
-			time = append(time, fmt.Sprintf("%.2f", min(b.step(columns[4], name).figure, b.step(columns[5], name).figure)/half.figure))
+		for _, c := range peers {
+			fastest = min(fastest, b.step(c, name).figure)
 		}
-		size = append(size, fmt.Sprintf("%.2f", half.resident/stock.resident), fmt.Sprintf("%.1f", wide.beside/1e6),
-			fmt.Sprintf("%.1f", half.beside/1e6), fmt.Sprintf("%.2f", half.beside/wide.beside))
-		times, sizes = append(times, time), append(sizes, size)
+		half := b.step(ours[1], name).figure
+		if row = append(row, fmt.Sprintf("%.0f", b.step(stock, name).figure/half)); b.torch {
+			row = append(row, ratio(fastest/half))
+		}
+		rows, logs = append(rows, row), logs+math.Log(fastest/half)
 	}
-	share := decodeBytes / b.step(ours[1], "decode").figure / b.get("ours", "-", "bandwidth").figure
-	return fmt.Sprintf("%s\n`decode` in bf16 reads its weights at %.0f%% of the memory bandwidth.\n\n%s", markdown(times), 100*share, markdown(sizes))
+	if !b.torch {
+		return markdown(rows)
+	}
+	rows[0] = append(rows[0], "fastest PyTorch ÷ bf16")
+	return fmt.Sprintf("%s\nThe geometric mean of the last column is %.2f.\n", markdown(rows), math.Exp(logs/float64(len(workloads.Names))))
+}
+
+func (b *bench) memoryTable() string {
+	columns := b.columns(stock)
+	rows := heading("peak resident MB", columns, "bf16 ÷ stock", "activations, fp32", "activations, bf16", "ratio")
+	for _, name := range workloads.Names {
+		row := []string{name}
+		for _, c := range columns {
+			row = append(row, fmt.Sprintf("%.0f", b.step(c, name).resident/1e6))
+		}
+		wide, half := b.step(ours[0], name), b.step(ours[1], name)
+		rows = append(rows, append(row, ratio(half.resident/b.step(stock, name).resident),
+			fmt.Sprintf("%.1f", wide.beside/1e6), fmt.Sprintf("%.1f", half.beside/1e6), ratio(half.beside/wide.beside)))
+	}
+	return markdown(rows)
 }
 
 func (b *bench) scalingTable() string {
-	rows := [][]string{{"ten times the batch, bf16", "time", "activations", "peak resident"}}
+	rows := [][]string{{"only the result published, bf16", "ms", "activations, MB", "four times the batch: time", "activations", "peak resident"}}
 	for _, name := range workloads.Names {
-		one, ten := b.step(ours[1], name), b.get("ours", "bf16", name+" 10")
+		one, four := b.get("quiet", "bf16", name+" 1"), b.get("quiet", "bf16", name+" 4")
 		times := func(ratio float64) string { return fmt.Sprintf("%.1f×", ratio) }
-		rows = append(rows, []string{name, times(ten.figure / one.figure), times(ten.beside / one.beside), times(ten.resident / one.resident)})
+		rows = append(rows, []string{name, fmt.Sprintf("%.1f", 1e3*one.figure), fmt.Sprintf("%.1f", one.beside/1e6),
+			times(four.figure / one.figure), times(four.beside / one.beside), times(four.resident / one.resident)})
 	}
 	return markdown(rows)
 }
@@ -165,9 +191,9 @@ func (b *bench) baselineTable() string {
 }
 
 func (b *bench) drawChart(file string) error {
-	p, columns := plot.New(), b.columns(column{"stock", "stock", "fp32"})
+	p, columns := plot.New(), b.columns(stock)
 	p.Y.Label.Text, p.Legend.Top = "times as fast as stock gorgonia", true
-	const width = vg.Length(14)
+	const width = vg.Length(9)
 	for i, c := range columns[1:] {
 		var speeds plotter.Values
 		for _, name := range workloads.Names {
@@ -183,5 +209,5 @@ func (b *bench) drawChart(file string) error {
 	}
 	p.NominalX(workloads.Names...)
 	p.X.Max += 0.5
-	return p.Save(8*vg.Inch, 3.5*vg.Inch, file)
+	return p.Save(10*vg.Inch, 3.5*vg.Inch, file)
 }

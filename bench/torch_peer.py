@@ -1,10 +1,12 @@
-"""The five workloads and matmul in eager PyTorch, written as its users would write them.
+"""The workloads, the random layers and matmul in PyTorch, written as its users would write them.
 
-usage: torch_peer.py SECONDS {cpu,cuda} {fp32,bf16,fp16} {WORKLOAD | matmul M K N FLIPS}
+usage: torch_peer.py SECONDS {cpu,compiled,cuda} {fp32,bf16,fp16} {WORKLOAD | layers NAME... | matmul M K N FLIPS}
 
-It prints the median seconds a step, and a 0 for the second figure that other jobs have.
+It prints the median seconds a step, and a 0 for the second figure that other jobs have. Of layers it
+prints only the seconds.
 """
 
+import itertools
 import statistics
 import sys
 import time
@@ -15,6 +17,7 @@ from torch import nn
 from torch.nn import functional
 
 Model = tuple[nn.Module, Callable[[], torch.Tensor]]
+Served = tuple[nn.Module, torch.Tensor]
 Step = Callable[[], object]
 
 
@@ -65,14 +68,164 @@ def gpt(width: int = 256, batch: int = 8) -> Model:
     return nn.ModuleList([embed, *blocks, head]), loss
 
 
-def decode_step(dtype: torch.dtype) -> Step:
-    net = nn.Sequential(*(m for _ in range(8) for m in (nn.Linear(4096, 4096, bias=False), nn.Tanh()))).to(dtype)
-    x = torch.randn(1, 4096, dtype=dtype)
+def normed_conv(cin: int, cout: int, window: int, stride: int = 1, dilation: int = 1) -> nn.Module:
+    conv = nn.Conv2d(cin, cout, window, stride, window // 2 * dilation, dilation, bias=False)
+    return nn.Sequential(conv, nn.BatchNorm2d(cout))
+
+
+def images(net: nn.Module, batch: int, side: int) -> torch.Tensor:
+    """Returns a batch for net, and gives both the layout in which convolutions are fastest."""
+    for weight in net.parameters():
+        if weight.dim() == 4:
+            weight.data = weight.data.to(memory_format=torch.channels_last)
+    return torch.randn(batch, 3, side, side).to(memory_format=torch.channels_last)
+
+
+class Residual(nn.Module):
+    def __init__(self, cin: int, cout: int) -> None:
+        super().__init__()
+        halves = cin != cout
+        self.path = nn.Sequential(normed_conv(cin, cout, 3, 2 if halves else 1), nn.ReLU(), normed_conv(cout, cout, 3))
+        self.bypass = normed_conv(cin, cout, 1, 2) if halves else nn.Identity()
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return torch.relu(self.path(x) + self.bypass(x))
+
+
+def resnet() -> Model:
+    blocks = itertools.starmap(Residual, itertools.pairwise([64, 64, 64, 128, 128, 256, 256, 512, 512]))
+    head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 10)
+    net = nn.Sequential(normed_conv(3, 64, 3), nn.ReLU(), *blocks, *head)
+    x, y = images(net, 32, 32), torch.randint(10, (32,))
+    return net, lambda: functional.cross_entropy(net(x), y)
+
+
+def unet() -> Model:
+    def level(cin: int, cout: int) -> nn.Module:
+        convs = (nn.Conv2d(channels, cout, 3, padding=1, bias=False) for channels in (cin, cout))
+        return nn.Sequential(*(module for conv in convs for module in (conv, nn.ReLU())))
+
+    down, up = [level(3, 16), level(16, 32)], [level(96, 32), level(48, 16)]
+    bottom, head = level(32, 64), nn.Conv2d(16, 1, 1, bias=False)
+    net = nn.ModuleList([*down, bottom, *up, head])
+    x, y = images(net, 2, 128), torch.randn(2, 1, 128, 128)
+
+    def loss() -> torch.Tensor:
+        h, skips = x, []
+        for module in down:
+            skips.append(module(h))
+            h = functional.max_pool2d(skips[-1], 2)
+        h = bottom(h)
+        for module in up:
+            h = module(torch.cat([functional.interpolate(h, scale_factor=2), skips.pop()], 1))
+        return functional.mse_loss(head(h).float(), y)
+
+    return net, loss
+
+
+class SelfAttention(nn.Module):
+    def __init__(self, width: int, heads: int, causal: bool, bias: bool = True) -> None:
+        super().__init__()
+        self.heads, self.causal = heads, causal
+        self.project, self.mix = nn.Linear(width, 3 * width, bias), nn.Linear(width, width, bias)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        batch, tokens, width = x.shape
+        q, k, v = self.project(x).view(batch, tokens, 3, self.heads, -1).permute(2, 0, 3, 1, 4)
+        heads = functional.scaled_dot_product_attention(q, k, v, is_causal=self.causal)
+        return self.mix(heads.transpose(1, 2).reshape(batch, tokens, width))
+
+
+class GatedBlock(nn.Module):
+    def __init__(self, width: int, hidden: int) -> None:
+        super().__init__()
+        self.norms = nn.ModuleList([nn.RMSNorm(width), nn.RMSNorm(width)])
+        self.attention = SelfAttention(width, 8, causal=True, bias=False)
+        self.widen, self.narrow = nn.Linear(width, 2 * hidden, bias=False), nn.Linear(hidden, width, bias=False)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        x = x + self.attention(self.norms[0](x))
+        gate, value = self.widen(self.norms[1](x)).chunk(2, -1)
+        return x + self.narrow(functional.silu(gate) * value)
+
+
+def llama() -> Model:
+    table = nn.Embedding(16384, 512)
+    nn.init.normal_(table.weight, std=512**-0.5)
+    net = nn.Sequential(table, GatedBlock(512, 1408), GatedBlock(512, 1408), nn.RMSNorm(512))
+    x, y = torch.randint(16384, (1, 2048)), torch.randint(16384, (2048,))
+    return net, lambda: functional.cross_entropy(net(x)[0] @ table.weight.T, y)
+
+
+class Sine(nn.Module):
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return x.sin()
+
+
+def siren() -> Model:
+    layers = (module for cin in (2, 128, 128, 128) for module in (nn.Linear(cin, 128), Sine()))
+    net = nn.Sequential(*layers, nn.Linear(128, 3))
+    x, y = torch.randn(8192, 2), torch.randn(8192, 3)
+    return net, lambda: ((net(x) - y) ** 2).mean()
+
+
+def decode(rows: int = 1) -> Served:
+    net = nn.Sequential(*(m for _ in range(8) for m in (nn.Linear(4096, 4096, bias=False), nn.Tanh())))
+    return net, torch.randn(rows, 4096)
+
+
+class EncoderBlock(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.norms = nn.ModuleList([nn.LayerNorm(width), nn.LayerNorm(width)])
+        self.attention = SelfAttention(width, 12, causal=False)
+        self.dense = nn.Sequential(nn.Linear(width, 4 * width), nn.GELU("tanh"), nn.Linear(4 * width, width))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        x = self.norms[0](x + self.attention(x))
+        return self.norms[1](x + self.dense(x))
+
+
+def encoder() -> Served:
+    return nn.Sequential(*(EncoderBlock(768) for _ in range(12))), torch.randn(1, 128, 768)
+
+
+def layer(kind: str, sizes: list[int]) -> Served:
+    """Builds what RandomLayers names, in internal/workloads."""
+    net: nn.Module
+    if kind == "conv":
+        batch, cin, side, cout, window, stride, dilation = sizes
+        stem = nn.Conv2d(3, cin, 1, bias=False)
+        net = nn.Sequential(stem, nn.ReLU(), normed_conv(cin, cout, window, stride, dilation), nn.ReLU())
+        return net, images(net, batch, side)
+    if kind == "attention":
+        batch, heads, tokens, head_width, causal = sizes
+        width = heads * head_width
+        return SelfAttention(width, heads, causal == 1), torch.randn(batch, tokens, width)
+    rows, cin, hidden, cout = sizes
+    return nn.Sequential(nn.Linear(cin, hidden), nn.ReLU(), nn.Linear(hidden, cout)), torch.randn(rows, cin)
+
+
+def layer_step(name: str, device: str, dtype: torch.dtype) -> Step:
+    kind, _, sizes = name.partition(":")
+    net, x = layer(kind, [int(size) for size in sizes.split(",")])
+    if kind == "frozen":
+        return inference_step((net, x), dtype, compiled=False)
+    return training_step((net, lambda: net(x).square().mean()), device, dtype, compiled=False)
+
+
+def inference_step(served: Served, dtype: torch.dtype, compiled: bool) -> Step:
+    net, x = served[0].to(dtype).eval(), served[1].to(dtype)
+    if compiled:
+        frozen = torch.compile(net, options={"freezing": True})
+        return torch.no_grad()(lambda: frozen(x))
     return torch.inference_mode()(lambda: net(x))
 
 
-def training_step(model: Model, device: str, dtype: torch.dtype) -> Step:
+def training_step(model: Model, device: str, dtype: torch.dtype, compiled: bool) -> Step:
     net, loss_of = model
+    if compiled:
+        loss_of = torch.compile(loss_of)
     adam = torch.optim.Adam(net.parameters(), fused=True)
     scaler = torch.amp.GradScaler(device, enabled=dtype == torch.float16)
 
@@ -94,26 +247,41 @@ def matmul_step(dtype: torch.dtype, m: int, k: int, n: int, flips: str) -> Step:
     return lambda: torch.mm(a, b, out=c)
 
 
-def main() -> None:
-    seconds, device, precision, name, *shape = sys.argv[1:]
-    if device != "cpu":
-        torch.set_default_device(device)
-    dtype = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}[precision]
-    if name == "matmul":
-        step = matmul_step(dtype, int(shape[0]), int(shape[1]), int(shape[2]), shape[3])
-    elif name == "decode":
-        step = decode_step(dtype)
-    else:
-        models: dict[str, Callable[[], Model]] = {"mlp": mlp, "convnet": convnet, "lstm": lstm, "gpt": gpt}
-        step = training_step(gpt(1024, 32) if name == "widegpt" else models[name](), device, dtype)
+TRAINED: dict[str, Callable[[], Model]] = {
+    **{build.__name__: build for build in (mlp, convnet, lstm, gpt, resnet, unet, llama, siren)},
+    "widegpt": lambda: gpt(1024, 32),
+}
+SERVED: dict[str, Callable[[], Served]] = {"decode": decode, "decode8": lambda: decode(8), "encoder": encoder}
+
+
+def median_time(step: Step, seconds: float, device: str) -> float:
     times: list[float] = []
-    while len(times) < 5 or sum(times[2:]) < float(seconds):
+    while len(times) < 5 or sum(times[2:]) < seconds:
         start = time.perf_counter()
         step()
         if device != "cpu":
             torch.cuda.synchronize()
         times.append(time.perf_counter() - start)
-    print(statistics.median(times[2:]), 0)
+    return statistics.median(times[2:])
+
+
+def main() -> None:
+    seconds, mode, precision, name, *rest = sys.argv[1:]
+    device, compiled = "cuda" if mode == "cuda" else "cpu", mode == "compiled"
+    if device != "cpu":
+        torch.set_default_device(device)
+    dtype = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}[precision]
+    if name == "layers":
+        for layer_name in rest:
+            print(median_time(layer_step(layer_name, device, dtype), float(seconds) / 5, device))
+        return
+    if name == "matmul":
+        step = matmul_step(dtype, int(rest[0]), int(rest[1]), int(rest[2]), rest[3])
+    elif name in SERVED:
+        step = inference_step(SERVED[name](), dtype, compiled)
+    else:
+        step = training_step(TRAINED[name](), device, dtype, compiled)
+    print(median_time(step, float(seconds), device), 0)
 
 
 if __name__ == "__main__":

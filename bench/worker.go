@@ -58,6 +58,12 @@ func work() error {
 	case "bandwidth":
 		fmt.Println(limits.Bandwidth(), 0)
 		return nil
+	case "layers":
+		return timeLayers(dt, flag.Args()[3:])
+	case "work":
+		flops, bytes, err := leastWork(workloads.Build(flag.Arg(3)))
+		fmt.Println(flops, bytes)
+		return err
 	case "matmul":
 		if who == "gpu" {
 			step, err = gpuMatmulStep(tensors.TypeOf(dt), number(3), number(4), number(5))
@@ -73,24 +79,26 @@ func work() error {
 	if what == "matmul" && who != "gonum" && who != "gpu" {
 		// The peak drifts with the machine's other guests, so each product gets the one beside it.
 		var peaks []float64
-		seconds, err := medianTime(step, func() { peaks = append(peaks, limits.PeakFlops()) })
+		seconds, err := medianTime(step, *seconds, func() { peaks = append(peaks, limits.PeakFlops()) })
 		fmt.Println(seconds, median(peaks))
 		return err
 	}
-	seconds, err := medianTime(step, func() {})
+	seconds, err := medianTime(step, *seconds, func() {})
 	fmt.Println(seconds, activations)
 	return err
 }
 
 func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
 
-// medianTime takes at least three steps, after one to warm up. It calls pause up to ten times.
-func medianTime(step func() error, pause func()) (float64, error) {
+// medianTime takes at least three steps, after one to warm up, unless they take many seconds each. It
+// calls pause up to ten times.
+func medianTime(step func() error, least float64, pause func()) (float64, error) {
+	const enough = 5 // seconds
 	var times []float64
-	for total, nextPause := 0.0, 0.0; len(times) < 4 || total < *seconds; {
+	for total, nextPause := 0.0, 0.0; len(times) < 4 && total < enough || total < least; {
 		if total >= nextPause {
 			pause()
-			nextPause = total + *seconds/10
+			nextPause = total + least/10
 		}
 		start := time.Now()
 		if err := step(); err != nil {
@@ -117,10 +125,10 @@ func workloadStep(who string, dt tensor.Dtype, m *workloads.Model, solverName st
 	if who == "gpu" {
 		opts = append(opts, ampgorgonia.WithDevice(cuda.GPU(0)))
 	}
-	vm, err := ampgorgonia.Wrap(m.Graph, solver, opts...)
-	if err == nil && !m.Trains {
-		err = vm.Freeze(m.Params...)
+	if who == "quiet" {
+		opts = append(opts, ampgorgonia.WithPublished())
 	}
+	vm, err := wrap(m, solver, opts...)
 	if err != nil {
 		return nil, 0, err
 	}
@@ -129,6 +137,14 @@ func workloadStep(who string, dt tensor.Dtype, m *workloads.Model, solverName st
 		return nil, 0, err
 	}
 	return func() error { return m.Step(vm, vm) }, plan.Memory.Activations, nil
+}
+
+func wrap(m *workloads.Model, solver G.Solver, opts ...ampgorgonia.Option) (*ampgorgonia.Machine, error) {
+	vm, err := ampgorgonia.Wrap(m.Graph, solver, opts...)
+	if err == nil && !m.Trains {
+		err = vm.Freeze(m.Params...)
+	}
+	return vm, err
 }
 
 func random(n int) []float32 {

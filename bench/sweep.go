@@ -1,0 +1,101 @@
+//go:build unix
+
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"log"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/ampgorgonia/amp/ampgorgonia"
+	"github.com/ampgorgonia/amp/internal/workloads"
+	"gorgonia.org/tensor"
+)
+
+// layerTimes is the seconds of a layer's step, by column.
+type layerTimes struct {
+	name  string
+	times map[column]float64
+}
+
+var sweepColumns = []column{ours[0], ours[1], eagerTorch[0], eagerTorch[1]}
+
+func (l layerTimes) gain() float64 {
+	return min(l.times[eagerTorch[0]], l.times[eagerTorch[1]]) / l.times[ours[1]]
+}
+
+// measureLayers gives each process a few layers, since PyTorch takes seconds to start.
+func measureLayers(names []string) (all []layerTimes, err error) {
+	for some := range slices.Chunk(names, 10) {
+		log.Printf("layer %d of %d", len(all)+1, len(names))
+		first := len(all)
+		for _, name := range some {
+			all = append(all, layerTimes{name, map[column]float64{}})
+		}
+		for _, c := range sweepColumns {
+			output, _, err := job{c.who, c.precision, "layers " + strings.Join(some, " ")}.run()
+			if err != nil {
+				return nil, err
+			}
+			for i, field := range strings.Fields(output) {
+				if all[first+i].times[c], err = strconv.ParseFloat(field, 64); err != nil {
+					return nil, err
+				}
+			}
+		}
+	}
+	return all, nil
+}
+
+// timeLayers is a worker's side of measureLayers.
+func timeLayers(dt tensor.Dtype, names []string) error {
+	for _, name := range names {
+		m := workloads.Build(name)
+		vm, err := wrap(m, solvers["Adam"](), ampgorgonia.WithPrecision(dt), ampgorgonia.WithPublished())
+		if err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+		seconds, err := medianTime(func() error { return m.Step(vm, vm) }, *seconds/5, func() {})
+		if err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+		fmt.Println(seconds)
+	}
+	return nil
+}
+
+// sweepTables measures in the first round only: the number of layers evens out the noise.
+func (b *bench) sweepTables() string {
+	if !b.torch {
+		return "The sweep needs PyTorch.\n"
+	}
+	if b.layers == nil && b.err == nil {
+		b.layers, b.err = measureLayers(workloads.RandomLayers(*layers))
+	}
+	slices.SortFunc(b.layers, func(x, y layerTimes) int { return cmp.Compare(x.gain(), y.gain()) })
+	summary := [][]string{{"faster PyTorch ÷ bf16", "layers", "least", "median", "most", "under 1", "median, our fp32 ÷ bf16"}}
+	for _, kind := range []string{"conv", "attention", "dense", "frozen", ""} {
+		var gains, halfGains []float64
+		for _, l := range b.layers {
+			if strings.HasPrefix(l.name, kind) {
+				gains, halfGains = append(gains, l.gain()), append(halfGains, l.times[ours[0]]/l.times[ours[1]])
+			}
+		}
+		if losses, _ := slices.BinarySearch(gains, 1); len(gains) > 0 {
+			summary = append(summary, []string{cmp.Or(kind, "all"), strconv.Itoa(len(gains)),
+				ratio(gains[0]), ratio(median(gains)), ratio(gains[len(gains)-1]), strconv.Itoa(losses), ratio(median(halfGains))})
+		}
+	}
+	worst := heading("the worst ten, ms a step", sweepColumns, "faster PyTorch ÷ bf16")
+	for _, l := range b.layers[:min(10, len(b.layers))] {
+		row := []string{"`" + l.name + "`"}
+		for _, c := range sweepColumns {
+			row = append(row, fmt.Sprintf("%.2f", 1e3*l.times[c]))
+		}
+		worst = append(worst, append(row, ratio(l.gain())))
+	}
+	return markdown(summary) + "\n" + markdown(worst)
+}
