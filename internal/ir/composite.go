@@ -140,9 +140,11 @@ func (b *Builder) shortOf(mean, x *Value) *Value {
 
 func standardiseGradient(b *Builder, v, grad *Value) []*Value {
 	x, mean, scale := v.Args[1], v.Args[2], v.Args[3]
+	// Both sums come before their first use, so that one kernel makes them.
+	total := b.Reduce(pointwise.Add, grad, v.Ints...)
 	along := b.Mean(b.Map(pointwise.Mul, grad, b.Onto(pointwise.Sub, x, mean)), v.Ints...)
 	slope := b.Map(pointwise.Mul, b.Map(pointwise.Mul, along, scale), scale)
-	centred := b.Onto(pointwise.Sub, grad, b.Mean(grad, v.Ints...))
+	centred := b.Onto(pointwise.Sub, grad, b.With(pointwise.Div, total, float64(x.Count()/total.Count())))
 	sum := b.Map(pointwise.Add, centred, b.Onto(pointwise.Mul, b.shortOf(mean, x), slope))
 	return []*Value{b.Onto(pointwise.Mul, sum, scale), nil, nil}
 }

@@ -23,8 +23,10 @@ func (b *Builder) conv(windows, filter *Value, round mem.Type) *Value {
 func convGradient(b *Builder, v, grad *Value) []*Value {
 	x, filter, product := v.Args[1], v.Args[2], v.Base()
 	grad = b.Operand(grad, product.Round)
+	// This comes first, so that the kernel that makes the gradient also writes its padded copy.
+	ofImage := b.imageGradient(grad, filter, slidingOf(v.Ints), product.Round, x.Shape)
 	ofFilter := b.MatMul(b.SwapLast(product.Args[0]), b.Reshape(grad, product.Shape...), product.Round)
-	return []*Value{b.imageGradient(grad, filter, slidingOf(v.Ints), product.Round, x.Shape), b.Reshape(ofFilter, filter.Shape...)}
+	return []*Value{ofImage, b.Reshape(ofFilter, filter.Shape...)}
 }
 
 // phase is the pixels along one axis that lie a stride apart, and so meet the same taps of a filter.

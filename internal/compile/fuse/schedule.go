@@ -35,7 +35,7 @@ type scheduler struct {
 	limit int
 	uses  []int
 	// urgent marks the values on the way to a product or a call. The others can wait for a group to
-	// close, and so let it grow.
+	// close, and so let it grow, unless they are larger than it.
 	urgent  []bool
 	waitsOn []*Group
 }
@@ -111,7 +111,7 @@ func (s *scheduler) place(v *ir.Value) {
 				s.close(group)
 			}
 			return
-		case !s.urgent[v.ID] && !blocker.closed && !s.orders(blocker, v):
+		case !s.urgent[v.ID] && !blocker.closed && !s.orders(blocker, v) && blocker.count >= v.Count():
 			s.waitsOn[v.ID], blocker.waiting = blocker, append(blocker.waiting, v)
 			return
 		}
