@@ -25,7 +25,8 @@ func convGradient(b *Builder, v, grad *Value) []*Value {
 	grad = b.Operand(grad, product.Round)
 	// This comes first, so that the kernel that makes the gradient also writes its padded copy.
 	ofImage := b.imageGradient(grad, filter, slidingOf(v.Ints), product.Round, x.Shape)
-	ofFilter := b.MatMul(b.SwapLast(product.Args[0]), b.Reshape(grad, product.Shape...), product.Round)
+	// A row for each output channel is nearly how gorgonia stores a filter.
+	ofFilter := b.SwapLast(b.MatMul(b.SwapLast(b.Reshape(grad, product.Shape...)), product.Args[0], product.Round))
 	return []*Value{ofImage, b.Reshape(ofFilter, filter.Shape...)}
 }
 

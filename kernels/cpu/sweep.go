@@ -13,8 +13,8 @@ const (
 	taskSize = 8 * tileSize
 	// maxBands bounds the partial results of a column reduction.
 	maxBands = 64
-	// A tile of this size reads long runs both along its rows and down its columns.
-	turnedRows, turnedCols = 128, 64
+	// A tile of this width, as large as a task, reads long runs both along its rows and down its columns.
+	turnedCols = 64
 )
 
 // sweep runs a fused step that has no product.
@@ -30,7 +30,8 @@ func newSweep(b *backend, f *kernel.Fused) *sweep {
 	f = regridded(f)
 	s := &sweep{code: newCode(b, f), segment: cmp.Or(f.Segment, f.Rows)}
 	if !s.perRow && slices.ContainsFunc(s.instrs, func(in instr) bool { return in.matrix.isTurned() }) {
-		s.tileRows, s.tileCols = turnedRows, min(s.cols, turnedCols)
+		s.tileCols = min(s.cols, turnedCols)
+s.tileRows = taskSize / s.tileCols
 	}
 	s.segments, s.strips = f.Rows/s.segment, ceilDiv(s.cols, s.tileCols)
 	s.bands = ceilDiv(s.segment, max(ceilDiv(taskSize, s.tileCols), ceilDiv(s.segment, maxBands)))
