@@ -46,6 +46,7 @@ func ranked(hasAVX512, hasBF16, isIntel bool) []*Set {
 // withBF16 multiplies bf16 operands with VDPBF16PS, which reads subnormals as zero.
 func withBF16(s *Set) *Set {
 	s.Name = "avx512bf16"
+	s.Narrow[mem.BF16] = narrowBF16Natively
 	g := &s.Gemm[mem.BF16]
 	g.PerWord, g.Native = 2, mem.BF16
 	g.Along = [mem.Bytes]Pack{mem.F32: packF32Along, mem.BF16: packBF16Along}

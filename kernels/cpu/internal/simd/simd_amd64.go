@@ -851,6 +851,11 @@ func fetchingTile2Pairs(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch
 //go:noescape
 func fetchingTile3Pairs(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
 
+// narrowBF16Natively equals Narrow[mem.BF16] of the portable set.
+//
+//go:noescape
+func narrowBF16Natively(dst *byte, src *byte, rows int, width int, dstPitch int, srcPitch int)
+
 // packF32Along is a Pack.
 //
 //go:noescape

@@ -14824,6 +14824,98 @@ store577:
 	VZEROUPPER
 	RET
 
+// func narrowBF16Natively(dst *byte, src *byte, rows int, width int, dstPitch int, srcPitch int)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, BMI2
+TEXT ·narrowBF16Natively(SB), NOSPLIT, $0-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  dstPitch+32(FP), DX
+	MOVQ  srcPitch+40(FP), BX
+	MOVQ  width+24(FP), SI
+	MOVQ  SI, DI
+	ANDQ  $+15, DI
+	SUBQ  DI, SI
+	MOVQ  $-1, R8
+	BZHIQ DI, R8, R8
+	KMOVW R8, K1
+	MOVQ  rows+16(FP), R8
+
+repeat578:
+	XORQ R9, R9
+
+pairs579:
+	LEAQ      32(R9), R10
+	CMPQ      R10, SI
+	JA        rest580
+	VMOVUPS   (CX)(R9*4), Z30
+	VMOVUPS   64(CX)(R9*4), Z31
+	VPTESTNMD x7f800000<>+0(SB), Z30, K2
+	VPTESTNMD x7f800000<>+0(SB), Z31, K3
+	VPTESTMD  x007fffff<>+0(SB), Z30, K2, K2
+	VPTESTMD  x007fffff<>+0(SB), Z31, K3, K3
+	KORTESTW  K2, K3
+	JNZ       rest580
+
+	// VCVTNE2PS2BF16 Z30, Z31, Z30
+	LONG    $0x40070262
+	WORD    $0xf672
+	VMOVUPS Z30, (AX)(R9*2)
+	MOVQ    R10, R9
+	JMP     pairs579
+
+rest580:
+	CMPQ R9, SI
+	JAE  tail582
+
+vector581:
+	VMOVUPS   (CX)(R9*4), Z0
+	VPSRLD    $0x10, Z0, Z1
+	VANDPS    x00000001<>+0(SB), Z1, Z1
+	VCMPPS    $0x03, Z0, Z0, K2
+	VORPS     x00400000<>+0(SB), Z0, Z2
+	VPADDD    x00007fff<>+0(SB), Z0, Z0
+	VPADDD    Z1, Z0, Z0
+	VBLENDMPS Z2, Z0, K2, Z0
+	VPSRLD    $0x10, Z0, Z0
+	VPMOVDW   Z0, Y0
+	VMOVUPS   Y0, (AX)(R9*2)
+	ADDQ      $+16, R9
+	CMPQ      R9, SI
+	JB        vector581
+
+tail582:
+	TESTQ     DI, DI
+	JZ        end583
+	VMOVUPS.Z (CX)(R9*4), K1, Z0
+	VPSRLD    $0x10, Z0, Z1
+	VANDPS    x00000001<>+0(SB), Z1, Z1
+	VCMPPS    $0x03, Z0, Z0, K2
+	VORPS     x00400000<>+0(SB), Z0, Z2
+	VPADDD    x00007fff<>+0(SB), Z0, Z0
+	VPADDD    Z1, Z0, Z0
+	VBLENDMPS Z2, Z0, K2, Z0
+	VPSRLD    $0x10, Z0, Z0
+	VPMOVDW   Z0, Y0
+	VMOVDQU16 Y0, K1, (AX)(R9*2)
+
+end583:
+	ADDQ DX, AX
+	ADDQ BX, CX
+	DECQ R8
+	JNZ  repeat578
+	VZEROUPPER
+	RET
+
+DATA x007fffff<>+0(SB)/8, $0x007fffff007fffff
+DATA x007fffff<>+8(SB)/8, $0x007fffff007fffff
+DATA x007fffff<>+16(SB)/8, $0x007fffff007fffff
+DATA x007fffff<>+24(SB)/8, $0x007fffff007fffff
+DATA x007fffff<>+32(SB)/8, $0x007fffff007fffff
+DATA x007fffff<>+40(SB)/8, $0x007fffff007fffff
+DATA x007fffff<>+48(SB)/8, $0x007fffff007fffff
+DATA x007fffff<>+56(SB)/8, $0x007fffff007fffff
+GLOBL x007fffff<>(SB), RODATA|NOPTR, $64
+
 // func packF32Along(dst *byte, src *byte, rows int, width int, dstPitch int, srcPitch int, groupPitch int)
 // Requires: AVX, AVX512F, BMI2, MMX+
 TEXT ·packF32Along(SB), NOSPLIT, $0-56
@@ -14841,14 +14933,14 @@ TEXT ·packF32Along(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat578:
+repeat584:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail580
+	JAE  tail586
 
-vector579:
+vector585:
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS    (CX)(R12*4), Z0
 	VMOVUPS    Z0, Z30
@@ -14861,11 +14953,11 @@ vector579:
 	ADDQ    SI, R10
 	ADDQ    $+16, R12
 	CMPQ    R12, DI
-	JB      vector579
+	JB      vector585
 
-tail580:
+tail586:
 	TESTQ      R8, R8
-	JZ         end581
+	JZ         end587
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS.Z  (CX)(R12*4), K1, Z0
 	VMOVUPS    Z0, Z30
@@ -14877,11 +14969,11 @@ tail580:
 	VMOVUPS Y30, (R10)
 	ADDQ    SI, R10
 
-end581:
+end587:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat578
+	JNZ  repeat584
 	VZEROUPPER
 	RET
 
@@ -14902,36 +14994,36 @@ TEXT ·packBF16Along(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat582:
+repeat588:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail584
+	JAE  tail590
 
-vector583:
+vector589:
 	PREFETCHT0 (R11)(R12*2)
 	VMOVUPS    (CX)(R12*2), Y0
 	VMOVUPS    Y0, (R10)
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector583
+	JB         vector589
 
-tail584:
+tail590:
 	TESTQ       R8, R8
-	JZ          end585
+	JZ          end591
 	PREFETCHT0  (R11)(R12*2)
 	VMOVDQU16.Z (CX)(R12*2), K1, Y0
 	VMOVUPS     Y0, Y0
 	VMOVUPS     Y0, (R10)
 	ADDQ        SI, R10
 
-end585:
+end591:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat582
+	JNZ  repeat588
 	VZEROUPPER
 	RET
 
@@ -14962,9 +15054,9 @@ TEXT ·packF32Pairs(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 	SHRQ  $0x01, R9
-	JZ    last586
+	JZ    last592
 
-repeat588:
+repeat594:
 	MOVQ CX, R10
 	ADDQ BX, R10
 	MOVQ AX, R11
@@ -14972,9 +15064,9 @@ repeat588:
 	LEAQ (R12)(BX*1), R13
 	XORQ R14, R14
 	CMPQ R14, DI
-	JAE  tail590
+	JAE  tail596
 
-vector589:
+vector595:
 	PREFETCHT0 (R12)(R14*4)
 	PREFETCHT0 (R13)(R14*4)
 	VMOVUPS    (CX)(R14*4), Z1
@@ -14991,11 +15083,11 @@ vector589:
 	ADDQ    SI, R11
 	ADDQ    $+16, R14
 	CMPQ    R14, DI
-	JB      vector589
+	JB      vector595
 
-tail590:
+tail596:
 	TESTQ      R8, R8
-	JZ         end591
+	JZ         end597
 	PREFETCHT0 (R12)(R14*4)
 	PREFETCHT0 (R13)(R14*4)
 	VMOVUPS.Z  (CX)(R14*4), K1, Z1
@@ -15011,23 +15103,23 @@ tail590:
 	VMOVUPS Z0, (R11)
 	ADDQ    SI, R11
 
-end591:
+end597:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*2), CX
 	DECQ R9
-	JNZ  repeat588
+	JNZ  repeat594
 
-last586:
+last592:
 	MOVQ  rows+16(FP), R9
 	TESTQ $0x00000001, R9
-	JZ    end587
+	JZ    end593
 	MOVQ  AX, R9
 	LEAQ  (CX)(BX*4), R10
 	XORQ  R11, R11
 	CMPQ  R11, DI
-	JAE   tail593
+	JAE   tail599
 
-vector592:
+vector598:
 	PREFETCHT0 (R10)(R11*4)
 	VMOVUPS    (CX)(R11*4), Z1
 	VMOVUPS    x00000000<>+0(SB), Z0
@@ -15043,11 +15135,11 @@ vector592:
 	ADDQ    SI, R9
 	ADDQ    $+16, R11
 	CMPQ    R11, DI
-	JB      vector592
+	JB      vector598
 
-tail593:
+tail599:
 	TESTQ      R8, R8
-	JZ         end594
+	JZ         end600
 	PREFETCHT0 (R10)(R11*4)
 	VMOVUPS.Z  (CX)(R11*4), K1, Z1
 	VMOVUPS    x00000000<>+0(SB), Z0
@@ -15062,11 +15154,11 @@ tail593:
 	VMOVUPS Z0, (R9)
 	ADDQ    SI, R9
 
-end594:
+end600:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 
-end587:
+end593:
 	VZEROUPPER
 	RET
 
@@ -15087,9 +15179,9 @@ TEXT ·packBF16Pairs(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 	SHRQ  $0x01, R9
-	JZ    last595
+	JZ    last601
 
-repeat597:
+repeat603:
 	MOVQ CX, R10
 	ADDQ BX, R10
 	MOVQ AX, R11
@@ -15097,9 +15189,9 @@ repeat597:
 	LEAQ (R12)(BX*1), R13
 	XORQ R14, R14
 	CMPQ R14, DI
-	JAE  tail599
+	JAE  tail605
 
-vector598:
+vector604:
 	PREFETCHT0 (R12)(R14*2)
 	PREFETCHT0 (R13)(R14*2)
 	VPMOVZXWD  (CX)(R14*2), Z0
@@ -15110,11 +15202,11 @@ vector598:
 	ADDQ       SI, R11
 	ADDQ       $+16, R14
 	CMPQ       R14, DI
-	JB         vector598
+	JB         vector604
 
-tail599:
+tail605:
 	TESTQ       R8, R8
-	JZ          end600
+	JZ          end606
 	PREFETCHT0  (R12)(R14*2)
 	PREFETCHT0  (R13)(R14*2)
 	VMOVDQU16.Z (CX)(R14*2), K1, Y0
@@ -15126,23 +15218,23 @@ tail599:
 	VMOVUPS     Z0, (R11)
 	ADDQ        SI, R11
 
-end600:
+end606:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*2), CX
 	DECQ R9
-	JNZ  repeat597
+	JNZ  repeat603
 
-last595:
+last601:
 	MOVQ  rows+16(FP), R9
 	TESTQ $0x00000001, R9
-	JZ    end596
+	JZ    end602
 	MOVQ  AX, R9
 	LEAQ  (CX)(BX*4), R10
 	XORQ  R11, R11
 	CMPQ  R11, DI
-	JAE   tail602
+	JAE   tail608
 
-vector601:
+vector607:
 	PREFETCHT0 (R10)(R11*2)
 	VPMOVZXWD  (CX)(R11*2), Z0
 	VMOVUPS    x00000000<>+0(SB), Z1
@@ -15152,11 +15244,11 @@ vector601:
 	ADDQ       SI, R9
 	ADDQ       $+16, R11
 	CMPQ       R11, DI
-	JB         vector601
+	JB         vector607
 
-tail602:
+tail608:
 	TESTQ       R8, R8
-	JZ          end603
+	JZ          end609
 	PREFETCHT0  (R10)(R11*2)
 	VMOVDQU16.Z (CX)(R11*2), K1, Y0
 	VPMOVZXWD   Y0, Z0
@@ -15166,11 +15258,11 @@ tail602:
 	VMOVUPS     Z0, (R9)
 	ADDQ        SI, R9
 
-end603:
+end609:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 
-end596:
+end602:
 	VZEROUPPER
 	RET
 
@@ -15190,9 +15282,9 @@ TEXT ·axpyF32AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows604:
+rows610:
 	CMPQ         SI, $+4
-	JB           end605
+	JB           end611
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -15207,9 +15299,9 @@ rows604:
 	VBROADCASTSS 12(CX), Z3
 	XORQ         R13, R13
 	CMPQ         R13, DX
-	JAE          tail607
+	JAE          tail613
 
-vector606:
+vector612:
 	VMOVUPS     (AX)(R13*4), Z4
 	VMOVUPS     (R9)(R13*4), Z5
 	VFMADD231PS Z5, Z0, Z4
@@ -15222,11 +15314,11 @@ vector606:
 	VMOVUPS     Z4, (AX)(R13*4)
 	ADDQ        $+16, R13
 	CMPQ        R13, DX
-	JB          vector606
+	JB          vector612
 
-tail607:
+tail613:
 	TESTQ       BX, BX
-	JZ          end608
+	JZ          end614
 	VMOVUPS.Z   (AX)(R13*4), K1, Z4
 	VMOVUPS.Z   (R9)(R13*4), K1, Z5
 	VFMADD231PS Z5, Z0, Z4
@@ -15238,45 +15330,45 @@ tail607:
 	VFMADD231PS Z0, Z3, Z4
 	VMOVUPS     Z4, K1, (AX)(R13*4)
 
-end608:
+end614:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows604
+	JMP  rows610
 
-end605:
-rows609:
+end611:
+rows615:
 	CMPQ         SI, $+1
-	JB           end610
+	JB           end616
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
 	XORQ         R10, R10
 	CMPQ         R10, DX
-	JAE          tail612
+	JAE          tail618
 
-vector611:
+vector617:
 	VMOVUPS     (AX)(R10*4), Z1
 	VMOVUPS     (R9)(R10*4), Z2
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, (AX)(R10*4)
 	ADDQ        $+16, R10
 	CMPQ        R10, DX
-	JB          vector611
+	JB          vector617
 
-tail612:
+tail618:
 	TESTQ       BX, BX
-	JZ          end613
+	JZ          end619
 	VMOVUPS.Z   (AX)(R10*4), K1, Z1
 	VMOVUPS.Z   (R9)(R10*4), K1, Z2
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, K1, (AX)(R10*4)
 
-end613:
+end619:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows609
+	JMP  rows615
 
-end610:
+end616:
 	VZEROUPPER
 	RET
 
@@ -15296,9 +15388,9 @@ TEXT ·dotF32AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows614:
+rows620:
 	CMPQ    SI, $+4
-	JB      end615
+	JB      end621
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -15315,9 +15407,9 @@ rows614:
 	LEAQ    (R9)(R13*4), R13
 	XORQ    R14, R14
 	CMPQ    R14, DX
-	JAE     tail617
+	JAE     tail623
 
-vector616:
+vector622:
 	VMOVUPS     (CX)(R14*4), Z4
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
@@ -15334,11 +15426,11 @@ vector616:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector616
+	JB          vector622
 
-tail617:
+tail623:
 	TESTQ       BX, BX
-	JZ          end618
+	JZ          end624
 	VMOVUPS.Z   (CX)(R14*4), K1, Z4
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
@@ -15354,7 +15446,7 @@ tail617:
 	VMOVUPS.Z   (R12)(R14*4), K1, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end618:
+end624:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -15397,12 +15489,12 @@ end618:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows614
+	JMP        rows620
 
-end615:
-rows619:
+end621:
+rows625:
 	CMPQ    SI, $+1
-	JB      end620
+	JB      end626
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
@@ -15410,9 +15502,9 @@ rows619:
 	LEAQ    (R9)(R10*1), R10
 	XORQ    R11, R11
 	CMPQ    R11, DX
-	JAE     tail622
+	JAE     tail628
 
-vector621:
+vector627:
 	VMOVUPS     (CX)(R11*4), Z1
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
@@ -15420,18 +15512,18 @@ vector621:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector621
+	JB          vector627
 
-tail622:
+tail628:
 	TESTQ       BX, BX
-	JZ          end623
+	JZ          end629
 	VMOVUPS.Z   (CX)(R11*4), K1, Z1
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
 	VMOVUPS.Z   (R9)(R11*4), K1, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end623:
+end629:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -15444,9 +15536,9 @@ end623:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows619
+	JMP        rows625
 
-end620:
+end626:
 	VZEROUPPER
 	RET
 
@@ -15466,9 +15558,9 @@ TEXT ·axpyBF16AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows624:
+rows630:
 	CMPQ         SI, $+4
-	JB           end625
+	JB           end631
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -15483,9 +15575,9 @@ rows624:
 	VBROADCASTSS 12(CX), Z3
 	XORQ         R13, R13
 	CMPQ         R13, DX
-	JAE          tail627
+	JAE          tail633
 
-vector626:
+vector632:
 	VMOVUPS     (AX)(R13*4), Z4
 	VPMOVZXWD   (R9)(R13*2), Z5
 	VPSLLD      $0x10, Z5, Z5
@@ -15502,11 +15594,11 @@ vector626:
 	VMOVUPS     Z4, (AX)(R13*4)
 	ADDQ        $+16, R13
 	CMPQ        R13, DX
-	JB          vector626
+	JB          vector632
 
-tail627:
+tail633:
 	TESTQ       BX, BX
-	JZ          end628
+	JZ          end634
 	VMOVUPS.Z   (AX)(R13*4), K1, Z4
 	VMOVDQU16.Z (R9)(R13*2), K1, Y5
 	VPMOVZXWD   Y5, Z5
@@ -15526,23 +15618,23 @@ tail627:
 	VFMADD231PS Z0, Z3, Z4
 	VMOVUPS     Z4, K1, (AX)(R13*4)
 
-end628:
+end634:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows624
+	JMP  rows630
 
-end625:
-rows629:
+end631:
+rows635:
 	CMPQ         SI, $+1
-	JB           end630
+	JB           end636
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
 	XORQ         R10, R10
 	CMPQ         R10, DX
-	JAE          tail632
+	JAE          tail638
 
-vector631:
+vector637:
 	VMOVUPS     (AX)(R10*4), Z1
 	VPMOVZXWD   (R9)(R10*2), Z2
 	VPSLLD      $0x10, Z2, Z2
@@ -15550,11 +15642,11 @@ vector631:
 	VMOVUPS     Z1, (AX)(R10*4)
 	ADDQ        $+16, R10
 	CMPQ        R10, DX
-	JB          vector631
+	JB          vector637
 
-tail632:
+tail638:
 	TESTQ       BX, BX
-	JZ          end633
+	JZ          end639
 	VMOVUPS.Z   (AX)(R10*4), K1, Z1
 	VMOVDQU16.Z (R9)(R10*2), K1, Y2
 	VPMOVZXWD   Y2, Z2
@@ -15562,12 +15654,12 @@ tail632:
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, K1, (AX)(R10*4)
 
-end633:
+end639:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows629
+	JMP  rows635
 
-end630:
+end636:
 	VZEROUPPER
 	RET
 
@@ -15587,9 +15679,9 @@ TEXT ·dotBF16AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows634:
+rows640:
 	CMPQ    SI, $+4
-	JB      end635
+	JB      end641
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -15606,9 +15698,9 @@ rows634:
 	LEAQ    (R9)(R13*4), R13
 	XORQ    R14, R14
 	CMPQ    R14, DX
-	JAE     tail637
+	JAE     tail643
 
-vector636:
+vector642:
 	VMOVUPS     (CX)(R14*4), Z4
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
@@ -15627,11 +15719,11 @@ vector636:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector636
+	JB          vector642
 
-tail637:
+tail643:
 	TESTQ       BX, BX
-	JZ          end638
+	JZ          end644
 	VMOVUPS.Z   (CX)(R14*4), K1, Z4
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
@@ -15653,7 +15745,7 @@ tail637:
 	VPSLLD      $0x10, Z5, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end638:
+end644:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -15696,12 +15788,12 @@ end638:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows634
+	JMP        rows640
 
-end635:
-rows639:
+end641:
+rows645:
 	CMPQ    SI, $+1
-	JB      end640
+	JB      end646
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
@@ -15709,9 +15801,9 @@ rows639:
 	LEAQ    (R9)(R10*1), R10
 	XORQ    R11, R11
 	CMPQ    R11, DX
-	JAE     tail642
+	JAE     tail648
 
-vector641:
+vector647:
 	VMOVUPS     (CX)(R11*4), Z1
 	PREFETCHT1  (R10)
 	ADDQ        $+32, R10
@@ -15720,11 +15812,11 @@ vector641:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector641
+	JB          vector647
 
-tail642:
+tail648:
 	TESTQ       BX, BX
-	JZ          end643
+	JZ          end649
 	VMOVUPS.Z   (CX)(R11*4), K1, Z1
 	PREFETCHT1  (R10)
 	ADDQ        $+32, R10
@@ -15733,7 +15825,7 @@ tail642:
 	VPSLLD      $0x10, Z2, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end643:
+end649:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -15746,9 +15838,9 @@ end643:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows639
+	JMP        rows645
 
-end640:
+end646:
 	VZEROUPPER
 	RET
 
@@ -15768,9 +15860,9 @@ TEXT ·axpyF16AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows644:
+rows650:
 	CMPQ         SI, $+4
-	JB           end645
+	JB           end651
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -15785,9 +15877,9 @@ rows644:
 	VBROADCASTSS 12(CX), Z3
 	XORQ         R13, R13
 	CMPQ         R13, DX
-	JAE          tail647
+	JAE          tail653
 
-vector646:
+vector652:
 	VMOVUPS     (AX)(R13*4), Z4
 	VCVTPH2PS   (R9)(R13*2), Z5
 	VFMADD231PS Z5, Z0, Z4
@@ -15800,11 +15892,11 @@ vector646:
 	VMOVUPS     Z4, (AX)(R13*4)
 	ADDQ        $+16, R13
 	CMPQ        R13, DX
-	JB          vector646
+	JB          vector652
 
-tail647:
+tail653:
 	TESTQ       BX, BX
-	JZ          end648
+	JZ          end654
 	VMOVUPS.Z   (AX)(R13*4), K1, Z4
 	VMOVDQU16.Z (R9)(R13*2), K1, Y5
 	VCVTPH2PS   Y5, Z5
@@ -15820,46 +15912,46 @@ tail647:
 	VFMADD231PS Z0, Z3, Z4
 	VMOVUPS     Z4, K1, (AX)(R13*4)
 
-end648:
+end654:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows644
+	JMP  rows650
 
-end645:
-rows649:
+end651:
+rows655:
 	CMPQ         SI, $+1
-	JB           end650
+	JB           end656
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
 	XORQ         R10, R10
 	CMPQ         R10, DX
-	JAE          tail652
+	JAE          tail658
 
-vector651:
+vector657:
 	VMOVUPS     (AX)(R10*4), Z1
 	VCVTPH2PS   (R9)(R10*2), Z2
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, (AX)(R10*4)
 	ADDQ        $+16, R10
 	CMPQ        R10, DX
-	JB          vector651
+	JB          vector657
 
-tail652:
+tail658:
 	TESTQ       BX, BX
-	JZ          end653
+	JZ          end659
 	VMOVUPS.Z   (AX)(R10*4), K1, Z1
 	VMOVDQU16.Z (R9)(R10*2), K1, Y2
 	VCVTPH2PS   Y2, Z2
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, K1, (AX)(R10*4)
 
-end653:
+end659:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows649
+	JMP  rows655
 
-end650:
+end656:
 	VZEROUPPER
 	RET
 
@@ -15879,9 +15971,9 @@ TEXT ·dotF16AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows654:
+rows660:
 	CMPQ    SI, $+4
-	JB      end655
+	JB      end661
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -15898,9 +15990,9 @@ rows654:
 	LEAQ    (R9)(R13*4), R13
 	XORQ    R14, R14
 	CMPQ    R14, DX
-	JAE     tail657
+	JAE     tail663
 
-vector656:
+vector662:
 	VMOVUPS     (CX)(R14*4), Z4
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
@@ -15915,11 +16007,11 @@ vector656:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector656
+	JB          vector662
 
-tail657:
+tail663:
 	TESTQ       BX, BX
-	JZ          end658
+	JZ          end664
 	VMOVUPS.Z   (CX)(R14*4), K1, Z4
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
@@ -15937,7 +16029,7 @@ tail657:
 	VCVTPH2PS   Y5, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end658:
+end664:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -15980,12 +16072,12 @@ end658:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows654
+	JMP        rows660
 
-end655:
-rows659:
+end661:
+rows665:
 	CMPQ    SI, $+1
-	JB      end660
+	JB      end666
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
@@ -15993,9 +16085,9 @@ rows659:
 	LEAQ    (R9)(R10*1), R10
 	XORQ    R11, R11
 	CMPQ    R11, DX
-	JAE     tail662
+	JAE     tail668
 
-vector661:
+vector667:
 	VMOVUPS     (CX)(R11*4), Z1
 	PREFETCHT1  (R10)
 	ADDQ        $+32, R10
@@ -16003,11 +16095,11 @@ vector661:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector661
+	JB          vector667
 
-tail662:
+tail668:
 	TESTQ       BX, BX
-	JZ          end663
+	JZ          end669
 	VMOVUPS.Z   (CX)(R11*4), K1, Z1
 	PREFETCHT1  (R10)
 	ADDQ        $+32, R10
@@ -16015,7 +16107,7 @@ tail662:
 	VCVTPH2PS   Y2, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end663:
+end669:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -16028,9 +16120,9 @@ end663:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows659
+	JMP        rows665
 
-end660:
+end666:
 	VZEROUPPER
 	RET
 
@@ -16050,9 +16142,9 @@ TEXT ·axpyF32AsBF16AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows664:
+rows670:
 	CMPQ         SI, $+4
-	JB           end665
+	JB           end671
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -16067,9 +16159,9 @@ rows664:
 	VBROADCASTSS 12(CX), Z3
 	XORQ         R13, R13
 	CMPQ         R13, DX
-	JAE          tail667
+	JAE          tail673
 
-vector666:
+vector672:
 	VMOVUPS     (AX)(R13*4), Z4
 	VMOVUPS     (R9)(R13*4), Z5
 	VPSRLD      $0x10, Z5, Z6
@@ -16114,11 +16206,11 @@ vector666:
 	VMOVUPS     Z4, (AX)(R13*4)
 	ADDQ        $+16, R13
 	CMPQ        R13, DX
-	JB          vector666
+	JB          vector672
 
-tail667:
+tail673:
 	TESTQ       BX, BX
-	JZ          end668
+	JZ          end674
 	VMOVUPS.Z   (AX)(R13*4), K1, Z4
 	VMOVUPS.Z   (R9)(R13*4), K1, Z5
 	VPSRLD      $0x10, Z5, Z6
@@ -16162,23 +16254,23 @@ tail667:
 	VFMADD231PS Z0, Z3, Z4
 	VMOVUPS     Z4, K1, (AX)(R13*4)
 
-end668:
+end674:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows664
+	JMP  rows670
 
-end665:
-rows669:
+end671:
+rows675:
 	CMPQ         SI, $+1
-	JB           end670
+	JB           end676
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
 	XORQ         R10, R10
 	CMPQ         R10, DX
-	JAE          tail672
+	JAE          tail678
 
-vector671:
+vector677:
 	VMOVUPS     (AX)(R10*4), Z1
 	VMOVUPS     (R9)(R10*4), Z2
 	VPSRLD      $0x10, Z2, Z3
@@ -16193,11 +16285,11 @@ vector671:
 	VMOVUPS     Z1, (AX)(R10*4)
 	ADDQ        $+16, R10
 	CMPQ        R10, DX
-	JB          vector671
+	JB          vector677
 
-tail672:
+tail678:
 	TESTQ       BX, BX
-	JZ          end673
+	JZ          end679
 	VMOVUPS.Z   (AX)(R10*4), K1, Z1
 	VMOVUPS.Z   (R9)(R10*4), K1, Z2
 	VPSRLD      $0x10, Z2, Z3
@@ -16211,12 +16303,12 @@ tail672:
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, K1, (AX)(R10*4)
 
-end673:
+end679:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows669
+	JMP  rows675
 
-end670:
+end676:
 	VZEROUPPER
 	RET
 
@@ -16236,9 +16328,9 @@ TEXT ·dotF32AsBF16AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows674:
+rows680:
 	CMPQ    SI, $+4
-	JB      end675
+	JB      end681
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -16255,9 +16347,9 @@ rows674:
 	LEAQ    (R9)(R13*4), R13
 	XORQ    R14, R14
 	CMPQ    R14, DX
-	JAE     tail677
+	JAE     tail683
 
-vector676:
+vector682:
 	VMOVUPS     (CX)(R14*4), Z4
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
@@ -16306,11 +16398,11 @@ vector676:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector676
+	JB          vector682
 
-tail677:
+tail683:
 	TESTQ       BX, BX
-	JZ          end678
+	JZ          end684
 	VMOVUPS.Z   (CX)(R14*4), K1, Z4
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
@@ -16358,7 +16450,7 @@ tail677:
 	VANDPS      xffff0000<>+0(SB), Z5, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end678:
+end684:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -16401,12 +16493,12 @@ end678:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows674
+	JMP        rows680
 
-end675:
-rows679:
+end681:
+rows685:
 	CMPQ    SI, $+1
-	JB      end680
+	JB      end686
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
@@ -16414,9 +16506,9 @@ rows679:
 	LEAQ    (R9)(R10*1), R10
 	XORQ    R11, R11
 	CMPQ    R11, DX
-	JAE     tail682
+	JAE     tail688
 
-vector681:
+vector687:
 	VMOVUPS     (CX)(R11*4), Z1
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
@@ -16432,11 +16524,11 @@ vector681:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector681
+	JB          vector687
 
-tail682:
+tail688:
 	TESTQ       BX, BX
-	JZ          end683
+	JZ          end689
 	VMOVUPS.Z   (CX)(R11*4), K1, Z1
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
@@ -16451,7 +16543,7 @@ tail682:
 	VANDPS      xffff0000<>+0(SB), Z2, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end683:
+end689:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -16464,9 +16556,9 @@ end683:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows679
+	JMP        rows685
 
-end680:
+end686:
 	VZEROUPPER
 	RET
 
@@ -16486,9 +16578,9 @@ TEXT ·axpyF32AsF16AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows684:
+rows690:
 	CMPQ         SI, $+4
-	JB           end685
+	JB           end691
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -16503,9 +16595,9 @@ rows684:
 	VBROADCASTSS 12(CX), Z3
 	XORQ         R13, R13
 	CMPQ         R13, DX
-	JAE          tail687
+	JAE          tail693
 
-vector686:
+vector692:
 	VMOVUPS     (AX)(R13*4), Z4
 	VMOVUPS     (R9)(R13*4), Z5
 	VCVTPS2PH   $0x00, Z5, Y5
@@ -16526,11 +16618,11 @@ vector686:
 	VMOVUPS     Z4, (AX)(R13*4)
 	ADDQ        $+16, R13
 	CMPQ        R13, DX
-	JB          vector686
+	JB          vector692
 
-tail687:
+tail693:
 	TESTQ       BX, BX
-	JZ          end688
+	JZ          end694
 	VMOVUPS.Z   (AX)(R13*4), K1, Z4
 	VMOVUPS.Z   (R9)(R13*4), K1, Z5
 	VCVTPS2PH   $0x00, Z5, Y5
@@ -16550,23 +16642,23 @@ tail687:
 	VFMADD231PS Z0, Z3, Z4
 	VMOVUPS     Z4, K1, (AX)(R13*4)
 
-end688:
+end694:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows684
+	JMP  rows690
 
-end685:
-rows689:
+end691:
+rows695:
 	CMPQ         SI, $+1
-	JB           end690
+	JB           end696
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
 	XORQ         R10, R10
 	CMPQ         R10, DX
-	JAE          tail692
+	JAE          tail698
 
-vector691:
+vector697:
 	VMOVUPS     (AX)(R10*4), Z1
 	VMOVUPS     (R9)(R10*4), Z2
 	VCVTPS2PH   $0x00, Z2, Y2
@@ -16575,11 +16667,11 @@ vector691:
 	VMOVUPS     Z1, (AX)(R10*4)
 	ADDQ        $+16, R10
 	CMPQ        R10, DX
-	JB          vector691
+	JB          vector697
 
-tail692:
+tail698:
 	TESTQ       BX, BX
-	JZ          end693
+	JZ          end699
 	VMOVUPS.Z   (AX)(R10*4), K1, Z1
 	VMOVUPS.Z   (R9)(R10*4), K1, Z2
 	VCVTPS2PH   $0x00, Z2, Y2
@@ -16587,12 +16679,12 @@ tail692:
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, K1, (AX)(R10*4)
 
-end693:
+end699:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows689
+	JMP  rows695
 
-end690:
+end696:
 	VZEROUPPER
 	RET
 
@@ -16612,9 +16704,9 @@ TEXT ·dotF32AsF16AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows694:
+rows700:
 	CMPQ    SI, $+4
-	JB      end695
+	JB      end701
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -16631,9 +16723,9 @@ rows694:
 	LEAQ    (R9)(R13*4), R13
 	XORQ    R14, R14
 	CMPQ    R14, DX
-	JAE     tail697
+	JAE     tail703
 
-vector696:
+vector702:
 	VMOVUPS     (CX)(R14*4), Z4
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
@@ -16658,11 +16750,11 @@ vector696:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector696
+	JB          vector702
 
-tail697:
+tail703:
 	TESTQ       BX, BX
-	JZ          end698
+	JZ          end704
 	VMOVUPS.Z   (CX)(R14*4), K1, Z4
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
@@ -16686,7 +16778,7 @@ tail697:
 	VCVTPH2PS   Y5, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end698:
+end704:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -16729,12 +16821,12 @@ end698:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows694
+	JMP        rows700
 
-end695:
-rows699:
+end701:
+rows705:
 	CMPQ    SI, $+1
-	JB      end700
+	JB      end706
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
@@ -16742,9 +16834,9 @@ rows699:
 	LEAQ    (R9)(R10*1), R10
 	XORQ    R11, R11
 	CMPQ    R11, DX
-	JAE     tail702
+	JAE     tail708
 
-vector701:
+vector707:
 	VMOVUPS     (CX)(R11*4), Z1
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
@@ -16754,11 +16846,11 @@ vector701:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector701
+	JB          vector707
 
-tail702:
+tail708:
 	TESTQ       BX, BX
-	JZ          end703
+	JZ          end709
 	VMOVUPS.Z   (CX)(R11*4), K1, Z1
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
@@ -16767,7 +16859,7 @@ tail702:
 	VCVTPH2PS   Y2, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end703:
+end709:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -16780,8 +16872,8 @@ end703:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows699
+	JMP        rows705
 
-end700:
+end706:
 	VZEROUPPER
 	RET

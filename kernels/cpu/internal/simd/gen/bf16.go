@@ -10,12 +10,13 @@ import (
 )
 
 // gemmBF16 writes the routines that need AVX512_BF16. Its conversions lose subnormals, which does
-// no harm here: VDPBF16PS reads them as zero anyway.
+// no harm in packing: VDPBF16PS reads them as zero anyway.
 func (v *isa) gemmBF16() {
 	for panels := 1; panels <= maxPanels; panels++ {
 		v.tile(fmt.Sprintf("tile%dBF16", panels), panels, vdpbf16ps.emit, nil)
 	}
 	v.fetchingTiles("Pairs", vdpbf16ps.emit, f32)
+	v.narrowNatively()
 	// Encoded instructions need fixed registers. The allocator starts from the low ones.
 	first, second := v.physical(30), v.physical(31)
 	narrow := func(low, high Op) reg.VecPhysical {
@@ -87,4 +88,39 @@ func (e evex) emit(dst, x, y reg.VecPhysical) {
 
 func raw(opcode string, inputs, outputs []Op, operand Op) {
 	Instruction(&ir.Instruction{Opcode: opcode, Operands: []Op{operand}, Inputs: inputs, Outputs: outputs})
+}
+
+// narrowNatively rounds whole pairs of vectors with the instruction, and the rest with integers. The rest
+// starts early at a subnormal, which the instruction would lose.
+func (v *isa) narrowNatively() {
+	function("narrowBF16Natively", "func(dst, src *byte, rows, width, dstPitch, srcPitch int)", "equals Narrow[mem.BF16] of the portable set.")
+	dst, src, dstPitch, srcPitch := param("dst"), param("src"), param("dstPitch"), param("srcPitch")
+	row, first, second := v.span(param("width")), v.physical(30), v.physical(31)
+	repeat(param("rows"), func() {
+		index, next, top, rest := GP64(), GP64(), newLabel("pairs"), newLabel("rest")
+		XORQ(index, index)
+		Label(top)
+		LEAQ(Mem{Base: index, Disp: 2 * v.lanes}, next)
+		CMPQ(next, row.whole)
+		JA(LabelRef(rest))
+		from := Mem{Base: src, Index: index, Scale: 4}
+		VMOVUPS(from, first)
+		VMOVUPS(from.Offset(4*v.lanes), second)
+		low, high := K(), K()
+		VPTESTNMD(bits(0x7f800000), first, low)
+		VPTESTNMD(bits(0x7f800000), second, high)
+		VPTESTMD(bits(0x007fffff), first, low, low)
+		VPTESTMD(bits(0x007fffff), second, high, high)
+		KORTESTW(low, high)
+		JNZ(LabelRef(rest))
+		vcvtne2ps2bf16.emit(first, second, first)
+		VMOVUPS(first, Mem{Base: dst, Index: index, Scale: 2})
+		MOVQ(next, index)
+		JMP(LabelRef(top))
+		Label(rest)
+		row.eachFrom(index, func(c cursor) { bf16.store(c, dst, c.load(src)) })
+		ADDQ(dstPitch, dst)
+		ADDQ(srcPitch, src)
+	})
+	done()
 }
