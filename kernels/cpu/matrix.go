@@ -18,6 +18,8 @@ func (b block) transposed() block { return block{b.col, b.cols, b.row, b.rows} }
 type axis struct {
 	run, stride int // stride is in bytes
 	starts      mem.Layout
+	// known is the offset of each run, if they are few.
+	known []int
 }
 
 func newAxis(l mem.Layout, size int) axis {
@@ -36,7 +38,21 @@ func (a *axis) at(i int) (offset, left int) {
 		return i * a.stride, a.run - i
 	}
 	run, within := i/a.run, i%a.run
+	if a.known != nil {
+		return a.known[run] + within*a.stride, a.run - within
+	}
 	return a.starts.At(run) + within*a.stride, a.run - within
+}
+
+// learn spares at the divisions that finding the start of a run takes.
+func (a *axis) learn() {
+	const mostRuns = 4096
+	if count := a.starts.Count(); 1 < count && count <= mostRuns {
+		a.known = make([]int, count)
+		for run := range a.known {
+			a.known[run] = a.starts.At(run)
+		}
+	}
 }
 
 func (a *axis) repeats() bool { return a.stride == 0 && len(a.starts.Shape) == 0 }
@@ -54,6 +70,8 @@ type matrix struct {
 
 func matrixOf(set *simd.Set, t mem.Type, rows, cols mem.Layout) matrix {
 	m := matrix{set: set, typ: t, size: t.Size(), rows: newAxis(rows, t.Size()), cols: newAxis(cols, t.Size())}
+	m.rows.learn()
+	m.cols.learn()
 	if m.cols.run == 1 {
 		m.cols.stride = m.size
 	}

@@ -70,8 +70,10 @@ func (p packer) panels(s *scratch, dst *byte, pitch int, m *matrix, base *byte, 
 			part.rows = max(p.PerWord, left-left%p.PerWord)
 		}
 		out := advance(dst, p.words(k)*p.vector())
-		if at, ok := t.whole(base, part); ok && p.Across[m.typ] != nil {
-			p.Across[m.typ](out, at, part.rows, part.cols, p.vector(), t.rows.stride, pitch)
+		if across := p.Across[m.typ]; across != nil && p.fillsPanels(&t, part) {
+			t.pieces(base, part, func(at *byte, piece block) {
+				across(advance(out, piece.col/p.Lanes*pitch), at, piece.rows, piece.cols, p.vector(), t.rows.stride, pitch)
+			})
 		} else {
 			part.rows = min(b.cols-k, gatherDepth)
 			gathered := s.gathered.floats(part.count())
@@ -80,6 +82,13 @@ func (p packer) panels(s *scratch, dst *byte, pitch int, m *matrix, base *byte, 
 		}
 		k += part.rows
 	}
+}
+
+// fillsPanels reports whether b has evenly spaced rows, in which each run of neighbours starts a panel.
+func (p packer) fillsPanels(m *matrix, b block) bool {
+	_, rows := m.rows.at(b.row)
+	_, cols := m.cols.at(b.col)
+	return m.cols.stride == m.size && rows >= b.rows && (cols >= b.cols || cols%p.Lanes == 0 && m.cols.run%p.Lanes == 0)
 }
 
 func (p packer) turnedPanels(s *scratch, dst *byte, pitch int, m *matrix, base *byte, b block) {

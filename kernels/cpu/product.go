@@ -37,6 +37,8 @@ type term struct {
 	a, b           matrix // both with the summed axis as columns
 	aBatch, bBatch mem.Layout
 	aBase, bBase   *byte
+	// inPieces says that the tiles read A where it lies, run after run.
+	inPieces bool
 }
 
 type stretch struct {
@@ -64,6 +66,7 @@ func newProduct(device *backend, f *kernel.Fused) *product {
 			b, _ := t.B.Layout.Split(p.batch, t.K, p.n)
 			t.b, t.bBatch = matrixOf(set, t.B.Type, b[2], b[1]), b[0]
 		}
+		t.inPieces = p.readsPieces(&t.a) && !(t.Frozen && p.fetches(p.m))
 		p.streams = p.streams && p.canStream(t)
 		depth := roundUp(ceilDiv(t.K, ceilDiv(t.K, maxDepth*p.PerWord)), 32)
 		for k := 0; k < t.K; k += depth {
@@ -146,8 +149,12 @@ func (p *product) task(s *scratch, index int) {
 		base := advance(st.aBase, st.aBatch.At(batch)*st.a.size)
 		for r := 0; r < b.rows; r += slabRows {
 			rows, out := min(slabRows, b.rows-r), c[r*slabPitch:]
-			a := p.slabOfA(s, &st.a, base, block{b.row + r, rows, st.first, st.depth})
-			p.multiply(out, pitch, a, panels, block{rows: rows, cols: b.cols}, st.depth, i > 0, ahead)
+			part := block{b.row + r, rows, st.first, st.depth}
+			if st.inPieces {
+				p.multiplyPieces(out, pitch, &st.a, base, part, panels, b.cols, i > 0)
+			} else {
+				p.multiply(out, pitch, p.slabOfA(s, &st.a, base, part), panels, block{rows: rows, cols: b.cols}, st.depth, i > 0, ahead)
+			}
 			if i == len(p.stretches)-1 {
 				p.finish(s, out, pitch, batch, block{b.row + r, rows, b.col, b.cols})
 			}

@@ -63,3 +63,19 @@ func (p packer) times(s *scratch, c []float32, pitch int, m *matrix, base *byte,
 		k += depth
 	}
 }
+
+// readsPieces reports whether m is runs that tiles can read where they lie, such as a convolution's
+// windows. Copying those would cost a narrow product a good part of its time.
+func (p packer) readsPieces(m *matrix) bool {
+	const minWords = 16
+	native := m.typ == p.round && m.typ == p.Native && m.cols.stride == m.size
+	return native && len(m.cols.starts.Shape) > 0 && m.cols.run%p.PerWord == 0 && p.words(m.cols.run) >= minWords &&
+		m.rows.run%p.Rows == 0 && m.rows.stride%4096 != 0
+}
+
+func (p packer) multiplyPieces(c []float32, pitch int, m *matrix, base *byte, part block, b packed, cols int, accumulate bool) {
+	m.pieces(base, part, func(at *byte, piece block) {
+		a, panels := slab{at, m.rows.stride, 4, p.Lanes * m.rows.stride}, packed{p.from(b, piece.col, 0), b.pitch}
+		p.multiply(c[piece.row*pitch:], pitch, a, panels, block{rows: piece.rows, cols: cols}, piece.cols, accumulate || piece.col > 0, nil)
+	})
+}
