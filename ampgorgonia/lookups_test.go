@@ -84,3 +84,24 @@ func TestATiedTableGetsBothGradientsUnscaledAndChecked(t *testing.T) {
 	require.NoError(t, vm.Step(G.NodesToValueGrads(G.Nodes{table})))
 	require.Equal(t, []float64{2, 3, 4, 5, 6}, values(table)[1:])
 }
+
+func TestATiledLossPublishesItsLogits(t *testing.T) {
+	g := G.NewGraph()
+	w := input(g, wave(4*90, 1, 1), 4, 90)
+	logits := must(G.Mul(input(g, wave(70*4, 0, 1), 70, 4), w))
+	logs := must(G.Log(must(G.SoftMax(logits))))
+	labels := integers(g, []int{3, 95, 6299}, 3)
+	differentiate(t, must(G.Mean(must(G.ByIndices(must(G.Ravel(logs)), labels, 0)))), w)
+	run(t, wrap(t, g, adam(), fp32))
+	want := values(logits, logs)
+	clear(elements(logits))
+	t.Setenv("AMP_DEBUG", "tiles")
+	vm := wrap(t, g, adam(), fp32, ampgorgonia.WithProfile())
+	run(t, vm)
+	require.NotContains(t, vm.Profile().String(), "exp")
+	requireAlike(t, want, values(logits, logs))
+
+	labels.Value().Data().([]int)[1] = 6300
+	vm.Reset()
+	require.ErrorContains(t, vm.RunAll(), "index 6300, at position 1, is outside")
+}

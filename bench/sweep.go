@@ -5,7 +5,6 @@ package main
 import (
 	"cmp"
 	"fmt"
-	"log"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,39 +14,42 @@ import (
 	"gorgonia.org/tensor"
 )
 
-// layerTimes is the seconds of a layer's step, by column.
+// layerTimes is the seconds of a layer's step, by column and round.
 type layerTimes struct {
-	name  string
-	times map[column]float64
+	name   string
+	rounds map[column][]float64
 }
 
 var sweepColumns = []column{ours[0], ours[1], eagerTorch[0], eagerTorch[1]}
 
+func (l layerTimes) time(c column) float64 { return median(l.rounds[c]) }
+
 func (l layerTimes) gain() float64 {
-	return min(l.times[eagerTorch[0]], l.times[eagerTorch[1]]) / l.times[ours[1]]
+	return min(l.time(eagerTorch[0]), l.time(eagerTorch[1])) / l.time(ours[1])
 }
 
 // measureLayers gives each process a few layers, since PyTorch takes seconds to start.
-func measureLayers(names []string) (all []layerTimes, err error) {
-	for some := range slices.Chunk(names, 10) {
-		log.Printf("layer %d of %d", len(all)+1, len(names))
-		first := len(all)
-		for _, name := range some {
-			all = append(all, layerTimes{name, map[column]float64{}})
+func measureLayers(all []layerTimes) error {
+	for some := range slices.Chunk(all, 10) {
+		what := "layers"
+		for _, l := range some {
+			what += " " + l.name
 		}
 		for _, c := range sweepColumns {
-			output, _, err := job{c.who, c.precision, "layers " + strings.Join(some, " ")}.run()
+			output, _, err := job{c.who, c.precision, what}.run()
 			if err != nil {
-				return nil, err
+				return err
 			}
 			for i, field := range strings.Fields(output) {
-				if all[first+i].times[c], err = strconv.ParseFloat(field, 64); err != nil {
-					return nil, err
+				seconds, err := strconv.ParseFloat(field, 64)
+				if err != nil {
+					return err
 				}
+				some[i].rounds[c] = append(some[i].rounds[c], seconds)
 			}
 		}
 	}
-	return all, nil
+	return nil
 }
 
 // timeLayers is a worker's side of measureLayers.
@@ -67,13 +69,21 @@ func timeLayers(dt tensor.Dtype, names []string) error {
 	return nil
 }
 
-// sweepTables measures in the first round only: the number of layers evens out the noise.
+// sweepTables measures all layers in the first round. Later ones take the worst twenty again, to tell
+// a slow layer from a slow spell of the machine.
 func (b *bench) sweepTables() string {
 	if !b.torch {
 		return "The sweep needs PyTorch.\n"
 	}
-	if b.layers == nil && b.err == nil {
-		b.layers, b.err = measureLayers(workloads.RandomLayers(*layers))
+	due := b.layers[:min(20, len(b.layers))]
+	if b.layers == nil {
+		for _, name := range workloads.RandomLayers(*layers) {
+			b.layers = append(b.layers, layerTimes{name, map[column][]float64{}})
+		}
+		due = b.layers
+	}
+	if b.err = cmp.Or(b.err, measureLayers(due)); b.err != nil {
+		return ""
 	}
 	slices.SortFunc(b.layers, func(x, y layerTimes) int { return cmp.Compare(x.gain(), y.gain()) })
 	summary := [][]string{{"faster PyTorch ÷ bf16", "layers", "least", "median", "most", "under 1", "median, our fp32 ÷ bf16"}}
@@ -81,7 +91,7 @@ func (b *bench) sweepTables() string {
 		var gains, halfGains []float64
 		for _, l := range b.layers {
 			if strings.HasPrefix(l.name, kind) {
-				gains, halfGains = append(gains, l.gain()), append(halfGains, l.times[ours[0]]/l.times[ours[1]])
+				gains, halfGains = append(gains, l.gain()), append(halfGains, l.time(ours[0])/l.time(ours[1]))
 			}
 		}
 		if losses, _ := slices.BinarySearch(gains, 1); len(gains) > 0 {
@@ -93,7 +103,7 @@ func (b *bench) sweepTables() string {
 	for _, l := range b.layers[:min(10, len(b.layers))] {
 		row := []string{"`" + l.name + "`"}
 		for _, c := range sweepColumns {
-			row = append(row, fmt.Sprintf("%.2f", 1e3*l.times[c]))
+			row = append(row, fmt.Sprintf("%.2f", 1e3*l.time(c)))
 		}
 		worst = append(worst, append(row, ratio(l.gain())))
 	}

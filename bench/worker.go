@@ -88,7 +88,10 @@ func work() error {
 	return err
 }
 
-func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
+func median(values []float64) float64 {
+	sorted := slices.Sorted(slices.Values(values))
+	return (sorted[len(sorted)/2] + sorted[(len(sorted)-1)/2]) / 2
+}
 
 // medianTime takes at least three steps, after one to warm up, unless they take many seconds each. It
 // calls pause up to ten times.

@@ -102,11 +102,10 @@ func portsOf(g *ir.Graph) (ports []Port) {
 		case v.Op == ir.Uniform:
 			const keySize = 8
 			use(v.Port, keySize).Read = true
-		case v.Target() != nil && v.Target().External:
-			to := v.Target()
-			port := use(to.Port, to.Count()*to.Type.Size())
-			port.Written = true
-			port.Read = port.Read || v.Accumulate
+		case v.External:
+			use(v.Port, v.Count()*v.Type.Size()).Written = true
+		case v.Accumulate && v.Target().External:
+			ports[v.Target().Port].Read = true
 		}
 	}
 	return ports

@@ -17,7 +17,7 @@ type term struct {
 	value array
 	args  []*term
 	twin  twin // nil for an input
-	// hidden says that it is never published, which would keep it from being tiled.
+	// hidden says that it is never published, which would keep masked tiles from being skipped.
 	hidden bool
 }
 

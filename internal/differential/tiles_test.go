@@ -31,6 +31,12 @@ var tiled = map[string]func(g *graph){
 		flat := g.add(func() (*G.Node, error) { return G.Reshape(logs.node, []int{rows * classes}) }, func(_ *evaluation, x []array) array { return x[0] }, logs)
 		g.byIndices(hide(flat), labels, 0)
 	},
+	"a loss with its logits published": func(g *graph) {
+		g.reduce("Mean", g.logits(70, 45), 1)
+		for _, t := range g.terms {
+			t.hidden = false
+		}
+	},
 	"a loss by sums": func(g *graph) { g.reduce("Mean", g.logits(70, 45), 1) },
 }
 
@@ -105,9 +111,6 @@ func TestRandomGraphsInTiles(t *testing.T) {
 		})
 		if m.cost == nil {
 			continue
-		}
-		for _, term := range m.terms {
-			term.hidden = term != m.cost
 		}
 		if strings.Contains(kernels(t, m), "tiled") {
 			inTiles++

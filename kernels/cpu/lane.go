@@ -14,7 +14,8 @@ type lane struct {
 	alone   *scratch
 	threads int
 
-	batch int
+	// The lane has the tiles of this batch element whose numbers leave the remainder part.
+	batch, part int
 	// tile is counted within the batch element. Its columns are those that no mask wipes out.
 	tile block
 	mask mask
@@ -37,8 +38,8 @@ func (l *lane) do(phase func(l *lane, s *scratch, part int), number, parts int) 
 	}
 }
 
-func (l *lane) compute(batch int) {
-	l.batch = batch
+func (l *lane) compute(batch, part int) {
+	l.batch, l.part = batch, part
 	for i, s := range l.Sources {
 		l.do((*lane).packSource, i, packingParts(s.K, l.N))
 	}
@@ -52,7 +53,7 @@ func (l *lane) compute(batch int) {
 	if l.maskable >= 0 {
 		l.guessTiles()
 	}
-	for number := range ceilDiv(l.M, l.tileRows) {
+	for number := l.part; number*l.tileRows < l.M; number += l.parts {
 		whole := l.wholeTile(number)
 		if l.tile = whole; l.maskable >= 0 {
 			g := l.mask.guesses[number]

@@ -21,11 +21,11 @@ const (
 type mask struct {
 	// values bounds each instruction.
 	values []interval
-	// guesses has one for each tile. They were made for this batch element in this run, and serve
-	// the others that have the same mask.
-	guesses      []guess
-	guessedBatch int
-	guessedRun   uint64
+	// guesses has one for each tile. They were made for this part of a batch element in this run,
+	// and serve the other elements that have the same mask.
+	guesses                   []guess
+	guessedBatch, guessedPart int
+	guessedRun                uint64
 	// measured says that the next two fields are those of the present batch element.
 	measured bool
 	// factors is the largest element of each source's B, and sinksFinite is true if 0 times any
@@ -49,7 +49,8 @@ func findMaskable(t *kernel.Tiled) int {
 	if first < 0 || t.Code[first].Fn != pointwise.Max || len(t.Lookups) > 0 || t.N <= maskCols {
 		return -1
 	}
-	if !slices.ContainsFunc(t.Code[:first], func(in kernel.Instr) bool { return in.Op == kernel.Load }) {
+	publishes := slices.ContainsFunc(t.Code, func(in kernel.Instr) bool { return in.Op == kernel.Store && !in.PerRow })
+	if publishes || !slices.ContainsFunc(t.Code[:first], func(in kernel.Instr) bool { return in.Op == kernel.Load }) {
 		return -1
 	}
 	return t.Code[first].X
@@ -80,12 +81,12 @@ func (l *lane) guessTiles() {
 	m, tiles := &l.mask, ceilDiv(l.M, l.tileRows)
 	m.measured = false
 	differs := func(starts mem.Layout) bool { return starts.At(l.batch) != starts.At(m.guessedBatch) }
-	if m.guessedRun == l.runNumber && !slices.ContainsFunc(l.masks, differs) {
+	if m.guessedRun == l.runNumber && m.guessedPart == l.part && !slices.ContainsFunc(l.masks, differs) {
 		return
 	}
-	m.guessedRun, m.guessedBatch = l.runNumber, l.batch
+	m.guessedRun, m.guessedBatch, m.guessedPart = l.runNumber, l.batch, l.part
 	m.values, m.guesses = resized(m.values, len(l.Code)), resized(m.guesses, tiles)
-	for i := range tiles {
+	for i := l.part; i < tiles; i += l.parts {
 		l.tile = l.wholeTile(i)
 		l.do((*lane).guessColumns, i, 1)
 	}

@@ -1,6 +1,8 @@
 package cpu
 
 import (
+	"slices"
+
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
 )
@@ -10,6 +12,8 @@ const (
 	minTileRows, maxTileRows = 64, 256
 	// maxPrivateWorkspace is the most bytes that each thread may take for a batch element of its own.
 	maxPrivateWorkspace = 16 << 20
+	// maxSharers is about the most threads that one tile of that size keeps busy.
+	maxSharers = 8
 )
 
 // tiled runs a kernel.Tiled. Its tiles depend on the shape alone, and go in order, so the bits do not
@@ -28,6 +32,7 @@ type tiled struct {
 	// masks says which batch elements have the same mask: those that start at one place in each.
 	masks     []mem.Layout
 	runNumber uint64
+	parts     int
 	// shared is the lane on which all threads work together.
 	shared lane
 }
@@ -156,21 +161,38 @@ func (t *tiled) run(slots kernel.Slots) error {
 		}
 	}
 	threads := t.code.threadCount()
-	if level := t.Batch%threads == 0 || t.Batch >= 4*threads; threads > 1 && level && 4*t.words <= maxPrivateWorkspace {
-		t.code.parallel(t, t.Batch)
+	if t.parts = t.partsFor(threads); t.parts > 0 {
+		t.code.parallel(t, t.Batch*t.parts)
 		return nil
 	}
+	t.parts = 1
 	t.shared.tiled, t.shared.threads, t.shared.workspace = t, threads, floatsAt((*byte)(slots[t.Workspace.Slot]), t.words)
 	for batch := range t.Batch {
-		t.shared.compute(batch)
+		t.shared.compute(batch, 0)
 	}
 	return nil
 }
 
-// task computes a batch element on one thread.
-func (t *tiled) task(s *scratch, batch int) {
+// partsFor returns into how many tasks each batch element is cut, or 0 if the threads had better share
+// every tile. That moves tiles from one core's cache to another's, and takes about half as long again.
+func (t *tiled) partsFor(threads int) int {
+	parts := 1
+	if !slices.ContainsFunc(t.Sinks, func(s kernel.Sink) bool { return s.SumsRows }) {
+		for t.Batch*parts%threads != 0 && t.Batch*parts < 4*threads && parts*t.tileRows < t.M {
+			parts++
+		}
+	}
+	tasks := t.Batch * parts
+	if threads == 1 || 4*t.words > maxPrivateWorkspace || 2*roundUp(tasks, threads) > 3*tasks && tasks < maxSharers {
+		return 0
+	}
+	return parts
+}
+
+// task computes a part of a batch element on one thread.
+func (t *tiled) task(s *scratch, index int) {
 	l := &s.lane
 	l.tiled, l.threads, l.workspace, l.alone = t, 1, s.workspace.floats(t.words), s
-	l.compute(batch)
+	l.compute(index%t.Batch, index/t.Batch)
 	l.tiled = nil
 }

@@ -75,6 +75,9 @@ func (a addresser) args(v *ir.Value) []*ir.Value {
 }
 
 func (a addresser) output(out ir.Output, readers []*ir.Value) *ir.Value {
+	if out.Value.Op == ir.Tiled { // which writes to the port itself
+		return a.value(out.Value)
+	}
 	port := a.Add(ir.Value{Op: ir.Blank, External: true, Port: out.Port, Type: out.Type, Shape: out.Value.Shape})
 	var after []*ir.Value
 	if before := a.written[out.Port]; before != nil {

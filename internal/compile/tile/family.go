@@ -9,7 +9,7 @@ import (
 )
 
 // family is the values, of both passes, that fill the same grid as a product and are joined to it by
-// elementwise work. They are never stored.
+// elementwise work. They are stored only to be published.
 type family struct {
 	*graph
 	batch, m, n int
@@ -59,7 +59,7 @@ func (f *family) join(v *ir.Value) {
 		return
 	}
 	f.members[v] = true
-	f.spoilt = f.spoilt || f.isOutput[v.ID] || !v.Type.IsFloat()
+	f.spoilt = f.spoilt || f.isSummed[v.ID] || !v.Type.IsFloat()
 	for _, arg := range v.Args {
 		if isElementwise(v) && f.canCompute(arg) {
 			f.join(arg)

@@ -24,8 +24,11 @@ type keeping struct {
 	round mem.Type
 }
 
-// step replaces the exits of a stage.
-func (r *rewriter) step(s *stage) {
+// step returns the value that computes a stage, and replaces its exits.
+func (r *rewriter) step(s *stage) *ir.Value {
+	if s.step != nil {
+		return s.step
+	}
 	f := s.family
 	w := &writer{
 		rewriter: r, family: f, Tiled: kernel.Tiled{Batch: f.batch, M: f.m, N: f.n},
@@ -35,16 +38,29 @@ func (r *rewriter) step(s *stage) {
 	for i, v := range s.exits {
 		blanks[i] = w.exit(v)
 	}
-	r.actAs(s.exits[0])
-	tiled := r.Add(ir.Value{Op: ir.Tiled, Args: w.args, Type: mem.Bytes, Tiling: &w.Tiled})
+	for _, out := range s.published {
+		w.publish(out)
+	}
+	if len(s.exits) > 0 {
+		r.actAs(s.exits[0])
+	}
+	s.step = r.Add(ir.Value{Op: ir.Tiled, Args: w.args, Type: mem.Bytes, Tiling: &w.Tiled})
 	for i, v := range s.exits {
 		r.actAs(v)
-		result := r.Add(ir.Value{Op: ir.Filled, Args: []*ir.Value{blanks[i], tiled}, Type: blanks[i].Type, Shape: blanks[i].Shape})
+		result := r.Add(ir.Value{Op: ir.Filled, Args: []*ir.Value{blanks[i], s.step}, Type: blanks[i].Type, Shape: blanks[i].Shape})
 		if w.isTurnedSink(v) {
 			result = r.SwapLast(result)
 		}
 		r.replaced[v.ID] = r.Cast(result, v.Type)
 	}
+	return s.step
+}
+
+func (w *writer) publish(out ir.Output) {
+	x := w.read(out.Value, false)
+	w.actAs(out.Value)
+	port := w.Add(ir.Value{Op: ir.Blank, External: true, Port: out.Port, Type: out.Type, Shape: out.Value.Shape})
+	w.add(kernel.Instr{Op: kernel.Store, X: x, At: w.operand(port)})
 }
 
 func (w *writer) isTurnedSink(v *ir.Value) bool {

@@ -26,10 +26,12 @@ func HasRows(product *ir.Value) bool { return product.Shape[len(product.Shape)-1
 type graph struct {
 	readers  [][]*ir.Value
 	isOutput []bool
+	// isSummed marks the outputs that are added to their ports, or checked.
+	isSummed []bool
 }
 
 func newGraph(g *ir.Graph) *graph {
-	n := &graph{readers: make([][]*ir.Value, len(g.Values)), isOutput: make([]bool, len(g.Values))}
+	n := &graph{readers: make([][]*ir.Value, len(g.Values)), isOutput: make([]bool, len(g.Values)), isSummed: make([]bool, len(g.Values))}
 	for _, v := range g.Values {
 		for _, arg := range slices.Compact(slices.Clone(v.Args)) {
 			n.readers[arg.ID] = append(n.readers[arg.ID], v)
@@ -37,34 +39,38 @@ func newGraph(g *ir.Graph) *graph {
 	}
 	for _, out := range g.Outputs {
 		n.isOutput[out.Value.ID] = true
+		n.isSummed[out.Value.ID] = n.isSummed[out.Value.ID] || out.Accumulate || out.Checked
 	}
 	return n
 }
 
 // Apply tiles the softmaxes of the products that are wanted. Every product must have one term.
 func Apply(g *ir.Graph, wanted func(product *ir.Value) bool) *ir.Graph {
-	familyOf := findExits(g, wanted)
-	if len(familyOf) == 0 {
+	families := findFamilies(g, wanted)
+	if len(families) == 0 {
 		return g
 	}
-	r := &rewriter{Builder: new(ir.Builder), replaced: make([]*ir.Value, len(g.Values)), stageOf: stages(g, familyOf)}
+	r := &rewriter{Builder: new(ir.Builder), replaced: make([]*ir.Value, len(g.Values)), stageOf: map[*ir.Value]*stage{}}
+	publishers := r.findStages(g, families)
 	for _, v := range g.Values {
 		r.value(v)
 	}
 	outputs := slices.Clone(g.Outputs)
-	for i := range outputs {
-		outputs[i].Value = r.replaced[outputs[i].Value.ID]
+	for i, out := range outputs {
+		outputs[i].Value = r.replaced[out.Value.ID]
+		if s := publishers[out.Port]; s != nil {
+			outputs[i].Value = r.step(s)
+		}
 	}
 	return r.Graph(outputs)
 }
 
-// findExits returns the family of each exit.
-func findExits(g *ir.Graph, wanted func(*ir.Value) bool) map[*ir.Value]*family {
+func findFamilies(g *ir.Graph, wanted func(*ir.Value) bool) (families []*family) {
 	seeds := slices.DeleteFunc(slices.Clone(g.Values), func(v *ir.Value) bool { return v.Op != ir.MatMul || !wanted(v) })
 	if len(seeds) == 0 || g.HasWide() {
 		return nil
 	}
-	needs, familyOf := newGraph(g), map[*ir.Value]*family{}
+	needs := newGraph(g)
 	tried, taken := map[*ir.Value]bool{}, map[*ir.Value]bool{}
 	for _, seed := range seeds {
 		if tried[seed] {
@@ -80,41 +86,62 @@ func findExits(g *ir.Graph, wanted func(*ir.Value) bool) map[*ir.Value]*family {
 		for _, v := range all {
 			taken[v] = true
 		}
+		families = append(families, f)
+	}
+	return families
+}
+
+// stage is what one step computes: exits, and the outputs that are members.
+type stage struct {
+	family    *family
+	exits     []*ir.Value
+	published []ir.Output
+	step      *ir.Value
+}
+
+// findStages groups the exits of a family that have equally many exits before them, since none of
+// those can need another. So a loss has one stage for both passes, and attention has two. It returns
+// the stage that writes each port.
+func (r *rewriter) findStages(g *ir.Graph, families []*family) map[int]*stage {
+	exitOf, memberOf := map[*ir.Value]*family{}, map[*ir.Value]*family{}
+	for _, f := range families {
 		for _, v := range f.exits {
-			familyOf[v] = f
+			exitOf[v] = f
+		}
+		for v := range f.members {
+			memberOf[v] = f
 		}
 	}
-	return familyOf
-}
-
-// stage is exits that one step computes.
-type stage struct {
-	family *family
-	exits  []*ir.Value
-}
-
-// stages groups the exits of a family that have equally many exits before them, since none of those
-// can need another. So a loss has one stage for both passes, and attention has two.
-func stages(g *ir.Graph, familyOf map[*ir.Value]*family) map[*ir.Value]*stage {
 	type key struct {
 		family *family
 		depth  int
 	}
-	depth, byKey, stageOf := make([]int, len(g.Values)), map[key]*stage{}, map[*ir.Value]*stage{}
+	stages := map[key]*stage{}
+	stageAt := func(k key) *stage {
+		if stages[k] == nil {
+			stages[k] = &stage{family: k.family}
+		}
+		return stages[k]
+	}
+	depth := make([]int, len(g.Values))
 	for _, v := range g.Values {
 		for _, arg := range v.Args {
 			depth[v.ID] = max(depth[v.ID], depth[arg.ID])
 		}
-		if f := familyOf[v]; f != nil {
+		if f := exitOf[v]; f != nil {
+			s := stageAt(key{f, depth[v.ID]})
+			s.exits, r.stageOf[v] = append(s.exits, v), s
 			depth[v.ID]++
-			k := key{f, depth[v.ID]}
-			if byKey[k] == nil {
-				byKey[k] = &stage{family: f}
-			}
-			byKey[k].exits, stageOf[v] = append(byKey[k].exits, v), byKey[k]
 		}
 	}
-	return stageOf
+	publishers := map[int]*stage{}
+	for _, out := range g.Outputs {
+		if f := memberOf[out.Value]; f != nil {
+			s := stageAt(key{f, depth[out.Value.ID]})
+			s.published, publishers[out.Port] = append(s.published, out), s
+		}
+	}
+	return publishers
 }
 
 // rewriter copies values in their order, except that a stage first fetches all that it reads. The
