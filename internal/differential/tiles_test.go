@@ -20,7 +20,8 @@ var tiled = map[string]func(g *graph){
 	"a sliding window": func(g *graph) {
 		g.attention(1, 150, 200, func(i []int) bool { return i[1] <= i[2] && i[2] < i[1]+30 })
 	},
-	"padded sequences": func(g *graph) { g.attention(2, 20, 140, func(i []int) bool { return i[2] < 139-100*i[0] }) },
+	"a long sequence, in parts": func(g *graph) { g.attention(1, 530, 70, func(i []int) bool { return i[2] <= i[1]/8 }) },
+	"padded sequences":          func(g *graph) { g.attention(2, 20, 140, func(i []int) bool { return i[2] < 139-100*i[0] }) },
 	"a loss by labels": func(g *graph) {
 		const rows, classes = 67, 301
 		labels := make([]int, rows+3) // not in order, and some twice

@@ -56,7 +56,13 @@ func TestModernWorkloadsAgreeWithUnfusedFP32(t *testing.T) {
 			t.Setenv("AMP_DEBUG", "nofusion")
 			want := firstRun(t, m, tensor.Float32)
 			t.Setenv("AMP_DEBUG", "verify")
-			t.Log(distance(want, firstRun(t, m, tensor.Float32)), distance(want, firstRun(t, m, dtypes.BFloat16)))
+			wide, half := 1e-4, 0.04
+			if name == "resnet" {
+				// A rounding flips rectifiers in all later layers. PyTorch's autocast is off by 0.28 to 0.29.
+				wide, half = 0.01, 0.28
+			}
+			require.Less(t, distance(want, firstRun(t, m, tensor.Float32)), wide)
+			require.Less(t, distance(want, firstRun(t, m, dtypes.BFloat16)), half)
 		})
 	}
 }

@@ -129,12 +129,9 @@ func (l *lane) packSink(s *scratch, part int) {
 	to.packPart(s, l.sinkPacked(l.number), &to.other.matrix, to.other.of(l.batch), packingPart(l.N, l.Sinks[l.number].Width, part))
 }
 
-// sums returns the batch element's result of the present sink, which sums rows.
-func (l *lane) sums() []float32 {
-	return floatsAt(l.sinks[l.number].result.of(l.batch), l.Sinks[l.number].Width*l.N)
+func (l *lane) clearSink(_ *scratch, row int) {
+	clear(l.sums(l.number, l.batch, l.part)[row*l.N:][:l.N])
 }
-
-func (l *lane) clearSink(_ *scratch, row int) { clear(l.sums()[row*l.N:][:l.N]) }
 
 func (l *lane) multiplySource(s *scratch, part int) {
 	from := &l.sources[l.number]
@@ -194,7 +191,7 @@ func (l *lane) sumRows(s *scratch, part int) {
 	turned, panels := l.kept[spec.Kept].transposed(), packed{s.b.bytes(to.packedSize(depth, cols)), to.pitch(depth)}
 	to.panels(s, panels.data, panels.pitch, &turned, l.at(l.keptTiles[spec.Kept]), block{col, cols, 0, depth})
 	for row := 0; row < spec.Width; row += slabRows {
-		size, sums := block{rows: min(slabRows, spec.Width-row), cols: cols}, l.sums()[row*l.N+col:]
+		size, sums := block{rows: min(slabRows, spec.Width-row), cols: cols}, l.sums(l.number, l.batch, l.part)[row*l.N+col:]
 		a := to.slabOfA(s, &to.other.matrix, to.other.of(l.batch), block{row, size.rows, l.tile.row, depth})
 		if size.rows%to.Rows == 0 && cols%to.Lanes == 0 {
 			to.multiply(sums, l.N, a, panels, size, depth, true, nil)

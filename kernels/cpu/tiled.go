@@ -1,10 +1,9 @@
 package cpu
 
 import (
-	"slices"
-
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/pointwise"
 )
 
 const (
@@ -12,8 +11,8 @@ const (
 	minTileRows, maxTileRows = 64, 256
 	// maxPrivateWorkspace is the most bytes that each thread may take for a batch element of its own.
 	maxPrivateWorkspace = 16 << 20
-	// maxSharers is about the most threads that one tile of that size keeps busy.
-	maxSharers = 8
+	// A batch smaller than fewTasks has its elements cut into parts, of at least minPartTiles.
+	fewTasks, minPartTiles = 8, 4
 )
 
 // tiled runs a kernel.Tiled. Its tiles depend on the shape alone, and go in order, so the bits do not
@@ -32,7 +31,8 @@ type tiled struct {
 	// masks says which batch elements have the same mask: those that start at one place in each.
 	masks     []mem.Layout
 	runNumber uint64
-	parts     int
+	// memory is the step's workspace.
+	memory []float32
 	// shared is the lane on which all threads work together.
 	shared lane
 }
@@ -70,51 +70,6 @@ type (
 		other, result batched
 	}
 )
-
-// workspaceLayout says where things start in a workspace, in words.
-type workspaceLayout struct {
-	// tileRows is the height of a tile, and pitch the distance of its rows in elements.
-	tileRows, pitch                     int
-	sourceTiles, keptTiles              []int
-	sourcePanels, sinkPanels, rowValues []int
-	words                               int
-}
-
-func (b *backend) layOut(t *kernel.Tiled) (w workspaceLayout) {
-	w.tileRows = minTileRows
-	for _, s := range t.Sources {
-		w.tileRows = min(max(w.tileRows, s.K/2), maxTileRows)
-	}
-	w.tileRows = roundUp(ceilDiv(t.M, ceilDiv(t.M, w.tileRows)), 16)
-	// An odd number of cache lines, in half precision, spreads the rows over the cache's sets.
-	w.pitch = roundUp(t.N, 32) | 32
-	take := func(starts *[]int, bytes int) {
-		*starts = append(*starts, w.words)
-		w.words += roundUp(bytes, mem.Alignment) / 4
-	}
-	for _, s := range t.Sources {
-		take(&w.sourceTiles, 4*w.tileRows*w.pitch)
-		take(&w.sourcePanels, b.PackedSize(s.K, t.N, s.Round, false))
-	}
-	for _, kept := range t.Kept {
-		take(&w.keptTiles, kept.Size()*w.tileRows*w.pitch)
-	}
-	for _, s := range t.Sinks {
-		if s.SumsRows {
-			take(&w.sinkPanels, 0)
-		} else {
-			take(&w.sinkPanels, b.PackedSize(t.N, s.Width, t.Kept[s.Kept], false))
-		}
-	}
-	for _, in := range t.Code {
-		if in.Op == kernel.ReduceRows {
-			take(&w.rowValues, 4*w.tileRows)
-		}
-	}
-	return w
-}
-
-func (b *backend) WorkspaceSize(t *kernel.Tiled) int { return 4 * b.layOut(t).words }
 
 func newTiled(b *backend, step *kernel.Tiled) *tiled {
 	t := &tiled{Tiled: step, workspaceLayout: b.layOut(step), lookups: make([]lookup, len(step.Lookups)), maskable: findMaskable(step)}
@@ -160,39 +115,51 @@ func (t *tiled) run(slots kernel.Slots) error {
 			return err
 		}
 	}
-	threads := t.code.threadCount()
-	if t.parts = t.partsFor(threads); t.parts > 0 {
-		t.code.parallel(t, t.Batch*t.parts)
-		return nil
+	t.memory = floatsAt((*byte)(slots[t.Workspace.Slot]), t.words)
+	if threads, tasks := t.code.threadCount(), t.Batch*t.parts; t.isPrivate(threads, tasks) {
+		t.code.parallel(t, tasks)
+	} else {
+		t.shared.tiled, t.shared.threads, t.shared.workspace = t, threads, t.memory
+		for task := range tasks {
+			t.shared.compute(task%t.Batch, task/t.Batch)
+		}
 	}
-	t.parts = 1
-	t.shared.tiled, t.shared.threads, t.shared.workspace = t, threads, floatsAt((*byte)(slots[t.Workspace.Slot]), t.words)
-	for batch := range t.Batch {
-		t.shared.compute(batch, 0)
+	if t.parts > 1 {
+		t.code.parallel((*partJoiner)(t), t.Batch*len(t.Sinks))
 	}
 	return nil
 }
 
-// partsFor returns into how many tasks each batch element is cut, or 0 if the threads had better share
-// every tile. That moves tiles from one core's cache to another's, and takes about half as long again.
-func (t *tiled) partsFor(threads int) int {
-	parts := 1
-	if !slices.ContainsFunc(t.Sinks, func(s kernel.Sink) bool { return s.SumsRows }) {
-		for t.Batch*parts%threads != 0 && t.Batch*parts < 4*threads && parts*t.tileRows < t.M {
-			parts++
-		}
+// isPrivate reports whether each thread had better take tiles of its own. Sharing a small tile moves it
+// from one core's cache to another's, and takes up to twice as long.
+func (t *tiled) isPrivate(threads, tasks int) bool {
+	return threads > 1 && 4*t.laneWords <= maxPrivateWorkspace && (tasks >= fewTasks || roundUp(tasks, threads) < 2*tasks)
+}
+
+// sums returns where a part of a batch element adds up a sink that sums rows.
+func (t *tiled) sums(sink, batch, part int) []float32 {
+	count := t.Sinks[sink].Width * t.N
+	if part == 0 {
+		return floatsAt(t.sinks[sink].result.of(batch), count)
 	}
-	tasks := t.Batch * parts
-	if threads == 1 || 4*t.words > maxPrivateWorkspace || 2*roundUp(tasks, threads) > 3*tasks && tasks < maxSharers {
-		return 0
+	return t.memory[t.partials[sink]+((part-1)*t.Batch+batch)*count:][:count]
+}
+
+// partJoiner is the job that adds the other parts' sums to the first's.
+type partJoiner tiled
+
+func (j *partJoiner) task(_ *scratch, index int) {
+	t, sink, batch := (*tiled)(j), index/j.Batch, index%j.Batch
+	for part := 1; t.Sinks[sink].SumsRows && part < t.parts; part++ {
+		total := t.sums(sink, batch, 0)
+		t.code.set.Binary[pointwise.Add](total, total, t.sums(sink, batch, part))
 	}
-	return parts
 }
 
 // task computes a part of a batch element on one thread.
 func (t *tiled) task(s *scratch, index int) {
 	l := &s.lane
-	l.tiled, l.threads, l.workspace, l.alone = t, 1, s.workspace.floats(t.words), s
+	l.tiled, l.threads, l.workspace, l.alone = t, 1, s.workspace.floats(t.laneWords), s
 	l.compute(index%t.Batch, index/t.Batch)
 	l.tiled = nil
 }
