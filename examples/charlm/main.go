@@ -7,7 +7,6 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"io/fs"
 	"math"
 	"math/rand/v2"
 	"os"
@@ -86,12 +85,8 @@ func train(s *run.Settings) error {
 	if err != nil {
 		return err
 	}
-	if *checkpoint != "" {
-		if err := vm.LoadCheckpoint(*checkpoint); err == nil {
-			fmt.Println("resuming after step", vm.Stats().Steps)
-		} else if !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
+	if err := run.Resume(vm, *checkpoint); err != nil {
+		return err
 	}
 	// A batch follows from its number, so that a resumed run sees the same ones.
 	fill := func(text []int, number int) {

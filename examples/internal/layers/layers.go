@@ -36,6 +36,16 @@ func (n *Net) Param(name string, limit float64, shape ...int) *G.Node {
 	return node
 }
 
+// Filled adds a weight whose elements all start at one value.
+func (n *Net) Filled(name string, value float32, shape ...int) *G.Node {
+	node := n.Param(name, 0, shape...)
+	weights := node.Value().Data().([]float32)
+	for i := range weights {
+		weights[i] = value
+	}
+	return node
+}
+
 // Linear adds a dense layer with a bias.
 func (n *Net) Linear(name string, x *G.Node, width int) *G.Node {
 	limit := 1 / math.Sqrt(float64(x.Shape()[1]))

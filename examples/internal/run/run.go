@@ -2,8 +2,10 @@
 package run
 
 import (
+	"errors"
 	"flag"
 	"fmt"
+	"io/fs"
 	"log"
 	"math"
 
@@ -14,6 +16,7 @@ import (
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
+	"github.com/ampgorgonia/amp/ampgorgonia"
 	"github.com/ampgorgonia/amp/dtypes"
 )
 
@@ -84,6 +87,21 @@ func Step(vm G.VM, solver G.Solver, params G.Nodes) error {
 		return err
 	}
 	return solver.Step(G.NodesToValueGrads(params))
+}
+
+// Resume loads a checkpoint, unless the path is empty or there is none yet.
+func Resume(vm *ampgorgonia.Machine, path string) error {
+	if path == "" {
+		return nil
+	}
+	err := vm.LoadCheckpoint(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err == nil {
+		fmt.Println("resuming after step", vm.Stats().Steps)
+	}
+	return err
 }
 
 // Scores returns a function that runs a machine, and gives the float32 value of a node.
