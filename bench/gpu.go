@@ -4,6 +4,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
@@ -19,7 +20,7 @@ func (b *bench) gpuTable() string {
 	}
 	rows := heading("ms on GPU 0", columns)
 	jobs := [][2]string{{"matmul, 8192³", "matmul 8192 8192 8192 NN"}}
-	for _, name := range append(workloads.Names, workloads.WideGPT) {
+	for _, name := range slices.Concat(workloads.Names[:5], []string{workloads.WideGPT}) {
 		jobs = append(jobs, [2]string{name, name + " 1"})
 	}
 	for _, job := range jobs {

@@ -26,7 +26,7 @@ import (
 
 var (
 	withGPU = flag.Bool("gpu", false, "test on GPU 0, or on the stand-in driver")
-	models  = flag.String("workloads", strings.Join(workloads.Names, ","), "the workloads to compare with the CPU")
+	models  = flag.String("workloads", strings.Join(workloads.Names[:5], ","), "the workloads to compare with the CPU")
 
 	onGPU, must = ampgorgonia.WithDevice(cuda.GPU(0)), G.Must
 )

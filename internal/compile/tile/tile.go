@@ -12,11 +12,12 @@ import (
 // Smaller products fit in the cache as they are, or cost more to repeat than to store.
 const minCount, minRows, minCols = 1 << 20, 32, 256
 
-// IsLarge reports whether the result of a product is worth not storing.
+// IsLarge reports whether the result of a product is worth not storing. It must outweigh the right
+// operand, of which a tiled step keeps packed copies.
 func IsLarge(product *ir.Value) bool {
 	last := len(product.Shape) - 1
 	depth := product.Args[0].Shape[last]
-	return product.Count() >= minCount && product.Shape[last-1] >= minRows && product.Shape[last] >= max(minCols, 2*depth)
+	return product.Count() >= minCount && product.Shape[last-1] >= max(minRows, depth) && product.Shape[last] >= max(minCols, 2*depth)
 }
 
 // HasRows reports whether a product can be tiled at all.
