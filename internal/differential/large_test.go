@@ -32,6 +32,9 @@ var large = map[string]func(g *graph){
 		x := g.convOf(g.small(2, 11, 9, 10), g.small(37, 11, 3, 3), window{[]int{3, 3}, []int{1, 1}, []int{2, 1}, []int{1, 1}, []int{5, 10}})
 		g.convOf(x, g.small(9, 37, 3, 2), window{[]int{3, 2}, []int{2, 0}, []int{2, 3}, []int{2, 2}, []int{3, 3}})
 	},
+	"a convolution whose windows are read where they lie": func(g *graph) {
+		g.convOf(g.small(1, 64, 2, 8), g.small(3, 64, 3, 3), window{[]int{3, 3}, []int{1, 1}, []int{1, 1}, []int{1, 1}, []int{2, 8}})
+	},
 	"upsampled images, padded at their margins": func(g *graph) {
 		g.convOf(g.upsampleOf(g.input(1, 5, 58, 59), 2), g.small(1, 5, 1, 2), window{[]int{1, 2}, []int{1, 1}, []int{3, 3}, []int{1, 1}, []int{40, 40}})
 	},

@@ -48,7 +48,7 @@ func (p *product) frozenPanels(s *scratch, st stretch, b block) (packed, *fetch)
 		return panels, &s.fetch
 	case p.narrowsFrozen():
 		wide := packed{s.b.bytes(p.packedSize(st.depth, b.cols)), p.pitch(st.depth)}
-		p.packer.set.Widen[p.round](wide.data, panels.data, ceilDiv(b.cols, p.Lanes), st.depth*p.Lanes, wide.pitch, pitch)
+		p.set.Widen[p.round](wide.data, panels.data, ceilDiv(b.cols, p.Lanes), st.depth*p.Lanes, wide.pitch, pitch)
 		return wide, nil
 	}
 	return panels, nil

@@ -196,16 +196,16 @@ func (l *lane) measure(s *scratch) {
 // derived bounds an instruction that reads no memory.
 func (m *mask) derived(in *instr) interval {
 	x := m.values[in.X]
-	switch {
-	case in.Op == kernel.Constant:
+	switch in.Op {
+	case kernel.Constant:
 		return interval{in.Value, in.Value}
-	case in.Op == kernel.Uniform:
+	case kernel.Uniform:
 		return interval{0, 1}
-	case in.Op == kernel.Spread:
+	case kernel.Spread:
 		return x
-	case in.Op == kernel.Round:
+	case kernel.Round:
 		return x.rounded(in.At.Type)
-	case in.Op == kernel.Map:
+	case kernel.Map:
 		return apply(in.Fn, x, m.values[in.Y])
 	}
 	return unknown
@@ -221,7 +221,7 @@ func (l *lane) loaded(s *scratch, in *instr, first, end int) interval {
 
 // bounds is those of a part of an operand, once it is rounded.
 func (p packer) bounds(s *scratch, m *batched, batch int, b block) interval {
-	bounds := m.matrix.bounds(s, m.of(batch), b)
+	bounds := m.bounds(s, m.of(batch), b)
 	if p.round.IsHalf() {
 		return bounds.rounded(p.round)
 	}

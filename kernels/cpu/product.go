@@ -66,7 +66,7 @@ func newProduct(device *backend, f *kernel.Fused) *product {
 			b, _ := t.B.Layout.Split(p.batch, t.K, p.n)
 			t.b, t.bBatch = matrixOf(set, t.B.Type, b[2], b[1]), b[0]
 		}
-		t.inPieces = p.readsPieces(&t.a) && !(t.Frozen && p.fetches(p.m))
+		t.inPieces = p.readsPieces(&t.a) && (!t.Frozen || !p.fetches(p.m))
 		p.streams = p.streams && p.canStream(t)
 		depth := roundUp(ceilDiv(t.K, ceilDiv(t.K, maxDepth*p.PerWord)), 32)
 		for k := 0; k < t.K; k += depth {

@@ -31,7 +31,7 @@ func newSweep(b *backend, f *kernel.Fused) *sweep {
 	s := &sweep{code: newCode(b, f), segment: cmp.Or(f.Segment, f.Rows)}
 	if !s.perRow && slices.ContainsFunc(s.instrs, func(in instr) bool { return in.matrix.isTurned() }) {
 		s.tileCols = min(s.cols, turnedCols)
-s.tileRows = taskSize / s.tileCols
+		s.tileRows = taskSize / s.tileCols
 	}
 	s.segments, s.strips = f.Rows/s.segment, ceilDiv(s.cols, s.tileCols)
 	s.bands = ceilDiv(s.segment, max(ceilDiv(taskSize, s.tileCols), ceilDiv(s.segment, maxBands)))

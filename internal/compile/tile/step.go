@@ -155,10 +155,11 @@ func (w *writer) compute(v *ir.Value, perRow bool) int {
 
 func (w *writer) instruction(v *ir.Value, perRow bool) int {
 	f := w.family
+	computed := f.members[v] || perRow && f.followsReduction(v)
 	switch {
 	case !perRow && f.spreads(v) && f.followsReduction(v.Args[0]):
 		return w.add(kernel.Instr{Op: kernel.Spread, X: w.read(v.Args[0], true)})
-	case !f.members[v] && !(perRow && f.followsReduction(v)):
+	case !computed:
 		return w.add(kernel.Instr{Op: kernel.Load, PerRow: perRow, At: w.operand(w.value(v))})
 	case v.Op == ir.Reshape:
 		return w.compute(v.Args[0], perRow)
