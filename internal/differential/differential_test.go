@@ -282,6 +282,10 @@ func randomOps(g *graph) (names []string) {
 	return names
 }
 
+// enoughGraphs can tell whether under 1% of the checks are blind. Those come several to a graph, so in
+// 300 graphs their share varies between 0.4 and 1.2%.
+const enoughGraphs = 900
+
 func checkRandomGraphs(t *testing.T, n int, run runner) {
 	var c tally
 	for seed := *firstSeed; seed < *firstSeed+uint64(n); seed++ {
@@ -289,7 +293,7 @@ func checkRandomGraphs(t *testing.T, n int, run runner) {
 	}
 	require.Greater(t, slices.Min(c.gradients[:]), n/4)
 	blind := c.report(t)
-	if n >= 300 { // fewer cannot tell a share that small
+	if n >= enoughGraphs {
 		require.Less(t, blind, 0.01)
 	}
 }
@@ -300,4 +304,11 @@ func TestRandomGraphs(t *testing.T) {
 		n /= 6
 	}
 	eachMode(t, func(t *testing.T) { checkRandomGraphs(t, n, wrapped) })
+}
+
+func TestAGradientOfZeroWouldFail(t *testing.T) {
+	if testing.Short() || *withGPU {
+		t.Skip("the bounds are the same on every release and device")
+	}
+	checkRandomGraphs(t, enoughGraphs, wrapped)
 }
