@@ -161,14 +161,15 @@ func (o *op) Do(args ...G.Value) (_ G.Value, err error) {
 }
 
 // Cast adds a node that converts x to another floating-point dtype, rounding to nearest even. It
-// runs and can be differentiated on a stock machine and in the wrapper.
+// runs and can be differentiated on a stock machine and in the wrapper. FP8 can only be widened,
+// and has no gradient.
 func Cast(x *G.Node, to tensor.Dtype) (n *G.Node, err error) {
 	defer named(&err)
 	if x == nil || x.Graph() == nil {
 		return nil, errors.New("the node to cast is nil or in no graph")
 	}
-	if !frontend.TypeOf(x).IsFloat() || !tensors.TypeOf(to).IsFloat() {
-		return nil, fmt.Errorf("node %v cannot be cast from %v to %v: both must be floating-point", frontend.Name{Node: x}, x.Type(), to.Type)
+	if !frontend.TypeOf(x).IsAnyFloat() || !tensors.TypeOf(to).IsFloat() {
+		return nil, fmt.Errorf("node %v cannot be cast from %v to %v: both must be floating-point, and only the first may be FP8", frontend.Name{Node: x}, x.Type(), to.Type)
 	}
 	return cast(x.Graph(), x, to), nil
 }

@@ -1,4 +1,4 @@
-// Package half converts single numbers to and from the bit patterns of the two 16-bit formats.
+// Package half converts single numbers to and from the bit patterns of the 16-bit and 8-bit formats.
 // Every narrowing rounds to nearest, ties to even.
 package half
 
@@ -27,7 +27,7 @@ func ToF16(x float32) uint16 { return float16.Fromfloat32(x).Bits() }
 // FromF16 widens an IEEE binary16, exactly.
 func FromF16(bits uint16) float32 { return float16.Frombits(bits).Float32() }
 
-// RoundToOdd narrows x so that a second rounding, to either half format, gives what one rounding
+// RoundToOdd narrows x so that a second rounding, to any of these formats, gives what one rounding
 // of x would. An inexact result gets an odd last bit, so it never looks like a tie.
 func RoundToOdd(x float64) float32 {
 	near := float32(x)

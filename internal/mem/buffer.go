@@ -17,6 +17,8 @@ const (
 	F64
 	Int
 	Bool
+	E4M3
+	E5M2
 	Bytes
 )
 
@@ -25,7 +27,7 @@ var types = [...]struct {
 	size int
 }{
 	F32: {"fp32", 4}, BF16: {"bf16", 2}, F16: {"fp16", 2}, F64: {"fp64", 8},
-	Int: {"int", int(unsafe.Sizeof(0))}, Bool: {"bool", 1}, Bytes: {"bytes", 1},
+	Int: {"int", int(unsafe.Sizeof(0))}, Bool: {"bool", 1}, E4M3: {"e4m3", 1}, E5M2: {"e5m2", 1}, Bytes: {"bytes", 1},
 }
 
 func (t Type) String() string { return types[t].name }
@@ -36,8 +38,14 @@ func (t Type) Size() int { return types[t].size }
 // IsHalf reports whether t is one of the 16-bit formats.
 func (t Type) IsHalf() bool { return t == BF16 || t == F16 }
 
-// IsFloat reports whether t is a floating-point format.
+// IsFloat reports whether t is a floating-point format that graphs compute in.
 func (t Type) IsFloat() bool { return t <= F64 }
+
+// IsFP8 reports whether t is one of the 8-bit formats, which only store.
+func (t Type) IsFP8() bool { return t == E4M3 || t == E5M2 }
+
+// IsAnyFloat reports whether t is a floating-point format of any width.
+func (t Type) IsAnyFloat() bool { return t.IsFloat() || t.IsFP8() }
 
 // Buffer is a run of elements of one type.
 type Buffer struct {

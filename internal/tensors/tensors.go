@@ -18,7 +18,7 @@ var dtypes = [mem.Bytes]tensor.Dtype{
 	mem.F32: tensor.Float32, mem.F64: tensor.Float64, mem.Int: tensor.Int, mem.Bool: tensor.Bool,
 }
 
-// Register adds a half dtype. Package dtypes calls it when the program starts.
+// Register adds a narrow dtype. Package dtypes calls it when the program starts.
 func Register(t mem.Type, element any) tensor.Dtype {
 	dtypes[t] = tensor.Dtype{Type: reflect.TypeOf(element)}
 	tensor.Register(dtypes[t])

@@ -35,6 +35,10 @@ func read(t mem.Type, p unsafe.Pointer) float64 {
 		return float64(half.FromBF16(*(*uint16)(p)))
 	case mem.F16:
 		return float64(half.FromF16(*(*uint16)(p)))
+	case mem.E4M3:
+		return float64(half.FromE4M3(*(*uint8)(p)))
+	case mem.E5M2:
+		return float64(half.FromE5M2(*(*uint8)(p)))
 	case mem.Int:
 		return float64(*(*int)(p))
 	case mem.Bool:
@@ -51,6 +55,10 @@ func write(t mem.Type, p unsafe.Pointer, x float64) {
 		*(*uint16)(p) = half.ToBF16(half.RoundToOdd(x))
 	case mem.F16:
 		*(*uint16)(p) = half.ToF16(half.RoundToOdd(x))
+	case mem.E4M3:
+		*(*uint8)(p) = half.ToE4M3(half.RoundToOdd(x))
+	case mem.E5M2:
+		*(*uint8)(p) = half.ToE5M2(half.RoundToOdd(x))
 	case mem.Int:
 		*(*int)(p) = int(x)
 	case mem.Bool:

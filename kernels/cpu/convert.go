@@ -23,7 +23,7 @@ func (b *backend) Copy(dst, src mem.View) {
 		switch {
 		case dst.Type == src.Type:
 			move(p, q, n, dst.Type.Size(), to.stride, from.stride)
-		case src.Type == mem.F64 && dst.Type.IsHalf():
+		case src.Type == mem.F64 && (dst.Type.IsHalf() || dst.Type.IsFP8()):
 			for j := range n {
 				tile[j] = half.RoundToOdd(*(*float64)(unsafe.Pointer(advance(q, j*from.stride))))
 			}

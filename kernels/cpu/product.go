@@ -96,7 +96,7 @@ func (p *product) cut(threads int) {
 	case p.streams && runsAlong(&p.terms[0].b):
 		unit, widest = 64, 64 // narrow blocks cost nothing here, and keep the threads level
 	case p.streams:
-		unit, widest = 64, tileSize
+		unit, widest = 64, 4*tileSize
 	}
 	best, rowUnit := -1, p.Rows
 	if p.tileRows != 0 {

@@ -69,6 +69,9 @@ func (d *device) Load(steps []kernel.Step, slots int, callees kernel.Callees) (k
 }
 
 func (s *sequence) prepare(step kernel.Step) error {
+	if _, onHost := step.(*kernel.Call); !onHost && slices.ContainsFunc(step.Operands(), func(o kernel.Operand) bool { return o.Type.IsFP8() }) {
+		return errors.New("cuda: there are no kernels for FP8; convert the tensor with dtypes.Convert")
+	}
 	switch step := step.(type) {
 	case *kernel.Fused:
 		if step.Product != nil {

@@ -32,7 +32,7 @@ func (copies turnedCopies) readable(b *ir.Builder, x *ir.Value, round mem.Type) 
 			rows = size
 		}
 	}
-	if rows == 0 || base.Frozen || !base.Type.IsFloat() {
+	if rows == 0 || base.Frozen || !base.Type.IsAnyFloat() {
 		return x
 	}
 	cols := base.Count() / rows

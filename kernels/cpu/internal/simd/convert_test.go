@@ -139,6 +139,8 @@ func TestConversionsStayInBounds(t *testing.T) {
 					in[i] = float32(i%101 + 1)
 					if typ == mem.Bool {
 						in[i] = float32(i % 2)
+					} else if typ.IsFP8() {
+						in[i] = float32(i%7 + 1)
 					}
 				}
 				s.Narrow[typ](first(stored), first(in), rows, width, (width+gap)*typ.Size(), 4*width)

@@ -49,9 +49,13 @@ func withBF16(s *Set) *Set {
 	s.Narrow[mem.BF16] = narrowBF16Natively
 	g := &s.Gemm[mem.BF16]
 	g.PerWord, g.Native = 2, mem.BF16
-	g.Along = [mem.Bytes]Pack{mem.F32: packF32Along, mem.BF16: packBF16Along}
-	g.Across = [mem.Bytes]Pack{mem.F32: packF32Pairs, mem.BF16: packBF16Pairs}
+	g.Along = [mem.Bytes]Pack{mem.F32: packF32Along, mem.BF16: packBF16Along, mem.E4M3: packE4M3Along, mem.E5M2: packE5M2Along}
+	g.Across = [mem.Bytes]Pack{mem.F32: packF32Pairs, mem.BF16: packBF16Pairs, mem.E4M3: packE4M3Pairs, mem.E5M2: packE5M2Pairs}
 	g.Tiles = [...]Tile{tile1BF16, tile2BF16, tile3BF16}
 	g.Fetching = [...]FetchingTile{fetchingTile1Pairs, fetchingTile2Pairs, fetchingTile3Pairs}
+	if cpu.X86.HasAVX512VBMI {
+		streamByLookup(s, mem.E4M3)
+		streamByLookup(s, mem.E5M2)
+	}
 	return s
 }

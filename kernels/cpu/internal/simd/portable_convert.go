@@ -15,6 +15,8 @@ func portableConversions(s *Set) {
 		mem.F64:  convert(func(x float64) float32 { return float32(x) }),
 		mem.Int:  convert(func(x int) float32 { return float32(x) }),
 		mem.Bool: convert(func(x uint8) float32 { return float32(x) }),
+		mem.E4M3: convert(half.FromE4M3),
+		mem.E5M2: convert(half.FromE5M2),
 	}
 	s.Narrow = [...]Convert{
 		mem.F32:  copyRows,
@@ -23,6 +25,8 @@ func portableConversions(s *Set) {
 		mem.F64:  convert(func(x float32) float64 { return float64(x) }),
 		mem.Int:  convert(func(x float32) int { return int(x) }),
 		mem.Bool: convert(func(x float32) bool { return x != 0 }),
+		mem.E4M3: convert(half.ToE4M3),
+		mem.E5M2: convert(half.ToE5M2),
 	}
 }
 

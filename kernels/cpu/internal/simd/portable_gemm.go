@@ -13,6 +13,9 @@ func portableGemm(s *Set) {
 			Rows: portableRows, Lanes: portableLanes, PerWord: 1, Native: mem.F32,
 			Tiles: [...]Tile{tile(1), tile(2), tile(3)},
 		}
+		// Every format holds these exactly.
+		operand(s, mem.Type(round), mem.E4M3, half.FromE4M3)
+		operand(s, mem.Type(round), mem.E5M2, half.FromE5M2)
 	}
 	operand(s, mem.F32, mem.F32, func(x float32) float32 { return x })
 	operand(s, mem.F32, mem.BF16, half.FromBF16)

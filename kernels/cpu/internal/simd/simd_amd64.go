@@ -443,6 +443,46 @@ func axpyF32AsF16AVX2(c []float32, a []float32, b *byte, pitch int)
 //go:noescape
 func dotF32AsF16AVX2(c []float32, a []float32, b *byte, pitch int)
 
+// widenE4M3AVX2 equals Widen[mem.E4M3] of the portable set.
+//
+//go:noescape
+func widenE4M3AVX2(dst *byte, src *byte, rows int, width int, dstPitch int, srcPitch int)
+
+// axpyE4M3AsF32AVX2 equals Streams[mem.F32][mem.E4M3].Axpy of the portable set.
+//
+//go:noescape
+func axpyE4M3AsF32AVX2(c []float32, a []float32, b *byte, pitch int)
+
+// dotE4M3AsF32AVX2 equals Streams[mem.F32][mem.E4M3].Dot of the portable set.
+//
+//go:noescape
+func dotE4M3AsF32AVX2(c []float32, a []float32, b *byte, pitch int)
+
+// packE4M3AsF32AVX2 is a Pack.
+//
+//go:noescape
+func packE4M3AsF32AVX2(dst *byte, src *byte, rows int, width int, dstPitch int, srcPitch int, groupPitch int)
+
+// widenE5M2AVX2 equals Widen[mem.E5M2] of the portable set.
+//
+//go:noescape
+func widenE5M2AVX2(dst *byte, src *byte, rows int, width int, dstPitch int, srcPitch int)
+
+// axpyE5M2AsF32AVX2 equals Streams[mem.F32][mem.E5M2].Axpy of the portable set.
+//
+//go:noescape
+func axpyE5M2AsF32AVX2(c []float32, a []float32, b *byte, pitch int)
+
+// dotE5M2AsF32AVX2 equals Streams[mem.F32][mem.E5M2].Dot of the portable set.
+//
+//go:noescape
+func dotE5M2AsF32AVX2(c []float32, a []float32, b *byte, pitch int)
+
+// packE5M2AsF32AVX2 is a Pack.
+//
+//go:noescape
+func packE5M2AsF32AVX2(dst *byte, src *byte, rows int, width int, dstPitch int, srcPitch int, groupPitch int)
+
 // absAVX512 equals Unary[pointwise.Abs] of the portable set.
 //
 //go:noescape
@@ -876,6 +916,36 @@ func packF32Pairs(dst *byte, src *byte, rows int, width int, dstPitch int, srcPi
 //go:noescape
 func packBF16Pairs(dst *byte, src *byte, rows int, width int, dstPitch int, srcPitch int, groupPitch int)
 
+// packE4M3Pairs is a Pack.
+//
+//go:noescape
+func packE4M3Pairs(dst *byte, src *byte, rows int, width int, dstPitch int, srcPitch int, groupPitch int)
+
+// packE4M3Along is a Pack.
+//
+//go:noescape
+func packE4M3Along(dst *byte, src *byte, rows int, width int, dstPitch int, srcPitch int, groupPitch int)
+
+// packE5M2Pairs is a Pack.
+//
+//go:noescape
+func packE5M2Pairs(dst *byte, src *byte, rows int, width int, dstPitch int, srcPitch int, groupPitch int)
+
+// packE5M2Along is a Pack.
+//
+//go:noescape
+func packE5M2Along(dst *byte, src *byte, rows int, width int, dstPitch int, srcPitch int, groupPitch int)
+
+// axpyByLookup is a Stream's Axpy for a multiple of 4 rows and of 64 columns.
+//
+//go:noescape
+func axpyByLookup(c []float32, a []float32, b *byte, pitch int, table *[256]byte)
+
+// dotByLookup is a Stream's Dot for a multiple of 4 rows and of 64 columns.
+//
+//go:noescape
+func dotByLookup(c []float32, a []float32, b *byte, pitch int, table *[256]byte)
+
 // axpyF32AsF32AVX512 equals Streams[mem.F32][mem.F32].Axpy of the portable set.
 //
 //go:noescape
@@ -925,3 +995,43 @@ func axpyF32AsF16AVX512(c []float32, a []float32, b *byte, pitch int)
 //
 //go:noescape
 func dotF32AsF16AVX512(c []float32, a []float32, b *byte, pitch int)
+
+// widenE4M3AVX512 equals Widen[mem.E4M3] of the portable set.
+//
+//go:noescape
+func widenE4M3AVX512(dst *byte, src *byte, rows int, width int, dstPitch int, srcPitch int)
+
+// axpyE4M3AsF32AVX512 equals Streams[mem.F32][mem.E4M3].Axpy of the portable set.
+//
+//go:noescape
+func axpyE4M3AsF32AVX512(c []float32, a []float32, b *byte, pitch int)
+
+// dotE4M3AsF32AVX512 equals Streams[mem.F32][mem.E4M3].Dot of the portable set.
+//
+//go:noescape
+func dotE4M3AsF32AVX512(c []float32, a []float32, b *byte, pitch int)
+
+// packE4M3AsF32AVX512 is a Pack.
+//
+//go:noescape
+func packE4M3AsF32AVX512(dst *byte, src *byte, rows int, width int, dstPitch int, srcPitch int, groupPitch int)
+
+// widenE5M2AVX512 equals Widen[mem.E5M2] of the portable set.
+//
+//go:noescape
+func widenE5M2AVX512(dst *byte, src *byte, rows int, width int, dstPitch int, srcPitch int)
+
+// axpyE5M2AsF32AVX512 equals Streams[mem.F32][mem.E5M2].Axpy of the portable set.
+//
+//go:noescape
+func axpyE5M2AsF32AVX512(c []float32, a []float32, b *byte, pitch int)
+
+// dotE5M2AsF32AVX512 equals Streams[mem.F32][mem.E5M2].Dot of the portable set.
+//
+//go:noescape
+func dotE5M2AsF32AVX512(c []float32, a []float32, b *byte, pitch int)
+
+// packE5M2AsF32AVX512 is a Pack.
+//
+//go:noescape
+func packE5M2AsF32AVX512(dst *byte, src *byte, rows int, width int, dstPitch int, srcPitch int, groupPitch int)

@@ -6051,7 +6051,7 @@ DATA x3e99999a<>+56(SB)/8, $0x3e99999a3e99999a
 GLOBL x3e99999a<>(SB), RODATA|NOPTR, $64
 
 // func axpyF32AsF32AVX2(c []float32, a []float32, b *byte, pitch int)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·axpyF32AsF32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         c_base+0(FP), AX
 	MOVQ         a_base+24(FP), CX
@@ -6081,78 +6081,137 @@ rows227:
 	VBROADCASTSS 4(CX), Y2
 	VBROADCASTSS 8(CX), Y3
 	VBROADCASTSS 12(CX), Y4
-	XORQ         R13, R13
-	CMPQ         R13, DX
-	JAE          tail230
+	MOVQ         pitch+56(FP), R13
+	SHLQ         $0x02, R13
+	MOVQ         $+16, R14
+	CMPQ         R14, DX
+	JA           rest230
 
-vector229:
-	VMOVUPS     (AX)(R13*4), Y5
-	VMOVUPS     (R9)(R13*4), Y6
+line229:
+	LEAQ        -64(R13)(R14*4), R15
+	PREFETCHT1  (R9)(R15*1)
+	PREFETCHT1  (R10)(R15*1)
+	PREFETCHT1  (R11)(R15*1)
+	PREFETCHT1  (R12)(R15*1)
+	VMOVUPS     -64(AX)(R14*4), Y5
+	VMOVUPS     -64(R9)(R14*4), Y6
 	VFMADD231PS Y6, Y1, Y5
-	VMOVUPS     (R10)(R13*4), Y6
+	VMOVUPS     -64(R10)(R14*4), Y6
 	VFMADD231PS Y6, Y2, Y5
-	VMOVUPS     (R11)(R13*4), Y6
+	VMOVUPS     -64(R11)(R14*4), Y6
 	VFMADD231PS Y6, Y3, Y5
-	VMOVUPS     (R12)(R13*4), Y6
+	VMOVUPS     -64(R12)(R14*4), Y6
 	VFMADD231PS Y6, Y4, Y5
-	VMOVUPS     Y5, (AX)(R13*4)
-	ADDQ        $+8, R13
-	CMPQ        R13, DX
-	JB          vector229
-
-tail230:
-	TESTQ       BX, BX
-	JZ          end231
-	VMASKMOVPS  (AX)(R13*4), Y0, Y5
-	VMASKMOVPS  (R9)(R13*4), Y0, Y6
+	VMOVUPS     Y5, -64(AX)(R14*4)
+	VMOVUPS     -32(AX)(R14*4), Y5
+	VMOVUPS     -32(R9)(R14*4), Y6
 	VFMADD231PS Y6, Y1, Y5
-	VMASKMOVPS  (R10)(R13*4), Y0, Y1
-	VFMADD231PS Y1, Y2, Y5
-	VMASKMOVPS  (R11)(R13*4), Y0, Y1
-	VFMADD231PS Y1, Y3, Y5
-	VMASKMOVPS  (R12)(R13*4), Y0, Y1
-	VFMADD231PS Y1, Y4, Y5
-	VMASKMOVPS  Y5, Y0, (AX)(R13*4)
+	VMOVUPS     -32(R10)(R14*4), Y6
+	VFMADD231PS Y6, Y2, Y5
+	VMOVUPS     -32(R11)(R14*4), Y6
+	VFMADD231PS Y6, Y3, Y5
+	VMOVUPS     -32(R12)(R14*4), Y6
+	VFMADD231PS Y6, Y4, Y5
+	VMOVUPS     Y5, -32(AX)(R14*4)
+	ADDQ        $+16, R14
+	CMPQ        R14, DX
+	JBE         line229
 
-end231:
+rest230:
+	SUBQ $+16, R14
+	CMPQ R14, DX
+	JAE  tail232
+
+vector231:
+	VMOVUPS     (AX)(R14*4), Y5
+	VMOVUPS     (R9)(R14*4), Y6
+	VFMADD231PS Y6, Y1, Y5
+	VMOVUPS     (R10)(R14*4), Y6
+	VFMADD231PS Y6, Y2, Y5
+	VMOVUPS     (R11)(R14*4), Y6
+	VFMADD231PS Y6, Y3, Y5
+	VMOVUPS     (R12)(R14*4), Y6
+	VFMADD231PS Y6, Y4, Y5
+	VMOVUPS     Y5, (AX)(R14*4)
+	ADDQ        $+8, R14
+	CMPQ        R14, DX
+	JB          vector231
+
+tail232:
+	TESTQ       BX, BX
+	JZ          end233
+	VMASKMOVPS  (AX)(R14*4), Y0, Y5
+	VMASKMOVPS  (R9)(R14*4), Y0, Y6
+	VFMADD231PS Y6, Y1, Y5
+	VMASKMOVPS  (R10)(R14*4), Y0, Y1
+	VFMADD231PS Y1, Y2, Y5
+	VMASKMOVPS  (R11)(R14*4), Y0, Y1
+	VFMADD231PS Y1, Y3, Y5
+	VMASKMOVPS  (R12)(R14*4), Y0, Y1
+	VFMADD231PS Y1, Y4, Y5
+	VMASKMOVPS  Y5, Y0, (AX)(R14*4)
+
+end233:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
 	JMP  rows227
 
 end228:
-rows232:
+rows234:
 	CMPQ         SI, $+1
-	JB           end233
+	JB           end235
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Y1
-	XORQ         R10, R10
-	CMPQ         R10, DX
-	JAE          tail235
+	MOVQ         pitch+56(FP), R10
+	SHLQ         $0x02, R10
+	MOVQ         $+16, R11
+	CMPQ         R11, DX
+	JA           rest237
 
-vector234:
-	VMOVUPS     (AX)(R10*4), Y2
-	VMOVUPS     (R9)(R10*4), Y3
+line236:
+	LEAQ        -64(R10)(R11*4), R12
+	PREFETCHT1  (R9)(R12*1)
+	VMOVUPS     -64(AX)(R11*4), Y2
+	VMOVUPS     -64(R9)(R11*4), Y3
 	VFMADD231PS Y3, Y1, Y2
-	VMOVUPS     Y2, (AX)(R10*4)
-	ADDQ        $+8, R10
-	CMPQ        R10, DX
-	JB          vector234
+	VMOVUPS     Y2, -64(AX)(R11*4)
+	VMOVUPS     -32(AX)(R11*4), Y2
+	VMOVUPS     -32(R9)(R11*4), Y3
+	VFMADD231PS Y3, Y1, Y2
+	VMOVUPS     Y2, -32(AX)(R11*4)
+	ADDQ        $+16, R11
+	CMPQ        R11, DX
+	JBE         line236
 
-tail235:
+rest237:
+	SUBQ $+16, R11
+	CMPQ R11, DX
+	JAE  tail239
+
+vector238:
+	VMOVUPS     (AX)(R11*4), Y2
+	VMOVUPS     (R9)(R11*4), Y3
+	VFMADD231PS Y3, Y1, Y2
+	VMOVUPS     Y2, (AX)(R11*4)
+	ADDQ        $+8, R11
+	CMPQ        R11, DX
+	JB          vector238
+
+tail239:
 	TESTQ       BX, BX
-	JZ          end236
-	VMASKMOVPS  (AX)(R10*4), Y0, Y2
-	VMASKMOVPS  (R9)(R10*4), Y0, Y3
+	JZ          end240
+	VMASKMOVPS  (AX)(R11*4), Y0, Y2
+	VMASKMOVPS  (R9)(R11*4), Y0, Y3
 	VFMADD231PS Y3, Y1, Y2
-	VMASKMOVPS  Y2, Y0, (AX)(R10*4)
+	VMASKMOVPS  Y2, Y0, (AX)(R11*4)
 
-end236:
+end240:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows232
+	JMP  rows234
 
-end233:
+end235:
 	VZEROUPPER
 	RET
 
@@ -6172,9 +6231,9 @@ TEXT ·dotF32AsF32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows237:
+rows241:
 	CMPQ    SI, $+4
-	JB      end238
+	JB      end242
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -6189,15 +6248,45 @@ rows237:
 	VMOVUPS x00000000<>+0(SB), Y4
 	MOVQ    pitch+56(FP), R13
 	LEAQ    (R9)(R13*4), R13
-	XORQ    R14, R14
+	MOVQ    $+16, R14
 	CMPQ    R14, DX
-	JAE     tail240
+	JA      rest244
 
-vector239:
-	VMOVUPS     (CX)(R14*4), Y5
+line243:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
-	ADDQ        $+128, R13
+	PREFETCHT1  128(R13)
+	PREFETCHT1  192(R13)
+	ADDQ        $+256, R13
+	VMOVUPS     -64(CX)(R14*4), Y5
+	VMOVUPS     -64(R9)(R14*4), Y6
+	VFMADD231PS Y6, Y5, Y1
+	VMOVUPS     -64(R10)(R14*4), Y6
+	VFMADD231PS Y6, Y5, Y2
+	VMOVUPS     -64(R11)(R14*4), Y6
+	VFMADD231PS Y6, Y5, Y3
+	VMOVUPS     -64(R12)(R14*4), Y6
+	VFMADD231PS Y6, Y5, Y4
+	VMOVUPS     -32(CX)(R14*4), Y5
+	VMOVUPS     -32(R9)(R14*4), Y6
+	VFMADD231PS Y6, Y5, Y1
+	VMOVUPS     -32(R10)(R14*4), Y6
+	VFMADD231PS Y6, Y5, Y2
+	VMOVUPS     -32(R11)(R14*4), Y6
+	VFMADD231PS Y6, Y5, Y3
+	VMOVUPS     -32(R12)(R14*4), Y6
+	VFMADD231PS Y6, Y5, Y4
+	ADDQ        $+16, R14
+	CMPQ        R14, DX
+	JBE         line243
+
+rest244:
+	SUBQ $+16, R14
+	CMPQ R14, DX
+	JAE  tail246
+
+vector245:
+	VMOVUPS     (CX)(R14*4), Y5
 	VMOVUPS     (R9)(R14*4), Y6
 	VFMADD231PS Y6, Y5, Y1
 	VMOVUPS     (R10)(R14*4), Y6
@@ -6208,15 +6297,12 @@ vector239:
 	VFMADD231PS Y6, Y5, Y4
 	ADDQ        $+8, R14
 	CMPQ        R14, DX
-	JB          vector239
+	JB          vector245
 
-tail240:
+tail246:
 	TESTQ       BX, BX
-	JZ          end241
+	JZ          end247
 	VMASKMOVPS  (CX)(R14*4), Y0, Y5
-	PREFETCHT1  (R13)
-	PREFETCHT1  64(R13)
-	ADDQ        $+128, R13
 	VMASKMOVPS  (R9)(R14*4), Y0, Y6
 	VFMADD231PS Y6, Y5, Y1
 	VMASKMOVPS  (R10)(R14*4), Y0, Y6
@@ -6226,7 +6312,7 @@ tail240:
 	VMASKMOVPS  (R12)(R14*4), Y0, Y6
 	VFMADD231PS Y6, Y5, Y4
 
-end241:
+end247:
 	VPERM2F128 $0x01, Y1, Y1, Y5
 	VADDPS     Y5, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y5
@@ -6261,41 +6347,55 @@ end241:
 	VMOVSS     X1, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows237
+	JMP        rows241
 
-end238:
-rows242:
+end242:
+rows248:
 	CMPQ    SI, $+1
-	JB      end243
+	JB      end249
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Y1
 	MOVQ    pitch+56(FP), R10
 	LEAQ    (R9)(R10*1), R10
-	XORQ    R11, R11
+	MOVQ    $+16, R11
 	CMPQ    R11, DX
-	JAE     tail245
+	JA      rest251
 
-vector244:
-	VMOVUPS     (CX)(R11*4), Y2
+line250:
 	PREFETCHT1  (R10)
-	ADDQ        $+32, R10
+	ADDQ        $+64, R10
+	VMOVUPS     -64(CX)(R11*4), Y2
+	VMOVUPS     -64(R9)(R11*4), Y3
+	VFMADD231PS Y3, Y2, Y1
+	VMOVUPS     -32(CX)(R11*4), Y2
+	VMOVUPS     -32(R9)(R11*4), Y3
+	VFMADD231PS Y3, Y2, Y1
+	ADDQ        $+16, R11
+	CMPQ        R11, DX
+	JBE         line250
+
+rest251:
+	SUBQ $+16, R11
+	CMPQ R11, DX
+	JAE  tail253
+
+vector252:
+	VMOVUPS     (CX)(R11*4), Y2
 	VMOVUPS     (R9)(R11*4), Y3
 	VFMADD231PS Y3, Y2, Y1
 	ADDQ        $+8, R11
 	CMPQ        R11, DX
-	JB          vector244
+	JB          vector252
 
-tail245:
+tail253:
 	TESTQ       BX, BX
-	JZ          end246
+	JZ          end254
 	VMASKMOVPS  (CX)(R11*4), Y0, Y2
-	PREFETCHT1  (R10)
-	ADDQ        $+32, R10
 	VMASKMOVPS  (R9)(R11*4), Y0, Y3
 	VFMADD231PS Y3, Y2, Y1
 
-end246:
+end254:
 	VPERM2F128 $0x01, Y1, Y1, Y2
 	VADDPS     Y2, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y2
@@ -6306,14 +6406,14 @@ end246:
 	VMOVSS     X1, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows242
+	JMP        rows248
 
-end243:
+end249:
 	VZEROUPPER
 	RET
 
 // func axpyBF16AsF32AVX2(c []float32, a []float32, b *byte, pitch int)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·axpyBF16AsF32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         c_base+0(FP), AX
 	MOVQ         a_base+24(FP), CX
@@ -6328,9 +6428,9 @@ TEXT ·axpyBF16AsF32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows247:
+rows255:
 	CMPQ         SI, $+4
-	JB           end248
+	JB           end256
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -6343,133 +6443,240 @@ rows247:
 	VBROADCASTSS 4(CX), Y2
 	VBROADCASTSS 8(CX), Y3
 	VBROADCASTSS 12(CX), Y4
-	XORQ         R13, R13
-	CMPQ         R13, DX
-	JAE          tail250
+	MOVQ         pitch+56(FP), R13
+	SHLQ         $0x02, R13
+	MOVQ         $+32, R14
+	CMPQ         R14, DX
+	JA           rest258
 
-vector249:
-	VMOVUPS     (AX)(R13*4), Y5
-	VPMOVZXWD   (R9)(R13*2), Y6
+line257:
+	LEAQ        -64(R13)(R14*2), R15
+	PREFETCHT1  (R9)(R15*1)
+	PREFETCHT1  (R10)(R15*1)
+	PREFETCHT1  (R11)(R15*1)
+	PREFETCHT1  (R12)(R15*1)
+	VMOVUPS     -128(AX)(R14*4), Y5
+	VPMOVZXWD   -64(R9)(R14*2), Y6
 	VPSLLD      $0x10, Y6, Y6
 	VFMADD231PS Y6, Y1, Y5
-	VPMOVZXWD   (R10)(R13*2), Y6
+	VPMOVZXWD   -64(R10)(R14*2), Y6
 	VPSLLD      $0x10, Y6, Y6
 	VFMADD231PS Y6, Y2, Y5
-	VPMOVZXWD   (R11)(R13*2), Y6
+	VPMOVZXWD   -64(R11)(R14*2), Y6
 	VPSLLD      $0x10, Y6, Y6
 	VFMADD231PS Y6, Y3, Y5
-	VPMOVZXWD   (R12)(R13*2), Y6
+	VPMOVZXWD   -64(R12)(R14*2), Y6
 	VPSLLD      $0x10, Y6, Y6
 	VFMADD231PS Y6, Y4, Y5
-	VMOVUPS     Y5, (AX)(R13*4)
-	ADDQ        $+8, R13
-	CMPQ        R13, DX
-	JB          vector249
+	VMOVUPS     Y5, -128(AX)(R14*4)
+	VMOVUPS     -96(AX)(R14*4), Y5
+	VPMOVZXWD   -48(R9)(R14*2), Y6
+	VPSLLD      $0x10, Y6, Y6
+	VFMADD231PS Y6, Y1, Y5
+	VPMOVZXWD   -48(R10)(R14*2), Y6
+	VPSLLD      $0x10, Y6, Y6
+	VFMADD231PS Y6, Y2, Y5
+	VPMOVZXWD   -48(R11)(R14*2), Y6
+	VPSLLD      $0x10, Y6, Y6
+	VFMADD231PS Y6, Y3, Y5
+	VPMOVZXWD   -48(R12)(R14*2), Y6
+	VPSLLD      $0x10, Y6, Y6
+	VFMADD231PS Y6, Y4, Y5
+	VMOVUPS     Y5, -96(AX)(R14*4)
+	VMOVUPS     -64(AX)(R14*4), Y5
+	VPMOVZXWD   -32(R9)(R14*2), Y6
+	VPSLLD      $0x10, Y6, Y6
+	VFMADD231PS Y6, Y1, Y5
+	VPMOVZXWD   -32(R10)(R14*2), Y6
+	VPSLLD      $0x10, Y6, Y6
+	VFMADD231PS Y6, Y2, Y5
+	VPMOVZXWD   -32(R11)(R14*2), Y6
+	VPSLLD      $0x10, Y6, Y6
+	VFMADD231PS Y6, Y3, Y5
+	VPMOVZXWD   -32(R12)(R14*2), Y6
+	VPSLLD      $0x10, Y6, Y6
+	VFMADD231PS Y6, Y4, Y5
+	VMOVUPS     Y5, -64(AX)(R14*4)
+	VMOVUPS     -32(AX)(R14*4), Y5
+	VPMOVZXWD   -16(R9)(R14*2), Y6
+	VPSLLD      $0x10, Y6, Y6
+	VFMADD231PS Y6, Y1, Y5
+	VPMOVZXWD   -16(R10)(R14*2), Y6
+	VPSLLD      $0x10, Y6, Y6
+	VFMADD231PS Y6, Y2, Y5
+	VPMOVZXWD   -16(R11)(R14*2), Y6
+	VPSLLD      $0x10, Y6, Y6
+	VFMADD231PS Y6, Y3, Y5
+	VPMOVZXWD   -16(R12)(R14*2), Y6
+	VPSLLD      $0x10, Y6, Y6
+	VFMADD231PS Y6, Y4, Y5
+	VMOVUPS     Y5, -32(AX)(R14*4)
+	ADDQ        $+32, R14
+	CMPQ        R14, DX
+	JBE         line257
 
-tail250:
+rest258:
+	SUBQ $+32, R14
+	CMPQ R14, DX
+	JAE  tail260
+
+vector259:
+	VMOVUPS     (AX)(R14*4), Y5
+	VPMOVZXWD   (R9)(R14*2), Y6
+	VPSLLD      $0x10, Y6, Y6
+	VFMADD231PS Y6, Y1, Y5
+	VPMOVZXWD   (R10)(R14*2), Y6
+	VPSLLD      $0x10, Y6, Y6
+	VFMADD231PS Y6, Y2, Y5
+	VPMOVZXWD   (R11)(R14*2), Y6
+	VPSLLD      $0x10, Y6, Y6
+	VFMADD231PS Y6, Y3, Y5
+	VPMOVZXWD   (R12)(R14*2), Y6
+	VPSLLD      $0x10, Y6, Y6
+	VFMADD231PS Y6, Y4, Y5
+	VMOVUPS     Y5, (AX)(R14*4)
+	ADDQ        $+8, R14
+	CMPQ        R14, DX
+	JB          vector259
+
+tail260:
 	TESTQ      BX, BX
-	JZ         end251
-	VMASKMOVPS (AX)(R13*4), Y0, Y5
-	MOVQ       BX, R14
-	LEAQ       (R9)(R13*2), R9
+	JZ         end261
+	VMASKMOVPS (AX)(R14*4), Y0, Y5
+	MOVQ       BX, R13
+	LEAQ       (R9)(R14*2), R9
 	VMOVUPS    x00000000<>+0(SB), X6
 
-repeat252:
+repeat262:
 	VPSLLDQ     $0x02, X6, X6
-	VPINSRW     $0x00, -2(R9)(R14*2), X6, X6
-	DECQ        R14
-	JNZ         repeat252
+	VPINSRW     $0x00, -2(R9)(R13*2), X6, X6
+	DECQ        R13
+	JNZ         repeat262
 	VPMOVZXWD   X6, Y6
 	VPSLLD      $0x10, Y6, Y6
 	VFMADD231PS Y6, Y1, Y5
 	MOVQ        BX, R9
-	LEAQ        (R10)(R13*2), R10
+	LEAQ        (R10)(R14*2), R10
 	VMOVUPS     x00000000<>+0(SB), X1
 
-repeat253:
+repeat263:
 	VPSLLDQ     $0x02, X1, X1
 	VPINSRW     $0x00, -2(R10)(R9*2), X1, X1
 	DECQ        R9
-	JNZ         repeat253
+	JNZ         repeat263
 	VPMOVZXWD   X1, Y1
 	VPSLLD      $0x10, Y1, Y1
 	VFMADD231PS Y1, Y2, Y5
 	MOVQ        BX, R9
-	LEAQ        (R11)(R13*2), R10
+	LEAQ        (R11)(R14*2), R10
 	VMOVUPS     x00000000<>+0(SB), X1
 
-repeat254:
+repeat264:
 	VPSLLDQ     $0x02, X1, X1
 	VPINSRW     $0x00, -2(R10)(R9*2), X1, X1
 	DECQ        R9
-	JNZ         repeat254
+	JNZ         repeat264
 	VPMOVZXWD   X1, Y1
 	VPSLLD      $0x10, Y1, Y1
 	VFMADD231PS Y1, Y3, Y5
 	MOVQ        BX, R9
-	LEAQ        (R12)(R13*2), R10
+	LEAQ        (R12)(R14*2), R10
 	VMOVUPS     x00000000<>+0(SB), X1
 
-repeat255:
+repeat265:
 	VPSLLDQ     $0x02, X1, X1
 	VPINSRW     $0x00, -2(R10)(R9*2), X1, X1
 	DECQ        R9
-	JNZ         repeat255
+	JNZ         repeat265
 	VPMOVZXWD   X1, Y1
 	VPSLLD      $0x10, Y1, Y1
 	VFMADD231PS Y1, Y4, Y5
-	VMASKMOVPS  Y5, Y0, (AX)(R13*4)
+	VMASKMOVPS  Y5, Y0, (AX)(R14*4)
 
-end251:
+end261:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows247
+	JMP  rows255
 
-end248:
-rows256:
+end256:
+rows266:
 	CMPQ         SI, $+1
-	JB           end257
+	JB           end267
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Y1
-	XORQ         R10, R10
-	CMPQ         R10, DX
-	JAE          tail259
+	MOVQ         pitch+56(FP), R10
+	SHLQ         $0x02, R10
+	MOVQ         $+32, R11
+	CMPQ         R11, DX
+	JA           rest269
 
-vector258:
-	VMOVUPS     (AX)(R10*4), Y2
-	VPMOVZXWD   (R9)(R10*2), Y3
+line268:
+	LEAQ        -64(R10)(R11*2), R12
+	PREFETCHT1  (R9)(R12*1)
+	VMOVUPS     -128(AX)(R11*4), Y2
+	VPMOVZXWD   -64(R9)(R11*2), Y3
 	VPSLLD      $0x10, Y3, Y3
 	VFMADD231PS Y3, Y1, Y2
-	VMOVUPS     Y2, (AX)(R10*4)
-	ADDQ        $+8, R10
-	CMPQ        R10, DX
-	JB          vector258
+	VMOVUPS     Y2, -128(AX)(R11*4)
+	VMOVUPS     -96(AX)(R11*4), Y2
+	VPMOVZXWD   -48(R9)(R11*2), Y3
+	VPSLLD      $0x10, Y3, Y3
+	VFMADD231PS Y3, Y1, Y2
+	VMOVUPS     Y2, -96(AX)(R11*4)
+	VMOVUPS     -64(AX)(R11*4), Y2
+	VPMOVZXWD   -32(R9)(R11*2), Y3
+	VPSLLD      $0x10, Y3, Y3
+	VFMADD231PS Y3, Y1, Y2
+	VMOVUPS     Y2, -64(AX)(R11*4)
+	VMOVUPS     -32(AX)(R11*4), Y2
+	VPMOVZXWD   -16(R9)(R11*2), Y3
+	VPSLLD      $0x10, Y3, Y3
+	VFMADD231PS Y3, Y1, Y2
+	VMOVUPS     Y2, -32(AX)(R11*4)
+	ADDQ        $+32, R11
+	CMPQ        R11, DX
+	JBE         line268
 
-tail259:
+rest269:
+	SUBQ $+32, R11
+	CMPQ R11, DX
+	JAE  tail271
+
+vector270:
+	VMOVUPS     (AX)(R11*4), Y2
+	VPMOVZXWD   (R9)(R11*2), Y3
+	VPSLLD      $0x10, Y3, Y3
+	VFMADD231PS Y3, Y1, Y2
+	VMOVUPS     Y2, (AX)(R11*4)
+	ADDQ        $+8, R11
+	CMPQ        R11, DX
+	JB          vector270
+
+tail271:
 	TESTQ      BX, BX
-	JZ         end260
-	VMASKMOVPS (AX)(R10*4), Y0, Y2
-	MOVQ       BX, R11
-	LEAQ       (R9)(R10*2), R9
+	JZ         end272
+	VMASKMOVPS (AX)(R11*4), Y0, Y2
+	MOVQ       BX, R10
+	LEAQ       (R9)(R11*2), R9
 	VMOVUPS    x00000000<>+0(SB), X3
 
-repeat261:
+repeat273:
 	VPSLLDQ     $0x02, X3, X3
-	VPINSRW     $0x00, -2(R9)(R11*2), X3, X3
-	DECQ        R11
-	JNZ         repeat261
+	VPINSRW     $0x00, -2(R9)(R10*2), X3, X3
+	DECQ        R10
+	JNZ         repeat273
 	VPMOVZXWD   X3, Y3
 	VPSLLD      $0x10, Y3, Y3
 	VFMADD231PS Y3, Y1, Y2
-	VMASKMOVPS  Y2, Y0, (AX)(R10*4)
+	VMASKMOVPS  Y2, Y0, (AX)(R11*4)
 
-end260:
+end272:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows256
+	JMP  rows266
 
-end257:
+end267:
 	VZEROUPPER
 	RET
 
@@ -6489,9 +6696,9 @@ TEXT ·dotBF16AsF32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows262:
+rows274:
 	CMPQ    SI, $+4
-	JB      end263
+	JB      end275
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -6506,14 +6713,79 @@ rows262:
 	VMOVUPS x00000000<>+0(SB), Y4
 	MOVQ    pitch+56(FP), R13
 	LEAQ    (R9)(R13*4), R13
-	XORQ    R14, R14
+	MOVQ    $+32, R14
 	CMPQ    R14, DX
-	JAE     tail265
+	JA      rest277
 
-vector264:
-	VMOVUPS     (CX)(R14*4), Y5
+line276:
 	PREFETCHT1  (R13)
-	ADDQ        $+64, R13
+	PREFETCHT1  64(R13)
+	PREFETCHT1  128(R13)
+	PREFETCHT1  192(R13)
+	ADDQ        $+256, R13
+	VMOVUPS     -128(CX)(R14*4), Y5
+	VPMOVZXWD   -64(R9)(R14*2), Y6
+	VPSLLD      $0x10, Y6, Y6
+	VFMADD231PS Y6, Y5, Y1
+	VPMOVZXWD   -64(R10)(R14*2), Y6
+	VPSLLD      $0x10, Y6, Y6
+	VFMADD231PS Y6, Y5, Y2
+	VPMOVZXWD   -64(R11)(R14*2), Y6
+	VPSLLD      $0x10, Y6, Y6
+	VFMADD231PS Y6, Y5, Y3
+	VPMOVZXWD   -64(R12)(R14*2), Y6
+	VPSLLD      $0x10, Y6, Y6
+	VFMADD231PS Y6, Y5, Y4
+	VMOVUPS     -96(CX)(R14*4), Y5
+	VPMOVZXWD   -48(R9)(R14*2), Y6
+	VPSLLD      $0x10, Y6, Y6
+	VFMADD231PS Y6, Y5, Y1
+	VPMOVZXWD   -48(R10)(R14*2), Y6
+	VPSLLD      $0x10, Y6, Y6
+	VFMADD231PS Y6, Y5, Y2
+	VPMOVZXWD   -48(R11)(R14*2), Y6
+	VPSLLD      $0x10, Y6, Y6
+	VFMADD231PS Y6, Y5, Y3
+	VPMOVZXWD   -48(R12)(R14*2), Y6
+	VPSLLD      $0x10, Y6, Y6
+	VFMADD231PS Y6, Y5, Y4
+	VMOVUPS     -64(CX)(R14*4), Y5
+	VPMOVZXWD   -32(R9)(R14*2), Y6
+	VPSLLD      $0x10, Y6, Y6
+	VFMADD231PS Y6, Y5, Y1
+	VPMOVZXWD   -32(R10)(R14*2), Y6
+	VPSLLD      $0x10, Y6, Y6
+	VFMADD231PS Y6, Y5, Y2
+	VPMOVZXWD   -32(R11)(R14*2), Y6
+	VPSLLD      $0x10, Y6, Y6
+	VFMADD231PS Y6, Y5, Y3
+	VPMOVZXWD   -32(R12)(R14*2), Y6
+	VPSLLD      $0x10, Y6, Y6
+	VFMADD231PS Y6, Y5, Y4
+	VMOVUPS     -32(CX)(R14*4), Y5
+	VPMOVZXWD   -16(R9)(R14*2), Y6
+	VPSLLD      $0x10, Y6, Y6
+	VFMADD231PS Y6, Y5, Y1
+	VPMOVZXWD   -16(R10)(R14*2), Y6
+	VPSLLD      $0x10, Y6, Y6
+	VFMADD231PS Y6, Y5, Y2
+	VPMOVZXWD   -16(R11)(R14*2), Y6
+	VPSLLD      $0x10, Y6, Y6
+	VFMADD231PS Y6, Y5, Y3
+	VPMOVZXWD   -16(R12)(R14*2), Y6
+	VPSLLD      $0x10, Y6, Y6
+	VFMADD231PS Y6, Y5, Y4
+	ADDQ        $+32, R14
+	CMPQ        R14, DX
+	JBE         line276
+
+rest277:
+	SUBQ $+32, R14
+	CMPQ R14, DX
+	JAE  tail279
+
+vector278:
+	VMOVUPS     (CX)(R14*4), Y5
 	VPMOVZXWD   (R9)(R14*2), Y6
 	VPSLLD      $0x10, Y6, Y6
 	VFMADD231PS Y6, Y5, Y1
@@ -6528,23 +6800,21 @@ vector264:
 	VFMADD231PS Y6, Y5, Y4
 	ADDQ        $+8, R14
 	CMPQ        R14, DX
-	JB          vector264
+	JB          vector278
 
-tail265:
+tail279:
 	TESTQ      BX, BX
-	JZ         end266
+	JZ         end280
 	VMASKMOVPS (CX)(R14*4), Y0, Y5
-	PREFETCHT1 (R13)
-	ADDQ       $+64, R13
 	MOVQ       BX, R13
 	LEAQ       (R9)(R14*2), R9
 	VMOVUPS    x00000000<>+0(SB), X6
 
-repeat267:
+repeat281:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R9)(R13*2), X6, X6
 	DECQ        R13
-	JNZ         repeat267
+	JNZ         repeat281
 	VPMOVZXWD   X6, Y6
 	VPSLLD      $0x10, Y6, Y6
 	VFMADD231PS Y6, Y5, Y1
@@ -6552,11 +6822,11 @@ repeat267:
 	LEAQ        (R10)(R14*2), R10
 	VMOVUPS     x00000000<>+0(SB), X6
 
-repeat268:
+repeat282:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R10)(R9*2), X6, X6
 	DECQ        R9
-	JNZ         repeat268
+	JNZ         repeat282
 	VPMOVZXWD   X6, Y6
 	VPSLLD      $0x10, Y6, Y6
 	VFMADD231PS Y6, Y5, Y2
@@ -6564,11 +6834,11 @@ repeat268:
 	LEAQ        (R11)(R14*2), R10
 	VMOVUPS     x00000000<>+0(SB), X6
 
-repeat269:
+repeat283:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R10)(R9*2), X6, X6
 	DECQ        R9
-	JNZ         repeat269
+	JNZ         repeat283
 	VPMOVZXWD   X6, Y6
 	VPSLLD      $0x10, Y6, Y6
 	VFMADD231PS Y6, Y5, Y3
@@ -6576,16 +6846,16 @@ repeat269:
 	LEAQ        (R12)(R14*2), R10
 	VMOVUPS     x00000000<>+0(SB), X6
 
-repeat270:
+repeat284:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R10)(R9*2), X6, X6
 	DECQ        R9
-	JNZ         repeat270
+	JNZ         repeat284
 	VPMOVZXWD   X6, Y6
 	VPSLLD      $0x10, Y6, Y6
 	VFMADD231PS Y6, Y5, Y4
 
-end266:
+end280:
 	VPERM2F128 $0x01, Y1, Y1, Y5
 	VADDPS     Y5, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y5
@@ -6620,52 +6890,76 @@ end266:
 	VMOVSS     X1, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows262
+	JMP        rows274
 
-end263:
-rows271:
+end275:
+rows285:
 	CMPQ    SI, $+1
-	JB      end272
+	JB      end286
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Y1
 	MOVQ    pitch+56(FP), R10
 	LEAQ    (R9)(R10*1), R10
-	XORQ    R11, R11
+	MOVQ    $+32, R11
 	CMPQ    R11, DX
-	JAE     tail274
+	JA      rest288
 
-vector273:
-	VMOVUPS     (CX)(R11*4), Y2
+line287:
 	PREFETCHT1  (R10)
-	ADDQ        $+16, R10
+	ADDQ        $+64, R10
+	VMOVUPS     -128(CX)(R11*4), Y2
+	VPMOVZXWD   -64(R9)(R11*2), Y3
+	VPSLLD      $0x10, Y3, Y3
+	VFMADD231PS Y3, Y2, Y1
+	VMOVUPS     -96(CX)(R11*4), Y2
+	VPMOVZXWD   -48(R9)(R11*2), Y3
+	VPSLLD      $0x10, Y3, Y3
+	VFMADD231PS Y3, Y2, Y1
+	VMOVUPS     -64(CX)(R11*4), Y2
+	VPMOVZXWD   -32(R9)(R11*2), Y3
+	VPSLLD      $0x10, Y3, Y3
+	VFMADD231PS Y3, Y2, Y1
+	VMOVUPS     -32(CX)(R11*4), Y2
+	VPMOVZXWD   -16(R9)(R11*2), Y3
+	VPSLLD      $0x10, Y3, Y3
+	VFMADD231PS Y3, Y2, Y1
+	ADDQ        $+32, R11
+	CMPQ        R11, DX
+	JBE         line287
+
+rest288:
+	SUBQ $+32, R11
+	CMPQ R11, DX
+	JAE  tail290
+
+vector289:
+	VMOVUPS     (CX)(R11*4), Y2
 	VPMOVZXWD   (R9)(R11*2), Y3
 	VPSLLD      $0x10, Y3, Y3
 	VFMADD231PS Y3, Y2, Y1
 	ADDQ        $+8, R11
 	CMPQ        R11, DX
-	JB          vector273
+	JB          vector289
 
-tail274:
+tail290:
 	TESTQ      BX, BX
-	JZ         end275
+	JZ         end291
 	VMASKMOVPS (CX)(R11*4), Y0, Y2
-	PREFETCHT1 (R10)
-	ADDQ       $+16, R10
 	MOVQ       BX, R10
 	LEAQ       (R9)(R11*2), R9
 	VMOVUPS    x00000000<>+0(SB), X3
 
-repeat276:
+repeat292:
 	VPSLLDQ     $0x02, X3, X3
 	VPINSRW     $0x00, -2(R9)(R10*2), X3, X3
 	DECQ        R10
-	JNZ         repeat276
+	JNZ         repeat292
 	VPMOVZXWD   X3, Y3
 	VPSLLD      $0x10, Y3, Y3
 	VFMADD231PS Y3, Y2, Y1
 
-end275:
+end291:
 	VPERM2F128 $0x01, Y1, Y1, Y2
 	VADDPS     Y2, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y2
@@ -6676,14 +6970,14 @@ end275:
 	VMOVSS     X1, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows271
+	JMP        rows285
 
-end272:
+end286:
 	VZEROUPPER
 	RET
 
 // func axpyF16AsF32AVX2(c []float32, a []float32, b *byte, pitch int)
-// Requires: AVX, AVX2, F16C, FMA3
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
 TEXT ·axpyF16AsF32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         c_base+0(FP), AX
 	MOVQ         a_base+24(FP), CX
@@ -6698,9 +6992,9 @@ TEXT ·axpyF16AsF32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows277:
+rows293:
 	CMPQ         SI, $+4
-	JB           end278
+	JB           end294
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -6713,123 +7007,210 @@ rows277:
 	VBROADCASTSS 4(CX), Y2
 	VBROADCASTSS 8(CX), Y3
 	VBROADCASTSS 12(CX), Y4
-	XORQ         R13, R13
-	CMPQ         R13, DX
-	JAE          tail280
+	MOVQ         pitch+56(FP), R13
+	SHLQ         $0x02, R13
+	MOVQ         $+32, R14
+	CMPQ         R14, DX
+	JA           rest296
 
-vector279:
-	VMOVUPS     (AX)(R13*4), Y5
-	VCVTPH2PS   (R9)(R13*2), Y6
+line295:
+	LEAQ        -64(R13)(R14*2), R15
+	PREFETCHT1  (R9)(R15*1)
+	PREFETCHT1  (R10)(R15*1)
+	PREFETCHT1  (R11)(R15*1)
+	PREFETCHT1  (R12)(R15*1)
+	VMOVUPS     -128(AX)(R14*4), Y5
+	VCVTPH2PS   -64(R9)(R14*2), Y6
 	VFMADD231PS Y6, Y1, Y5
-	VCVTPH2PS   (R10)(R13*2), Y6
+	VCVTPH2PS   -64(R10)(R14*2), Y6
 	VFMADD231PS Y6, Y2, Y5
-	VCVTPH2PS   (R11)(R13*2), Y6
+	VCVTPH2PS   -64(R11)(R14*2), Y6
 	VFMADD231PS Y6, Y3, Y5
-	VCVTPH2PS   (R12)(R13*2), Y6
+	VCVTPH2PS   -64(R12)(R14*2), Y6
 	VFMADD231PS Y6, Y4, Y5
-	VMOVUPS     Y5, (AX)(R13*4)
-	ADDQ        $+8, R13
-	CMPQ        R13, DX
-	JB          vector279
+	VMOVUPS     Y5, -128(AX)(R14*4)
+	VMOVUPS     -96(AX)(R14*4), Y5
+	VCVTPH2PS   -48(R9)(R14*2), Y6
+	VFMADD231PS Y6, Y1, Y5
+	VCVTPH2PS   -48(R10)(R14*2), Y6
+	VFMADD231PS Y6, Y2, Y5
+	VCVTPH2PS   -48(R11)(R14*2), Y6
+	VFMADD231PS Y6, Y3, Y5
+	VCVTPH2PS   -48(R12)(R14*2), Y6
+	VFMADD231PS Y6, Y4, Y5
+	VMOVUPS     Y5, -96(AX)(R14*4)
+	VMOVUPS     -64(AX)(R14*4), Y5
+	VCVTPH2PS   -32(R9)(R14*2), Y6
+	VFMADD231PS Y6, Y1, Y5
+	VCVTPH2PS   -32(R10)(R14*2), Y6
+	VFMADD231PS Y6, Y2, Y5
+	VCVTPH2PS   -32(R11)(R14*2), Y6
+	VFMADD231PS Y6, Y3, Y5
+	VCVTPH2PS   -32(R12)(R14*2), Y6
+	VFMADD231PS Y6, Y4, Y5
+	VMOVUPS     Y5, -64(AX)(R14*4)
+	VMOVUPS     -32(AX)(R14*4), Y5
+	VCVTPH2PS   -16(R9)(R14*2), Y6
+	VFMADD231PS Y6, Y1, Y5
+	VCVTPH2PS   -16(R10)(R14*2), Y6
+	VFMADD231PS Y6, Y2, Y5
+	VCVTPH2PS   -16(R11)(R14*2), Y6
+	VFMADD231PS Y6, Y3, Y5
+	VCVTPH2PS   -16(R12)(R14*2), Y6
+	VFMADD231PS Y6, Y4, Y5
+	VMOVUPS     Y5, -32(AX)(R14*4)
+	ADDQ        $+32, R14
+	CMPQ        R14, DX
+	JBE         line295
 
-tail280:
+rest296:
+	SUBQ $+32, R14
+	CMPQ R14, DX
+	JAE  tail298
+
+vector297:
+	VMOVUPS     (AX)(R14*4), Y5
+	VCVTPH2PS   (R9)(R14*2), Y6
+	VFMADD231PS Y6, Y1, Y5
+	VCVTPH2PS   (R10)(R14*2), Y6
+	VFMADD231PS Y6, Y2, Y5
+	VCVTPH2PS   (R11)(R14*2), Y6
+	VFMADD231PS Y6, Y3, Y5
+	VCVTPH2PS   (R12)(R14*2), Y6
+	VFMADD231PS Y6, Y4, Y5
+	VMOVUPS     Y5, (AX)(R14*4)
+	ADDQ        $+8, R14
+	CMPQ        R14, DX
+	JB          vector297
+
+tail298:
 	TESTQ      BX, BX
-	JZ         end281
-	VMASKMOVPS (AX)(R13*4), Y0, Y5
-	MOVQ       BX, R14
-	LEAQ       (R9)(R13*2), R9
+	JZ         end299
+	VMASKMOVPS (AX)(R14*4), Y0, Y5
+	MOVQ       BX, R13
+	LEAQ       (R9)(R14*2), R9
 	VMOVUPS    x00000000<>+0(SB), X6
 
-repeat282:
+repeat300:
 	VPSLLDQ     $0x02, X6, X6
-	VPINSRW     $0x00, -2(R9)(R14*2), X6, X6
-	DECQ        R14
-	JNZ         repeat282
+	VPINSRW     $0x00, -2(R9)(R13*2), X6, X6
+	DECQ        R13
+	JNZ         repeat300
 	VCVTPH2PS   X6, Y6
 	VFMADD231PS Y6, Y1, Y5
 	MOVQ        BX, R9
-	LEAQ        (R10)(R13*2), R10
+	LEAQ        (R10)(R14*2), R10
 	VMOVUPS     x00000000<>+0(SB), X1
 
-repeat283:
+repeat301:
 	VPSLLDQ     $0x02, X1, X1
 	VPINSRW     $0x00, -2(R10)(R9*2), X1, X1
 	DECQ        R9
-	JNZ         repeat283
+	JNZ         repeat301
 	VCVTPH2PS   X1, Y1
 	VFMADD231PS Y1, Y2, Y5
 	MOVQ        BX, R9
-	LEAQ        (R11)(R13*2), R10
+	LEAQ        (R11)(R14*2), R10
 	VMOVUPS     x00000000<>+0(SB), X1
 
-repeat284:
+repeat302:
 	VPSLLDQ     $0x02, X1, X1
 	VPINSRW     $0x00, -2(R10)(R9*2), X1, X1
 	DECQ        R9
-	JNZ         repeat284
+	JNZ         repeat302
 	VCVTPH2PS   X1, Y1
 	VFMADD231PS Y1, Y3, Y5
 	MOVQ        BX, R9
-	LEAQ        (R12)(R13*2), R10
+	LEAQ        (R12)(R14*2), R10
 	VMOVUPS     x00000000<>+0(SB), X1
 
-repeat285:
+repeat303:
 	VPSLLDQ     $0x02, X1, X1
 	VPINSRW     $0x00, -2(R10)(R9*2), X1, X1
 	DECQ        R9
-	JNZ         repeat285
+	JNZ         repeat303
 	VCVTPH2PS   X1, Y1
 	VFMADD231PS Y1, Y4, Y5
-	VMASKMOVPS  Y5, Y0, (AX)(R13*4)
+	VMASKMOVPS  Y5, Y0, (AX)(R14*4)
 
-end281:
+end299:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows277
+	JMP  rows293
 
-end278:
-rows286:
+end294:
+rows304:
 	CMPQ         SI, $+1
-	JB           end287
+	JB           end305
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Y1
-	XORQ         R10, R10
-	CMPQ         R10, DX
-	JAE          tail289
+	MOVQ         pitch+56(FP), R10
+	SHLQ         $0x02, R10
+	MOVQ         $+32, R11
+	CMPQ         R11, DX
+	JA           rest307
 
-vector288:
-	VMOVUPS     (AX)(R10*4), Y2
-	VCVTPH2PS   (R9)(R10*2), Y3
+line306:
+	LEAQ        -64(R10)(R11*2), R12
+	PREFETCHT1  (R9)(R12*1)
+	VMOVUPS     -128(AX)(R11*4), Y2
+	VCVTPH2PS   -64(R9)(R11*2), Y3
 	VFMADD231PS Y3, Y1, Y2
-	VMOVUPS     Y2, (AX)(R10*4)
-	ADDQ        $+8, R10
-	CMPQ        R10, DX
-	JB          vector288
+	VMOVUPS     Y2, -128(AX)(R11*4)
+	VMOVUPS     -96(AX)(R11*4), Y2
+	VCVTPH2PS   -48(R9)(R11*2), Y3
+	VFMADD231PS Y3, Y1, Y2
+	VMOVUPS     Y2, -96(AX)(R11*4)
+	VMOVUPS     -64(AX)(R11*4), Y2
+	VCVTPH2PS   -32(R9)(R11*2), Y3
+	VFMADD231PS Y3, Y1, Y2
+	VMOVUPS     Y2, -64(AX)(R11*4)
+	VMOVUPS     -32(AX)(R11*4), Y2
+	VCVTPH2PS   -16(R9)(R11*2), Y3
+	VFMADD231PS Y3, Y1, Y2
+	VMOVUPS     Y2, -32(AX)(R11*4)
+	ADDQ        $+32, R11
+	CMPQ        R11, DX
+	JBE         line306
 
-tail289:
+rest307:
+	SUBQ $+32, R11
+	CMPQ R11, DX
+	JAE  tail309
+
+vector308:
+	VMOVUPS     (AX)(R11*4), Y2
+	VCVTPH2PS   (R9)(R11*2), Y3
+	VFMADD231PS Y3, Y1, Y2
+	VMOVUPS     Y2, (AX)(R11*4)
+	ADDQ        $+8, R11
+	CMPQ        R11, DX
+	JB          vector308
+
+tail309:
 	TESTQ      BX, BX
-	JZ         end290
-	VMASKMOVPS (AX)(R10*4), Y0, Y2
-	MOVQ       BX, R11
-	LEAQ       (R9)(R10*2), R9
+	JZ         end310
+	VMASKMOVPS (AX)(R11*4), Y0, Y2
+	MOVQ       BX, R10
+	LEAQ       (R9)(R11*2), R9
 	VMOVUPS    x00000000<>+0(SB), X3
 
-repeat291:
+repeat311:
 	VPSLLDQ     $0x02, X3, X3
-	VPINSRW     $0x00, -2(R9)(R11*2), X3, X3
-	DECQ        R11
-	JNZ         repeat291
+	VPINSRW     $0x00, -2(R9)(R10*2), X3, X3
+	DECQ        R10
+	JNZ         repeat311
 	VCVTPH2PS   X3, Y3
 	VFMADD231PS Y3, Y1, Y2
-	VMASKMOVPS  Y2, Y0, (AX)(R10*4)
+	VMASKMOVPS  Y2, Y0, (AX)(R11*4)
 
-end290:
+end310:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows286
+	JMP  rows304
 
-end287:
+end305:
 	VZEROUPPER
 	RET
 
@@ -6849,9 +7230,9 @@ TEXT ·dotF16AsF32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows292:
+rows312:
 	CMPQ    SI, $+4
-	JB      end293
+	JB      end313
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -6866,14 +7247,63 @@ rows292:
 	VMOVUPS x00000000<>+0(SB), Y4
 	MOVQ    pitch+56(FP), R13
 	LEAQ    (R9)(R13*4), R13
-	XORQ    R14, R14
+	MOVQ    $+32, R14
 	CMPQ    R14, DX
-	JAE     tail295
+	JA      rest315
 
-vector294:
-	VMOVUPS     (CX)(R14*4), Y5
+line314:
 	PREFETCHT1  (R13)
-	ADDQ        $+64, R13
+	PREFETCHT1  64(R13)
+	PREFETCHT1  128(R13)
+	PREFETCHT1  192(R13)
+	ADDQ        $+256, R13
+	VMOVUPS     -128(CX)(R14*4), Y5
+	VCVTPH2PS   -64(R9)(R14*2), Y6
+	VFMADD231PS Y6, Y5, Y1
+	VCVTPH2PS   -64(R10)(R14*2), Y6
+	VFMADD231PS Y6, Y5, Y2
+	VCVTPH2PS   -64(R11)(R14*2), Y6
+	VFMADD231PS Y6, Y5, Y3
+	VCVTPH2PS   -64(R12)(R14*2), Y6
+	VFMADD231PS Y6, Y5, Y4
+	VMOVUPS     -96(CX)(R14*4), Y5
+	VCVTPH2PS   -48(R9)(R14*2), Y6
+	VFMADD231PS Y6, Y5, Y1
+	VCVTPH2PS   -48(R10)(R14*2), Y6
+	VFMADD231PS Y6, Y5, Y2
+	VCVTPH2PS   -48(R11)(R14*2), Y6
+	VFMADD231PS Y6, Y5, Y3
+	VCVTPH2PS   -48(R12)(R14*2), Y6
+	VFMADD231PS Y6, Y5, Y4
+	VMOVUPS     -64(CX)(R14*4), Y5
+	VCVTPH2PS   -32(R9)(R14*2), Y6
+	VFMADD231PS Y6, Y5, Y1
+	VCVTPH2PS   -32(R10)(R14*2), Y6
+	VFMADD231PS Y6, Y5, Y2
+	VCVTPH2PS   -32(R11)(R14*2), Y6
+	VFMADD231PS Y6, Y5, Y3
+	VCVTPH2PS   -32(R12)(R14*2), Y6
+	VFMADD231PS Y6, Y5, Y4
+	VMOVUPS     -32(CX)(R14*4), Y5
+	VCVTPH2PS   -16(R9)(R14*2), Y6
+	VFMADD231PS Y6, Y5, Y1
+	VCVTPH2PS   -16(R10)(R14*2), Y6
+	VFMADD231PS Y6, Y5, Y2
+	VCVTPH2PS   -16(R11)(R14*2), Y6
+	VFMADD231PS Y6, Y5, Y3
+	VCVTPH2PS   -16(R12)(R14*2), Y6
+	VFMADD231PS Y6, Y5, Y4
+	ADDQ        $+32, R14
+	CMPQ        R14, DX
+	JBE         line314
+
+rest315:
+	SUBQ $+32, R14
+	CMPQ R14, DX
+	JAE  tail317
+
+vector316:
+	VMOVUPS     (CX)(R14*4), Y5
 	VCVTPH2PS   (R9)(R14*2), Y6
 	VFMADD231PS Y6, Y5, Y1
 	VCVTPH2PS   (R10)(R14*2), Y6
@@ -6884,60 +7314,58 @@ vector294:
 	VFMADD231PS Y6, Y5, Y4
 	ADDQ        $+8, R14
 	CMPQ        R14, DX
-	JB          vector294
+	JB          vector316
 
-tail295:
+tail317:
 	TESTQ      BX, BX
-	JZ         end296
+	JZ         end318
 	VMASKMOVPS (CX)(R14*4), Y0, Y5
-	PREFETCHT1 (R13)
-	ADDQ       $+64, R13
 	MOVQ       BX, R13
 	LEAQ       (R9)(R14*2), R9
 	VMOVUPS    x00000000<>+0(SB), X6
 
-repeat297:
+repeat319:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R9)(R13*2), X6, X6
 	DECQ        R13
-	JNZ         repeat297
+	JNZ         repeat319
 	VCVTPH2PS   X6, Y6
 	VFMADD231PS Y6, Y5, Y1
 	MOVQ        BX, R9
 	LEAQ        (R10)(R14*2), R10
 	VMOVUPS     x00000000<>+0(SB), X6
 
-repeat298:
+repeat320:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R10)(R9*2), X6, X6
 	DECQ        R9
-	JNZ         repeat298
+	JNZ         repeat320
 	VCVTPH2PS   X6, Y6
 	VFMADD231PS Y6, Y5, Y2
 	MOVQ        BX, R9
 	LEAQ        (R11)(R14*2), R10
 	VMOVUPS     x00000000<>+0(SB), X6
 
-repeat299:
+repeat321:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R10)(R9*2), X6, X6
 	DECQ        R9
-	JNZ         repeat299
+	JNZ         repeat321
 	VCVTPH2PS   X6, Y6
 	VFMADD231PS Y6, Y5, Y3
 	MOVQ        BX, R9
 	LEAQ        (R12)(R14*2), R10
 	VMOVUPS     x00000000<>+0(SB), X6
 
-repeat300:
+repeat322:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R10)(R9*2), X6, X6
 	DECQ        R9
-	JNZ         repeat300
+	JNZ         repeat322
 	VCVTPH2PS   X6, Y6
 	VFMADD231PS Y6, Y5, Y4
 
-end296:
+end318:
 	VPERM2F128 $0x01, Y1, Y1, Y5
 	VADDPS     Y5, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y5
@@ -6972,50 +7400,70 @@ end296:
 	VMOVSS     X1, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows292
+	JMP        rows312
 
-end293:
-rows301:
+end313:
+rows323:
 	CMPQ    SI, $+1
-	JB      end302
+	JB      end324
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Y1
 	MOVQ    pitch+56(FP), R10
 	LEAQ    (R9)(R10*1), R10
-	XORQ    R11, R11
+	MOVQ    $+32, R11
 	CMPQ    R11, DX
-	JAE     tail304
+	JA      rest326
 
-vector303:
-	VMOVUPS     (CX)(R11*4), Y2
+line325:
 	PREFETCHT1  (R10)
-	ADDQ        $+16, R10
+	ADDQ        $+64, R10
+	VMOVUPS     -128(CX)(R11*4), Y2
+	VCVTPH2PS   -64(R9)(R11*2), Y3
+	VFMADD231PS Y3, Y2, Y1
+	VMOVUPS     -96(CX)(R11*4), Y2
+	VCVTPH2PS   -48(R9)(R11*2), Y3
+	VFMADD231PS Y3, Y2, Y1
+	VMOVUPS     -64(CX)(R11*4), Y2
+	VCVTPH2PS   -32(R9)(R11*2), Y3
+	VFMADD231PS Y3, Y2, Y1
+	VMOVUPS     -32(CX)(R11*4), Y2
+	VCVTPH2PS   -16(R9)(R11*2), Y3
+	VFMADD231PS Y3, Y2, Y1
+	ADDQ        $+32, R11
+	CMPQ        R11, DX
+	JBE         line325
+
+rest326:
+	SUBQ $+32, R11
+	CMPQ R11, DX
+	JAE  tail328
+
+vector327:
+	VMOVUPS     (CX)(R11*4), Y2
 	VCVTPH2PS   (R9)(R11*2), Y3
 	VFMADD231PS Y3, Y2, Y1
 	ADDQ        $+8, R11
 	CMPQ        R11, DX
-	JB          vector303
+	JB          vector327
 
-tail304:
+tail328:
 	TESTQ      BX, BX
-	JZ         end305
+	JZ         end329
 	VMASKMOVPS (CX)(R11*4), Y0, Y2
-	PREFETCHT1 (R10)
-	ADDQ       $+16, R10
 	MOVQ       BX, R10
 	LEAQ       (R9)(R11*2), R9
 	VMOVUPS    x00000000<>+0(SB), X3
 
-repeat306:
+repeat330:
 	VPSLLDQ     $0x02, X3, X3
 	VPINSRW     $0x00, -2(R9)(R10*2), X3, X3
 	DECQ        R10
-	JNZ         repeat306
+	JNZ         repeat330
 	VCVTPH2PS   X3, Y3
 	VFMADD231PS Y3, Y2, Y1
 
-end305:
+end329:
 	VPERM2F128 $0x01, Y1, Y1, Y2
 	VADDPS     Y2, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y2
@@ -7026,14 +7474,14 @@ end305:
 	VMOVSS     X1, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows301
+	JMP        rows323
 
-end302:
+end324:
 	VZEROUPPER
 	RET
 
 // func axpyF32AsBF16AVX2(c []float32, a []float32, b *byte, pitch int)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·axpyF32AsBF16AVX2(SB), NOSPLIT, $0-64
 	MOVQ         c_base+0(FP), AX
 	MOVQ         a_base+24(FP), CX
@@ -7048,9 +7496,9 @@ TEXT ·axpyF32AsBF16AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows307:
+rows331:
 	CMPQ         SI, $+4
-	JB           end308
+	JB           end332
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -7063,13 +7511,20 @@ rows307:
 	VBROADCASTSS 4(CX), Y2
 	VBROADCASTSS 8(CX), Y3
 	VBROADCASTSS 12(CX), Y4
-	XORQ         R13, R13
-	CMPQ         R13, DX
-	JAE          tail310
+	MOVQ         pitch+56(FP), R13
+	SHLQ         $0x02, R13
+	MOVQ         $+16, R14
+	CMPQ         R14, DX
+	JA           rest334
 
-vector309:
-	VMOVUPS     (AX)(R13*4), Y5
-	VMOVUPS     (R9)(R13*4), Y6
+line333:
+	LEAQ        -64(R13)(R14*4), R15
+	PREFETCHT1  (R9)(R15*1)
+	PREFETCHT1  (R10)(R15*1)
+	PREFETCHT1  (R11)(R15*1)
+	PREFETCHT1  (R12)(R15*1)
+	VMOVUPS     -64(AX)(R14*4), Y5
+	VMOVUPS     -64(R9)(R14*4), Y6
 	VPSRLD      $0x10, Y6, Y7
 	VANDPS      x00000001<>+0(SB), Y7, Y7
 	VCMPPS      $0x03, Y6, Y6, Y8
@@ -7079,7 +7534,7 @@ vector309:
 	VBLENDVPS   Y8, Y9, Y6, Y6
 	VANDPS      xffff0000<>+0(SB), Y6, Y6
 	VFMADD231PS Y6, Y1, Y5
-	VMOVUPS     (R10)(R13*4), Y6
+	VMOVUPS     -64(R10)(R14*4), Y6
 	VPSRLD      $0x10, Y6, Y7
 	VANDPS      x00000001<>+0(SB), Y7, Y7
 	VCMPPS      $0x03, Y6, Y6, Y8
@@ -7089,7 +7544,7 @@ vector309:
 	VBLENDVPS   Y8, Y9, Y6, Y6
 	VANDPS      xffff0000<>+0(SB), Y6, Y6
 	VFMADD231PS Y6, Y2, Y5
-	VMOVUPS     (R11)(R13*4), Y6
+	VMOVUPS     -64(R11)(R14*4), Y6
 	VPSRLD      $0x10, Y6, Y7
 	VANDPS      x00000001<>+0(SB), Y7, Y7
 	VCMPPS      $0x03, Y6, Y6, Y8
@@ -7099,7 +7554,7 @@ vector309:
 	VBLENDVPS   Y8, Y9, Y6, Y6
 	VANDPS      xffff0000<>+0(SB), Y6, Y6
 	VFMADD231PS Y6, Y3, Y5
-	VMOVUPS     (R12)(R13*4), Y6
+	VMOVUPS     -64(R12)(R14*4), Y6
 	VPSRLD      $0x10, Y6, Y7
 	VANDPS      x00000001<>+0(SB), Y7, Y7
 	VCMPPS      $0x03, Y6, Y6, Y8
@@ -7109,16 +7564,9 @@ vector309:
 	VBLENDVPS   Y8, Y9, Y6, Y6
 	VANDPS      xffff0000<>+0(SB), Y6, Y6
 	VFMADD231PS Y6, Y4, Y5
-	VMOVUPS     Y5, (AX)(R13*4)
-	ADDQ        $+8, R13
-	CMPQ        R13, DX
-	JB          vector309
-
-tail310:
-	TESTQ       BX, BX
-	JZ          end311
-	VMASKMOVPS  (AX)(R13*4), Y0, Y5
-	VMASKMOVPS  (R9)(R13*4), Y0, Y6
+	VMOVUPS     Y5, -64(AX)(R14*4)
+	VMOVUPS     -32(AX)(R14*4), Y5
+	VMOVUPS     -32(R9)(R14*4), Y6
 	VPSRLD      $0x10, Y6, Y7
 	VANDPS      x00000001<>+0(SB), Y7, Y7
 	VCMPPS      $0x03, Y6, Y6, Y8
@@ -7128,7 +7576,108 @@ tail310:
 	VBLENDVPS   Y8, Y9, Y6, Y6
 	VANDPS      xffff0000<>+0(SB), Y6, Y6
 	VFMADD231PS Y6, Y1, Y5
-	VMASKMOVPS  (R10)(R13*4), Y0, Y1
+	VMOVUPS     -32(R10)(R14*4), Y6
+	VPSRLD      $0x10, Y6, Y7
+	VANDPS      x00000001<>+0(SB), Y7, Y7
+	VCMPPS      $0x03, Y6, Y6, Y8
+	VORPS       x00400000<>+0(SB), Y6, Y9
+	VPADDD      x00007fff<>+0(SB), Y6, Y6
+	VPADDD      Y7, Y6, Y6
+	VBLENDVPS   Y8, Y9, Y6, Y6
+	VANDPS      xffff0000<>+0(SB), Y6, Y6
+	VFMADD231PS Y6, Y2, Y5
+	VMOVUPS     -32(R11)(R14*4), Y6
+	VPSRLD      $0x10, Y6, Y7
+	VANDPS      x00000001<>+0(SB), Y7, Y7
+	VCMPPS      $0x03, Y6, Y6, Y8
+	VORPS       x00400000<>+0(SB), Y6, Y9
+	VPADDD      x00007fff<>+0(SB), Y6, Y6
+	VPADDD      Y7, Y6, Y6
+	VBLENDVPS   Y8, Y9, Y6, Y6
+	VANDPS      xffff0000<>+0(SB), Y6, Y6
+	VFMADD231PS Y6, Y3, Y5
+	VMOVUPS     -32(R12)(R14*4), Y6
+	VPSRLD      $0x10, Y6, Y7
+	VANDPS      x00000001<>+0(SB), Y7, Y7
+	VCMPPS      $0x03, Y6, Y6, Y8
+	VORPS       x00400000<>+0(SB), Y6, Y9
+	VPADDD      x00007fff<>+0(SB), Y6, Y6
+	VPADDD      Y7, Y6, Y6
+	VBLENDVPS   Y8, Y9, Y6, Y6
+	VANDPS      xffff0000<>+0(SB), Y6, Y6
+	VFMADD231PS Y6, Y4, Y5
+	VMOVUPS     Y5, -32(AX)(R14*4)
+	ADDQ        $+16, R14
+	CMPQ        R14, DX
+	JBE         line333
+
+rest334:
+	SUBQ $+16, R14
+	CMPQ R14, DX
+	JAE  tail336
+
+vector335:
+	VMOVUPS     (AX)(R14*4), Y5
+	VMOVUPS     (R9)(R14*4), Y6
+	VPSRLD      $0x10, Y6, Y7
+	VANDPS      x00000001<>+0(SB), Y7, Y7
+	VCMPPS      $0x03, Y6, Y6, Y8
+	VORPS       x00400000<>+0(SB), Y6, Y9
+	VPADDD      x00007fff<>+0(SB), Y6, Y6
+	VPADDD      Y7, Y6, Y6
+	VBLENDVPS   Y8, Y9, Y6, Y6
+	VANDPS      xffff0000<>+0(SB), Y6, Y6
+	VFMADD231PS Y6, Y1, Y5
+	VMOVUPS     (R10)(R14*4), Y6
+	VPSRLD      $0x10, Y6, Y7
+	VANDPS      x00000001<>+0(SB), Y7, Y7
+	VCMPPS      $0x03, Y6, Y6, Y8
+	VORPS       x00400000<>+0(SB), Y6, Y9
+	VPADDD      x00007fff<>+0(SB), Y6, Y6
+	VPADDD      Y7, Y6, Y6
+	VBLENDVPS   Y8, Y9, Y6, Y6
+	VANDPS      xffff0000<>+0(SB), Y6, Y6
+	VFMADD231PS Y6, Y2, Y5
+	VMOVUPS     (R11)(R14*4), Y6
+	VPSRLD      $0x10, Y6, Y7
+	VANDPS      x00000001<>+0(SB), Y7, Y7
+	VCMPPS      $0x03, Y6, Y6, Y8
+	VORPS       x00400000<>+0(SB), Y6, Y9
+	VPADDD      x00007fff<>+0(SB), Y6, Y6
+	VPADDD      Y7, Y6, Y6
+	VBLENDVPS   Y8, Y9, Y6, Y6
+	VANDPS      xffff0000<>+0(SB), Y6, Y6
+	VFMADD231PS Y6, Y3, Y5
+	VMOVUPS     (R12)(R14*4), Y6
+	VPSRLD      $0x10, Y6, Y7
+	VANDPS      x00000001<>+0(SB), Y7, Y7
+	VCMPPS      $0x03, Y6, Y6, Y8
+	VORPS       x00400000<>+0(SB), Y6, Y9
+	VPADDD      x00007fff<>+0(SB), Y6, Y6
+	VPADDD      Y7, Y6, Y6
+	VBLENDVPS   Y8, Y9, Y6, Y6
+	VANDPS      xffff0000<>+0(SB), Y6, Y6
+	VFMADD231PS Y6, Y4, Y5
+	VMOVUPS     Y5, (AX)(R14*4)
+	ADDQ        $+8, R14
+	CMPQ        R14, DX
+	JB          vector335
+
+tail336:
+	TESTQ       BX, BX
+	JZ          end337
+	VMASKMOVPS  (AX)(R14*4), Y0, Y5
+	VMASKMOVPS  (R9)(R14*4), Y0, Y6
+	VPSRLD      $0x10, Y6, Y7
+	VANDPS      x00000001<>+0(SB), Y7, Y7
+	VCMPPS      $0x03, Y6, Y6, Y8
+	VORPS       x00400000<>+0(SB), Y6, Y9
+	VPADDD      x00007fff<>+0(SB), Y6, Y6
+	VPADDD      Y7, Y6, Y6
+	VBLENDVPS   Y8, Y9, Y6, Y6
+	VANDPS      xffff0000<>+0(SB), Y6, Y6
+	VFMADD231PS Y6, Y1, Y5
+	VMASKMOVPS  (R10)(R14*4), Y0, Y1
 	VPSRLD      $0x10, Y1, Y6
 	VANDPS      x00000001<>+0(SB), Y6, Y6
 	VCMPPS      $0x03, Y1, Y1, Y7
@@ -7138,7 +7687,7 @@ tail310:
 	VBLENDVPS   Y7, Y8, Y1, Y1
 	VANDPS      xffff0000<>+0(SB), Y1, Y1
 	VFMADD231PS Y1, Y2, Y5
-	VMASKMOVPS  (R11)(R13*4), Y0, Y1
+	VMASKMOVPS  (R11)(R14*4), Y0, Y1
 	VPSRLD      $0x10, Y1, Y2
 	VANDPS      x00000001<>+0(SB), Y2, Y2
 	VCMPPS      $0x03, Y1, Y1, Y6
@@ -7148,7 +7697,7 @@ tail310:
 	VBLENDVPS   Y6, Y7, Y1, Y1
 	VANDPS      xffff0000<>+0(SB), Y1, Y1
 	VFMADD231PS Y1, Y3, Y5
-	VMASKMOVPS  (R12)(R13*4), Y0, Y1
+	VMASKMOVPS  (R12)(R14*4), Y0, Y1
 	VPSRLD      $0x10, Y1, Y2
 	VANDPS      x00000001<>+0(SB), Y2, Y2
 	VCMPPS      $0x03, Y1, Y1, Y3
@@ -7158,27 +7707,31 @@ tail310:
 	VBLENDVPS   Y3, Y6, Y1, Y1
 	VANDPS      xffff0000<>+0(SB), Y1, Y1
 	VFMADD231PS Y1, Y4, Y5
-	VMASKMOVPS  Y5, Y0, (AX)(R13*4)
+	VMASKMOVPS  Y5, Y0, (AX)(R14*4)
 
-end311:
+end337:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows307
+	JMP  rows331
 
-end308:
-rows312:
+end332:
+rows338:
 	CMPQ         SI, $+1
-	JB           end313
+	JB           end339
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Y1
-	XORQ         R10, R10
-	CMPQ         R10, DX
-	JAE          tail315
+	MOVQ         pitch+56(FP), R10
+	SHLQ         $0x02, R10
+	MOVQ         $+16, R11
+	CMPQ         R11, DX
+	JA           rest341
 
-vector314:
-	VMOVUPS     (AX)(R10*4), Y2
-	VMOVUPS     (R9)(R10*4), Y3
+line340:
+	LEAQ        -64(R10)(R11*4), R12
+	PREFETCHT1  (R9)(R12*1)
+	VMOVUPS     -64(AX)(R11*4), Y2
+	VMOVUPS     -64(R9)(R11*4), Y3
 	VPSRLD      $0x10, Y3, Y4
 	VANDPS      x00000001<>+0(SB), Y4, Y4
 	VCMPPS      $0x03, Y3, Y3, Y5
@@ -7188,16 +7741,50 @@ vector314:
 	VBLENDVPS   Y5, Y6, Y3, Y3
 	VANDPS      xffff0000<>+0(SB), Y3, Y3
 	VFMADD231PS Y3, Y1, Y2
-	VMOVUPS     Y2, (AX)(R10*4)
-	ADDQ        $+8, R10
-	CMPQ        R10, DX
-	JB          vector314
+	VMOVUPS     Y2, -64(AX)(R11*4)
+	VMOVUPS     -32(AX)(R11*4), Y2
+	VMOVUPS     -32(R9)(R11*4), Y3
+	VPSRLD      $0x10, Y3, Y4
+	VANDPS      x00000001<>+0(SB), Y4, Y4
+	VCMPPS      $0x03, Y3, Y3, Y5
+	VORPS       x00400000<>+0(SB), Y3, Y6
+	VPADDD      x00007fff<>+0(SB), Y3, Y3
+	VPADDD      Y4, Y3, Y3
+	VBLENDVPS   Y5, Y6, Y3, Y3
+	VANDPS      xffff0000<>+0(SB), Y3, Y3
+	VFMADD231PS Y3, Y1, Y2
+	VMOVUPS     Y2, -32(AX)(R11*4)
+	ADDQ        $+16, R11
+	CMPQ        R11, DX
+	JBE         line340
 
-tail315:
+rest341:
+	SUBQ $+16, R11
+	CMPQ R11, DX
+	JAE  tail343
+
+vector342:
+	VMOVUPS     (AX)(R11*4), Y2
+	VMOVUPS     (R9)(R11*4), Y3
+	VPSRLD      $0x10, Y3, Y4
+	VANDPS      x00000001<>+0(SB), Y4, Y4
+	VCMPPS      $0x03, Y3, Y3, Y5
+	VORPS       x00400000<>+0(SB), Y3, Y6
+	VPADDD      x00007fff<>+0(SB), Y3, Y3
+	VPADDD      Y4, Y3, Y3
+	VBLENDVPS   Y5, Y6, Y3, Y3
+	VANDPS      xffff0000<>+0(SB), Y3, Y3
+	VFMADD231PS Y3, Y1, Y2
+	VMOVUPS     Y2, (AX)(R11*4)
+	ADDQ        $+8, R11
+	CMPQ        R11, DX
+	JB          vector342
+
+tail343:
 	TESTQ       BX, BX
-	JZ          end316
-	VMASKMOVPS  (AX)(R10*4), Y0, Y2
-	VMASKMOVPS  (R9)(R10*4), Y0, Y3
+	JZ          end344
+	VMASKMOVPS  (AX)(R11*4), Y0, Y2
+	VMASKMOVPS  (R9)(R11*4), Y0, Y3
 	VPSRLD      $0x10, Y3, Y4
 	VANDPS      x00000001<>+0(SB), Y4, Y4
 	VCMPPS      $0x03, Y3, Y3, Y5
@@ -7207,14 +7794,14 @@ tail315:
 	VBLENDVPS   Y5, Y6, Y3, Y3
 	VANDPS      xffff0000<>+0(SB), Y3, Y3
 	VFMADD231PS Y3, Y1, Y2
-	VMASKMOVPS  Y2, Y0, (AX)(R10*4)
+	VMASKMOVPS  Y2, Y0, (AX)(R11*4)
 
-end316:
+end344:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows312
+	JMP  rows338
 
-end313:
+end339:
 	VZEROUPPER
 	RET
 
@@ -7234,9 +7821,9 @@ TEXT ·dotF32AsBF16AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows317:
+rows345:
 	CMPQ    SI, $+4
-	JB      end318
+	JB      end346
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -7251,15 +7838,109 @@ rows317:
 	VMOVUPS x00000000<>+0(SB), Y4
 	MOVQ    pitch+56(FP), R13
 	LEAQ    (R9)(R13*4), R13
-	XORQ    R14, R14
+	MOVQ    $+16, R14
 	CMPQ    R14, DX
-	JAE     tail320
+	JA      rest348
 
-vector319:
-	VMOVUPS     (CX)(R14*4), Y5
+line347:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
-	ADDQ        $+128, R13
+	PREFETCHT1  128(R13)
+	PREFETCHT1  192(R13)
+	ADDQ        $+256, R13
+	VMOVUPS     -64(CX)(R14*4), Y5
+	VMOVUPS     -64(R9)(R14*4), Y6
+	VPSRLD      $0x10, Y6, Y7
+	VANDPS      x00000001<>+0(SB), Y7, Y7
+	VCMPPS      $0x03, Y6, Y6, Y8
+	VORPS       x00400000<>+0(SB), Y6, Y9
+	VPADDD      x00007fff<>+0(SB), Y6, Y6
+	VPADDD      Y7, Y6, Y6
+	VBLENDVPS   Y8, Y9, Y6, Y6
+	VANDPS      xffff0000<>+0(SB), Y6, Y6
+	VFMADD231PS Y6, Y5, Y1
+	VMOVUPS     -64(R10)(R14*4), Y6
+	VPSRLD      $0x10, Y6, Y7
+	VANDPS      x00000001<>+0(SB), Y7, Y7
+	VCMPPS      $0x03, Y6, Y6, Y8
+	VORPS       x00400000<>+0(SB), Y6, Y9
+	VPADDD      x00007fff<>+0(SB), Y6, Y6
+	VPADDD      Y7, Y6, Y6
+	VBLENDVPS   Y8, Y9, Y6, Y6
+	VANDPS      xffff0000<>+0(SB), Y6, Y6
+	VFMADD231PS Y6, Y5, Y2
+	VMOVUPS     -64(R11)(R14*4), Y6
+	VPSRLD      $0x10, Y6, Y7
+	VANDPS      x00000001<>+0(SB), Y7, Y7
+	VCMPPS      $0x03, Y6, Y6, Y8
+	VORPS       x00400000<>+0(SB), Y6, Y9
+	VPADDD      x00007fff<>+0(SB), Y6, Y6
+	VPADDD      Y7, Y6, Y6
+	VBLENDVPS   Y8, Y9, Y6, Y6
+	VANDPS      xffff0000<>+0(SB), Y6, Y6
+	VFMADD231PS Y6, Y5, Y3
+	VMOVUPS     -64(R12)(R14*4), Y6
+	VPSRLD      $0x10, Y6, Y7
+	VANDPS      x00000001<>+0(SB), Y7, Y7
+	VCMPPS      $0x03, Y6, Y6, Y8
+	VORPS       x00400000<>+0(SB), Y6, Y9
+	VPADDD      x00007fff<>+0(SB), Y6, Y6
+	VPADDD      Y7, Y6, Y6
+	VBLENDVPS   Y8, Y9, Y6, Y6
+	VANDPS      xffff0000<>+0(SB), Y6, Y6
+	VFMADD231PS Y6, Y5, Y4
+	VMOVUPS     -32(CX)(R14*4), Y5
+	VMOVUPS     -32(R9)(R14*4), Y6
+	VPSRLD      $0x10, Y6, Y7
+	VANDPS      x00000001<>+0(SB), Y7, Y7
+	VCMPPS      $0x03, Y6, Y6, Y8
+	VORPS       x00400000<>+0(SB), Y6, Y9
+	VPADDD      x00007fff<>+0(SB), Y6, Y6
+	VPADDD      Y7, Y6, Y6
+	VBLENDVPS   Y8, Y9, Y6, Y6
+	VANDPS      xffff0000<>+0(SB), Y6, Y6
+	VFMADD231PS Y6, Y5, Y1
+	VMOVUPS     -32(R10)(R14*4), Y6
+	VPSRLD      $0x10, Y6, Y7
+	VANDPS      x00000001<>+0(SB), Y7, Y7
+	VCMPPS      $0x03, Y6, Y6, Y8
+	VORPS       x00400000<>+0(SB), Y6, Y9
+	VPADDD      x00007fff<>+0(SB), Y6, Y6
+	VPADDD      Y7, Y6, Y6
+	VBLENDVPS   Y8, Y9, Y6, Y6
+	VANDPS      xffff0000<>+0(SB), Y6, Y6
+	VFMADD231PS Y6, Y5, Y2
+	VMOVUPS     -32(R11)(R14*4), Y6
+	VPSRLD      $0x10, Y6, Y7
+	VANDPS      x00000001<>+0(SB), Y7, Y7
+	VCMPPS      $0x03, Y6, Y6, Y8
+	VORPS       x00400000<>+0(SB), Y6, Y9
+	VPADDD      x00007fff<>+0(SB), Y6, Y6
+	VPADDD      Y7, Y6, Y6
+	VBLENDVPS   Y8, Y9, Y6, Y6
+	VANDPS      xffff0000<>+0(SB), Y6, Y6
+	VFMADD231PS Y6, Y5, Y3
+	VMOVUPS     -32(R12)(R14*4), Y6
+	VPSRLD      $0x10, Y6, Y7
+	VANDPS      x00000001<>+0(SB), Y7, Y7
+	VCMPPS      $0x03, Y6, Y6, Y8
+	VORPS       x00400000<>+0(SB), Y6, Y9
+	VPADDD      x00007fff<>+0(SB), Y6, Y6
+	VPADDD      Y7, Y6, Y6
+	VBLENDVPS   Y8, Y9, Y6, Y6
+	VANDPS      xffff0000<>+0(SB), Y6, Y6
+	VFMADD231PS Y6, Y5, Y4
+	ADDQ        $+16, R14
+	CMPQ        R14, DX
+	JBE         line347
+
+rest348:
+	SUBQ $+16, R14
+	CMPQ R14, DX
+	JAE  tail350
+
+vector349:
+	VMOVUPS     (CX)(R14*4), Y5
 	VMOVUPS     (R9)(R14*4), Y6
 	VPSRLD      $0x10, Y6, Y7
 	VANDPS      x00000001<>+0(SB), Y7, Y7
@@ -7302,15 +7983,12 @@ vector319:
 	VFMADD231PS Y6, Y5, Y4
 	ADDQ        $+8, R14
 	CMPQ        R14, DX
-	JB          vector319
+	JB          vector349
 
-tail320:
+tail350:
 	TESTQ       BX, BX
-	JZ          end321
+	JZ          end351
 	VMASKMOVPS  (CX)(R14*4), Y0, Y5
-	PREFETCHT1  (R13)
-	PREFETCHT1  64(R13)
-	ADDQ        $+128, R13
 	VMASKMOVPS  (R9)(R14*4), Y0, Y6
 	VPSRLD      $0x10, Y6, Y7
 	VANDPS      x00000001<>+0(SB), Y7, Y7
@@ -7352,7 +8030,7 @@ tail320:
 	VANDPS      xffff0000<>+0(SB), Y6, Y6
 	VFMADD231PS Y6, Y5, Y4
 
-end321:
+end351:
 	VPERM2F128 $0x01, Y1, Y1, Y5
 	VADDPS     Y5, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y5
@@ -7387,25 +8065,57 @@ end321:
 	VMOVSS     X1, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows317
+	JMP        rows345
 
-end318:
-rows322:
+end346:
+rows352:
 	CMPQ    SI, $+1
-	JB      end323
+	JB      end353
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Y1
 	MOVQ    pitch+56(FP), R10
 	LEAQ    (R9)(R10*1), R10
-	XORQ    R11, R11
+	MOVQ    $+16, R11
 	CMPQ    R11, DX
-	JAE     tail325
+	JA      rest355
 
-vector324:
-	VMOVUPS     (CX)(R11*4), Y2
+line354:
 	PREFETCHT1  (R10)
-	ADDQ        $+32, R10
+	ADDQ        $+64, R10
+	VMOVUPS     -64(CX)(R11*4), Y2
+	VMOVUPS     -64(R9)(R11*4), Y3
+	VPSRLD      $0x10, Y3, Y4
+	VANDPS      x00000001<>+0(SB), Y4, Y4
+	VCMPPS      $0x03, Y3, Y3, Y5
+	VORPS       x00400000<>+0(SB), Y3, Y6
+	VPADDD      x00007fff<>+0(SB), Y3, Y3
+	VPADDD      Y4, Y3, Y3
+	VBLENDVPS   Y5, Y6, Y3, Y3
+	VANDPS      xffff0000<>+0(SB), Y3, Y3
+	VFMADD231PS Y3, Y2, Y1
+	VMOVUPS     -32(CX)(R11*4), Y2
+	VMOVUPS     -32(R9)(R11*4), Y3
+	VPSRLD      $0x10, Y3, Y4
+	VANDPS      x00000001<>+0(SB), Y4, Y4
+	VCMPPS      $0x03, Y3, Y3, Y5
+	VORPS       x00400000<>+0(SB), Y3, Y6
+	VPADDD      x00007fff<>+0(SB), Y3, Y3
+	VPADDD      Y4, Y3, Y3
+	VBLENDVPS   Y5, Y6, Y3, Y3
+	VANDPS      xffff0000<>+0(SB), Y3, Y3
+	VFMADD231PS Y3, Y2, Y1
+	ADDQ        $+16, R11
+	CMPQ        R11, DX
+	JBE         line354
+
+rest355:
+	SUBQ $+16, R11
+	CMPQ R11, DX
+	JAE  tail357
+
+vector356:
+	VMOVUPS     (CX)(R11*4), Y2
 	VMOVUPS     (R9)(R11*4), Y3
 	VPSRLD      $0x10, Y3, Y4
 	VANDPS      x00000001<>+0(SB), Y4, Y4
@@ -7418,14 +8128,12 @@ vector324:
 	VFMADD231PS Y3, Y2, Y1
 	ADDQ        $+8, R11
 	CMPQ        R11, DX
-	JB          vector324
+	JB          vector356
 
-tail325:
+tail357:
 	TESTQ       BX, BX
-	JZ          end326
+	JZ          end358
 	VMASKMOVPS  (CX)(R11*4), Y0, Y2
-	PREFETCHT1  (R10)
-	ADDQ        $+32, R10
 	VMASKMOVPS  (R9)(R11*4), Y0, Y3
 	VPSRLD      $0x10, Y3, Y4
 	VANDPS      x00000001<>+0(SB), Y4, Y4
@@ -7437,7 +8145,7 @@ tail325:
 	VANDPS      xffff0000<>+0(SB), Y3, Y3
 	VFMADD231PS Y3, Y2, Y1
 
-end326:
+end358:
 	VPERM2F128 $0x01, Y1, Y1, Y2
 	VADDPS     Y2, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y2
@@ -7448,14 +8156,14 @@ end326:
 	VMOVSS     X1, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows322
+	JMP        rows352
 
-end323:
+end353:
 	VZEROUPPER
 	RET
 
 // func axpyF32AsF16AVX2(c []float32, a []float32, b *byte, pitch int)
-// Requires: AVX, AVX2, F16C, FMA3
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
 TEXT ·axpyF32AsF16AVX2(SB), NOSPLIT, $0-64
 	MOVQ         c_base+0(FP), AX
 	MOVQ         a_base+24(FP), CX
@@ -7470,9 +8178,9 @@ TEXT ·axpyF32AsF16AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows327:
+rows359:
 	CMPQ         SI, $+4
-	JB           end328
+	JB           end360
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -7485,98 +8193,177 @@ rows327:
 	VBROADCASTSS 4(CX), Y2
 	VBROADCASTSS 8(CX), Y3
 	VBROADCASTSS 12(CX), Y4
-	XORQ         R13, R13
-	CMPQ         R13, DX
-	JAE          tail330
+	MOVQ         pitch+56(FP), R13
+	SHLQ         $0x02, R13
+	MOVQ         $+16, R14
+	CMPQ         R14, DX
+	JA           rest362
 
-vector329:
-	VMOVUPS     (AX)(R13*4), Y5
-	VMOVUPS     (R9)(R13*4), Y6
+line361:
+	LEAQ        -64(R13)(R14*4), R15
+	PREFETCHT1  (R9)(R15*1)
+	PREFETCHT1  (R10)(R15*1)
+	PREFETCHT1  (R11)(R15*1)
+	PREFETCHT1  (R12)(R15*1)
+	VMOVUPS     -64(AX)(R14*4), Y5
+	VMOVUPS     -64(R9)(R14*4), Y6
 	VCVTPS2PH   $0x00, Y6, X6
 	VCVTPH2PS   X6, Y6
 	VFMADD231PS Y6, Y1, Y5
-	VMOVUPS     (R10)(R13*4), Y6
+	VMOVUPS     -64(R10)(R14*4), Y6
 	VCVTPS2PH   $0x00, Y6, X6
 	VCVTPH2PS   X6, Y6
 	VFMADD231PS Y6, Y2, Y5
-	VMOVUPS     (R11)(R13*4), Y6
+	VMOVUPS     -64(R11)(R14*4), Y6
 	VCVTPS2PH   $0x00, Y6, X6
 	VCVTPH2PS   X6, Y6
 	VFMADD231PS Y6, Y3, Y5
-	VMOVUPS     (R12)(R13*4), Y6
+	VMOVUPS     -64(R12)(R14*4), Y6
 	VCVTPS2PH   $0x00, Y6, X6
 	VCVTPH2PS   X6, Y6
 	VFMADD231PS Y6, Y4, Y5
-	VMOVUPS     Y5, (AX)(R13*4)
-	ADDQ        $+8, R13
-	CMPQ        R13, DX
-	JB          vector329
-
-tail330:
-	TESTQ       BX, BX
-	JZ          end331
-	VMASKMOVPS  (AX)(R13*4), Y0, Y5
-	VMASKMOVPS  (R9)(R13*4), Y0, Y6
+	VMOVUPS     Y5, -64(AX)(R14*4)
+	VMOVUPS     -32(AX)(R14*4), Y5
+	VMOVUPS     -32(R9)(R14*4), Y6
 	VCVTPS2PH   $0x00, Y6, X6
 	VCVTPH2PS   X6, Y6
 	VFMADD231PS Y6, Y1, Y5
-	VMASKMOVPS  (R10)(R13*4), Y0, Y1
+	VMOVUPS     -32(R10)(R14*4), Y6
+	VCVTPS2PH   $0x00, Y6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y2, Y5
+	VMOVUPS     -32(R11)(R14*4), Y6
+	VCVTPS2PH   $0x00, Y6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y3, Y5
+	VMOVUPS     -32(R12)(R14*4), Y6
+	VCVTPS2PH   $0x00, Y6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y4, Y5
+	VMOVUPS     Y5, -32(AX)(R14*4)
+	ADDQ        $+16, R14
+	CMPQ        R14, DX
+	JBE         line361
+
+rest362:
+	SUBQ $+16, R14
+	CMPQ R14, DX
+	JAE  tail364
+
+vector363:
+	VMOVUPS     (AX)(R14*4), Y5
+	VMOVUPS     (R9)(R14*4), Y6
+	VCVTPS2PH   $0x00, Y6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y1, Y5
+	VMOVUPS     (R10)(R14*4), Y6
+	VCVTPS2PH   $0x00, Y6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y2, Y5
+	VMOVUPS     (R11)(R14*4), Y6
+	VCVTPS2PH   $0x00, Y6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y3, Y5
+	VMOVUPS     (R12)(R14*4), Y6
+	VCVTPS2PH   $0x00, Y6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y4, Y5
+	VMOVUPS     Y5, (AX)(R14*4)
+	ADDQ        $+8, R14
+	CMPQ        R14, DX
+	JB          vector363
+
+tail364:
+	TESTQ       BX, BX
+	JZ          end365
+	VMASKMOVPS  (AX)(R14*4), Y0, Y5
+	VMASKMOVPS  (R9)(R14*4), Y0, Y6
+	VCVTPS2PH   $0x00, Y6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y1, Y5
+	VMASKMOVPS  (R10)(R14*4), Y0, Y1
 	VCVTPS2PH   $0x00, Y1, X1
 	VCVTPH2PS   X1, Y1
 	VFMADD231PS Y1, Y2, Y5
-	VMASKMOVPS  (R11)(R13*4), Y0, Y1
+	VMASKMOVPS  (R11)(R14*4), Y0, Y1
 	VCVTPS2PH   $0x00, Y1, X1
 	VCVTPH2PS   X1, Y1
 	VFMADD231PS Y1, Y3, Y5
-	VMASKMOVPS  (R12)(R13*4), Y0, Y1
+	VMASKMOVPS  (R12)(R14*4), Y0, Y1
 	VCVTPS2PH   $0x00, Y1, X1
 	VCVTPH2PS   X1, Y1
 	VFMADD231PS Y1, Y4, Y5
-	VMASKMOVPS  Y5, Y0, (AX)(R13*4)
+	VMASKMOVPS  Y5, Y0, (AX)(R14*4)
 
-end331:
+end365:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows327
+	JMP  rows359
 
-end328:
-rows332:
+end360:
+rows366:
 	CMPQ         SI, $+1
-	JB           end333
+	JB           end367
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Y1
-	XORQ         R10, R10
-	CMPQ         R10, DX
-	JAE          tail335
+	MOVQ         pitch+56(FP), R10
+	SHLQ         $0x02, R10
+	MOVQ         $+16, R11
+	CMPQ         R11, DX
+	JA           rest369
 
-vector334:
-	VMOVUPS     (AX)(R10*4), Y2
-	VMOVUPS     (R9)(R10*4), Y3
+line368:
+	LEAQ        -64(R10)(R11*4), R12
+	PREFETCHT1  (R9)(R12*1)
+	VMOVUPS     -64(AX)(R11*4), Y2
+	VMOVUPS     -64(R9)(R11*4), Y3
 	VCVTPS2PH   $0x00, Y3, X3
 	VCVTPH2PS   X3, Y3
 	VFMADD231PS Y3, Y1, Y2
-	VMOVUPS     Y2, (AX)(R10*4)
-	ADDQ        $+8, R10
-	CMPQ        R10, DX
-	JB          vector334
+	VMOVUPS     Y2, -64(AX)(R11*4)
+	VMOVUPS     -32(AX)(R11*4), Y2
+	VMOVUPS     -32(R9)(R11*4), Y3
+	VCVTPS2PH   $0x00, Y3, X3
+	VCVTPH2PS   X3, Y3
+	VFMADD231PS Y3, Y1, Y2
+	VMOVUPS     Y2, -32(AX)(R11*4)
+	ADDQ        $+16, R11
+	CMPQ        R11, DX
+	JBE         line368
 
-tail335:
+rest369:
+	SUBQ $+16, R11
+	CMPQ R11, DX
+	JAE  tail371
+
+vector370:
+	VMOVUPS     (AX)(R11*4), Y2
+	VMOVUPS     (R9)(R11*4), Y3
+	VCVTPS2PH   $0x00, Y3, X3
+	VCVTPH2PS   X3, Y3
+	VFMADD231PS Y3, Y1, Y2
+	VMOVUPS     Y2, (AX)(R11*4)
+	ADDQ        $+8, R11
+	CMPQ        R11, DX
+	JB          vector370
+
+tail371:
 	TESTQ       BX, BX
-	JZ          end336
-	VMASKMOVPS  (AX)(R10*4), Y0, Y2
-	VMASKMOVPS  (R9)(R10*4), Y0, Y3
+	JZ          end372
+	VMASKMOVPS  (AX)(R11*4), Y0, Y2
+	VMASKMOVPS  (R9)(R11*4), Y0, Y3
 	VCVTPS2PH   $0x00, Y3, X3
 	VCVTPH2PS   X3, Y3
 	VFMADD231PS Y3, Y1, Y2
-	VMASKMOVPS  Y2, Y0, (AX)(R10*4)
+	VMASKMOVPS  Y2, Y0, (AX)(R11*4)
 
-end336:
+end372:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows332
+	JMP  rows366
 
-end333:
+end367:
 	VZEROUPPER
 	RET
 
@@ -7596,9 +8383,9 @@ TEXT ·dotF32AsF16AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows337:
+rows373:
 	CMPQ    SI, $+4
-	JB      end338
+	JB      end374
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -7613,15 +8400,61 @@ rows337:
 	VMOVUPS x00000000<>+0(SB), Y4
 	MOVQ    pitch+56(FP), R13
 	LEAQ    (R9)(R13*4), R13
-	XORQ    R14, R14
+	MOVQ    $+16, R14
 	CMPQ    R14, DX
-	JAE     tail340
+	JA      rest376
 
-vector339:
-	VMOVUPS     (CX)(R14*4), Y5
+line375:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
-	ADDQ        $+128, R13
+	PREFETCHT1  128(R13)
+	PREFETCHT1  192(R13)
+	ADDQ        $+256, R13
+	VMOVUPS     -64(CX)(R14*4), Y5
+	VMOVUPS     -64(R9)(R14*4), Y6
+	VCVTPS2PH   $0x00, Y6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y5, Y1
+	VMOVUPS     -64(R10)(R14*4), Y6
+	VCVTPS2PH   $0x00, Y6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y5, Y2
+	VMOVUPS     -64(R11)(R14*4), Y6
+	VCVTPS2PH   $0x00, Y6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y5, Y3
+	VMOVUPS     -64(R12)(R14*4), Y6
+	VCVTPS2PH   $0x00, Y6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y5, Y4
+	VMOVUPS     -32(CX)(R14*4), Y5
+	VMOVUPS     -32(R9)(R14*4), Y6
+	VCVTPS2PH   $0x00, Y6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y5, Y1
+	VMOVUPS     -32(R10)(R14*4), Y6
+	VCVTPS2PH   $0x00, Y6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y5, Y2
+	VMOVUPS     -32(R11)(R14*4), Y6
+	VCVTPS2PH   $0x00, Y6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y5, Y3
+	VMOVUPS     -32(R12)(R14*4), Y6
+	VCVTPS2PH   $0x00, Y6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y5, Y4
+	ADDQ        $+16, R14
+	CMPQ        R14, DX
+	JBE         line375
+
+rest376:
+	SUBQ $+16, R14
+	CMPQ R14, DX
+	JAE  tail378
+
+vector377:
+	VMOVUPS     (CX)(R14*4), Y5
 	VMOVUPS     (R9)(R14*4), Y6
 	VCVTPS2PH   $0x00, Y6, X6
 	VCVTPH2PS   X6, Y6
@@ -7640,15 +8473,12 @@ vector339:
 	VFMADD231PS Y6, Y5, Y4
 	ADDQ        $+8, R14
 	CMPQ        R14, DX
-	JB          vector339
+	JB          vector377
 
-tail340:
+tail378:
 	TESTQ       BX, BX
-	JZ          end341
+	JZ          end379
 	VMASKMOVPS  (CX)(R14*4), Y0, Y5
-	PREFETCHT1  (R13)
-	PREFETCHT1  64(R13)
-	ADDQ        $+128, R13
 	VMASKMOVPS  (R9)(R14*4), Y0, Y6
 	VCVTPS2PH   $0x00, Y6, X6
 	VCVTPH2PS   X6, Y6
@@ -7666,7 +8496,7 @@ tail340:
 	VCVTPH2PS   X6, Y6
 	VFMADD231PS Y6, Y5, Y4
 
-end341:
+end379:
 	VPERM2F128 $0x01, Y1, Y1, Y5
 	VADDPS     Y5, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y5
@@ -7701,45 +8531,63 @@ end341:
 	VMOVSS     X1, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows337
+	JMP        rows373
 
-end338:
-rows342:
+end374:
+rows380:
 	CMPQ    SI, $+1
-	JB      end343
+	JB      end381
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Y1
 	MOVQ    pitch+56(FP), R10
 	LEAQ    (R9)(R10*1), R10
-	XORQ    R11, R11
+	MOVQ    $+16, R11
 	CMPQ    R11, DX
-	JAE     tail345
+	JA      rest383
 
-vector344:
-	VMOVUPS     (CX)(R11*4), Y2
+line382:
 	PREFETCHT1  (R10)
-	ADDQ        $+32, R10
+	ADDQ        $+64, R10
+	VMOVUPS     -64(CX)(R11*4), Y2
+	VMOVUPS     -64(R9)(R11*4), Y3
+	VCVTPS2PH   $0x00, Y3, X3
+	VCVTPH2PS   X3, Y3
+	VFMADD231PS Y3, Y2, Y1
+	VMOVUPS     -32(CX)(R11*4), Y2
+	VMOVUPS     -32(R9)(R11*4), Y3
+	VCVTPS2PH   $0x00, Y3, X3
+	VCVTPH2PS   X3, Y3
+	VFMADD231PS Y3, Y2, Y1
+	ADDQ        $+16, R11
+	CMPQ        R11, DX
+	JBE         line382
+
+rest383:
+	SUBQ $+16, R11
+	CMPQ R11, DX
+	JAE  tail385
+
+vector384:
+	VMOVUPS     (CX)(R11*4), Y2
 	VMOVUPS     (R9)(R11*4), Y3
 	VCVTPS2PH   $0x00, Y3, X3
 	VCVTPH2PS   X3, Y3
 	VFMADD231PS Y3, Y2, Y1
 	ADDQ        $+8, R11
 	CMPQ        R11, DX
-	JB          vector344
+	JB          vector384
 
-tail345:
+tail385:
 	TESTQ       BX, BX
-	JZ          end346
+	JZ          end386
 	VMASKMOVPS  (CX)(R11*4), Y0, Y2
-	PREFETCHT1  (R10)
-	ADDQ        $+32, R10
 	VMASKMOVPS  (R9)(R11*4), Y0, Y3
 	VCVTPS2PH   $0x00, Y3, X3
 	VCVTPH2PS   X3, Y3
 	VFMADD231PS Y3, Y2, Y1
 
-end346:
+end386:
 	VPERM2F128 $0x01, Y1, Y1, Y2
 	VADDPS     Y2, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y2
@@ -7750,9 +8598,2219 @@ end346:
 	VMOVSS     X1, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows342
+	JMP        rows380
 
-end343:
+end381:
+	VZEROUPPER
+	RET
+
+// func widenE4M3AVX2(dst *byte, src *byte, rows int, width int, dstPitch int, srcPitch int)
+// Requires: AVX, AVX2, F16C
+TEXT ·widenE4M3AVX2(SB), NOSPLIT, $0-48
+	MOVQ         dst+0(FP), AX
+	MOVQ         src+8(FP), CX
+	MOVQ         dstPitch+32(FP), DX
+	MOVQ         srcPitch+40(FP), BX
+	MOVQ         width+24(FP), SI
+	MOVQ         SI, DI
+	ANDQ         $+7, DI
+	SUBQ         DI, SI
+	VMOVQ        DI, X0
+	VPBROADCASTD X0, Y0
+	VPCMPGTD     lanes<>+0(SB), Y0, Y0
+	MOVQ         rows+16(FP), R8
+
+repeat387:
+	XORQ R9, R9
+	CMPQ R9, SI
+	JAE  tail389
+
+vector388:
+	VPMOVSXBW (CX)(R9*1), X1
+	VPSLLW    $0x07, X1, X1
+	VPADDW    x00800080<>+0(SB), X1, X2
+	VPAND     x40004000<>+0(SB), X2, X2
+	VPXOR     X2, X1, X1
+	VCVTPH2PS X1, Y1
+	VMULPS    x43800000<>+0(SB), Y1, Y1
+	VMOVUPS   Y1, (AX)(R9*4)
+	ADDQ      $+8, R9
+	CMPQ      R9, SI
+	JB        vector388
+
+tail389:
+	TESTQ   DI, DI
+	JZ      end390
+	MOVQ    DI, R10
+	LEAQ    (CX)(R9*1), R11
+	VMOVUPS x00000000<>+0(SB), X1
+
+repeat391:
+	VPSLLDQ    $0x01, X1, X1
+	VPINSRB    $0x00, -1(R11)(R10*1), X1, X1
+	DECQ       R10
+	JNZ        repeat391
+	VPMOVSXBW  X1, X1
+	VPSLLW     $0x07, X1, X1
+	VPADDW     x00800080<>+0(SB), X1, X2
+	VPAND      x40004000<>+0(SB), X2, X2
+	VPXOR      X2, X1, X1
+	VCVTPH2PS  X1, Y1
+	VMULPS     x43800000<>+0(SB), Y1, Y1
+	VMASKMOVPS Y1, Y0, (AX)(R9*4)
+
+end390:
+	ADDQ DX, AX
+	ADDQ BX, CX
+	DECQ R8
+	JNZ  repeat387
+	VZEROUPPER
+	RET
+
+DATA x00800080<>+0(SB)/8, $0x0080008000800080
+DATA x00800080<>+8(SB)/8, $0x0080008000800080
+DATA x00800080<>+16(SB)/8, $0x0080008000800080
+DATA x00800080<>+24(SB)/8, $0x0080008000800080
+DATA x00800080<>+32(SB)/8, $0x0080008000800080
+DATA x00800080<>+40(SB)/8, $0x0080008000800080
+DATA x00800080<>+48(SB)/8, $0x0080008000800080
+DATA x00800080<>+56(SB)/8, $0x0080008000800080
+GLOBL x00800080<>(SB), RODATA|NOPTR, $64
+
+DATA x40004000<>+0(SB)/8, $0x4000400040004000
+DATA x40004000<>+8(SB)/8, $0x4000400040004000
+DATA x40004000<>+16(SB)/8, $0x4000400040004000
+DATA x40004000<>+24(SB)/8, $0x4000400040004000
+DATA x40004000<>+32(SB)/8, $0x4000400040004000
+DATA x40004000<>+40(SB)/8, $0x4000400040004000
+DATA x40004000<>+48(SB)/8, $0x4000400040004000
+DATA x40004000<>+56(SB)/8, $0x4000400040004000
+GLOBL x40004000<>(SB), RODATA|NOPTR, $64
+
+DATA x43800000<>+0(SB)/8, $0x4380000043800000
+DATA x43800000<>+8(SB)/8, $0x4380000043800000
+DATA x43800000<>+16(SB)/8, $0x4380000043800000
+DATA x43800000<>+24(SB)/8, $0x4380000043800000
+DATA x43800000<>+32(SB)/8, $0x4380000043800000
+DATA x43800000<>+40(SB)/8, $0x4380000043800000
+DATA x43800000<>+48(SB)/8, $0x4380000043800000
+DATA x43800000<>+56(SB)/8, $0x4380000043800000
+GLOBL x43800000<>(SB), RODATA|NOPTR, $64
+
+// func axpyE4M3AsF32AVX2(c []float32, a []float32, b *byte, pitch int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·axpyE4M3AsF32AVX2(SB), NOSPLIT, $0-64
+	VMOVUPS      x00800080<>+0(SB), X0
+	VMOVUPS      x40004000<>+0(SB), X1
+	MOVQ         c_base+0(FP), AX
+	MOVQ         a_base+24(FP), CX
+	MOVQ         c_len+8(FP), DX
+	MOVQ         DX, BX
+	ANDQ         $+7, BX
+	SUBQ         BX, DX
+	VMOVQ        BX, X2
+	VPBROADCASTD X2, Y2
+	VPCMPGTD     lanes<>+0(SB), Y2, Y2
+	MOVQ         a_len+32(FP), SI
+	MOVQ         b+48(FP), DI
+	MOVQ         pitch+56(FP), R8
+
+rows392:
+	CMPQ         SI, $+4
+	JB           end393
+	MOVQ         DI, R9
+	ADDQ         R8, DI
+	MOVQ         DI, R10
+	ADDQ         R8, DI
+	MOVQ         DI, R11
+	ADDQ         R8, DI
+	MOVQ         DI, R12
+	ADDQ         R8, DI
+	VBROADCASTSS (CX), Y3
+	VMULPS       x43800000<>+0(SB), Y3, Y3
+	VBROADCASTSS 4(CX), Y4
+	VMULPS       x43800000<>+0(SB), Y4, Y4
+	VBROADCASTSS 8(CX), Y5
+	VMULPS       x43800000<>+0(SB), Y5, Y5
+	VBROADCASTSS 12(CX), Y6
+	VMULPS       x43800000<>+0(SB), Y6, Y6
+	MOVQ         pitch+56(FP), R13
+	SHLQ         $0x02, R13
+	MOVQ         $+64, R14
+	CMPQ         R14, DX
+	JA           rest395
+
+line394:
+	LEAQ        -64(R13)(R14*1), R15
+	PREFETCHT1  (R9)(R15*1)
+	PREFETCHT1  (R10)(R15*1)
+	PREFETCHT1  (R11)(R15*1)
+	PREFETCHT1  (R12)(R15*1)
+	VMOVUPS     -256(AX)(R14*4), Y7
+	VPMOVSXBW   -64(R9)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y3, Y7
+	VPMOVSXBW   -64(R10)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y4, Y7
+	VPMOVSXBW   -64(R11)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y5, Y7
+	VPMOVSXBW   -64(R12)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y6, Y7
+	VMOVUPS     Y7, -256(AX)(R14*4)
+	VMOVUPS     -224(AX)(R14*4), Y7
+	VPMOVSXBW   -56(R9)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y3, Y7
+	VPMOVSXBW   -56(R10)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y4, Y7
+	VPMOVSXBW   -56(R11)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y5, Y7
+	VPMOVSXBW   -56(R12)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y6, Y7
+	VMOVUPS     Y7, -224(AX)(R14*4)
+	VMOVUPS     -192(AX)(R14*4), Y7
+	VPMOVSXBW   -48(R9)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y3, Y7
+	VPMOVSXBW   -48(R10)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y4, Y7
+	VPMOVSXBW   -48(R11)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y5, Y7
+	VPMOVSXBW   -48(R12)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y6, Y7
+	VMOVUPS     Y7, -192(AX)(R14*4)
+	VMOVUPS     -160(AX)(R14*4), Y7
+	VPMOVSXBW   -40(R9)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y3, Y7
+	VPMOVSXBW   -40(R10)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y4, Y7
+	VPMOVSXBW   -40(R11)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y5, Y7
+	VPMOVSXBW   -40(R12)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y6, Y7
+	VMOVUPS     Y7, -160(AX)(R14*4)
+	VMOVUPS     -128(AX)(R14*4), Y7
+	VPMOVSXBW   -32(R9)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y3, Y7
+	VPMOVSXBW   -32(R10)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y4, Y7
+	VPMOVSXBW   -32(R11)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y5, Y7
+	VPMOVSXBW   -32(R12)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y6, Y7
+	VMOVUPS     Y7, -128(AX)(R14*4)
+	VMOVUPS     -96(AX)(R14*4), Y7
+	VPMOVSXBW   -24(R9)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y3, Y7
+	VPMOVSXBW   -24(R10)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y4, Y7
+	VPMOVSXBW   -24(R11)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y5, Y7
+	VPMOVSXBW   -24(R12)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y6, Y7
+	VMOVUPS     Y7, -96(AX)(R14*4)
+	VMOVUPS     -64(AX)(R14*4), Y7
+	VPMOVSXBW   -16(R9)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y3, Y7
+	VPMOVSXBW   -16(R10)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y4, Y7
+	VPMOVSXBW   -16(R11)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y5, Y7
+	VPMOVSXBW   -16(R12)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y6, Y7
+	VMOVUPS     Y7, -64(AX)(R14*4)
+	VMOVUPS     -32(AX)(R14*4), Y7
+	VPMOVSXBW   -8(R9)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y3, Y7
+	VPMOVSXBW   -8(R10)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y4, Y7
+	VPMOVSXBW   -8(R11)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y5, Y7
+	VPMOVSXBW   -8(R12)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y6, Y7
+	VMOVUPS     Y7, -32(AX)(R14*4)
+	ADDQ        $+64, R14
+	CMPQ        R14, DX
+	JBE         line394
+
+rest395:
+	SUBQ $+64, R14
+	CMPQ R14, DX
+	JAE  tail397
+
+vector396:
+	VMOVUPS     (AX)(R14*4), Y7
+	VPMOVSXBW   (R9)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y3, Y7
+	VPMOVSXBW   (R10)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y4, Y7
+	VPMOVSXBW   (R11)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y5, Y7
+	VPMOVSXBW   (R12)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y6, Y7
+	VMOVUPS     Y7, (AX)(R14*4)
+	ADDQ        $+8, R14
+	CMPQ        R14, DX
+	JB          vector396
+
+tail397:
+	TESTQ      BX, BX
+	JZ         end398
+	VMASKMOVPS (AX)(R14*4), Y2, Y7
+	MOVQ       BX, R13
+	LEAQ       (R9)(R14*1), R9
+	VMOVUPS    x00000000<>+0(SB), X8
+
+repeat399:
+	VPSLLDQ     $0x01, X8, X8
+	VPINSRB     $0x00, -1(R9)(R13*1), X8, X8
+	DECQ        R13
+	JNZ         repeat399
+	VPMOVSXBW   X8, X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y3, Y7
+	MOVQ        BX, R9
+	LEAQ        (R10)(R14*1), R10
+	VMOVUPS     x00000000<>+0(SB), X3
+
+repeat400:
+	VPSLLDQ     $0x01, X3, X3
+	VPINSRB     $0x00, -1(R10)(R9*1), X3, X3
+	DECQ        R9
+	JNZ         repeat400
+	VPMOVSXBW   X3, X3
+	VPSLLW      $0x07, X3, X3
+	VPADDW      X0, X3, X8
+	VPAND       X1, X8, X8
+	VPXOR       X8, X3, X3
+	VCVTPH2PS   X3, Y3
+	VFMADD231PS Y3, Y4, Y7
+	MOVQ        BX, R9
+	LEAQ        (R11)(R14*1), R10
+	VMOVUPS     x00000000<>+0(SB), X3
+
+repeat401:
+	VPSLLDQ     $0x01, X3, X3
+	VPINSRB     $0x00, -1(R10)(R9*1), X3, X3
+	DECQ        R9
+	JNZ         repeat401
+	VPMOVSXBW   X3, X3
+	VPSLLW      $0x07, X3, X3
+	VPADDW      X0, X3, X4
+	VPAND       X1, X4, X4
+	VPXOR       X4, X3, X3
+	VCVTPH2PS   X3, Y3
+	VFMADD231PS Y3, Y5, Y7
+	MOVQ        BX, R9
+	LEAQ        (R12)(R14*1), R10
+	VMOVUPS     x00000000<>+0(SB), X3
+
+repeat402:
+	VPSLLDQ     $0x01, X3, X3
+	VPINSRB     $0x00, -1(R10)(R9*1), X3, X3
+	DECQ        R9
+	JNZ         repeat402
+	VPMOVSXBW   X3, X3
+	VPSLLW      $0x07, X3, X3
+	VPADDW      X0, X3, X4
+	VPAND       X1, X4, X4
+	VPXOR       X4, X3, X3
+	VCVTPH2PS   X3, Y3
+	VFMADD231PS Y3, Y6, Y7
+	VMASKMOVPS  Y7, Y2, (AX)(R14*4)
+
+end398:
+	ADDQ $+16, CX
+	SUBQ $+4, SI
+	JMP  rows392
+
+end393:
+rows403:
+	CMPQ         SI, $+1
+	JB           end404
+	MOVQ         DI, R9
+	ADDQ         R8, DI
+	VBROADCASTSS (CX), Y3
+	VMULPS       x43800000<>+0(SB), Y3, Y3
+	MOVQ         pitch+56(FP), R10
+	SHLQ         $0x02, R10
+	MOVQ         $+64, R11
+	CMPQ         R11, DX
+	JA           rest406
+
+line405:
+	LEAQ        -64(R10)(R11*1), R12
+	PREFETCHT1  (R9)(R12*1)
+	VMOVUPS     -256(AX)(R11*4), Y4
+	VPMOVSXBW   -64(R9)(R11*1), X5
+	VPSLLW      $0x07, X5, X5
+	VPADDW      X0, X5, X6
+	VPAND       X1, X6, X6
+	VPXOR       X6, X5, X5
+	VCVTPH2PS   X5, Y5
+	VFMADD231PS Y5, Y3, Y4
+	VMOVUPS     Y4, -256(AX)(R11*4)
+	VMOVUPS     -224(AX)(R11*4), Y4
+	VPMOVSXBW   -56(R9)(R11*1), X5
+	VPSLLW      $0x07, X5, X5
+	VPADDW      X0, X5, X6
+	VPAND       X1, X6, X6
+	VPXOR       X6, X5, X5
+	VCVTPH2PS   X5, Y5
+	VFMADD231PS Y5, Y3, Y4
+	VMOVUPS     Y4, -224(AX)(R11*4)
+	VMOVUPS     -192(AX)(R11*4), Y4
+	VPMOVSXBW   -48(R9)(R11*1), X5
+	VPSLLW      $0x07, X5, X5
+	VPADDW      X0, X5, X6
+	VPAND       X1, X6, X6
+	VPXOR       X6, X5, X5
+	VCVTPH2PS   X5, Y5
+	VFMADD231PS Y5, Y3, Y4
+	VMOVUPS     Y4, -192(AX)(R11*4)
+	VMOVUPS     -160(AX)(R11*4), Y4
+	VPMOVSXBW   -40(R9)(R11*1), X5
+	VPSLLW      $0x07, X5, X5
+	VPADDW      X0, X5, X6
+	VPAND       X1, X6, X6
+	VPXOR       X6, X5, X5
+	VCVTPH2PS   X5, Y5
+	VFMADD231PS Y5, Y3, Y4
+	VMOVUPS     Y4, -160(AX)(R11*4)
+	VMOVUPS     -128(AX)(R11*4), Y4
+	VPMOVSXBW   -32(R9)(R11*1), X5
+	VPSLLW      $0x07, X5, X5
+	VPADDW      X0, X5, X6
+	VPAND       X1, X6, X6
+	VPXOR       X6, X5, X5
+	VCVTPH2PS   X5, Y5
+	VFMADD231PS Y5, Y3, Y4
+	VMOVUPS     Y4, -128(AX)(R11*4)
+	VMOVUPS     -96(AX)(R11*4), Y4
+	VPMOVSXBW   -24(R9)(R11*1), X5
+	VPSLLW      $0x07, X5, X5
+	VPADDW      X0, X5, X6
+	VPAND       X1, X6, X6
+	VPXOR       X6, X5, X5
+	VCVTPH2PS   X5, Y5
+	VFMADD231PS Y5, Y3, Y4
+	VMOVUPS     Y4, -96(AX)(R11*4)
+	VMOVUPS     -64(AX)(R11*4), Y4
+	VPMOVSXBW   -16(R9)(R11*1), X5
+	VPSLLW      $0x07, X5, X5
+	VPADDW      X0, X5, X6
+	VPAND       X1, X6, X6
+	VPXOR       X6, X5, X5
+	VCVTPH2PS   X5, Y5
+	VFMADD231PS Y5, Y3, Y4
+	VMOVUPS     Y4, -64(AX)(R11*4)
+	VMOVUPS     -32(AX)(R11*4), Y4
+	VPMOVSXBW   -8(R9)(R11*1), X5
+	VPSLLW      $0x07, X5, X5
+	VPADDW      X0, X5, X6
+	VPAND       X1, X6, X6
+	VPXOR       X6, X5, X5
+	VCVTPH2PS   X5, Y5
+	VFMADD231PS Y5, Y3, Y4
+	VMOVUPS     Y4, -32(AX)(R11*4)
+	ADDQ        $+64, R11
+	CMPQ        R11, DX
+	JBE         line405
+
+rest406:
+	SUBQ $+64, R11
+	CMPQ R11, DX
+	JAE  tail408
+
+vector407:
+	VMOVUPS     (AX)(R11*4), Y4
+	VPMOVSXBW   (R9)(R11*1), X5
+	VPSLLW      $0x07, X5, X5
+	VPADDW      X0, X5, X6
+	VPAND       X1, X6, X6
+	VPXOR       X6, X5, X5
+	VCVTPH2PS   X5, Y5
+	VFMADD231PS Y5, Y3, Y4
+	VMOVUPS     Y4, (AX)(R11*4)
+	ADDQ        $+8, R11
+	CMPQ        R11, DX
+	JB          vector407
+
+tail408:
+	TESTQ      BX, BX
+	JZ         end409
+	VMASKMOVPS (AX)(R11*4), Y2, Y4
+	MOVQ       BX, R10
+	LEAQ       (R9)(R11*1), R9
+	VMOVUPS    x00000000<>+0(SB), X5
+
+repeat410:
+	VPSLLDQ     $0x01, X5, X5
+	VPINSRB     $0x00, -1(R9)(R10*1), X5, X5
+	DECQ        R10
+	JNZ         repeat410
+	VPMOVSXBW   X5, X5
+	VPSLLW      $0x07, X5, X5
+	VPADDW      X0, X5, X6
+	VPAND       X1, X6, X6
+	VPXOR       X6, X5, X5
+	VCVTPH2PS   X5, Y5
+	VFMADD231PS Y5, Y3, Y4
+	VMASKMOVPS  Y4, Y2, (AX)(R11*4)
+
+end409:
+	ADDQ $+4, CX
+	SUBQ $+1, SI
+	JMP  rows403
+
+end404:
+	VZEROUPPER
+	RET
+
+// func dotE4M3AsF32AVX2(c []float32, a []float32, b *byte, pitch int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·dotE4M3AsF32AVX2(SB), NOSPLIT, $0-64
+	VMOVUPS      x00800080<>+0(SB), X0
+	VMOVUPS      x40004000<>+0(SB), X1
+	MOVQ         c_base+0(FP), AX
+	MOVQ         a_base+24(FP), CX
+	MOVQ         a_len+32(FP), DX
+	MOVQ         DX, BX
+	ANDQ         $+7, BX
+	SUBQ         BX, DX
+	VMOVQ        BX, X2
+	VPBROADCASTD X2, Y2
+	VPCMPGTD     lanes<>+0(SB), Y2, Y2
+	MOVQ         c_len+8(FP), SI
+	MOVQ         b+48(FP), DI
+	MOVQ         pitch+56(FP), R8
+
+rows411:
+	CMPQ    SI, $+4
+	JB      end412
+	MOVQ    DI, R9
+	ADDQ    R8, DI
+	MOVQ    DI, R10
+	ADDQ    R8, DI
+	MOVQ    DI, R11
+	ADDQ    R8, DI
+	MOVQ    DI, R12
+	ADDQ    R8, DI
+	VMOVUPS x00000000<>+0(SB), Y3
+	VMOVUPS x00000000<>+0(SB), Y4
+	VMOVUPS x00000000<>+0(SB), Y5
+	VMOVUPS x00000000<>+0(SB), Y6
+	MOVQ    pitch+56(FP), R13
+	LEAQ    (R9)(R13*4), R13
+	MOVQ    $+64, R14
+	CMPQ    R14, DX
+	JA      rest414
+
+line413:
+	PREFETCHT1  (R13)
+	PREFETCHT1  64(R13)
+	PREFETCHT1  128(R13)
+	PREFETCHT1  192(R13)
+	ADDQ        $+256, R13
+	VMOVUPS     -256(CX)(R14*4), Y7
+	VPMOVSXBW   -64(R9)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y7, Y3
+	VPMOVSXBW   -64(R10)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y7, Y4
+	VPMOVSXBW   -64(R11)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y7, Y5
+	VPMOVSXBW   -64(R12)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y7, Y6
+	VMOVUPS     -224(CX)(R14*4), Y7
+	VPMOVSXBW   -56(R9)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y7, Y3
+	VPMOVSXBW   -56(R10)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y7, Y4
+	VPMOVSXBW   -56(R11)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y7, Y5
+	VPMOVSXBW   -56(R12)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y7, Y6
+	VMOVUPS     -192(CX)(R14*4), Y7
+	VPMOVSXBW   -48(R9)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y7, Y3
+	VPMOVSXBW   -48(R10)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y7, Y4
+	VPMOVSXBW   -48(R11)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y7, Y5
+	VPMOVSXBW   -48(R12)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y7, Y6
+	VMOVUPS     -160(CX)(R14*4), Y7
+	VPMOVSXBW   -40(R9)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y7, Y3
+	VPMOVSXBW   -40(R10)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y7, Y4
+	VPMOVSXBW   -40(R11)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y7, Y5
+	VPMOVSXBW   -40(R12)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y7, Y6
+	VMOVUPS     -128(CX)(R14*4), Y7
+	VPMOVSXBW   -32(R9)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y7, Y3
+	VPMOVSXBW   -32(R10)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y7, Y4
+	VPMOVSXBW   -32(R11)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y7, Y5
+	VPMOVSXBW   -32(R12)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y7, Y6
+	VMOVUPS     -96(CX)(R14*4), Y7
+	VPMOVSXBW   -24(R9)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y7, Y3
+	VPMOVSXBW   -24(R10)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y7, Y4
+	VPMOVSXBW   -24(R11)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y7, Y5
+	VPMOVSXBW   -24(R12)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y7, Y6
+	VMOVUPS     -64(CX)(R14*4), Y7
+	VPMOVSXBW   -16(R9)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y7, Y3
+	VPMOVSXBW   -16(R10)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y7, Y4
+	VPMOVSXBW   -16(R11)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y7, Y5
+	VPMOVSXBW   -16(R12)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y7, Y6
+	VMOVUPS     -32(CX)(R14*4), Y7
+	VPMOVSXBW   -8(R9)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y7, Y3
+	VPMOVSXBW   -8(R10)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y7, Y4
+	VPMOVSXBW   -8(R11)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y7, Y5
+	VPMOVSXBW   -8(R12)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y7, Y6
+	ADDQ        $+64, R14
+	CMPQ        R14, DX
+	JBE         line413
+
+rest414:
+	SUBQ $+64, R14
+	CMPQ R14, DX
+	JAE  tail416
+
+vector415:
+	VMOVUPS     (CX)(R14*4), Y7
+	VPMOVSXBW   (R9)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y7, Y3
+	VPMOVSXBW   (R10)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y7, Y4
+	VPMOVSXBW   (R11)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y7, Y5
+	VPMOVSXBW   (R12)(R14*1), X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y7, Y6
+	ADDQ        $+8, R14
+	CMPQ        R14, DX
+	JB          vector415
+
+tail416:
+	TESTQ      BX, BX
+	JZ         end417
+	VMASKMOVPS (CX)(R14*4), Y2, Y7
+	MOVQ       BX, R13
+	LEAQ       (R9)(R14*1), R9
+	VMOVUPS    x00000000<>+0(SB), X8
+
+repeat418:
+	VPSLLDQ     $0x01, X8, X8
+	VPINSRB     $0x00, -1(R9)(R13*1), X8, X8
+	DECQ        R13
+	JNZ         repeat418
+	VPMOVSXBW   X8, X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y7, Y3
+	MOVQ        BX, R9
+	LEAQ        (R10)(R14*1), R10
+	VMOVUPS     x00000000<>+0(SB), X8
+
+repeat419:
+	VPSLLDQ     $0x01, X8, X8
+	VPINSRB     $0x00, -1(R10)(R9*1), X8, X8
+	DECQ        R9
+	JNZ         repeat419
+	VPMOVSXBW   X8, X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y7, Y4
+	MOVQ        BX, R9
+	LEAQ        (R11)(R14*1), R10
+	VMOVUPS     x00000000<>+0(SB), X8
+
+repeat420:
+	VPSLLDQ     $0x01, X8, X8
+	VPINSRB     $0x00, -1(R10)(R9*1), X8, X8
+	DECQ        R9
+	JNZ         repeat420
+	VPMOVSXBW   X8, X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y7, Y5
+	MOVQ        BX, R9
+	LEAQ        (R12)(R14*1), R10
+	VMOVUPS     x00000000<>+0(SB), X8
+
+repeat421:
+	VPSLLDQ     $0x01, X8, X8
+	VPINSRB     $0x00, -1(R10)(R9*1), X8, X8
+	DECQ        R9
+	JNZ         repeat421
+	VPMOVSXBW   X8, X8
+	VPSLLW      $0x07, X8, X8
+	VPADDW      X0, X8, X9
+	VPAND       X1, X9, X9
+	VPXOR       X9, X8, X8
+	VCVTPH2PS   X8, Y8
+	VFMADD231PS Y8, Y7, Y6
+
+end417:
+	VMULPS     x43800000<>+0(SB), Y3, Y3
+	VPERM2F128 $0x01, Y3, Y3, Y7
+	VADDPS     Y7, Y3, Y3
+	VPERMILPS  $0x4e, Y3, Y7
+	VADDPS     Y7, Y3, Y3
+	VPERMILPS  $0xb1, Y3, Y7
+	VADDPS     Y7, Y3, Y3
+	VADDSS     (AX), X3, X3
+	VMOVSS     X3, (AX)
+	VMULPS     x43800000<>+0(SB), Y4, Y3
+	VPERM2F128 $0x01, Y3, Y3, Y4
+	VADDPS     Y4, Y3, Y3
+	VPERMILPS  $0x4e, Y3, Y4
+	VADDPS     Y4, Y3, Y3
+	VPERMILPS  $0xb1, Y3, Y4
+	VADDPS     Y4, Y3, Y3
+	VADDSS     4(AX), X3, X3
+	VMOVSS     X3, 4(AX)
+	VMULPS     x43800000<>+0(SB), Y5, Y3
+	VPERM2F128 $0x01, Y3, Y3, Y4
+	VADDPS     Y4, Y3, Y3
+	VPERMILPS  $0x4e, Y3, Y4
+	VADDPS     Y4, Y3, Y3
+	VPERMILPS  $0xb1, Y3, Y4
+	VADDPS     Y4, Y3, Y3
+	VADDSS     8(AX), X3, X3
+	VMOVSS     X3, 8(AX)
+	VMULPS     x43800000<>+0(SB), Y6, Y3
+	VPERM2F128 $0x01, Y3, Y3, Y4
+	VADDPS     Y4, Y3, Y3
+	VPERMILPS  $0x4e, Y3, Y4
+	VADDPS     Y4, Y3, Y3
+	VPERMILPS  $0xb1, Y3, Y4
+	VADDPS     Y4, Y3, Y3
+	VADDSS     12(AX), X3, X3
+	VMOVSS     X3, 12(AX)
+	ADDQ       $+16, AX
+	SUBQ       $+4, SI
+	JMP        rows411
+
+end412:
+rows422:
+	CMPQ    SI, $+1
+	JB      end423
+	MOVQ    DI, R9
+	ADDQ    R8, DI
+	VMOVUPS x00000000<>+0(SB), Y3
+	MOVQ    pitch+56(FP), R10
+	LEAQ    (R9)(R10*1), R10
+	MOVQ    $+64, R11
+	CMPQ    R11, DX
+	JA      rest425
+
+line424:
+	PREFETCHT1  (R10)
+	ADDQ        $+64, R10
+	VMOVUPS     -256(CX)(R11*4), Y4
+	VPMOVSXBW   -64(R9)(R11*1), X5
+	VPSLLW      $0x07, X5, X5
+	VPADDW      X0, X5, X6
+	VPAND       X1, X6, X6
+	VPXOR       X6, X5, X5
+	VCVTPH2PS   X5, Y5
+	VFMADD231PS Y5, Y4, Y3
+	VMOVUPS     -224(CX)(R11*4), Y4
+	VPMOVSXBW   -56(R9)(R11*1), X5
+	VPSLLW      $0x07, X5, X5
+	VPADDW      X0, X5, X6
+	VPAND       X1, X6, X6
+	VPXOR       X6, X5, X5
+	VCVTPH2PS   X5, Y5
+	VFMADD231PS Y5, Y4, Y3
+	VMOVUPS     -192(CX)(R11*4), Y4
+	VPMOVSXBW   -48(R9)(R11*1), X5
+	VPSLLW      $0x07, X5, X5
+	VPADDW      X0, X5, X6
+	VPAND       X1, X6, X6
+	VPXOR       X6, X5, X5
+	VCVTPH2PS   X5, Y5
+	VFMADD231PS Y5, Y4, Y3
+	VMOVUPS     -160(CX)(R11*4), Y4
+	VPMOVSXBW   -40(R9)(R11*1), X5
+	VPSLLW      $0x07, X5, X5
+	VPADDW      X0, X5, X6
+	VPAND       X1, X6, X6
+	VPXOR       X6, X5, X5
+	VCVTPH2PS   X5, Y5
+	VFMADD231PS Y5, Y4, Y3
+	VMOVUPS     -128(CX)(R11*4), Y4
+	VPMOVSXBW   -32(R9)(R11*1), X5
+	VPSLLW      $0x07, X5, X5
+	VPADDW      X0, X5, X6
+	VPAND       X1, X6, X6
+	VPXOR       X6, X5, X5
+	VCVTPH2PS   X5, Y5
+	VFMADD231PS Y5, Y4, Y3
+	VMOVUPS     -96(CX)(R11*4), Y4
+	VPMOVSXBW   -24(R9)(R11*1), X5
+	VPSLLW      $0x07, X5, X5
+	VPADDW      X0, X5, X6
+	VPAND       X1, X6, X6
+	VPXOR       X6, X5, X5
+	VCVTPH2PS   X5, Y5
+	VFMADD231PS Y5, Y4, Y3
+	VMOVUPS     -64(CX)(R11*4), Y4
+	VPMOVSXBW   -16(R9)(R11*1), X5
+	VPSLLW      $0x07, X5, X5
+	VPADDW      X0, X5, X6
+	VPAND       X1, X6, X6
+	VPXOR       X6, X5, X5
+	VCVTPH2PS   X5, Y5
+	VFMADD231PS Y5, Y4, Y3
+	VMOVUPS     -32(CX)(R11*4), Y4
+	VPMOVSXBW   -8(R9)(R11*1), X5
+	VPSLLW      $0x07, X5, X5
+	VPADDW      X0, X5, X6
+	VPAND       X1, X6, X6
+	VPXOR       X6, X5, X5
+	VCVTPH2PS   X5, Y5
+	VFMADD231PS Y5, Y4, Y3
+	ADDQ        $+64, R11
+	CMPQ        R11, DX
+	JBE         line424
+
+rest425:
+	SUBQ $+64, R11
+	CMPQ R11, DX
+	JAE  tail427
+
+vector426:
+	VMOVUPS     (CX)(R11*4), Y4
+	VPMOVSXBW   (R9)(R11*1), X5
+	VPSLLW      $0x07, X5, X5
+	VPADDW      X0, X5, X6
+	VPAND       X1, X6, X6
+	VPXOR       X6, X5, X5
+	VCVTPH2PS   X5, Y5
+	VFMADD231PS Y5, Y4, Y3
+	ADDQ        $+8, R11
+	CMPQ        R11, DX
+	JB          vector426
+
+tail427:
+	TESTQ      BX, BX
+	JZ         end428
+	VMASKMOVPS (CX)(R11*4), Y2, Y4
+	MOVQ       BX, R10
+	LEAQ       (R9)(R11*1), R9
+	VMOVUPS    x00000000<>+0(SB), X5
+
+repeat429:
+	VPSLLDQ     $0x01, X5, X5
+	VPINSRB     $0x00, -1(R9)(R10*1), X5, X5
+	DECQ        R10
+	JNZ         repeat429
+	VPMOVSXBW   X5, X5
+	VPSLLW      $0x07, X5, X5
+	VPADDW      X0, X5, X6
+	VPAND       X1, X6, X6
+	VPXOR       X6, X5, X5
+	VCVTPH2PS   X5, Y5
+	VFMADD231PS Y5, Y4, Y3
+
+end428:
+	VMULPS     x43800000<>+0(SB), Y3, Y3
+	VPERM2F128 $0x01, Y3, Y3, Y4
+	VADDPS     Y4, Y3, Y3
+	VPERMILPS  $0x4e, Y3, Y4
+	VADDPS     Y4, Y3, Y3
+	VPERMILPS  $0xb1, Y3, Y4
+	VADDPS     Y4, Y3, Y3
+	VADDSS     (AX), X3, X3
+	VMOVSS     X3, (AX)
+	ADDQ       $+4, AX
+	SUBQ       $+1, SI
+	JMP        rows422
+
+end423:
+	VZEROUPPER
+	RET
+
+// func packE4M3AsF32AVX2(dst *byte, src *byte, rows int, width int, dstPitch int, srcPitch int, groupPitch int)
+// Requires: AVX, AVX2, F16C, MMX+
+TEXT ·packE4M3AsF32AVX2(SB), NOSPLIT, $0-56
+	MOVQ         dst+0(FP), AX
+	MOVQ         src+8(FP), CX
+	MOVQ         dstPitch+32(FP), DX
+	MOVQ         srcPitch+40(FP), BX
+	MOVQ         groupPitch+48(FP), SI
+	MOVQ         width+24(FP), DI
+	MOVQ         DI, R8
+	ANDQ         $+7, R8
+	SUBQ         R8, DI
+	VMOVQ        R8, X0
+	VPBROADCASTD X0, Y0
+	VPCMPGTD     lanes<>+0(SB), Y0, Y0
+	MOVQ         rows+16(FP), R9
+
+repeat430:
+	MOVQ AX, R10
+	LEAQ (CX)(BX*4), R11
+	XORQ R12, R12
+	CMPQ R12, DI
+	JAE  tail432
+
+vector431:
+	PREFETCHT0 (R11)(R12*1)
+	VPMOVSXBW  (CX)(R12*1), X0
+	VPSLLW     $0x07, X0, X0
+	VPADDW     x00800080<>+0(SB), X0, X1
+	VPAND      x40004000<>+0(SB), X1, X1
+	VPXOR      X1, X0, X0
+	VCVTPH2PS  X0, Y0
+	VMULPS     x43800000<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, (R10)
+	ADDQ       SI, R10
+	ADDQ       $+8, R12
+	CMPQ       R12, DI
+	JB         vector431
+
+tail432:
+	TESTQ      R8, R8
+	JZ         end433
+	PREFETCHT0 (R11)(R12*1)
+	MOVQ       R8, R11
+	LEAQ       (CX)(R12*1), R12
+	VMOVUPS    x00000000<>+0(SB), X0
+
+repeat434:
+	VPSLLDQ   $0x01, X0, X0
+	VPINSRB   $0x00, -1(R12)(R11*1), X0, X0
+	DECQ      R11
+	JNZ       repeat434
+	VPMOVSXBW X0, X0
+	VPSLLW    $0x07, X0, X0
+	VPADDW    x00800080<>+0(SB), X0, X1
+	VPAND     x40004000<>+0(SB), X1, X1
+	VPXOR     X1, X0, X0
+	VCVTPH2PS X0, Y0
+	VMULPS    x43800000<>+0(SB), Y0, Y0
+	VMOVUPS   Y0, (R10)
+	ADDQ      SI, R10
+
+end433:
+	ADDQ DX, AX
+	LEAQ (CX)(BX*1), CX
+	DECQ R9
+	JNZ  repeat430
+	VZEROUPPER
+	RET
+
+// func widenE5M2AVX2(dst *byte, src *byte, rows int, width int, dstPitch int, srcPitch int)
+// Requires: AVX, AVX2, F16C
+TEXT ·widenE5M2AVX2(SB), NOSPLIT, $0-48
+	MOVQ         dst+0(FP), AX
+	MOVQ         src+8(FP), CX
+	MOVQ         dstPitch+32(FP), DX
+	MOVQ         srcPitch+40(FP), BX
+	MOVQ         width+24(FP), SI
+	MOVQ         SI, DI
+	ANDQ         $+7, DI
+	SUBQ         DI, SI
+	VMOVQ        DI, X0
+	VPBROADCASTD X0, Y0
+	VPCMPGTD     lanes<>+0(SB), Y0, Y0
+	MOVQ         rows+16(FP), R8
+
+repeat435:
+	XORQ R9, R9
+	CMPQ R9, SI
+	JAE  tail437
+
+vector436:
+	VPMOVSXBW (CX)(R9*1), X1
+	VPSLLW    $0x08, X1, X1
+	VCVTPH2PS X1, Y1
+	VMOVUPS   Y1, (AX)(R9*4)
+	ADDQ      $+8, R9
+	CMPQ      R9, SI
+	JB        vector436
+
+tail437:
+	TESTQ   DI, DI
+	JZ      end438
+	MOVQ    DI, R10
+	LEAQ    (CX)(R9*1), R11
+	VMOVUPS x00000000<>+0(SB), X1
+
+repeat439:
+	VPSLLDQ    $0x01, X1, X1
+	VPINSRB    $0x00, -1(R11)(R10*1), X1, X1
+	DECQ       R10
+	JNZ        repeat439
+	VPMOVSXBW  X1, X1
+	VPSLLW     $0x08, X1, X1
+	VCVTPH2PS  X1, Y1
+	VMASKMOVPS Y1, Y0, (AX)(R9*4)
+
+end438:
+	ADDQ DX, AX
+	ADDQ BX, CX
+	DECQ R8
+	JNZ  repeat435
+	VZEROUPPER
+	RET
+
+// func axpyE5M2AsF32AVX2(c []float32, a []float32, b *byte, pitch int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·axpyE5M2AsF32AVX2(SB), NOSPLIT, $0-64
+	MOVQ         c_base+0(FP), AX
+	MOVQ         a_base+24(FP), CX
+	MOVQ         c_len+8(FP), DX
+	MOVQ         DX, BX
+	ANDQ         $+7, BX
+	SUBQ         BX, DX
+	VMOVQ        BX, X0
+	VPBROADCASTD X0, Y0
+	VPCMPGTD     lanes<>+0(SB), Y0, Y0
+	MOVQ         a_len+32(FP), SI
+	MOVQ         b+48(FP), DI
+	MOVQ         pitch+56(FP), R8
+
+rows440:
+	CMPQ         SI, $+4
+	JB           end441
+	MOVQ         DI, R9
+	ADDQ         R8, DI
+	MOVQ         DI, R10
+	ADDQ         R8, DI
+	MOVQ         DI, R11
+	ADDQ         R8, DI
+	MOVQ         DI, R12
+	ADDQ         R8, DI
+	VBROADCASTSS (CX), Y1
+	VBROADCASTSS 4(CX), Y2
+	VBROADCASTSS 8(CX), Y3
+	VBROADCASTSS 12(CX), Y4
+	MOVQ         pitch+56(FP), R13
+	SHLQ         $0x02, R13
+	MOVQ         $+64, R14
+	CMPQ         R14, DX
+	JA           rest443
+
+line442:
+	LEAQ        -64(R13)(R14*1), R15
+	PREFETCHT1  (R9)(R15*1)
+	PREFETCHT1  (R10)(R15*1)
+	PREFETCHT1  (R11)(R15*1)
+	PREFETCHT1  (R12)(R15*1)
+	VMOVUPS     -256(AX)(R14*4), Y5
+	VPMOVSXBW   -64(R9)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y1, Y5
+	VPMOVSXBW   -64(R10)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y2, Y5
+	VPMOVSXBW   -64(R11)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y3, Y5
+	VPMOVSXBW   -64(R12)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y4, Y5
+	VMOVUPS     Y5, -256(AX)(R14*4)
+	VMOVUPS     -224(AX)(R14*4), Y5
+	VPMOVSXBW   -56(R9)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y1, Y5
+	VPMOVSXBW   -56(R10)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y2, Y5
+	VPMOVSXBW   -56(R11)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y3, Y5
+	VPMOVSXBW   -56(R12)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y4, Y5
+	VMOVUPS     Y5, -224(AX)(R14*4)
+	VMOVUPS     -192(AX)(R14*4), Y5
+	VPMOVSXBW   -48(R9)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y1, Y5
+	VPMOVSXBW   -48(R10)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y2, Y5
+	VPMOVSXBW   -48(R11)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y3, Y5
+	VPMOVSXBW   -48(R12)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y4, Y5
+	VMOVUPS     Y5, -192(AX)(R14*4)
+	VMOVUPS     -160(AX)(R14*4), Y5
+	VPMOVSXBW   -40(R9)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y1, Y5
+	VPMOVSXBW   -40(R10)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y2, Y5
+	VPMOVSXBW   -40(R11)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y3, Y5
+	VPMOVSXBW   -40(R12)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y4, Y5
+	VMOVUPS     Y5, -160(AX)(R14*4)
+	VMOVUPS     -128(AX)(R14*4), Y5
+	VPMOVSXBW   -32(R9)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y1, Y5
+	VPMOVSXBW   -32(R10)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y2, Y5
+	VPMOVSXBW   -32(R11)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y3, Y5
+	VPMOVSXBW   -32(R12)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y4, Y5
+	VMOVUPS     Y5, -128(AX)(R14*4)
+	VMOVUPS     -96(AX)(R14*4), Y5
+	VPMOVSXBW   -24(R9)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y1, Y5
+	VPMOVSXBW   -24(R10)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y2, Y5
+	VPMOVSXBW   -24(R11)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y3, Y5
+	VPMOVSXBW   -24(R12)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y4, Y5
+	VMOVUPS     Y5, -96(AX)(R14*4)
+	VMOVUPS     -64(AX)(R14*4), Y5
+	VPMOVSXBW   -16(R9)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y1, Y5
+	VPMOVSXBW   -16(R10)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y2, Y5
+	VPMOVSXBW   -16(R11)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y3, Y5
+	VPMOVSXBW   -16(R12)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y4, Y5
+	VMOVUPS     Y5, -64(AX)(R14*4)
+	VMOVUPS     -32(AX)(R14*4), Y5
+	VPMOVSXBW   -8(R9)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y1, Y5
+	VPMOVSXBW   -8(R10)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y2, Y5
+	VPMOVSXBW   -8(R11)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y3, Y5
+	VPMOVSXBW   -8(R12)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y4, Y5
+	VMOVUPS     Y5, -32(AX)(R14*4)
+	ADDQ        $+64, R14
+	CMPQ        R14, DX
+	JBE         line442
+
+rest443:
+	SUBQ $+64, R14
+	CMPQ R14, DX
+	JAE  tail445
+
+vector444:
+	VMOVUPS     (AX)(R14*4), Y5
+	VPMOVSXBW   (R9)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y1, Y5
+	VPMOVSXBW   (R10)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y2, Y5
+	VPMOVSXBW   (R11)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y3, Y5
+	VPMOVSXBW   (R12)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y4, Y5
+	VMOVUPS     Y5, (AX)(R14*4)
+	ADDQ        $+8, R14
+	CMPQ        R14, DX
+	JB          vector444
+
+tail445:
+	TESTQ      BX, BX
+	JZ         end446
+	VMASKMOVPS (AX)(R14*4), Y0, Y5
+	MOVQ       BX, R13
+	LEAQ       (R9)(R14*1), R9
+	VMOVUPS    x00000000<>+0(SB), X6
+
+repeat447:
+	VPSLLDQ     $0x01, X6, X6
+	VPINSRB     $0x00, -1(R9)(R13*1), X6, X6
+	DECQ        R13
+	JNZ         repeat447
+	VPMOVSXBW   X6, X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y1, Y5
+	MOVQ        BX, R9
+	LEAQ        (R10)(R14*1), R10
+	VMOVUPS     x00000000<>+0(SB), X1
+
+repeat448:
+	VPSLLDQ     $0x01, X1, X1
+	VPINSRB     $0x00, -1(R10)(R9*1), X1, X1
+	DECQ        R9
+	JNZ         repeat448
+	VPMOVSXBW   X1, X1
+	VPSLLW      $0x08, X1, X1
+	VCVTPH2PS   X1, Y1
+	VFMADD231PS Y1, Y2, Y5
+	MOVQ        BX, R9
+	LEAQ        (R11)(R14*1), R10
+	VMOVUPS     x00000000<>+0(SB), X1
+
+repeat449:
+	VPSLLDQ     $0x01, X1, X1
+	VPINSRB     $0x00, -1(R10)(R9*1), X1, X1
+	DECQ        R9
+	JNZ         repeat449
+	VPMOVSXBW   X1, X1
+	VPSLLW      $0x08, X1, X1
+	VCVTPH2PS   X1, Y1
+	VFMADD231PS Y1, Y3, Y5
+	MOVQ        BX, R9
+	LEAQ        (R12)(R14*1), R10
+	VMOVUPS     x00000000<>+0(SB), X1
+
+repeat450:
+	VPSLLDQ     $0x01, X1, X1
+	VPINSRB     $0x00, -1(R10)(R9*1), X1, X1
+	DECQ        R9
+	JNZ         repeat450
+	VPMOVSXBW   X1, X1
+	VPSLLW      $0x08, X1, X1
+	VCVTPH2PS   X1, Y1
+	VFMADD231PS Y1, Y4, Y5
+	VMASKMOVPS  Y5, Y0, (AX)(R14*4)
+
+end446:
+	ADDQ $+16, CX
+	SUBQ $+4, SI
+	JMP  rows440
+
+end441:
+rows451:
+	CMPQ         SI, $+1
+	JB           end452
+	MOVQ         DI, R9
+	ADDQ         R8, DI
+	VBROADCASTSS (CX), Y1
+	MOVQ         pitch+56(FP), R10
+	SHLQ         $0x02, R10
+	MOVQ         $+64, R11
+	CMPQ         R11, DX
+	JA           rest454
+
+line453:
+	LEAQ        -64(R10)(R11*1), R12
+	PREFETCHT1  (R9)(R12*1)
+	VMOVUPS     -256(AX)(R11*4), Y2
+	VPMOVSXBW   -64(R9)(R11*1), X3
+	VPSLLW      $0x08, X3, X3
+	VCVTPH2PS   X3, Y3
+	VFMADD231PS Y3, Y1, Y2
+	VMOVUPS     Y2, -256(AX)(R11*4)
+	VMOVUPS     -224(AX)(R11*4), Y2
+	VPMOVSXBW   -56(R9)(R11*1), X3
+	VPSLLW      $0x08, X3, X3
+	VCVTPH2PS   X3, Y3
+	VFMADD231PS Y3, Y1, Y2
+	VMOVUPS     Y2, -224(AX)(R11*4)
+	VMOVUPS     -192(AX)(R11*4), Y2
+	VPMOVSXBW   -48(R9)(R11*1), X3
+	VPSLLW      $0x08, X3, X3
+	VCVTPH2PS   X3, Y3
+	VFMADD231PS Y3, Y1, Y2
+	VMOVUPS     Y2, -192(AX)(R11*4)
+	VMOVUPS     -160(AX)(R11*4), Y2
+	VPMOVSXBW   -40(R9)(R11*1), X3
+	VPSLLW      $0x08, X3, X3
+	VCVTPH2PS   X3, Y3
+	VFMADD231PS Y3, Y1, Y2
+	VMOVUPS     Y2, -160(AX)(R11*4)
+	VMOVUPS     -128(AX)(R11*4), Y2
+	VPMOVSXBW   -32(R9)(R11*1), X3
+	VPSLLW      $0x08, X3, X3
+	VCVTPH2PS   X3, Y3
+	VFMADD231PS Y3, Y1, Y2
+	VMOVUPS     Y2, -128(AX)(R11*4)
+	VMOVUPS     -96(AX)(R11*4), Y2
+	VPMOVSXBW   -24(R9)(R11*1), X3
+	VPSLLW      $0x08, X3, X3
+	VCVTPH2PS   X3, Y3
+	VFMADD231PS Y3, Y1, Y2
+	VMOVUPS     Y2, -96(AX)(R11*4)
+	VMOVUPS     -64(AX)(R11*4), Y2
+	VPMOVSXBW   -16(R9)(R11*1), X3
+	VPSLLW      $0x08, X3, X3
+	VCVTPH2PS   X3, Y3
+	VFMADD231PS Y3, Y1, Y2
+	VMOVUPS     Y2, -64(AX)(R11*4)
+	VMOVUPS     -32(AX)(R11*4), Y2
+	VPMOVSXBW   -8(R9)(R11*1), X3
+	VPSLLW      $0x08, X3, X3
+	VCVTPH2PS   X3, Y3
+	VFMADD231PS Y3, Y1, Y2
+	VMOVUPS     Y2, -32(AX)(R11*4)
+	ADDQ        $+64, R11
+	CMPQ        R11, DX
+	JBE         line453
+
+rest454:
+	SUBQ $+64, R11
+	CMPQ R11, DX
+	JAE  tail456
+
+vector455:
+	VMOVUPS     (AX)(R11*4), Y2
+	VPMOVSXBW   (R9)(R11*1), X3
+	VPSLLW      $0x08, X3, X3
+	VCVTPH2PS   X3, Y3
+	VFMADD231PS Y3, Y1, Y2
+	VMOVUPS     Y2, (AX)(R11*4)
+	ADDQ        $+8, R11
+	CMPQ        R11, DX
+	JB          vector455
+
+tail456:
+	TESTQ      BX, BX
+	JZ         end457
+	VMASKMOVPS (AX)(R11*4), Y0, Y2
+	MOVQ       BX, R10
+	LEAQ       (R9)(R11*1), R9
+	VMOVUPS    x00000000<>+0(SB), X3
+
+repeat458:
+	VPSLLDQ     $0x01, X3, X3
+	VPINSRB     $0x00, -1(R9)(R10*1), X3, X3
+	DECQ        R10
+	JNZ         repeat458
+	VPMOVSXBW   X3, X3
+	VPSLLW      $0x08, X3, X3
+	VCVTPH2PS   X3, Y3
+	VFMADD231PS Y3, Y1, Y2
+	VMASKMOVPS  Y2, Y0, (AX)(R11*4)
+
+end457:
+	ADDQ $+4, CX
+	SUBQ $+1, SI
+	JMP  rows451
+
+end452:
+	VZEROUPPER
+	RET
+
+// func dotE5M2AsF32AVX2(c []float32, a []float32, b *byte, pitch int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·dotE5M2AsF32AVX2(SB), NOSPLIT, $0-64
+	MOVQ         c_base+0(FP), AX
+	MOVQ         a_base+24(FP), CX
+	MOVQ         a_len+32(FP), DX
+	MOVQ         DX, BX
+	ANDQ         $+7, BX
+	SUBQ         BX, DX
+	VMOVQ        BX, X0
+	VPBROADCASTD X0, Y0
+	VPCMPGTD     lanes<>+0(SB), Y0, Y0
+	MOVQ         c_len+8(FP), SI
+	MOVQ         b+48(FP), DI
+	MOVQ         pitch+56(FP), R8
+
+rows459:
+	CMPQ    SI, $+4
+	JB      end460
+	MOVQ    DI, R9
+	ADDQ    R8, DI
+	MOVQ    DI, R10
+	ADDQ    R8, DI
+	MOVQ    DI, R11
+	ADDQ    R8, DI
+	MOVQ    DI, R12
+	ADDQ    R8, DI
+	VMOVUPS x00000000<>+0(SB), Y1
+	VMOVUPS x00000000<>+0(SB), Y2
+	VMOVUPS x00000000<>+0(SB), Y3
+	VMOVUPS x00000000<>+0(SB), Y4
+	MOVQ    pitch+56(FP), R13
+	LEAQ    (R9)(R13*4), R13
+	MOVQ    $+64, R14
+	CMPQ    R14, DX
+	JA      rest462
+
+line461:
+	PREFETCHT1  (R13)
+	PREFETCHT1  64(R13)
+	PREFETCHT1  128(R13)
+	PREFETCHT1  192(R13)
+	ADDQ        $+256, R13
+	VMOVUPS     -256(CX)(R14*4), Y5
+	VPMOVSXBW   -64(R9)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y5, Y1
+	VPMOVSXBW   -64(R10)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y5, Y2
+	VPMOVSXBW   -64(R11)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y5, Y3
+	VPMOVSXBW   -64(R12)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y5, Y4
+	VMOVUPS     -224(CX)(R14*4), Y5
+	VPMOVSXBW   -56(R9)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y5, Y1
+	VPMOVSXBW   -56(R10)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y5, Y2
+	VPMOVSXBW   -56(R11)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y5, Y3
+	VPMOVSXBW   -56(R12)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y5, Y4
+	VMOVUPS     -192(CX)(R14*4), Y5
+	VPMOVSXBW   -48(R9)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y5, Y1
+	VPMOVSXBW   -48(R10)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y5, Y2
+	VPMOVSXBW   -48(R11)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y5, Y3
+	VPMOVSXBW   -48(R12)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y5, Y4
+	VMOVUPS     -160(CX)(R14*4), Y5
+	VPMOVSXBW   -40(R9)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y5, Y1
+	VPMOVSXBW   -40(R10)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y5, Y2
+	VPMOVSXBW   -40(R11)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y5, Y3
+	VPMOVSXBW   -40(R12)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y5, Y4
+	VMOVUPS     -128(CX)(R14*4), Y5
+	VPMOVSXBW   -32(R9)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y5, Y1
+	VPMOVSXBW   -32(R10)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y5, Y2
+	VPMOVSXBW   -32(R11)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y5, Y3
+	VPMOVSXBW   -32(R12)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y5, Y4
+	VMOVUPS     -96(CX)(R14*4), Y5
+	VPMOVSXBW   -24(R9)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y5, Y1
+	VPMOVSXBW   -24(R10)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y5, Y2
+	VPMOVSXBW   -24(R11)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y5, Y3
+	VPMOVSXBW   -24(R12)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y5, Y4
+	VMOVUPS     -64(CX)(R14*4), Y5
+	VPMOVSXBW   -16(R9)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y5, Y1
+	VPMOVSXBW   -16(R10)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y5, Y2
+	VPMOVSXBW   -16(R11)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y5, Y3
+	VPMOVSXBW   -16(R12)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y5, Y4
+	VMOVUPS     -32(CX)(R14*4), Y5
+	VPMOVSXBW   -8(R9)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y5, Y1
+	VPMOVSXBW   -8(R10)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y5, Y2
+	VPMOVSXBW   -8(R11)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y5, Y3
+	VPMOVSXBW   -8(R12)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y5, Y4
+	ADDQ        $+64, R14
+	CMPQ        R14, DX
+	JBE         line461
+
+rest462:
+	SUBQ $+64, R14
+	CMPQ R14, DX
+	JAE  tail464
+
+vector463:
+	VMOVUPS     (CX)(R14*4), Y5
+	VPMOVSXBW   (R9)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y5, Y1
+	VPMOVSXBW   (R10)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y5, Y2
+	VPMOVSXBW   (R11)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y5, Y3
+	VPMOVSXBW   (R12)(R14*1), X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y5, Y4
+	ADDQ        $+8, R14
+	CMPQ        R14, DX
+	JB          vector463
+
+tail464:
+	TESTQ      BX, BX
+	JZ         end465
+	VMASKMOVPS (CX)(R14*4), Y0, Y5
+	MOVQ       BX, R13
+	LEAQ       (R9)(R14*1), R9
+	VMOVUPS    x00000000<>+0(SB), X6
+
+repeat466:
+	VPSLLDQ     $0x01, X6, X6
+	VPINSRB     $0x00, -1(R9)(R13*1), X6, X6
+	DECQ        R13
+	JNZ         repeat466
+	VPMOVSXBW   X6, X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y5, Y1
+	MOVQ        BX, R9
+	LEAQ        (R10)(R14*1), R10
+	VMOVUPS     x00000000<>+0(SB), X6
+
+repeat467:
+	VPSLLDQ     $0x01, X6, X6
+	VPINSRB     $0x00, -1(R10)(R9*1), X6, X6
+	DECQ        R9
+	JNZ         repeat467
+	VPMOVSXBW   X6, X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y5, Y2
+	MOVQ        BX, R9
+	LEAQ        (R11)(R14*1), R10
+	VMOVUPS     x00000000<>+0(SB), X6
+
+repeat468:
+	VPSLLDQ     $0x01, X6, X6
+	VPINSRB     $0x00, -1(R10)(R9*1), X6, X6
+	DECQ        R9
+	JNZ         repeat468
+	VPMOVSXBW   X6, X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y5, Y3
+	MOVQ        BX, R9
+	LEAQ        (R12)(R14*1), R10
+	VMOVUPS     x00000000<>+0(SB), X6
+
+repeat469:
+	VPSLLDQ     $0x01, X6, X6
+	VPINSRB     $0x00, -1(R10)(R9*1), X6, X6
+	DECQ        R9
+	JNZ         repeat469
+	VPMOVSXBW   X6, X6
+	VPSLLW      $0x08, X6, X6
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS Y6, Y5, Y4
+
+end465:
+	VPERM2F128 $0x01, Y1, Y1, Y5
+	VADDPS     Y5, Y1, Y1
+	VPERMILPS  $0x4e, Y1, Y5
+	VADDPS     Y5, Y1, Y1
+	VPERMILPS  $0xb1, Y1, Y5
+	VADDPS     Y5, Y1, Y1
+	VADDSS     (AX), X1, X1
+	VMOVSS     X1, (AX)
+	VPERM2F128 $0x01, Y2, Y2, Y1
+	VADDPS     Y1, Y2, Y1
+	VPERMILPS  $0x4e, Y1, Y2
+	VADDPS     Y2, Y1, Y1
+	VPERMILPS  $0xb1, Y1, Y2
+	VADDPS     Y2, Y1, Y1
+	VADDSS     4(AX), X1, X1
+	VMOVSS     X1, 4(AX)
+	VPERM2F128 $0x01, Y3, Y3, Y1
+	VADDPS     Y1, Y3, Y1
+	VPERMILPS  $0x4e, Y1, Y2
+	VADDPS     Y2, Y1, Y1
+	VPERMILPS  $0xb1, Y1, Y2
+	VADDPS     Y2, Y1, Y1
+	VADDSS     8(AX), X1, X1
+	VMOVSS     X1, 8(AX)
+	VPERM2F128 $0x01, Y4, Y4, Y1
+	VADDPS     Y1, Y4, Y1
+	VPERMILPS  $0x4e, Y1, Y2
+	VADDPS     Y2, Y1, Y1
+	VPERMILPS  $0xb1, Y1, Y2
+	VADDPS     Y2, Y1, Y1
+	VADDSS     12(AX), X1, X1
+	VMOVSS     X1, 12(AX)
+	ADDQ       $+16, AX
+	SUBQ       $+4, SI
+	JMP        rows459
+
+end460:
+rows470:
+	CMPQ    SI, $+1
+	JB      end471
+	MOVQ    DI, R9
+	ADDQ    R8, DI
+	VMOVUPS x00000000<>+0(SB), Y1
+	MOVQ    pitch+56(FP), R10
+	LEAQ    (R9)(R10*1), R10
+	MOVQ    $+64, R11
+	CMPQ    R11, DX
+	JA      rest473
+
+line472:
+	PREFETCHT1  (R10)
+	ADDQ        $+64, R10
+	VMOVUPS     -256(CX)(R11*4), Y2
+	VPMOVSXBW   -64(R9)(R11*1), X3
+	VPSLLW      $0x08, X3, X3
+	VCVTPH2PS   X3, Y3
+	VFMADD231PS Y3, Y2, Y1
+	VMOVUPS     -224(CX)(R11*4), Y2
+	VPMOVSXBW   -56(R9)(R11*1), X3
+	VPSLLW      $0x08, X3, X3
+	VCVTPH2PS   X3, Y3
+	VFMADD231PS Y3, Y2, Y1
+	VMOVUPS     -192(CX)(R11*4), Y2
+	VPMOVSXBW   -48(R9)(R11*1), X3
+	VPSLLW      $0x08, X3, X3
+	VCVTPH2PS   X3, Y3
+	VFMADD231PS Y3, Y2, Y1
+	VMOVUPS     -160(CX)(R11*4), Y2
+	VPMOVSXBW   -40(R9)(R11*1), X3
+	VPSLLW      $0x08, X3, X3
+	VCVTPH2PS   X3, Y3
+	VFMADD231PS Y3, Y2, Y1
+	VMOVUPS     -128(CX)(R11*4), Y2
+	VPMOVSXBW   -32(R9)(R11*1), X3
+	VPSLLW      $0x08, X3, X3
+	VCVTPH2PS   X3, Y3
+	VFMADD231PS Y3, Y2, Y1
+	VMOVUPS     -96(CX)(R11*4), Y2
+	VPMOVSXBW   -24(R9)(R11*1), X3
+	VPSLLW      $0x08, X3, X3
+	VCVTPH2PS   X3, Y3
+	VFMADD231PS Y3, Y2, Y1
+	VMOVUPS     -64(CX)(R11*4), Y2
+	VPMOVSXBW   -16(R9)(R11*1), X3
+	VPSLLW      $0x08, X3, X3
+	VCVTPH2PS   X3, Y3
+	VFMADD231PS Y3, Y2, Y1
+	VMOVUPS     -32(CX)(R11*4), Y2
+	VPMOVSXBW   -8(R9)(R11*1), X3
+	VPSLLW      $0x08, X3, X3
+	VCVTPH2PS   X3, Y3
+	VFMADD231PS Y3, Y2, Y1
+	ADDQ        $+64, R11
+	CMPQ        R11, DX
+	JBE         line472
+
+rest473:
+	SUBQ $+64, R11
+	CMPQ R11, DX
+	JAE  tail475
+
+vector474:
+	VMOVUPS     (CX)(R11*4), Y2
+	VPMOVSXBW   (R9)(R11*1), X3
+	VPSLLW      $0x08, X3, X3
+	VCVTPH2PS   X3, Y3
+	VFMADD231PS Y3, Y2, Y1
+	ADDQ        $+8, R11
+	CMPQ        R11, DX
+	JB          vector474
+
+tail475:
+	TESTQ      BX, BX
+	JZ         end476
+	VMASKMOVPS (CX)(R11*4), Y0, Y2
+	MOVQ       BX, R10
+	LEAQ       (R9)(R11*1), R9
+	VMOVUPS    x00000000<>+0(SB), X3
+
+repeat477:
+	VPSLLDQ     $0x01, X3, X3
+	VPINSRB     $0x00, -1(R9)(R10*1), X3, X3
+	DECQ        R10
+	JNZ         repeat477
+	VPMOVSXBW   X3, X3
+	VPSLLW      $0x08, X3, X3
+	VCVTPH2PS   X3, Y3
+	VFMADD231PS Y3, Y2, Y1
+
+end476:
+	VPERM2F128 $0x01, Y1, Y1, Y2
+	VADDPS     Y2, Y1, Y1
+	VPERMILPS  $0x4e, Y1, Y2
+	VADDPS     Y2, Y1, Y1
+	VPERMILPS  $0xb1, Y1, Y2
+	VADDPS     Y2, Y1, Y1
+	VADDSS     (AX), X1, X1
+	VMOVSS     X1, (AX)
+	ADDQ       $+4, AX
+	SUBQ       $+1, SI
+	JMP        rows470
+
+end471:
+	VZEROUPPER
+	RET
+
+// func packE5M2AsF32AVX2(dst *byte, src *byte, rows int, width int, dstPitch int, srcPitch int, groupPitch int)
+// Requires: AVX, AVX2, F16C, MMX+
+TEXT ·packE5M2AsF32AVX2(SB), NOSPLIT, $0-56
+	MOVQ         dst+0(FP), AX
+	MOVQ         src+8(FP), CX
+	MOVQ         dstPitch+32(FP), DX
+	MOVQ         srcPitch+40(FP), BX
+	MOVQ         groupPitch+48(FP), SI
+	MOVQ         width+24(FP), DI
+	MOVQ         DI, R8
+	ANDQ         $+7, R8
+	SUBQ         R8, DI
+	VMOVQ        R8, X0
+	VPBROADCASTD X0, Y0
+	VPCMPGTD     lanes<>+0(SB), Y0, Y0
+	MOVQ         rows+16(FP), R9
+
+repeat478:
+	MOVQ AX, R10
+	LEAQ (CX)(BX*4), R11
+	XORQ R12, R12
+	CMPQ R12, DI
+	JAE  tail480
+
+vector479:
+	PREFETCHT0 (R11)(R12*1)
+	VPMOVSXBW  (CX)(R12*1), X0
+	VPSLLW     $0x08, X0, X0
+	VCVTPH2PS  X0, Y0
+	VMOVUPS    Y0, (R10)
+	ADDQ       SI, R10
+	ADDQ       $+8, R12
+	CMPQ       R12, DI
+	JB         vector479
+
+tail480:
+	TESTQ      R8, R8
+	JZ         end481
+	PREFETCHT0 (R11)(R12*1)
+	MOVQ       R8, R11
+	LEAQ       (CX)(R12*1), R12
+	VMOVUPS    x00000000<>+0(SB), X0
+
+repeat482:
+	VPSLLDQ   $0x01, X0, X0
+	VPINSRB   $0x00, -1(R12)(R11*1), X0, X0
+	DECQ      R11
+	JNZ       repeat482
+	VPMOVSXBW X0, X0
+	VPSLLW    $0x08, X0, X0
+	VCVTPH2PS X0, Y0
+	VMOVUPS   Y0, (R10)
+	ADDQ      SI, R10
+
+end481:
+	ADDQ DX, AX
+	LEAQ (CX)(BX*1), CX
+	DECQ R9
+	JNZ  repeat478
 	VZEROUPPER
 	RET
 
@@ -7770,24 +10828,24 @@ TEXT ·absAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail348
+	JAE   tail484
 
-vector347:
+vector483:
 	VMOVUPS (CX)(SI*4), Z0
 	VANDPS  x7fffffff<>+0(SB), Z0, Z0
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector347
+	JB      vector483
 
-tail348:
+tail484:
 	TESTQ     BX, BX
-	JZ        end349
+	JZ        end485
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VANDPS    x7fffffff<>+0(SB), Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end349:
+end485:
 	VZEROUPPER
 	RET
 
@@ -7805,9 +10863,9 @@ TEXT ·signAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail351
+	JAE   tail487
 
-vector350:
+vector486:
 	VMOVUPS   (CX)(SI*4), Z0
 	VANDPS    x80000000<>+0(SB), Z0, Z1
 	VORPS     x3f800000<>+0(SB), Z1, Z1
@@ -7818,11 +10876,11 @@ vector350:
 	VMOVUPS   Z0, (AX)(SI*4)
 	ADDQ      $+16, SI
 	CMPQ      SI, DX
-	JB        vector350
+	JB        vector486
 
-tail351:
+tail487:
 	TESTQ     BX, BX
-	JZ        end352
+	JZ        end488
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VANDPS    x80000000<>+0(SB), Z0, Z1
 	VORPS     x3f800000<>+0(SB), Z1, Z1
@@ -7832,7 +10890,7 @@ tail351:
 	VBLENDMPS Z0, Z1, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end352:
+end488:
 	VZEROUPPER
 	RET
 
@@ -7850,24 +10908,24 @@ TEXT ·ceilAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail354
+	JAE   tail490
 
-vector353:
+vector489:
 	VMOVUPS     (CX)(SI*4), Z0
 	VRNDSCALEPS $0x0a, Z0, Z0
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector353
+	JB          vector489
 
-tail354:
+tail490:
 	TESTQ       BX, BX
-	JZ          end355
+	JZ          end491
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VRNDSCALEPS $0x0a, Z0, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end355:
+end491:
 	VZEROUPPER
 	RET
 
@@ -7885,24 +10943,24 @@ TEXT ·floorAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail357
+	JAE   tail493
 
-vector356:
+vector492:
 	VMOVUPS     (CX)(SI*4), Z0
 	VRNDSCALEPS $0x09, Z0, Z0
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector356
+	JB          vector492
 
-tail357:
+tail493:
 	TESTQ       BX, BX
-	JZ          end358
+	JZ          end494
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VRNDSCALEPS $0x09, Z0, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end358:
+end494:
 	VZEROUPPER
 	RET
 
@@ -7920,9 +10978,9 @@ TEXT ·sinAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail360
+	JAE   tail496
 
-vector359:
+vector495:
 	VMOVUPS     (CX)(SI*4), Z0
 	VANDPS      x7fffffff<>+0(SB), Z0, Z1
 	VMULPS      x3ea2f983<>+0(SB), Z1, Z2
@@ -7958,11 +11016,11 @@ vector359:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector359
+	JB          vector495
 
-tail360:
+tail496:
 	TESTQ       BX, BX
-	JZ          end361
+	JZ          end497
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VANDPS      x7fffffff<>+0(SB), Z0, Z1
 	VMULPS      x3ea2f983<>+0(SB), Z1, Z2
@@ -7997,7 +11055,7 @@ tail360:
 	VXORPS      Z0, Z1, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end361:
+end497:
 	VZEROUPPER
 	RET
 
@@ -8015,9 +11073,9 @@ TEXT ·cosAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail363
+	JAE   tail499
 
-vector362:
+vector498:
 	VMOVUPS     (CX)(SI*4), Z0
 	VANDPS      x7fffffff<>+0(SB), Z0, Z0
 	VMULPS      x3ea2f983<>+0(SB), Z0, Z1
@@ -8053,11 +11111,11 @@ vector362:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector362
+	JB          vector498
 
-tail363:
+tail499:
 	TESTQ       BX, BX
-	JZ          end364
+	JZ          end500
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VANDPS      x7fffffff<>+0(SB), Z0, Z0
 	VMULPS      x3ea2f983<>+0(SB), Z0, Z1
@@ -8092,7 +11150,7 @@ tail363:
 	VXORPS      x80000000<>+0(SB), Z0, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end364:
+end500:
 	VZEROUPPER
 	RET
 
@@ -8110,9 +11168,9 @@ TEXT ·expAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail366
+	JAE   tail502
 
-vector365:
+vector501:
 	VMOVUPS     (CX)(SI*4), Z0
 	VCMPPS      $0x11, xc2d00000<>+0(SB), Z0, K2
 	VBLENDMPS   x00000000<>+0(SB), Z0, K2, Z0
@@ -8145,11 +11203,11 @@ vector365:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector365
+	JB          vector501
 
-tail366:
+tail502:
 	TESTQ       BX, BX
-	JZ          end367
+	JZ          end503
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VCMPPS      $0x11, xc2d00000<>+0(SB), Z0, K2
 	VBLENDMPS   x00000000<>+0(SB), Z0, K2, Z0
@@ -8181,7 +11239,7 @@ tail366:
 	VBLENDMPS   x00000000<>+0(SB), Z0, K2, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end367:
+end503:
 	VZEROUPPER
 	RET
 
@@ -8199,9 +11257,9 @@ TEXT ·logAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail369
+	JAE   tail505
 
-vector368:
+vector504:
 	VMOVUPS     (CX)(SI*4), Z0
 	VCMPPS      $0x11, x00800000<>+0(SB), Z0, K2
 	VMULPS      x4b000000<>+0(SB), Z0, Z1
@@ -8239,11 +11297,11 @@ vector368:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector368
+	JB          vector504
 
-tail369:
+tail505:
 	TESTQ       BX, BX
-	JZ          end370
+	JZ          end506
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VCMPPS      $0x11, x00800000<>+0(SB), Z0, K2
 	VMULPS      x4b000000<>+0(SB), Z0, Z1
@@ -8280,7 +11338,7 @@ tail369:
 	VBLENDMPS   xff800000<>+0(SB), Z1, K2, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end370:
+end506:
 	VZEROUPPER
 	RET
 
@@ -8298,9 +11356,9 @@ TEXT ·log2AVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail372
+	JAE   tail508
 
-vector371:
+vector507:
 	VMOVUPS     (CX)(SI*4), Z0
 	VCMPPS      $0x11, x00800000<>+0(SB), Z0, K2
 	VMULPS      x4b000000<>+0(SB), Z0, Z1
@@ -8338,11 +11396,11 @@ vector371:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector371
+	JB          vector507
 
-tail372:
+tail508:
 	TESTQ       BX, BX
-	JZ          end373
+	JZ          end509
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VCMPPS      $0x11, x00800000<>+0(SB), Z0, K2
 	VMULPS      x4b000000<>+0(SB), Z0, Z1
@@ -8379,7 +11437,7 @@ tail372:
 	VBLENDMPS   xff800000<>+0(SB), Z1, K2, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end373:
+end509:
 	VZEROUPPER
 	RET
 
@@ -8397,24 +11455,24 @@ TEXT ·negAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail375
+	JAE   tail511
 
-vector374:
+vector510:
 	VMOVUPS (CX)(SI*4), Z0
 	VXORPS  x80000000<>+0(SB), Z0, Z0
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector374
+	JB      vector510
 
-tail375:
+tail511:
 	TESTQ     BX, BX
-	JZ        end376
+	JZ        end512
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VXORPS    x80000000<>+0(SB), Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end376:
+end512:
 	VZEROUPPER
 	RET
 
@@ -8432,24 +11490,24 @@ TEXT ·squareAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail378
+	JAE   tail514
 
-vector377:
+vector513:
 	VMOVUPS (CX)(SI*4), Z0
 	VMULPS  Z0, Z0, Z0
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector377
+	JB      vector513
 
-tail378:
+tail514:
 	TESTQ     BX, BX
-	JZ        end379
+	JZ        end515
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VMULPS    Z0, Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end379:
+end515:
 	VZEROUPPER
 	RET
 
@@ -8467,24 +11525,24 @@ TEXT ·sqrtAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail381
+	JAE   tail517
 
-vector380:
+vector516:
 	VMOVUPS (CX)(SI*4), Z0
 	VSQRTPS Z0, Z0
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector380
+	JB      vector516
 
-tail381:
+tail517:
 	TESTQ     BX, BX
-	JZ        end382
+	JZ        end518
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VSQRTPS   Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end382:
+end518:
 	VZEROUPPER
 	RET
 
@@ -8502,26 +11560,26 @@ TEXT ·inverseAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail384
+	JAE   tail520
 
-vector383:
+vector519:
 	VMOVUPS (CX)(SI*4), Z0
 	VMOVUPS x3f800000<>+0(SB), Z1
 	VDIVPS  Z0, Z1, Z0
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector383
+	JB      vector519
 
-tail384:
+tail520:
 	TESTQ     BX, BX
-	JZ        end385
+	JZ        end521
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VMOVUPS   x3f800000<>+0(SB), Z1
 	VDIVPS    Z0, Z1, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end385:
+end521:
 	VZEROUPPER
 	RET
 
@@ -8539,9 +11597,9 @@ TEXT ·inverseSqrtAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail387
+	JAE   tail523
 
-vector386:
+vector522:
 	VMOVUPS (CX)(SI*4), Z0
 	VSQRTPS Z0, Z0
 	VMOVUPS x3f800000<>+0(SB), Z1
@@ -8549,18 +11607,18 @@ vector386:
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector386
+	JB      vector522
 
-tail387:
+tail523:
 	TESTQ     BX, BX
-	JZ        end388
+	JZ        end524
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VSQRTPS   Z0, Z0
 	VMOVUPS   x3f800000<>+0(SB), Z1
 	VDIVPS    Z0, Z1, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end388:
+end524:
 	VZEROUPPER
 	RET
 
@@ -8578,26 +11636,26 @@ TEXT ·cubeAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail390
+	JAE   tail526
 
-vector389:
+vector525:
 	VMOVUPS (CX)(SI*4), Z0
 	VMULPS  Z0, Z0, Z1
 	VMULPS  Z0, Z1, Z0
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector389
+	JB      vector525
 
-tail390:
+tail526:
 	TESTQ     BX, BX
-	JZ        end391
+	JZ        end527
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VMULPS    Z0, Z0, Z1
 	VMULPS    Z0, Z1, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end391:
+end527:
 	VZEROUPPER
 	RET
 
@@ -8615,9 +11673,9 @@ TEXT ·tanhAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail393
+	JAE   tail529
 
-vector392:
+vector528:
 	VMOVUPS     (CX)(SI*4), Z0
 	VANDPS      x7fffffff<>+0(SB), Z0, Z1
 	VMOVUPS     x41200000<>+0(SB), Z2
@@ -8656,11 +11714,11 @@ vector392:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector392
+	JB          vector528
 
-tail393:
+tail529:
 	TESTQ       BX, BX
-	JZ          end394
+	JZ          end530
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VANDPS      x7fffffff<>+0(SB), Z0, Z1
 	VMOVUPS     x41200000<>+0(SB), Z2
@@ -8698,7 +11756,7 @@ tail393:
 	VORPS       Z0, Z1, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end394:
+end530:
 	VZEROUPPER
 	RET
 
@@ -8716,9 +11774,9 @@ TEXT ·sigmoidAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail396
+	JAE   tail532
 
-vector395:
+vector531:
 	VMOVUPS     (CX)(SI*4), Z0
 	VORPS       x80000000<>+0(SB), Z0, Z1
 	VCMPPS      $0x11, xc2d00000<>+0(SB), Z1, K2
@@ -8757,11 +11815,11 @@ vector395:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector395
+	JB          vector531
 
-tail396:
+tail532:
 	TESTQ       BX, BX
-	JZ          end397
+	JZ          end533
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VORPS       x80000000<>+0(SB), Z0, Z1
 	VCMPPS      $0x11, xc2d00000<>+0(SB), Z1, K2
@@ -8799,7 +11857,7 @@ tail396:
 	VDIVPS      Z1, Z0, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end397:
+end533:
 	VZEROUPPER
 	RET
 
@@ -8817,9 +11875,9 @@ TEXT ·log1pAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail399
+	JAE   tail535
 
-vector398:
+vector534:
 	VMOVUPS     (CX)(SI*4), Z0
 	VADDPS      x3f800000<>+0(SB), Z0, Z1
 	VCMPPS      $0x11, x00800000<>+0(SB), Z1, K2
@@ -8865,11 +11923,11 @@ vector398:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector398
+	JB          vector534
 
-tail399:
+tail535:
 	TESTQ       BX, BX
-	JZ          end400
+	JZ          end536
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VADDPS      x3f800000<>+0(SB), Z0, Z1
 	VCMPPS      $0x11, x00800000<>+0(SB), Z1, K2
@@ -8914,7 +11972,7 @@ tail399:
 	VBLENDMPS   Z0, Z1, K2, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end400:
+end536:
 	VZEROUPPER
 	RET
 
@@ -8932,9 +11990,9 @@ TEXT ·expm1AVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail402
+	JAE   tail538
 
-vector401:
+vector537:
 	VMOVUPS     (CX)(SI*4), Z0
 	VMOVUPS     x42b20000<>+0(SB), Z1
 	VMINPS      Z0, Z1, Z0
@@ -8970,11 +12028,11 @@ vector401:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector401
+	JB          vector537
 
-tail402:
+tail538:
 	TESTQ       BX, BX
-	JZ          end403
+	JZ          end539
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VMOVUPS     x42b20000<>+0(SB), Z1
 	VMINPS      Z0, Z1, Z0
@@ -9009,7 +12067,7 @@ tail402:
 	VADDPS      Z0, Z0, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end403:
+end539:
 	VZEROUPPER
 	RET
 
@@ -9027,9 +12085,9 @@ TEXT ·softplusAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail405
+	JAE   tail541
 
-vector404:
+vector540:
 	VMOVUPS     (CX)(SI*4), Z0
 	VMOVUPS     x00000000<>+0(SB), Z1
 	VMAXPS      Z0, Z1, Z1
@@ -9107,11 +12165,11 @@ vector404:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector404
+	JB          vector540
 
-tail405:
+tail541:
 	TESTQ       BX, BX
-	JZ          end406
+	JZ          end542
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VMOVUPS     x00000000<>+0(SB), Z1
 	VMAXPS      Z0, Z1, Z1
@@ -9188,7 +12246,7 @@ tail405:
 	VADDPS      Z0, Z1, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end406:
+end542:
 	VZEROUPPER
 	RET
 
@@ -9206,9 +12264,9 @@ TEXT ·reluAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail408
+	JAE   tail544
 
-vector407:
+vector543:
 	VMOVUPS   (CX)(SI*4), Z0
 	VCMPPS    $0x11, x00000000<>+0(SB), Z0, K2
 	VANDPS    x7fffffff<>+0(SB), Z0, Z0
@@ -9216,18 +12274,18 @@ vector407:
 	VMOVUPS   Z0, (AX)(SI*4)
 	ADDQ      $+16, SI
 	CMPQ      SI, DX
-	JB        vector407
+	JB        vector543
 
-tail408:
+tail544:
 	TESTQ     BX, BX
-	JZ        end409
+	JZ        end545
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VCMPPS    $0x11, x00000000<>+0(SB), Z0, K2
 	VANDPS    x7fffffff<>+0(SB), Z0, Z0
 	VBLENDMPS x80000000<>+0(SB), Z0, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end409:
+end545:
 	VZEROUPPER
 	RET
 
@@ -9246,26 +12304,26 @@ TEXT ·addAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail411
+	JAE   tail547
 
-vector410:
+vector546:
 	VMOVUPS (CX)(DI*4), Z0
 	VMOVUPS (DX)(DI*4), Z1
 	VADDPS  Z1, Z0, Z0
 	VMOVUPS Z0, (AX)(DI*4)
 	ADDQ    $+16, DI
 	CMPQ    DI, BX
-	JB      vector410
+	JB      vector546
 
-tail411:
+tail547:
 	TESTQ     SI, SI
-	JZ        end412
+	JZ        end548
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VADDPS    Z1, Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end412:
+end548:
 	VZEROUPPER
 	RET
 
@@ -9284,26 +12342,26 @@ TEXT ·subAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail414
+	JAE   tail550
 
-vector413:
+vector549:
 	VMOVUPS (CX)(DI*4), Z0
 	VMOVUPS (DX)(DI*4), Z1
 	VSUBPS  Z1, Z0, Z0
 	VMOVUPS Z0, (AX)(DI*4)
 	ADDQ    $+16, DI
 	CMPQ    DI, BX
-	JB      vector413
+	JB      vector549
 
-tail414:
+tail550:
 	TESTQ     SI, SI
-	JZ        end415
+	JZ        end551
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VSUBPS    Z1, Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end415:
+end551:
 	VZEROUPPER
 	RET
 
@@ -9322,26 +12380,26 @@ TEXT ·mulAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail417
+	JAE   tail553
 
-vector416:
+vector552:
 	VMOVUPS (CX)(DI*4), Z0
 	VMOVUPS (DX)(DI*4), Z1
 	VMULPS  Z1, Z0, Z0
 	VMOVUPS Z0, (AX)(DI*4)
 	ADDQ    $+16, DI
 	CMPQ    DI, BX
-	JB      vector416
+	JB      vector552
 
-tail417:
+tail553:
 	TESTQ     SI, SI
-	JZ        end418
+	JZ        end554
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VMULPS    Z1, Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end418:
+end554:
 	VZEROUPPER
 	RET
 
@@ -9360,26 +12418,26 @@ TEXT ·divAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail420
+	JAE   tail556
 
-vector419:
+vector555:
 	VMOVUPS (CX)(DI*4), Z0
 	VMOVUPS (DX)(DI*4), Z1
 	VDIVPS  Z1, Z0, Z0
 	VMOVUPS Z0, (AX)(DI*4)
 	ADDQ    $+16, DI
 	CMPQ    DI, BX
-	JB      vector419
+	JB      vector555
 
-tail420:
+tail556:
 	TESTQ     SI, SI
-	JZ        end421
+	JZ        end557
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VDIVPS    Z1, Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end421:
+end557:
 	VZEROUPPER
 	RET
 
@@ -9398,9 +12456,9 @@ TEXT ·powAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail423
+	JAE   tail559
 
-vector422:
+vector558:
 	VMOVUPS     (CX)(DI*4), Z0
 	VMOVUPS     (DX)(DI*4), Z1
 	VANDPS      x7fffffff<>+0(SB), Z0, Z2
@@ -9529,11 +12587,11 @@ vector422:
 	VMOVUPS     Z0, (AX)(DI*4)
 	ADDQ        $+16, DI
 	CMPQ        DI, BX
-	JB          vector422
+	JB          vector558
 
-tail423:
+tail559:
 	TESTQ       SI, SI
-	JZ          end424
+	JZ          end560
 	VMOVUPS.Z   (CX)(DI*4), K1, Z0
 	VMOVUPS.Z   (DX)(DI*4), K1, Z1
 	VANDPS      x7fffffff<>+0(SB), Z0, Z2
@@ -9661,7 +12719,7 @@ tail423:
 	VBLENDMPS   x3f800000<>+0(SB), Z0, K2, Z0
 	VMOVUPS     Z0, K1, (AX)(DI*4)
 
-end424:
+end560:
 	VZEROUPPER
 	RET
 
@@ -9680,9 +12738,9 @@ TEXT ·minAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail426
+	JAE   tail562
 
-vector425:
+vector561:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x03, Z0, Z0, K2
@@ -9691,11 +12749,11 @@ vector425:
 	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector425
+	JB        vector561
 
-tail426:
+tail562:
 	TESTQ     SI, SI
-	JZ        end427
+	JZ        end563
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x03, Z0, Z0, K2
@@ -9703,7 +12761,7 @@ tail426:
 	VBLENDMPS Z0, Z1, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end427:
+end563:
 	VZEROUPPER
 	RET
 
@@ -9722,9 +12780,9 @@ TEXT ·maxAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail429
+	JAE   tail565
 
-vector428:
+vector564:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x03, Z0, Z0, K2
@@ -9733,11 +12791,11 @@ vector428:
 	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector428
+	JB        vector564
 
-tail429:
+tail565:
 	TESTQ     SI, SI
-	JZ        end430
+	JZ        end566
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x03, Z0, Z0, K2
@@ -9745,7 +12803,7 @@ tail429:
 	VBLENDMPS Z0, Z1, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end430:
+end566:
 	VZEROUPPER
 	RET
 
@@ -9764,9 +12822,9 @@ TEXT ·ltAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail432
+	JAE   tail568
 
-vector431:
+vector567:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x11, Z1, Z0, K2
@@ -9775,11 +12833,11 @@ vector431:
 	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector431
+	JB        vector567
 
-tail432:
+tail568:
 	TESTQ     SI, SI
-	JZ        end433
+	JZ        end569
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x11, Z1, Z0, K2
@@ -9787,7 +12845,7 @@ tail432:
 	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end433:
+end569:
 	VZEROUPPER
 	RET
 
@@ -9806,9 +12864,9 @@ TEXT ·gtAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail435
+	JAE   tail571
 
-vector434:
+vector570:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x1e, Z1, Z0, K2
@@ -9817,11 +12875,11 @@ vector434:
 	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector434
+	JB        vector570
 
-tail435:
+tail571:
 	TESTQ     SI, SI
-	JZ        end436
+	JZ        end572
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x1e, Z1, Z0, K2
@@ -9829,7 +12887,7 @@ tail435:
 	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end436:
+end572:
 	VZEROUPPER
 	RET
 
@@ -9848,9 +12906,9 @@ TEXT ·leAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail438
+	JAE   tail574
 
-vector437:
+vector573:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x12, Z1, Z0, K2
@@ -9859,11 +12917,11 @@ vector437:
 	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector437
+	JB        vector573
 
-tail438:
+tail574:
 	TESTQ     SI, SI
-	JZ        end439
+	JZ        end575
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x12, Z1, Z0, K2
@@ -9871,7 +12929,7 @@ tail438:
 	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end439:
+end575:
 	VZEROUPPER
 	RET
 
@@ -9890,9 +12948,9 @@ TEXT ·geAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail441
+	JAE   tail577
 
-vector440:
+vector576:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x1d, Z1, Z0, K2
@@ -9901,11 +12959,11 @@ vector440:
 	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector440
+	JB        vector576
 
-tail441:
+tail577:
 	TESTQ     SI, SI
-	JZ        end442
+	JZ        end578
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x1d, Z1, Z0, K2
@@ -9913,7 +12971,7 @@ tail441:
 	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end442:
+end578:
 	VZEROUPPER
 	RET
 
@@ -9932,9 +12990,9 @@ TEXT ·eqAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail444
+	JAE   tail580
 
-vector443:
+vector579:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x00, Z1, Z0, K2
@@ -9943,11 +13001,11 @@ vector443:
 	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector443
+	JB        vector579
 
-tail444:
+tail580:
 	TESTQ     SI, SI
-	JZ        end445
+	JZ        end581
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x00, Z1, Z0, K2
@@ -9955,7 +13013,7 @@ tail444:
 	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end445:
+end581:
 	VZEROUPPER
 	RET
 
@@ -9974,9 +13032,9 @@ TEXT ·neAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail447
+	JAE   tail583
 
-vector446:
+vector582:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x04, Z1, Z0, K2
@@ -9985,11 +13043,11 @@ vector446:
 	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector446
+	JB        vector582
 
-tail447:
+tail583:
 	TESTQ     SI, SI
-	JZ        end448
+	JZ        end584
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x04, Z1, Z0, K2
@@ -9997,7 +13055,7 @@ tail447:
 	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end448:
+end584:
 	VZEROUPPER
 	RET
 
@@ -10016,9 +13074,9 @@ TEXT ·reluGradAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail450
+	JAE   tail586
 
-vector449:
+vector585:
 	VMOVUPS (CX)(DI*4), Z0
 	VMOVUPS (DX)(DI*4), Z1
 	VPSRAD  $0x1f, Z1, Z1
@@ -10026,18 +13084,18 @@ vector449:
 	VMOVUPS Z0, (AX)(DI*4)
 	ADDQ    $+16, DI
 	CMPQ    DI, BX
-	JB      vector449
+	JB      vector585
 
-tail450:
+tail586:
 	TESTQ     SI, SI
-	JZ        end451
+	JZ        end587
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VPSRAD    $0x1f, Z1, Z1
 	VANDNPS   Z0, Z1, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end451:
+end587:
 	VZEROUPPER
 	RET
 
@@ -10056,9 +13114,9 @@ TEXT ·tanhGradAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail453
+	JAE   tail589
 
-vector452:
+vector588:
 	VMOVUPS     (CX)(DI*4), Z0
 	VMOVUPS     (DX)(DI*4), Z1
 	VXORPS      x80000000<>+0(SB), Z1, Z2
@@ -10068,11 +13126,11 @@ vector452:
 	VMOVUPS     Z0, (AX)(DI*4)
 	ADDQ        $+16, DI
 	CMPQ        DI, BX
-	JB          vector452
+	JB          vector588
 
-tail453:
+tail589:
 	TESTQ       SI, SI
-	JZ          end454
+	JZ          end590
 	VMOVUPS.Z   (CX)(DI*4), K1, Z0
 	VMOVUPS.Z   (DX)(DI*4), K1, Z1
 	VXORPS      x80000000<>+0(SB), Z1, Z2
@@ -10081,7 +13139,7 @@ tail453:
 	VMULPS      Z2, Z0, Z0
 	VMOVUPS     Z0, K1, (AX)(DI*4)
 
-end454:
+end590:
 	VZEROUPPER
 	RET
 
@@ -10100,9 +13158,9 @@ TEXT ·sigmoidGradAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail456
+	JAE   tail592
 
-vector455:
+vector591:
 	VMOVUPS (CX)(DI*4), Z0
 	VMOVUPS (DX)(DI*4), Z1
 	VMOVUPS x3f800000<>+0(SB), Z2
@@ -10112,11 +13170,11 @@ vector455:
 	VMOVUPS Z0, (AX)(DI*4)
 	ADDQ    $+16, DI
 	CMPQ    DI, BX
-	JB      vector455
+	JB      vector591
 
-tail456:
+tail592:
 	TESTQ     SI, SI
-	JZ        end457
+	JZ        end593
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VMOVUPS   x3f800000<>+0(SB), Z2
@@ -10125,7 +13183,7 @@ tail456:
 	VMULPS    Z1, Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end457:
+end593:
 	VZEROUPPER
 	RET
 
@@ -10145,29 +13203,29 @@ TEXT ·widenF32AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat458:
+repeat594:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail460
+	JAE  tail596
 
-vector459:
+vector595:
 	VMOVUPS (CX)(R9*4), Z0
 	VMOVUPS Z0, (AX)(R9*4)
 	ADDQ    $+16, R9
 	CMPQ    R9, SI
-	JB      vector459
+	JB      vector595
 
-tail460:
+tail596:
 	TESTQ     DI, DI
-	JZ        end461
+	JZ        end597
 	VMOVUPS.Z (CX)(R9*4), K1, Z0
 	VMOVUPS   Z0, K1, (AX)(R9*4)
 
-end461:
+end597:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat458
+	JNZ  repeat594
 	VZEROUPPER
 	RET
 
@@ -10187,32 +13245,32 @@ TEXT ·widenBF16AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat462:
+repeat598:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail464
+	JAE  tail600
 
-vector463:
+vector599:
 	VPMOVZXWD (CX)(R9*2), Z0
 	VPSLLD    $0x10, Z0, Z0
 	VMOVUPS   Z0, (AX)(R9*4)
 	ADDQ      $+16, R9
 	CMPQ      R9, SI
-	JB        vector463
+	JB        vector599
 
-tail464:
+tail600:
 	TESTQ       DI, DI
-	JZ          end465
+	JZ          end601
 	VMOVDQU16.Z (CX)(R9*2), K1, Y0
 	VPMOVZXWD   Y0, Z0
 	VPSLLD      $0x10, Z0, Z0
 	VMOVUPS     Z0, K1, (AX)(R9*4)
 
-end465:
+end601:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat462
+	JNZ  repeat598
 	VZEROUPPER
 	RET
 
@@ -10232,12 +13290,12 @@ TEXT ·narrowBF16AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat466:
+repeat602:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail468
+	JAE  tail604
 
-vector467:
+vector603:
 	VMOVUPS   (CX)(R9*4), Z0
 	VPSRLD    $0x10, Z0, Z1
 	VANDPS    x00000001<>+0(SB), Z1, Z1
@@ -10251,11 +13309,11 @@ vector467:
 	VMOVUPS   Y0, (AX)(R9*2)
 	ADDQ      $+16, R9
 	CMPQ      R9, SI
-	JB        vector467
+	JB        vector603
 
-tail468:
+tail604:
 	TESTQ     DI, DI
-	JZ        end469
+	JZ        end605
 	VMOVUPS.Z (CX)(R9*4), K1, Z0
 	VPSRLD    $0x10, Z0, Z1
 	VANDPS    x00000001<>+0(SB), Z1, Z1
@@ -10268,11 +13326,11 @@ tail468:
 	VPMOVDW   Z0, Y0
 	VMOVDQU16 Y0, K1, (AX)(R9*2)
 
-end469:
+end605:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat466
+	JNZ  repeat602
 	VZEROUPPER
 	RET
 
@@ -10292,30 +13350,30 @@ TEXT ·widenF16AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat470:
+repeat606:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail472
+	JAE  tail608
 
-vector471:
+vector607:
 	VCVTPH2PS (CX)(R9*2), Z0
 	VMOVUPS   Z0, (AX)(R9*4)
 	ADDQ      $+16, R9
 	CMPQ      R9, SI
-	JB        vector471
+	JB        vector607
 
-tail472:
+tail608:
 	TESTQ       DI, DI
-	JZ          end473
+	JZ          end609
 	VMOVDQU16.Z (CX)(R9*2), K1, Y0
 	VCVTPH2PS   Y0, Z0
 	VMOVUPS     Z0, K1, (AX)(R9*4)
 
-end473:
+end609:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat470
+	JNZ  repeat606
 	VZEROUPPER
 	RET
 
@@ -10335,31 +13393,31 @@ TEXT ·narrowF16AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat474:
+repeat610:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail476
+	JAE  tail612
 
-vector475:
+vector611:
 	VMOVUPS   (CX)(R9*4), Z0
 	VCVTPS2PH $0x00, Z0, Y0
 	VMOVUPS   Y0, (AX)(R9*2)
 	ADDQ      $+16, R9
 	CMPQ      R9, SI
-	JB        vector475
+	JB        vector611
 
-tail476:
+tail612:
 	TESTQ     DI, DI
-	JZ        end477
+	JZ        end613
 	VMOVUPS.Z (CX)(R9*4), K1, Z0
 	VCVTPS2PH $0x00, Z0, Y0
 	VMOVDQU16 Y0, K1, (AX)(R9*2)
 
-end477:
+end613:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat474
+	JNZ  repeat610
 	VZEROUPPER
 	RET
 
@@ -10379,12 +13437,12 @@ TEXT ·widenF64AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat478:
+repeat614:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail480
+	JAE  tail616
 
-vector479:
+vector615:
 	VMOVUPS      x00000000<>+0(SB), Z0
 	VMOVUPD      (CX)(R9*8), Z1
 	VCVTPD2PS    Z1, Y1
@@ -10395,11 +13453,11 @@ vector479:
 	VMOVUPS      Z0, (AX)(R9*4)
 	ADDQ         $+16, R9
 	CMPQ         R9, SI
-	JB           vector479
+	JB           vector615
 
-tail480:
+tail616:
 	TESTQ        DI, DI
-	JZ           end481
+	JZ           end617
 	VMOVUPS      x00000000<>+0(SB), Z0
 	KSHIFTRW     $0x00, K1, K2
 	VMOVUPD.Z    (CX)(R9*8), K2, Z1
@@ -10411,11 +13469,11 @@ tail480:
 	VINSERTF32X8 $0x01, Y1, Z0, Z0
 	VMOVUPS      Z0, K1, (AX)(R9*4)
 
-end481:
+end617:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat478
+	JNZ  repeat614
 	VZEROUPPER
 	RET
 
@@ -10435,12 +13493,12 @@ TEXT ·narrowF64AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat482:
+repeat618:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail484
+	JAE  tail620
 
-vector483:
+vector619:
 	VMOVUPS       (CX)(R9*4), Z0
 	VEXTRACTF32X8 $0x00, Z0, Y1
 	VCVTPS2PD     Y1, Z1
@@ -10450,11 +13508,11 @@ vector483:
 	VMOVUPD       Z0, 64(AX)(R9*8)
 	ADDQ          $+16, R9
 	CMPQ          R9, SI
-	JB            vector483
+	JB            vector619
 
-tail484:
+tail620:
 	TESTQ         DI, DI
-	JZ            end485
+	JZ            end621
 	VMOVUPS.Z     (CX)(R9*4), K1, Z0
 	KSHIFTRW      $0x00, K1, K2
 	VEXTRACTF32X8 $0x00, Z0, Y1
@@ -10465,11 +13523,11 @@ tail484:
 	VCVTPS2PD     Y0, Z0
 	VMOVUPD       Z0, K2, 64(AX)(R9*8)
 
-end485:
+end621:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat482
+	JNZ  repeat618
 	VZEROUPPER
 	RET
 
@@ -10488,7 +13546,7 @@ TEXT ·rowSumAVX512(SB), NOSPLIT, $0-56
 	KMOVW DI, K1
 	MOVQ  dst_len+8(FP), DI
 
-repeat486:
+repeat622:
 	VMOVUPS x00000000<>+0(SB), Z0
 	VMOVUPS x00000000<>+0(SB), Z1
 	VMOVUPS x00000000<>+0(SB), Z2
@@ -10496,9 +13554,9 @@ repeat486:
 	MOVQ    BX, R9
 	XORQ    R8, R8
 	ANDQ    $-64, R9
-	JZ      rest488
+	JZ      rest624
 
-four487:
+four623:
 	VMOVUPS (CX)(R8*4), Z4
 	VADDPS  Z0, Z4, Z0
 	VMOVUPS Z0, Z0
@@ -10513,34 +13571,34 @@ four487:
 	VMOVUPS Z3, Z3
 	ADDQ    $+64, R8
 	CMPQ    R8, R9
-	JB      four487
+	JB      four623
 	VADDPS  Z1, Z0, Z0
 	VADDPS  Z3, Z2, Z1
 	VADDPS  Z1, Z0, Z0
 	VMOVUPS Z0, Z0
 
-rest488:
+rest624:
 	CMPQ R8, BX
-	JAE  tail490
+	JAE  tail626
 
-vector489:
+vector625:
 	VMOVUPS (CX)(R8*4), Z1
 	VADDPS  Z0, Z1, Z0
 	VMOVUPS Z0, Z0
 	ADDQ    $+16, R8
 	CMPQ    R8, BX
-	JB      vector489
+	JB      vector625
 
-tail490:
+tail626:
 	TESTQ     SI, SI
-	JZ        end491
+	JZ        end627
 	VMOVUPS.Z (CX)(R8*4), K1, Z1
 	VMOVUPS   x00000000<>+0(SB), Z2
 	VBLENDMPS Z1, Z2, K1, Z1
 	VADDPS    Z0, Z1, Z0
 	VMOVUPS   Z0, Z0
 
-end491:
+end627:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -10553,7 +13611,7 @@ end491:
 	ADDQ       $+4, AX
 	LEAQ       (CX)(DX*4), CX
 	DECQ       DI
-	JNZ        repeat486
+	JNZ        repeat622
 	VZEROUPPER
 	RET
 
@@ -10572,7 +13630,7 @@ TEXT ·rowMaxAVX512(SB), NOSPLIT, $0-56
 	KMOVW DI, K1
 	MOVQ  dst_len+8(FP), DI
 
-repeat492:
+repeat628:
 	VMOVUPS xff800000<>+0(SB), Z0
 	VMOVUPS xff800000<>+0(SB), Z1
 	VMOVUPS xff800000<>+0(SB), Z2
@@ -10580,9 +13638,9 @@ repeat492:
 	MOVQ    BX, R9
 	XORQ    R8, R8
 	ANDQ    $-64, R9
-	JZ      rest494
+	JZ      rest630
 
-four493:
+four629:
 	VMOVUPS   (CX)(R8*4), Z4
 	VCMPPS    $0x03, Z4, Z4, K2
 	VMAXPS    Z0, Z4, Z0
@@ -10605,7 +13663,7 @@ four493:
 	VMOVUPS   Z3, Z3
 	ADDQ      $+64, R8
 	CMPQ      R8, R9
-	JB        four493
+	JB        four629
 	VCMPPS    $0x03, Z0, Z0, K2
 	VMAXPS    Z1, Z0, Z1
 	VBLENDMPS Z0, Z1, K2, Z0
@@ -10617,11 +13675,11 @@ four493:
 	VBLENDMPS Z0, Z1, K2, Z0
 	VMOVUPS   Z0, Z0
 
-rest494:
+rest630:
 	CMPQ R8, BX
-	JAE  tail496
+	JAE  tail632
 
-vector495:
+vector631:
 	VMOVUPS   (CX)(R8*4), Z1
 	VCMPPS    $0x03, Z1, Z1, K2
 	VMAXPS    Z0, Z1, Z0
@@ -10629,11 +13687,11 @@ vector495:
 	VMOVUPS   Z0, Z0
 	ADDQ      $+16, R8
 	CMPQ      R8, BX
-	JB        vector495
+	JB        vector631
 
-tail496:
+tail632:
 	TESTQ     SI, SI
-	JZ        end497
+	JZ        end633
 	VMOVUPS.Z (CX)(R8*4), K1, Z1
 	VMOVUPS   xff800000<>+0(SB), Z2
 	VBLENDMPS Z1, Z2, K1, Z1
@@ -10642,7 +13700,7 @@ tail496:
 	VBLENDMPS Z1, Z0, K2, Z0
 	VMOVUPS   Z0, Z0
 
-end497:
+end633:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VCMPPS     $0x03, Z0, Z0, K2
 	VMAXPS     Z1, Z0, Z1
@@ -10663,7 +13721,7 @@ end497:
 	ADDQ       $+4, AX
 	LEAQ       (CX)(DX*4), CX
 	DECQ       DI
-	JNZ        repeat492
+	JNZ        repeat628
 	VZEROUPPER
 	RET
 
@@ -10682,28 +13740,28 @@ TEXT ·spreadAVX512(SB), NOSPLIT, $0-56
 	KMOVW DI, K1
 	MOVQ  x_len+32(FP), DI
 
-repeat498:
+repeat634:
 	VBROADCASTSS (CX), Z0
 	XORQ         R8, R8
 	CMPQ         R8, BX
-	JAE          tail500
+	JAE          tail636
 
-vector499:
+vector635:
 	VMOVUPS Z0, (AX)(R8*4)
 	ADDQ    $+16, R8
 	CMPQ    R8, BX
-	JB      vector499
+	JB      vector635
 
-tail500:
+tail636:
 	TESTQ   SI, SI
-	JZ      end501
+	JZ      end637
 	VMOVUPS Z0, K1, (AX)(R8*4)
 
-end501:
+end637:
 	ADDQ $+4, CX
 	LEAQ (AX)(DX*4), AX
 	DECQ DI
-	JNZ  repeat498
+	JNZ  repeat634
 	VZEROUPPER
 	RET
 
@@ -10721,24 +13779,24 @@ TEXT ·finiteAVX512(SB), NOSPLIT, $0-25
 	KMOVW   BX, K1
 	XORQ    BX, BX
 	CMPQ    BX, CX
-	JAE     tail503
+	JAE     tail639
 
-vector502:
+vector638:
 	VMOVUPS (AX)(BX*4), Z1
 	VSUBPS  Z1, Z1, Z1
 	VORPS   Z1, Z0, Z0
 	ADDQ    $+16, BX
 	CMPQ    BX, CX
-	JB      vector502
+	JB      vector638
 
-tail503:
+tail639:
 	TESTQ     DX, DX
-	JZ        end504
+	JZ        end640
 	VMOVUPS.Z (AX)(BX*4), K1, Z1
 	VSUBPS    Z1, Z1, Z1
 	VORPS     Z1, Z0, Z0
 
-end504:
+end640:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VORPS      Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -10772,9 +13830,9 @@ TEXT ·largestAVX512(SB), NOSPLIT, $0-28
 	MOVQ    AX, SI
 	XORQ    BX, BX
 	ANDQ    $-64, SI
-	JZ      rest506
+	JZ      rest642
 
-four505:
+four641:
 	VMOVUPS (DX)(BX*4), Z4
 	VANDPS  x7fffffff<>+0(SB), Z4, Z4
 	VPMAXUD Z0, Z4, Z0
@@ -10793,7 +13851,7 @@ four505:
 	VMOVUPS Z3, Z3
 	ADDQ    $+64, BX
 	CMPQ    BX, SI
-	JB      four505
+	JB      four641
 	VANDPS  x7fffffff<>+0(SB), Z0, Z0
 	VPMAXUD Z1, Z0, Z0
 	VANDPS  x7fffffff<>+0(SB), Z2, Z1
@@ -10802,22 +13860,22 @@ four505:
 	VPMAXUD Z1, Z0, Z0
 	VMOVUPS Z0, Z0
 
-rest506:
+rest642:
 	CMPQ BX, AX
-	JAE  tail508
+	JAE  tail644
 
-vector507:
+vector643:
 	VMOVUPS (DX)(BX*4), Z1
 	VANDPS  x7fffffff<>+0(SB), Z1, Z1
 	VPMAXUD Z0, Z1, Z0
 	VMOVUPS Z0, Z0
 	ADDQ    $+16, BX
 	CMPQ    BX, AX
-	JB      vector507
+	JB      vector643
 
-tail508:
+tail644:
 	TESTQ     CX, CX
-	JZ        end509
+	JZ        end645
 	VMOVUPS.Z (DX)(BX*4), K1, Z1
 	VMOVUPS   x00000000<>+0(SB), Z2
 	VBLENDMPS Z1, Z2, K1, Z1
@@ -10825,7 +13883,7 @@ tail508:
 	VPMAXUD   Z0, Z1, Z0
 	VMOVUPS   Z0, Z0
 
-end509:
+end645:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VANDPS     x7fffffff<>+0(SB), Z0, Z0
 	VPMAXUD    Z1, Z0, Z0
@@ -10865,9 +13923,9 @@ TEXT ·uniformAVX512(SB), NOSPLIT, $0-36
 	KMOVW        BX, K1
 	XORQ         BX, BX
 	CMPQ         BX, CX
-	JAE          tail511
+	JAE          tail647
 
-vector510:
+vector646:
 	VXORPS    Z0, Z2, Z3
 	VPSRLD    $0x10, Z3, Z4
 	VXORPS    Z4, Z3, Z3
@@ -10886,11 +13944,11 @@ vector510:
 	VPADDD    x00000010<>+0(SB), Z2, Z2
 	ADDQ      $+16, BX
 	CMPQ      BX, CX
-	JB        vector510
+	JB        vector646
 
-tail511:
+tail647:
 	TESTQ     DX, DX
-	JZ        end512
+	JZ        end648
 	VXORPS    Z0, Z2, Z0
 	VPSRLD    $0x10, Z0, Z3
 	VXORPS    Z3, Z0, Z0
@@ -10908,7 +13966,7 @@ tail511:
 	VMOVUPS   Z0, K1, (AX)(BX*4)
 	VPADDD    x00000010<>+0(SB), Z2, Z2
 
-end512:
+end648:
 	VZEROUPPER
 	RET
 
@@ -10959,7 +14017,7 @@ TEXT ·adamChangeAVX512(SB), NOSPLIT, $0-16
 	VBROADCASTSS (DX), Z14
 	XORQ         DX, DX
 
-vector513:
+vector649:
 	MOVQ       (AX), BX
 	PREFETCHT0 1024(BX)(DX*4)
 	VMOVUPS    (BX)(DX*4), Z15
@@ -11009,7 +14067,7 @@ vector513:
 	VMOVUPS    Z16, (BX)(DX*4)
 	ADDQ       $+16, DX
 	CMPQ       DX, CX
-	JB         vector513
+	JB         vector649
 	VZEROUPPER
 	RET
 
@@ -11050,7 +14108,7 @@ TEXT ·adamUpdateAVX512(SB), NOSPLIT, $0-16
 	VBROADCASTSS (DX), Z14
 	XORQ         DX, DX
 
-vector514:
+vector650:
 	MOVQ       (AX), BX
 	PREFETCHT0 1024(BX)(DX*4)
 	VMOVUPS    (BX)(DX*4), Z15
@@ -11104,7 +14162,7 @@ vector514:
 	VMOVUPS    Z16, (BX)(DX*4)
 	ADDQ       $+16, DX
 	CMPQ       DX, CX
-	JB         vector514
+	JB         vector650
 	VZEROUPPER
 	RET
 
@@ -11139,7 +14197,7 @@ TEXT ·rootOfSquaresChangeAVX512(SB), NOSPLIT, $0-16
 	VBROADCASTSS (DX), Z11
 	XORQ         DX, DX
 
-vector515:
+vector651:
 	MOVQ       (AX), BX
 	PREFETCHT0 1024(BX)(DX*4)
 	VMOVUPS    (BX)(DX*4), Z12
@@ -11172,7 +14230,7 @@ vector515:
 	VMOVUPS    Z12, (BX)(DX*4)
 	ADDQ       $+16, DX
 	CMPQ       DX, CX
-	JB         vector515
+	JB         vector651
 	VZEROUPPER
 	RET
 
@@ -11207,7 +14265,7 @@ TEXT ·rootOfSquaresUpdateAVX512(SB), NOSPLIT, $0-16
 	VBROADCASTSS (DX), Z11
 	XORQ         DX, DX
 
-vector516:
+vector652:
 	MOVQ       (AX), BX
 	PREFETCHT0 1024(BX)(DX*4)
 	VMOVUPS    (BX)(DX*4), Z12
@@ -11244,7 +14302,7 @@ vector516:
 	VMOVUPS    Z12, (BX)(DX*4)
 	ADDQ       $+16, DX
 	CMPQ       DX, CX
-	JB         vector516
+	JB         vector652
 	VZEROUPPER
 	RET
 
@@ -11275,7 +14333,7 @@ TEXT ·momentumChangeAVX512(SB), NOSPLIT, $0-16
 	VBROADCASTSS (DX), Z9
 	XORQ         DX, DX
 
-vector517:
+vector653:
 	MOVQ       (AX), BX
 	PREFETCHT0 1024(BX)(DX*4)
 	VMOVUPS    (BX)(DX*4), Z10
@@ -11305,7 +14363,7 @@ vector517:
 	VMOVUPS    Z10, (BX)(DX*4)
 	ADDQ       $+16, DX
 	CMPQ       DX, CX
-	JB         vector517
+	JB         vector653
 	VZEROUPPER
 	RET
 
@@ -11336,7 +14394,7 @@ TEXT ·momentumUpdateAVX512(SB), NOSPLIT, $0-16
 	VBROADCASTSS (DX), Z9
 	XORQ         DX, DX
 
-vector518:
+vector654:
 	MOVQ       (AX), BX
 	PREFETCHT0 1024(BX)(DX*4)
 	VMOVUPS    (BX)(DX*4), Z10
@@ -11372,7 +14430,7 @@ vector518:
 	VMOVUPS    Z11, (BX)(DX*4)
 	ADDQ       $+16, DX
 	CMPQ       DX, CX
-	JB         vector518
+	JB         vector654
 	VZEROUPPER
 	RET
 
@@ -11401,7 +14459,7 @@ TEXT ·plainChangeAVX512(SB), NOSPLIT, $0-16
 	VBROADCASTSS (DX), Z8
 	XORQ         DX, DX
 
-vector519:
+vector655:
 	MOVQ       (AX), BX
 	PREFETCHT0 1024(BX)(DX*4)
 	VMOVUPS    (BX)(DX*4), Z9
@@ -11429,7 +14487,7 @@ vector519:
 	VMOVUPS    Z9, (BX)(DX*4)
 	ADDQ       $+16, DX
 	CMPQ       DX, CX
-	JB         vector519
+	JB         vector655
 	VZEROUPPER
 	RET
 
@@ -11458,7 +14516,7 @@ TEXT ·plainUpdateAVX512(SB), NOSPLIT, $0-16
 	VBROADCASTSS (DX), Z8
 	XORQ         DX, DX
 
-vector520:
+vector656:
 	MOVQ       (AX), BX
 	PREFETCHT0 1024(BX)(DX*4)
 	VMOVUPS    (BX)(DX*4), Z9
@@ -11490,7 +14548,7 @@ vector520:
 	VMOVUPS    Z9, (BX)(DX*4)
 	ADDQ       $+16, DX
 	CMPQ       DX, CX
-	JB         vector520
+	JB         vector656
 	VZEROUPPER
 	RET
 
@@ -11511,35 +14569,35 @@ TEXT ·packF32AsF32AVX512(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat521:
+repeat657:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail523
+	JAE  tail659
 
-vector522:
+vector658:
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS    (CX)(R12*4), Z0
 	VMOVUPS    Z0, (R10)
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector522
+	JB         vector658
 
-tail523:
+tail659:
 	TESTQ      R8, R8
-	JZ         end524
+	JZ         end660
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS.Z  (CX)(R12*4), K1, Z0
 	VMOVUPS    Z0, (R10)
 	ADDQ       SI, R10
 
-end524:
+end660:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat521
+	JNZ  repeat657
 	VZEROUPPER
 	RET
 
@@ -11560,14 +14618,14 @@ TEXT ·packBF16AsF32AVX512(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat525:
+repeat661:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail527
+	JAE  tail663
 
-vector526:
+vector662:
 	PREFETCHT0 (R11)(R12*2)
 	VPMOVZXWD  (CX)(R12*2), Z0
 	VPSLLD     $0x10, Z0, Z0
@@ -11575,11 +14633,11 @@ vector526:
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector526
+	JB         vector662
 
-tail527:
+tail663:
 	TESTQ       R8, R8
-	JZ          end528
+	JZ          end664
 	PREFETCHT0  (R11)(R12*2)
 	VMOVDQU16.Z (CX)(R12*2), K1, Y0
 	VPMOVZXWD   Y0, Z0
@@ -11587,11 +14645,11 @@ tail527:
 	VMOVUPS     Z0, (R10)
 	ADDQ        SI, R10
 
-end528:
+end664:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat525
+	JNZ  repeat661
 	VZEROUPPER
 	RET
 
@@ -11612,36 +14670,36 @@ TEXT ·packF16AsF32AVX512(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat529:
+repeat665:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail531
+	JAE  tail667
 
-vector530:
+vector666:
 	PREFETCHT0 (R11)(R12*2)
 	VCVTPH2PS  (CX)(R12*2), Z0
 	VMOVUPS    Z0, (R10)
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector530
+	JB         vector666
 
-tail531:
+tail667:
 	TESTQ       R8, R8
-	JZ          end532
+	JZ          end668
 	PREFETCHT0  (R11)(R12*2)
 	VMOVDQU16.Z (CX)(R12*2), K1, Y0
 	VCVTPH2PS   Y0, Z0
 	VMOVUPS     Z0, (R10)
 	ADDQ        SI, R10
 
-end532:
+end668:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat529
+	JNZ  repeat665
 	VZEROUPPER
 	RET
 
@@ -11662,14 +14720,14 @@ TEXT ·packF32AsBF16AVX512(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat533:
+repeat669:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail535
+	JAE  tail671
 
-vector534:
+vector670:
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS    (CX)(R12*4), Z0
 	VPSRLD     $0x10, Z0, Z1
@@ -11684,11 +14742,11 @@ vector534:
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector534
+	JB         vector670
 
-tail535:
+tail671:
 	TESTQ      R8, R8
-	JZ         end536
+	JZ         end672
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS.Z  (CX)(R12*4), K1, Z0
 	VPSRLD     $0x10, Z0, Z1
@@ -11702,11 +14760,11 @@ tail535:
 	VMOVUPS    Z0, (R10)
 	ADDQ       SI, R10
 
-end536:
+end672:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat533
+	JNZ  repeat669
 	VZEROUPPER
 	RET
 
@@ -11727,14 +14785,14 @@ TEXT ·packF32AsF16AVX512(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat537:
+repeat673:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail539
+	JAE  tail675
 
-vector538:
+vector674:
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS    (CX)(R12*4), Z0
 	VCVTPS2PH  $0x00, Z0, Y0
@@ -11743,11 +14801,11 @@ vector538:
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector538
+	JB         vector674
 
-tail539:
+tail675:
 	TESTQ      R8, R8
-	JZ         end540
+	JZ         end676
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS.Z  (CX)(R12*4), K1, Z0
 	VCVTPS2PH  $0x00, Z0, Y0
@@ -11755,11 +14813,11 @@ tail539:
 	VMOVUPS    Z0, (R10)
 	ADDQ       SI, R10
 
-end540:
+end676:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat537
+	JNZ  repeat673
 	VZEROUPPER
 	RET
 
@@ -11803,7 +14861,7 @@ TEXT ·tile1AVX512(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), R9
 	PCALIGN    $0x20
 
-repeat541:
+repeat677:
 	VMOVUPS      (CX), Z24
 	VBROADCASTSS (AX), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -11824,10 +14882,10 @@ repeat541:
 	ADDQ         DX, AX
 	ADDQ         $+64, CX
 	DECQ         R9
-	JNZ          repeat541
+	JNZ          repeat677
 	MOVB         accumulate+64(FP), AL
 	TESTB        AL, AL
-	JZ           store542
+	JZ           store678
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -11847,7 +14905,7 @@ repeat541:
 	VADDPS       (AX), Z7, Z7
 	ADDQ         CX, AX
 
-store542:
+store678:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -11925,7 +14983,7 @@ TEXT ·tile2AVX512(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), R10
 	PCALIGN    $0x20
 
-repeat543:
+repeat679:
 	VMOVUPS      (CX), Z24
 	VMOVUPS      (CX)(BX*1), Z25
 	VBROADCASTSS (AX), Z27
@@ -11955,10 +15013,10 @@ repeat543:
 	ADDQ         DX, AX
 	ADDQ         $+64, CX
 	DECQ         R10
-	JNZ          repeat543
+	JNZ          repeat679
 	MOVB         accumulate+64(FP), AL
 	TESTB        AL, AL
-	JZ           store544
+	JZ           store680
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -11986,7 +15044,7 @@ repeat543:
 	VADDPS       64(AX), Z15, Z15
 	ADDQ         CX, AX
 
-store544:
+store680:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -12088,7 +15146,7 @@ TEXT ·tile3AVX512(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), R10
 	PCALIGN    $0x20
 
-repeat545:
+repeat681:
 	VMOVUPS      (CX), Z24
 	VMOVUPS      (CX)(BX*1), Z25
 	VMOVUPS      (CX)(BX*2), Z26
@@ -12127,10 +15185,10 @@ repeat545:
 	ADDQ         DX, AX
 	ADDQ         $+64, CX
 	DECQ         R10
-	JNZ          repeat545
+	JNZ          repeat681
 	MOVB         accumulate+64(FP), AL
 	TESTB        AL, AL
-	JZ           store546
+	JZ           store682
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -12166,7 +15224,7 @@ repeat545:
 	VADDPS       128(AX), Z23, Z23
 	ADDQ         CX, AX
 
-store546:
+store682:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -12248,7 +15306,7 @@ TEXT ·fetchingTile1F32AVX512(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R11
 	PCALIGN    $0x20
 
-repeat547:
+repeat683:
 	VMOVUPS      (BX), Z24
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
@@ -12271,10 +15329,10 @@ repeat547:
 	ADDQ         SI, DX
 	ADDQ         $+64, BX
 	DECQ         R11
-	JNZ          repeat547
+	JNZ          repeat683
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store548
+	JZ           store684
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -12294,7 +15352,7 @@ repeat547:
 	VADDPS       (AX), Z7, Z7
 	ADDQ         CX, AX
 
-store548:
+store684:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -12376,7 +15434,7 @@ TEXT ·fetchingTile2F32AVX512(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R12
 	PCALIGN    $0x20
 
-repeat549:
+repeat685:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      (BX)(DI*1), Z25
 	PREFETCHT1   (AX)
@@ -12409,10 +15467,10 @@ repeat549:
 	ADDQ         SI, DX
 	ADDQ         $+64, BX
 	DECQ         R12
-	JNZ          repeat549
+	JNZ          repeat685
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store550
+	JZ           store686
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -12440,7 +15498,7 @@ repeat549:
 	VADDPS       64(AX), Z15, Z15
 	ADDQ         CX, AX
 
-store550:
+store686:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -12546,7 +15604,7 @@ TEXT ·fetchingTile3F32AVX512(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R12
 	PCALIGN    $0x20
 
-repeat551:
+repeat687:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      (BX)(DI*1), Z25
 	VMOVUPS      (BX)(DI*2), Z26
@@ -12589,10 +15647,10 @@ repeat551:
 	ADDQ         SI, DX
 	ADDQ         $+64, BX
 	DECQ         R12
-	JNZ          repeat551
+	JNZ          repeat687
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store552
+	JZ           store688
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -12628,7 +15686,7 @@ repeat551:
 	VADDPS       128(AX), Z23, Z23
 	ADDQ         CX, AX
 
-store552:
+store688:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -12710,7 +15768,7 @@ TEXT ·fetchingTile1BF16AVX512(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R11
 	PCALIGN    $0x20
 
-repeat553:
+repeat689:
 	VPMOVZXWD    (BX), Z24
 	VPSLLD       $0x10, Z24, Z24
 	PREFETCHT1   (AX)
@@ -12734,10 +15792,10 @@ repeat553:
 	ADDQ         SI, DX
 	ADDQ         $+32, BX
 	DECQ         R11
-	JNZ          repeat553
+	JNZ          repeat689
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store554
+	JZ           store690
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -12757,7 +15815,7 @@ repeat553:
 	VADDPS       (AX), Z7, Z7
 	ADDQ         CX, AX
 
-store554:
+store690:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -12839,7 +15897,7 @@ TEXT ·fetchingTile2BF16AVX512(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R12
 	PCALIGN    $0x20
 
-repeat555:
+repeat691:
 	VPMOVZXWD    (BX), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VPMOVZXWD    (BX)(DI*1), Z25
@@ -12874,10 +15932,10 @@ repeat555:
 	ADDQ         SI, DX
 	ADDQ         $+32, BX
 	DECQ         R12
-	JNZ          repeat555
+	JNZ          repeat691
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store556
+	JZ           store692
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -12905,7 +15963,7 @@ repeat555:
 	VADDPS       64(AX), Z15, Z15
 	ADDQ         CX, AX
 
-store556:
+store692:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -13011,7 +16069,7 @@ TEXT ·fetchingTile3BF16AVX512(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R12
 	PCALIGN    $0x20
 
-repeat557:
+repeat693:
 	VPMOVZXWD    (BX), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VPMOVZXWD    (BX)(DI*1), Z25
@@ -13057,10 +16115,10 @@ repeat557:
 	ADDQ         SI, DX
 	ADDQ         $+32, BX
 	DECQ         R12
-	JNZ          repeat557
+	JNZ          repeat693
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store558
+	JZ           store694
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -13096,7 +16154,7 @@ repeat557:
 	VADDPS       128(AX), Z23, Z23
 	ADDQ         CX, AX
 
-store558:
+store694:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -13178,7 +16236,7 @@ TEXT ·fetchingTile1F16AVX512(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R11
 	PCALIGN    $0x20
 
-repeat559:
+repeat695:
 	VCVTPH2PS    (BX), Z24
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
@@ -13201,10 +16259,10 @@ repeat559:
 	ADDQ         SI, DX
 	ADDQ         $+32, BX
 	DECQ         R11
-	JNZ          repeat559
+	JNZ          repeat695
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store560
+	JZ           store696
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -13224,7 +16282,7 @@ repeat559:
 	VADDPS       (AX), Z7, Z7
 	ADDQ         CX, AX
 
-store560:
+store696:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -13306,7 +16364,7 @@ TEXT ·fetchingTile2F16AVX512(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R12
 	PCALIGN    $0x20
 
-repeat561:
+repeat697:
 	VCVTPH2PS    (BX), Z24
 	VCVTPH2PS    (BX)(DI*1), Z25
 	PREFETCHT1   (AX)
@@ -13339,10 +16397,10 @@ repeat561:
 	ADDQ         SI, DX
 	ADDQ         $+32, BX
 	DECQ         R12
-	JNZ          repeat561
+	JNZ          repeat697
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store562
+	JZ           store698
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -13370,7 +16428,7 @@ repeat561:
 	VADDPS       64(AX), Z15, Z15
 	ADDQ         CX, AX
 
-store562:
+store698:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -13476,7 +16534,7 @@ TEXT ·fetchingTile3F16AVX512(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R12
 	PCALIGN    $0x20
 
-repeat563:
+repeat699:
 	VCVTPH2PS    (BX), Z24
 	VCVTPH2PS    (BX)(DI*1), Z25
 	VCVTPH2PS    (BX)(DI*2), Z26
@@ -13519,10 +16577,10 @@ repeat563:
 	ADDQ         SI, DX
 	ADDQ         $+32, BX
 	DECQ         R12
-	JNZ          repeat563
+	JNZ          repeat699
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store564
+	JZ           store700
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -13558,7 +16616,7 @@ repeat563:
 	VADDPS       128(AX), Z23, Z23
 	ADDQ         CX, AX
 
-store564:
+store700:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -13615,7 +16673,7 @@ TEXT ·peakAVX512(SB), NOSPLIT, $0-8
 	VMOVUPS x3e99999a<>+0(SB), Z13
 	MOVQ    rounds+0(FP), AX
 
-repeat565:
+repeat701:
 	VFMADD231PS Z12, Z13, Z0
 	VFMADD231PS Z12, Z13, Z1
 	VFMADD231PS Z12, Z13, Z2
@@ -13629,7 +16687,7 @@ repeat565:
 	VFMADD231PS Z12, Z13, Z10
 	VFMADD231PS Z12, Z13, Z11
 	DECQ        AX
-	JNZ         repeat565
+	JNZ         repeat701
 	VZEROUPPER
 	RET
 
@@ -13673,7 +16731,7 @@ TEXT ·tile1BF16(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), R9
 	PCALIGN    $0x20
 
-repeat566:
+repeat702:
 	VMOVUPS      (CX), Z24
 	VBROADCASTSS (AX), Z27
 
@@ -13718,10 +16776,10 @@ repeat566:
 	ADDQ   DX, AX
 	ADDQ   $+64, CX
 	DECQ   R9
-	JNZ    repeat566
+	JNZ    repeat702
 	MOVB   accumulate+64(FP), AL
 	TESTB  AL, AL
-	JZ     store567
+	JZ     store703
 	MOVQ   c+0(FP), AX
 	MOVQ   cPitch+32(FP), CX
 	VADDPS (AX), Z0, Z0
@@ -13741,7 +16799,7 @@ repeat566:
 	VADDPS (AX), Z7, Z7
 	ADDQ   CX, AX
 
-store567:
+store703:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -13819,7 +16877,7 @@ TEXT ·tile2BF16(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), R10
 	PCALIGN    $0x20
 
-repeat568:
+repeat704:
 	VMOVUPS      (CX), Z24
 	VMOVUPS      (CX)(BX*1), Z25
 	VBROADCASTSS (AX), Z27
@@ -13897,10 +16955,10 @@ repeat568:
 	ADDQ   DX, AX
 	ADDQ   $+64, CX
 	DECQ   R10
-	JNZ    repeat568
+	JNZ    repeat704
 	MOVB   accumulate+64(FP), AL
 	TESTB  AL, AL
-	JZ     store569
+	JZ     store705
 	MOVQ   c+0(FP), AX
 	MOVQ   cPitch+32(FP), CX
 	VADDPS (AX), Z0, Z0
@@ -13928,7 +16986,7 @@ repeat568:
 	VADDPS 64(AX), Z15, Z15
 	ADDQ   CX, AX
 
-store569:
+store705:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -14030,7 +17088,7 @@ TEXT ·tile3BF16(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), R10
 	PCALIGN    $0x20
 
-repeat570:
+repeat706:
 	VMOVUPS      (CX), Z24
 	VMOVUPS      (CX)(BX*1), Z25
 	VMOVUPS      (CX)(BX*2), Z26
@@ -14141,10 +17199,10 @@ repeat570:
 	ADDQ   DX, AX
 	ADDQ   $+64, CX
 	DECQ   R10
-	JNZ    repeat570
+	JNZ    repeat706
 	MOVB   accumulate+64(FP), AL
 	TESTB  AL, AL
-	JZ     store571
+	JZ     store707
 	MOVQ   c+0(FP), AX
 	MOVQ   cPitch+32(FP), CX
 	VADDPS (AX), Z0, Z0
@@ -14180,7 +17238,7 @@ repeat570:
 	VADDPS 128(AX), Z23, Z23
 	ADDQ   CX, AX
 
-store571:
+store707:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -14262,7 +17320,7 @@ TEXT ·fetchingTile1Pairs(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R11
 	PCALIGN    $0x20
 
-repeat572:
+repeat708:
 	VMOVUPS      (BX), Z24
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
@@ -14309,10 +17367,10 @@ repeat572:
 	ADDQ   SI, DX
 	ADDQ   $+64, BX
 	DECQ   R11
-	JNZ    repeat572
+	JNZ    repeat708
 	MOVB   accumulate+80(FP), AL
 	TESTB  AL, AL
-	JZ     store573
+	JZ     store709
 	MOVQ   c+0(FP), AX
 	MOVQ   cPitch+32(FP), CX
 	VADDPS (AX), Z0, Z0
@@ -14332,7 +17390,7 @@ repeat572:
 	VADDPS (AX), Z7, Z7
 	ADDQ   CX, AX
 
-store573:
+store709:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -14414,7 +17472,7 @@ TEXT ·fetchingTile2Pairs(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R12
 	PCALIGN    $0x20
 
-repeat574:
+repeat710:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      (BX)(DI*1), Z25
 	PREFETCHT1   (AX)
@@ -14495,10 +17553,10 @@ repeat574:
 	ADDQ   SI, DX
 	ADDQ   $+64, BX
 	DECQ   R12
-	JNZ    repeat574
+	JNZ    repeat710
 	MOVB   accumulate+80(FP), AL
 	TESTB  AL, AL
-	JZ     store575
+	JZ     store711
 	MOVQ   c+0(FP), AX
 	MOVQ   cPitch+32(FP), CX
 	VADDPS (AX), Z0, Z0
@@ -14526,7 +17584,7 @@ repeat574:
 	VADDPS 64(AX), Z15, Z15
 	ADDQ   CX, AX
 
-store575:
+store711:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -14632,7 +17690,7 @@ TEXT ·fetchingTile3Pairs(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R12
 	PCALIGN    $0x20
 
-repeat576:
+repeat712:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      (BX)(DI*1), Z25
 	VMOVUPS      (BX)(DI*2), Z26
@@ -14747,10 +17805,10 @@ repeat576:
 	ADDQ   SI, DX
 	ADDQ   $+64, BX
 	DECQ   R12
-	JNZ    repeat576
+	JNZ    repeat712
 	MOVB   accumulate+80(FP), AL
 	TESTB  AL, AL
-	JZ     store577
+	JZ     store713
 	MOVQ   c+0(FP), AX
 	MOVQ   cPitch+32(FP), CX
 	VADDPS (AX), Z0, Z0
@@ -14786,7 +17844,7 @@ repeat576:
 	VADDPS 128(AX), Z23, Z23
 	ADDQ   CX, AX
 
-store577:
+store713:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -14840,13 +17898,13 @@ TEXT ·narrowBF16Natively(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat578:
+repeat714:
 	XORQ R9, R9
 
-pairs579:
+pairs715:
 	LEAQ      32(R9), R10
 	CMPQ      R10, SI
-	JA        rest580
+	JA        rest716
 	VMOVUPS   (CX)(R9*4), Z30
 	VMOVUPS   64(CX)(R9*4), Z31
 	VPTESTNMD x7f800000<>+0(SB), Z30, K2
@@ -14854,20 +17912,20 @@ pairs579:
 	VPTESTMD  x007fffff<>+0(SB), Z30, K2, K2
 	VPTESTMD  x007fffff<>+0(SB), Z31, K3, K3
 	KORTESTW  K2, K3
-	JNZ       rest580
+	JNZ       rest716
 
 	// VCVTNE2PS2BF16 Z30, Z31, Z30
 	LONG    $0x40070262
 	WORD    $0xf672
 	VMOVUPS Z30, (AX)(R9*2)
 	MOVQ    R10, R9
-	JMP     pairs579
+	JMP     pairs715
 
-rest580:
+rest716:
 	CMPQ R9, SI
-	JAE  tail582
+	JAE  tail718
 
-vector581:
+vector717:
 	VMOVUPS   (CX)(R9*4), Z0
 	VPSRLD    $0x10, Z0, Z1
 	VANDPS    x00000001<>+0(SB), Z1, Z1
@@ -14881,11 +17939,11 @@ vector581:
 	VMOVUPS   Y0, (AX)(R9*2)
 	ADDQ      $+16, R9
 	CMPQ      R9, SI
-	JB        vector581
+	JB        vector717
 
-tail582:
+tail718:
 	TESTQ     DI, DI
-	JZ        end583
+	JZ        end719
 	VMOVUPS.Z (CX)(R9*4), K1, Z0
 	VPSRLD    $0x10, Z0, Z1
 	VANDPS    x00000001<>+0(SB), Z1, Z1
@@ -14898,11 +17956,11 @@ tail582:
 	VPMOVDW   Z0, Y0
 	VMOVDQU16 Y0, K1, (AX)(R9*2)
 
-end583:
+end719:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat578
+	JNZ  repeat714
 	VZEROUPPER
 	RET
 
@@ -14933,14 +17991,14 @@ TEXT ·packF32Along(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat584:
+repeat720:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail586
+	JAE  tail722
 
-vector585:
+vector721:
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS    (CX)(R12*4), Z0
 	VMOVUPS    Z0, Z30
@@ -14953,11 +18011,11 @@ vector585:
 	ADDQ    SI, R10
 	ADDQ    $+16, R12
 	CMPQ    R12, DI
-	JB      vector585
+	JB      vector721
 
-tail586:
+tail722:
 	TESTQ      R8, R8
-	JZ         end587
+	JZ         end723
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS.Z  (CX)(R12*4), K1, Z0
 	VMOVUPS    Z0, Z30
@@ -14969,11 +18027,11 @@ tail586:
 	VMOVUPS Y30, (R10)
 	ADDQ    SI, R10
 
-end587:
+end723:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat584
+	JNZ  repeat720
 	VZEROUPPER
 	RET
 
@@ -14994,36 +18052,36 @@ TEXT ·packBF16Along(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat588:
+repeat724:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail590
+	JAE  tail726
 
-vector589:
+vector725:
 	PREFETCHT0 (R11)(R12*2)
 	VMOVUPS    (CX)(R12*2), Y0
 	VMOVUPS    Y0, (R10)
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector589
+	JB         vector725
 
-tail590:
+tail726:
 	TESTQ       R8, R8
-	JZ          end591
+	JZ          end727
 	PREFETCHT0  (R11)(R12*2)
 	VMOVDQU16.Z (CX)(R12*2), K1, Y0
 	VMOVUPS     Y0, Y0
 	VMOVUPS     Y0, (R10)
 	ADDQ        SI, R10
 
-end591:
+end727:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat588
+	JNZ  repeat724
 	VZEROUPPER
 	RET
 
@@ -15054,9 +18112,9 @@ TEXT ·packF32Pairs(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 	SHRQ  $0x01, R9
-	JZ    last592
+	JZ    last728
 
-repeat594:
+repeat730:
 	MOVQ CX, R10
 	ADDQ BX, R10
 	MOVQ AX, R11
@@ -15064,9 +18122,9 @@ repeat594:
 	LEAQ (R12)(BX*1), R13
 	XORQ R14, R14
 	CMPQ R14, DI
-	JAE  tail596
+	JAE  tail732
 
-vector595:
+vector731:
 	PREFETCHT0 (R12)(R14*4)
 	PREFETCHT0 (R13)(R14*4)
 	VMOVUPS    (CX)(R14*4), Z1
@@ -15083,11 +18141,11 @@ vector595:
 	ADDQ    SI, R11
 	ADDQ    $+16, R14
 	CMPQ    R14, DI
-	JB      vector595
+	JB      vector731
 
-tail596:
+tail732:
 	TESTQ      R8, R8
-	JZ         end597
+	JZ         end733
 	PREFETCHT0 (R12)(R14*4)
 	PREFETCHT0 (R13)(R14*4)
 	VMOVUPS.Z  (CX)(R14*4), K1, Z1
@@ -15103,23 +18161,23 @@ tail596:
 	VMOVUPS Z0, (R11)
 	ADDQ    SI, R11
 
-end597:
+end733:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*2), CX
 	DECQ R9
-	JNZ  repeat594
+	JNZ  repeat730
 
-last592:
+last728:
 	MOVQ  rows+16(FP), R9
 	TESTQ $0x00000001, R9
-	JZ    end593
+	JZ    end729
 	MOVQ  AX, R9
 	LEAQ  (CX)(BX*4), R10
 	XORQ  R11, R11
 	CMPQ  R11, DI
-	JAE   tail599
+	JAE   tail735
 
-vector598:
+vector734:
 	PREFETCHT0 (R10)(R11*4)
 	VMOVUPS    (CX)(R11*4), Z1
 	VMOVUPS    x00000000<>+0(SB), Z0
@@ -15135,11 +18193,11 @@ vector598:
 	ADDQ    SI, R9
 	ADDQ    $+16, R11
 	CMPQ    R11, DI
-	JB      vector598
+	JB      vector734
 
-tail599:
+tail735:
 	TESTQ      R8, R8
-	JZ         end600
+	JZ         end736
 	PREFETCHT0 (R10)(R11*4)
 	VMOVUPS.Z  (CX)(R11*4), K1, Z1
 	VMOVUPS    x00000000<>+0(SB), Z0
@@ -15154,11 +18212,11 @@ tail599:
 	VMOVUPS Z0, (R9)
 	ADDQ    SI, R9
 
-end600:
+end736:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 
-end593:
+end729:
 	VZEROUPPER
 	RET
 
@@ -15179,9 +18237,9 @@ TEXT ·packBF16Pairs(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 	SHRQ  $0x01, R9
-	JZ    last601
+	JZ    last737
 
-repeat603:
+repeat739:
 	MOVQ CX, R10
 	ADDQ BX, R10
 	MOVQ AX, R11
@@ -15189,9 +18247,9 @@ repeat603:
 	LEAQ (R12)(BX*1), R13
 	XORQ R14, R14
 	CMPQ R14, DI
-	JAE  tail605
+	JAE  tail741
 
-vector604:
+vector740:
 	PREFETCHT0 (R12)(R14*2)
 	PREFETCHT0 (R13)(R14*2)
 	VPMOVZXWD  (CX)(R14*2), Z0
@@ -15202,11 +18260,11 @@ vector604:
 	ADDQ       SI, R11
 	ADDQ       $+16, R14
 	CMPQ       R14, DI
-	JB         vector604
+	JB         vector740
 
-tail605:
+tail741:
 	TESTQ       R8, R8
-	JZ          end606
+	JZ          end742
 	PREFETCHT0  (R12)(R14*2)
 	PREFETCHT0  (R13)(R14*2)
 	VMOVDQU16.Z (CX)(R14*2), K1, Y0
@@ -15218,23 +18276,23 @@ tail605:
 	VMOVUPS     Z0, (R11)
 	ADDQ        SI, R11
 
-end606:
+end742:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*2), CX
 	DECQ R9
-	JNZ  repeat603
+	JNZ  repeat739
 
-last601:
+last737:
 	MOVQ  rows+16(FP), R9
 	TESTQ $0x00000001, R9
-	JZ    end602
+	JZ    end738
 	MOVQ  AX, R9
 	LEAQ  (CX)(BX*4), R10
 	XORQ  R11, R11
 	CMPQ  R11, DI
-	JAE   tail608
+	JAE   tail744
 
-vector607:
+vector743:
 	PREFETCHT0 (R10)(R11*2)
 	VPMOVZXWD  (CX)(R11*2), Z0
 	VMOVUPS    x00000000<>+0(SB), Z1
@@ -15244,11 +18302,11 @@ vector607:
 	ADDQ       SI, R9
 	ADDQ       $+16, R11
 	CMPQ       R11, DI
-	JB         vector607
+	JB         vector743
 
-tail608:
+tail744:
 	TESTQ       R8, R8
-	JZ          end609
+	JZ          end745
 	PREFETCHT0  (R10)(R11*2)
 	VMOVDQU16.Z (CX)(R11*2), K1, Y0
 	VPMOVZXWD   Y0, Z0
@@ -15258,16 +18316,749 @@ tail608:
 	VMOVUPS     Z0, (R9)
 	ADDQ        SI, R9
 
-end609:
+end745:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 
-end602:
+end738:
 	VZEROUPPER
 	RET
 
+// func packE4M3Pairs(dst *byte, src *byte, rows int, width int, dstPitch int, srcPitch int, groupPitch int)
+// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, AVX512VL, BMI2, MMX+
+TEXT ·packE4M3Pairs(SB), NOSPLIT, $0-56
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  dstPitch+32(FP), DX
+	MOVQ  srcPitch+40(FP), BX
+	MOVQ  groupPitch+48(FP), SI
+	MOVQ  width+24(FP), DI
+	MOVQ  DI, R8
+	ANDQ  $+15, R8
+	SUBQ  R8, DI
+	MOVQ  $-1, R9
+	BZHIQ R8, R9, R9
+	KMOVW R9, K1
+	MOVQ  rows+16(FP), R9
+	SHRQ  $0x01, R9
+	JZ    last746
+
+repeat748:
+	MOVQ CX, R10
+	ADDQ BX, R10
+	MOVQ AX, R11
+	LEAQ (CX)(BX*4), R12
+	LEAQ (R12)(BX*1), R13
+	XORQ R14, R14
+	CMPQ R14, DI
+	JAE  tail750
+
+vector749:
+	PREFETCHT0 (R12)(R14*1)
+	PREFETCHT0 (R13)(R14*1)
+	VPMOVSXBW  (CX)(R14*1), Y0
+	VPSLLW     $0x07, Y0, Y0
+	VPADDW     x00800080<>+0(SB), Y0, Y1
+	VPTERNLOGD $0x78, x40004000<>+0(SB), Y1, Y0
+	VCVTPH2PS  Y0, Z0
+	VMULPS     x43800000<>+0(SB), Z0, Z0
+	VPMOVSXBW  (R10)(R14*1), Y1
+	VPSLLW     $0x07, Y1, Y1
+	VPADDW     x00800080<>+0(SB), Y1, Y2
+	VPTERNLOGD $0x78, x40004000<>+0(SB), Y2, Y1
+	VCVTPH2PS  Y1, Z1
+	VMULPS     x43800000<>+0(SB), Z1, Z1
+	VPSRLD     $0x10, Z0, Z0
+	VORPS      Z1, Z0, Z0
+	VMOVUPS    Z0, (R11)
+	ADDQ       SI, R11
+	ADDQ       $+16, R14
+	CMPQ       R14, DI
+	JB         vector749
+
+tail750:
+	TESTQ      R8, R8
+	JZ         end751
+	PREFETCHT0 (R12)(R14*1)
+	PREFETCHT0 (R13)(R14*1)
+	VMOVDQU8.Z (CX)(R14*1), K1, X0
+	VPMOVSXBW  X0, Y0
+	VPSLLW     $0x07, Y0, Y0
+	VPADDW     x00800080<>+0(SB), Y0, Y1
+	VPTERNLOGD $0x78, x40004000<>+0(SB), Y1, Y0
+	VCVTPH2PS  Y0, Z0
+	VMULPS     x43800000<>+0(SB), Z0, Z0
+	VMOVDQU8.Z (R10)(R14*1), K1, X1
+	VPMOVSXBW  X1, Y1
+	VPSLLW     $0x07, Y1, Y1
+	VPADDW     x00800080<>+0(SB), Y1, Y2
+	VPTERNLOGD $0x78, x40004000<>+0(SB), Y2, Y1
+	VCVTPH2PS  Y1, Z1
+	VMULPS     x43800000<>+0(SB), Z1, Z1
+	VPSRLD     $0x10, Z0, Z0
+	VORPS      Z1, Z0, Z0
+	VMOVUPS    Z0, (R11)
+	ADDQ       SI, R11
+
+end751:
+	ADDQ DX, AX
+	LEAQ (CX)(BX*2), CX
+	DECQ R9
+	JNZ  repeat748
+
+last746:
+	MOVQ  rows+16(FP), R9
+	TESTQ $0x00000001, R9
+	JZ    end747
+	MOVQ  AX, R9
+	LEAQ  (CX)(BX*4), R10
+	XORQ  R11, R11
+	CMPQ  R11, DI
+	JAE   tail753
+
+vector752:
+	PREFETCHT0 (R10)(R11*1)
+	VPMOVSXBW  (CX)(R11*1), Y0
+	VPSLLW     $0x07, Y0, Y0
+	VPADDW     x00800080<>+0(SB), Y0, Y1
+	VPTERNLOGD $0x78, x40004000<>+0(SB), Y1, Y0
+	VCVTPH2PS  Y0, Z0
+	VMULPS     x43800000<>+0(SB), Z0, Z0
+	VMOVUPS    x00000000<>+0(SB), Z1
+	VPSRLD     $0x10, Z0, Z0
+	VORPS      Z1, Z0, Z0
+	VMOVUPS    Z0, (R9)
+	ADDQ       SI, R9
+	ADDQ       $+16, R11
+	CMPQ       R11, DI
+	JB         vector752
+
+tail753:
+	TESTQ      R8, R8
+	JZ         end754
+	PREFETCHT0 (R10)(R11*1)
+	VMOVDQU8.Z (CX)(R11*1), K1, X0
+	VPMOVSXBW  X0, Y0
+	VPSLLW     $0x07, Y0, Y0
+	VPADDW     x00800080<>+0(SB), Y0, Y1
+	VPTERNLOGD $0x78, x40004000<>+0(SB), Y1, Y0
+	VCVTPH2PS  Y0, Z0
+	VMULPS     x43800000<>+0(SB), Z0, Z0
+	VMOVUPS    x00000000<>+0(SB), Z1
+	VPSRLD     $0x10, Z0, Z0
+	VORPS      Z1, Z0, Z0
+	VMOVUPS    Z0, (R9)
+	ADDQ       SI, R9
+
+end754:
+	ADDQ DX, AX
+	LEAQ (CX)(BX*1), CX
+
+end747:
+	VZEROUPPER
+	RET
+
+// func packE4M3Along(dst *byte, src *byte, rows int, width int, dstPitch int, srcPitch int, groupPitch int)
+// Requires: AVX, AVX2, AVX512BW, AVX512F, AVX512VL, BMI2, MMX+
+TEXT ·packE4M3Along(SB), NOSPLIT, $0-56
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  dstPitch+32(FP), DX
+	MOVQ  srcPitch+40(FP), BX
+	MOVQ  groupPitch+48(FP), SI
+	MOVQ  width+24(FP), DI
+	MOVQ  DI, R8
+	ANDQ  $+15, R8
+	SUBQ  R8, DI
+	MOVQ  $-1, R9
+	BZHIQ R8, R9, R9
+	KMOVW R9, K1
+	MOVQ  rows+16(FP), R9
+
+repeat755:
+	MOVQ AX, R10
+	LEAQ (CX)(BX*4), R11
+	XORQ R12, R12
+	CMPQ R12, DI
+	JAE  tail757
+
+vector756:
+	PREFETCHT0 (R11)(R12*1)
+	VPMOVSXBW  (CX)(R12*1), Y0
+	VPSLLW     $0x07, Y0, Y0
+	VPADDW     x00800080<>+0(SB), Y0, Y1
+	VPTERNLOGD $0x78, x40004000<>+0(SB), Y1, Y0
+	VCVTPH2PS  Y0, Z0
+	VMULPS     x43800000<>+0(SB), Z0, Z0
+	VMOVUPS    Z0, Z30
+	VMOVUPS    Z0, Z31
+
+	// VCVTNE2PS2BF16 Z30, Z31, Z30
+	LONG    $0x40070262
+	WORD    $0xf672
+	VMOVUPS Y30, (R10)
+	ADDQ    SI, R10
+	ADDQ    $+16, R12
+	CMPQ    R12, DI
+	JB      vector756
+
+tail757:
+	TESTQ      R8, R8
+	JZ         end758
+	PREFETCHT0 (R11)(R12*1)
+	VMOVDQU8.Z (CX)(R12*1), K1, X0
+	VPMOVSXBW  X0, Y0
+	VPSLLW     $0x07, Y0, Y0
+	VPADDW     x00800080<>+0(SB), Y0, Y1
+	VPTERNLOGD $0x78, x40004000<>+0(SB), Y1, Y0
+	VCVTPH2PS  Y0, Z0
+	VMULPS     x43800000<>+0(SB), Z0, Z0
+	VMOVUPS    Z0, Z30
+	VMOVUPS    Z0, Z31
+
+	// VCVTNE2PS2BF16 Z30, Z31, Z30
+	LONG    $0x40070262
+	WORD    $0xf672
+	VMOVUPS Y30, (R10)
+	ADDQ    SI, R10
+
+end758:
+	ADDQ DX, AX
+	LEAQ (CX)(BX*1), CX
+	DECQ R9
+	JNZ  repeat755
+	VZEROUPPER
+	RET
+
+// func packE5M2Pairs(dst *byte, src *byte, rows int, width int, dstPitch int, srcPitch int, groupPitch int)
+// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, AVX512VL, BMI2, MMX+
+TEXT ·packE5M2Pairs(SB), NOSPLIT, $0-56
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  dstPitch+32(FP), DX
+	MOVQ  srcPitch+40(FP), BX
+	MOVQ  groupPitch+48(FP), SI
+	MOVQ  width+24(FP), DI
+	MOVQ  DI, R8
+	ANDQ  $+15, R8
+	SUBQ  R8, DI
+	MOVQ  $-1, R9
+	BZHIQ R8, R9, R9
+	KMOVW R9, K1
+	MOVQ  rows+16(FP), R9
+	SHRQ  $0x01, R9
+	JZ    last759
+
+repeat761:
+	MOVQ CX, R10
+	ADDQ BX, R10
+	MOVQ AX, R11
+	LEAQ (CX)(BX*4), R12
+	LEAQ (R12)(BX*1), R13
+	XORQ R14, R14
+	CMPQ R14, DI
+	JAE  tail763
+
+vector762:
+	PREFETCHT0 (R12)(R14*1)
+	PREFETCHT0 (R13)(R14*1)
+	VPMOVSXBW  (CX)(R14*1), Y0
+	VPSLLW     $0x08, Y0, Y0
+	VCVTPH2PS  Y0, Z0
+	VPMOVSXBW  (R10)(R14*1), Y1
+	VPSLLW     $0x08, Y1, Y1
+	VCVTPH2PS  Y1, Z1
+	VPSRLD     $0x10, Z0, Z0
+	VORPS      Z1, Z0, Z0
+	VMOVUPS    Z0, (R11)
+	ADDQ       SI, R11
+	ADDQ       $+16, R14
+	CMPQ       R14, DI
+	JB         vector762
+
+tail763:
+	TESTQ      R8, R8
+	JZ         end764
+	PREFETCHT0 (R12)(R14*1)
+	PREFETCHT0 (R13)(R14*1)
+	VMOVDQU8.Z (CX)(R14*1), K1, X0
+	VPMOVSXBW  X0, Y0
+	VPSLLW     $0x08, Y0, Y0
+	VCVTPH2PS  Y0, Z0
+	VMOVDQU8.Z (R10)(R14*1), K1, X1
+	VPMOVSXBW  X1, Y1
+	VPSLLW     $0x08, Y1, Y1
+	VCVTPH2PS  Y1, Z1
+	VPSRLD     $0x10, Z0, Z0
+	VORPS      Z1, Z0, Z0
+	VMOVUPS    Z0, (R11)
+	ADDQ       SI, R11
+
+end764:
+	ADDQ DX, AX
+	LEAQ (CX)(BX*2), CX
+	DECQ R9
+	JNZ  repeat761
+
+last759:
+	MOVQ  rows+16(FP), R9
+	TESTQ $0x00000001, R9
+	JZ    end760
+	MOVQ  AX, R9
+	LEAQ  (CX)(BX*4), R10
+	XORQ  R11, R11
+	CMPQ  R11, DI
+	JAE   tail766
+
+vector765:
+	PREFETCHT0 (R10)(R11*1)
+	VPMOVSXBW  (CX)(R11*1), Y0
+	VPSLLW     $0x08, Y0, Y0
+	VCVTPH2PS  Y0, Z0
+	VMOVUPS    x00000000<>+0(SB), Z1
+	VPSRLD     $0x10, Z0, Z0
+	VORPS      Z1, Z0, Z0
+	VMOVUPS    Z0, (R9)
+	ADDQ       SI, R9
+	ADDQ       $+16, R11
+	CMPQ       R11, DI
+	JB         vector765
+
+tail766:
+	TESTQ      R8, R8
+	JZ         end767
+	PREFETCHT0 (R10)(R11*1)
+	VMOVDQU8.Z (CX)(R11*1), K1, X0
+	VPMOVSXBW  X0, Y0
+	VPSLLW     $0x08, Y0, Y0
+	VCVTPH2PS  Y0, Z0
+	VMOVUPS    x00000000<>+0(SB), Z1
+	VPSRLD     $0x10, Z0, Z0
+	VORPS      Z1, Z0, Z0
+	VMOVUPS    Z0, (R9)
+	ADDQ       SI, R9
+
+end767:
+	ADDQ DX, AX
+	LEAQ (CX)(BX*1), CX
+
+end760:
+	VZEROUPPER
+	RET
+
+// func packE5M2Along(dst *byte, src *byte, rows int, width int, dstPitch int, srcPitch int, groupPitch int)
+// Requires: AVX, AVX2, AVX512BW, AVX512F, AVX512VL, BMI2, MMX+
+TEXT ·packE5M2Along(SB), NOSPLIT, $0-56
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  dstPitch+32(FP), DX
+	MOVQ  srcPitch+40(FP), BX
+	MOVQ  groupPitch+48(FP), SI
+	MOVQ  width+24(FP), DI
+	MOVQ  DI, R8
+	ANDQ  $+15, R8
+	SUBQ  R8, DI
+	MOVQ  $-1, R9
+	BZHIQ R8, R9, R9
+	KMOVW R9, K1
+	MOVQ  rows+16(FP), R9
+
+repeat768:
+	MOVQ AX, R10
+	LEAQ (CX)(BX*4), R11
+	XORQ R12, R12
+	CMPQ R12, DI
+	JAE  tail770
+
+vector769:
+	PREFETCHT0 (R11)(R12*1)
+	VPMOVSXBW  (CX)(R12*1), Y0
+	VPSLLW     $0x08, Y0, Y0
+	VCVTPH2PS  Y0, Z0
+	VMOVUPS    Z0, Z30
+	VMOVUPS    Z0, Z31
+
+	// VCVTNE2PS2BF16 Z30, Z31, Z30
+	LONG    $0x40070262
+	WORD    $0xf672
+	VMOVUPS Y30, (R10)
+	ADDQ    SI, R10
+	ADDQ    $+16, R12
+	CMPQ    R12, DI
+	JB      vector769
+
+tail770:
+	TESTQ      R8, R8
+	JZ         end771
+	PREFETCHT0 (R11)(R12*1)
+	VMOVDQU8.Z (CX)(R12*1), K1, X0
+	VPMOVSXBW  X0, Y0
+	VPSLLW     $0x08, Y0, Y0
+	VCVTPH2PS  Y0, Z0
+	VMOVUPS    Z0, Z30
+	VMOVUPS    Z0, Z31
+
+	// VCVTNE2PS2BF16 Z30, Z31, Z30
+	LONG    $0x40070262
+	WORD    $0xf672
+	VMOVUPS Y30, (R10)
+	ADDQ    SI, R10
+
+end771:
+	ADDQ DX, AX
+	LEAQ (CX)(BX*1), CX
+	DECQ R9
+	JNZ  repeat768
+	VZEROUPPER
+	RET
+
+// func axpyByLookup(c []float32, a []float32, b *byte, pitch int, table *[256]byte)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VBMI, MMX+
+TEXT ·axpyByLookup(SB), NOSPLIT, $0-72
+	MOVQ    table+64(FP), AX
+	VMOVUPS (AX), Z31
+	VMOVUPS 64(AX), Z30
+	VMOVUPS 128(AX), Z29
+	VMOVUPS 192(AX), Z28
+	VMOVUPS x80808080<>+0(SB), Z27
+	VMOVUPS pairedRows0<>+0(SB), Z22
+	VMOVUPS pairedRows1<>+0(SB), Z20
+	MOVQ    c_base+0(FP), AX
+	MOVQ    a_base+24(FP), CX
+	MOVQ    c_len+8(FP), DX
+	MOVQ    a_len+32(FP), BX
+	MOVQ    b+48(FP), SI
+	MOVQ    pitch+56(FP), DI
+	SHRQ    $0x02, BX
+
+repeat772:
+	MOVQ         SI, R8
+	ADDQ         DI, SI
+	MOVQ         SI, R9
+	ADDQ         DI, SI
+	MOVQ         SI, R10
+	ADDQ         DI, SI
+	MOVQ         SI, R11
+	ADDQ         DI, SI
+	VBROADCASTSS (CX), Z0
+	VBROADCASTSS 4(CX), Z1
+	VPSRLD       $0x10, Z0, Z0
+	VORPS        Z1, Z0, Z0
+	VMOVUPS      Z0, Z21
+	VBROADCASTSS 8(CX), Z0
+	VBROADCASTSS 12(CX), Z1
+	VPSRLD       $0x10, Z0, Z0
+	VORPS        Z1, Z0, Z0
+	VMOVUPS      Z0, Z19
+	XORQ         R12, R12
+
+line773:
+	LEAQ       (R12)(DI*8), R13
+	PREFETCHT1 (R8)(R13*1)
+	VMOVUPS    (AX)(R12*4), Z18
+	PREFETCHT1 (R9)(R13*1)
+	VMOVUPS    64(AX)(R12*4), Z17
+	PREFETCHT1 (R10)(R13*1)
+	VMOVUPS    128(AX)(R12*4), Z16
+	PREFETCHT1 (R11)(R13*1)
+	VMOVUPS    192(AX)(R12*4), Z15
+	VMOVUPS    (R8)(R12*1), Z14
+	VMOVUPS    Z22, Z26
+	VPERMI2B   (R9)(R12*1), Z14, Z26
+	VMOVUPS    Z26, Z25
+	VPERMI2B   Z30, Z31, Z25
+	VMOVUPS    Z26, Z24
+	VPERMI2B   Z28, Z29, Z24
+	VPTERNLOGD $0xf8, Z27, Z26, Z24
+	VPUNPCKLBW Z24, Z25, Z23
+
+	// VDPBF16PS Z21, Z23, Z18
+	LONG       $0x4046a262
+	WORD       $0xd552
+	VPUNPCKHBW Z24, Z25, Z23
+
+	// VDPBF16PS Z21, Z23, Z17
+	LONG       $0x4046a262
+	WORD       $0xcd52
+	VMOVUPS    Z20, Z26
+	VPERMI2B   (R9)(R12*1), Z14, Z26
+	VMOVUPS    Z26, Z25
+	VPERMI2B   Z30, Z31, Z25
+	VMOVUPS    Z26, Z24
+	VPERMI2B   Z28, Z29, Z24
+	VPTERNLOGD $0xf8, Z27, Z26, Z24
+	VPUNPCKLBW Z24, Z25, Z23
+
+	// VDPBF16PS Z21, Z23, Z16
+	LONG       $0x4046a262
+	WORD       $0xc552
+	VPUNPCKHBW Z24, Z25, Z23
+
+	// VDPBF16PS Z21, Z23, Z15
+	LONG       $0x40463262
+	WORD       $0xfd52
+	VMOVUPS    (R10)(R12*1), Z14
+	VMOVUPS    Z22, Z26
+	VPERMI2B   (R11)(R12*1), Z14, Z26
+	VMOVUPS    Z26, Z25
+	VPERMI2B   Z30, Z31, Z25
+	VMOVUPS    Z26, Z24
+	VPERMI2B   Z28, Z29, Z24
+	VPTERNLOGD $0xf8, Z27, Z26, Z24
+	VPUNPCKLBW Z24, Z25, Z23
+
+	// VDPBF16PS Z19, Z23, Z18
+	LONG       $0x4046a262
+	WORD       $0xd352
+	VPUNPCKHBW Z24, Z25, Z23
+
+	// VDPBF16PS Z19, Z23, Z17
+	LONG       $0x4046a262
+	WORD       $0xcb52
+	VMOVUPS    Z20, Z26
+	VPERMI2B   (R11)(R12*1), Z14, Z26
+	VMOVUPS    Z26, Z25
+	VPERMI2B   Z30, Z31, Z25
+	VMOVUPS    Z26, Z24
+	VPERMI2B   Z28, Z29, Z24
+	VPTERNLOGD $0xf8, Z27, Z26, Z24
+	VPUNPCKLBW Z24, Z25, Z23
+
+	// VDPBF16PS Z19, Z23, Z16
+	LONG       $0x4046a262
+	WORD       $0xc352
+	VPUNPCKHBW Z24, Z25, Z23
+
+	// VDPBF16PS Z19, Z23, Z15
+	LONG    $0x40463262
+	WORD    $0xfb52
+	VMOVUPS Z18, (AX)(R12*4)
+	VMOVUPS Z17, 64(AX)(R12*4)
+	VMOVUPS Z16, 128(AX)(R12*4)
+	VMOVUPS Z15, 192(AX)(R12*4)
+	ADDQ    $+64, R12
+	CMPQ    R12, DX
+	JB      line773
+	ADDQ    $+16, CX
+	DECQ    BX
+	JNZ     repeat772
+	VZEROUPPER
+	RET
+
+DATA x80808080<>+0(SB)/8, $0x8080808080808080
+DATA x80808080<>+8(SB)/8, $0x8080808080808080
+DATA x80808080<>+16(SB)/8, $0x8080808080808080
+DATA x80808080<>+24(SB)/8, $0x8080808080808080
+DATA x80808080<>+32(SB)/8, $0x8080808080808080
+DATA x80808080<>+40(SB)/8, $0x8080808080808080
+DATA x80808080<>+48(SB)/8, $0x8080808080808080
+DATA x80808080<>+56(SB)/8, $0x8080808080808080
+GLOBL x80808080<>(SB), RODATA|NOPTR, $64
+
+DATA pairedRows0<>+0(SB)/8, $0x4303420241014000
+DATA pairedRows0<>+8(SB)/8, $0x5313521251115010
+DATA pairedRows0<>+16(SB)/8, $0x4707460645054404
+DATA pairedRows0<>+24(SB)/8, $0x5717561655155414
+DATA pairedRows0<>+32(SB)/8, $0x4b0b4a0a49094808
+DATA pairedRows0<>+40(SB)/8, $0x5b1b5a1a59195818
+DATA pairedRows0<>+48(SB)/8, $0x4f0f4e0e4d0d4c0c
+DATA pairedRows0<>+56(SB)/8, $0x5f1f5e1e5d1d5c1c
+GLOBL pairedRows0<>(SB), RODATA|NOPTR, $64
+
+DATA pairedRows1<>+0(SB)/8, $0x6323622261216020
+DATA pairedRows1<>+8(SB)/8, $0x7333723271317030
+DATA pairedRows1<>+16(SB)/8, $0x6727662665256424
+DATA pairedRows1<>+24(SB)/8, $0x7737763675357434
+DATA pairedRows1<>+32(SB)/8, $0x6b2b6a2a69296828
+DATA pairedRows1<>+40(SB)/8, $0x7b3b7a3a79397838
+DATA pairedRows1<>+48(SB)/8, $0x6f2f6e2e6d2d6c2c
+DATA pairedRows1<>+56(SB)/8, $0x7f3f7e3e7d3d7c3c
+GLOBL pairedRows1<>(SB), RODATA|NOPTR, $64
+
+// func dotByLookup(c []float32, a []float32, b *byte, pitch int, table *[256]byte)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VBMI, MMX+
+TEXT ·dotByLookup(SB), NOSPLIT, $0-72
+	MOVQ    table+64(FP), AX
+	VMOVUPS (AX), Z31
+	VMOVUPS 64(AX), Z30
+	VMOVUPS 128(AX), Z29
+	VMOVUPS 192(AX), Z28
+	VMOVUPS x80808080<>+0(SB), Z27
+	VMOVUPS inOrder<>+0(SB), Z22
+	MOVQ    c_base+0(FP), AX
+	MOVQ    a_base+24(FP), CX
+	MOVQ    a_len+32(FP), DX
+	MOVQ    c_len+8(FP), BX
+	MOVQ    b+48(FP), SI
+	MOVQ    pitch+56(FP), DI
+	SHRQ    $0x02, BX
+
+repeat774:
+	MOVQ   SI, R8
+	ADDQ   DI, SI
+	MOVQ   SI, R9
+	ADDQ   DI, SI
+	MOVQ   SI, R10
+	ADDQ   DI, SI
+	MOVQ   SI, R11
+	ADDQ   DI, SI
+	VXORPS Z19, Z19, Z19
+	VXORPS Z18, Z18, Z18
+	VXORPS Z17, Z17, Z17
+	VXORPS Z16, Z16, Z16
+	VXORPS Z15, Z15, Z15
+	VXORPS Z14, Z14, Z14
+	VXORPS Z13, Z13, Z13
+	VXORPS Z12, Z12, Z12
+	LEAQ   (R8)(DI*4), R12
+	XORQ   R13, R13
+
+line775:
+	VMOVUPS (CX)(R13*4), Z21
+	VMOVUPS 64(CX)(R13*4), Z23
+
+	// VCVTNE2PS2BF16 Z21, Z23, Z21
+	LONG    $0x4047a262
+	WORD    $0xed72
+	VMOVUPS 128(CX)(R13*4), Z20
+	VMOVUPS 192(CX)(R13*4), Z23
+
+	// VCVTNE2PS2BF16 Z20, Z23, Z20
+	LONG       $0x4047a262
+	WORD       $0xe472
+	PREFETCHT1 (R12)(R13*4)
+	VPERMB     (R8)(R13*1), Z22, Z26
+	VMOVUPS    Z26, Z25
+	VPERMI2B   Z30, Z31, Z25
+	VMOVUPS    Z26, Z24
+	VPERMI2B   Z28, Z29, Z24
+	VPTERNLOGD $0xf8, Z27, Z26, Z24
+	VPUNPCKLBW Z24, Z25, Z23
+
+	// VDPBF16PS Z21, Z23, Z19
+	LONG       $0x4046a262
+	WORD       $0xdd52
+	VPUNPCKHBW Z24, Z25, Z23
+
+	// VDPBF16PS Z20, Z23, Z18
+	LONG       $0x4046a262
+	WORD       $0xd452
+	PREFETCHT1 64(R12)(R13*4)
+	VPERMB     (R9)(R13*1), Z22, Z26
+	VMOVUPS    Z26, Z25
+	VPERMI2B   Z30, Z31, Z25
+	VMOVUPS    Z26, Z24
+	VPERMI2B   Z28, Z29, Z24
+	VPTERNLOGD $0xf8, Z27, Z26, Z24
+	VPUNPCKLBW Z24, Z25, Z23
+
+	// VDPBF16PS Z21, Z23, Z17
+	LONG       $0x4046a262
+	WORD       $0xcd52
+	VPUNPCKHBW Z24, Z25, Z23
+
+	// VDPBF16PS Z20, Z23, Z16
+	LONG       $0x4046a262
+	WORD       $0xc452
+	PREFETCHT1 128(R12)(R13*4)
+	VPERMB     (R10)(R13*1), Z22, Z26
+	VMOVUPS    Z26, Z25
+	VPERMI2B   Z30, Z31, Z25
+	VMOVUPS    Z26, Z24
+	VPERMI2B   Z28, Z29, Z24
+	VPTERNLOGD $0xf8, Z27, Z26, Z24
+	VPUNPCKLBW Z24, Z25, Z23
+
+	// VDPBF16PS Z21, Z23, Z15
+	LONG       $0x40463262
+	WORD       $0xfd52
+	VPUNPCKHBW Z24, Z25, Z23
+
+	// VDPBF16PS Z20, Z23, Z14
+	LONG       $0x40463262
+	WORD       $0xf452
+	PREFETCHT1 192(R12)(R13*4)
+	VPERMB     (R11)(R13*1), Z22, Z26
+	VMOVUPS    Z26, Z25
+	VPERMI2B   Z30, Z31, Z25
+	VMOVUPS    Z26, Z24
+	VPERMI2B   Z28, Z29, Z24
+	VPTERNLOGD $0xf8, Z27, Z26, Z24
+	VPUNPCKLBW Z24, Z25, Z23
+
+	// VDPBF16PS Z21, Z23, Z13
+	LONG       $0x40463262
+	WORD       $0xed52
+	VPUNPCKHBW Z24, Z25, Z23
+
+	// VDPBF16PS Z20, Z23, Z12
+	LONG       $0x40463262
+	WORD       $0xe452
+	ADDQ       $+64, R13
+	CMPQ       R13, DX
+	JB         line775
+	VADDPS     Z18, Z19, Z0
+	VSHUFF32X4 $0x4e, Z0, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VSHUFF32X4 $0xb1, Z0, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VPERMILPS  $0x4e, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VPERMILPS  $0xb1, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VADDSS     (AX), X0, X0
+	VMOVSS     X0, (AX)
+	VADDPS     Z16, Z17, Z0
+	VSHUFF32X4 $0x4e, Z0, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VSHUFF32X4 $0xb1, Z0, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VPERMILPS  $0x4e, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VPERMILPS  $0xb1, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VADDSS     4(AX), X0, X0
+	VMOVSS     X0, 4(AX)
+	VADDPS     Z14, Z15, Z0
+	VSHUFF32X4 $0x4e, Z0, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VSHUFF32X4 $0xb1, Z0, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VPERMILPS  $0x4e, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VPERMILPS  $0xb1, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VADDSS     8(AX), X0, X0
+	VMOVSS     X0, 8(AX)
+	VADDPS     Z12, Z13, Z0
+	VSHUFF32X4 $0x4e, Z0, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VSHUFF32X4 $0xb1, Z0, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VPERMILPS  $0x4e, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VPERMILPS  $0xb1, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VADDSS     12(AX), X0, X0
+	VMOVSS     X0, 12(AX)
+	ADDQ       $+16, AX
+	DECQ       BX
+	JNZ        repeat774
+	VZEROUPPER
+	RET
+
+DATA inOrder<>+0(SB)/8, $0x0706050403020100
+DATA inOrder<>+8(SB)/8, $0x2726252423222120
+DATA inOrder<>+16(SB)/8, $0x0f0e0d0c0b0a0908
+DATA inOrder<>+24(SB)/8, $0x2f2e2d2c2b2a2928
+DATA inOrder<>+32(SB)/8, $0x1716151413121110
+DATA inOrder<>+40(SB)/8, $0x3736353433323130
+DATA inOrder<>+48(SB)/8, $0x1f1e1d1c1b1a1918
+DATA inOrder<>+56(SB)/8, $0x3f3e3d3c3b3a3938
+GLOBL inOrder<>(SB), RODATA|NOPTR, $64
+
 // func axpyF32AsF32AVX512(c []float32, a []float32, b *byte, pitch int)
-// Requires: AVX, AVX512F, BMI2
+// Requires: AVX, AVX512F, BMI2, MMX+
 TEXT ·axpyF32AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  c_base+0(FP), AX
 	MOVQ  a_base+24(FP), CX
@@ -15282,9 +19073,9 @@ TEXT ·axpyF32AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows610:
+rows776:
 	CMPQ         SI, $+4
-	JB           end611
+	JB           end777
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -15297,78 +19088,123 @@ rows610:
 	VBROADCASTSS 4(CX), Z1
 	VBROADCASTSS 8(CX), Z2
 	VBROADCASTSS 12(CX), Z3
-	XORQ         R13, R13
-	CMPQ         R13, DX
-	JAE          tail613
+	MOVQ         pitch+56(FP), R13
+	SHLQ         $0x02, R13
+	MOVQ         $+16, R14
+	CMPQ         R14, DX
+	JA           rest779
 
-vector612:
-	VMOVUPS     (AX)(R13*4), Z4
-	VMOVUPS     (R9)(R13*4), Z5
+line778:
+	LEAQ        -64(R13)(R14*4), R15
+	PREFETCHT1  (R9)(R15*1)
+	PREFETCHT1  (R10)(R15*1)
+	PREFETCHT1  (R11)(R15*1)
+	PREFETCHT1  (R12)(R15*1)
+	VMOVUPS     -64(AX)(R14*4), Z4
+	VMOVUPS     -64(R9)(R14*4), Z5
 	VFMADD231PS Z5, Z0, Z4
-	VMOVUPS     (R10)(R13*4), Z5
+	VMOVUPS     -64(R10)(R14*4), Z5
 	VFMADD231PS Z5, Z1, Z4
-	VMOVUPS     (R11)(R13*4), Z5
+	VMOVUPS     -64(R11)(R14*4), Z5
 	VFMADD231PS Z5, Z2, Z4
-	VMOVUPS     (R12)(R13*4), Z5
+	VMOVUPS     -64(R12)(R14*4), Z5
 	VFMADD231PS Z5, Z3, Z4
-	VMOVUPS     Z4, (AX)(R13*4)
-	ADDQ        $+16, R13
-	CMPQ        R13, DX
-	JB          vector612
+	VMOVUPS     Z4, -64(AX)(R14*4)
+	ADDQ        $+16, R14
+	CMPQ        R14, DX
+	JBE         line778
 
-tail613:
-	TESTQ       BX, BX
-	JZ          end614
-	VMOVUPS.Z   (AX)(R13*4), K1, Z4
-	VMOVUPS.Z   (R9)(R13*4), K1, Z5
+rest779:
+	SUBQ $+16, R14
+	CMPQ R14, DX
+	JAE  tail781
+
+vector780:
+	VMOVUPS     (AX)(R14*4), Z4
+	VMOVUPS     (R9)(R14*4), Z5
 	VFMADD231PS Z5, Z0, Z4
-	VMOVUPS.Z   (R10)(R13*4), K1, Z0
-	VFMADD231PS Z0, Z1, Z4
-	VMOVUPS.Z   (R11)(R13*4), K1, Z0
-	VFMADD231PS Z0, Z2, Z4
-	VMOVUPS.Z   (R12)(R13*4), K1, Z0
-	VFMADD231PS Z0, Z3, Z4
-	VMOVUPS     Z4, K1, (AX)(R13*4)
+	VMOVUPS     (R10)(R14*4), Z5
+	VFMADD231PS Z5, Z1, Z4
+	VMOVUPS     (R11)(R14*4), Z5
+	VFMADD231PS Z5, Z2, Z4
+	VMOVUPS     (R12)(R14*4), Z5
+	VFMADD231PS Z5, Z3, Z4
+	VMOVUPS     Z4, (AX)(R14*4)
+	ADDQ        $+16, R14
+	CMPQ        R14, DX
+	JB          vector780
 
-end614:
+tail781:
+	TESTQ       BX, BX
+	JZ          end782
+	VMOVUPS.Z   (AX)(R14*4), K1, Z4
+	VMOVUPS.Z   (R9)(R14*4), K1, Z5
+	VFMADD231PS Z5, Z0, Z4
+	VMOVUPS.Z   (R10)(R14*4), K1, Z0
+	VFMADD231PS Z0, Z1, Z4
+	VMOVUPS.Z   (R11)(R14*4), K1, Z0
+	VFMADD231PS Z0, Z2, Z4
+	VMOVUPS.Z   (R12)(R14*4), K1, Z0
+	VFMADD231PS Z0, Z3, Z4
+	VMOVUPS     Z4, K1, (AX)(R14*4)
+
+end782:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows610
+	JMP  rows776
 
-end611:
-rows615:
+end777:
+rows783:
 	CMPQ         SI, $+1
-	JB           end616
+	JB           end784
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
-	XORQ         R10, R10
-	CMPQ         R10, DX
-	JAE          tail618
+	MOVQ         pitch+56(FP), R10
+	SHLQ         $0x02, R10
+	MOVQ         $+16, R11
+	CMPQ         R11, DX
+	JA           rest786
 
-vector617:
-	VMOVUPS     (AX)(R10*4), Z1
-	VMOVUPS     (R9)(R10*4), Z2
+line785:
+	LEAQ        -64(R10)(R11*4), R12
+	PREFETCHT1  (R9)(R12*1)
+	VMOVUPS     -64(AX)(R11*4), Z1
+	VMOVUPS     -64(R9)(R11*4), Z2
 	VFMADD231PS Z2, Z0, Z1
-	VMOVUPS     Z1, (AX)(R10*4)
-	ADDQ        $+16, R10
-	CMPQ        R10, DX
-	JB          vector617
+	VMOVUPS     Z1, -64(AX)(R11*4)
+	ADDQ        $+16, R11
+	CMPQ        R11, DX
+	JBE         line785
 
-tail618:
+rest786:
+	SUBQ $+16, R11
+	CMPQ R11, DX
+	JAE  tail788
+
+vector787:
+	VMOVUPS     (AX)(R11*4), Z1
+	VMOVUPS     (R9)(R11*4), Z2
+	VFMADD231PS Z2, Z0, Z1
+	VMOVUPS     Z1, (AX)(R11*4)
+	ADDQ        $+16, R11
+	CMPQ        R11, DX
+	JB          vector787
+
+tail788:
 	TESTQ       BX, BX
-	JZ          end619
-	VMOVUPS.Z   (AX)(R10*4), K1, Z1
-	VMOVUPS.Z   (R9)(R10*4), K1, Z2
+	JZ          end789
+	VMOVUPS.Z   (AX)(R11*4), K1, Z1
+	VMOVUPS.Z   (R9)(R11*4), K1, Z2
 	VFMADD231PS Z2, Z0, Z1
-	VMOVUPS     Z1, K1, (AX)(R10*4)
+	VMOVUPS     Z1, K1, (AX)(R11*4)
 
-end619:
+end789:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows615
+	JMP  rows783
 
-end616:
+end784:
 	VZEROUPPER
 	RET
 
@@ -15388,9 +19224,9 @@ TEXT ·dotF32AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows620:
+rows790:
 	CMPQ    SI, $+4
-	JB      end621
+	JB      end791
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -15405,17 +19241,36 @@ rows620:
 	VMOVUPS x00000000<>+0(SB), Z3
 	MOVQ    pitch+56(FP), R13
 	LEAQ    (R9)(R13*4), R13
-	XORQ    R14, R14
+	MOVQ    $+16, R14
 	CMPQ    R14, DX
-	JAE     tail623
+	JA      rest793
 
-vector622:
-	VMOVUPS     (CX)(R14*4), Z4
+line792:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
 	PREFETCHT1  128(R13)
 	PREFETCHT1  192(R13)
 	ADDQ        $+256, R13
+	VMOVUPS     -64(CX)(R14*4), Z4
+	VMOVUPS     -64(R9)(R14*4), Z5
+	VFMADD231PS Z5, Z4, Z0
+	VMOVUPS     -64(R10)(R14*4), Z5
+	VFMADD231PS Z5, Z4, Z1
+	VMOVUPS     -64(R11)(R14*4), Z5
+	VFMADD231PS Z5, Z4, Z2
+	VMOVUPS     -64(R12)(R14*4), Z5
+	VFMADD231PS Z5, Z4, Z3
+	ADDQ        $+16, R14
+	CMPQ        R14, DX
+	JBE         line792
+
+rest793:
+	SUBQ $+16, R14
+	CMPQ R14, DX
+	JAE  tail795
+
+vector794:
+	VMOVUPS     (CX)(R14*4), Z4
 	VMOVUPS     (R9)(R14*4), Z5
 	VFMADD231PS Z5, Z4, Z0
 	VMOVUPS     (R10)(R14*4), Z5
@@ -15426,17 +19281,12 @@ vector622:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector622
+	JB          vector794
 
-tail623:
+tail795:
 	TESTQ       BX, BX
-	JZ          end624
+	JZ          end796
 	VMOVUPS.Z   (CX)(R14*4), K1, Z4
-	PREFETCHT1  (R13)
-	PREFETCHT1  64(R13)
-	PREFETCHT1  128(R13)
-	PREFETCHT1  192(R13)
-	ADDQ        $+256, R13
 	VMOVUPS.Z   (R9)(R14*4), K1, Z5
 	VFMADD231PS Z5, Z4, Z0
 	VMOVUPS.Z   (R10)(R14*4), K1, Z5
@@ -15446,7 +19296,7 @@ tail623:
 	VMOVUPS.Z   (R12)(R14*4), K1, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end624:
+end796:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -15489,41 +19339,52 @@ end624:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows620
+	JMP        rows790
 
-end621:
-rows625:
+end791:
+rows797:
 	CMPQ    SI, $+1
-	JB      end626
+	JB      end798
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
 	MOVQ    pitch+56(FP), R10
 	LEAQ    (R9)(R10*1), R10
-	XORQ    R11, R11
+	MOVQ    $+16, R11
 	CMPQ    R11, DX
-	JAE     tail628
+	JA      rest800
 
-vector627:
-	VMOVUPS     (CX)(R11*4), Z1
+line799:
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
+	VMOVUPS     -64(CX)(R11*4), Z1
+	VMOVUPS     -64(R9)(R11*4), Z2
+	VFMADD231PS Z2, Z1, Z0
+	ADDQ        $+16, R11
+	CMPQ        R11, DX
+	JBE         line799
+
+rest800:
+	SUBQ $+16, R11
+	CMPQ R11, DX
+	JAE  tail802
+
+vector801:
+	VMOVUPS     (CX)(R11*4), Z1
 	VMOVUPS     (R9)(R11*4), Z2
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector627
+	JB          vector801
 
-tail628:
+tail802:
 	TESTQ       BX, BX
-	JZ          end629
+	JZ          end803
 	VMOVUPS.Z   (CX)(R11*4), K1, Z1
-	PREFETCHT1  (R10)
-	ADDQ        $+64, R10
 	VMOVUPS.Z   (R9)(R11*4), K1, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end629:
+end803:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -15536,14 +19397,14 @@ end629:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows625
+	JMP        rows797
 
-end626:
+end798:
 	VZEROUPPER
 	RET
 
 // func axpyBF16AsF32AVX512(c []float32, a []float32, b *byte, pitch int)
-// Requires: AVX, AVX512BW, AVX512F, AVX512VL, BMI2
+// Requires: AVX, AVX512BW, AVX512F, AVX512VL, BMI2, MMX+
 TEXT ·axpyBF16AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  c_base+0(FP), AX
 	MOVQ  a_base+24(FP), CX
@@ -15558,9 +19419,9 @@ TEXT ·axpyBF16AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows630:
+rows804:
 	CMPQ         SI, $+4
-	JB           end631
+	JB           end805
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -15573,93 +19434,162 @@ rows630:
 	VBROADCASTSS 4(CX), Z1
 	VBROADCASTSS 8(CX), Z2
 	VBROADCASTSS 12(CX), Z3
-	XORQ         R13, R13
-	CMPQ         R13, DX
-	JAE          tail633
+	MOVQ         pitch+56(FP), R13
+	SHLQ         $0x02, R13
+	MOVQ         $+32, R14
+	CMPQ         R14, DX
+	JA           rest807
 
-vector632:
-	VMOVUPS     (AX)(R13*4), Z4
-	VPMOVZXWD   (R9)(R13*2), Z5
+line806:
+	LEAQ        -64(R13)(R14*2), R15
+	PREFETCHT1  (R9)(R15*1)
+	PREFETCHT1  (R10)(R15*1)
+	PREFETCHT1  (R11)(R15*1)
+	PREFETCHT1  (R12)(R15*1)
+	VMOVUPS     -128(AX)(R14*4), Z4
+	VPMOVZXWD   -64(R9)(R14*2), Z5
 	VPSLLD      $0x10, Z5, Z5
 	VFMADD231PS Z5, Z0, Z4
-	VPMOVZXWD   (R10)(R13*2), Z5
+	VPMOVZXWD   -64(R10)(R14*2), Z5
 	VPSLLD      $0x10, Z5, Z5
 	VFMADD231PS Z5, Z1, Z4
-	VPMOVZXWD   (R11)(R13*2), Z5
+	VPMOVZXWD   -64(R11)(R14*2), Z5
 	VPSLLD      $0x10, Z5, Z5
 	VFMADD231PS Z5, Z2, Z4
-	VPMOVZXWD   (R12)(R13*2), Z5
+	VPMOVZXWD   -64(R12)(R14*2), Z5
 	VPSLLD      $0x10, Z5, Z5
 	VFMADD231PS Z5, Z3, Z4
-	VMOVUPS     Z4, (AX)(R13*4)
-	ADDQ        $+16, R13
-	CMPQ        R13, DX
-	JB          vector632
+	VMOVUPS     Z4, -128(AX)(R14*4)
+	VMOVUPS     -64(AX)(R14*4), Z4
+	VPMOVZXWD   -32(R9)(R14*2), Z5
+	VPSLLD      $0x10, Z5, Z5
+	VFMADD231PS Z5, Z0, Z4
+	VPMOVZXWD   -32(R10)(R14*2), Z5
+	VPSLLD      $0x10, Z5, Z5
+	VFMADD231PS Z5, Z1, Z4
+	VPMOVZXWD   -32(R11)(R14*2), Z5
+	VPSLLD      $0x10, Z5, Z5
+	VFMADD231PS Z5, Z2, Z4
+	VPMOVZXWD   -32(R12)(R14*2), Z5
+	VPSLLD      $0x10, Z5, Z5
+	VFMADD231PS Z5, Z3, Z4
+	VMOVUPS     Z4, -64(AX)(R14*4)
+	ADDQ        $+32, R14
+	CMPQ        R14, DX
+	JBE         line806
 
-tail633:
+rest807:
+	SUBQ $+32, R14
+	CMPQ R14, DX
+	JAE  tail809
+
+vector808:
+	VMOVUPS     (AX)(R14*4), Z4
+	VPMOVZXWD   (R9)(R14*2), Z5
+	VPSLLD      $0x10, Z5, Z5
+	VFMADD231PS Z5, Z0, Z4
+	VPMOVZXWD   (R10)(R14*2), Z5
+	VPSLLD      $0x10, Z5, Z5
+	VFMADD231PS Z5, Z1, Z4
+	VPMOVZXWD   (R11)(R14*2), Z5
+	VPSLLD      $0x10, Z5, Z5
+	VFMADD231PS Z5, Z2, Z4
+	VPMOVZXWD   (R12)(R14*2), Z5
+	VPSLLD      $0x10, Z5, Z5
+	VFMADD231PS Z5, Z3, Z4
+	VMOVUPS     Z4, (AX)(R14*4)
+	ADDQ        $+16, R14
+	CMPQ        R14, DX
+	JB          vector808
+
+tail809:
 	TESTQ       BX, BX
-	JZ          end634
-	VMOVUPS.Z   (AX)(R13*4), K1, Z4
-	VMOVDQU16.Z (R9)(R13*2), K1, Y5
+	JZ          end810
+	VMOVUPS.Z   (AX)(R14*4), K1, Z4
+	VMOVDQU16.Z (R9)(R14*2), K1, Y5
 	VPMOVZXWD   Y5, Z5
 	VPSLLD      $0x10, Z5, Z5
 	VFMADD231PS Z5, Z0, Z4
-	VMOVDQU16.Z (R10)(R13*2), K1, Y0
+	VMOVDQU16.Z (R10)(R14*2), K1, Y0
 	VPMOVZXWD   Y0, Z0
 	VPSLLD      $0x10, Z0, Z0
 	VFMADD231PS Z0, Z1, Z4
-	VMOVDQU16.Z (R11)(R13*2), K1, Y0
+	VMOVDQU16.Z (R11)(R14*2), K1, Y0
 	VPMOVZXWD   Y0, Z0
 	VPSLLD      $0x10, Z0, Z0
 	VFMADD231PS Z0, Z2, Z4
-	VMOVDQU16.Z (R12)(R13*2), K1, Y0
+	VMOVDQU16.Z (R12)(R14*2), K1, Y0
 	VPMOVZXWD   Y0, Z0
 	VPSLLD      $0x10, Z0, Z0
 	VFMADD231PS Z0, Z3, Z4
-	VMOVUPS     Z4, K1, (AX)(R13*4)
+	VMOVUPS     Z4, K1, (AX)(R14*4)
 
-end634:
+end810:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows630
+	JMP  rows804
 
-end631:
-rows635:
+end805:
+rows811:
 	CMPQ         SI, $+1
-	JB           end636
+	JB           end812
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
-	XORQ         R10, R10
-	CMPQ         R10, DX
-	JAE          tail638
+	MOVQ         pitch+56(FP), R10
+	SHLQ         $0x02, R10
+	MOVQ         $+32, R11
+	CMPQ         R11, DX
+	JA           rest814
 
-vector637:
-	VMOVUPS     (AX)(R10*4), Z1
-	VPMOVZXWD   (R9)(R10*2), Z2
+line813:
+	LEAQ        -64(R10)(R11*2), R12
+	PREFETCHT1  (R9)(R12*1)
+	VMOVUPS     -128(AX)(R11*4), Z1
+	VPMOVZXWD   -64(R9)(R11*2), Z2
 	VPSLLD      $0x10, Z2, Z2
 	VFMADD231PS Z2, Z0, Z1
-	VMOVUPS     Z1, (AX)(R10*4)
-	ADDQ        $+16, R10
-	CMPQ        R10, DX
-	JB          vector637
+	VMOVUPS     Z1, -128(AX)(R11*4)
+	VMOVUPS     -64(AX)(R11*4), Z1
+	VPMOVZXWD   -32(R9)(R11*2), Z2
+	VPSLLD      $0x10, Z2, Z2
+	VFMADD231PS Z2, Z0, Z1
+	VMOVUPS     Z1, -64(AX)(R11*4)
+	ADDQ        $+32, R11
+	CMPQ        R11, DX
+	JBE         line813
 
-tail638:
+rest814:
+	SUBQ $+32, R11
+	CMPQ R11, DX
+	JAE  tail816
+
+vector815:
+	VMOVUPS     (AX)(R11*4), Z1
+	VPMOVZXWD   (R9)(R11*2), Z2
+	VPSLLD      $0x10, Z2, Z2
+	VFMADD231PS Z2, Z0, Z1
+	VMOVUPS     Z1, (AX)(R11*4)
+	ADDQ        $+16, R11
+	CMPQ        R11, DX
+	JB          vector815
+
+tail816:
 	TESTQ       BX, BX
-	JZ          end639
-	VMOVUPS.Z   (AX)(R10*4), K1, Z1
-	VMOVDQU16.Z (R9)(R10*2), K1, Y2
+	JZ          end817
+	VMOVUPS.Z   (AX)(R11*4), K1, Z1
+	VMOVDQU16.Z (R9)(R11*2), K1, Y2
 	VPMOVZXWD   Y2, Z2
 	VPSLLD      $0x10, Z2, Z2
 	VFMADD231PS Z2, Z0, Z1
-	VMOVUPS     Z1, K1, (AX)(R10*4)
+	VMOVUPS     Z1, K1, (AX)(R11*4)
 
-end639:
+end817:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows635
+	JMP  rows811
 
-end636:
+end812:
 	VZEROUPPER
 	RET
 
@@ -15679,9 +19609,9 @@ TEXT ·dotBF16AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows640:
+rows818:
 	CMPQ    SI, $+4
-	JB      end641
+	JB      end819
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -15696,15 +19626,53 @@ rows640:
 	VMOVUPS x00000000<>+0(SB), Z3
 	MOVQ    pitch+56(FP), R13
 	LEAQ    (R9)(R13*4), R13
-	XORQ    R14, R14
+	MOVQ    $+32, R14
 	CMPQ    R14, DX
-	JAE     tail643
+	JA      rest821
 
-vector642:
-	VMOVUPS     (CX)(R14*4), Z4
+line820:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
-	ADDQ        $+128, R13
+	PREFETCHT1  128(R13)
+	PREFETCHT1  192(R13)
+	ADDQ        $+256, R13
+	VMOVUPS     -128(CX)(R14*4), Z4
+	VPMOVZXWD   -64(R9)(R14*2), Z5
+	VPSLLD      $0x10, Z5, Z5
+	VFMADD231PS Z5, Z4, Z0
+	VPMOVZXWD   -64(R10)(R14*2), Z5
+	VPSLLD      $0x10, Z5, Z5
+	VFMADD231PS Z5, Z4, Z1
+	VPMOVZXWD   -64(R11)(R14*2), Z5
+	VPSLLD      $0x10, Z5, Z5
+	VFMADD231PS Z5, Z4, Z2
+	VPMOVZXWD   -64(R12)(R14*2), Z5
+	VPSLLD      $0x10, Z5, Z5
+	VFMADD231PS Z5, Z4, Z3
+	VMOVUPS     -64(CX)(R14*4), Z4
+	VPMOVZXWD   -32(R9)(R14*2), Z5
+	VPSLLD      $0x10, Z5, Z5
+	VFMADD231PS Z5, Z4, Z0
+	VPMOVZXWD   -32(R10)(R14*2), Z5
+	VPSLLD      $0x10, Z5, Z5
+	VFMADD231PS Z5, Z4, Z1
+	VPMOVZXWD   -32(R11)(R14*2), Z5
+	VPSLLD      $0x10, Z5, Z5
+	VFMADD231PS Z5, Z4, Z2
+	VPMOVZXWD   -32(R12)(R14*2), Z5
+	VPSLLD      $0x10, Z5, Z5
+	VFMADD231PS Z5, Z4, Z3
+	ADDQ        $+32, R14
+	CMPQ        R14, DX
+	JBE         line820
+
+rest821:
+	SUBQ $+32, R14
+	CMPQ R14, DX
+	JAE  tail823
+
+vector822:
+	VMOVUPS     (CX)(R14*4), Z4
 	VPMOVZXWD   (R9)(R14*2), Z5
 	VPSLLD      $0x10, Z5, Z5
 	VFMADD231PS Z5, Z4, Z0
@@ -15719,15 +19687,12 @@ vector642:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector642
+	JB          vector822
 
-tail643:
+tail823:
 	TESTQ       BX, BX
-	JZ          end644
+	JZ          end824
 	VMOVUPS.Z   (CX)(R14*4), K1, Z4
-	PREFETCHT1  (R13)
-	PREFETCHT1  64(R13)
-	ADDQ        $+128, R13
 	VMOVDQU16.Z (R9)(R14*2), K1, Y5
 	VPMOVZXWD   Y5, Z5
 	VPSLLD      $0x10, Z5, Z5
@@ -15745,7 +19710,7 @@ tail643:
 	VPSLLD      $0x10, Z5, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end644:
+end824:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -15788,44 +19753,60 @@ end644:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows640
+	JMP        rows818
 
-end641:
-rows645:
+end819:
+rows825:
 	CMPQ    SI, $+1
-	JB      end646
+	JB      end826
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
 	MOVQ    pitch+56(FP), R10
 	LEAQ    (R9)(R10*1), R10
-	XORQ    R11, R11
+	MOVQ    $+32, R11
 	CMPQ    R11, DX
-	JAE     tail648
+	JA      rest828
 
-vector647:
-	VMOVUPS     (CX)(R11*4), Z1
+line827:
 	PREFETCHT1  (R10)
-	ADDQ        $+32, R10
+	ADDQ        $+64, R10
+	VMOVUPS     -128(CX)(R11*4), Z1
+	VPMOVZXWD   -64(R9)(R11*2), Z2
+	VPSLLD      $0x10, Z2, Z2
+	VFMADD231PS Z2, Z1, Z0
+	VMOVUPS     -64(CX)(R11*4), Z1
+	VPMOVZXWD   -32(R9)(R11*2), Z2
+	VPSLLD      $0x10, Z2, Z2
+	VFMADD231PS Z2, Z1, Z0
+	ADDQ        $+32, R11
+	CMPQ        R11, DX
+	JBE         line827
+
+rest828:
+	SUBQ $+32, R11
+	CMPQ R11, DX
+	JAE  tail830
+
+vector829:
+	VMOVUPS     (CX)(R11*4), Z1
 	VPMOVZXWD   (R9)(R11*2), Z2
 	VPSLLD      $0x10, Z2, Z2
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector647
+	JB          vector829
 
-tail648:
+tail830:
 	TESTQ       BX, BX
-	JZ          end649
+	JZ          end831
 	VMOVUPS.Z   (CX)(R11*4), K1, Z1
-	PREFETCHT1  (R10)
-	ADDQ        $+32, R10
 	VMOVDQU16.Z (R9)(R11*2), K1, Y2
 	VPMOVZXWD   Y2, Z2
 	VPSLLD      $0x10, Z2, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end649:
+end831:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -15838,14 +19819,14 @@ end649:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows645
+	JMP        rows825
 
-end646:
+end826:
 	VZEROUPPER
 	RET
 
 // func axpyF16AsF32AVX512(c []float32, a []float32, b *byte, pitch int)
-// Requires: AVX, AVX512BW, AVX512F, AVX512VL, BMI2
+// Requires: AVX, AVX512BW, AVX512F, AVX512VL, BMI2, MMX+
 TEXT ·axpyF16AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  c_base+0(FP), AX
 	MOVQ  a_base+24(FP), CX
@@ -15860,9 +19841,9 @@ TEXT ·axpyF16AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows650:
+rows832:
 	CMPQ         SI, $+4
-	JB           end651
+	JB           end833
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -15875,83 +19856,142 @@ rows650:
 	VBROADCASTSS 4(CX), Z1
 	VBROADCASTSS 8(CX), Z2
 	VBROADCASTSS 12(CX), Z3
-	XORQ         R13, R13
-	CMPQ         R13, DX
-	JAE          tail653
+	MOVQ         pitch+56(FP), R13
+	SHLQ         $0x02, R13
+	MOVQ         $+32, R14
+	CMPQ         R14, DX
+	JA           rest835
 
-vector652:
-	VMOVUPS     (AX)(R13*4), Z4
-	VCVTPH2PS   (R9)(R13*2), Z5
+line834:
+	LEAQ        -64(R13)(R14*2), R15
+	PREFETCHT1  (R9)(R15*1)
+	PREFETCHT1  (R10)(R15*1)
+	PREFETCHT1  (R11)(R15*1)
+	PREFETCHT1  (R12)(R15*1)
+	VMOVUPS     -128(AX)(R14*4), Z4
+	VCVTPH2PS   -64(R9)(R14*2), Z5
 	VFMADD231PS Z5, Z0, Z4
-	VCVTPH2PS   (R10)(R13*2), Z5
+	VCVTPH2PS   -64(R10)(R14*2), Z5
 	VFMADD231PS Z5, Z1, Z4
-	VCVTPH2PS   (R11)(R13*2), Z5
+	VCVTPH2PS   -64(R11)(R14*2), Z5
 	VFMADD231PS Z5, Z2, Z4
-	VCVTPH2PS   (R12)(R13*2), Z5
+	VCVTPH2PS   -64(R12)(R14*2), Z5
 	VFMADD231PS Z5, Z3, Z4
-	VMOVUPS     Z4, (AX)(R13*4)
-	ADDQ        $+16, R13
-	CMPQ        R13, DX
-	JB          vector652
+	VMOVUPS     Z4, -128(AX)(R14*4)
+	VMOVUPS     -64(AX)(R14*4), Z4
+	VCVTPH2PS   -32(R9)(R14*2), Z5
+	VFMADD231PS Z5, Z0, Z4
+	VCVTPH2PS   -32(R10)(R14*2), Z5
+	VFMADD231PS Z5, Z1, Z4
+	VCVTPH2PS   -32(R11)(R14*2), Z5
+	VFMADD231PS Z5, Z2, Z4
+	VCVTPH2PS   -32(R12)(R14*2), Z5
+	VFMADD231PS Z5, Z3, Z4
+	VMOVUPS     Z4, -64(AX)(R14*4)
+	ADDQ        $+32, R14
+	CMPQ        R14, DX
+	JBE         line834
 
-tail653:
+rest835:
+	SUBQ $+32, R14
+	CMPQ R14, DX
+	JAE  tail837
+
+vector836:
+	VMOVUPS     (AX)(R14*4), Z4
+	VCVTPH2PS   (R9)(R14*2), Z5
+	VFMADD231PS Z5, Z0, Z4
+	VCVTPH2PS   (R10)(R14*2), Z5
+	VFMADD231PS Z5, Z1, Z4
+	VCVTPH2PS   (R11)(R14*2), Z5
+	VFMADD231PS Z5, Z2, Z4
+	VCVTPH2PS   (R12)(R14*2), Z5
+	VFMADD231PS Z5, Z3, Z4
+	VMOVUPS     Z4, (AX)(R14*4)
+	ADDQ        $+16, R14
+	CMPQ        R14, DX
+	JB          vector836
+
+tail837:
 	TESTQ       BX, BX
-	JZ          end654
-	VMOVUPS.Z   (AX)(R13*4), K1, Z4
-	VMOVDQU16.Z (R9)(R13*2), K1, Y5
+	JZ          end838
+	VMOVUPS.Z   (AX)(R14*4), K1, Z4
+	VMOVDQU16.Z (R9)(R14*2), K1, Y5
 	VCVTPH2PS   Y5, Z5
 	VFMADD231PS Z5, Z0, Z4
-	VMOVDQU16.Z (R10)(R13*2), K1, Y0
+	VMOVDQU16.Z (R10)(R14*2), K1, Y0
 	VCVTPH2PS   Y0, Z0
 	VFMADD231PS Z0, Z1, Z4
-	VMOVDQU16.Z (R11)(R13*2), K1, Y0
+	VMOVDQU16.Z (R11)(R14*2), K1, Y0
 	VCVTPH2PS   Y0, Z0
 	VFMADD231PS Z0, Z2, Z4
-	VMOVDQU16.Z (R12)(R13*2), K1, Y0
+	VMOVDQU16.Z (R12)(R14*2), K1, Y0
 	VCVTPH2PS   Y0, Z0
 	VFMADD231PS Z0, Z3, Z4
-	VMOVUPS     Z4, K1, (AX)(R13*4)
+	VMOVUPS     Z4, K1, (AX)(R14*4)
 
-end654:
+end838:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows650
+	JMP  rows832
 
-end651:
-rows655:
+end833:
+rows839:
 	CMPQ         SI, $+1
-	JB           end656
+	JB           end840
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
-	XORQ         R10, R10
-	CMPQ         R10, DX
-	JAE          tail658
+	MOVQ         pitch+56(FP), R10
+	SHLQ         $0x02, R10
+	MOVQ         $+32, R11
+	CMPQ         R11, DX
+	JA           rest842
 
-vector657:
-	VMOVUPS     (AX)(R10*4), Z1
-	VCVTPH2PS   (R9)(R10*2), Z2
+line841:
+	LEAQ        -64(R10)(R11*2), R12
+	PREFETCHT1  (R9)(R12*1)
+	VMOVUPS     -128(AX)(R11*4), Z1
+	VCVTPH2PS   -64(R9)(R11*2), Z2
 	VFMADD231PS Z2, Z0, Z1
-	VMOVUPS     Z1, (AX)(R10*4)
-	ADDQ        $+16, R10
-	CMPQ        R10, DX
-	JB          vector657
+	VMOVUPS     Z1, -128(AX)(R11*4)
+	VMOVUPS     -64(AX)(R11*4), Z1
+	VCVTPH2PS   -32(R9)(R11*2), Z2
+	VFMADD231PS Z2, Z0, Z1
+	VMOVUPS     Z1, -64(AX)(R11*4)
+	ADDQ        $+32, R11
+	CMPQ        R11, DX
+	JBE         line841
 
-tail658:
+rest842:
+	SUBQ $+32, R11
+	CMPQ R11, DX
+	JAE  tail844
+
+vector843:
+	VMOVUPS     (AX)(R11*4), Z1
+	VCVTPH2PS   (R9)(R11*2), Z2
+	VFMADD231PS Z2, Z0, Z1
+	VMOVUPS     Z1, (AX)(R11*4)
+	ADDQ        $+16, R11
+	CMPQ        R11, DX
+	JB          vector843
+
+tail844:
 	TESTQ       BX, BX
-	JZ          end659
-	VMOVUPS.Z   (AX)(R10*4), K1, Z1
-	VMOVDQU16.Z (R9)(R10*2), K1, Y2
+	JZ          end845
+	VMOVUPS.Z   (AX)(R11*4), K1, Z1
+	VMOVDQU16.Z (R9)(R11*2), K1, Y2
 	VCVTPH2PS   Y2, Z2
 	VFMADD231PS Z2, Z0, Z1
-	VMOVUPS     Z1, K1, (AX)(R10*4)
+	VMOVUPS     Z1, K1, (AX)(R11*4)
 
-end659:
+end845:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows655
+	JMP  rows839
 
-end656:
+end840:
 	VZEROUPPER
 	RET
 
@@ -15971,9 +20011,9 @@ TEXT ·dotF16AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows660:
+rows846:
 	CMPQ    SI, $+4
-	JB      end661
+	JB      end847
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -15988,15 +20028,45 @@ rows660:
 	VMOVUPS x00000000<>+0(SB), Z3
 	MOVQ    pitch+56(FP), R13
 	LEAQ    (R9)(R13*4), R13
-	XORQ    R14, R14
+	MOVQ    $+32, R14
 	CMPQ    R14, DX
-	JAE     tail663
+	JA      rest849
 
-vector662:
-	VMOVUPS     (CX)(R14*4), Z4
+line848:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
-	ADDQ        $+128, R13
+	PREFETCHT1  128(R13)
+	PREFETCHT1  192(R13)
+	ADDQ        $+256, R13
+	VMOVUPS     -128(CX)(R14*4), Z4
+	VCVTPH2PS   -64(R9)(R14*2), Z5
+	VFMADD231PS Z5, Z4, Z0
+	VCVTPH2PS   -64(R10)(R14*2), Z5
+	VFMADD231PS Z5, Z4, Z1
+	VCVTPH2PS   -64(R11)(R14*2), Z5
+	VFMADD231PS Z5, Z4, Z2
+	VCVTPH2PS   -64(R12)(R14*2), Z5
+	VFMADD231PS Z5, Z4, Z3
+	VMOVUPS     -64(CX)(R14*4), Z4
+	VCVTPH2PS   -32(R9)(R14*2), Z5
+	VFMADD231PS Z5, Z4, Z0
+	VCVTPH2PS   -32(R10)(R14*2), Z5
+	VFMADD231PS Z5, Z4, Z1
+	VCVTPH2PS   -32(R11)(R14*2), Z5
+	VFMADD231PS Z5, Z4, Z2
+	VCVTPH2PS   -32(R12)(R14*2), Z5
+	VFMADD231PS Z5, Z4, Z3
+	ADDQ        $+32, R14
+	CMPQ        R14, DX
+	JBE         line848
+
+rest849:
+	SUBQ $+32, R14
+	CMPQ R14, DX
+	JAE  tail851
+
+vector850:
+	VMOVUPS     (CX)(R14*4), Z4
 	VCVTPH2PS   (R9)(R14*2), Z5
 	VFMADD231PS Z5, Z4, Z0
 	VCVTPH2PS   (R10)(R14*2), Z5
@@ -16007,15 +20077,12 @@ vector662:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector662
+	JB          vector850
 
-tail663:
+tail851:
 	TESTQ       BX, BX
-	JZ          end664
+	JZ          end852
 	VMOVUPS.Z   (CX)(R14*4), K1, Z4
-	PREFETCHT1  (R13)
-	PREFETCHT1  64(R13)
-	ADDQ        $+128, R13
 	VMOVDQU16.Z (R9)(R14*2), K1, Y5
 	VCVTPH2PS   Y5, Z5
 	VFMADD231PS Z5, Z4, Z0
@@ -16029,7 +20096,7 @@ tail663:
 	VCVTPH2PS   Y5, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end664:
+end852:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -16072,42 +20139,56 @@ end664:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows660
+	JMP        rows846
 
-end661:
-rows665:
+end847:
+rows853:
 	CMPQ    SI, $+1
-	JB      end666
+	JB      end854
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
 	MOVQ    pitch+56(FP), R10
 	LEAQ    (R9)(R10*1), R10
-	XORQ    R11, R11
+	MOVQ    $+32, R11
 	CMPQ    R11, DX
-	JAE     tail668
+	JA      rest856
 
-vector667:
-	VMOVUPS     (CX)(R11*4), Z1
+line855:
 	PREFETCHT1  (R10)
-	ADDQ        $+32, R10
+	ADDQ        $+64, R10
+	VMOVUPS     -128(CX)(R11*4), Z1
+	VCVTPH2PS   -64(R9)(R11*2), Z2
+	VFMADD231PS Z2, Z1, Z0
+	VMOVUPS     -64(CX)(R11*4), Z1
+	VCVTPH2PS   -32(R9)(R11*2), Z2
+	VFMADD231PS Z2, Z1, Z0
+	ADDQ        $+32, R11
+	CMPQ        R11, DX
+	JBE         line855
+
+rest856:
+	SUBQ $+32, R11
+	CMPQ R11, DX
+	JAE  tail858
+
+vector857:
+	VMOVUPS     (CX)(R11*4), Z1
 	VCVTPH2PS   (R9)(R11*2), Z2
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector667
+	JB          vector857
 
-tail668:
+tail858:
 	TESTQ       BX, BX
-	JZ          end669
+	JZ          end859
 	VMOVUPS.Z   (CX)(R11*4), K1, Z1
-	PREFETCHT1  (R10)
-	ADDQ        $+32, R10
 	VMOVDQU16.Z (R9)(R11*2), K1, Y2
 	VCVTPH2PS   Y2, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end669:
+end859:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -16120,14 +20201,14 @@ end669:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows665
+	JMP        rows853
 
-end666:
+end854:
 	VZEROUPPER
 	RET
 
 // func axpyF32AsBF16AVX512(c []float32, a []float32, b *byte, pitch int)
-// Requires: AVX, AVX512DQ, AVX512F, BMI2
+// Requires: AVX, AVX512DQ, AVX512F, BMI2, MMX+
 TEXT ·axpyF32AsBF16AVX512(SB), NOSPLIT, $0-64
 	MOVQ  c_base+0(FP), AX
 	MOVQ  a_base+24(FP), CX
@@ -16142,9 +20223,9 @@ TEXT ·axpyF32AsBF16AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows670:
+rows860:
 	CMPQ         SI, $+4
-	JB           end671
+	JB           end861
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -16157,13 +20238,20 @@ rows670:
 	VBROADCASTSS 4(CX), Z1
 	VBROADCASTSS 8(CX), Z2
 	VBROADCASTSS 12(CX), Z3
-	XORQ         R13, R13
-	CMPQ         R13, DX
-	JAE          tail673
+	MOVQ         pitch+56(FP), R13
+	SHLQ         $0x02, R13
+	MOVQ         $+16, R14
+	CMPQ         R14, DX
+	JA           rest863
 
-vector672:
-	VMOVUPS     (AX)(R13*4), Z4
-	VMOVUPS     (R9)(R13*4), Z5
+line862:
+	LEAQ        -64(R13)(R14*4), R15
+	PREFETCHT1  (R9)(R15*1)
+	PREFETCHT1  (R10)(R15*1)
+	PREFETCHT1  (R11)(R15*1)
+	PREFETCHT1  (R12)(R15*1)
+	VMOVUPS     -64(AX)(R14*4), Z4
+	VMOVUPS     -64(R9)(R14*4), Z5
 	VPSRLD      $0x10, Z5, Z6
 	VANDPS      x00000001<>+0(SB), Z6, Z6
 	VCMPPS      $0x03, Z5, Z5, K2
@@ -16173,7 +20261,7 @@ vector672:
 	VBLENDMPS   Z7, Z5, K2, Z5
 	VANDPS      xffff0000<>+0(SB), Z5, Z5
 	VFMADD231PS Z5, Z0, Z4
-	VMOVUPS     (R10)(R13*4), Z5
+	VMOVUPS     -64(R10)(R14*4), Z5
 	VPSRLD      $0x10, Z5, Z6
 	VANDPS      x00000001<>+0(SB), Z6, Z6
 	VCMPPS      $0x03, Z5, Z5, K2
@@ -16183,7 +20271,7 @@ vector672:
 	VBLENDMPS   Z7, Z5, K2, Z5
 	VANDPS      xffff0000<>+0(SB), Z5, Z5
 	VFMADD231PS Z5, Z1, Z4
-	VMOVUPS     (R11)(R13*4), Z5
+	VMOVUPS     -64(R11)(R14*4), Z5
 	VPSRLD      $0x10, Z5, Z6
 	VANDPS      x00000001<>+0(SB), Z6, Z6
 	VCMPPS      $0x03, Z5, Z5, K2
@@ -16193,7 +20281,7 @@ vector672:
 	VBLENDMPS   Z7, Z5, K2, Z5
 	VANDPS      xffff0000<>+0(SB), Z5, Z5
 	VFMADD231PS Z5, Z2, Z4
-	VMOVUPS     (R12)(R13*4), Z5
+	VMOVUPS     -64(R12)(R14*4), Z5
 	VPSRLD      $0x10, Z5, Z6
 	VANDPS      x00000001<>+0(SB), Z6, Z6
 	VCMPPS      $0x03, Z5, Z5, K2
@@ -16203,16 +20291,19 @@ vector672:
 	VBLENDMPS   Z7, Z5, K2, Z5
 	VANDPS      xffff0000<>+0(SB), Z5, Z5
 	VFMADD231PS Z5, Z3, Z4
-	VMOVUPS     Z4, (AX)(R13*4)
-	ADDQ        $+16, R13
-	CMPQ        R13, DX
-	JB          vector672
+	VMOVUPS     Z4, -64(AX)(R14*4)
+	ADDQ        $+16, R14
+	CMPQ        R14, DX
+	JBE         line862
 
-tail673:
-	TESTQ       BX, BX
-	JZ          end674
-	VMOVUPS.Z   (AX)(R13*4), K1, Z4
-	VMOVUPS.Z   (R9)(R13*4), K1, Z5
+rest863:
+	SUBQ $+16, R14
+	CMPQ R14, DX
+	JAE  tail865
+
+vector864:
+	VMOVUPS     (AX)(R14*4), Z4
+	VMOVUPS     (R9)(R14*4), Z5
 	VPSRLD      $0x10, Z5, Z6
 	VANDPS      x00000001<>+0(SB), Z6, Z6
 	VCMPPS      $0x03, Z5, Z5, K2
@@ -16222,7 +20313,56 @@ tail673:
 	VBLENDMPS   Z7, Z5, K2, Z5
 	VANDPS      xffff0000<>+0(SB), Z5, Z5
 	VFMADD231PS Z5, Z0, Z4
-	VMOVUPS.Z   (R10)(R13*4), K1, Z0
+	VMOVUPS     (R10)(R14*4), Z5
+	VPSRLD      $0x10, Z5, Z6
+	VANDPS      x00000001<>+0(SB), Z6, Z6
+	VCMPPS      $0x03, Z5, Z5, K2
+	VORPS       x00400000<>+0(SB), Z5, Z7
+	VPADDD      x00007fff<>+0(SB), Z5, Z5
+	VPADDD      Z6, Z5, Z5
+	VBLENDMPS   Z7, Z5, K2, Z5
+	VANDPS      xffff0000<>+0(SB), Z5, Z5
+	VFMADD231PS Z5, Z1, Z4
+	VMOVUPS     (R11)(R14*4), Z5
+	VPSRLD      $0x10, Z5, Z6
+	VANDPS      x00000001<>+0(SB), Z6, Z6
+	VCMPPS      $0x03, Z5, Z5, K2
+	VORPS       x00400000<>+0(SB), Z5, Z7
+	VPADDD      x00007fff<>+0(SB), Z5, Z5
+	VPADDD      Z6, Z5, Z5
+	VBLENDMPS   Z7, Z5, K2, Z5
+	VANDPS      xffff0000<>+0(SB), Z5, Z5
+	VFMADD231PS Z5, Z2, Z4
+	VMOVUPS     (R12)(R14*4), Z5
+	VPSRLD      $0x10, Z5, Z6
+	VANDPS      x00000001<>+0(SB), Z6, Z6
+	VCMPPS      $0x03, Z5, Z5, K2
+	VORPS       x00400000<>+0(SB), Z5, Z7
+	VPADDD      x00007fff<>+0(SB), Z5, Z5
+	VPADDD      Z6, Z5, Z5
+	VBLENDMPS   Z7, Z5, K2, Z5
+	VANDPS      xffff0000<>+0(SB), Z5, Z5
+	VFMADD231PS Z5, Z3, Z4
+	VMOVUPS     Z4, (AX)(R14*4)
+	ADDQ        $+16, R14
+	CMPQ        R14, DX
+	JB          vector864
+
+tail865:
+	TESTQ       BX, BX
+	JZ          end866
+	VMOVUPS.Z   (AX)(R14*4), K1, Z4
+	VMOVUPS.Z   (R9)(R14*4), K1, Z5
+	VPSRLD      $0x10, Z5, Z6
+	VANDPS      x00000001<>+0(SB), Z6, Z6
+	VCMPPS      $0x03, Z5, Z5, K2
+	VORPS       x00400000<>+0(SB), Z5, Z7
+	VPADDD      x00007fff<>+0(SB), Z5, Z5
+	VPADDD      Z6, Z5, Z5
+	VBLENDMPS   Z7, Z5, K2, Z5
+	VANDPS      xffff0000<>+0(SB), Z5, Z5
+	VFMADD231PS Z5, Z0, Z4
+	VMOVUPS.Z   (R10)(R14*4), K1, Z0
 	VPSRLD      $0x10, Z0, Z5
 	VANDPS      x00000001<>+0(SB), Z5, Z5
 	VCMPPS      $0x03, Z0, Z0, K2
@@ -16232,7 +20372,7 @@ tail673:
 	VBLENDMPS   Z6, Z0, K2, Z0
 	VANDPS      xffff0000<>+0(SB), Z0, Z0
 	VFMADD231PS Z0, Z1, Z4
-	VMOVUPS.Z   (R11)(R13*4), K1, Z0
+	VMOVUPS.Z   (R11)(R14*4), K1, Z0
 	VPSRLD      $0x10, Z0, Z1
 	VANDPS      x00000001<>+0(SB), Z1, Z1
 	VCMPPS      $0x03, Z0, Z0, K2
@@ -16242,7 +20382,7 @@ tail673:
 	VBLENDMPS   Z5, Z0, K2, Z0
 	VANDPS      xffff0000<>+0(SB), Z0, Z0
 	VFMADD231PS Z0, Z2, Z4
-	VMOVUPS.Z   (R12)(R13*4), K1, Z0
+	VMOVUPS.Z   (R12)(R14*4), K1, Z0
 	VPSRLD      $0x10, Z0, Z1
 	VANDPS      x00000001<>+0(SB), Z1, Z1
 	VCMPPS      $0x03, Z0, Z0, K2
@@ -16252,27 +20392,31 @@ tail673:
 	VBLENDMPS   Z2, Z0, K2, Z0
 	VANDPS      xffff0000<>+0(SB), Z0, Z0
 	VFMADD231PS Z0, Z3, Z4
-	VMOVUPS     Z4, K1, (AX)(R13*4)
+	VMOVUPS     Z4, K1, (AX)(R14*4)
 
-end674:
+end866:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows670
+	JMP  rows860
 
-end671:
-rows675:
+end861:
+rows867:
 	CMPQ         SI, $+1
-	JB           end676
+	JB           end868
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
-	XORQ         R10, R10
-	CMPQ         R10, DX
-	JAE          tail678
+	MOVQ         pitch+56(FP), R10
+	SHLQ         $0x02, R10
+	MOVQ         $+16, R11
+	CMPQ         R11, DX
+	JA           rest870
 
-vector677:
-	VMOVUPS     (AX)(R10*4), Z1
-	VMOVUPS     (R9)(R10*4), Z2
+line869:
+	LEAQ        -64(R10)(R11*4), R12
+	PREFETCHT1  (R9)(R12*1)
+	VMOVUPS     -64(AX)(R11*4), Z1
+	VMOVUPS     -64(R9)(R11*4), Z2
 	VPSRLD      $0x10, Z2, Z3
 	VANDPS      x00000001<>+0(SB), Z3, Z3
 	VCMPPS      $0x03, Z2, Z2, K2
@@ -16282,16 +20426,38 @@ vector677:
 	VBLENDMPS   Z4, Z2, K2, Z2
 	VANDPS      xffff0000<>+0(SB), Z2, Z2
 	VFMADD231PS Z2, Z0, Z1
-	VMOVUPS     Z1, (AX)(R10*4)
-	ADDQ        $+16, R10
-	CMPQ        R10, DX
-	JB          vector677
+	VMOVUPS     Z1, -64(AX)(R11*4)
+	ADDQ        $+16, R11
+	CMPQ        R11, DX
+	JBE         line869
 
-tail678:
+rest870:
+	SUBQ $+16, R11
+	CMPQ R11, DX
+	JAE  tail872
+
+vector871:
+	VMOVUPS     (AX)(R11*4), Z1
+	VMOVUPS     (R9)(R11*4), Z2
+	VPSRLD      $0x10, Z2, Z3
+	VANDPS      x00000001<>+0(SB), Z3, Z3
+	VCMPPS      $0x03, Z2, Z2, K2
+	VORPS       x00400000<>+0(SB), Z2, Z4
+	VPADDD      x00007fff<>+0(SB), Z2, Z2
+	VPADDD      Z3, Z2, Z2
+	VBLENDMPS   Z4, Z2, K2, Z2
+	VANDPS      xffff0000<>+0(SB), Z2, Z2
+	VFMADD231PS Z2, Z0, Z1
+	VMOVUPS     Z1, (AX)(R11*4)
+	ADDQ        $+16, R11
+	CMPQ        R11, DX
+	JB          vector871
+
+tail872:
 	TESTQ       BX, BX
-	JZ          end679
-	VMOVUPS.Z   (AX)(R10*4), K1, Z1
-	VMOVUPS.Z   (R9)(R10*4), K1, Z2
+	JZ          end873
+	VMOVUPS.Z   (AX)(R11*4), K1, Z1
+	VMOVUPS.Z   (R9)(R11*4), K1, Z2
 	VPSRLD      $0x10, Z2, Z3
 	VANDPS      x00000001<>+0(SB), Z3, Z3
 	VCMPPS      $0x03, Z2, Z2, K2
@@ -16301,14 +20467,14 @@ tail678:
 	VBLENDMPS   Z4, Z2, K2, Z2
 	VANDPS      xffff0000<>+0(SB), Z2, Z2
 	VFMADD231PS Z2, Z0, Z1
-	VMOVUPS     Z1, K1, (AX)(R10*4)
+	VMOVUPS     Z1, K1, (AX)(R11*4)
 
-end679:
+end873:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows675
+	JMP  rows867
 
-end676:
+end868:
 	VZEROUPPER
 	RET
 
@@ -16328,9 +20494,9 @@ TEXT ·dotF32AsBF16AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows680:
+rows874:
 	CMPQ    SI, $+4
-	JB      end681
+	JB      end875
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -16345,17 +20511,68 @@ rows680:
 	VMOVUPS x00000000<>+0(SB), Z3
 	MOVQ    pitch+56(FP), R13
 	LEAQ    (R9)(R13*4), R13
-	XORQ    R14, R14
+	MOVQ    $+16, R14
 	CMPQ    R14, DX
-	JAE     tail683
+	JA      rest877
 
-vector682:
-	VMOVUPS     (CX)(R14*4), Z4
+line876:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
 	PREFETCHT1  128(R13)
 	PREFETCHT1  192(R13)
 	ADDQ        $+256, R13
+	VMOVUPS     -64(CX)(R14*4), Z4
+	VMOVUPS     -64(R9)(R14*4), Z5
+	VPSRLD      $0x10, Z5, Z6
+	VANDPS      x00000001<>+0(SB), Z6, Z6
+	VCMPPS      $0x03, Z5, Z5, K2
+	VORPS       x00400000<>+0(SB), Z5, Z7
+	VPADDD      x00007fff<>+0(SB), Z5, Z5
+	VPADDD      Z6, Z5, Z5
+	VBLENDMPS   Z7, Z5, K2, Z5
+	VANDPS      xffff0000<>+0(SB), Z5, Z5
+	VFMADD231PS Z5, Z4, Z0
+	VMOVUPS     -64(R10)(R14*4), Z5
+	VPSRLD      $0x10, Z5, Z6
+	VANDPS      x00000001<>+0(SB), Z6, Z6
+	VCMPPS      $0x03, Z5, Z5, K2
+	VORPS       x00400000<>+0(SB), Z5, Z7
+	VPADDD      x00007fff<>+0(SB), Z5, Z5
+	VPADDD      Z6, Z5, Z5
+	VBLENDMPS   Z7, Z5, K2, Z5
+	VANDPS      xffff0000<>+0(SB), Z5, Z5
+	VFMADD231PS Z5, Z4, Z1
+	VMOVUPS     -64(R11)(R14*4), Z5
+	VPSRLD      $0x10, Z5, Z6
+	VANDPS      x00000001<>+0(SB), Z6, Z6
+	VCMPPS      $0x03, Z5, Z5, K2
+	VORPS       x00400000<>+0(SB), Z5, Z7
+	VPADDD      x00007fff<>+0(SB), Z5, Z5
+	VPADDD      Z6, Z5, Z5
+	VBLENDMPS   Z7, Z5, K2, Z5
+	VANDPS      xffff0000<>+0(SB), Z5, Z5
+	VFMADD231PS Z5, Z4, Z2
+	VMOVUPS     -64(R12)(R14*4), Z5
+	VPSRLD      $0x10, Z5, Z6
+	VANDPS      x00000001<>+0(SB), Z6, Z6
+	VCMPPS      $0x03, Z5, Z5, K2
+	VORPS       x00400000<>+0(SB), Z5, Z7
+	VPADDD      x00007fff<>+0(SB), Z5, Z5
+	VPADDD      Z6, Z5, Z5
+	VBLENDMPS   Z7, Z5, K2, Z5
+	VANDPS      xffff0000<>+0(SB), Z5, Z5
+	VFMADD231PS Z5, Z4, Z3
+	ADDQ        $+16, R14
+	CMPQ        R14, DX
+	JBE         line876
+
+rest877:
+	SUBQ $+16, R14
+	CMPQ R14, DX
+	JAE  tail879
+
+vector878:
+	VMOVUPS     (CX)(R14*4), Z4
 	VMOVUPS     (R9)(R14*4), Z5
 	VPSRLD      $0x10, Z5, Z6
 	VANDPS      x00000001<>+0(SB), Z6, Z6
@@ -16398,17 +20615,12 @@ vector682:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector682
+	JB          vector878
 
-tail683:
+tail879:
 	TESTQ       BX, BX
-	JZ          end684
+	JZ          end880
 	VMOVUPS.Z   (CX)(R14*4), K1, Z4
-	PREFETCHT1  (R13)
-	PREFETCHT1  64(R13)
-	PREFETCHT1  128(R13)
-	PREFETCHT1  192(R13)
-	ADDQ        $+256, R13
 	VMOVUPS.Z   (R9)(R14*4), K1, Z5
 	VPSRLD      $0x10, Z5, Z6
 	VANDPS      x00000001<>+0(SB), Z6, Z6
@@ -16450,7 +20662,7 @@ tail683:
 	VANDPS      xffff0000<>+0(SB), Z5, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end684:
+end880:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -16493,25 +20705,46 @@ end684:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows680
+	JMP        rows874
 
-end681:
-rows685:
+end875:
+rows881:
 	CMPQ    SI, $+1
-	JB      end686
+	JB      end882
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
 	MOVQ    pitch+56(FP), R10
 	LEAQ    (R9)(R10*1), R10
-	XORQ    R11, R11
+	MOVQ    $+16, R11
 	CMPQ    R11, DX
-	JAE     tail688
+	JA      rest884
 
-vector687:
-	VMOVUPS     (CX)(R11*4), Z1
+line883:
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
+	VMOVUPS     -64(CX)(R11*4), Z1
+	VMOVUPS     -64(R9)(R11*4), Z2
+	VPSRLD      $0x10, Z2, Z3
+	VANDPS      x00000001<>+0(SB), Z3, Z3
+	VCMPPS      $0x03, Z2, Z2, K2
+	VORPS       x00400000<>+0(SB), Z2, Z4
+	VPADDD      x00007fff<>+0(SB), Z2, Z2
+	VPADDD      Z3, Z2, Z2
+	VBLENDMPS   Z4, Z2, K2, Z2
+	VANDPS      xffff0000<>+0(SB), Z2, Z2
+	VFMADD231PS Z2, Z1, Z0
+	ADDQ        $+16, R11
+	CMPQ        R11, DX
+	JBE         line883
+
+rest884:
+	SUBQ $+16, R11
+	CMPQ R11, DX
+	JAE  tail886
+
+vector885:
+	VMOVUPS     (CX)(R11*4), Z1
 	VMOVUPS     (R9)(R11*4), Z2
 	VPSRLD      $0x10, Z2, Z3
 	VANDPS      x00000001<>+0(SB), Z3, Z3
@@ -16524,14 +20757,12 @@ vector687:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector687
+	JB          vector885
 
-tail688:
+tail886:
 	TESTQ       BX, BX
-	JZ          end689
+	JZ          end887
 	VMOVUPS.Z   (CX)(R11*4), K1, Z1
-	PREFETCHT1  (R10)
-	ADDQ        $+64, R10
 	VMOVUPS.Z   (R9)(R11*4), K1, Z2
 	VPSRLD      $0x10, Z2, Z3
 	VANDPS      x00000001<>+0(SB), Z3, Z3
@@ -16543,7 +20774,7 @@ tail688:
 	VANDPS      xffff0000<>+0(SB), Z2, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end689:
+end887:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -16556,14 +20787,14 @@ end689:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows685
+	JMP        rows881
 
-end686:
+end882:
 	VZEROUPPER
 	RET
 
 // func axpyF32AsF16AVX512(c []float32, a []float32, b *byte, pitch int)
-// Requires: AVX, AVX512F, BMI2
+// Requires: AVX, AVX512F, BMI2, MMX+
 TEXT ·axpyF32AsF16AVX512(SB), NOSPLIT, $0-64
 	MOVQ  c_base+0(FP), AX
 	MOVQ  a_base+24(FP), CX
@@ -16578,9 +20809,9 @@ TEXT ·axpyF32AsF16AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows690:
+rows888:
 	CMPQ         SI, $+4
-	JB           end691
+	JB           end889
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -16593,98 +20824,153 @@ rows690:
 	VBROADCASTSS 4(CX), Z1
 	VBROADCASTSS 8(CX), Z2
 	VBROADCASTSS 12(CX), Z3
-	XORQ         R13, R13
-	CMPQ         R13, DX
-	JAE          tail693
+	MOVQ         pitch+56(FP), R13
+	SHLQ         $0x02, R13
+	MOVQ         $+16, R14
+	CMPQ         R14, DX
+	JA           rest891
 
-vector692:
-	VMOVUPS     (AX)(R13*4), Z4
-	VMOVUPS     (R9)(R13*4), Z5
+line890:
+	LEAQ        -64(R13)(R14*4), R15
+	PREFETCHT1  (R9)(R15*1)
+	PREFETCHT1  (R10)(R15*1)
+	PREFETCHT1  (R11)(R15*1)
+	PREFETCHT1  (R12)(R15*1)
+	VMOVUPS     -64(AX)(R14*4), Z4
+	VMOVUPS     -64(R9)(R14*4), Z5
 	VCVTPS2PH   $0x00, Z5, Y5
 	VCVTPH2PS   Y5, Z5
 	VFMADD231PS Z5, Z0, Z4
-	VMOVUPS     (R10)(R13*4), Z5
+	VMOVUPS     -64(R10)(R14*4), Z5
 	VCVTPS2PH   $0x00, Z5, Y5
 	VCVTPH2PS   Y5, Z5
 	VFMADD231PS Z5, Z1, Z4
-	VMOVUPS     (R11)(R13*4), Z5
+	VMOVUPS     -64(R11)(R14*4), Z5
 	VCVTPS2PH   $0x00, Z5, Y5
 	VCVTPH2PS   Y5, Z5
 	VFMADD231PS Z5, Z2, Z4
-	VMOVUPS     (R12)(R13*4), Z5
+	VMOVUPS     -64(R12)(R14*4), Z5
 	VCVTPS2PH   $0x00, Z5, Y5
 	VCVTPH2PS   Y5, Z5
 	VFMADD231PS Z5, Z3, Z4
-	VMOVUPS     Z4, (AX)(R13*4)
-	ADDQ        $+16, R13
-	CMPQ        R13, DX
-	JB          vector692
+	VMOVUPS     Z4, -64(AX)(R14*4)
+	ADDQ        $+16, R14
+	CMPQ        R14, DX
+	JBE         line890
 
-tail693:
-	TESTQ       BX, BX
-	JZ          end694
-	VMOVUPS.Z   (AX)(R13*4), K1, Z4
-	VMOVUPS.Z   (R9)(R13*4), K1, Z5
+rest891:
+	SUBQ $+16, R14
+	CMPQ R14, DX
+	JAE  tail893
+
+vector892:
+	VMOVUPS     (AX)(R14*4), Z4
+	VMOVUPS     (R9)(R14*4), Z5
 	VCVTPS2PH   $0x00, Z5, Y5
 	VCVTPH2PS   Y5, Z5
 	VFMADD231PS Z5, Z0, Z4
-	VMOVUPS.Z   (R10)(R13*4), K1, Z0
+	VMOVUPS     (R10)(R14*4), Z5
+	VCVTPS2PH   $0x00, Z5, Y5
+	VCVTPH2PS   Y5, Z5
+	VFMADD231PS Z5, Z1, Z4
+	VMOVUPS     (R11)(R14*4), Z5
+	VCVTPS2PH   $0x00, Z5, Y5
+	VCVTPH2PS   Y5, Z5
+	VFMADD231PS Z5, Z2, Z4
+	VMOVUPS     (R12)(R14*4), Z5
+	VCVTPS2PH   $0x00, Z5, Y5
+	VCVTPH2PS   Y5, Z5
+	VFMADD231PS Z5, Z3, Z4
+	VMOVUPS     Z4, (AX)(R14*4)
+	ADDQ        $+16, R14
+	CMPQ        R14, DX
+	JB          vector892
+
+tail893:
+	TESTQ       BX, BX
+	JZ          end894
+	VMOVUPS.Z   (AX)(R14*4), K1, Z4
+	VMOVUPS.Z   (R9)(R14*4), K1, Z5
+	VCVTPS2PH   $0x00, Z5, Y5
+	VCVTPH2PS   Y5, Z5
+	VFMADD231PS Z5, Z0, Z4
+	VMOVUPS.Z   (R10)(R14*4), K1, Z0
 	VCVTPS2PH   $0x00, Z0, Y0
 	VCVTPH2PS   Y0, Z0
 	VFMADD231PS Z0, Z1, Z4
-	VMOVUPS.Z   (R11)(R13*4), K1, Z0
+	VMOVUPS.Z   (R11)(R14*4), K1, Z0
 	VCVTPS2PH   $0x00, Z0, Y0
 	VCVTPH2PS   Y0, Z0
 	VFMADD231PS Z0, Z2, Z4
-	VMOVUPS.Z   (R12)(R13*4), K1, Z0
+	VMOVUPS.Z   (R12)(R14*4), K1, Z0
 	VCVTPS2PH   $0x00, Z0, Y0
 	VCVTPH2PS   Y0, Z0
 	VFMADD231PS Z0, Z3, Z4
-	VMOVUPS     Z4, K1, (AX)(R13*4)
+	VMOVUPS     Z4, K1, (AX)(R14*4)
 
-end694:
+end894:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows690
+	JMP  rows888
 
-end691:
-rows695:
+end889:
+rows895:
 	CMPQ         SI, $+1
-	JB           end696
+	JB           end896
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
-	XORQ         R10, R10
-	CMPQ         R10, DX
-	JAE          tail698
+	MOVQ         pitch+56(FP), R10
+	SHLQ         $0x02, R10
+	MOVQ         $+16, R11
+	CMPQ         R11, DX
+	JA           rest898
 
-vector697:
-	VMOVUPS     (AX)(R10*4), Z1
-	VMOVUPS     (R9)(R10*4), Z2
+line897:
+	LEAQ        -64(R10)(R11*4), R12
+	PREFETCHT1  (R9)(R12*1)
+	VMOVUPS     -64(AX)(R11*4), Z1
+	VMOVUPS     -64(R9)(R11*4), Z2
 	VCVTPS2PH   $0x00, Z2, Y2
 	VCVTPH2PS   Y2, Z2
 	VFMADD231PS Z2, Z0, Z1
-	VMOVUPS     Z1, (AX)(R10*4)
-	ADDQ        $+16, R10
-	CMPQ        R10, DX
-	JB          vector697
+	VMOVUPS     Z1, -64(AX)(R11*4)
+	ADDQ        $+16, R11
+	CMPQ        R11, DX
+	JBE         line897
 
-tail698:
+rest898:
+	SUBQ $+16, R11
+	CMPQ R11, DX
+	JAE  tail900
+
+vector899:
+	VMOVUPS     (AX)(R11*4), Z1
+	VMOVUPS     (R9)(R11*4), Z2
+	VCVTPS2PH   $0x00, Z2, Y2
+	VCVTPH2PS   Y2, Z2
+	VFMADD231PS Z2, Z0, Z1
+	VMOVUPS     Z1, (AX)(R11*4)
+	ADDQ        $+16, R11
+	CMPQ        R11, DX
+	JB          vector899
+
+tail900:
 	TESTQ       BX, BX
-	JZ          end699
-	VMOVUPS.Z   (AX)(R10*4), K1, Z1
-	VMOVUPS.Z   (R9)(R10*4), K1, Z2
+	JZ          end901
+	VMOVUPS.Z   (AX)(R11*4), K1, Z1
+	VMOVUPS.Z   (R9)(R11*4), K1, Z2
 	VCVTPS2PH   $0x00, Z2, Y2
 	VCVTPH2PS   Y2, Z2
 	VFMADD231PS Z2, Z0, Z1
-	VMOVUPS     Z1, K1, (AX)(R10*4)
+	VMOVUPS     Z1, K1, (AX)(R11*4)
 
-end699:
+end901:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows695
+	JMP  rows895
 
-end696:
+end896:
 	VZEROUPPER
 	RET
 
@@ -16704,9 +20990,9 @@ TEXT ·dotF32AsF16AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows700:
+rows902:
 	CMPQ    SI, $+4
-	JB      end701
+	JB      end903
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -16721,17 +21007,44 @@ rows700:
 	VMOVUPS x00000000<>+0(SB), Z3
 	MOVQ    pitch+56(FP), R13
 	LEAQ    (R9)(R13*4), R13
-	XORQ    R14, R14
+	MOVQ    $+16, R14
 	CMPQ    R14, DX
-	JAE     tail703
+	JA      rest905
 
-vector702:
-	VMOVUPS     (CX)(R14*4), Z4
+line904:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
 	PREFETCHT1  128(R13)
 	PREFETCHT1  192(R13)
 	ADDQ        $+256, R13
+	VMOVUPS     -64(CX)(R14*4), Z4
+	VMOVUPS     -64(R9)(R14*4), Z5
+	VCVTPS2PH   $0x00, Z5, Y5
+	VCVTPH2PS   Y5, Z5
+	VFMADD231PS Z5, Z4, Z0
+	VMOVUPS     -64(R10)(R14*4), Z5
+	VCVTPS2PH   $0x00, Z5, Y5
+	VCVTPH2PS   Y5, Z5
+	VFMADD231PS Z5, Z4, Z1
+	VMOVUPS     -64(R11)(R14*4), Z5
+	VCVTPS2PH   $0x00, Z5, Y5
+	VCVTPH2PS   Y5, Z5
+	VFMADD231PS Z5, Z4, Z2
+	VMOVUPS     -64(R12)(R14*4), Z5
+	VCVTPS2PH   $0x00, Z5, Y5
+	VCVTPH2PS   Y5, Z5
+	VFMADD231PS Z5, Z4, Z3
+	ADDQ        $+16, R14
+	CMPQ        R14, DX
+	JBE         line904
+
+rest905:
+	SUBQ $+16, R14
+	CMPQ R14, DX
+	JAE  tail907
+
+vector906:
+	VMOVUPS     (CX)(R14*4), Z4
 	VMOVUPS     (R9)(R14*4), Z5
 	VCVTPS2PH   $0x00, Z5, Y5
 	VCVTPH2PS   Y5, Z5
@@ -16750,17 +21063,12 @@ vector702:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector702
+	JB          vector906
 
-tail703:
+tail907:
 	TESTQ       BX, BX
-	JZ          end704
+	JZ          end908
 	VMOVUPS.Z   (CX)(R14*4), K1, Z4
-	PREFETCHT1  (R13)
-	PREFETCHT1  64(R13)
-	PREFETCHT1  128(R13)
-	PREFETCHT1  192(R13)
-	ADDQ        $+256, R13
 	VMOVUPS.Z   (R9)(R14*4), K1, Z5
 	VCVTPS2PH   $0x00, Z5, Y5
 	VCVTPH2PS   Y5, Z5
@@ -16778,7 +21086,7 @@ tail703:
 	VCVTPH2PS   Y5, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end704:
+end908:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -16821,45 +21129,58 @@ end704:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows700
+	JMP        rows902
 
-end701:
-rows705:
+end903:
+rows909:
 	CMPQ    SI, $+1
-	JB      end706
+	JB      end910
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
 	MOVQ    pitch+56(FP), R10
 	LEAQ    (R9)(R10*1), R10
-	XORQ    R11, R11
+	MOVQ    $+16, R11
 	CMPQ    R11, DX
-	JAE     tail708
+	JA      rest912
 
-vector707:
-	VMOVUPS     (CX)(R11*4), Z1
+line911:
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
+	VMOVUPS     -64(CX)(R11*4), Z1
+	VMOVUPS     -64(R9)(R11*4), Z2
+	VCVTPS2PH   $0x00, Z2, Y2
+	VCVTPH2PS   Y2, Z2
+	VFMADD231PS Z2, Z1, Z0
+	ADDQ        $+16, R11
+	CMPQ        R11, DX
+	JBE         line911
+
+rest912:
+	SUBQ $+16, R11
+	CMPQ R11, DX
+	JAE  tail914
+
+vector913:
+	VMOVUPS     (CX)(R11*4), Z1
 	VMOVUPS     (R9)(R11*4), Z2
 	VCVTPS2PH   $0x00, Z2, Y2
 	VCVTPH2PS   Y2, Z2
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector707
+	JB          vector913
 
-tail708:
+tail914:
 	TESTQ       BX, BX
-	JZ          end709
+	JZ          end915
 	VMOVUPS.Z   (CX)(R11*4), K1, Z1
-	PREFETCHT1  (R10)
-	ADDQ        $+64, R10
 	VMOVUPS.Z   (R9)(R11*4), K1, Z2
 	VCVTPS2PH   $0x00, Z2, Y2
 	VCVTPH2PS   Y2, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end709:
+end915:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -16872,8 +21193,1464 @@ end709:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows705
+	JMP        rows909
 
-end706:
+end910:
+	VZEROUPPER
+	RET
+
+// func widenE4M3AVX512(dst *byte, src *byte, rows int, width int, dstPitch int, srcPitch int)
+// Requires: AVX, AVX2, AVX512BW, AVX512F, AVX512VL, BMI2
+TEXT ·widenE4M3AVX512(SB), NOSPLIT, $0-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  dstPitch+32(FP), DX
+	MOVQ  srcPitch+40(FP), BX
+	MOVQ  width+24(FP), SI
+	MOVQ  SI, DI
+	ANDQ  $+15, DI
+	SUBQ  DI, SI
+	MOVQ  $-1, R8
+	BZHIQ DI, R8, R8
+	KMOVW R8, K1
+	MOVQ  rows+16(FP), R8
+
+repeat916:
+	XORQ R9, R9
+	CMPQ R9, SI
+	JAE  tail918
+
+vector917:
+	VPMOVSXBW  (CX)(R9*1), Y0
+	VPSLLW     $0x07, Y0, Y0
+	VPADDW     x00800080<>+0(SB), Y0, Y1
+	VPTERNLOGD $0x78, x40004000<>+0(SB), Y1, Y0
+	VCVTPH2PS  Y0, Z0
+	VMULPS     x43800000<>+0(SB), Z0, Z0
+	VMOVUPS    Z0, (AX)(R9*4)
+	ADDQ       $+16, R9
+	CMPQ       R9, SI
+	JB         vector917
+
+tail918:
+	TESTQ      DI, DI
+	JZ         end919
+	VMOVDQU8.Z (CX)(R9*1), K1, X0
+	VPMOVSXBW  X0, Y0
+	VPSLLW     $0x07, Y0, Y0
+	VPADDW     x00800080<>+0(SB), Y0, Y1
+	VPTERNLOGD $0x78, x40004000<>+0(SB), Y1, Y0
+	VCVTPH2PS  Y0, Z0
+	VMULPS     x43800000<>+0(SB), Z0, Z0
+	VMOVUPS    Z0, K1, (AX)(R9*4)
+
+end919:
+	ADDQ DX, AX
+	ADDQ BX, CX
+	DECQ R8
+	JNZ  repeat916
+	VZEROUPPER
+	RET
+
+// func axpyE4M3AsF32AVX512(c []float32, a []float32, b *byte, pitch int)
+// Requires: AVX, AVX2, AVX512BW, AVX512F, AVX512VL, BMI2, MMX+
+TEXT ·axpyE4M3AsF32AVX512(SB), NOSPLIT, $0-64
+	VMOVUPS x00800080<>+0(SB), Y0
+	VMOVUPS x40004000<>+0(SB), Y1
+	MOVQ    c_base+0(FP), AX
+	MOVQ    a_base+24(FP), CX
+	MOVQ    c_len+8(FP), DX
+	MOVQ    DX, BX
+	ANDQ    $+15, BX
+	SUBQ    BX, DX
+	MOVQ    $-1, SI
+	BZHIQ   BX, SI, SI
+	KMOVW   SI, K1
+	MOVQ    a_len+32(FP), SI
+	MOVQ    b+48(FP), DI
+	MOVQ    pitch+56(FP), R8
+
+rows920:
+	CMPQ         SI, $+4
+	JB           end921
+	MOVQ         DI, R9
+	ADDQ         R8, DI
+	MOVQ         DI, R10
+	ADDQ         R8, DI
+	MOVQ         DI, R11
+	ADDQ         R8, DI
+	MOVQ         DI, R12
+	ADDQ         R8, DI
+	VBROADCASTSS (CX), Z2
+	VMULPS       x43800000<>+0(SB), Z2, Z2
+	VBROADCASTSS 4(CX), Z3
+	VMULPS       x43800000<>+0(SB), Z3, Z3
+	VBROADCASTSS 8(CX), Z4
+	VMULPS       x43800000<>+0(SB), Z4, Z4
+	VBROADCASTSS 12(CX), Z5
+	VMULPS       x43800000<>+0(SB), Z5, Z5
+	MOVQ         pitch+56(FP), R13
+	SHLQ         $0x02, R13
+	MOVQ         $+64, R14
+	CMPQ         R14, DX
+	JA           rest923
+
+line922:
+	LEAQ        -64(R13)(R14*1), R15
+	PREFETCHT1  (R9)(R15*1)
+	PREFETCHT1  (R10)(R15*1)
+	PREFETCHT1  (R11)(R15*1)
+	PREFETCHT1  (R12)(R15*1)
+	VMOVUPS     -256(AX)(R14*4), Z6
+	VPMOVSXBW   -64(R9)(R14*1), Y7
+	VPSLLW      $0x07, Y7, Y7
+	VPADDW      Y0, Y7, Y8
+	VPTERNLOGD  $0x78, Y1, Y8, Y7
+	VCVTPH2PS   Y7, Z7
+	VFMADD231PS Z7, Z2, Z6
+	VPMOVSXBW   -64(R10)(R14*1), Y7
+	VPSLLW      $0x07, Y7, Y7
+	VPADDW      Y0, Y7, Y8
+	VPTERNLOGD  $0x78, Y1, Y8, Y7
+	VCVTPH2PS   Y7, Z7
+	VFMADD231PS Z7, Z3, Z6
+	VPMOVSXBW   -64(R11)(R14*1), Y7
+	VPSLLW      $0x07, Y7, Y7
+	VPADDW      Y0, Y7, Y8
+	VPTERNLOGD  $0x78, Y1, Y8, Y7
+	VCVTPH2PS   Y7, Z7
+	VFMADD231PS Z7, Z4, Z6
+	VPMOVSXBW   -64(R12)(R14*1), Y7
+	VPSLLW      $0x07, Y7, Y7
+	VPADDW      Y0, Y7, Y8
+	VPTERNLOGD  $0x78, Y1, Y8, Y7
+	VCVTPH2PS   Y7, Z7
+	VFMADD231PS Z7, Z5, Z6
+	VMOVUPS     Z6, -256(AX)(R14*4)
+	VMOVUPS     -192(AX)(R14*4), Z6
+	VPMOVSXBW   -48(R9)(R14*1), Y7
+	VPSLLW      $0x07, Y7, Y7
+	VPADDW      Y0, Y7, Y8
+	VPTERNLOGD  $0x78, Y1, Y8, Y7
+	VCVTPH2PS   Y7, Z7
+	VFMADD231PS Z7, Z2, Z6
+	VPMOVSXBW   -48(R10)(R14*1), Y7
+	VPSLLW      $0x07, Y7, Y7
+	VPADDW      Y0, Y7, Y8
+	VPTERNLOGD  $0x78, Y1, Y8, Y7
+	VCVTPH2PS   Y7, Z7
+	VFMADD231PS Z7, Z3, Z6
+	VPMOVSXBW   -48(R11)(R14*1), Y7
+	VPSLLW      $0x07, Y7, Y7
+	VPADDW      Y0, Y7, Y8
+	VPTERNLOGD  $0x78, Y1, Y8, Y7
+	VCVTPH2PS   Y7, Z7
+	VFMADD231PS Z7, Z4, Z6
+	VPMOVSXBW   -48(R12)(R14*1), Y7
+	VPSLLW      $0x07, Y7, Y7
+	VPADDW      Y0, Y7, Y8
+	VPTERNLOGD  $0x78, Y1, Y8, Y7
+	VCVTPH2PS   Y7, Z7
+	VFMADD231PS Z7, Z5, Z6
+	VMOVUPS     Z6, -192(AX)(R14*4)
+	VMOVUPS     -128(AX)(R14*4), Z6
+	VPMOVSXBW   -32(R9)(R14*1), Y7
+	VPSLLW      $0x07, Y7, Y7
+	VPADDW      Y0, Y7, Y8
+	VPTERNLOGD  $0x78, Y1, Y8, Y7
+	VCVTPH2PS   Y7, Z7
+	VFMADD231PS Z7, Z2, Z6
+	VPMOVSXBW   -32(R10)(R14*1), Y7
+	VPSLLW      $0x07, Y7, Y7
+	VPADDW      Y0, Y7, Y8
+	VPTERNLOGD  $0x78, Y1, Y8, Y7
+	VCVTPH2PS   Y7, Z7
+	VFMADD231PS Z7, Z3, Z6
+	VPMOVSXBW   -32(R11)(R14*1), Y7
+	VPSLLW      $0x07, Y7, Y7
+	VPADDW      Y0, Y7, Y8
+	VPTERNLOGD  $0x78, Y1, Y8, Y7
+	VCVTPH2PS   Y7, Z7
+	VFMADD231PS Z7, Z4, Z6
+	VPMOVSXBW   -32(R12)(R14*1), Y7
+	VPSLLW      $0x07, Y7, Y7
+	VPADDW      Y0, Y7, Y8
+	VPTERNLOGD  $0x78, Y1, Y8, Y7
+	VCVTPH2PS   Y7, Z7
+	VFMADD231PS Z7, Z5, Z6
+	VMOVUPS     Z6, -128(AX)(R14*4)
+	VMOVUPS     -64(AX)(R14*4), Z6
+	VPMOVSXBW   -16(R9)(R14*1), Y7
+	VPSLLW      $0x07, Y7, Y7
+	VPADDW      Y0, Y7, Y8
+	VPTERNLOGD  $0x78, Y1, Y8, Y7
+	VCVTPH2PS   Y7, Z7
+	VFMADD231PS Z7, Z2, Z6
+	VPMOVSXBW   -16(R10)(R14*1), Y7
+	VPSLLW      $0x07, Y7, Y7
+	VPADDW      Y0, Y7, Y8
+	VPTERNLOGD  $0x78, Y1, Y8, Y7
+	VCVTPH2PS   Y7, Z7
+	VFMADD231PS Z7, Z3, Z6
+	VPMOVSXBW   -16(R11)(R14*1), Y7
+	VPSLLW      $0x07, Y7, Y7
+	VPADDW      Y0, Y7, Y8
+	VPTERNLOGD  $0x78, Y1, Y8, Y7
+	VCVTPH2PS   Y7, Z7
+	VFMADD231PS Z7, Z4, Z6
+	VPMOVSXBW   -16(R12)(R14*1), Y7
+	VPSLLW      $0x07, Y7, Y7
+	VPADDW      Y0, Y7, Y8
+	VPTERNLOGD  $0x78, Y1, Y8, Y7
+	VCVTPH2PS   Y7, Z7
+	VFMADD231PS Z7, Z5, Z6
+	VMOVUPS     Z6, -64(AX)(R14*4)
+	ADDQ        $+64, R14
+	CMPQ        R14, DX
+	JBE         line922
+
+rest923:
+	SUBQ $+64, R14
+	CMPQ R14, DX
+	JAE  tail925
+
+vector924:
+	VMOVUPS     (AX)(R14*4), Z6
+	VPMOVSXBW   (R9)(R14*1), Y7
+	VPSLLW      $0x07, Y7, Y7
+	VPADDW      Y0, Y7, Y8
+	VPTERNLOGD  $0x78, Y1, Y8, Y7
+	VCVTPH2PS   Y7, Z7
+	VFMADD231PS Z7, Z2, Z6
+	VPMOVSXBW   (R10)(R14*1), Y7
+	VPSLLW      $0x07, Y7, Y7
+	VPADDW      Y0, Y7, Y8
+	VPTERNLOGD  $0x78, Y1, Y8, Y7
+	VCVTPH2PS   Y7, Z7
+	VFMADD231PS Z7, Z3, Z6
+	VPMOVSXBW   (R11)(R14*1), Y7
+	VPSLLW      $0x07, Y7, Y7
+	VPADDW      Y0, Y7, Y8
+	VPTERNLOGD  $0x78, Y1, Y8, Y7
+	VCVTPH2PS   Y7, Z7
+	VFMADD231PS Z7, Z4, Z6
+	VPMOVSXBW   (R12)(R14*1), Y7
+	VPSLLW      $0x07, Y7, Y7
+	VPADDW      Y0, Y7, Y8
+	VPTERNLOGD  $0x78, Y1, Y8, Y7
+	VCVTPH2PS   Y7, Z7
+	VFMADD231PS Z7, Z5, Z6
+	VMOVUPS     Z6, (AX)(R14*4)
+	ADDQ        $+16, R14
+	CMPQ        R14, DX
+	JB          vector924
+
+tail925:
+	TESTQ       BX, BX
+	JZ          end926
+	VMOVUPS.Z   (AX)(R14*4), K1, Z6
+	VMOVDQU8.Z  (R9)(R14*1), K1, X7
+	VPMOVSXBW   X7, Y7
+	VPSLLW      $0x07, Y7, Y7
+	VPADDW      Y0, Y7, Y8
+	VPTERNLOGD  $0x78, Y1, Y8, Y7
+	VCVTPH2PS   Y7, Z7
+	VFMADD231PS Z7, Z2, Z6
+	VMOVDQU8.Z  (R10)(R14*1), K1, X2
+	VPMOVSXBW   X2, Y2
+	VPSLLW      $0x07, Y2, Y2
+	VPADDW      Y0, Y2, Y7
+	VPTERNLOGD  $0x78, Y1, Y7, Y2
+	VCVTPH2PS   Y2, Z2
+	VFMADD231PS Z2, Z3, Z6
+	VMOVDQU8.Z  (R11)(R14*1), K1, X2
+	VPMOVSXBW   X2, Y2
+	VPSLLW      $0x07, Y2, Y2
+	VPADDW      Y0, Y2, Y3
+	VPTERNLOGD  $0x78, Y1, Y3, Y2
+	VCVTPH2PS   Y2, Z2
+	VFMADD231PS Z2, Z4, Z6
+	VMOVDQU8.Z  (R12)(R14*1), K1, X2
+	VPMOVSXBW   X2, Y2
+	VPSLLW      $0x07, Y2, Y2
+	VPADDW      Y0, Y2, Y3
+	VPTERNLOGD  $0x78, Y1, Y3, Y2
+	VCVTPH2PS   Y2, Z2
+	VFMADD231PS Z2, Z5, Z6
+	VMOVUPS     Z6, K1, (AX)(R14*4)
+
+end926:
+	ADDQ $+16, CX
+	SUBQ $+4, SI
+	JMP  rows920
+
+end921:
+rows927:
+	CMPQ         SI, $+1
+	JB           end928
+	MOVQ         DI, R9
+	ADDQ         R8, DI
+	VBROADCASTSS (CX), Z2
+	VMULPS       x43800000<>+0(SB), Z2, Z2
+	MOVQ         pitch+56(FP), R10
+	SHLQ         $0x02, R10
+	MOVQ         $+64, R11
+	CMPQ         R11, DX
+	JA           rest930
+
+line929:
+	LEAQ        -64(R10)(R11*1), R12
+	PREFETCHT1  (R9)(R12*1)
+	VMOVUPS     -256(AX)(R11*4), Z3
+	VPMOVSXBW   -64(R9)(R11*1), Y4
+	VPSLLW      $0x07, Y4, Y4
+	VPADDW      Y0, Y4, Y5
+	VPTERNLOGD  $0x78, Y1, Y5, Y4
+	VCVTPH2PS   Y4, Z4
+	VFMADD231PS Z4, Z2, Z3
+	VMOVUPS     Z3, -256(AX)(R11*4)
+	VMOVUPS     -192(AX)(R11*4), Z3
+	VPMOVSXBW   -48(R9)(R11*1), Y4
+	VPSLLW      $0x07, Y4, Y4
+	VPADDW      Y0, Y4, Y5
+	VPTERNLOGD  $0x78, Y1, Y5, Y4
+	VCVTPH2PS   Y4, Z4
+	VFMADD231PS Z4, Z2, Z3
+	VMOVUPS     Z3, -192(AX)(R11*4)
+	VMOVUPS     -128(AX)(R11*4), Z3
+	VPMOVSXBW   -32(R9)(R11*1), Y4
+	VPSLLW      $0x07, Y4, Y4
+	VPADDW      Y0, Y4, Y5
+	VPTERNLOGD  $0x78, Y1, Y5, Y4
+	VCVTPH2PS   Y4, Z4
+	VFMADD231PS Z4, Z2, Z3
+	VMOVUPS     Z3, -128(AX)(R11*4)
+	VMOVUPS     -64(AX)(R11*4), Z3
+	VPMOVSXBW   -16(R9)(R11*1), Y4
+	VPSLLW      $0x07, Y4, Y4
+	VPADDW      Y0, Y4, Y5
+	VPTERNLOGD  $0x78, Y1, Y5, Y4
+	VCVTPH2PS   Y4, Z4
+	VFMADD231PS Z4, Z2, Z3
+	VMOVUPS     Z3, -64(AX)(R11*4)
+	ADDQ        $+64, R11
+	CMPQ        R11, DX
+	JBE         line929
+
+rest930:
+	SUBQ $+64, R11
+	CMPQ R11, DX
+	JAE  tail932
+
+vector931:
+	VMOVUPS     (AX)(R11*4), Z3
+	VPMOVSXBW   (R9)(R11*1), Y4
+	VPSLLW      $0x07, Y4, Y4
+	VPADDW      Y0, Y4, Y5
+	VPTERNLOGD  $0x78, Y1, Y5, Y4
+	VCVTPH2PS   Y4, Z4
+	VFMADD231PS Z4, Z2, Z3
+	VMOVUPS     Z3, (AX)(R11*4)
+	ADDQ        $+16, R11
+	CMPQ        R11, DX
+	JB          vector931
+
+tail932:
+	TESTQ       BX, BX
+	JZ          end933
+	VMOVUPS.Z   (AX)(R11*4), K1, Z3
+	VMOVDQU8.Z  (R9)(R11*1), K1, X4
+	VPMOVSXBW   X4, Y4
+	VPSLLW      $0x07, Y4, Y4
+	VPADDW      Y0, Y4, Y5
+	VPTERNLOGD  $0x78, Y1, Y5, Y4
+	VCVTPH2PS   Y4, Z4
+	VFMADD231PS Z4, Z2, Z3
+	VMOVUPS     Z3, K1, (AX)(R11*4)
+
+end933:
+	ADDQ $+4, CX
+	SUBQ $+1, SI
+	JMP  rows927
+
+end928:
+	VZEROUPPER
+	RET
+
+// func dotE4M3AsF32AVX512(c []float32, a []float32, b *byte, pitch int)
+// Requires: AVX, AVX2, AVX512BW, AVX512F, AVX512VL, BMI2, MMX+
+TEXT ·dotE4M3AsF32AVX512(SB), NOSPLIT, $0-64
+	VMOVUPS x00800080<>+0(SB), Y0
+	VMOVUPS x40004000<>+0(SB), Y1
+	MOVQ    c_base+0(FP), AX
+	MOVQ    a_base+24(FP), CX
+	MOVQ    a_len+32(FP), DX
+	MOVQ    DX, BX
+	ANDQ    $+15, BX
+	SUBQ    BX, DX
+	MOVQ    $-1, SI
+	BZHIQ   BX, SI, SI
+	KMOVW   SI, K1
+	MOVQ    c_len+8(FP), SI
+	MOVQ    b+48(FP), DI
+	MOVQ    pitch+56(FP), R8
+
+rows934:
+	CMPQ    SI, $+4
+	JB      end935
+	MOVQ    DI, R9
+	ADDQ    R8, DI
+	MOVQ    DI, R10
+	ADDQ    R8, DI
+	MOVQ    DI, R11
+	ADDQ    R8, DI
+	MOVQ    DI, R12
+	ADDQ    R8, DI
+	VMOVUPS x00000000<>+0(SB), Z2
+	VMOVUPS x00000000<>+0(SB), Z3
+	VMOVUPS x00000000<>+0(SB), Z4
+	VMOVUPS x00000000<>+0(SB), Z5
+	MOVQ    pitch+56(FP), R13
+	LEAQ    (R9)(R13*4), R13
+	MOVQ    $+64, R14
+	CMPQ    R14, DX
+	JA      rest937
+
+line936:
+	PREFETCHT1  (R13)
+	PREFETCHT1  64(R13)
+	PREFETCHT1  128(R13)
+	PREFETCHT1  192(R13)
+	ADDQ        $+256, R13
+	VMOVUPS     -256(CX)(R14*4), Z6
+	VPMOVSXBW   -64(R9)(R14*1), Y7
+	VPSLLW      $0x07, Y7, Y7
+	VPADDW      Y0, Y7, Y8
+	VPTERNLOGD  $0x78, Y1, Y8, Y7
+	VCVTPH2PS   Y7, Z7
+	VFMADD231PS Z7, Z6, Z2
+	VPMOVSXBW   -64(R10)(R14*1), Y7
+	VPSLLW      $0x07, Y7, Y7
+	VPADDW      Y0, Y7, Y8
+	VPTERNLOGD  $0x78, Y1, Y8, Y7
+	VCVTPH2PS   Y7, Z7
+	VFMADD231PS Z7, Z6, Z3
+	VPMOVSXBW   -64(R11)(R14*1), Y7
+	VPSLLW      $0x07, Y7, Y7
+	VPADDW      Y0, Y7, Y8
+	VPTERNLOGD  $0x78, Y1, Y8, Y7
+	VCVTPH2PS   Y7, Z7
+	VFMADD231PS Z7, Z6, Z4
+	VPMOVSXBW   -64(R12)(R14*1), Y7
+	VPSLLW      $0x07, Y7, Y7
+	VPADDW      Y0, Y7, Y8
+	VPTERNLOGD  $0x78, Y1, Y8, Y7
+	VCVTPH2PS   Y7, Z7
+	VFMADD231PS Z7, Z6, Z5
+	VMOVUPS     -192(CX)(R14*4), Z6
+	VPMOVSXBW   -48(R9)(R14*1), Y7
+	VPSLLW      $0x07, Y7, Y7
+	VPADDW      Y0, Y7, Y8
+	VPTERNLOGD  $0x78, Y1, Y8, Y7
+	VCVTPH2PS   Y7, Z7
+	VFMADD231PS Z7, Z6, Z2
+	VPMOVSXBW   -48(R10)(R14*1), Y7
+	VPSLLW      $0x07, Y7, Y7
+	VPADDW      Y0, Y7, Y8
+	VPTERNLOGD  $0x78, Y1, Y8, Y7
+	VCVTPH2PS   Y7, Z7
+	VFMADD231PS Z7, Z6, Z3
+	VPMOVSXBW   -48(R11)(R14*1), Y7
+	VPSLLW      $0x07, Y7, Y7
+	VPADDW      Y0, Y7, Y8
+	VPTERNLOGD  $0x78, Y1, Y8, Y7
+	VCVTPH2PS   Y7, Z7
+	VFMADD231PS Z7, Z6, Z4
+	VPMOVSXBW   -48(R12)(R14*1), Y7
+	VPSLLW      $0x07, Y7, Y7
+	VPADDW      Y0, Y7, Y8
+	VPTERNLOGD  $0x78, Y1, Y8, Y7
+	VCVTPH2PS   Y7, Z7
+	VFMADD231PS Z7, Z6, Z5
+	VMOVUPS     -128(CX)(R14*4), Z6
+	VPMOVSXBW   -32(R9)(R14*1), Y7
+	VPSLLW      $0x07, Y7, Y7
+	VPADDW      Y0, Y7, Y8
+	VPTERNLOGD  $0x78, Y1, Y8, Y7
+	VCVTPH2PS   Y7, Z7
+	VFMADD231PS Z7, Z6, Z2
+	VPMOVSXBW   -32(R10)(R14*1), Y7
+	VPSLLW      $0x07, Y7, Y7
+	VPADDW      Y0, Y7, Y8
+	VPTERNLOGD  $0x78, Y1, Y8, Y7
+	VCVTPH2PS   Y7, Z7
+	VFMADD231PS Z7, Z6, Z3
+	VPMOVSXBW   -32(R11)(R14*1), Y7
+	VPSLLW      $0x07, Y7, Y7
+	VPADDW      Y0, Y7, Y8
+	VPTERNLOGD  $0x78, Y1, Y8, Y7
+	VCVTPH2PS   Y7, Z7
+	VFMADD231PS Z7, Z6, Z4
+	VPMOVSXBW   -32(R12)(R14*1), Y7
+	VPSLLW      $0x07, Y7, Y7
+	VPADDW      Y0, Y7, Y8
+	VPTERNLOGD  $0x78, Y1, Y8, Y7
+	VCVTPH2PS   Y7, Z7
+	VFMADD231PS Z7, Z6, Z5
+	VMOVUPS     -64(CX)(R14*4), Z6
+	VPMOVSXBW   -16(R9)(R14*1), Y7
+	VPSLLW      $0x07, Y7, Y7
+	VPADDW      Y0, Y7, Y8
+	VPTERNLOGD  $0x78, Y1, Y8, Y7
+	VCVTPH2PS   Y7, Z7
+	VFMADD231PS Z7, Z6, Z2
+	VPMOVSXBW   -16(R10)(R14*1), Y7
+	VPSLLW      $0x07, Y7, Y7
+	VPADDW      Y0, Y7, Y8
+	VPTERNLOGD  $0x78, Y1, Y8, Y7
+	VCVTPH2PS   Y7, Z7
+	VFMADD231PS Z7, Z6, Z3
+	VPMOVSXBW   -16(R11)(R14*1), Y7
+	VPSLLW      $0x07, Y7, Y7
+	VPADDW      Y0, Y7, Y8
+	VPTERNLOGD  $0x78, Y1, Y8, Y7
+	VCVTPH2PS   Y7, Z7
+	VFMADD231PS Z7, Z6, Z4
+	VPMOVSXBW   -16(R12)(R14*1), Y7
+	VPSLLW      $0x07, Y7, Y7
+	VPADDW      Y0, Y7, Y8
+	VPTERNLOGD  $0x78, Y1, Y8, Y7
+	VCVTPH2PS   Y7, Z7
+	VFMADD231PS Z7, Z6, Z5
+	ADDQ        $+64, R14
+	CMPQ        R14, DX
+	JBE         line936
+
+rest937:
+	SUBQ $+64, R14
+	CMPQ R14, DX
+	JAE  tail939
+
+vector938:
+	VMOVUPS     (CX)(R14*4), Z6
+	VPMOVSXBW   (R9)(R14*1), Y7
+	VPSLLW      $0x07, Y7, Y7
+	VPADDW      Y0, Y7, Y8
+	VPTERNLOGD  $0x78, Y1, Y8, Y7
+	VCVTPH2PS   Y7, Z7
+	VFMADD231PS Z7, Z6, Z2
+	VPMOVSXBW   (R10)(R14*1), Y7
+	VPSLLW      $0x07, Y7, Y7
+	VPADDW      Y0, Y7, Y8
+	VPTERNLOGD  $0x78, Y1, Y8, Y7
+	VCVTPH2PS   Y7, Z7
+	VFMADD231PS Z7, Z6, Z3
+	VPMOVSXBW   (R11)(R14*1), Y7
+	VPSLLW      $0x07, Y7, Y7
+	VPADDW      Y0, Y7, Y8
+	VPTERNLOGD  $0x78, Y1, Y8, Y7
+	VCVTPH2PS   Y7, Z7
+	VFMADD231PS Z7, Z6, Z4
+	VPMOVSXBW   (R12)(R14*1), Y7
+	VPSLLW      $0x07, Y7, Y7
+	VPADDW      Y0, Y7, Y8
+	VPTERNLOGD  $0x78, Y1, Y8, Y7
+	VCVTPH2PS   Y7, Z7
+	VFMADD231PS Z7, Z6, Z5
+	ADDQ        $+16, R14
+	CMPQ        R14, DX
+	JB          vector938
+
+tail939:
+	TESTQ       BX, BX
+	JZ          end940
+	VMOVUPS.Z   (CX)(R14*4), K1, Z6
+	VMOVDQU8.Z  (R9)(R14*1), K1, X7
+	VPMOVSXBW   X7, Y7
+	VPSLLW      $0x07, Y7, Y7
+	VPADDW      Y0, Y7, Y8
+	VPTERNLOGD  $0x78, Y1, Y8, Y7
+	VCVTPH2PS   Y7, Z7
+	VFMADD231PS Z7, Z6, Z2
+	VMOVDQU8.Z  (R10)(R14*1), K1, X7
+	VPMOVSXBW   X7, Y7
+	VPSLLW      $0x07, Y7, Y7
+	VPADDW      Y0, Y7, Y8
+	VPTERNLOGD  $0x78, Y1, Y8, Y7
+	VCVTPH2PS   Y7, Z7
+	VFMADD231PS Z7, Z6, Z3
+	VMOVDQU8.Z  (R11)(R14*1), K1, X7
+	VPMOVSXBW   X7, Y7
+	VPSLLW      $0x07, Y7, Y7
+	VPADDW      Y0, Y7, Y8
+	VPTERNLOGD  $0x78, Y1, Y8, Y7
+	VCVTPH2PS   Y7, Z7
+	VFMADD231PS Z7, Z6, Z4
+	VMOVDQU8.Z  (R12)(R14*1), K1, X7
+	VPMOVSXBW   X7, Y7
+	VPSLLW      $0x07, Y7, Y7
+	VPADDW      Y0, Y7, Y8
+	VPTERNLOGD  $0x78, Y1, Y8, Y7
+	VCVTPH2PS   Y7, Z7
+	VFMADD231PS Z7, Z6, Z5
+
+end940:
+	VMULPS     x43800000<>+0(SB), Z2, Z2
+	VSHUFF32X4 $0x4e, Z2, Z2, Z6
+	VADDPS     Z6, Z2, Z2
+	VSHUFF32X4 $0xb1, Z2, Z2, Z6
+	VADDPS     Z6, Z2, Z2
+	VPERMILPS  $0x4e, Z2, Z6
+	VADDPS     Z6, Z2, Z2
+	VPERMILPS  $0xb1, Z2, Z6
+	VADDPS     Z6, Z2, Z2
+	VADDSS     (AX), X2, X2
+	VMOVSS     X2, (AX)
+	VMULPS     x43800000<>+0(SB), Z3, Z2
+	VSHUFF32X4 $0x4e, Z2, Z2, Z3
+	VADDPS     Z3, Z2, Z2
+	VSHUFF32X4 $0xb1, Z2, Z2, Z3
+	VADDPS     Z3, Z2, Z2
+	VPERMILPS  $0x4e, Z2, Z3
+	VADDPS     Z3, Z2, Z2
+	VPERMILPS  $0xb1, Z2, Z3
+	VADDPS     Z3, Z2, Z2
+	VADDSS     4(AX), X2, X2
+	VMOVSS     X2, 4(AX)
+	VMULPS     x43800000<>+0(SB), Z4, Z2
+	VSHUFF32X4 $0x4e, Z2, Z2, Z3
+	VADDPS     Z3, Z2, Z2
+	VSHUFF32X4 $0xb1, Z2, Z2, Z3
+	VADDPS     Z3, Z2, Z2
+	VPERMILPS  $0x4e, Z2, Z3
+	VADDPS     Z3, Z2, Z2
+	VPERMILPS  $0xb1, Z2, Z3
+	VADDPS     Z3, Z2, Z2
+	VADDSS     8(AX), X2, X2
+	VMOVSS     X2, 8(AX)
+	VMULPS     x43800000<>+0(SB), Z5, Z2
+	VSHUFF32X4 $0x4e, Z2, Z2, Z3
+	VADDPS     Z3, Z2, Z2
+	VSHUFF32X4 $0xb1, Z2, Z2, Z3
+	VADDPS     Z3, Z2, Z2
+	VPERMILPS  $0x4e, Z2, Z3
+	VADDPS     Z3, Z2, Z2
+	VPERMILPS  $0xb1, Z2, Z3
+	VADDPS     Z3, Z2, Z2
+	VADDSS     12(AX), X2, X2
+	VMOVSS     X2, 12(AX)
+	ADDQ       $+16, AX
+	SUBQ       $+4, SI
+	JMP        rows934
+
+end935:
+rows941:
+	CMPQ    SI, $+1
+	JB      end942
+	MOVQ    DI, R9
+	ADDQ    R8, DI
+	VMOVUPS x00000000<>+0(SB), Z2
+	MOVQ    pitch+56(FP), R10
+	LEAQ    (R9)(R10*1), R10
+	MOVQ    $+64, R11
+	CMPQ    R11, DX
+	JA      rest944
+
+line943:
+	PREFETCHT1  (R10)
+	ADDQ        $+64, R10
+	VMOVUPS     -256(CX)(R11*4), Z3
+	VPMOVSXBW   -64(R9)(R11*1), Y4
+	VPSLLW      $0x07, Y4, Y4
+	VPADDW      Y0, Y4, Y5
+	VPTERNLOGD  $0x78, Y1, Y5, Y4
+	VCVTPH2PS   Y4, Z4
+	VFMADD231PS Z4, Z3, Z2
+	VMOVUPS     -192(CX)(R11*4), Z3
+	VPMOVSXBW   -48(R9)(R11*1), Y4
+	VPSLLW      $0x07, Y4, Y4
+	VPADDW      Y0, Y4, Y5
+	VPTERNLOGD  $0x78, Y1, Y5, Y4
+	VCVTPH2PS   Y4, Z4
+	VFMADD231PS Z4, Z3, Z2
+	VMOVUPS     -128(CX)(R11*4), Z3
+	VPMOVSXBW   -32(R9)(R11*1), Y4
+	VPSLLW      $0x07, Y4, Y4
+	VPADDW      Y0, Y4, Y5
+	VPTERNLOGD  $0x78, Y1, Y5, Y4
+	VCVTPH2PS   Y4, Z4
+	VFMADD231PS Z4, Z3, Z2
+	VMOVUPS     -64(CX)(R11*4), Z3
+	VPMOVSXBW   -16(R9)(R11*1), Y4
+	VPSLLW      $0x07, Y4, Y4
+	VPADDW      Y0, Y4, Y5
+	VPTERNLOGD  $0x78, Y1, Y5, Y4
+	VCVTPH2PS   Y4, Z4
+	VFMADD231PS Z4, Z3, Z2
+	ADDQ        $+64, R11
+	CMPQ        R11, DX
+	JBE         line943
+
+rest944:
+	SUBQ $+64, R11
+	CMPQ R11, DX
+	JAE  tail946
+
+vector945:
+	VMOVUPS     (CX)(R11*4), Z3
+	VPMOVSXBW   (R9)(R11*1), Y4
+	VPSLLW      $0x07, Y4, Y4
+	VPADDW      Y0, Y4, Y5
+	VPTERNLOGD  $0x78, Y1, Y5, Y4
+	VCVTPH2PS   Y4, Z4
+	VFMADD231PS Z4, Z3, Z2
+	ADDQ        $+16, R11
+	CMPQ        R11, DX
+	JB          vector945
+
+tail946:
+	TESTQ       BX, BX
+	JZ          end947
+	VMOVUPS.Z   (CX)(R11*4), K1, Z3
+	VMOVDQU8.Z  (R9)(R11*1), K1, X4
+	VPMOVSXBW   X4, Y4
+	VPSLLW      $0x07, Y4, Y4
+	VPADDW      Y0, Y4, Y5
+	VPTERNLOGD  $0x78, Y1, Y5, Y4
+	VCVTPH2PS   Y4, Z4
+	VFMADD231PS Z4, Z3, Z2
+
+end947:
+	VMULPS     x43800000<>+0(SB), Z2, Z2
+	VSHUFF32X4 $0x4e, Z2, Z2, Z3
+	VADDPS     Z3, Z2, Z2
+	VSHUFF32X4 $0xb1, Z2, Z2, Z3
+	VADDPS     Z3, Z2, Z2
+	VPERMILPS  $0x4e, Z2, Z3
+	VADDPS     Z3, Z2, Z2
+	VPERMILPS  $0xb1, Z2, Z3
+	VADDPS     Z3, Z2, Z2
+	VADDSS     (AX), X2, X2
+	VMOVSS     X2, (AX)
+	ADDQ       $+4, AX
+	SUBQ       $+1, SI
+	JMP        rows941
+
+end942:
+	VZEROUPPER
+	RET
+
+// func packE4M3AsF32AVX512(dst *byte, src *byte, rows int, width int, dstPitch int, srcPitch int, groupPitch int)
+// Requires: AVX, AVX2, AVX512BW, AVX512F, AVX512VL, BMI2, MMX+
+TEXT ·packE4M3AsF32AVX512(SB), NOSPLIT, $0-56
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  dstPitch+32(FP), DX
+	MOVQ  srcPitch+40(FP), BX
+	MOVQ  groupPitch+48(FP), SI
+	MOVQ  width+24(FP), DI
+	MOVQ  DI, R8
+	ANDQ  $+15, R8
+	SUBQ  R8, DI
+	MOVQ  $-1, R9
+	BZHIQ R8, R9, R9
+	KMOVW R9, K1
+	MOVQ  rows+16(FP), R9
+
+repeat948:
+	MOVQ AX, R10
+	LEAQ (CX)(BX*4), R11
+	XORQ R12, R12
+	CMPQ R12, DI
+	JAE  tail950
+
+vector949:
+	PREFETCHT0 (R11)(R12*1)
+	VPMOVSXBW  (CX)(R12*1), Y0
+	VPSLLW     $0x07, Y0, Y0
+	VPADDW     x00800080<>+0(SB), Y0, Y1
+	VPTERNLOGD $0x78, x40004000<>+0(SB), Y1, Y0
+	VCVTPH2PS  Y0, Z0
+	VMULPS     x43800000<>+0(SB), Z0, Z0
+	VMOVUPS    Z0, (R10)
+	ADDQ       SI, R10
+	ADDQ       $+16, R12
+	CMPQ       R12, DI
+	JB         vector949
+
+tail950:
+	TESTQ      R8, R8
+	JZ         end951
+	PREFETCHT0 (R11)(R12*1)
+	VMOVDQU8.Z (CX)(R12*1), K1, X0
+	VPMOVSXBW  X0, Y0
+	VPSLLW     $0x07, Y0, Y0
+	VPADDW     x00800080<>+0(SB), Y0, Y1
+	VPTERNLOGD $0x78, x40004000<>+0(SB), Y1, Y0
+	VCVTPH2PS  Y0, Z0
+	VMULPS     x43800000<>+0(SB), Z0, Z0
+	VMOVUPS    Z0, (R10)
+	ADDQ       SI, R10
+
+end951:
+	ADDQ DX, AX
+	LEAQ (CX)(BX*1), CX
+	DECQ R9
+	JNZ  repeat948
+	VZEROUPPER
+	RET
+
+// func widenE5M2AVX512(dst *byte, src *byte, rows int, width int, dstPitch int, srcPitch int)
+// Requires: AVX, AVX2, AVX512BW, AVX512F, AVX512VL, BMI2
+TEXT ·widenE5M2AVX512(SB), NOSPLIT, $0-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  dstPitch+32(FP), DX
+	MOVQ  srcPitch+40(FP), BX
+	MOVQ  width+24(FP), SI
+	MOVQ  SI, DI
+	ANDQ  $+15, DI
+	SUBQ  DI, SI
+	MOVQ  $-1, R8
+	BZHIQ DI, R8, R8
+	KMOVW R8, K1
+	MOVQ  rows+16(FP), R8
+
+repeat952:
+	XORQ R9, R9
+	CMPQ R9, SI
+	JAE  tail954
+
+vector953:
+	VPMOVSXBW (CX)(R9*1), Y0
+	VPSLLW    $0x08, Y0, Y0
+	VCVTPH2PS Y0, Z0
+	VMOVUPS   Z0, (AX)(R9*4)
+	ADDQ      $+16, R9
+	CMPQ      R9, SI
+	JB        vector953
+
+tail954:
+	TESTQ      DI, DI
+	JZ         end955
+	VMOVDQU8.Z (CX)(R9*1), K1, X0
+	VPMOVSXBW  X0, Y0
+	VPSLLW     $0x08, Y0, Y0
+	VCVTPH2PS  Y0, Z0
+	VMOVUPS    Z0, K1, (AX)(R9*4)
+
+end955:
+	ADDQ DX, AX
+	ADDQ BX, CX
+	DECQ R8
+	JNZ  repeat952
+	VZEROUPPER
+	RET
+
+// func axpyE5M2AsF32AVX512(c []float32, a []float32, b *byte, pitch int)
+// Requires: AVX, AVX2, AVX512BW, AVX512F, AVX512VL, BMI2, MMX+
+TEXT ·axpyE5M2AsF32AVX512(SB), NOSPLIT, $0-64
+	MOVQ  c_base+0(FP), AX
+	MOVQ  a_base+24(FP), CX
+	MOVQ  c_len+8(FP), DX
+	MOVQ  DX, BX
+	ANDQ  $+15, BX
+	SUBQ  BX, DX
+	MOVQ  $-1, SI
+	BZHIQ BX, SI, SI
+	KMOVW SI, K1
+	MOVQ  a_len+32(FP), SI
+	MOVQ  b+48(FP), DI
+	MOVQ  pitch+56(FP), R8
+
+rows956:
+	CMPQ         SI, $+4
+	JB           end957
+	MOVQ         DI, R9
+	ADDQ         R8, DI
+	MOVQ         DI, R10
+	ADDQ         R8, DI
+	MOVQ         DI, R11
+	ADDQ         R8, DI
+	MOVQ         DI, R12
+	ADDQ         R8, DI
+	VBROADCASTSS (CX), Z0
+	VBROADCASTSS 4(CX), Z1
+	VBROADCASTSS 8(CX), Z2
+	VBROADCASTSS 12(CX), Z3
+	MOVQ         pitch+56(FP), R13
+	SHLQ         $0x02, R13
+	MOVQ         $+64, R14
+	CMPQ         R14, DX
+	JA           rest959
+
+line958:
+	LEAQ        -64(R13)(R14*1), R15
+	PREFETCHT1  (R9)(R15*1)
+	PREFETCHT1  (R10)(R15*1)
+	PREFETCHT1  (R11)(R15*1)
+	PREFETCHT1  (R12)(R15*1)
+	VMOVUPS     -256(AX)(R14*4), Z4
+	VPMOVSXBW   -64(R9)(R14*1), Y5
+	VPSLLW      $0x08, Y5, Y5
+	VCVTPH2PS   Y5, Z5
+	VFMADD231PS Z5, Z0, Z4
+	VPMOVSXBW   -64(R10)(R14*1), Y5
+	VPSLLW      $0x08, Y5, Y5
+	VCVTPH2PS   Y5, Z5
+	VFMADD231PS Z5, Z1, Z4
+	VPMOVSXBW   -64(R11)(R14*1), Y5
+	VPSLLW      $0x08, Y5, Y5
+	VCVTPH2PS   Y5, Z5
+	VFMADD231PS Z5, Z2, Z4
+	VPMOVSXBW   -64(R12)(R14*1), Y5
+	VPSLLW      $0x08, Y5, Y5
+	VCVTPH2PS   Y5, Z5
+	VFMADD231PS Z5, Z3, Z4
+	VMOVUPS     Z4, -256(AX)(R14*4)
+	VMOVUPS     -192(AX)(R14*4), Z4
+	VPMOVSXBW   -48(R9)(R14*1), Y5
+	VPSLLW      $0x08, Y5, Y5
+	VCVTPH2PS   Y5, Z5
+	VFMADD231PS Z5, Z0, Z4
+	VPMOVSXBW   -48(R10)(R14*1), Y5
+	VPSLLW      $0x08, Y5, Y5
+	VCVTPH2PS   Y5, Z5
+	VFMADD231PS Z5, Z1, Z4
+	VPMOVSXBW   -48(R11)(R14*1), Y5
+	VPSLLW      $0x08, Y5, Y5
+	VCVTPH2PS   Y5, Z5
+	VFMADD231PS Z5, Z2, Z4
+	VPMOVSXBW   -48(R12)(R14*1), Y5
+	VPSLLW      $0x08, Y5, Y5
+	VCVTPH2PS   Y5, Z5
+	VFMADD231PS Z5, Z3, Z4
+	VMOVUPS     Z4, -192(AX)(R14*4)
+	VMOVUPS     -128(AX)(R14*4), Z4
+	VPMOVSXBW   -32(R9)(R14*1), Y5
+	VPSLLW      $0x08, Y5, Y5
+	VCVTPH2PS   Y5, Z5
+	VFMADD231PS Z5, Z0, Z4
+	VPMOVSXBW   -32(R10)(R14*1), Y5
+	VPSLLW      $0x08, Y5, Y5
+	VCVTPH2PS   Y5, Z5
+	VFMADD231PS Z5, Z1, Z4
+	VPMOVSXBW   -32(R11)(R14*1), Y5
+	VPSLLW      $0x08, Y5, Y5
+	VCVTPH2PS   Y5, Z5
+	VFMADD231PS Z5, Z2, Z4
+	VPMOVSXBW   -32(R12)(R14*1), Y5
+	VPSLLW      $0x08, Y5, Y5
+	VCVTPH2PS   Y5, Z5
+	VFMADD231PS Z5, Z3, Z4
+	VMOVUPS     Z4, -128(AX)(R14*4)
+	VMOVUPS     -64(AX)(R14*4), Z4
+	VPMOVSXBW   -16(R9)(R14*1), Y5
+	VPSLLW      $0x08, Y5, Y5
+	VCVTPH2PS   Y5, Z5
+	VFMADD231PS Z5, Z0, Z4
+	VPMOVSXBW   -16(R10)(R14*1), Y5
+	VPSLLW      $0x08, Y5, Y5
+	VCVTPH2PS   Y5, Z5
+	VFMADD231PS Z5, Z1, Z4
+	VPMOVSXBW   -16(R11)(R14*1), Y5
+	VPSLLW      $0x08, Y5, Y5
+	VCVTPH2PS   Y5, Z5
+	VFMADD231PS Z5, Z2, Z4
+	VPMOVSXBW   -16(R12)(R14*1), Y5
+	VPSLLW      $0x08, Y5, Y5
+	VCVTPH2PS   Y5, Z5
+	VFMADD231PS Z5, Z3, Z4
+	VMOVUPS     Z4, -64(AX)(R14*4)
+	ADDQ        $+64, R14
+	CMPQ        R14, DX
+	JBE         line958
+
+rest959:
+	SUBQ $+64, R14
+	CMPQ R14, DX
+	JAE  tail961
+
+vector960:
+	VMOVUPS     (AX)(R14*4), Z4
+	VPMOVSXBW   (R9)(R14*1), Y5
+	VPSLLW      $0x08, Y5, Y5
+	VCVTPH2PS   Y5, Z5
+	VFMADD231PS Z5, Z0, Z4
+	VPMOVSXBW   (R10)(R14*1), Y5
+	VPSLLW      $0x08, Y5, Y5
+	VCVTPH2PS   Y5, Z5
+	VFMADD231PS Z5, Z1, Z4
+	VPMOVSXBW   (R11)(R14*1), Y5
+	VPSLLW      $0x08, Y5, Y5
+	VCVTPH2PS   Y5, Z5
+	VFMADD231PS Z5, Z2, Z4
+	VPMOVSXBW   (R12)(R14*1), Y5
+	VPSLLW      $0x08, Y5, Y5
+	VCVTPH2PS   Y5, Z5
+	VFMADD231PS Z5, Z3, Z4
+	VMOVUPS     Z4, (AX)(R14*4)
+	ADDQ        $+16, R14
+	CMPQ        R14, DX
+	JB          vector960
+
+tail961:
+	TESTQ       BX, BX
+	JZ          end962
+	VMOVUPS.Z   (AX)(R14*4), K1, Z4
+	VMOVDQU8.Z  (R9)(R14*1), K1, X5
+	VPMOVSXBW   X5, Y5
+	VPSLLW      $0x08, Y5, Y5
+	VCVTPH2PS   Y5, Z5
+	VFMADD231PS Z5, Z0, Z4
+	VMOVDQU8.Z  (R10)(R14*1), K1, X0
+	VPMOVSXBW   X0, Y0
+	VPSLLW      $0x08, Y0, Y0
+	VCVTPH2PS   Y0, Z0
+	VFMADD231PS Z0, Z1, Z4
+	VMOVDQU8.Z  (R11)(R14*1), K1, X0
+	VPMOVSXBW   X0, Y0
+	VPSLLW      $0x08, Y0, Y0
+	VCVTPH2PS   Y0, Z0
+	VFMADD231PS Z0, Z2, Z4
+	VMOVDQU8.Z  (R12)(R14*1), K1, X0
+	VPMOVSXBW   X0, Y0
+	VPSLLW      $0x08, Y0, Y0
+	VCVTPH2PS   Y0, Z0
+	VFMADD231PS Z0, Z3, Z4
+	VMOVUPS     Z4, K1, (AX)(R14*4)
+
+end962:
+	ADDQ $+16, CX
+	SUBQ $+4, SI
+	JMP  rows956
+
+end957:
+rows963:
+	CMPQ         SI, $+1
+	JB           end964
+	MOVQ         DI, R9
+	ADDQ         R8, DI
+	VBROADCASTSS (CX), Z0
+	MOVQ         pitch+56(FP), R10
+	SHLQ         $0x02, R10
+	MOVQ         $+64, R11
+	CMPQ         R11, DX
+	JA           rest966
+
+line965:
+	LEAQ        -64(R10)(R11*1), R12
+	PREFETCHT1  (R9)(R12*1)
+	VMOVUPS     -256(AX)(R11*4), Z1
+	VPMOVSXBW   -64(R9)(R11*1), Y2
+	VPSLLW      $0x08, Y2, Y2
+	VCVTPH2PS   Y2, Z2
+	VFMADD231PS Z2, Z0, Z1
+	VMOVUPS     Z1, -256(AX)(R11*4)
+	VMOVUPS     -192(AX)(R11*4), Z1
+	VPMOVSXBW   -48(R9)(R11*1), Y2
+	VPSLLW      $0x08, Y2, Y2
+	VCVTPH2PS   Y2, Z2
+	VFMADD231PS Z2, Z0, Z1
+	VMOVUPS     Z1, -192(AX)(R11*4)
+	VMOVUPS     -128(AX)(R11*4), Z1
+	VPMOVSXBW   -32(R9)(R11*1), Y2
+	VPSLLW      $0x08, Y2, Y2
+	VCVTPH2PS   Y2, Z2
+	VFMADD231PS Z2, Z0, Z1
+	VMOVUPS     Z1, -128(AX)(R11*4)
+	VMOVUPS     -64(AX)(R11*4), Z1
+	VPMOVSXBW   -16(R9)(R11*1), Y2
+	VPSLLW      $0x08, Y2, Y2
+	VCVTPH2PS   Y2, Z2
+	VFMADD231PS Z2, Z0, Z1
+	VMOVUPS     Z1, -64(AX)(R11*4)
+	ADDQ        $+64, R11
+	CMPQ        R11, DX
+	JBE         line965
+
+rest966:
+	SUBQ $+64, R11
+	CMPQ R11, DX
+	JAE  tail968
+
+vector967:
+	VMOVUPS     (AX)(R11*4), Z1
+	VPMOVSXBW   (R9)(R11*1), Y2
+	VPSLLW      $0x08, Y2, Y2
+	VCVTPH2PS   Y2, Z2
+	VFMADD231PS Z2, Z0, Z1
+	VMOVUPS     Z1, (AX)(R11*4)
+	ADDQ        $+16, R11
+	CMPQ        R11, DX
+	JB          vector967
+
+tail968:
+	TESTQ       BX, BX
+	JZ          end969
+	VMOVUPS.Z   (AX)(R11*4), K1, Z1
+	VMOVDQU8.Z  (R9)(R11*1), K1, X2
+	VPMOVSXBW   X2, Y2
+	VPSLLW      $0x08, Y2, Y2
+	VCVTPH2PS   Y2, Z2
+	VFMADD231PS Z2, Z0, Z1
+	VMOVUPS     Z1, K1, (AX)(R11*4)
+
+end969:
+	ADDQ $+4, CX
+	SUBQ $+1, SI
+	JMP  rows963
+
+end964:
+	VZEROUPPER
+	RET
+
+// func dotE5M2AsF32AVX512(c []float32, a []float32, b *byte, pitch int)
+// Requires: AVX, AVX2, AVX512BW, AVX512F, AVX512VL, BMI2, MMX+
+TEXT ·dotE5M2AsF32AVX512(SB), NOSPLIT, $0-64
+	MOVQ  c_base+0(FP), AX
+	MOVQ  a_base+24(FP), CX
+	MOVQ  a_len+32(FP), DX
+	MOVQ  DX, BX
+	ANDQ  $+15, BX
+	SUBQ  BX, DX
+	MOVQ  $-1, SI
+	BZHIQ BX, SI, SI
+	KMOVW SI, K1
+	MOVQ  c_len+8(FP), SI
+	MOVQ  b+48(FP), DI
+	MOVQ  pitch+56(FP), R8
+
+rows970:
+	CMPQ    SI, $+4
+	JB      end971
+	MOVQ    DI, R9
+	ADDQ    R8, DI
+	MOVQ    DI, R10
+	ADDQ    R8, DI
+	MOVQ    DI, R11
+	ADDQ    R8, DI
+	MOVQ    DI, R12
+	ADDQ    R8, DI
+	VMOVUPS x00000000<>+0(SB), Z0
+	VMOVUPS x00000000<>+0(SB), Z1
+	VMOVUPS x00000000<>+0(SB), Z2
+	VMOVUPS x00000000<>+0(SB), Z3
+	MOVQ    pitch+56(FP), R13
+	LEAQ    (R9)(R13*4), R13
+	MOVQ    $+64, R14
+	CMPQ    R14, DX
+	JA      rest973
+
+line972:
+	PREFETCHT1  (R13)
+	PREFETCHT1  64(R13)
+	PREFETCHT1  128(R13)
+	PREFETCHT1  192(R13)
+	ADDQ        $+256, R13
+	VMOVUPS     -256(CX)(R14*4), Z4
+	VPMOVSXBW   -64(R9)(R14*1), Y5
+	VPSLLW      $0x08, Y5, Y5
+	VCVTPH2PS   Y5, Z5
+	VFMADD231PS Z5, Z4, Z0
+	VPMOVSXBW   -64(R10)(R14*1), Y5
+	VPSLLW      $0x08, Y5, Y5
+	VCVTPH2PS   Y5, Z5
+	VFMADD231PS Z5, Z4, Z1
+	VPMOVSXBW   -64(R11)(R14*1), Y5
+	VPSLLW      $0x08, Y5, Y5
+	VCVTPH2PS   Y5, Z5
+	VFMADD231PS Z5, Z4, Z2
+	VPMOVSXBW   -64(R12)(R14*1), Y5
+	VPSLLW      $0x08, Y5, Y5
+	VCVTPH2PS   Y5, Z5
+	VFMADD231PS Z5, Z4, Z3
+	VMOVUPS     -192(CX)(R14*4), Z4
+	VPMOVSXBW   -48(R9)(R14*1), Y5
+	VPSLLW      $0x08, Y5, Y5
+	VCVTPH2PS   Y5, Z5
+	VFMADD231PS Z5, Z4, Z0
+	VPMOVSXBW   -48(R10)(R14*1), Y5
+	VPSLLW      $0x08, Y5, Y5
+	VCVTPH2PS   Y5, Z5
+	VFMADD231PS Z5, Z4, Z1
+	VPMOVSXBW   -48(R11)(R14*1), Y5
+	VPSLLW      $0x08, Y5, Y5
+	VCVTPH2PS   Y5, Z5
+	VFMADD231PS Z5, Z4, Z2
+	VPMOVSXBW   -48(R12)(R14*1), Y5
+	VPSLLW      $0x08, Y5, Y5
+	VCVTPH2PS   Y5, Z5
+	VFMADD231PS Z5, Z4, Z3
+	VMOVUPS     -128(CX)(R14*4), Z4
+	VPMOVSXBW   -32(R9)(R14*1), Y5
+	VPSLLW      $0x08, Y5, Y5
+	VCVTPH2PS   Y5, Z5
+	VFMADD231PS Z5, Z4, Z0
+	VPMOVSXBW   -32(R10)(R14*1), Y5
+	VPSLLW      $0x08, Y5, Y5
+	VCVTPH2PS   Y5, Z5
+	VFMADD231PS Z5, Z4, Z1
+	VPMOVSXBW   -32(R11)(R14*1), Y5
+	VPSLLW      $0x08, Y5, Y5
+	VCVTPH2PS   Y5, Z5
+	VFMADD231PS Z5, Z4, Z2
+	VPMOVSXBW   -32(R12)(R14*1), Y5
+	VPSLLW      $0x08, Y5, Y5
+	VCVTPH2PS   Y5, Z5
+	VFMADD231PS Z5, Z4, Z3
+	VMOVUPS     -64(CX)(R14*4), Z4
+	VPMOVSXBW   -16(R9)(R14*1), Y5
+	VPSLLW      $0x08, Y5, Y5
+	VCVTPH2PS   Y5, Z5
+	VFMADD231PS Z5, Z4, Z0
+	VPMOVSXBW   -16(R10)(R14*1), Y5
+	VPSLLW      $0x08, Y5, Y5
+	VCVTPH2PS   Y5, Z5
+	VFMADD231PS Z5, Z4, Z1
+	VPMOVSXBW   -16(R11)(R14*1), Y5
+	VPSLLW      $0x08, Y5, Y5
+	VCVTPH2PS   Y5, Z5
+	VFMADD231PS Z5, Z4, Z2
+	VPMOVSXBW   -16(R12)(R14*1), Y5
+	VPSLLW      $0x08, Y5, Y5
+	VCVTPH2PS   Y5, Z5
+	VFMADD231PS Z5, Z4, Z3
+	ADDQ        $+64, R14
+	CMPQ        R14, DX
+	JBE         line972
+
+rest973:
+	SUBQ $+64, R14
+	CMPQ R14, DX
+	JAE  tail975
+
+vector974:
+	VMOVUPS     (CX)(R14*4), Z4
+	VPMOVSXBW   (R9)(R14*1), Y5
+	VPSLLW      $0x08, Y5, Y5
+	VCVTPH2PS   Y5, Z5
+	VFMADD231PS Z5, Z4, Z0
+	VPMOVSXBW   (R10)(R14*1), Y5
+	VPSLLW      $0x08, Y5, Y5
+	VCVTPH2PS   Y5, Z5
+	VFMADD231PS Z5, Z4, Z1
+	VPMOVSXBW   (R11)(R14*1), Y5
+	VPSLLW      $0x08, Y5, Y5
+	VCVTPH2PS   Y5, Z5
+	VFMADD231PS Z5, Z4, Z2
+	VPMOVSXBW   (R12)(R14*1), Y5
+	VPSLLW      $0x08, Y5, Y5
+	VCVTPH2PS   Y5, Z5
+	VFMADD231PS Z5, Z4, Z3
+	ADDQ        $+16, R14
+	CMPQ        R14, DX
+	JB          vector974
+
+tail975:
+	TESTQ       BX, BX
+	JZ          end976
+	VMOVUPS.Z   (CX)(R14*4), K1, Z4
+	VMOVDQU8.Z  (R9)(R14*1), K1, X5
+	VPMOVSXBW   X5, Y5
+	VPSLLW      $0x08, Y5, Y5
+	VCVTPH2PS   Y5, Z5
+	VFMADD231PS Z5, Z4, Z0
+	VMOVDQU8.Z  (R10)(R14*1), K1, X5
+	VPMOVSXBW   X5, Y5
+	VPSLLW      $0x08, Y5, Y5
+	VCVTPH2PS   Y5, Z5
+	VFMADD231PS Z5, Z4, Z1
+	VMOVDQU8.Z  (R11)(R14*1), K1, X5
+	VPMOVSXBW   X5, Y5
+	VPSLLW      $0x08, Y5, Y5
+	VCVTPH2PS   Y5, Z5
+	VFMADD231PS Z5, Z4, Z2
+	VMOVDQU8.Z  (R12)(R14*1), K1, X5
+	VPMOVSXBW   X5, Y5
+	VPSLLW      $0x08, Y5, Y5
+	VCVTPH2PS   Y5, Z5
+	VFMADD231PS Z5, Z4, Z3
+
+end976:
+	VSHUFF32X4 $0x4e, Z0, Z0, Z4
+	VADDPS     Z4, Z0, Z0
+	VSHUFF32X4 $0xb1, Z0, Z0, Z4
+	VADDPS     Z4, Z0, Z0
+	VPERMILPS  $0x4e, Z0, Z4
+	VADDPS     Z4, Z0, Z0
+	VPERMILPS  $0xb1, Z0, Z4
+	VADDPS     Z4, Z0, Z0
+	VADDSS     (AX), X0, X0
+	VMOVSS     X0, (AX)
+	VSHUFF32X4 $0x4e, Z1, Z1, Z0
+	VADDPS     Z0, Z1, Z0
+	VSHUFF32X4 $0xb1, Z0, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VPERMILPS  $0x4e, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VPERMILPS  $0xb1, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VADDSS     4(AX), X0, X0
+	VMOVSS     X0, 4(AX)
+	VSHUFF32X4 $0x4e, Z2, Z2, Z0
+	VADDPS     Z0, Z2, Z0
+	VSHUFF32X4 $0xb1, Z0, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VPERMILPS  $0x4e, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VPERMILPS  $0xb1, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VADDSS     8(AX), X0, X0
+	VMOVSS     X0, 8(AX)
+	VSHUFF32X4 $0x4e, Z3, Z3, Z0
+	VADDPS     Z0, Z3, Z0
+	VSHUFF32X4 $0xb1, Z0, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VPERMILPS  $0x4e, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VPERMILPS  $0xb1, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VADDSS     12(AX), X0, X0
+	VMOVSS     X0, 12(AX)
+	ADDQ       $+16, AX
+	SUBQ       $+4, SI
+	JMP        rows970
+
+end971:
+rows977:
+	CMPQ    SI, $+1
+	JB      end978
+	MOVQ    DI, R9
+	ADDQ    R8, DI
+	VMOVUPS x00000000<>+0(SB), Z0
+	MOVQ    pitch+56(FP), R10
+	LEAQ    (R9)(R10*1), R10
+	MOVQ    $+64, R11
+	CMPQ    R11, DX
+	JA      rest980
+
+line979:
+	PREFETCHT1  (R10)
+	ADDQ        $+64, R10
+	VMOVUPS     -256(CX)(R11*4), Z1
+	VPMOVSXBW   -64(R9)(R11*1), Y2
+	VPSLLW      $0x08, Y2, Y2
+	VCVTPH2PS   Y2, Z2
+	VFMADD231PS Z2, Z1, Z0
+	VMOVUPS     -192(CX)(R11*4), Z1
+	VPMOVSXBW   -48(R9)(R11*1), Y2
+	VPSLLW      $0x08, Y2, Y2
+	VCVTPH2PS   Y2, Z2
+	VFMADD231PS Z2, Z1, Z0
+	VMOVUPS     -128(CX)(R11*4), Z1
+	VPMOVSXBW   -32(R9)(R11*1), Y2
+	VPSLLW      $0x08, Y2, Y2
+	VCVTPH2PS   Y2, Z2
+	VFMADD231PS Z2, Z1, Z0
+	VMOVUPS     -64(CX)(R11*4), Z1
+	VPMOVSXBW   -16(R9)(R11*1), Y2
+	VPSLLW      $0x08, Y2, Y2
+	VCVTPH2PS   Y2, Z2
+	VFMADD231PS Z2, Z1, Z0
+	ADDQ        $+64, R11
+	CMPQ        R11, DX
+	JBE         line979
+
+rest980:
+	SUBQ $+64, R11
+	CMPQ R11, DX
+	JAE  tail982
+
+vector981:
+	VMOVUPS     (CX)(R11*4), Z1
+	VPMOVSXBW   (R9)(R11*1), Y2
+	VPSLLW      $0x08, Y2, Y2
+	VCVTPH2PS   Y2, Z2
+	VFMADD231PS Z2, Z1, Z0
+	ADDQ        $+16, R11
+	CMPQ        R11, DX
+	JB          vector981
+
+tail982:
+	TESTQ       BX, BX
+	JZ          end983
+	VMOVUPS.Z   (CX)(R11*4), K1, Z1
+	VMOVDQU8.Z  (R9)(R11*1), K1, X2
+	VPMOVSXBW   X2, Y2
+	VPSLLW      $0x08, Y2, Y2
+	VCVTPH2PS   Y2, Z2
+	VFMADD231PS Z2, Z1, Z0
+
+end983:
+	VSHUFF32X4 $0x4e, Z0, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VSHUFF32X4 $0xb1, Z0, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VPERMILPS  $0x4e, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VPERMILPS  $0xb1, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VADDSS     (AX), X0, X0
+	VMOVSS     X0, (AX)
+	ADDQ       $+4, AX
+	SUBQ       $+1, SI
+	JMP        rows977
+
+end978:
+	VZEROUPPER
+	RET
+
+// func packE5M2AsF32AVX512(dst *byte, src *byte, rows int, width int, dstPitch int, srcPitch int, groupPitch int)
+// Requires: AVX, AVX2, AVX512BW, AVX512F, AVX512VL, BMI2, MMX+
+TEXT ·packE5M2AsF32AVX512(SB), NOSPLIT, $0-56
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  dstPitch+32(FP), DX
+	MOVQ  srcPitch+40(FP), BX
+	MOVQ  groupPitch+48(FP), SI
+	MOVQ  width+24(FP), DI
+	MOVQ  DI, R8
+	ANDQ  $+15, R8
+	SUBQ  R8, DI
+	MOVQ  $-1, R9
+	BZHIQ R8, R9, R9
+	KMOVW R9, K1
+	MOVQ  rows+16(FP), R9
+
+repeat984:
+	MOVQ AX, R10
+	LEAQ (CX)(BX*4), R11
+	XORQ R12, R12
+	CMPQ R12, DI
+	JAE  tail986
+
+vector985:
+	PREFETCHT0 (R11)(R12*1)
+	VPMOVSXBW  (CX)(R12*1), Y0
+	VPSLLW     $0x08, Y0, Y0
+	VCVTPH2PS  Y0, Z0
+	VMOVUPS    Z0, (R10)
+	ADDQ       SI, R10
+	ADDQ       $+16, R12
+	CMPQ       R12, DI
+	JB         vector985
+
+tail986:
+	TESTQ      R8, R8
+	JZ         end987
+	PREFETCHT0 (R11)(R12*1)
+	VMOVDQU8.Z (CX)(R12*1), K1, X0
+	VPMOVSXBW  X0, Y0
+	VPSLLW     $0x08, Y0, Y0
+	VCVTPH2PS  Y0, Z0
+	VMOVUPS    Z0, (R10)
+	ADDQ       SI, R10
+
+end987:
+	ADDQ DX, AX
+	LEAQ (CX)(BX*1), CX
+	DECQ R9
+	JNZ  repeat984
 	VZEROUPPER
 	RET

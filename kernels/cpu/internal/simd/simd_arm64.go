@@ -58,6 +58,14 @@ func addNEONLoops(s *Set) {
 	neonOperand(s, mem.F16, mem.F16, packF16AsF32NEON, axpyF16AsF32NEON, dotF16AsF32NEON)
 	neonOperand(s, mem.BF16, mem.F32, packF32AsBF16NEON, axpyF32AsBF16NEON, dotF32AsBF16NEON)
 	neonOperand(s, mem.F16, mem.F32, packF32AsF16NEON, axpyF32AsF16NEON, dotF32AsF16NEON)
+	s.Widen[mem.E4M3] = groupLoop(packE4M3AsF32NEON).convert(4, 1)
+	neonOperand(s, mem.F32, mem.E4M3, packE4M3AsF32NEON, axpyE4M3AsF32NEON, dotE4M3AsF32NEON)
+	neonOperand(s, mem.BF16, mem.E4M3, packE4M3AsF32NEON, axpyE4M3AsF32NEON, dotE4M3AsF32NEON)
+	neonOperand(s, mem.F16, mem.E4M3, packE4M3AsF32NEON, axpyE4M3AsF32NEON, dotE4M3AsF32NEON)
+	s.Widen[mem.E5M2] = groupLoop(packE5M2AsF32NEON).convert(4, 1)
+	neonOperand(s, mem.F32, mem.E5M2, packE5M2AsF32NEON, axpyE5M2AsF32NEON, dotE5M2AsF32NEON)
+	neonOperand(s, mem.BF16, mem.E5M2, packE5M2AsF32NEON, axpyE5M2AsF32NEON, dotE5M2AsF32NEON)
+	neonOperand(s, mem.F16, mem.E5M2, packE5M2AsF32NEON, axpyE5M2AsF32NEON, dotE5M2AsF32NEON)
 	s.Chains[0] = adamChangeNEON
 	s.Chains[1] = adamUpdateNEON
 	s.Chains[2] = rootOfSquaresChangeNEON
@@ -229,6 +237,24 @@ func axpyF32AsF16NEON(dst, x, y, z, c *byte, groups, dstStep int)
 
 //go:noescape
 func dotF32AsF16NEON(dst, x, y, z, c *byte, groups, dstStep int)
+
+//go:noescape
+func packE4M3AsF32NEON(dst, x, y, z, c *byte, groups, dstStep int)
+
+//go:noescape
+func axpyE4M3AsF32NEON(dst, x, y, z, c *byte, groups, dstStep int)
+
+//go:noescape
+func dotE4M3AsF32NEON(dst, x, y, z, c *byte, groups, dstStep int)
+
+//go:noescape
+func packE5M2AsF32NEON(dst, x, y, z, c *byte, groups, dstStep int)
+
+//go:noescape
+func axpyE5M2AsF32NEON(dst, x, y, z, c *byte, groups, dstStep int)
+
+//go:noescape
+func dotE5M2AsF32NEON(dst, x, y, z, c *byte, groups, dstStep int)
 
 //go:noescape
 func finiteNEON(dst, x, y, z, c *byte, groups, dstStep int)

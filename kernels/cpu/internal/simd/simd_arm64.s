@@ -2706,19 +2706,19 @@ TEXT ·axpyF32AsF32NEON(SB), NOSPLIT, $0-56
 	MOVD dstStep+48(FP), R6
 	MOVD $constants<>(SB), R7
 loop:
+	FMOVS 0(R4), F0
+	WORD $0x4e040401 // dup v1, v0
 	FMOVQ 0(R1), F0
-	FMOVS 0(R4), F1
-	WORD $0x4e040422 // dup v2, v1
-	FMOVQ 0(R0), F1
-	VMOV V1.B16, V3.B16
-	WORD $0x4e22cc03 // fmla v3, v0, v2
+	FMOVQ 0(R0), F2
+	VMOV V2.B16, V3.B16
+	WORD $0x4e21cc03 // fmla v3, v0, v1
 	FMOVQ F3, 0(R0)
+	FMOVS 0(R4), F0
+	WORD $0x4e040401 // dup v1, v0
 	FMOVQ 16(R1), F0
-	FMOVS 0(R4), F1
-	WORD $0x4e040422 // dup v2, v1
-	FMOVQ 16(R0), F1
-	VMOV V1.B16, V3.B16
-	WORD $0x4e22cc03 // fmla v3, v0, v2
+	FMOVQ 16(R0), F2
+	VMOV V2.B16, V3.B16
+	WORD $0x4e21cc03 // fmla v3, v0, v1
 	FMOVQ F3, 16(R0)
 	ADD R6, R0
 	ADD $32, R1
@@ -2738,17 +2738,17 @@ TEXT ·dotF32AsF32NEON(SB), NOSPLIT, $0-56
 	MOVD dstStep+48(FP), R6
 	MOVD $constants<>(SB), R7
 loop:
-	FMOVQ 0(R1), F0
-	FMOVQ 0(R2), F1
+	FMOVQ 0(R2), F0
+	FMOVQ 0(R1), F1
 	FMOVQ 0(R0), F2
 	VMOV V2.B16, V3.B16
-	WORD $0x4e21cc03 // fmla v3, v0, v1
+	WORD $0x4e20cc23 // fmla v3, v1, v0
 	FMOVQ F3, 0(R0)
-	FMOVQ 16(R1), F0
-	FMOVQ 16(R2), F1
+	FMOVQ 16(R2), F0
+	FMOVQ 16(R1), F1
 	FMOVQ 16(R0), F2
 	VMOV V2.B16, V3.B16
-	WORD $0x4e21cc03 // fmla v3, v0, v1
+	WORD $0x4e20cc23 // fmla v3, v1, v0
 	FMOVQ F3, 16(R0)
 	ADD R6, R0
 	ADD $32, R1
@@ -2792,21 +2792,21 @@ TEXT ·axpyBF16AsF32NEON(SB), NOSPLIT, $0-56
 	MOVD dstStep+48(FP), R6
 	MOVD $constants<>(SB), R7
 loop:
-	FMOVD 0(R1), F0
-	WORD $0x2e613801 // shll v1, v0
 	FMOVS 0(R4), F0
-	WORD $0x4e040402 // dup v2, v0
+	WORD $0x4e040401 // dup v1, v0
+	FMOVD 0(R1), F0
+	WORD $0x2e613802 // shll v2, v0
 	FMOVQ 0(R0), F0
 	VMOV V0.B16, V3.B16
-	WORD $0x4e22cc23 // fmla v3, v1, v2
+	WORD $0x4e21cc43 // fmla v3, v2, v1
 	FMOVQ F3, 0(R0)
-	FMOVD 8(R1), F0
-	WORD $0x2e613801 // shll v1, v0
 	FMOVS 0(R4), F0
-	WORD $0x4e040402 // dup v2, v0
+	WORD $0x4e040401 // dup v1, v0
+	FMOVD 8(R1), F0
+	WORD $0x2e613802 // shll v2, v0
 	FMOVQ 16(R0), F0
 	VMOV V0.B16, V3.B16
-	WORD $0x4e22cc23 // fmla v3, v1, v2
+	WORD $0x4e21cc43 // fmla v3, v2, v1
 	FMOVQ F3, 16(R0)
 	ADD R6, R0
 	ADD $16, R1
@@ -2826,19 +2826,19 @@ TEXT ·dotBF16AsF32NEON(SB), NOSPLIT, $0-56
 	MOVD dstStep+48(FP), R6
 	MOVD $constants<>(SB), R7
 loop:
-	FMOVD 0(R1), F0
-	WORD $0x2e613801 // shll v1, v0
 	FMOVQ 0(R2), F0
-	FMOVQ 0(R0), F2
-	VMOV V2.B16, V3.B16
-	WORD $0x4e20cc23 // fmla v3, v1, v0
+	FMOVD 0(R1), F1
+	WORD $0x2e613822 // shll v2, v1
+	FMOVQ 0(R0), F1
+	VMOV V1.B16, V3.B16
+	WORD $0x4e20cc43 // fmla v3, v2, v0
 	FMOVQ F3, 0(R0)
-	FMOVD 8(R1), F0
-	WORD $0x2e613801 // shll v1, v0
 	FMOVQ 16(R2), F0
-	FMOVQ 16(R0), F2
-	VMOV V2.B16, V3.B16
-	WORD $0x4e20cc23 // fmla v3, v1, v0
+	FMOVD 8(R1), F1
+	WORD $0x2e613822 // shll v2, v1
+	FMOVQ 16(R0), F1
+	VMOV V1.B16, V3.B16
+	WORD $0x4e20cc43 // fmla v3, v2, v0
 	FMOVQ F3, 16(R0)
 	ADD R6, R0
 	ADD $16, R1
@@ -2882,21 +2882,21 @@ TEXT ·axpyF16AsF32NEON(SB), NOSPLIT, $0-56
 	MOVD dstStep+48(FP), R6
 	MOVD $constants<>(SB), R7
 loop:
-	FMOVD 0(R1), F0
-	WORD $0x0e217801 // fcvtl v1, v0
 	FMOVS 0(R4), F0
-	WORD $0x4e040402 // dup v2, v0
+	WORD $0x4e040401 // dup v1, v0
+	FMOVD 0(R1), F0
+	WORD $0x0e217802 // fcvtl v2, v0
 	FMOVQ 0(R0), F0
 	VMOV V0.B16, V3.B16
-	WORD $0x4e22cc23 // fmla v3, v1, v2
+	WORD $0x4e21cc43 // fmla v3, v2, v1
 	FMOVQ F3, 0(R0)
-	FMOVD 8(R1), F0
-	WORD $0x0e217801 // fcvtl v1, v0
 	FMOVS 0(R4), F0
-	WORD $0x4e040402 // dup v2, v0
+	WORD $0x4e040401 // dup v1, v0
+	FMOVD 8(R1), F0
+	WORD $0x0e217802 // fcvtl v2, v0
 	FMOVQ 16(R0), F0
 	VMOV V0.B16, V3.B16
-	WORD $0x4e22cc23 // fmla v3, v1, v2
+	WORD $0x4e21cc43 // fmla v3, v2, v1
 	FMOVQ F3, 16(R0)
 	ADD R6, R0
 	ADD $16, R1
@@ -2916,19 +2916,19 @@ TEXT ·dotF16AsF32NEON(SB), NOSPLIT, $0-56
 	MOVD dstStep+48(FP), R6
 	MOVD $constants<>(SB), R7
 loop:
-	FMOVD 0(R1), F0
-	WORD $0x0e217801 // fcvtl v1, v0
 	FMOVQ 0(R2), F0
-	FMOVQ 0(R0), F2
-	VMOV V2.B16, V3.B16
-	WORD $0x4e20cc23 // fmla v3, v1, v0
+	FMOVD 0(R1), F1
+	WORD $0x0e217822 // fcvtl v2, v1
+	FMOVQ 0(R0), F1
+	VMOV V1.B16, V3.B16
+	WORD $0x4e20cc43 // fmla v3, v2, v0
 	FMOVQ F3, 0(R0)
-	FMOVD 8(R1), F0
-	WORD $0x0e217801 // fcvtl v1, v0
 	FMOVQ 16(R2), F0
-	FMOVQ 16(R0), F2
-	VMOV V2.B16, V3.B16
-	WORD $0x4e20cc23 // fmla v3, v1, v0
+	FMOVD 8(R1), F1
+	WORD $0x0e217822 // fcvtl v2, v1
+	FMOVQ 16(R0), F1
+	VMOV V1.B16, V3.B16
+	WORD $0x4e20cc43 // fmla v3, v2, v0
 	FMOVQ F3, 16(R0)
 	ADD R6, R0
 	ADD $16, R1
@@ -2998,47 +2998,47 @@ TEXT ·axpyF32AsBF16NEON(SB), NOSPLIT, $0-56
 	MOVD dstStep+48(FP), R6
 	MOVD $constants<>(SB), R7
 loop:
-	FMOVQ 0(R1), F0
-	WORD $0x6f300401 // ushr v1, v0
-	FMOVQ 864(R7), F2
-	WORD $0x4e221c23 // and v3, v1, v2
-	WORD $0x4e20e401 // fcmeq v1, v0, v0
-	WORD $0x6e205822 // not v2, v1
-	FMOVQ 880(R7), F1
-	WORD $0x4ea11c04 // orr v4, v0, v1
-	FMOVQ 896(R7), F1
-	WORD $0x4ea18405 // add v5, v0, v1
-	WORD $0x4ea384a0 // add v0, v5, v3
-	VMOV V2.B16, V1.B16
-	WORD $0x6e601c81 // bsl v1, v4, v0
-	WORD $0x0f108420 // shrn v0, v1
-	WORD $0x2e613801 // shll v1, v0
 	FMOVS 0(R4), F0
-	WORD $0x4e040402 // dup v2, v0
+	WORD $0x4e040401 // dup v1, v0
+	FMOVQ 0(R1), F0
+	WORD $0x6f300402 // ushr v2, v0
+	FMOVQ 864(R7), F3
+	WORD $0x4e231c44 // and v4, v2, v3
+	WORD $0x4e20e402 // fcmeq v2, v0, v0
+	WORD $0x6e205843 // not v3, v2
+	FMOVQ 880(R7), F2
+	WORD $0x4ea21c05 // orr v5, v0, v2
+	FMOVQ 896(R7), F2
+	WORD $0x4ea28406 // add v6, v0, v2
+	WORD $0x4ea484c0 // add v0, v6, v4
+	VMOV V3.B16, V2.B16
+	WORD $0x6e601ca2 // bsl v2, v5, v0
+	WORD $0x0f108440 // shrn v0, v2
+	WORD $0x2e613802 // shll v2, v0
 	FMOVQ 0(R0), F0
 	VMOV V0.B16, V3.B16
-	WORD $0x4e22cc23 // fmla v3, v1, v2
+	WORD $0x4e21cc43 // fmla v3, v2, v1
 	FMOVQ F3, 0(R0)
-	FMOVQ 16(R1), F0
-	WORD $0x6f300401 // ushr v1, v0
-	FMOVQ 864(R7), F2
-	WORD $0x4e221c23 // and v3, v1, v2
-	WORD $0x4e20e401 // fcmeq v1, v0, v0
-	WORD $0x6e205822 // not v2, v1
-	FMOVQ 880(R7), F1
-	WORD $0x4ea11c04 // orr v4, v0, v1
-	FMOVQ 896(R7), F1
-	WORD $0x4ea18405 // add v5, v0, v1
-	WORD $0x4ea384a0 // add v0, v5, v3
-	VMOV V2.B16, V1.B16
-	WORD $0x6e601c81 // bsl v1, v4, v0
-	WORD $0x0f108420 // shrn v0, v1
-	WORD $0x2e613801 // shll v1, v0
 	FMOVS 0(R4), F0
-	WORD $0x4e040402 // dup v2, v0
+	WORD $0x4e040401 // dup v1, v0
+	FMOVQ 16(R1), F0
+	WORD $0x6f300402 // ushr v2, v0
+	FMOVQ 864(R7), F3
+	WORD $0x4e231c44 // and v4, v2, v3
+	WORD $0x4e20e402 // fcmeq v2, v0, v0
+	WORD $0x6e205843 // not v3, v2
+	FMOVQ 880(R7), F2
+	WORD $0x4ea21c05 // orr v5, v0, v2
+	FMOVQ 896(R7), F2
+	WORD $0x4ea28406 // add v6, v0, v2
+	WORD $0x4ea484c0 // add v0, v6, v4
+	VMOV V3.B16, V2.B16
+	WORD $0x6e601ca2 // bsl v2, v5, v0
+	WORD $0x0f108440 // shrn v0, v2
+	WORD $0x2e613802 // shll v2, v0
 	FMOVQ 16(R0), F0
 	VMOV V0.B16, V3.B16
-	WORD $0x4e22cc23 // fmla v3, v1, v2
+	WORD $0x4e21cc43 // fmla v3, v2, v1
 	FMOVQ F3, 16(R0)
 	ADD R6, R0
 	ADD $32, R1
@@ -3058,45 +3058,45 @@ TEXT ·dotF32AsBF16NEON(SB), NOSPLIT, $0-56
 	MOVD dstStep+48(FP), R6
 	MOVD $constants<>(SB), R7
 loop:
-	FMOVQ 0(R1), F0
-	WORD $0x6f300401 // ushr v1, v0
-	FMOVQ 864(R7), F2
-	WORD $0x4e221c23 // and v3, v1, v2
-	WORD $0x4e20e401 // fcmeq v1, v0, v0
-	WORD $0x6e205822 // not v2, v1
-	FMOVQ 880(R7), F1
-	WORD $0x4ea11c04 // orr v4, v0, v1
-	FMOVQ 896(R7), F1
-	WORD $0x4ea18405 // add v5, v0, v1
-	WORD $0x4ea384a0 // add v0, v5, v3
-	VMOV V2.B16, V1.B16
-	WORD $0x6e601c81 // bsl v1, v4, v0
-	WORD $0x0f108420 // shrn v0, v1
-	WORD $0x2e613801 // shll v1, v0
 	FMOVQ 0(R2), F0
-	FMOVQ 0(R0), F2
-	VMOV V2.B16, V3.B16
-	WORD $0x4e20cc23 // fmla v3, v1, v0
+	FMOVQ 0(R1), F1
+	WORD $0x6f300422 // ushr v2, v1
+	FMOVQ 864(R7), F3
+	WORD $0x4e231c44 // and v4, v2, v3
+	WORD $0x4e21e422 // fcmeq v2, v1, v1
+	WORD $0x6e205843 // not v3, v2
+	FMOVQ 880(R7), F2
+	WORD $0x4ea21c25 // orr v5, v1, v2
+	FMOVQ 896(R7), F2
+	WORD $0x4ea28426 // add v6, v1, v2
+	WORD $0x4ea484c1 // add v1, v6, v4
+	VMOV V3.B16, V2.B16
+	WORD $0x6e611ca2 // bsl v2, v5, v1
+	WORD $0x0f108441 // shrn v1, v2
+	WORD $0x2e613822 // shll v2, v1
+	FMOVQ 0(R0), F1
+	VMOV V1.B16, V3.B16
+	WORD $0x4e20cc43 // fmla v3, v2, v0
 	FMOVQ F3, 0(R0)
-	FMOVQ 16(R1), F0
-	WORD $0x6f300401 // ushr v1, v0
-	FMOVQ 864(R7), F2
-	WORD $0x4e221c23 // and v3, v1, v2
-	WORD $0x4e20e401 // fcmeq v1, v0, v0
-	WORD $0x6e205822 // not v2, v1
-	FMOVQ 880(R7), F1
-	WORD $0x4ea11c04 // orr v4, v0, v1
-	FMOVQ 896(R7), F1
-	WORD $0x4ea18405 // add v5, v0, v1
-	WORD $0x4ea384a0 // add v0, v5, v3
-	VMOV V2.B16, V1.B16
-	WORD $0x6e601c81 // bsl v1, v4, v0
-	WORD $0x0f108420 // shrn v0, v1
-	WORD $0x2e613801 // shll v1, v0
 	FMOVQ 16(R2), F0
-	FMOVQ 16(R0), F2
-	VMOV V2.B16, V3.B16
-	WORD $0x4e20cc23 // fmla v3, v1, v0
+	FMOVQ 16(R1), F1
+	WORD $0x6f300422 // ushr v2, v1
+	FMOVQ 864(R7), F3
+	WORD $0x4e231c44 // and v4, v2, v3
+	WORD $0x4e21e422 // fcmeq v2, v1, v1
+	WORD $0x6e205843 // not v3, v2
+	FMOVQ 880(R7), F2
+	WORD $0x4ea21c25 // orr v5, v1, v2
+	FMOVQ 896(R7), F2
+	WORD $0x4ea28426 // add v6, v1, v2
+	WORD $0x4ea484c1 // add v1, v6, v4
+	VMOV V3.B16, V2.B16
+	WORD $0x6e611ca2 // bsl v2, v5, v1
+	WORD $0x0f108441 // shrn v1, v2
+	WORD $0x2e613822 // shll v2, v1
+	FMOVQ 16(R0), F1
+	VMOV V1.B16, V3.B16
+	WORD $0x4e20cc43 // fmla v3, v2, v0
 	FMOVQ F3, 16(R0)
 	ADD R6, R0
 	ADD $32, R1
@@ -3142,23 +3142,23 @@ TEXT ·axpyF32AsF16NEON(SB), NOSPLIT, $0-56
 	MOVD dstStep+48(FP), R6
 	MOVD $constants<>(SB), R7
 loop:
+	FMOVS 0(R4), F0
+	WORD $0x4e040401 // dup v1, v0
 	FMOVQ 0(R1), F0
-	WORD $0x0e216801 // fcvtn v1, v0
-	WORD $0x0e217820 // fcvtl v0, v1
-	FMOVS 0(R4), F1
-	WORD $0x4e040422 // dup v2, v1
-	FMOVQ 0(R0), F1
-	VMOV V1.B16, V3.B16
-	WORD $0x4e22cc03 // fmla v3, v0, v2
+	WORD $0x0e216802 // fcvtn v2, v0
+	WORD $0x0e217840 // fcvtl v0, v2
+	FMOVQ 0(R0), F2
+	VMOV V2.B16, V3.B16
+	WORD $0x4e21cc03 // fmla v3, v0, v1
 	FMOVQ F3, 0(R0)
+	FMOVS 0(R4), F0
+	WORD $0x4e040401 // dup v1, v0
 	FMOVQ 16(R1), F0
-	WORD $0x0e216801 // fcvtn v1, v0
-	WORD $0x0e217820 // fcvtl v0, v1
-	FMOVS 0(R4), F1
-	WORD $0x4e040422 // dup v2, v1
-	FMOVQ 16(R0), F1
-	VMOV V1.B16, V3.B16
-	WORD $0x4e22cc03 // fmla v3, v0, v2
+	WORD $0x0e216802 // fcvtn v2, v0
+	WORD $0x0e217840 // fcvtl v0, v2
+	FMOVQ 16(R0), F2
+	VMOV V2.B16, V3.B16
+	WORD $0x4e21cc03 // fmla v3, v0, v1
 	FMOVQ F3, 16(R0)
 	ADD R6, R0
 	ADD $32, R1
@@ -3178,24 +3178,258 @@ TEXT ·dotF32AsF16NEON(SB), NOSPLIT, $0-56
 	MOVD dstStep+48(FP), R6
 	MOVD $constants<>(SB), R7
 loop:
-	FMOVQ 0(R1), F0
-	WORD $0x0e216801 // fcvtn v1, v0
+	FMOVQ 0(R2), F0
+	FMOVQ 0(R1), F1
+	WORD $0x0e216822 // fcvtn v2, v1
+	WORD $0x0e217841 // fcvtl v1, v2
+	FMOVQ 0(R0), F2
+	VMOV V2.B16, V3.B16
+	WORD $0x4e20cc23 // fmla v3, v1, v0
+	FMOVQ F3, 0(R0)
+	FMOVQ 16(R2), F0
+	FMOVQ 16(R1), F1
+	WORD $0x0e216822 // fcvtn v2, v1
+	WORD $0x0e217841 // fcvtl v1, v2
+	FMOVQ 16(R0), F2
+	VMOV V2.B16, V3.B16
+	WORD $0x4e20cc23 // fmla v3, v1, v0
+	FMOVQ F3, 16(R0)
+	ADD R6, R0
+	ADD $32, R1
+	ADD $32, R2
+	ADD $0, R3
+	SUBS $1, R5
+	BNE loop
+	RET
+
+TEXT ·packE4M3AsF32NEON(SB), NOSPLIT, $0-56
+	MOVD dst+0(FP), R0
+	MOVD x+8(FP), R1
+	MOVD y+16(FP), R2
+	MOVD z+24(FP), R3
+	MOVD c+32(FP), R4
+	MOVD groups+40(FP), R5
+	MOVD dstStep+48(FP), R6
+	MOVD $constants<>(SB), R7
+loop:
+	FMOVS 0(R1), F0
+	WORD $0x0f0fa401 // sshll v1, v0
+	FMOVQ 912(R7), F0
+	WORD $0x4ea08422 // add v2, v1, v0
+	FMOVQ 928(R7), F0
+	WORD $0x4e201c43 // and v3, v2, v0
+	WORD $0x6e231c20 // eor v0, v1, v3
+	WORD $0x0e217801 // fcvtl v1, v0
+	FMOVQ 944(R7), F0
+	WORD $0x6e20dc22 // fmul v2, v1, v0
+	FMOVQ F2, 0(R0)
+	FMOVS 4(R1), F0
+	WORD $0x0f0fa401 // sshll v1, v0
+	FMOVQ 912(R7), F0
+	WORD $0x4ea08422 // add v2, v1, v0
+	FMOVQ 928(R7), F0
+	WORD $0x4e201c43 // and v3, v2, v0
+	WORD $0x6e231c20 // eor v0, v1, v3
+	WORD $0x0e217801 // fcvtl v1, v0
+	FMOVQ 944(R7), F0
+	WORD $0x6e20dc22 // fmul v2, v1, v0
+	FMOVQ F2, 16(R0)
+	ADD R6, R0
+	ADD $8, R1
+	ADD $0, R2
+	ADD $0, R3
+	SUBS $1, R5
+	BNE loop
+	RET
+
+TEXT ·axpyE4M3AsF32NEON(SB), NOSPLIT, $0-56
+	MOVD dst+0(FP), R0
+	MOVD x+8(FP), R1
+	MOVD y+16(FP), R2
+	MOVD z+24(FP), R3
+	MOVD c+32(FP), R4
+	MOVD groups+40(FP), R5
+	MOVD dstStep+48(FP), R6
+	MOVD $constants<>(SB), R7
+loop:
+	FMOVS 0(R4), F0
+	WORD $0x4e040401 // dup v1, v0
+	FMOVS 0(R1), F0
+	WORD $0x0f0fa402 // sshll v2, v0
+	FMOVQ 912(R7), F0
+	WORD $0x4ea08443 // add v3, v2, v0
+	FMOVQ 928(R7), F0
+	WORD $0x4e201c64 // and v4, v3, v0
+	WORD $0x6e241c40 // eor v0, v2, v4
+	WORD $0x0e217802 // fcvtl v2, v0
+	FMOVQ 944(R7), F0
+	WORD $0x6e20dc43 // fmul v3, v2, v0
+	FMOVQ 0(R0), F0
+	VMOV V0.B16, V2.B16
+	WORD $0x4e21cc62 // fmla v2, v3, v1
+	FMOVQ F2, 0(R0)
+	FMOVS 0(R4), F0
+	WORD $0x4e040401 // dup v1, v0
+	FMOVS 4(R1), F0
+	WORD $0x0f0fa402 // sshll v2, v0
+	FMOVQ 912(R7), F0
+	WORD $0x4ea08443 // add v3, v2, v0
+	FMOVQ 928(R7), F0
+	WORD $0x4e201c64 // and v4, v3, v0
+	WORD $0x6e241c40 // eor v0, v2, v4
+	WORD $0x0e217802 // fcvtl v2, v0
+	FMOVQ 944(R7), F0
+	WORD $0x6e20dc43 // fmul v3, v2, v0
+	FMOVQ 16(R0), F0
+	VMOV V0.B16, V2.B16
+	WORD $0x4e21cc62 // fmla v2, v3, v1
+	FMOVQ F2, 16(R0)
+	ADD R6, R0
+	ADD $8, R1
+	ADD $0, R2
+	ADD $0, R3
+	SUBS $1, R5
+	BNE loop
+	RET
+
+TEXT ·dotE4M3AsF32NEON(SB), NOSPLIT, $0-56
+	MOVD dst+0(FP), R0
+	MOVD x+8(FP), R1
+	MOVD y+16(FP), R2
+	MOVD z+24(FP), R3
+	MOVD c+32(FP), R4
+	MOVD groups+40(FP), R5
+	MOVD dstStep+48(FP), R6
+	MOVD $constants<>(SB), R7
+loop:
+	FMOVQ 0(R2), F0
+	FMOVS 0(R1), F1
+	WORD $0x0f0fa422 // sshll v2, v1
+	FMOVQ 912(R7), F1
+	WORD $0x4ea18443 // add v3, v2, v1
+	FMOVQ 928(R7), F1
+	WORD $0x4e211c64 // and v4, v3, v1
+	WORD $0x6e241c41 // eor v1, v2, v4
+	WORD $0x0e217822 // fcvtl v2, v1
+	FMOVQ 944(R7), F1
+	WORD $0x6e21dc43 // fmul v3, v2, v1
+	FMOVQ 0(R0), F1
+	VMOV V1.B16, V2.B16
+	WORD $0x4e20cc62 // fmla v2, v3, v0
+	FMOVQ F2, 0(R0)
+	FMOVQ 16(R2), F0
+	FMOVS 4(R1), F1
+	WORD $0x0f0fa422 // sshll v2, v1
+	FMOVQ 912(R7), F1
+	WORD $0x4ea18443 // add v3, v2, v1
+	FMOVQ 928(R7), F1
+	WORD $0x4e211c64 // and v4, v3, v1
+	WORD $0x6e241c41 // eor v1, v2, v4
+	WORD $0x0e217822 // fcvtl v2, v1
+	FMOVQ 944(R7), F1
+	WORD $0x6e21dc43 // fmul v3, v2, v1
+	FMOVQ 16(R0), F1
+	VMOV V1.B16, V2.B16
+	WORD $0x4e20cc62 // fmla v2, v3, v0
+	FMOVQ F2, 16(R0)
+	ADD R6, R0
+	ADD $8, R1
+	ADD $32, R2
+	ADD $0, R3
+	SUBS $1, R5
+	BNE loop
+	RET
+
+TEXT ·packE5M2AsF32NEON(SB), NOSPLIT, $0-56
+	MOVD dst+0(FP), R0
+	MOVD x+8(FP), R1
+	MOVD y+16(FP), R2
+	MOVD z+24(FP), R3
+	MOVD c+32(FP), R4
+	MOVD groups+40(FP), R5
+	MOVD dstStep+48(FP), R6
+	MOVD $constants<>(SB), R7
+loop:
+	FMOVS 0(R1), F0
+	WORD $0x2e213801 // shll v1, v0
 	WORD $0x0e217820 // fcvtl v0, v1
-	FMOVQ 0(R2), F1
+	FMOVQ F0, 0(R0)
+	FMOVS 4(R1), F0
+	WORD $0x2e213801 // shll v1, v0
+	WORD $0x0e217820 // fcvtl v0, v1
+	FMOVQ F0, 16(R0)
+	ADD R6, R0
+	ADD $8, R1
+	ADD $0, R2
+	ADD $0, R3
+	SUBS $1, R5
+	BNE loop
+	RET
+
+TEXT ·axpyE5M2AsF32NEON(SB), NOSPLIT, $0-56
+	MOVD dst+0(FP), R0
+	MOVD x+8(FP), R1
+	MOVD y+16(FP), R2
+	MOVD z+24(FP), R3
+	MOVD c+32(FP), R4
+	MOVD groups+40(FP), R5
+	MOVD dstStep+48(FP), R6
+	MOVD $constants<>(SB), R7
+loop:
+	FMOVS 0(R4), F0
+	WORD $0x4e040401 // dup v1, v0
+	FMOVS 0(R1), F0
+	WORD $0x2e213802 // shll v2, v0
+	WORD $0x0e217840 // fcvtl v0, v2
 	FMOVQ 0(R0), F2
 	VMOV V2.B16, V3.B16
 	WORD $0x4e21cc03 // fmla v3, v0, v1
 	FMOVQ F3, 0(R0)
-	FMOVQ 16(R1), F0
-	WORD $0x0e216801 // fcvtn v1, v0
-	WORD $0x0e217820 // fcvtl v0, v1
-	FMOVQ 16(R2), F1
+	FMOVS 0(R4), F0
+	WORD $0x4e040401 // dup v1, v0
+	FMOVS 4(R1), F0
+	WORD $0x2e213802 // shll v2, v0
+	WORD $0x0e217840 // fcvtl v0, v2
 	FMOVQ 16(R0), F2
 	VMOV V2.B16, V3.B16
 	WORD $0x4e21cc03 // fmla v3, v0, v1
 	FMOVQ F3, 16(R0)
 	ADD R6, R0
-	ADD $32, R1
+	ADD $8, R1
+	ADD $0, R2
+	ADD $0, R3
+	SUBS $1, R5
+	BNE loop
+	RET
+
+TEXT ·dotE5M2AsF32NEON(SB), NOSPLIT, $0-56
+	MOVD dst+0(FP), R0
+	MOVD x+8(FP), R1
+	MOVD y+16(FP), R2
+	MOVD z+24(FP), R3
+	MOVD c+32(FP), R4
+	MOVD groups+40(FP), R5
+	MOVD dstStep+48(FP), R6
+	MOVD $constants<>(SB), R7
+loop:
+	FMOVQ 0(R2), F0
+	FMOVS 0(R1), F1
+	WORD $0x2e213822 // shll v2, v1
+	WORD $0x0e217841 // fcvtl v1, v2
+	FMOVQ 0(R0), F2
+	VMOV V2.B16, V3.B16
+	WORD $0x4e20cc23 // fmla v3, v1, v0
+	FMOVQ F3, 0(R0)
+	FMOVQ 16(R2), F0
+	FMOVS 4(R1), F1
+	WORD $0x2e213822 // shll v2, v1
+	WORD $0x0e217841 // fcvtl v1, v2
+	FMOVQ 16(R0), F2
+	VMOV V2.B16, V3.B16
+	WORD $0x4e20cc23 // fmla v3, v1, v0
+	FMOVQ F3, 16(R0)
+	ADD R6, R0
+	ADD $8, R1
 	ADD $32, R2
 	ADD $0, R3
 	SUBS $1, R5
@@ -4587,4 +4821,10 @@ DATA constants<>+880(SB)/8, $0x0040000000400000
 DATA constants<>+888(SB)/8, $0x0040000000400000
 DATA constants<>+896(SB)/8, $0x00007fff00007fff
 DATA constants<>+904(SB)/8, $0x00007fff00007fff
-GLOBL constants<>(SB), RODATA|NOPTR, $912
+DATA constants<>+912(SB)/8, $0x0080008000800080
+DATA constants<>+920(SB)/8, $0x0080008000800080
+DATA constants<>+928(SB)/8, $0x4000400040004000
+DATA constants<>+936(SB)/8, $0x4000400040004000
+DATA constants<>+944(SB)/8, $0x4380000043800000
+DATA constants<>+952(SB)/8, $0x4380000043800000
+GLOBL constants<>(SB), RODATA|NOPTR, $960

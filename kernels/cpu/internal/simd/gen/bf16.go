@@ -43,6 +43,15 @@ func (v *isa) gemmBF16() {
 	v.packPairs("packBF16Pairs", bf16,
 		func(c cursor, src reg.Register) Op { return v.op1(VPMOVZXWD, c.load16(src)) },
 		func(even, odd Op) Op { return v.or(even, v.left(odd, 16)) })
+	for _, e := range []element{e4m3, e5m2} {
+		v.packPairs("pack"+e.name+"Pairs", e, e.load, func(even, odd Op) Op { return v.or(v.right(even, 16), odd) })
+		v.pack("pack"+e.name+"Along", e, func(c cursor, src reg.Register) Op {
+			x := e.load(c, src)
+			return narrow(x, x).AsY()
+		})
+	}
+	v.axpyByLookup()
+	v.dotByLookup()
 }
 
 // packPairs joins each two rows into one of words. An odd last row is joined with zeros.

@@ -68,6 +68,8 @@ type cursor struct {
 	span
 	index reg.Register
 	tail  bool
+	// skip is added to the index.
+	skip int
 }
 
 // each generates body twice: for the whole vectors and for the tail.
@@ -77,23 +79,44 @@ func (s span) each(body func(cursor)) {
 	s.eachFrom(index, body)
 }
 
+// eachLine is each, unrolled over a cache line of elements of a size. It calls start before each line.
+func (s span) eachLine(size int, start, body func(cursor)) {
+	index, top, rest, perLine := GP64(), newLabel("line"), newLabel("rest"), 64/size
+	MOVQ(I32(perLine), index) // the end of the line, which is what must be compared
+	CMPQ(index, s.whole)
+	JA(LabelRef(rest))
+	Label(top)
+	start(cursor{span: s, index: index, skip: -perLine})
+	for skip := -perLine; skip < 0; skip += s.lanes {
+		body(cursor{span: s, index: index, skip: skip})
+	}
+	ADDQ(I8(perLine), index)
+	CMPQ(index, s.whole)
+	JBE(LabelRef(top))
+	Label(rest)
+	SUBQ(I8(perLine), index)
+	s.eachFrom(index, body)
+}
+
 func (s span) eachFrom(index reg.Register, body func(cursor)) {
 	top, tail, end := newLabel("vector"), newLabel("tail"), newLabel("end")
 	CMPQ(index, s.whole)
 	JAE(LabelRef(tail))
 	Label(top)
-	body(cursor{s, index, false})
+	body(cursor{span: s, index: index})
 	ADDQ(I8(s.lanes), index)
 	CMPQ(index, s.whole)
 	JB(LabelRef(top))
 	Label(tail)
 	TESTQ(s.rest, s.rest)
 	JZ(LabelRef(end))
-	body(cursor{s, index, true})
+	body(cursor{span: s, index: index, tail: true})
 	Label(end)
 }
 
-func (c cursor) at(p reg.Register, size uint8) Mem { return Mem{Base: p, Index: c.index, Scale: size} }
+func (c cursor) at(p reg.Register, size uint8) Mem {
+	return Mem{Base: p, Index: c.index, Scale: size, Disp: c.skip * int(size)}
+}
 
 // load reads 32-bit elements. Lanes past the end are zero.
 func (c cursor) load(p reg.Register) Op {
@@ -130,13 +153,17 @@ func (c cursor) load16(p reg.Register) Op {
 		VMOVDQU16_Z(c.at(p, 2), c.mask, out)
 		return out
 	}
-	// AVX2 has no 16-bit masks: shift the elements in, the last one first.
-	left, from := clone(c.rest), GP64()
-	LEAQ(c.at(p, 2), from)
+	return c.shiftedIn(p, 2, VPINSRW)
+}
+
+// shiftedIn reads a tail of narrow elements, for which AVX2 has no masks. The last one comes first.
+func (c cursor) shiftedIn(p reg.Register, size uint8, insert func(index, from, others, out Op)) Op {
+	out, left, from := XMM(), clone(c.rest), GP64()
+	LEAQ(c.at(p, size), from)
 	VMOVUPS(bits(0), out)
 	repeat(left, func() {
-		VPSLLDQ(U8(2), out, out)
-		VPINSRW(U8(0), Mem{Base: from, Index: left, Scale: 2, Disp: -2}, out, out)
+		VPSLLDQ(U8(size), out, out)
+		insert(U8(0), Mem{Base: from, Index: left, Scale: size, Disp: -int(size)}, out, out)
 	})
 	return out
 }

@@ -33,6 +33,7 @@ func main() {
 		v.chains()
 		v.gemm()
 		v.streams()
+		v.fp8()
 		fmt.Fprintf(&tables, "\nfunc new%s() *Set {\ns := portable()\n%sreturn s\n}\n", v.name, &v.table)
 	}
 	writeGo(filepath.Join(dir, "sets_amd64.go"), tables.String())
