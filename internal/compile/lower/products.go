@@ -13,6 +13,8 @@ const (
 	// A product with at most smallResult elements cannot feed many threads unless its sum is cut
 	// into parts, of at least minPart terms.
 	smallResult, minPart, maxParts = 1 << 15, 1 << 11, 16
+	// A matrix that few rows stream has parts of at least so many elements and rows.
+	minStreamedPart, minStreamedRows = 1 << 19, 128
 	// With wideResult columns the threads have work enough, and a frozen operand had better be packed.
 	wideResult = 128
 	// manyRows is where a product is cut into so many blocks that they had better share a packed B,
@@ -92,14 +94,27 @@ func streamed(b *ir.Builder, x *ir.Value, t mem.Type) *ir.Value {
 	return b.View(stored, mem.Dense(n, k).Permute([]int{1, 0}), k, n)
 }
 
+// mostParts is how many parts the sum of a product may be cut into.
+func mostParts(v, right *ir.Value) int {
+	k, n, frozen := right.Shape[0], right.Shape[1], right.Base().Frozen
+	switch {
+	case v.Shape[0] > kernel.FewRows && v.Count() <= smallResult && (!frozen || n < wideResult):
+		return min(maxParts, k/minPart)
+	case v.Shape[0] <= kernel.FewRows && !frozen && right.Where().IsDense():
+		// Memory bounds it, and is fastest if each thread reads whole rows, one after the other.
+		return min(maxParts, k*n/minStreamedPart, k/minStreamedRows)
+	}
+	return 1
+}
+
 // inParts returns a long product as the sum of a batch of shorter ones, or nil.
 func inParts(b *ir.Builder, v *ir.Value, args []*ir.Value) *ir.Value {
-	if len(args) != 2 || v.Count() > smallResult || v.Shape[0] <= kernel.FewRows || args[1].Base().Frozen && v.Shape[1] >= wideResult {
+	if len(args) != 2 {
 		return nil
 	}
 	x, y := args[0], args[1]
 	m, k, n := v.Shape[0], x.Shape[1], v.Shape[1]
-	for parts := min(maxParts, k/minPart); parts > 1; parts-- {
+	for parts := mostParts(v, y); parts > 1; parts-- {
 		if k%parts != 0 {
 			continue
 		}
