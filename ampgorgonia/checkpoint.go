@@ -10,6 +10,7 @@ import (
 
 	G "gorgonia.org/gorgonia"
 
+	"github.com/ampgorgonia/amp/internal/formats"
 	"github.com/ampgorgonia/amp/internal/frontend"
 	"github.com/ampgorgonia/amp/internal/train"
 )
@@ -105,9 +106,14 @@ func (m *Machine) LoadCheckpoint(path string, others ...*G.Node) (err error) {
 	if err := m.check(others...); err != nil {
 		return err
 	}
-	saved, err := train.ReadCheckpoint(path)
+	source, err := formats.Open(path)
 	if err != nil {
 		return err
+	}
+	defer source.Close()
+	saved, err := train.NewCheckpoint(source.File)
+	if err != nil {
+		return fmt.Errorf("%s: %w", path, err)
 	}
 	// The host's tensors are the truth from here on, and the next run sends them up.
 	if err := each(m.model.Residences(), evict); err != nil {
@@ -115,6 +121,7 @@ func (m *Machine) LoadCheckpoint(path string, others ...*G.Node) (err error) {
 	}
 	onlyEvaluates := !m.trainer.hasSolver() && (m.config.vm.Eval || len(m.model.Params) == 0)
 	if onlyEvaluates {
+		saved.Renumber(m.model.WeightRows(m.model.Inputs()))
 		unnamed := func(n *G.Node) bool { return !saved.Has(n.Name()) || slices.Contains(others, n) }
 		others = slices.Concat(others, slices.DeleteFunc(m.model.Inputs(), unnamed))
 	}
@@ -122,6 +129,7 @@ func (m *Machine) LoadCheckpoint(path string, others ...*G.Node) (err error) {
 	if err != nil {
 		return err
 	}
+	saved.Renumber(table.Rows)
 	saved.NameStatistics(m.model.Norms())
 	saved.NameStatistics(m.model.AllNorms())
 	if onlyEvaluates {
@@ -135,7 +143,7 @@ func (m *Machine) LoadCheckpoint(path string, others ...*G.Node) (err error) {
 	if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
-	set()
+	err = set()
 	m.trainer.History, m.trainer.cause = train.History{}, nil
 	m.model.NoteLoad()
 	m.model.Sync()
@@ -143,7 +151,7 @@ func (m *Machine) LoadCheckpoint(path string, others ...*G.Node) (err error) {
 	for _, solver := range afresh {
 		slog.Warn("the checkpoint is from another kind of solver, so this one starts afresh", "path", path, "solver", fmt.Sprintf("%T", solver))
 	}
-	return nil
+	return err
 }
 
 // fitSolvers drops what the checkpoint has from solvers of other kinds than ours, and returns ours.

@@ -46,7 +46,7 @@ func (s signature) walk(r *frontend.Reader) (nodes G.Nodes) {
 }
 
 func newSavedPolicy(nodes G.Nodes, format mem.Type, policy Policy) savedPolicy {
-	saved := savedPolicy{Precision: store.FloatNames[format], Ops: policy.Ops}
+	saved := savedPolicy{Precision: store.Dtypes[format], Ops: policy.Ops}
 	for i, n := range nodes {
 		if class, ok := policy.Nodes[n]; ok {
 			saved.Nodes = append(saved.Nodes, savedNode{i, fmt.Sprintf("%T", n.Op()), class})
@@ -56,7 +56,7 @@ func newSavedPolicy(nodes G.Nodes, format mem.Type, policy Policy) savedPolicy {
 }
 
 func (saved savedPolicy) apply(nodes G.Nodes) (mem.Type, Policy, error) {
-	policy, format := Policy{saved.Ops, map[*G.Node]Class{}}, slices.Index(store.FloatNames[:mem.F64], saved.Precision)
+	policy, format := Policy{saved.Ops, map[*G.Node]Class{}}, slices.Index(store.Dtypes[:mem.F64], saved.Precision)
 	if format < 0 {
 		return 0, policy, fmt.Errorf("the precision %q is unknown", saved.Precision)
 	}
@@ -127,7 +127,11 @@ func (s signature) load(file *store.File) (*Model, error) {
 			wanted = append(wanted, store.Want{Name: w.name, Shape: w.shape, Type: w.buffer.Type})
 		}
 	}
-	loaded, err := file.Take(m.host, wanted)
+	loaded, stored, err := map[string]mem.Buffer{}, file.ByName(), file.Match(m.host, wanted)
+	for i := 0; err == nil && i < len(wanted); i++ {
+		elements := mem.Alloc(wanted[i].Type, mem.Count(wanted[i].Shape))
+		loaded[wanted[i].Name], err = elements, stored[wanted[i].Name].CopyTo(m.host, elements.Whole())
+	}
 	if err != nil {
 		return nil, err
 	}

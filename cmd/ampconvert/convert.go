@@ -67,8 +67,8 @@ func newConversion(ctx context.Context, file *store.File, o options, stderr io.W
 	for i, t := range file.Tensors {
 		r, changed := &c.rows[i], &file.Tensors[i]
 		from, isFloat := t.Float()
-		if isFloat && !slices.ContainsFunc(o.keep, func(pattern *regexp.Regexp) bool { return pattern.MatchString(t.Name) }) {
-			changed.Dtype = store.FloatNames[o.to]
+		if isFloat && !from.IsFP8() && !slices.ContainsFunc(o.keep, func(pattern *regexp.Regexp) bool { return pattern.MatchString(t.Name) }) {
+			changed.Dtype = store.Dtypes[o.to]
 		}
 		*r = row{Name: t.Name, Shape: append([]int{}, t.Shape...), From: t.Dtype, To: changed.Dtype}
 		r.BytesBefore, _ = t.Size() // the readers have checked it

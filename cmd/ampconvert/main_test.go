@@ -15,6 +15,7 @@ import (
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
+	"github.com/ampgorgonia/amp/internal/formats"
 	"github.com/ampgorgonia/amp/internal/store"
 )
 
@@ -192,7 +193,7 @@ func seeds(t testing.TB) (all [][]byte) {
 func TestTruncatedFilesAreRefused(t *testing.T) {
 	for _, data := range seeds(t) {
 		for size := 0; size < len(data); size += 1 + len(data)/200 {
-			_, err := readFormat(bytes.NewReader(data[:size]), int64(size), "file")
+			_, err := formats.Read(bytes.NewReader(data[:size]), int64(size), "file")
 			require.Error(t, err, "%d of %d bytes", size, len(data))
 		}
 	}
@@ -204,10 +205,11 @@ func FuzzConvert(f *testing.F) {
 		f.Add(data)
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		file, err := readFormat(bytes.NewReader(data), int64(len(data)), "file")
+		part, err := formats.Read(bytes.NewReader(data), int64(len(data)), "file")
 		if err != nil {
 			return
 		}
+		file := part.File
 		_, err = newConversion(t.Context(), file, options{to: 1}, io.Discard)
 		require.NoError(t, err)
 		var out bytes.Buffer

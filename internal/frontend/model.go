@@ -88,5 +88,5 @@ func newValue(n *G.Node, shape []int) (G.Value, mem.Buffer, error) {
 // viewFor returns the elements of value, if they are floating-point and have the shape of n.
 func viewFor(n *G.Node, value G.Value) (mem.View, bool) {
 	view, err := tensors.View(value)
-	return view, err == nil && view.Type.IsFloat() && mem.SameShape(value.Shape(), n.Shape())
+	return view, err == nil && view.Type.IsAnyFloat() && mem.SameShape(value.Shape(), n.Shape())
 }

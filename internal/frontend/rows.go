@@ -9,7 +9,6 @@ import (
 
 	G "gorgonia.org/gorgonia"
 
-	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/store"
 	"github.com/ampgorgonia/amp/internal/tensors"
@@ -24,7 +23,7 @@ func CheckWeights(weights G.Nodes) error {
 			return errors.New("a weight is nil")
 		}
 		switch name := n.Name(); {
-		case n.Op() != nil || !TypeOf(n).IsFloat():
+		case n.Op() != nil || !TypeOf(n).IsAnyFloat():
 			return fmt.Errorf("node %q is not a floating-point input", name)
 		case seen[name] || strings.HasPrefix(name, store.StatePrefix):
 			return fmt.Errorf("the name %q is not unique, or starts with %q; name each weight with G.WithName", name, store.StatePrefix)
@@ -35,18 +34,17 @@ func CheckWeights(weights G.Nodes) error {
 }
 
 // weightRow writes into the tensor that n has, and makes one if it has none.
-func (r *Reader) weightRow(host kernel.Backend, n *G.Node) train.Row {
+func (r *Reader) weightRow(n *G.Node) train.Row {
 	return train.Row{
 		Kind: train.Weight, Name: n.Name(), Shape: n.Shape(), Type: TypeOf(n),
 		Get: func() (mem.View, bool) { return viewFor(n, n.Value()) },
-		Set: func(elements mem.Buffer) {
-			view, bound := viewFor(n, n.Value())
-			if !bound {
-				value, buffer := tensors.New(n.Dtype(), n.Shape())
+		Memory: func() mem.View {
+			if _, bound := viewFor(n, n.Value()); !bound {
+				value, _ := tensors.New(n.Dtype(), n.Shape())
 				r.Rebind(n, value)
-				view = buffer.Whole()
 			}
-			host.Copy(view, elements.Whole())
+			view, _ := viewFor(n, n.Value())
+			return view
 		},
 	}
 }
@@ -54,7 +52,7 @@ func (r *Reader) weightRow(host kernel.Backend, n *G.Node) train.Row {
 // WeightRows returns those of some inputs.
 func (m *Model) WeightRows(inputs G.Nodes) (rows []train.Row) {
 	for _, n := range inputs {
-		rows = append(rows, m.weightRow(m.host, n))
+		rows = append(rows, m.weightRow(n))
 	}
 	return rows
 }
@@ -98,7 +96,7 @@ func (w Weights) NoteLoad() {
 }
 
 // WeightsOf describes nodes for saving or loading without a machine.
-func WeightsOf(host kernel.Backend, nodes G.Nodes) (w Weights, err error) {
+func WeightsOf(nodes G.Nodes) (w Weights, err error) {
 	if err := CheckWeights(nodes); err != nil {
 		return w, err
 	}
@@ -111,7 +109,7 @@ func WeightsOf(host kernel.Backend, nodes G.Nodes) (w Weights, err error) {
 			}
 			w.addGraph(readers[g], householdOf(g), nodes)
 		}
-		w.Rows = append(w.Rows, readers[g].weightRow(host, n))
+		w.Rows = append(w.Rows, readers[g].weightRow(n))
 	}
 	return w, nil
 }

@@ -105,6 +105,14 @@ func (l Layout) Permute(order []int) Layout {
 	return Layout{Permute(l.Shape, order), Permute(l.Strides, order), l.Offset}
 }
 
+// Reversed returns l with its axes in the opposite order.
+func (l Layout) Reversed() Layout {
+	l.Shape, l.Strides = slices.Clone(l.Shape), slices.Clone(l.Strides)
+	slices.Reverse(l.Shape)
+	slices.Reverse(l.Strides)
+	return l
+}
+
 // Permute returns the values in the given order.
 func Permute(values, order []int) []int {
 	out := make([]int, len(order))

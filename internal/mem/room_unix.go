@@ -13,3 +13,8 @@ func tryMapping(size int) error {
 	}
 	return unix.Munmap(mapped)
 }
+
+func mapMemory(size int) (data []byte, free func(), err error) {
+	data, err = unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
+	return data, func() { _ = unix.Munmap(data) }, err
+}

@@ -14,6 +14,7 @@ import (
 	"io"
 	"math"
 	"slices"
+	"strconv"
 	"unicode/utf8"
 
 	"github.com/ampgorgonia/amp/internal/mem"
@@ -31,8 +32,11 @@ var bits = map[string]int64{
 	"I16": 16, "U16": 16, "F16": 16, "BF16": 16, "I32": 32, "U32": 32, "F32": 32, "C64": 64, "F64": 64, "I64": 64, "U64": 64,
 }
 
-// FloatNames holds the format's name for each floating-point type.
-var FloatNames = []string{mem.F32: "F32", mem.BF16: "BF16", mem.F16: "F16", mem.F64: "F64"}
+// Dtypes holds the format's name for each of our types.
+var Dtypes = []string{
+	mem.F32: "F32", mem.BF16: "BF16", mem.F16: "F16", mem.F64: "F64", mem.E4M3: "F8_E4M3", mem.E5M2: "F8_E5M2",
+	mem.Int: fmt.Sprint("I", strconv.IntSize), mem.Bool: "BOOL", mem.Bytes: "U8",
+}
 
 // Tensor is a dense, little-endian tensor of a file.
 type Tensor struct {
@@ -40,18 +44,35 @@ type Tensor struct {
 	Shape       []int
 	// WriteTo writes its bytes.
 	WriteTo func(io.Writer) error
+	// Held is its bytes, if Load has read them. They last as long as the file's Memory.
+	Held mem.Buffer
+
+	section *io.SectionReader
 }
 
 // File is tensors, and text about them.
 type File struct {
 	Tensors  []Tensor
 	Metadata map[string]string
+	// LeftOut says what else the file holds, which is no tensor that we can read.
+	LeftOut []string
+	// Memory is nil unless Load has read the file.
+	Memory *mem.Block
 }
 
-// Float returns the type of t, if it is one of the four that the kernels convert.
+// ByName returns the tensors of f.
+func (f *File) ByName() map[string]Tensor {
+	all := make(map[string]Tensor, len(f.Tensors))
+	for _, t := range f.Tensors {
+		all[t.Name] = t
+	}
+	return all
+}
+
+// Float returns the type of t, if it is a floating-point one that the kernels convert.
 func (t Tensor) Float() (mem.Type, bool) {
-	i := slices.Index(FloatNames, t.Dtype)
-	return mem.Type(max(i, 0)), i >= 0
+	i := slices.Index(Dtypes, t.Dtype)
+	return mem.Type(max(i, 0)), i >= 0 && mem.Type(i).IsAnyFloat()
 }
 
 // Size returns the number of bytes in t.
@@ -134,6 +155,7 @@ func ReadSafetensors(r io.ReaderAt, size int64) (*File, error) {
 			return nil, fmt.Errorf("the file is truncated: it ends inside tensor %q", t.Name)
 		}
 		file.Tensors[i].WriteTo = func(w io.Writer) error { return CopyN(w, io.NewSectionReader(r, start+from, to-from), to-from) }
+		file.Tensors[i].section = io.NewSectionReader(r, start+from, to-from)
 		end = to
 	}
 	if end != size-start {

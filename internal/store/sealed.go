@@ -6,9 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"io"
 	"os"
+	"runtime"
 	"slices"
 	"strconv"
+
+	"github.com/ampgorgonia/amp/internal/mem"
 )
 
 // The metadata of a sealed file: one that holds state of ours, under a checksum.
@@ -23,7 +27,7 @@ const (
 )
 
 // versions holds the format version in which each kind is written.
-var versions = map[string]int{Checkpoint: 2, Model: 1}
+var versions = map[string]int{Checkpoint: 2, Model: 2}
 
 // Load reads a whole safetensors file into memory.
 func Load(path string) (*File, error) {
@@ -37,18 +41,44 @@ func Load(path string) (*File, error) {
 		return nil, err
 	}
 	file, err := ReadSafetensors(r, info.Size())
-	for i := 0; err == nil && i < len(file.Tensors); i++ {
-		var data []byte
-		data, err = file.Tensors[i].Read()
-		file.Tensors[i].WriteTo = Bytes(data)
+	if err == nil {
+		err = file.hold()
 	}
-	if err == nil && file.IsSealed() {
-		err = file.verify()
+	if err == nil {
+		err = file.Verify()
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return file, nil
+}
+
+// hold reads all the tensors into one block.
+func (f *File) hold() error {
+	starts := make([]int, len(f.Tensors)+1)
+	for i, t := range f.Tensors {
+		size, _ := t.Size() // the reader has checked it against the file's
+		starts[i+1] = starts[i] + (int(size)/mem.Alignment+1)*mem.Alignment
+	}
+	block, err := mem.NewBlock(starts[len(f.Tensors)])
+	if err != nil {
+		return err
+	}
+	for i := range f.Tensors {
+		t := &f.Tensors[i]
+		size, _ := t.Size()
+		data := block.Bytes[starts[i]:][:size]
+		if _, err := io.ReadFull(t.section, data); err != nil {
+			return fmt.Errorf("tensor %q is truncated or unreadable: %w", t.Name, err)
+		}
+		t.Held = mem.Of(mem.Bytes, data)
+		t.WriteTo = func(w io.Writer) error {
+			defer runtime.KeepAlive(block)
+			return Bytes(data)(w)
+		}
+	}
+	f.Memory = block
+	return nil
 }
 
 // Save writes f atomically.
@@ -74,7 +104,7 @@ func (f *File) Seal(kind string, state any) error {
 	return err
 }
 
-// Unseal decodes the state of a file that Load has read.
+// Unseal decodes the state of a file that has been verified.
 func (f *File) Unseal(kind string, state any) error {
 	if f.Metadata[kindKey] != kind {
 		return fmt.Errorf("the file is no %s, but %s", kind, cmp.Or(f.Metadata[kindKey], "plain tensors"))
@@ -82,18 +112,18 @@ func (f *File) Unseal(kind string, state any) error {
 	return json.Unmarshal([]byte(f.Metadata[stateKey]), state)
 }
 
-// BreakSeal checks the checksum, and drops it with the state, for a file whose tensors are going to change.
-func (f *File) BreakSeal() error {
-	if err := f.verify(); err != nil {
-		return err
-	}
+// BreakSeal drops the checksum and the state, for a file whose tensors are going to change.
+func (f *File) BreakSeal() {
 	for _, key := range []string{kindKey, versionKey, stateKey, checksumKey} {
 		delete(f.Metadata, key)
 	}
-	return nil
 }
 
-func (f *File) verify() error {
+// Verify reads a sealed file through, and compares its checksum.
+func (f *File) Verify() error {
+	if !f.IsSealed() {
+		return nil
+	}
 	if newest, known := versions[f.Metadata[kindKey]]; known && f.Version() > newest {
 		return fmt.Errorf("the file has format version %d, but this release reads up to %d", f.Version(), newest)
 	}

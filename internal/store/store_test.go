@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 )
@@ -91,6 +92,39 @@ func TestReplaceKeepsTheOldFileUntilTheNewOneIsWhole(t *testing.T) {
 func TestNewerVersionIsNamed(t *testing.T) {
 	file := &File{}
 	require.NoError(t, file.Seal(Model, 1))
-	file.Metadata[versionKey] = "2"
-	require.ErrorContains(t, file.verify(), "format version 2")
+	file.Metadata[versionKey] = "3"
+	require.ErrorContains(t, file.Verify(), "format version 3")
+}
+
+func TestARefusedRenameIsTriedAgainAndLosesNothing(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "file")
+	draft, err := WriteDraft(path, Bytes([]byte("new")))
+	require.NoError(t, err)
+	refusals := 3
+	whileOpen := func(from, to string) error {
+		if refusals--; refusals >= 0 {
+			return os.ErrPermission
+		}
+		return os.Rename(from, to)
+	}
+	require.ErrorContains(t, draft.rename(whileOpen, 0), "kept as "+draft.temporary)
+	require.FileExists(t, draft.temporary)
+	require.NoError(t, draft.rename(whileOpen, time.Second))
+	require.FileExists(t, path)
+}
+
+func TestALinkIsFollowedUnlessItsFileIsReadOnly(t *testing.T) {
+	for mode, want := range map[os.FileMode]string{0o644: "new", 0o444: "old"} {
+		blob, link := filepath.Join(t.TempDir(), "blob"), filepath.Join(t.TempDir(), "link")
+		require.NoError(t, os.WriteFile(blob, []byte("old"), mode))
+		if os.Symlink(blob, link) != nil {
+			t.Skip("this user may not make links")
+		}
+		require.NoError(t, Replace(link, Bytes([]byte("new"))))
+		for path, want := range map[string]string{blob: want, link: "new"} {
+			data, err := os.ReadFile(path)
+			require.NoError(t, err)
+			require.Equal(t, want, string(data))
+		}
+	}
 }

@@ -60,31 +60,30 @@ func (t Table) SaveCheckpoint(host kernel.Backend, path string) error {
 type Saved struct {
 	file   *store.File
 	fields map[string]json.RawMessage
+	// surplus names tensors that are no longer in file, since a row may have taken their names.
+	surplus []string
 }
 
-// ReadWeights reads any safetensors file.
-func ReadWeights(path string) (*Saved, error) {
-	file, err := store.Load(path)
-	if err != nil {
-		return nil, err
-	}
-	return &Saved{file: file}, nil
-}
+// NewSaved returns the state in any file of tensors.
+func NewSaved(file *store.File) *Saved { return &Saved{file: file} }
 
-// ReadCheckpoint reads a checkpoint of any format version.
-func ReadCheckpoint(path string) (*Saved, error) {
-	file, err := store.Load(path)
-	if err != nil {
-		return nil, err
-	}
-	s := &Saved{file: file}
-	if err = file.Unseal(store.Checkpoint, &s.fields); err == nil && file.Version() == 1 {
+// NewCheckpoint returns the state in a checkpoint of any format version.
+func NewCheckpoint(file *store.File) (*Saved, error) {
+	s := NewSaved(file)
+	err := file.Unseal(store.Checkpoint, &s.fields)
+	if err == nil && file.Version() == 1 {
 		err = s.upgradeFields()
 	}
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
+	return s, err
+}
+
+// Renumber calls store.File.Renumber with the names of some rows.
+func (s *Saved) Renumber(rows []Row) {
+	var names []string
+	for _, row := range rows {
+		names = append(names, row.Name)
 	}
-	return s, nil
+	s.file.Renumber(names)
 }
 
 // Has reports whether the file has a tensor of the given name.
@@ -126,8 +125,9 @@ func (s *Saved) HasSolver(solver int) bool {
 }
 
 // Match checks that s fits t, and returns a function that sets every row and field of t. Those
-// that s lacks return to how they began, except that a missing weight is an error.
-func (s *Saved) Match(host kernel.Backend, t Table) (set func(), err error) {
+// that s lacks return to how they began, except that a missing weight is an error. The function
+// reads the tensors again, so it fails only if the file has changed or the disk has failed meanwhile.
+func (s *Saved) Match(host kernel.Backend, t Table) (set func() error, err error) {
 	rows, err := t.distinct()
 	if err != nil {
 		return nil, err
@@ -136,8 +136,7 @@ func (s *Saved) Match(host kernel.Backend, t Table) (set func(), err error) {
 	for _, row := range rows {
 		wanted = append(wanted, store.Want{Name: row.Name, Shape: row.Shape, Type: row.Type, Optional: row.Kind != Weight})
 	}
-	taken, err := s.file.Take(host, wanted)
-	if err != nil {
+	if err := s.file.Match(host, wanted, s.surplus...); err != nil {
 		return nil, err
 	}
 	setters := make([]func(), len(t.Fields))
@@ -146,12 +145,31 @@ func (s *Saved) Match(host kernel.Backend, t Table) (set func(), err error) {
 			return nil, fmt.Errorf("its %s: %w", f.Name, err)
 		}
 	}
-	return func() {
+	return func() error {
+		tensors := s.file.ByName()
 		for _, row := range rows {
-			row.Set(taken[row.Name])
+			if err := row.load(host, tensors[row.Name]); err != nil {
+				return fmt.Errorf("the model is only partly loaded, since %q could be read once but not again: %w", row.Name, err)
+			}
 		}
 		for _, set := range setters {
 			set()
 		}
+		return nil
 	}, nil
+}
+
+// load takes the zero tensor for none.
+func (row Row) load(host kernel.Backend, t store.Tensor) (err error) {
+	if row.Memory != nil {
+		return t.CopyTo(host, row.Memory())
+	}
+	var elements mem.Buffer
+	if t.WriteTo != nil {
+		elements, err = t.As(host, row.Type)
+	}
+	if err == nil {
+		row.Set(elements)
+	}
+	return err
 }

@@ -17,6 +17,8 @@ const (
 	numberedPrefix = store.StatePrefix + "batchnorm/"
 	// ConvertedPrefix starts the names of a converted model's statistics.
 	ConvertedPrefix = store.StatePrefix + "statistics/"
+	// ConstantPrefix starts those of its tensors that come with the graph.
+	ConstantPrefix = store.StatePrefix + "constant/"
 )
 
 var partNames = [...]string{Mean: "mean", Variance: "variance"}

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/store"
 	"github.com/ampgorgonia/amp/kernels/cpu"
 	"github.com/ampgorgonia/amp/scaler"
 )
@@ -79,10 +80,12 @@ func TestACheckpointHoldsAllProgress(t *testing.T) {
 	host, err := cpu.Backend()
 	require.NoError(t, err)
 	require.NoError(t, Table{Fields: saved.Fields()}.SaveCheckpoint(host, path))
-	file, err := ReadCheckpoint(path)
+	stored, err := store.Load(path)
+	require.NoError(t, err)
+	file, err := NewCheckpoint(stored)
 	require.NoError(t, err)
 	set, err := file.Match(host, Table{Fields: loaded.Fields()})
 	require.NoError(t, err)
-	set()
+	require.NoError(t, set())
 	require.Equal(t, saved, loaded)
 }

@@ -34,6 +34,8 @@ type Row struct {
 	Get func() (mem.View, bool)
 	// Set gives the row elements of its type. An empty buffer returns it to how it began.
 	Set func(mem.Buffer)
+	// Memory stands in for Set in a weight, which is loaded in place. It makes the elements if there are none.
+	Memory func() mem.View
 }
 
 // Field is state that is no tensor. A checkpoint holds it as JSON.

@@ -33,7 +33,7 @@ func (s *Saved) upgradeFields() error {
 	}
 	for mean, count := range old.Updates {
 		s.file.Tensors = append(s.file.Tensors, store.Tensor{
-			Name: strings.Replace(mean, "/mean/", "/"+countPart+"/", 1), Dtype: store.FloatNames[mem.F64],
+			Name: strings.Replace(mean, "/mean/", "/"+countPart+"/", 1), Dtype: store.Dtypes[mem.F64],
 			WriteTo: store.Bytes(mem.As[byte](mem.Of(mem.F64, []float64{float64(count)}))),
 		})
 	}

@@ -1,4 +1,4 @@
-package main
+package formats
 
 import (
 	"encoding/gob"
@@ -31,6 +31,7 @@ var containers = []reflect.Type{
 
 var goTypes = map[string]tensor.Dtype{
 	"F32": tensor.Float32, "F64": tensor.Float64, "BF16": dtypes.BFloat16, "F16": dtypes.Float16, "BOOL": tensor.Bool,
+	"F8_E4M3": dtypes.Float8E4M3, "F8_E5M2": dtypes.Float8E5M2,
 	"I8": tensor.Int8, "I16": tensor.Int16, "I32": tensor.Int32, "I64": tensor.Int64,
 	"U8": tensor.Uint8, "U16": tensor.Uint16, "U32": tensor.Uint32, "U64": tensor.Uint64,
 }
@@ -54,20 +55,62 @@ func readGob(r io.ReadSeeker) (*store.File, error) {
 		if err == nil {
 			return file, nil
 		}
-		// A mismatch of types only says that the file holds another of the containers.
-		if text := err.Error(); !strings.Contains(text, "local type") && !strings.Contains(text, "local interface type") && !strings.Contains(text, "type mismatch") {
-			reasons = append(reasons, ": "+text)
+		if !isMismatch(err) {
+			reasons = append(reasons, ": "+err.Error())
 		}
 	}
-	return nil, fmt.Errorf("it is not safetensors, .npy or .npz, nor a whole gob of a Value, *Dense, []Value or map[string]*Dense%s", append(reasons, "")[0])
+	if file, err := readMixedStream(r); err == nil {
+		return file, nil
+	}
+	return nil, fmt.Errorf("it is not safetensors, PyTorch's, .npy or .npz, nor a whole gob of a Value, *Dense, []Value or map[string]*Dense%s", append(reasons, "")[0])
+}
+
+// isMismatch reports whether an error only says that the file holds another type.
+func isMismatch(err error) bool {
+	text := err.Error()
+	return strings.Contains(text, "local type") || strings.Contains(text, "local interface type") || strings.Contains(text, "type mismatch")
+}
+
+// readMixedStream reads tensors and bare scalars in a row. Gob drops a value that is asked for as
+// another type, so each type takes a pass.
+func readMixedStream(r io.ReadSeeker) (file *store.File, err error) {
+	defer recoverMalformed(&err)
+	values, count := map[int]G.Value{}, 0
+	for _, kind := range []G.Value{new(tensor.Dense), new(G.F64), new(G.I), new(G.U8), new(G.B)} {
+		if _, err := r.Seek(0, io.SeekStart); err != nil {
+			return nil, err
+		}
+		d := gob.NewDecoder(r)
+		for count = 0; ; count++ {
+			value := reflect.New(reflect.TypeOf(kind).Elem()).Interface().(G.Value)
+			if err := d.Decode(value); errors.Is(err, io.EOF) {
+				break
+			} else if err == nil {
+				values[count] = value
+			} else if !isMismatch(err) {
+				return nil, err
+			}
+		}
+	}
+	if count == 0 || len(values) != count {
+		return nil, errors.New("it holds other values too")
+	}
+	file = &store.File{Metadata: map[string]string{containerKey: reflect.TypeFor[*tensor.Dense]().String()}}
+	for i := range count {
+		err = errors.Join(err, addValue(file, strconv.Itoa(i), reflect.ValueOf(values[i])))
+	}
+	return file, err
+}
+
+// recoverMalformed must be deferred. Package tensor panics on what it did not write.
+func recoverMalformed(err *error) {
+	if r := recover(); r != nil {
+		*err = fmt.Errorf("a tensor is malformed: %v", r)
+	}
 }
 
 func decodeAs(d *gob.Decoder, container reflect.Type) (file *store.File, err error) {
-	defer func() {
-		if r := recover(); r != nil { // package tensor panics on what it did not write
-			err = fmt.Errorf("a tensor is malformed: %v", r)
-		}
-	}()
+	defer recoverMalformed(&err)
 	file = &store.File{Metadata: map[string]string{containerKey: container.String()}}
 	for first := true; err == nil; first = false {
 		decoded := reflect.New(container)
@@ -123,8 +166,8 @@ func addValue(file *store.File, name string, decoded reflect.Value) error {
 	return nil
 }
 
-// writeGob writes the container that the file came from, or else a map[string]*Dense.
-func writeGob(w io.Writer, file *store.File) error {
+// WriteGob writes the container that the file came from, or else a map[string]*Dense.
+func WriteGob(w io.Writer, file *store.File) error {
 	container := containers[max(0, slices.IndexFunc(containers, func(t reflect.Type) bool { return t.String() == file.Metadata[containerKey] }))]
 	ordered := slices.Clone(file.Tensors)
 	slices.SortStableFunc(ordered, func(a, b store.Tensor) int {
@@ -141,12 +184,13 @@ func writeGob(w io.Writer, file *store.File) error {
 		element = container.Elem()
 	}
 	for _, t := range ordered {
-		value, err := goValue(t, file.Metadata[intKey+t.Name] != "", element.Kind() == reflect.Interface)
+		value, err := goValue(t, file.Metadata[intKey+t.Name] != "", single || element.Kind() == reflect.Interface)
 		switch {
 		case err != nil:
 			return err
 		case single:
-			if all.Elem().Set(value); container.Kind() == reflect.Interface {
+			if container.Kind() == reflect.Interface {
+				all.Elem().Set(value)
 				value = all // gob sends an interface as one only through a pointer
 			}
 			if err := encoder.EncodeValue(value); err != nil {

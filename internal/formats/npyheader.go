@@ -1,13 +1,11 @@
-package main
+package formats
 
 import (
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
-	"strconv"
-	"strings"
+	"reflect"
 )
 
 // The header is read here because the library for it, npyio, would raise gonum and bring a
@@ -24,13 +22,6 @@ type npyHeader struct {
 	// size is the number of bytes before the elements.
 	size int64
 }
-
-// A header is a Python dict with three keys, in any order and with any spacing.
-var (
-	npyDescr = regexp.MustCompile(`['"]descr['"]\s*:\s*(?:['"]([^'"]*)['"]|(\[.*\]))`)
-	npyOrder = regexp.MustCompile(`['"]fortran_order['"]\s*:\s*(True|False)\s*[,}]`)
-	npyShape = regexp.MustCompile(`['"]shape['"]\s*:\s*\(((?:\s*\d+L?\s*,)*(?:\s*\d+L?)?)\s*\)`)
-)
 
 var errNpyTruncated = errors.New("its header is truncated")
 
@@ -65,18 +56,36 @@ func readNpyHeader(r io.Reader) (npyHeader, error) {
 	return parseNpyHeader(string(text), size)
 }
 
+// parseNpyHeader takes a Python dict with three keys.
 func parseNpyHeader(text string, size int64) (npyHeader, error) {
-	descr, order, shape := npyDescr.FindStringSubmatch(text), npyOrder.FindStringSubmatch(text), npyShape.FindStringSubmatch(text)
-	if descr == nil || order == nil || shape == nil {
-		return npyHeader{}, errors.New("its header is malformed")
+	value, err := parseLiteral(text)
+	if err != nil {
+		return npyHeader{}, fmt.Errorf("its header is malformed: %w", err)
 	}
-	header := npyHeader{descr: descr[1] + descr[2], columnMajor: order[1] == "True", size: size}
-	for _, digits := range strings.FieldsFunc(shape[1], func(r rune) bool { return r < '0' || r > '9' }) {
-		side, err := strconv.Atoi(digits)
-		if err != nil {
-			return npyHeader{}, fmt.Errorf("its shape (%s) overflows", shape[1])
+	fields, _ := value.(map[string]any)
+	columnMajor, hasOrder := fields["fortran_order"].(bool)
+	sides, hasShape := fields["shape"].(tuple)
+	if side, ok := fields["shape"].(int); ok { // package tensor leaves out a vector's comma
+		sides, hasShape = tuple{side}, true
+	}
+	if !hasOrder || !hasShape || fields["descr"] == nil {
+		return npyHeader{}, errors.New("its header is malformed: it lacks a descr, a fortran_order or a shape")
+	}
+	header := npyHeader{descr: describe(fields["descr"]), columnMajor: columnMajor, size: size}
+	for _, item := range sides {
+		side, ok := item.(int)
+		if !ok || side < 0 {
+			return npyHeader{}, fmt.Errorf("its header is malformed: its shape has the side %v", item)
 		}
 		header.shape = append(header.shape, side)
 	}
 	return header, nil
+}
+
+// describe unwraps a type that comes with an empty shape of its own.
+func describe(descr any) string {
+	if pair, ok := descr.(tuple); ok && len(pair) == 2 && reflect.DeepEqual(pair[1], tuple{}) {
+		return describe(pair[0])
+	}
+	return fmt.Sprint(descr)
 }

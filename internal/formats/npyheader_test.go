@@ -1,10 +1,16 @@
-package main
+package formats
 
 import (
 	"bytes"
 	"encoding/binary"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"os"
+	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"gorgonia.org/tensor"
 )
@@ -50,5 +56,47 @@ func TestBadNpyHeaders(t *testing.T) {
 	} {
 		_, err := readNpyHeader(bytes.NewReader(data))
 		require.ErrorContains(t, err, want)
+	}
+}
+
+// tools/record_files.py has recorded what numpy makes of each header.
+func TestHeadersMeanWhatTheyDoToNumpy(t *testing.T) {
+	text, err := os.ReadFile("testdata/npy-headers.jsonl")
+	require.NoError(t, err)
+	taken := 0
+	for line := range bytes.Lines(text) {
+		var want struct {
+			Header, Dtype, Data string
+			Major               byte
+			Shape               []int
+		}
+		require.NoError(t, json.Unmarshal(line, &want))
+		data := npyOfVersion(want.Major, want.Header)
+		if want.Dtype == "" {
+			// We take a byte order before any name of a type, and numpy only before the short ones.
+			header, err := readNpyHeader(bytes.NewReader(data))
+			assert.True(t, err != nil || numpyType(header.descr) == "" || strings.ContainsAny(header.descr[:1], "<>|=") && len(header.descr) > 3, want.Header)
+			continue
+		}
+		for i := range len(want.Data) / 2 {
+			data = append(data, byte(i+1))
+		}
+		if part, err := read(data); assert.NoError(t, err, want.Header) {
+			got, err := part.Tensors[0].Read()
+			require.NoError(t, err)
+			assert.Equal(t, fmt.Sprint(want.Dtype, want.Shape, want.Data), fmt.Sprint(part.Tensors[0].Dtype, part.Tensors[0].Shape, hex.EncodeToString(got)), want.Header)
+			taken++
+		}
+	}
+	require.Greater(t, taken, 200)
+}
+
+func TestTheArraysOfPackageTensor(t *testing.T) {
+	for _, shape := range [][]int{{1}, {5}, {1, 5}, {5, 1}, {2, 3, 4}} {
+		var written bytes.Buffer
+		require.NoError(t, tensor.Ones(tensor.Float64, shape...).WriteNpy(&written))
+		part, err := read(written.Bytes())
+		require.NoError(t, err)
+		require.Equal(t, shape, part.Tensors[0].Shape)
 	}
 }
