@@ -4,6 +4,7 @@ package compile
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/ampgorgonia/amp/internal/bug"
@@ -27,6 +28,8 @@ type Config struct {
 	Scaling *autodiff.Scaling
 	// Probe checks every value for Inf and NaN, not only the checked outputs.
 	Probe bool
+	// Verify checks the graph after each pass, the addresses in the end among it.
+	Verify bool
 }
 
 type pass struct {
@@ -40,12 +43,17 @@ func always(run func(*ir.Graph) *ir.Graph) func(*ir.Graph, Config) (*ir.Graph, e
 	return func(g *ir.Graph, _ Config) (*ir.Graph, error) { return run(g), nil }
 }
 
-var passes = []pass{
+// settling is the passes that fix what is computed, and in which types.
+var settling = []pass{
 	{"autocast", false, func(g *ir.Graph, c Config) (*ir.Graph, error) { return autocast.Apply(g, c.Format), nil }},
 	// After autocast, since a gradient takes the type of its value.
 	{"differentiate", false, func(g *ir.Graph, c Config) (*ir.Graph, error) { return autodiff.Differentiate(g, c.Scaling) }},
 	// Composites hide their insides from every later pass.
 	{"unwrap", false, always(lower.Unwrap)},
+}
+
+// lowering is those that choose how.
+var lowering = []pass{
 	// Before sum products, so that each product has one term.
 	{"tile", true, tileSoftmaxes},
 	{"sum products", true, always(lower.SumProducts)},
@@ -93,27 +101,46 @@ func show(stage string, what fmt.Stringer) {
 // Compile leaves g as it is.
 func Compile(g *ir.Graph, c Config) (_ *Executable, err error) {
 	defer bug.Recover(&err)
-	fusion, verify := !debugging("nofusion"), debugging("verify")
+	if g, err = runPasses(g, c, slices.Concat(settling, lowering)); err != nil {
+		return nil, err
+	}
+	executable := link(g, fuse.Plan(g, !debugging("nofusion")), c)
+	show("fuse and plan", executable)
+	return executable, nil
+}
+
+// Settle returns a graph in which every value has its type, and which has no backward pass of its own.
+// It can be listed, and is compiled without a format.
+func Settle(g *ir.Graph, format mem.Type) (_ *ir.Graph, err error) {
+	defer bug.Recover(&err)
+	if g, err = runPasses(g, Config{Format: format}, settling); err != nil {
+		return nil, err
+	}
+	return ir.Rewrite(g, func(b *ir.Builder, v *ir.Value, args []*ir.Value) *ir.Value {
+		b.Backward = false
+		return b.Like(v, args...)
+	}), nil
+}
+
+func runPasses(g *ir.Graph, c Config, passes []pass) (_ *ir.Graph, err error) {
 	show("source", g)
 	// Shapes come from the user, so the first check always runs.
 	if err := g.Verify(); err != nil {
 		return nil, err
 	}
 	for _, p := range passes {
-		if p.optional && !fusion {
+		if p.optional && debugging("nofusion") {
 			continue
 		}
 		if g, err = p.run(g, c); err != nil {
 			return nil, err
 		}
 		show(p.name, g)
-		if verify {
+		if c.Verify || debugging("verify") {
 			if err := g.Verify(); err != nil {
 				return nil, fmt.Errorf("internal error after the pass %q: %w", p.name, err)
 			}
 		}
 	}
-	executable := link(g, fuse.Plan(g, fusion), c)
-	show("fuse and plan", executable)
-	return executable, nil
+	return g, nil
 }

@@ -68,7 +68,7 @@ func keepsCount(v *Value) bool { return v.Count() == v.Args[0].Count() }
 
 func transposeFits(v *Value) bool {
 	x := v.Args[0]
-	return len(v.Ints) == len(x.Shape) && slices.Equal(v.Shape, mem.Permute(x.Shape, v.Ints))
+	return slices.Equal(slices.Sorted(slices.Values(v.Ints)), Axes(len(x.Shape))) && slices.Equal(v.Shape, mem.Permute(x.Shape, v.Ints))
 }
 
 func broadcastFits(v *Value) bool {
@@ -78,7 +78,14 @@ func broadcastFits(v *Value) bool {
 func sliceFits(v *Value) bool { return Box(v.Ints).holds(v.Shape, v.Args[0].Shape) }
 
 func windowFits(v *Value) bool {
-	return len(v.Args[0].Shape) == 4 && len(v.Shape) == 6 && len(v.Ints) == 4
+	images := v.Args[0].Shape
+	if len(images) != 4 || len(v.Shape) != 6 || len(v.Ints) != 4 || slices.Min(v.Ints) < 1 {
+		return false
+	}
+	inside := func(axis int) bool {
+		return (v.Shape[1+axis]-1)*v.Ints[axis]+(v.Shape[3+axis]-1)*v.Ints[2+axis] < images[1+axis]
+	}
+	return v.Shape[0] == images[0] && v.Shape[5] == images[3] && inside(0) && inside(1)
 }
 
 func mapFits(v *Value) bool {
@@ -95,7 +102,10 @@ func matMulFits(v *Value) bool {
 	last := len(v.Shape) - 1
 	for pair := range slices.Chunk(v.Args, 2) {
 		x, y := pair[0].Shape, pair[1].Shape
-		if !slices.Equal(x[:len(x)-1], v.Shape[:last]) || y[len(y)-2] != x[last] || y[len(y)-1] != v.Shape[last] {
+		if last < 1 || last > 2 || len(x) != len(v.Shape) || !slices.Equal(x[:last], v.Shape[:last]) {
+			return false
+		}
+		if !slices.Equal(y, slices.Concat(v.Shape[:last-1], []int{x[last], v.Shape[last]})) {
 			return false
 		}
 	}
@@ -103,6 +113,9 @@ func matMulFits(v *Value) bool {
 }
 
 func placeFits(v *Value) bool {
+	if len(v.Ints) != 2*len(v.Shape)*len(v.Args) {
+		return false
+	}
 	for i, box := range v.Boxes() {
 		if !box.holds(v.Args[i].Shape, v.Shape) {
 			return false
@@ -140,6 +153,9 @@ func (box Box) holds(part, whole []int) bool {
 	}
 	for axis, size := range whole {
 		first := box.Start()[axis]
+		if box.Step()[axis] == 0 {
+			return false
+		}
 		if last := first + (part[axis]-1)*box.Step()[axis]; min(first, last) < 0 || max(first, last) >= size {
 			return false
 		}

@@ -100,11 +100,11 @@ func (a addresser) address(v *ir.Value, args []*ir.Value) *ir.Value {
 	switch {
 	case v.Op.IsView():
 		x := args[0]
-		layout, ok := look(v, x.Where())
+		layout, ok := v.Look(x.Where())
 		// Random numbers are made in place only in their own order.
 		if !ok || x.Base().Op == ir.Uniform && v.Op != ir.Reshape {
 			x = a.Copy(x, x.Type)
-			layout, _ = look(v, x.Where())
+			layout, _ = v.Look(x.Where())
 		}
 		return a.View(x.Base(), layout, v.Shape...)
 	case v.Op == ir.Place:
@@ -157,46 +157,4 @@ func (a addresser) dense(x *ir.Value, t mem.Type) *ir.Value {
 		return a.Copy(x, t)
 	}
 	return x
-}
-
-// look returns the layout of the view v, given that of its argument.
-func look(v *ir.Value, of mem.Layout) (mem.Layout, bool) {
-	if v.Op == ir.Reshape {
-		return of, true
-	}
-	axes, ok := of.Split(v.Args[0].Shape...)
-	if !ok {
-		return of, false
-	}
-	evenly := func(count, stride int) mem.Layout { return mem.Layout{Shape: []int{count}, Strides: []int{stride}} }
-	offset := of.Offset
-	switch v.Op {
-	case ir.Transpose:
-		from := slices.Clone(axes)
-		for i, axis := range v.Ints {
-			axes[i] = from[axis]
-		}
-	case ir.Broadcast:
-		for i, size := range v.Args[0].Shape {
-			if size == 1 {
-				axes[i] = evenly(v.Shape[i], 0)
-			}
-		}
-	case ir.Slice:
-		box := ir.Box(v.Ints)
-		for i, axis := range axes {
-			if v.Shape[i] != axis.Count() || box.Start()[i] != 0 {
-				ok = ok && (len(axis.Shape) == 1 || v.Shape[i] == 1)
-				offset += axis.At(box.Start()[i])
-				axes[i] = evenly(v.Shape[i], axis.Strides[0]*box.Step()[i])
-			}
-		}
-	case ir.Window:
-		ok = len(axes[1].Shape) == 1 && len(axes[2].Shape) == 1
-		axes = []mem.Layout{axes[0], 5: axes[3],
-			1: evenly(v.Shape[1], axes[1].Strides[0]*v.Ints[0]), 2: evenly(v.Shape[2], axes[2].Strides[0]*v.Ints[1]),
-			3: evenly(v.Shape[3], axes[1].Strides[0]*v.Ints[2]), 4: evenly(v.Shape[4], axes[2].Strides[0]*v.Ints[3]),
-		}
-	}
-	return mem.Join(offset, axes...), ok
 }
