@@ -1,7 +1,6 @@
 package casting
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -10,202 +9,98 @@ import (
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
-	"github.com/ampgorgonia/amp/internal/compile"
-	"github.com/ampgorgonia/amp/internal/compile/autocast"
-	"github.com/ampgorgonia/amp/internal/frontend"
 	"github.com/ampgorgonia/amp/internal/ir"
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
-	"github.com/ampgorgonia/amp/internal/runner"
-	"github.com/ampgorgonia/amp/internal/store"
+	"github.com/ampgorgonia/amp/internal/rows"
 	"github.com/ampgorgonia/amp/internal/tensors"
-	"github.com/ampgorgonia/amp/internal/train"
-	"github.com/ampgorgonia/amp/kernels/cpu"
 )
 
 // Model is a trained graph, converted for inference. It has its own copy of the weights, and holds
 // on to the graph only if that has a foreign op. Any number of goroutines may run it at once.
 type Model struct {
-	graph      *ir.Graph
-	format     mem.Type
-	host       kernel.Backend
-	callees    kernel.Callees
-	executable *compile.Executable
-	inputs     []frontend.Input
-	outputs    []output
-	weights    []weight
-	policy     savedPolicy
-	// untrained is the batch norms that had no statistics in the graph.
-	untrained frontend.Untrained
+	// graph is settled, and has the shapes of the graph that was converted.
+	graph           *ir.Graph
+	host            kernel.Backend
+	callees         kernel.Callees
+	inputs, outputs []port
+	weights         []weight
+	recipe          recipe
+	foldsFirstAxis  string
+	// memory holds the weights that came from a file. Whoever reads them must keep the model alive.
+	memory *mem.Block
 
-	// idle is a session that outlasts garbage collections, and spare the others.
-	idle  atomic.Pointer[session]
-	spare sync.Pool
-	runs  atomic.Uint32
+	// converted runs graph, and resized other numbers of rows.
+	converted *runnable
+	resized   recent
+	batch     func() (*rows.Batch, error)
+
+	// idle is the latest session. It outlasts garbage collections, unlike the spare ones.
+	idle atomic.Pointer[session]
+	runs atomic.Uint32
 	// foreign, unless nil, lets one run at a time use the graph's own ops.
 	foreign *sync.Mutex
 }
 
-type output struct {
-	port  int
-	dtype tensor.Dtype
-	shape []int
+// port is an input or an output.
+type port struct {
+	name   string
+	number int
+	dtype  tensor.Dtype
+	shape  []int
 }
 
-// weight is an input that the model holds. Those without a name come with the graph.
+// weight is an input that the model holds.
 type weight struct {
 	name   string
-	input  *frontend.Input
 	port   int
 	shape  []int
 	buffer mem.Buffer
 }
 
-// session is the memory of one run.
-type session struct {
-	*runner.Instance
-	inputs []frontend.Input
-	key    [2]uint32
-}
-
-// signature is the nodes that a model takes and gives.
-type signature struct{ inputs, outputs G.Nodes }
-
-func (s signature) check() error {
-	if len(s.outputs) == 0 || s.outputs[0] == nil || s.outputs[0].Graph() == nil {
-		return errors.New("a model needs an output that is in a graph")
-	}
-	for i, n := range slices.Concat(s.inputs, s.outputs) {
-		if err := frontend.CheckMember(s.outputs[0].Graph(), n); err != nil {
-			return err
-		} else if i < len(s.inputs) && (n.Op() != nil || slices.Index(s.inputs, n) != i) {
-			return fmt.Errorf("node %v is no input, or is named twice", frontend.Name{Node: n})
-		}
-	}
-	return nil
-}
-
-// build makes a model whose weights have their types but no memory yet. It also returns the nodes
-// at which the model has a choice of precision.
-func (s signature) build(format mem.Type, policy Policy) (m *Model, choices G.Nodes, err error) {
-	reader, settings, err := newReader(s.outputs[0].Graph(), policy)
-	if err != nil {
-		return nil, nil, err
-	}
-	settings.Eval = true
-	module, err := reader.Import(frontend.Request{Inputs: s.inputs, Values: s.outputs}, settings)
-	if err != nil {
-		return nil, nil, err
-	}
-	m = &Model{graph: module.Graph, format: format, callees: module.Callees, policy: newSavedPolicy(s.walk(reader), format, policy)}
-	if m.host, err = cpu.Backend(); err != nil {
-		return nil, nil, err
-	}
-	m.untrained = module.Untrained()
-	for i, n := range s.outputs {
-		m.outputs = append(m.outputs, output{module.ValuePorts[i], n.Dtype(), n.Shape().Clone()})
-	}
-	for _, in := range module.Inputs[:len(s.inputs)] {
-		detached := *in
-		detached.Node = nil
-		m.inputs = append(m.inputs, detached)
-	}
-	if len(module.Callees) > 0 {
-		m.foreign = new(sync.Mutex)
-	}
-	return m, m.chooseTypes(module), nil
-}
-
-// chooseTypes makes half the weights that only half products and lookups read, since those round
-// them anyway. The others, biases and normalisation parameters among them, are fp32.
-func (m *Model) chooseTypes(module *frontend.Module) (choices G.Nodes) {
-	wide, values := map[*ir.Value]bool{}, map[int]*ir.Value{}
-	for _, out := range m.graph.Outputs {
-		wide[out.Value.Base()] = true
-	}
-	for _, v := range m.graph.Values {
-		narrows := autocast.IsHalfProduct(v) || v.Op == ir.Gather && v.Origin.Class != ir.Full
-		if narrows && !choices.Contains(module.NodeOf(v)) {
-			choices = append(choices, module.NodeOf(v))
-		}
-		for _, arg := range v.Args {
-			wide[arg.Base()] = wide[arg.Base()] || !narrows && v.Base() == v
-		}
-		if v.Op == ir.Input {
-			values[v.Port] = v
-		}
-	}
-	norms := 0
-	for _, in := range module.Inputs[len(m.inputs):] {
-		v, w := values[in.Port], weight{input: in, port: in.Port, shape: in.Shape}
-		if v == nil {
-			continue
-		}
-		if in.Norm != nil {
-			w.name, norms = fmt.Sprint(train.ConvertedPrefix, norms), norms+1
-		} else if in.Node.Op() == nil && v.Type.IsFloat() {
-			w.name = in.Node.Name()
-		}
-		if v.Type.IsFloat() && !v.Type.IsHalf() {
-			if v.Type = m.format; wide[v] {
-				v.Type = mem.F32
-			}
-		}
-		w.buffer.Type = v.Type
-		m.weights = append(m.weights, w)
-	}
-	// This gives the views of the weights their new types.
-	m.graph = ir.Rewrite(m.graph, func(b *ir.Builder, v *ir.Value, args []*ir.Value) *ir.Value { return b.Like(v, args...) })
-	return choices
-}
-
-// fill gives each weight its memory: from loaded, or else from the graph.
-func (m *Model) fill(loaded map[string]mem.Buffer) (err error) {
-	for i := range m.weights {
-		w := &m.weights[i]
-		if buffer, ok := loaded[w.name]; ok && w.name != "" {
-			w.buffer, w.input = buffer, nil
-			continue
-		}
-		view, err := w.input.Current()
-		if err != nil {
-			return fmt.Errorf("%w, or name it as an input of the model", err)
-		}
-		if w.buffer, err = store.Converted(m.host, view, w.buffer.Type); err != nil {
-			return fmt.Errorf("weight %q: %w", w.name, err)
-		}
-		if w.input = nil; w.buffer.Data == view.Data {
-			w.buffer = mem.Alloc(view.Type, w.buffer.Len)
-			m.host.Copy(w.buffer.Whole(), view)
-		}
-	}
-	m.executable, err = compile.Compile(m.graph, compile.Config{Device: m.host, Format: m.format})
+// start makes a model whose weights have their memory ready to run.
+func (m *Model) start() (err error) {
+	m.batch = sync.OnceValues(m.findBatch)
+	m.converted, err = m.compile(m.graph, m.inputs, m.outputs)
 	return err
 }
 
-func (m *Model) takeSession() *session {
-	if s := m.idle.Swap(nil); s != nil {
-		return s
-	}
-	if s, ok := m.spare.Get().(*session); ok {
-		return s
-	}
-	s := &session{Instance: runner.New(m.executable, m.host, m.callees), inputs: slices.Clone(m.inputs)}
-	s.Bind(frontend.KeyPort, mem.Of(mem.F32, s.key[:]))
-	for _, w := range m.weights {
-		s.Bind(w.port, w.buffer)
-	}
-	return s
+// Port describes an input or an output of a model.
+type Port struct {
+	// Name is that of its node. An output without one is "output0", "output1" and so on.
+	Name  string
+	Dtype tensor.Dtype
+	// Shape is the one that it had in the graph.
+	Shape tensor.Shape
+	// BatchAxis is the axis that grows with the number of rows, or -1 if none does.
+	BatchAxis int
+	// RowSize is what one row adds to that axis. It is 1 unless a row is, say, a sequence of tokens.
+	RowSize int
 }
 
-func (m *Model) returnSession(s *session) {
-	if !m.idle.CompareAndSwap(nil, s) {
-		m.spare.Put(s)
+// Inputs describes the values that Run takes.
+func (m *Model) Inputs() []Port { return m.describe(m.inputs, inputAxes) }
+
+// Outputs describes the values that Run returns.
+func (m *Model) Outputs() []Port { return m.describe(m.outputs, outputAxes) }
+
+func (m *Model) describe(ports []port, axesOf func(*Model, *rows.Batch) []int) (all []Port) {
+	for _, p := range ports {
+		all = append(all, Port{Name: p.name, Dtype: p.dtype, Shape: slices.Clone(p.shape), BatchAxis: rows.None})
 	}
+	if batch, err := m.batch(); err == nil {
+		for i, axis := range axesOf(m, batch) {
+			if axis != rows.None {
+				all[i].BatchAxis, all[i].RowSize = axis, all[i].Shape[axis]/batch.Count
+			}
+		}
+	}
+	return all
 }
 
 // Run takes a value for each input, and returns a new value for each output, in the dtypes that the
-// graph declares.
+// graph declares. The values may have any number of rows, unless those depend on each other. Each
+// row gets the result that it would get in the graph.
 func (m *Model) Run(inputs ...G.Value) (_ []G.Value, err error) {
 	defer named(&err)
 	return m.run(inputs)
@@ -215,11 +110,15 @@ func (m *Model) run(inputs []G.Value) (outputs []G.Value, err error) {
 	if len(inputs) != len(m.inputs) {
 		return nil, fmt.Errorf("the model has %d inputs, but was given %d values", len(m.inputs), len(inputs))
 	}
+	r, err := m.runnableFor(inputs)
+	if err != nil {
+		return nil, err
+	}
 	if m.foreign != nil {
 		m.foreign.Lock()
 		defer m.foreign.Unlock()
 	}
-	s := m.takeSession()
+	s := m.takeSession(r)
 	defer m.returnSession(s)
 	for i, value := range inputs {
 		in := &s.inputs[i]
@@ -229,12 +128,12 @@ func (m *Model) run(inputs []G.Value) (outputs []G.Value, err error) {
 		}
 		s.Bind(in.Port, in.Dense(view, m.host))
 	}
-	for _, out := range m.outputs {
+	for _, out := range r.outputs {
 		if err := tensors.CheckRoom(out.dtype, out.shape); err != nil {
 			return nil, err
 		}
 		value, buffer := tensors.New(out.dtype, out.shape)
-		s.Bind(out.port, buffer)
+		s.Bind(out.number, buffer)
 		outputs = append(outputs, value)
 	}
 	s.key[1] = m.runs.Add(1) * 0x9e3779b9

@@ -1,88 +1,80 @@
 package casting
 
 import (
+	"errors"
 	"fmt"
+	"runtime"
 	"slices"
+	"strings"
 
 	G "gorgonia.org/gorgonia"
 
 	"github.com/ampgorgonia/amp/internal/frontend"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/store"
+	"github.com/ampgorgonia/amp/internal/train"
 )
 
-// savedPolicy is a policy that needs no graph. Files hold these names and numbers.
-type savedPolicy struct {
-	Precision string           `json:"precision"`
-	Ops       map[string]Class `json:"ops"`
-	Nodes     []savedNode      `json:"nodes"`
+// savedModel is the state in a model's file.
+type savedModel struct {
+	recipe
+	// Program is nil in format version 1, and where NeedsGraph says why.
+	Program    *program `json:"program,omitempty"`
+	NeedsGraph string   `json:"needs_graph,omitempty"`
 }
 
-// savedNode finds a node by its place in a walk from the outputs. Its name would not do: that
-// changes with whatever else was in the graph.
-type savedNode struct {
-	Place int    `json:"place"`
-	Op    string `json:"op"`
-	Class Class  `json:"class"`
-}
-
-// walk returns the nodes that the outputs need, each after its children.
-func (s signature) walk(r *frontend.Reader) (nodes G.Nodes) {
-	seen := map[*G.Node]bool{}
-	var visit func(n *G.Node)
-	visit = func(n *G.Node) {
-		if !seen[n] {
-			seen[n] = true
-			for _, child := range r.Children(n) {
-				visit(child)
-			}
-			nodes = append(nodes, n)
-		}
-	}
-	for _, n := range s.outputs {
-		visit(n)
-	}
-	return nodes
-}
-
-func newSavedPolicy(nodes G.Nodes, format mem.Type, policy Policy) savedPolicy {
-	saved := savedPolicy{Precision: store.Dtypes[format], Ops: policy.Ops}
-	for i, n := range nodes {
-		if class, ok := policy.Nodes[n]; ok {
-			saved.Nodes = append(saved.Nodes, savedNode{i, fmt.Sprintf("%T", n.Op()), class})
-		}
-	}
-	return saved
-}
-
-func (saved savedPolicy) apply(nodes G.Nodes) (mem.Type, Policy, error) {
-	policy, format := Policy{saved.Ops, map[*G.Node]Class{}}, slices.Index(store.Dtypes[:mem.F64], saved.Precision)
-	if format < 0 {
-		return 0, policy, fmt.Errorf("the precision %q is unknown", saved.Precision)
-	}
-	for _, n := range saved.Nodes {
-		if n.Place < 0 || n.Place >= len(nodes) || fmt.Sprintf("%T", nodes[n.Place].Op()) != n.Op {
-			return 0, policy, fmt.Errorf("the policy is for another graph: this one has no %s as its node %d", n.Op, n.Place)
-		}
-		policy.Nodes[nodes[n.Place]] = n.Class
-	}
-	return mem.Type(format), policy, nil
-}
-
-// Save writes the weights, under their nodes' names, and the policy to a safetensors file. The
+// Save writes the program and the weights, under their nodes' names, to a safetensors file. The
 // write is atomic.
 func (m *Model) Save(path string) (err error) {
 	defer named(&err)
-	file := &store.File{}
+	defer runtime.KeepAlive(m)
+	file, saved := &store.File{}, savedModel{recipe: m.recipe, NeedsGraph: m.needsGraph()}
 	for _, w := range m.weights {
-		if w.name != "" {
-			file.Add(m.host, w.name, w.shape, w.buffer.Whole(), w.buffer.Type)
-		}
+		file.Add(m.host, w.name, w.shape, w.buffer.Whole(), w.buffer.Type)
 	}
-	if err := file.Seal(store.Model, m.policy); err != nil {
+	if saved.NeedsGraph == "" {
+		saved.Program = m.program()
+	}
+	if err := file.Seal(store.Model, saved); err != nil {
 		return err
 	}
 	return file.Save(path)
+}
+
+// Open returns the model that Save wrote, and needs no graph. It checks the whole file first. A model
+// with a foreign op, or from a file of format version 1, needs LoadModel.
+func Open(path string) (_ *Model, err error) {
+	defer named(&err)
+	return readModel(path, func(file *store.File, saved savedModel) (*Model, error) {
+		switch {
+		case saved.NeedsGraph != "":
+			return nil, fmt.Errorf("the model needs its graph and LoadModel, since %s", saved.NeedsGraph)
+		case saved.Program == nil:
+			return nil, errors.New("the file holds no program, as in format version 1; give its graph to LoadModel, and save it again")
+		}
+		m, err := saved.Program.model(file)
+		if err != nil {
+			return nil, fmt.Errorf("its program is damaged: %w", err)
+		}
+		m.recipe = saved.recipe
+		return m, m.start()
+	})
+}
+
+func readModel(path string, build func(*store.File, savedModel) (*Model, error)) (m *Model, err error) {
+	file, err := store.Load(path)
+	if err != nil {
+		return nil, err
+	}
+	var saved savedModel
+	if err = file.Unseal(store.Model, &saved); err == nil {
+		m, err = build(file, saved)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	m.memory = file.Memory
+	return m, nil
 }
 
 // LoadModel returns the model that was saved from a graph of the same structure. The graph's
@@ -93,47 +85,58 @@ func LoadModel(path string, inputs, outputs G.Nodes) (_ *Model, err error) {
 	if err := s.check(); err != nil {
 		return nil, err
 	}
-	file, err := store.Load(path)
-	if err != nil {
-		return nil, err
-	}
-	m, err := s.load(file)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	return m, nil
+	return readModel(path, s.load)
 }
 
-func (s signature) load(file *store.File) (*Model, error) {
-	var saved savedPolicy
-	if err := file.Unseal(store.Model, &saved); err != nil {
-		return nil, err
-	}
+func (s signature) load(file *store.File, saved savedModel) (*Model, error) {
 	reader, err := frontend.NewReader(s.outputs[0].Graph())
 	if err != nil {
 		return nil, err
 	}
-	format, policy, err := saved.apply(s.walk(reader))
+	format, policy, err := saved.apply(reader.Walk(s.outputs))
 	if err != nil {
 		return nil, err
 	}
-	m, _, err := s.build(format, policy)
+	d, err := s.draft(format, policy)
 	if err != nil {
 		return nil, err
 	}
+	if err := d.take(file); err != nil {
+		return nil, err
+	}
+	if err := saved.checkStructure(d.recipe); err != nil {
+		return nil, err
+	}
+	return d.finish()
+}
+
+// take gives the weights their memory from a file, but for the constants, which the graph has.
+func (d *draft) take(file *store.File) (err error) {
+	isConstant := func(name string) bool { return strings.HasPrefix(name, train.ConstantPrefix) }
+	file.Tensors = slices.DeleteFunc(file.Tensors, func(t store.Tensor) bool { return isConstant(t.Name) })
+	var names []string
+	for _, w := range d.weights {
+		names = append(names, w.name)
+	}
+	file.Renumber(names)
+	stored := file.ByName()
+	d.quantise(func(n *G.Node) mem.Type {
+		t, _ := stored[n.Name()].Float()
+		return t
+	})
 	var wanted []store.Want
-	for _, w := range m.weights {
-		if w.name != "" {
+	for _, w := range d.weights {
+		if !isConstant(w.name) {
 			wanted = append(wanted, store.Want{Name: w.name, Shape: w.shape, Type: w.buffer.Type})
 		}
 	}
-	loaded, stored, err := map[string]mem.Buffer{}, file.ByName(), file.Match(m.host, wanted)
-	for i := 0; err == nil && i < len(wanted); i++ {
-		elements := mem.Alloc(wanted[i].Type, mem.Count(wanted[i].Shape))
-		loaded[wanted[i].Name], err = elements, stored[wanted[i].Name].CopyTo(m.host, elements.Whole())
+	if err := file.Match(d.host, wanted); err != nil {
+		return err
 	}
-	if err != nil {
-		return nil, err
+	for i, w := range d.weights {
+		if !isConstant(w.name) && err == nil {
+			d.weights[i].buffer, err = stored[w.name].As(d.host, w.buffer.Type)
+		}
 	}
-	return m, m.fill(loaded)
+	return err
 }

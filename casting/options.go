@@ -16,7 +16,9 @@ type Option func(*config) error
 
 type config struct {
 	format mem.Type
-	policy Policy
+	// weights is FP8, or else the weights of products are in format.
+	weights mem.Type
+	policy  Policy
 	// samples, unless nil, must come out within tolerance.
 	samples   [][]G.Value
 	tolerance float64
@@ -44,6 +46,18 @@ func WithPrecision(dt tensor.Dtype) Option {
 	}
 }
 
+// WithWeights makes ConvertModel store the weights of products in dtypes.Float8E4M3 or
+// dtypes.Float8E5M2, with an fp32 scale for each output channel. The products widen them, and compute
+// in the model's precision as before.
+func WithWeights(dt tensor.Dtype) Option {
+	return func(c *config) error {
+		if c.weights = tensors.TypeOf(dt); !c.weights.IsFP8() {
+			return fmt.Errorf("WithWeights takes dtypes.Float8E4M3 or dtypes.Float8E5M2, not %v; WithPrecision sets any other", dt.Type)
+		}
+		return nil
+	}
+}
+
 // WithPolicy overrides the precision of kinds of op, or of single nodes.
 func WithPolicy(policy Policy) Option {
 	return func(c *config) error {
@@ -52,9 +66,9 @@ func WithPolicy(policy Policy) Option {
 	}
 }
 
-// WithSamples makes ConvertModel keep in fp32 the nodes that need it. Each sample has a value for
-// each input. On every sample, each output must stay within tolerance of fp32's, as a share of
-// that output's largest magnitude.
+// WithSamples makes ConvertModel keep in fp32 the nodes that need it, and out of FP8 the weights that
+// need that. Each sample has a value for each input. On every sample, each output must stay within
+// tolerance of fp32's, as a share of that output's largest magnitude.
 func WithSamples(tolerance float64, samples ...[]G.Value) Option {
 	return func(c *config) error {
 		if c.samples, c.tolerance = samples, tolerance; len(samples) == 0 || !(tolerance >= 0) {

@@ -69,3 +69,8 @@ func (in *Input) Dense(view mem.View, backend kernel.Backend) mem.Buffer {
 	backend.Copy(in.staged.Whole(), view)
 	return in.staged
 }
+
+// NewInput returns an input that belongs to no graph.
+func NewInput(name string, dtype tensor.Dtype, shape []int, port int) Input {
+	return Input{Port: port, Type: tensors.TypeOf(dtype), Shape: tensors.Shape(dtype, shape), name: name, dtype: dtype}
+}

@@ -1,0 +1,3 @@
+package casting
+
+func CompiledSizes(m *Model) int { return len(m.resized.entries) }
