@@ -1,9 +1,10 @@
 // Command convert trains a classifier with stock gorgonia and saves it with gob. It then loads the
-// weights, converts the model to half precision, saves and loads that, and compares the two.
+// weights, converts the model to half precision, saves and opens that, and compares the two.
 package main
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/gob"
 	"flag"
 	"fmt"
@@ -21,7 +22,10 @@ import (
 
 const batch = 100
 
-var dir = flag.String("data", "", "a `folder` with the full set; the default is the embedded subset")
+var (
+	dir  = flag.String("data", "", "a `folder` with the full set; the default is the embedded subset")
+	save = flag.String("save", "", "a `file` in which to keep the converted model")
+)
 
 func main() { run.Main(200, "bf16", compare) }
 
@@ -94,13 +98,7 @@ func compare(s *run.Settings) error {
 	if err != nil {
 		return err
 	}
-	after, err := testSet.Accuracy(stock.images, func() ([]float32, error) {
-		outputs, err := model.Run(stock.images)
-		if err != nil {
-			return nil, err
-		}
-		return outputs[0].Data().([]float32), nil
-	})
+	after, err := testSet.Accuracy(stock.images, run.ModelScores(model, stock.images))
 	const row = "%-10s %8.2f%% %9.2f MB %9.2f MB\n"
 	fmt.Printf("\n%-10s %9s %12s %12s\n", "", "accuracy", "weights", "file")
 	fmt.Printf(row, "stock, gob", before, float64(weightBytes)/1e6, float64(gobSize)/1e6)
@@ -121,7 +119,7 @@ func convert(s *run.Settings, trained classifier) (*casting.Model, int64, error)
 		return nil, 0, err
 	}
 	defer func() { _ = os.RemoveAll(folder) }()
-	path := filepath.Join(folder, "model.safetensors")
+	path := cmp.Or(*save, filepath.Join(folder, "model.safetensors"))
 	if err := model.Save(path); err != nil {
 		return nil, 0, err
 	}
@@ -129,7 +127,6 @@ func convert(s *run.Settings, trained classifier) (*casting.Model, int64, error)
 	if err != nil {
 		return nil, 0, err
 	}
-	untrained := newClassifier(0)
-	model, err = casting.LoadModel(path, G.Nodes{untrained.x}, G.Nodes{untrained.logits})
+	model, err = casting.Open(path)
 	return model, info.Size(), err
 }

@@ -1,5 +1,6 @@
 // Command convnet trains the network of gorgonia's convnet tutorial on Fashion-MNIST: three
 // convolutions with pooling and dropout, then two dense layers. Its loss is the cross-entropy.
+// It then converts the model, with its weights in four bytes, two and one.
 package main
 
 import (
@@ -11,6 +12,8 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/ampgorgonia/amp/ampgorgonia"
+	"github.com/ampgorgonia/amp/casting"
+	"github.com/ampgorgonia/amp/dtypes"
 	"github.com/ampgorgonia/amp/examples/internal/fashion"
 	"github.com/ampgorgonia/amp/examples/internal/layers"
 	"github.com/ampgorgonia/amp/examples/internal/run"
@@ -68,6 +71,30 @@ func train(s *run.Settings) error {
 		return err
 	}
 	accuracy, err := testSet.Accuracy(images, run.Scores(predictor, logits))
+	if err != nil {
+		return err
+	}
 	fmt.Printf("test accuracy %.2f%%, %d steps skipped\n", accuracy, vm.Stats().Skipped)
-	return err
+	return convert(x, logits, images, testSet)
+}
+
+func convert(x, logits *G.Node, images *tensor.Dense, testSet *fashion.Set) error {
+	for _, format := range []struct {
+		name   string
+		option casting.Option
+	}{
+		{"fp32", casting.WithPrecision(tensor.Float32)}, {"bf16", casting.WithPrecision(dtypes.BFloat16)},
+		{"E4M3", casting.WithWeights(dtypes.Float8E4M3)}, {"E5M2", casting.WithWeights(dtypes.Float8E5M2)},
+	} {
+		model, _, err := casting.ConvertModel(G.Nodes{x}, G.Nodes{logits}, format.option)
+		if err != nil {
+			return err
+		}
+		accuracy, err := testSet.Accuracy(images, run.ModelScores(model, images))
+		if err != nil {
+			return err
+		}
+		fmt.Printf("converted, with weights in %s: %.2f%%, %.2f MB\n", format.name, accuracy, float64(model.WeightBytes())/1e6)
+	}
+	return nil
 }

@@ -17,6 +17,7 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/ampgorgonia/amp/ampgorgonia"
+	"github.com/ampgorgonia/amp/casting"
 	"github.com/ampgorgonia/amp/dtypes"
 )
 
@@ -112,6 +113,17 @@ func Scores(vm G.VM, n *G.Node) func() ([]float32, error) {
 			return nil, err
 		}
 		return n.Value().Data().([]float32), nil
+	}
+}
+
+// ModelScores is Scores for a converted model with one input and one output.
+func ModelScores(model *casting.Model, input G.Value) func() ([]float32, error) {
+	return func() ([]float32, error) {
+		outputs, err := model.Run(input)
+		if err != nil {
+			return nil, err
+		}
+		return outputs[0].Data().([]float32), nil
 	}
 }
 
