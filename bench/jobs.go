@@ -20,7 +20,7 @@ var torchPeer string
 // job is one thing to measure.
 type job struct {
 	// who is ours, quiet (ours, publishing only the result), avx2 (ours, forced to those kernels),
-	// baseline (ours, of another commit), gpu, stock, gonum, torch, compiled (PyTorch's) or torch-gpu.
+	// baseline (ours, of another commit), served, gpu, stock, gonum, torch, compiled (PyTorch's) or torch-gpu.
 	who, precision string
 	// what is peak, bandwidth, a workload with its number of batches and perhaps a solver, work
 	// with a workload, layers with their names, or matmul with its shape.
@@ -46,7 +46,7 @@ type bench struct {
 // get measures j if this round has not, and returns the result with the median figure so far.
 func (b *bench) get(who, precision, what string) result {
 	j := job{who, precision, what}
-	once := who == "stock" || strings.HasPrefix(what, "work ") // stock takes minutes
+	once := who == "stock" || strings.HasPrefix(what, "work ") || strings.HasPrefix(what, "save ") // stock takes minutes
 	if len(b.results[j]) < b.round && (!once || b.results[j] == nil) && b.err == nil {
 		var r result
 		r, b.err = j.measure()

@@ -37,6 +37,9 @@ var solvers = map[string]func() G.Solver{
 // work measures one job, and prints the first two fields of its result.
 func work() error {
 	who, dt, what := flag.Arg(0), precisions[flag.Arg(1)], flag.Arg(2)
+	if who == "served" {
+		return serve(flag.Arg(1), what, flag.Args()[3:])
+	}
 	number := func(i int) int {
 		n, _ := strconv.Atoi(flag.Arg(i))
 		return n
