@@ -58,6 +58,7 @@ func TestGivesTheBitsOfPyTorch(t *testing.T) {
 }
 
 func writeGobFile(t *testing.T, values ...any) string {
+	gob.Register(new(G.F32))
 	var data bytes.Buffer
 	encoder, path := gob.NewEncoder(&data), filepath.Join(t.TempDir(), "weights.bin")
 	for _, v := range values {

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
@@ -39,13 +40,18 @@ var goTypes = map[string]tensor.Dtype{
 // intKey starts the metadata that marks a tensor of Go's int, which safetensors stores as I64.
 const intKey = "amp.gob.int."
 
-func init() {
+// registerScalars waits until a gob is met, since a program may register them under names of its own.
+var registerScalars = sync.OnceFunc(func() {
 	for _, scalar := range []any{new(G.F32), new(G.F64), new(G.I), new(G.I32), new(G.I64), new(G.U8), new(G.B)} {
-		gob.Register(scalar)
+		func() {
+			defer func() { _ = recover() }() // which says that it has
+			gob.Register(scalar)
+		}()
 	}
-}
+})
 
 func readGob(r io.ReadSeeker) (*store.File, error) {
+	registerScalars()
 	var reasons []string
 	for _, container := range containers {
 		if _, err := r.Seek(0, io.SeekStart); err != nil {
@@ -168,6 +174,7 @@ func addValue(file *store.File, name string, decoded reflect.Value) error {
 
 // WriteGob writes the container that the file came from, or else a map[string]*Dense.
 func WriteGob(w io.Writer, file *store.File) error {
+	registerScalars()
 	container := containers[max(0, slices.IndexFunc(containers, func(t reflect.Type) bool { return t.String() == file.Metadata[containerKey] }))]
 	ordered := slices.Clone(file.Tensors)
 	slices.SortStableFunc(ordered, func(a, b store.Tensor) int {
