@@ -27,6 +27,7 @@ def main() -> None:
             assert {k: raw(v) for k, v in got.items()} == {k: raw(v) for k, v in want.items()}, to
     assert load_file("ampgorgonia/testdata/checkpoint-v1.safetensors")["amp/adam/0/mean/w"].shape == (6, 4)
     assert load_file("casting/testdata/model-v1.safetensors")["w0"].dtype == torch.float16
+    assert load_file("casting/testdata/llama-v2.safetensors")["embed_tokens.weight"].dtype == torch.float8_e4m3fn
 
 
 if __name__ == "__main__":

@@ -63,7 +63,7 @@ class Llama(nn.Module):
 
 def save_shards(folder: Path, state: dict[str, torch.Tensor], stem: str, suffix: str) -> None:
     folder.mkdir()
-    index = {}
+    index: dict[str, str] = {}
     for number in 1, 2:
         name, shard = f"{stem}-{number:05}-of-00002{suffix}", dict(list(state.items())[number - 1 :: 2])
         if suffix == ".bin":
@@ -81,7 +81,7 @@ def record_model(folder: Path, model: nn.Module, x: torch.Tensor) -> None:
     folder.mkdir(parents=True)
     with torch.no_grad():
         for parameter in model.parameters():
-            parameter += 0.2 * torch.randn_like(parameter)
+            parameter.add_(0.2 * torch.randn_like(parameter))
         for _ in range(20):  # which moves the statistics
             model(x)
         result = {"input": x.flatten().tolist(), "output": model.eval()(x).flatten().tolist()}
@@ -121,10 +121,41 @@ def npy_headers() -> list[str]:
     names = [name for name in np.sctypeDict if isinstance(name, str)] + list(np.typecodes["All"]) + ["float", "int"]
     names += [kind + size for kind in "fiub" for size in "1248"]
     descrs = [repr(order + name) for name in sorted(set(names)) for order in ("", "<", ">", "|", "=")]
-    descrs += ['"<f4"', "u'<f4'", "r'<f4'", "'''<f4'''", "'<' \"f4\"", r"'\x3cf4'", r"'\74f\u0034'", "('<f4')", "('<f4', ())"]
+    descrs += [
+        '"<f4"',
+        "u'<f4'",
+        "r'<f4'",
+        "'''<f4'''",
+        "'<' \"f4\"",
+        r"'\x3cf4'",
+        r"'\74f\u0034'",
+        "('<f4')",
+        "('<f4', ())",
+    ]
     descrs += ["[('a', '<f4')]", "'<f4", "4"]
-    shapes = ["()", "(6,)", "(6 , )", "(2,3,)", "((2, 3))", "((2), (3))", "(2L, 3L)", "(0x2, 0b11)", "(0o2, +3)", "(1_2,)"]
-    shapes += ["(0, 3)", "(00, 3)", "(-0, 3)", "(2, # rows\n3)", "(2,\\\n3)", "(1, 2, 1, 3)", "[2, 3]", "(2 3)", "(2.0, 3)"]
+    shapes = [
+        "()",
+        "(6,)",
+        "(6 , )",
+        "(2,3,)",
+        "((2, 3))",
+        "((2), (3))",
+        "(2L, 3L)",
+        "(0x2, 0b11)",
+        "(0o2, +3)",
+        "(1_2,)",
+    ]
+    shapes += [
+        "(0, 3)",
+        "(00, 3)",
+        "(-0, 3)",
+        "(2, # rows\n3)",
+        "(2,\\\n3)",
+        "(1, 2, 1, 3)",
+        "[2, 3]",
+        "(2 3)",
+        "(2.0, 3)",
+    ]
     shapes += ["(02, 3)", "(2,, 3)", "(2, -3)", "(2, None)"]
     ends = [", }", "}  \n", ",\n}\r\n", "} # 'shape': (6,)", ", 'shape': (3, 2)}", ", 'descr': '<f8'}", "", "} }"]
     return [
@@ -158,7 +189,7 @@ def numpy_reads(text: str) -> dict[str, Any]:
 
 def record_fp8(path: Path) -> None:
     """Records each pattern's value, and how every number, tie and neighbour of a tie is rounded."""
-    tensors = {}
+    tensors: dict[str, torch.Tensor] = {}
     for name, dtype in ("e4m3", torch.float8_e4m3fn), ("e5m2", torch.float8_e5m2):
         values = torch.arange(256, dtype=torch.uint8).view(dtype).float()
         finite = values[:128][values[:128].isfinite()]
