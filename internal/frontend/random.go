@@ -55,5 +55,7 @@ func (im *importer) trains(n *G.Node, op *stock.Op) bool {
 	if training, ok := im.Modes[n]; ok {
 		return training
 	}
-	return !im.Eval
+	// Before v0.9.18 a new stock machine leaves a batch norm's mode alone, so that may have been set earlier.
+	isOldNorm := op.Weight != nil
+	return !im.Eval && (!isOldNorm || *op.Training)
 }
