@@ -88,7 +88,8 @@ func (m *Model) runnableFor(values []G.Value) (*runnable, error) {
 		return nil, refuse("the model keeps its size, since %v", err)
 	}
 	axis, hasRows := batch.InputAxes[in.number]
-	if mixer := batch.Mixers[in.number]; mixer != "" {
+	mixer := batch.Mixers[in.number]
+	if !hasRows && mixer != "" {
 		return nil, refuse("it keeps its size, since node %s needs all of it for each row", mixer)
 	} else if !hasRows {
 		return nil, refuse("it has no rows")
@@ -96,7 +97,11 @@ func (m *Model) runnableFor(values []G.Value) (*runnable, error) {
 	n := mem.Count(shape) / (mem.Count(in.shape) / batch.Count)
 	inputs := withRows(m.inputs, inputAxes(m, batch), batch, n)
 	if n < 1 || !mem.SameShape(inputs[misfit].shape, shape) {
-		return nil, refuse("only axis %d may change, in steps of %d", axis, in.shape[axis]/batch.Count)
+		rule := fmt.Sprintf("only axis %d may change, in steps of %d", axis, in.shape[axis]/batch.Count)
+		if mixer != "" {
+			rule += fmt.Sprintf(", since node %s mixes the first", mixer)
+		}
+		return nil, refuse("%s", rule)
 	}
 	if other := firstMisfit(inputs, values); other >= 0 {
 		return nil, fmt.Errorf("input %q: its shape is %v for the %d rows of %q, but its value's is %v", inputs[other].name, tensor.Shape(inputs[other].shape), n, in.name, values[other].Shape())

@@ -136,6 +136,14 @@ func TestRowsThatDependOnEachOtherKeepTheirNumber(t *testing.T) {
 	}
 }
 
+func TestABatchOfColumns(t *testing.T) {
+	x := wave(G.NewGraph(), "x", 1, 4, 4)
+	model := converted(t, G.Nodes{x}, G.Nodes{must(G.Mul(G.NewMatrix(x.Graph(), G.Float32, G.WithShape(3, 4), G.WithName("w"), G.WithInit(G.RangedFrom(0))), x))})
+	require.Equal(t, []float32{6, 6, 22, 22, 38, 38}, runModel(t, model, tensor.Ones(G.Float32, 4, 2)))
+	_, err := model.Run(tensor.Ones(G.Float32, 2, 4))
+	require.ErrorContains(t, err, `only axis 1 may change, in steps of 1, since node matmul with`)
+}
+
 func TestOnlySomePortsFollowTheBatch(t *testing.T) {
 	g := G.NewGraph()
 	queries, keys, offsets := wave(g, "queries", 1, 4, 4), wave(g, "keys", 1, 4, 4), wave(g, "offsets", 1, 4, 4)

@@ -76,3 +76,12 @@ func (t *trace) carry(v *ir.Value, places map[*ir.Value]place) bool {
 	}
 	return false
 }
+
+// noteFirstAxis explains an input whose batch lies along another axis than most users expect.
+func (batch *Batch) noteFirstAxis(p Program, port int) {
+	if batch.InputAxes[port] > 0 {
+		if mixer := firstMixer(p, port); mixer != nil {
+			batch.Mixers[port] = mixer.Origin.Name
+		}
+	}
+}

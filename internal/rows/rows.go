@@ -36,7 +36,7 @@ type Batch struct {
 	// multiple of the number of rows.
 	InputAxes  map[int]int
 	OutputAxes []int
-	// Mixers names, for an input that has no rows, a node that needs all of it.
+	// Mixers names, for an input whose first axis has no rows, a node that needs all of that.
 	Mixers map[int]string
 	// Graph returns the program for n rows.
 	Graph func(n int) *ir.Graph
@@ -62,6 +62,7 @@ func Find(p Program) (*Batch, error) {
 		for _, count := range divisors(side) {
 			batch, err := follow(p, varies, lead, count, axis)
 			if err == nil {
+				batch.noteFirstAxis(p, p.Order[first])
 				return batch, nil
 			}
 			reason = cmp.Or(reason, err)
