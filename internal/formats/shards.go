@@ -100,7 +100,7 @@ func searchFolder(folder string) (*Index, error) {
 	if err != nil {
 		return nil, err
 	}
-	kinds := []string{`\.safetensors\.index\.json$`, `\.safetensors$`, `\.index\.json$`, `^pytorch_model.*\.bin$|\.pth?$`}
+	kinds := []string{`\.safetensors\.index\.json$`, `\.safetensors$`, `\.index\.json$`, `^pytorch_model.*\.bin$`, `\.pth?$`}
 	for _, kind := range kinds {
 		var names []string
 		pattern := regexp.MustCompile(kind)
