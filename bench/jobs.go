@@ -58,6 +58,20 @@ func (b *bench) get(who, precision, what string) result {
 	return slices.SortedFunc(slices.Values(b.results[j]), func(x, y result) int { return cmp.Compare(x.figure, y.figure) })[len(b.results[j])/2]
 }
 
+// pairedRatio is the median of the ratios of neighbouring measurements, which drift together.
+func (b *bench) pairedRatio(over, under job) float64 {
+	b.get(under.who, under.precision, under.what)
+	b.get(over.who, over.precision, over.what)
+	if b.err != nil {
+		return 0
+	}
+	var ratios []float64
+	for round, r := range b.results[over] {
+		ratios = append(ratios, r.figure/b.results[under][round].figure)
+	}
+	return median(ratios)
+}
+
 func (j job) measure() (r result, err error) {
 	output, resident, err := j.run()
 	if err != nil {

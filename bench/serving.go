@@ -98,8 +98,13 @@ func (b *bench) served(weights, workload string, rows int) served {
 	return served{b, weights, path, b.get("served", weights, fmt.Sprint("save ", path, " ", workload, " ", rows)).figure}
 }
 
+func (s served) job(action string, more ...any) job {
+	return job{"served", s.weights, fmt.Sprintln(append([]any{action, s.path}, more...)...)}
+}
+
 func (s served) time(action string, more ...any) result {
-	return s.get("served", s.weights, fmt.Sprintln(append([]any{action, s.path}, more...)...))
+	j := s.job(action, more...)
+	return s.get(j.who, j.precision, j.what)
 }
 
 func milliseconds(r result) string { return fmt.Sprintf("%.3g", 1e3*r.figure) }
@@ -112,10 +117,11 @@ func (b *bench) servingTables() string {
 		formats = append(formats, []string{weights, milliseconds(one), ratio(half.figure / one.figure), milliseconds(model.time("run", 8)),
 			fmt.Sprintf("%.0f", model.size/1e6), ratio(one.resident / model.size), milliseconds(model.time("open")), milliseconds(model.time("read"))})
 	}
-	sizes := [][]string{{"ms for one row, bf16", "converted at batch 1", "at batch 100", "ratio"}}
+	sizes := [][]string{{"ms for one row, bf16", "converted at batch 1", "at batch 100", "median ratio"}}
 	for _, name := range []string{"decode", "convnet", "mlp", "resnet"} {
-		one, hundred := b.served("bf16", name, 1).time("run", 1), b.served("bf16", name, 100).time("run", 1)
-		sizes = append(sizes, []string{name, milliseconds(one), milliseconds(hundred), ratio(hundred.figure / one.figure)})
+		one, hundred := b.served("bf16", name, 1), b.served("bf16", name, 100)
+		paired := b.pairedRatio(hundred.job("run", 1), one.job("run", 1))
+		sizes = append(sizes, []string{name, milliseconds(one.time("run", 1)), milliseconds(hundred.time("run", 1)), ratio(paired)})
 	}
 	return markdown(formats) + "\n" + markdown(sizes)
 }

@@ -167,23 +167,13 @@ func (b *bench) solverTable() string {
 	return markdown(rows)
 }
 
-// baselineTable takes the median of the ratios of neighbouring measurements, which drift together.
 func (b *bench) baselineTable() string {
 	rows := heading("time ÷ the baseline's", ours)
 	for _, name := range workloads.Names {
 		row := []string{name}
 		for _, c := range ours {
 			now, then := job{c.who, c.precision, name + " 1"}, job{"baseline", c.precision, name + " 1"}
-			b.get(then.who, then.precision, then.what)
-			b.get(now.who, now.precision, now.what)
-			if b.err != nil {
-				return ""
-			}
-			var ratios []float64
-			for round, r := range b.results[now] {
-				ratios = append(ratios, r.figure/b.results[then][round].figure)
-			}
-			row = append(row, fmt.Sprintf("%.2f", median(ratios)))
+			row = append(row, ratio(b.pairedRatio(now, then)))
 		}
 		rows = append(rows, row)
 	}
