@@ -137,3 +137,13 @@ func TestFewRowsThroughALargeMatrix(t *testing.T) {
 		require.Equal(t, want, runModel(t, converted(t, G.Nodes{x}, G.Nodes{y}, opt), x.Value()))
 	}
 }
+
+func TestAFloat64GraphIsServedWithFP8Weights(t *testing.T) {
+	g := G.NewGraph()
+	x := G.NewMatrix(g, G.Float64, G.WithShape(3, 2), G.WithName("x"))
+	w := G.NodeFromAny(g, tensor.New(tensor.WithShape(2, 2), tensor.WithBacking([]float64{7, 14, 1, -4})), G.WithName("w"))
+	model := reopened(t, converted(t, G.Nodes{x}, G.Nodes{must(G.Mul(x, w))}, casting.WithWeights(dtypes.Float8E5M2)))
+	outputs, err := model.Run(tensor.Ones(G.Float64, 2, 2))
+	require.NoError(t, err)
+	require.Equal(t, []float64{8, 10, 8, 10}, outputs[0].Data())
+}

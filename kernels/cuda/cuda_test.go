@@ -67,6 +67,17 @@ func TestConformance(t *testing.T) {
 	require.NoError(t, device.Close())
 }
 
+func TestFP8IsRefusedByName(t *testing.T) {
+	needGPU(t)
+	narrow, err := dtypes.Convert(tensor.Ones(tensor.Float32, 4), dtypes.Float8E4M3)
+	require.NoError(t, err)
+	wide := must(casting.Cast(G.NodeFromAny(G.NewGraph(), narrow, G.WithName("x")), tensor.Float32))
+	vm, err := ampgorgonia.Wrap(wide.Graph(), nil, onGPU)
+	require.NoError(t, err)
+	require.ErrorContains(t, vm.RunAll(), "no kernels for FP8")
+	require.NoError(t, vm.Close())
+}
+
 type net struct {
 	x, hidden, cost *G.Node
 	params          G.Nodes
