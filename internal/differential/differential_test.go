@@ -6,6 +6,7 @@ import (
 	"maps"
 	"math"
 	"math/rand/v2"
+	"runtime/debug"
 	"slices"
 	"testing"
 
@@ -39,6 +40,13 @@ var precisions = []struct {
 	// and that of float64 for the nodes that are declared float32.
 	rounding float64
 }{{tensor.Float32, 0x1p-22}, {dtypes.BFloat16, 0x1p-8}, {dtypes.Float16, 0x1p-11}, {tensor.Float64, 0x1p-24}}
+
+func TestMain(m *testing.M) {
+	// The reference makes garbage fast and keeps little, so by default collecting takes much of the time.
+	debug.SetGCPercent(2000)
+	debug.SetMemoryLimit(1 << 30)
+	m.Run()
+}
 
 func numbers(t *testing.T, v G.Value) []float64 {
 	switch v := v.(type) {
@@ -291,7 +299,7 @@ func checkRandomGraphs(t *testing.T, n int, run runner) {
 	for seed := *firstSeed; seed < *firstSeed+uint64(n); seed++ {
 		c.check(t, seed, build(seed, randomOps), run)
 	}
-	require.Greater(t, slices.Min(c.gradients[:]), n/4)
+	require.Greater(t, slices.Min(c.gradients[:len(precisions)]), n/4)
 	blind := c.report(t)
 	if n >= enoughGraphs {
 		require.Less(t, blind, 0.01)
@@ -310,5 +318,8 @@ func TestAGradientOfZeroWouldFail(t *testing.T) {
 	if testing.Short() || *withGPU {
 		t.Skip("the bounds are the same on every release and device")
 	}
+	all := precisions
+	defer func() { precisions = all }()
+	precisions = all[:2] // bf16 has the widest bounds
 	checkRandomGraphs(t, enoughGraphs, wrapped)
 }
