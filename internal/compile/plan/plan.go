@@ -44,6 +44,25 @@ func Offsets(buffers []Buffer) (offsets []int, size int) {
 	return offsets, size
 }
 
+// Peak returns the most bytes that are needed at once, which no arena can be smaller than.
+func Peak(buffers []Buffer) (peak int) {
+	steps := 0
+	for _, b := range buffers {
+		steps = max(steps, b.Last+1)
+	}
+	changes := make([]int, steps+1)
+	for _, b := range buffers {
+		changes[b.First] += b.Size
+		changes[b.Last+1] -= b.Size
+	}
+	inUse := 0
+	for _, change := range changes {
+		inUse += change
+		peak = max(peak, inUse)
+	}
+	return peak
+}
+
 // lowestFit gives each buffer the lowest place that is free for its whole life.
 func lowestFit(buffers []Buffer, order, offsets []int) {
 	var placed []int // by offset
