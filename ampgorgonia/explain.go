@@ -47,11 +47,11 @@ func (m *Machine) Explain() (_ *Plan, err error) {
 	if m.failure != nil {
 		return nil, m.failure
 	}
-	v := m.program.ownVariant()
-	own, err := m.program.compile(v)
+	own, err := m.program.compileOwn()
 	if err != nil {
 		return nil, err
 	}
+	v := m.program.ownVariant()
 	v.format = mem.F32
 	wide, err := m.program.compile(v)
 	if err != nil {

@@ -2,12 +2,14 @@ package ampgorgonia
 
 import (
 	"maps"
+	"slices"
+
+	G "gorgonia.org/gorgonia"
 
 	"github.com/ampgorgonia/amp/internal/frontend"
 	"github.com/ampgorgonia/amp/internal/ir"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/train"
-	G "gorgonia.org/gorgonia"
 )
 
 // Memory is sizes in bytes.
@@ -23,12 +25,20 @@ type Memory struct {
 	Activations int
 }
 
-func (m *Machine) memory(c *compiled) (sizes Memory) {
-	sizes.Activations, sizes.Weights = c.Arena.Size, c.Frozen.Size
-	bytes := func(n *G.Node) int { return mem.Count(n.Shape()) * int(n.Dtype().Size()) }
-	for _, port := range c.module.ValuePorts {
-		sizes.Activations += c.Ports[port].Size
+func (c *compiled) activations() int { return c.Arena.Size + publishedBytes(c.module) }
+
+func publishedBytes(module *frontend.Module) (bytes int) {
+	for _, out := range module.Graph.Outputs {
+		if slices.Contains(module.ValuePorts, out.Port) {
+			bytes += out.Value.Count() * out.Type.Size()
+		}
 	}
+	return bytes
+}
+
+func (m *Machine) memory(c *compiled) (sizes Memory) {
+	sizes.Activations, sizes.Weights = c.activations(), c.Frozen.Size
+	bytes := func(n *G.Node) int { return mem.Count(n.Shape()) * int(n.Dtype().Size()) }
 	var rule train.Rule
 	if m.trainer.hasSolver() {
 		settings, _ := frontend.ReadSolver(m.trainer.solvers[0]) // a step reports any error

@@ -35,7 +35,9 @@ type config struct {
 	// accelerator is nil for the CPU.
 	accelerator Device
 	// threads is 0 for no limit.
-	threads int
+	threads   int
+	budget    int
+	hasBudget bool
 
 	// These follow from the rest. vm is what vmOptions ask for, holdsWeights says that an
 	// accelerator would keep the weights between steps, and guest that the machine shares the
@@ -158,6 +160,16 @@ func WithThreads(n int) Option {
 			return fmt.Errorf("the limit of threads is %d, but must be at least 1", n)
 		}
 		c.threads = n
+		return nil
+	}
+}
+
+// WithMemoryBudget bounds the Activations of [Memory]. To meet it, the backward pass computes parts
+// of the forward pass again, each at most once. All results keep their bits. A budget that cannot be
+// met is an error that gives the least one that can.
+func WithMemoryBudget(bytes int) Option {
+	return func(c *config) error {
+		c.budget, c.hasBudget = bytes, true
 		return nil
 	}
 }

@@ -113,7 +113,7 @@ func (p *program) refresh() error {
 }
 
 func (p *program) recompile() error {
-	c, err := p.compile(p.ownVariant())
+	c, err := p.compileOwn()
 	p.outdated = err != nil
 	if err != nil {
 		return err
@@ -146,6 +146,16 @@ func (p *program) policy() frontend.Policy {
 	return policy
 }
 
+// compileOwn insists on the budget. The other variants come as close to it as they can.
+func (p *program) compileOwn() (*compiled, error) {
+	c, err := p.compile(p.ownVariant())
+	if err != nil || !p.config.hasBudget || c.activations() <= p.config.budget {
+		return c, err
+	}
+	return nil, fmt.Errorf("the memory budget cannot be met: the least that can is %d bytes, of which the published values take %d",
+		c.activations(), publishedBytes(c.module))
+}
+
 func (p *program) compile(v variant) (*compiled, error) {
 	request := frontend.Request{Totals: p.model.Costs, Values: v.values}
 	if v.gradients {
@@ -160,6 +170,9 @@ func (p *program) compile(v variant) (*compiled, error) {
 	config := compile.Config{Device: p.place.device, Format: v.format, Probe: v.probe}
 	if p.progress.Scaling != nil {
 		config.Scaling = &autodiff.Scaling{Seed: frontend.SeedPort, Divisor: frontend.DivisorPort}
+	}
+	if p.config.hasBudget {
+		config.Budget = max(1, p.config.budget-publishedBytes(module))
 	}
 	executable, err := p.place.cache.Compile(module.Graph, config)
 	if err != nil {

@@ -68,8 +68,8 @@ func TestModernWorkloadsAgreeWithUnfusedFP32(t *testing.T) {
 }
 
 // firstRun returns all gradients, or the output of a model that does not train.
-func firstRun(t *testing.T, m *Model, dt tensor.Dtype) (all []float32) {
-	vm, err := ampgorgonia.Wrap(m.Graph, G.NewVanillaSolver(), ampgorgonia.WithPrecision(dt), ampgorgonia.WithPublished())
+func firstRun(t *testing.T, m *Model, dt tensor.Dtype, opts ...ampgorgonia.Option) (all []float32) {
+	vm, err := ampgorgonia.Wrap(m.Graph, G.NewVanillaSolver(), append(opts, ampgorgonia.WithPrecision(dt), ampgorgonia.WithPublished())...)
 	require.NoError(t, err)
 	plan, err := vm.Explain()
 	require.NoError(t, err)
@@ -193,6 +193,23 @@ func BenchmarkWrap(b *testing.B) {
 				_, err := ampgorgonia.Wrap(m.Graph, G.NewAdamSolver())
 				require.NoError(b, err)
 			}
+		})
+	}
+}
+
+func TestWorkloadsKeepTheirBitsInLessMemory(t *testing.T) {
+	if testing.Short() {
+		t.Skip("the models are large")
+	}
+	for name, share := range map[string]float64{DeepGPT: 1.0 / 3, "resnet": 0.45, "unet": 0.7, "llama": 0.7} {
+		t.Run(name, func(t *testing.T) {
+			m := Build(name)
+			vm, err := ampgorgonia.Wrap(m.Graph, G.NewVanillaSolver(), ampgorgonia.WithPublished())
+			require.NoError(t, err)
+			plan, err := vm.Explain()
+			require.NoError(t, err)
+			budget := ampgorgonia.WithMemoryBudget(int(share * float64(plan.Memory.Activations)))
+			require.True(t, slices.Equal(firstRun(t, m, dtypes.BFloat16), firstRun(t, m, dtypes.BFloat16, budget)))
 		})
 	}
 }
