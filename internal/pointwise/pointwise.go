@@ -47,6 +47,7 @@ const (
 	ReluGrad // of the result's gradient and the result, as are the next two
 	TanhGrad
 	SigmoidGrad
+	Dither // rounds to bf16 by chance, given a uniform number
 
 	Count
 )
@@ -120,6 +121,7 @@ var table = [Count]row{
 	ReluGrad:    {name: "relu'", traits: Internal, binary: reluGrad, slope: reluGradSlope},
 	TanhGrad:    {name: "tanh'", traits: Internal, binary: func(dy, y float64) float64 { return dy * (1 - y*y) }, slope: tanhGradSlope},
 	SigmoidGrad: {name: "sigmoid'", traits: Internal, binary: func(dy, y float64) float64 { return dy * y * (1 - y) }, slope: sigmoidGradSlope},
+	Dither:      {name: "dither", traits: Internal, binary: dither},
 }
 
 func (f Fn) String() string { return table[f].name }
@@ -173,4 +175,14 @@ func reluGrad(dy, y float64) float64 {
 		return 0
 	}
 	return dy
+}
+
+// dither adds 16 random bits to those that bf16 lacks, and cuts them off. The chance of a carry is
+// the share of the way that x has come to the next bf16 number, so the mean of the result is x.
+func dither(x, uniform float64) float64 {
+	if x != x {
+		return x
+	}
+	noise := math.Float32bits(1+float32(uniform)) >> 7 & 0xffff
+	return float64(math.Float32frombits((math.Float32bits(float32(x)) + noise) &^ 0xffff))
 }

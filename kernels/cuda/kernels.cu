@@ -8,7 +8,7 @@ enum Op { LOAD, CONSTANT, UNIFORM, RESULT, MAP, ROUND, REDUCE_ROWS, SPREAD, STOR
 enum Fn {
   IDENTITY, ABS, SIGN, CEIL, FLOOR, SIN, COS, EXP, LOG, LOG2, NEG, SQUARE, SQRT, INVERSE, INVERSE_SQRT, CUBE, TANH,
   SIGMOID, LOG1P, EXPM1, SOFTPLUS, RELU, ADD, SUB, MUL, DIV, POW, MIN, MAX, LT, GT, LE, GE, EQ, NE, RELU_GRAD,
-  TANH_GRAD, SIGMOID_GRAD
+  TANH_GRAD, SIGMOID_GRAD, DITHER
 };
 constexpr int MAX_RANK = 10, MAX_THREADS = 256, SHARED_FLOATS = 10 * 1024;
 
@@ -107,6 +107,7 @@ static __device__ float apply(int fn, float x, float y) {
   case RELU_GRAD: return signbit(y) ? 0 : x;
   case TANH_GRAD: return x * (1 - y * y);
   case SIGMOID_GRAD: return x * y * (1 - y);
+  case DITHER: return x != x ? x : __uint_as_float((__float_as_uint(x) + (__float_as_uint(1 + y) >> 7 & 0xffff)) & 0xffff0000u);
   default: return x;
   }
 }

@@ -30,6 +30,8 @@ namespace {
 struct Index { unsigned x; } threadIdx, blockIdx, blockDim, gridDim;
 void *scheduler, *fibers[1024];
 void __syncthreads() { switchStack(&fibers[threadIdx.x], scheduler); }
+unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
+float __uint_as_float(unsigned x) { return __builtin_bit_cast(float, x); }
 void atomicOr(unsigned *p, unsigned v) { *p |= v; }
 void atomicMax(unsigned *p, unsigned v) { *p = std::max(*p, v); }
 }

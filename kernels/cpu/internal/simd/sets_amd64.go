@@ -48,6 +48,7 @@ func newAVX2() *Set {
 	s.Binary[pointwise.ReluGrad] = reluGradAVX2
 	s.Binary[pointwise.TanhGrad] = tanhGradAVX2
 	s.Binary[pointwise.SigmoidGrad] = sigmoidGradAVX2
+	s.Binary[pointwise.Dither] = ditherAVX2
 	s.Widen[mem.F32] = widenF32AVX2
 	s.Narrow[mem.F32] = s.Widen[mem.F32]
 	s.Widen[mem.BF16] = widenBF16AVX2
@@ -163,6 +164,7 @@ func newAVX512() *Set {
 	s.Binary[pointwise.ReluGrad] = reluGradAVX512
 	s.Binary[pointwise.TanhGrad] = tanhGradAVX512
 	s.Binary[pointwise.SigmoidGrad] = sigmoidGradAVX512
+	s.Binary[pointwise.Dither] = ditherAVX512
 	s.Widen[mem.F32] = widenF32AVX512
 	s.Narrow[mem.F32] = s.Widen[mem.F32]
 	s.Widen[mem.BF16] = widenBF16AVX512

@@ -200,6 +200,11 @@ func tanhGradAVX2(dst []float32, x []float32, y []float32)
 //go:noescape
 func sigmoidGradAVX2(dst []float32, x []float32, y []float32)
 
+// ditherAVX2 equals Binary[pointwise.Dither] of the portable set.
+//
+//go:noescape
+func ditherAVX2(dst []float32, x []float32, y []float32)
+
 // widenF32AVX2 equals Widen[mem.F32] of the portable set.
 //
 //go:noescape
@@ -667,6 +672,11 @@ func tanhGradAVX512(dst []float32, x []float32, y []float32)
 //
 //go:noescape
 func sigmoidGradAVX512(dst []float32, x []float32, y []float32)
+
+// ditherAVX512 equals Binary[pointwise.Dither] of the portable set.
+//
+//go:noescape
+func ditherAVX512(dst []float32, x []float32, y []float32)
 
 // widenF32AVX512 equals Widen[mem.F32] of the portable set.
 //

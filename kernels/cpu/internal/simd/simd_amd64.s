@@ -3111,6 +3111,76 @@ end112:
 	VZEROUPPER
 	RET
 
+// func ditherAVX2(dst []float32, x []float32, y []float32)
+// Requires: AVX, AVX2
+TEXT ·ditherAVX2(SB), NOSPLIT, $0-72
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         x_base+24(FP), CX
+	MOVQ         y_base+48(FP), DX
+	MOVQ         dst_len+8(FP), BX
+	MOVQ         BX, SI
+	ANDQ         $+7, SI
+	SUBQ         SI, BX
+	VMOVQ        SI, X0
+	VPBROADCASTD X0, Y0
+	VPCMPGTD     lanes<>+0(SB), Y0, Y0
+	XORQ         DI, DI
+	CMPQ         DI, BX
+	JAE          tail114
+
+vector113:
+	VMOVUPS   (CX)(DI*4), Y1
+	VMOVUPS   (DX)(DI*4), Y2
+	VADDPS    x3f800000<>+0(SB), Y2, Y2
+	VPSRLD    $0x07, Y2, Y2
+	VANDPS    x0000ffff<>+0(SB), Y2, Y2
+	VCMPPS    $0x03, Y1, Y1, Y3
+	VPADDD    Y2, Y1, Y2
+	VANDPS    xffff0000<>+0(SB), Y2, Y2
+	VBLENDVPS Y3, Y1, Y2, Y1
+	VMOVUPS   Y1, (AX)(DI*4)
+	ADDQ      $+8, DI
+	CMPQ      DI, BX
+	JB        vector113
+
+tail114:
+	TESTQ      SI, SI
+	JZ         end115
+	VMASKMOVPS (CX)(DI*4), Y0, Y1
+	VMASKMOVPS (DX)(DI*4), Y0, Y2
+	VADDPS     x3f800000<>+0(SB), Y2, Y2
+	VPSRLD     $0x07, Y2, Y2
+	VANDPS     x0000ffff<>+0(SB), Y2, Y2
+	VCMPPS     $0x03, Y1, Y1, Y3
+	VPADDD     Y2, Y1, Y2
+	VANDPS     xffff0000<>+0(SB), Y2, Y2
+	VBLENDVPS  Y3, Y1, Y2, Y1
+	VMASKMOVPS Y1, Y0, (AX)(DI*4)
+
+end115:
+	VZEROUPPER
+	RET
+
+DATA x0000ffff<>+0(SB)/8, $0x0000ffff0000ffff
+DATA x0000ffff<>+8(SB)/8, $0x0000ffff0000ffff
+DATA x0000ffff<>+16(SB)/8, $0x0000ffff0000ffff
+DATA x0000ffff<>+24(SB)/8, $0x0000ffff0000ffff
+DATA x0000ffff<>+32(SB)/8, $0x0000ffff0000ffff
+DATA x0000ffff<>+40(SB)/8, $0x0000ffff0000ffff
+DATA x0000ffff<>+48(SB)/8, $0x0000ffff0000ffff
+DATA x0000ffff<>+56(SB)/8, $0x0000ffff0000ffff
+GLOBL x0000ffff<>(SB), RODATA|NOPTR, $64
+
+DATA xffff0000<>+0(SB)/8, $0xffff0000ffff0000
+DATA xffff0000<>+8(SB)/8, $0xffff0000ffff0000
+DATA xffff0000<>+16(SB)/8, $0xffff0000ffff0000
+DATA xffff0000<>+24(SB)/8, $0xffff0000ffff0000
+DATA xffff0000<>+32(SB)/8, $0xffff0000ffff0000
+DATA xffff0000<>+40(SB)/8, $0xffff0000ffff0000
+DATA xffff0000<>+48(SB)/8, $0xffff0000ffff0000
+DATA xffff0000<>+56(SB)/8, $0xffff0000ffff0000
+GLOBL xffff0000<>(SB), RODATA|NOPTR, $64
+
 // func widenF32AVX2(dst *byte, src *byte, rows int, width int, dstPitch int, srcPitch int)
 // Requires: AVX, AVX2
 TEXT ·widenF32AVX2(SB), NOSPLIT, $0-48
@@ -3127,29 +3197,29 @@ TEXT ·widenF32AVX2(SB), NOSPLIT, $0-48
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	MOVQ         rows+16(FP), R8
 
-repeat113:
+repeat116:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail115
+	JAE  tail118
 
-vector114:
+vector117:
 	VMOVUPS (CX)(R9*4), Y1
 	VMOVUPS Y1, (AX)(R9*4)
 	ADDQ    $+8, R9
 	CMPQ    R9, SI
-	JB      vector114
+	JB      vector117
 
-tail115:
+tail118:
 	TESTQ      DI, DI
-	JZ         end116
+	JZ         end119
 	VMASKMOVPS (CX)(R9*4), Y0, Y1
 	VMASKMOVPS Y1, Y0, (AX)(R9*4)
 
-end116:
+end119:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat113
+	JNZ  repeat116
 	VZEROUPPER
 	RET
 
@@ -3169,40 +3239,40 @@ TEXT ·widenBF16AVX2(SB), NOSPLIT, $0-48
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	MOVQ         rows+16(FP), R8
 
-repeat117:
+repeat120:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail119
+	JAE  tail122
 
-vector118:
+vector121:
 	VPMOVZXWD (CX)(R9*2), Y1
 	VPSLLD    $0x10, Y1, Y1
 	VMOVUPS   Y1, (AX)(R9*4)
 	ADDQ      $+8, R9
 	CMPQ      R9, SI
-	JB        vector118
+	JB        vector121
 
-tail119:
+tail122:
 	TESTQ   DI, DI
-	JZ      end120
+	JZ      end123
 	MOVQ    DI, R10
 	LEAQ    (CX)(R9*2), R11
 	VMOVUPS x00000000<>+0(SB), X1
 
-repeat121:
+repeat124:
 	VPSLLDQ    $0x02, X1, X1
 	VPINSRW    $0x00, -2(R11)(R10*2), X1, X1
 	DECQ       R10
-	JNZ        repeat121
+	JNZ        repeat124
 	VPMOVZXWD  X1, Y1
 	VPSLLD     $0x10, Y1, Y1
 	VMASKMOVPS Y1, Y0, (AX)(R9*4)
 
-end120:
+end123:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat117
+	JNZ  repeat120
 	VZEROUPPER
 	RET
 
@@ -3222,12 +3292,12 @@ TEXT ·narrowBF16AVX2(SB), NOSPLIT, $0-48
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	MOVQ         rows+16(FP), R8
 
-repeat122:
+repeat125:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail124
+	JAE  tail127
 
-vector123:
+vector126:
 	VMOVUPS      (CX)(R9*4), Y1
 	VPSRLD       $0x10, Y1, Y2
 	VANDPS       x00000001<>+0(SB), Y2, Y2
@@ -3242,11 +3312,11 @@ vector123:
 	VMOVUPS      X2, (AX)(R9*2)
 	ADDQ         $+8, R9
 	CMPQ         R9, SI
-	JB           vector123
+	JB           vector126
 
-tail124:
+tail127:
 	TESTQ        DI, DI
-	JZ           end125
+	JZ           end128
 	VMASKMOVPS   (CX)(R9*4), Y0, Y1
 	VPSRLD       $0x10, Y1, Y2
 	VANDPS       x00000001<>+0(SB), Y2, Y2
@@ -3260,18 +3330,18 @@ tail124:
 	VPACKUSDW    X2, X1, X2
 	MOVQ         DI, R10
 
-repeat126:
+repeat129:
 	VPEXTRW $0x00, X2, (AX)(R9*2)
 	VPSRLDQ $0x02, X2, X2
 	INCQ    R9
 	DECQ    R10
-	JNZ     repeat126
+	JNZ     repeat129
 
-end125:
+end128:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat122
+	JNZ  repeat125
 	VZEROUPPER
 	RET
 
@@ -3321,38 +3391,38 @@ TEXT ·widenF16AVX2(SB), NOSPLIT, $0-48
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	MOVQ         rows+16(FP), R8
 
-repeat127:
+repeat130:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail129
+	JAE  tail132
 
-vector128:
+vector131:
 	VCVTPH2PS (CX)(R9*2), Y1
 	VMOVUPS   Y1, (AX)(R9*4)
 	ADDQ      $+8, R9
 	CMPQ      R9, SI
-	JB        vector128
+	JB        vector131
 
-tail129:
+tail132:
 	TESTQ   DI, DI
-	JZ      end130
+	JZ      end133
 	MOVQ    DI, R10
 	LEAQ    (CX)(R9*2), R11
 	VMOVUPS x00000000<>+0(SB), X1
 
-repeat131:
+repeat134:
 	VPSLLDQ    $0x02, X1, X1
 	VPINSRW    $0x00, -2(R11)(R10*2), X1, X1
 	DECQ       R10
-	JNZ        repeat131
+	JNZ        repeat134
 	VCVTPH2PS  X1, Y1
 	VMASKMOVPS Y1, Y0, (AX)(R9*4)
 
-end130:
+end133:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat127
+	JNZ  repeat130
 	VZEROUPPER
 	RET
 
@@ -3372,38 +3442,38 @@ TEXT ·narrowF16AVX2(SB), NOSPLIT, $0-48
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	MOVQ         rows+16(FP), R8
 
-repeat132:
+repeat135:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail134
+	JAE  tail137
 
-vector133:
+vector136:
 	VMOVUPS   (CX)(R9*4), Y1
 	VCVTPS2PH $0x00, Y1, X1
 	VMOVUPS   X1, (AX)(R9*2)
 	ADDQ      $+8, R9
 	CMPQ      R9, SI
-	JB        vector133
+	JB        vector136
 
-tail134:
+tail137:
 	TESTQ      DI, DI
-	JZ         end135
+	JZ         end138
 	VMASKMOVPS (CX)(R9*4), Y0, Y1
 	VCVTPS2PH  $0x00, Y1, X1
 	MOVQ       DI, R10
 
-repeat136:
+repeat139:
 	VPEXTRW $0x00, X1, (AX)(R9*2)
 	VPSRLDQ $0x02, X1, X1
 	INCQ    R9
 	DECQ    R10
-	JNZ     repeat136
+	JNZ     repeat139
 
-end135:
+end138:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat132
+	JNZ  repeat135
 	VZEROUPPER
 	RET
 
@@ -3423,12 +3493,12 @@ TEXT ·widenF64AVX2(SB), NOSPLIT, $0-48
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	MOVQ         rows+16(FP), R8
 
-repeat137:
+repeat140:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail139
+	JAE  tail142
 
-vector138:
+vector141:
 	VMOVUPS     x00000000<>+0(SB), Y1
 	VMOVUPD     (CX)(R9*8), Y2
 	VCVTPD2PSY  Y2, X2
@@ -3439,11 +3509,11 @@ vector138:
 	VMOVUPS     Y1, (AX)(R9*4)
 	ADDQ        $+8, R9
 	CMPQ        R9, SI
-	JB          vector138
+	JB          vector141
 
-tail139:
+tail142:
 	TESTQ        DI, DI
-	JZ           end140
+	JZ           end143
 	VMOVUPS      x00000000<>+0(SB), Y1
 	VEXTRACTI128 $0x00, Y0, X2
 	VPMOVSXDQ    X2, Y2
@@ -3457,11 +3527,11 @@ tail139:
 	VINSERTF128  $0x01, X2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(R9*4)
 
-end140:
+end143:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat137
+	JNZ  repeat140
 	VZEROUPPER
 	RET
 
@@ -3481,12 +3551,12 @@ TEXT ·narrowF64AVX2(SB), NOSPLIT, $0-48
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	MOVQ         rows+16(FP), R8
 
-repeat141:
+repeat144:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail143
+	JAE  tail146
 
-vector142:
+vector145:
 	VMOVUPS      (CX)(R9*4), Y1
 	VEXTRACTF128 $0x00, Y1, X2
 	VCVTPS2PD    X2, Y2
@@ -3496,11 +3566,11 @@ vector142:
 	VMOVUPD      Y1, 32(AX)(R9*8)
 	ADDQ         $+8, R9
 	CMPQ         R9, SI
-	JB           vector142
+	JB           vector145
 
-tail143:
+tail146:
 	TESTQ        DI, DI
-	JZ           end144
+	JZ           end147
 	VMASKMOVPS   (CX)(R9*4), Y0, Y1
 	VEXTRACTI128 $0x00, Y0, X2
 	VPMOVSXDQ    X2, Y2
@@ -3513,11 +3583,11 @@ tail143:
 	VCVTPS2PD    X1, Y1
 	VMASKMOVPD   Y1, Y2, 32(AX)(R9*8)
 
-end144:
+end147:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat141
+	JNZ  repeat144
 	VZEROUPPER
 	RET
 
@@ -3536,7 +3606,7 @@ TEXT ·rowSumAVX2(SB), NOSPLIT, $0-56
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	MOVQ         dst_len+8(FP), DI
 
-repeat145:
+repeat148:
 	VMOVUPS x00000000<>+0(SB), Y1
 	VMOVUPS x00000000<>+0(SB), Y2
 	VMOVUPS x00000000<>+0(SB), Y3
@@ -3544,9 +3614,9 @@ repeat145:
 	MOVQ    BX, R9
 	XORQ    R8, R8
 	ANDQ    $-32, R9
-	JZ      rest147
+	JZ      rest150
 
-four146:
+four149:
 	VMOVUPS (CX)(R8*4), Y5
 	VADDPS  Y1, Y5, Y1
 	VMOVUPS Y1, Y1
@@ -3561,34 +3631,34 @@ four146:
 	VMOVUPS Y4, Y4
 	ADDQ    $+32, R8
 	CMPQ    R8, R9
-	JB      four146
+	JB      four149
 	VADDPS  Y2, Y1, Y1
 	VADDPS  Y4, Y3, Y2
 	VADDPS  Y2, Y1, Y1
 	VMOVUPS Y1, Y1
 
-rest147:
+rest150:
 	CMPQ R8, BX
-	JAE  tail149
+	JAE  tail152
 
-vector148:
+vector151:
 	VMOVUPS (CX)(R8*4), Y2
 	VADDPS  Y1, Y2, Y1
 	VMOVUPS Y1, Y1
 	ADDQ    $+8, R8
 	CMPQ    R8, BX
-	JB      vector148
+	JB      vector151
 
-tail149:
+tail152:
 	TESTQ      SI, SI
-	JZ         end150
+	JZ         end153
 	VMASKMOVPS (CX)(R8*4), Y0, Y2
 	VMOVUPS    x00000000<>+0(SB), Y3
 	VBLENDVPS  Y0, Y2, Y3, Y2
 	VADDPS     Y1, Y2, Y1
 	VMOVUPS    Y1, Y1
 
-end150:
+end153:
 	VPERM2F128 $0x01, Y1, Y1, Y2
 	VADDPS     Y2, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y2
@@ -3599,7 +3669,7 @@ end150:
 	ADDQ       $+4, AX
 	LEAQ       (CX)(DX*4), CX
 	DECQ       DI
-	JNZ        repeat145
+	JNZ        repeat148
 	VZEROUPPER
 	RET
 
@@ -3618,7 +3688,7 @@ TEXT ·rowMaxAVX2(SB), NOSPLIT, $0-56
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	MOVQ         dst_len+8(FP), DI
 
-repeat151:
+repeat154:
 	VMOVUPS xff800000<>+0(SB), Y1
 	VMOVUPS xff800000<>+0(SB), Y2
 	VMOVUPS xff800000<>+0(SB), Y3
@@ -3626,9 +3696,9 @@ repeat151:
 	MOVQ    BX, R9
 	XORQ    R8, R8
 	ANDQ    $-32, R9
-	JZ      rest153
+	JZ      rest156
 
-four152:
+four155:
 	VMOVUPS   (CX)(R8*4), Y5
 	VCMPPS    $0x03, Y5, Y5, Y6
 	VMAXPS    Y1, Y5, Y1
@@ -3651,7 +3721,7 @@ four152:
 	VMOVUPS   Y4, Y4
 	ADDQ      $+32, R8
 	CMPQ      R8, R9
-	JB        four152
+	JB        four155
 	VCMPPS    $0x03, Y1, Y1, Y5
 	VMAXPS    Y2, Y1, Y2
 	VBLENDVPS Y5, Y1, Y2, Y1
@@ -3663,11 +3733,11 @@ four152:
 	VBLENDVPS Y3, Y1, Y2, Y1
 	VMOVUPS   Y1, Y1
 
-rest153:
+rest156:
 	CMPQ R8, BX
-	JAE  tail155
+	JAE  tail158
 
-vector154:
+vector157:
 	VMOVUPS   (CX)(R8*4), Y2
 	VCMPPS    $0x03, Y2, Y2, Y3
 	VMAXPS    Y1, Y2, Y1
@@ -3675,11 +3745,11 @@ vector154:
 	VMOVUPS   Y1, Y1
 	ADDQ      $+8, R8
 	CMPQ      R8, BX
-	JB        vector154
+	JB        vector157
 
-tail155:
+tail158:
 	TESTQ      SI, SI
-	JZ         end156
+	JZ         end159
 	VMASKMOVPS (CX)(R8*4), Y0, Y2
 	VMOVUPS    xff800000<>+0(SB), Y3
 	VBLENDVPS  Y0, Y2, Y3, Y2
@@ -3688,7 +3758,7 @@ tail155:
 	VBLENDVPS  Y3, Y2, Y1, Y1
 	VMOVUPS    Y1, Y1
 
-end156:
+end159:
 	VPERM2F128 $0x01, Y1, Y1, Y2
 	VCMPPS     $0x03, Y1, Y1, Y3
 	VMAXPS     Y2, Y1, Y2
@@ -3705,7 +3775,7 @@ end156:
 	ADDQ       $+4, AX
 	LEAQ       (CX)(DX*4), CX
 	DECQ       DI
-	JNZ        repeat151
+	JNZ        repeat154
 	VZEROUPPER
 	RET
 
@@ -3724,28 +3794,28 @@ TEXT ·spreadAVX2(SB), NOSPLIT, $0-56
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	MOVQ         x_len+32(FP), DI
 
-repeat157:
+repeat160:
 	VBROADCASTSS (CX), Y1
 	XORQ         R8, R8
 	CMPQ         R8, BX
-	JAE          tail159
+	JAE          tail162
 
-vector158:
+vector161:
 	VMOVUPS Y1, (AX)(R8*4)
 	ADDQ    $+8, R8
 	CMPQ    R8, BX
-	JB      vector158
+	JB      vector161
 
-tail159:
+tail162:
 	TESTQ      SI, SI
-	JZ         end160
+	JZ         end163
 	VMASKMOVPS Y1, Y0, (AX)(R8*4)
 
-end160:
+end163:
 	ADDQ $+4, CX
 	LEAQ (AX)(DX*4), AX
 	DECQ DI
-	JNZ  repeat157
+	JNZ  repeat160
 	VZEROUPPER
 	RET
 
@@ -3763,24 +3833,24 @@ TEXT ·finiteAVX2(SB), NOSPLIT, $0-25
 	VPCMPGTD     lanes<>+0(SB), Y1, Y1
 	XORQ         BX, BX
 	CMPQ         BX, CX
-	JAE          tail162
+	JAE          tail165
 
-vector161:
+vector164:
 	VMOVUPS (AX)(BX*4), Y2
 	VSUBPS  Y2, Y2, Y2
 	VORPS   Y2, Y0, Y0
 	ADDQ    $+8, BX
 	CMPQ    BX, CX
-	JB      vector161
+	JB      vector164
 
-tail162:
+tail165:
 	TESTQ      DX, DX
-	JZ         end163
+	JZ         end166
 	VMASKMOVPS (AX)(BX*4), Y1, Y1
 	VSUBPS     Y1, Y1, Y1
 	VORPS      Y1, Y0, Y0
 
-end163:
+end166:
 	VPERM2F128 $0x01, Y0, Y0, Y1
 	VORPS      Y1, Y0, Y0
 	VPERMILPS  $0x4e, Y0, Y1
@@ -3812,9 +3882,9 @@ TEXT ·largestAVX2(SB), NOSPLIT, $0-28
 	MOVQ         AX, SI
 	XORQ         BX, BX
 	ANDQ         $-32, SI
-	JZ           rest165
+	JZ           rest168
 
-four164:
+four167:
 	VMOVUPS (DX)(BX*4), Y5
 	VANDPS  x7fffffff<>+0(SB), Y5, Y5
 	VPMAXUD Y1, Y5, Y1
@@ -3833,7 +3903,7 @@ four164:
 	VMOVUPS Y4, Y4
 	ADDQ    $+32, BX
 	CMPQ    BX, SI
-	JB      four164
+	JB      four167
 	VANDPS  x7fffffff<>+0(SB), Y1, Y1
 	VPMAXUD Y2, Y1, Y1
 	VANDPS  x7fffffff<>+0(SB), Y3, Y2
@@ -3842,22 +3912,22 @@ four164:
 	VPMAXUD Y2, Y1, Y1
 	VMOVUPS Y1, Y1
 
-rest165:
+rest168:
 	CMPQ BX, AX
-	JAE  tail167
+	JAE  tail170
 
-vector166:
+vector169:
 	VMOVUPS (DX)(BX*4), Y2
 	VANDPS  x7fffffff<>+0(SB), Y2, Y2
 	VPMAXUD Y1, Y2, Y1
 	VMOVUPS Y1, Y1
 	ADDQ    $+8, BX
 	CMPQ    BX, AX
-	JB      vector166
+	JB      vector169
 
-tail167:
+tail170:
 	TESTQ      CX, CX
-	JZ         end168
+	JZ         end171
 	VMASKMOVPS (DX)(BX*4), Y0, Y2
 	VMOVUPS    x00000000<>+0(SB), Y3
 	VBLENDVPS  Y0, Y2, Y3, Y0
@@ -3865,7 +3935,7 @@ tail167:
 	VPMAXUD    Y1, Y0, Y0
 	VMOVUPS    Y0, Y1
 
-end168:
+end171:
 	VPERM2F128 $0x01, Y1, Y1, Y0
 	VANDPS     x7fffffff<>+0(SB), Y1, Y1
 	VPMAXUD    Y0, Y1, Y0
@@ -3902,9 +3972,9 @@ TEXT ·uniformAVX2(SB), NOSPLIT, $0-36
 	VPCMPGTD     lanes<>+0(SB), Y3, Y3
 	XORQ         BX, BX
 	CMPQ         BX, CX
-	JAE          tail170
+	JAE          tail173
 
-vector169:
+vector172:
 	VXORPS    Y0, Y2, Y4
 	VPSRLD    $0x10, Y4, Y5
 	VXORPS    Y5, Y4, Y4
@@ -3923,11 +3993,11 @@ vector169:
 	VPADDD    x00000008<>+0(SB), Y2, Y2
 	ADDQ      $+8, BX
 	CMPQ      BX, CX
-	JB        vector169
+	JB        vector172
 
-tail170:
+tail173:
 	TESTQ      DX, DX
-	JZ         end171
+	JZ         end174
 	VXORPS     Y0, Y2, Y0
 	VPSRLD     $0x10, Y0, Y4
 	VXORPS     Y4, Y0, Y0
@@ -3945,7 +4015,7 @@ tail170:
 	VMASKMOVPS Y0, Y3, (AX)(BX*4)
 	VPADDD     x00000008<>+0(SB), Y2, Y2
 
-end171:
+end174:
 	VZEROUPPER
 	RET
 
@@ -4006,7 +4076,7 @@ TEXT ·adamChangeAVX2(SB), NOSPLIT, $0-16
 	MOVQ n+8(FP), CX
 	XORQ DX, DX
 
-vector172:
+vector175:
 	MOVQ         (AX), BX
 	PREFETCHT0   1024(BX)(DX*4)
 	VMOVUPS      (BX)(DX*4), Y0
@@ -4086,7 +4156,7 @@ vector172:
 	VMOVUPS      Y1, (BX)(DX*4)
 	ADDQ         $+8, DX
 	CMPQ         DX, CX
-	JB           vector172
+	JB           vector175
 	VZEROUPPER
 	RET
 
@@ -4097,7 +4167,7 @@ TEXT ·adamUpdateAVX2(SB), NOSPLIT, $0-16
 	MOVQ n+8(FP), CX
 	XORQ DX, DX
 
-vector173:
+vector176:
 	MOVQ         (AX), BX
 	PREFETCHT0   1024(BX)(DX*4)
 	VMOVUPS      (BX)(DX*4), Y0
@@ -4181,7 +4251,7 @@ vector173:
 	VMOVUPS      Y1, (BX)(DX*4)
 	ADDQ         $+8, DX
 	CMPQ         DX, CX
-	JB           vector173
+	JB           vector176
 	VZEROUPPER
 	RET
 
@@ -4192,7 +4262,7 @@ TEXT ·rootOfSquaresChangeAVX2(SB), NOSPLIT, $0-16
 	MOVQ n+8(FP), CX
 	XORQ DX, DX
 
-vector174:
+vector177:
 	MOVQ         (AX), BX
 	PREFETCHT0   1024(BX)(DX*4)
 	VMOVUPS      (BX)(DX*4), Y0
@@ -4249,7 +4319,7 @@ vector174:
 	VMOVUPS      Y0, (BX)(DX*4)
 	ADDQ         $+8, DX
 	CMPQ         DX, CX
-	JB           vector174
+	JB           vector177
 	VZEROUPPER
 	RET
 
@@ -4260,7 +4330,7 @@ TEXT ·rootOfSquaresUpdateAVX2(SB), NOSPLIT, $0-16
 	MOVQ n+8(FP), CX
 	XORQ DX, DX
 
-vector175:
+vector178:
 	MOVQ         (AX), BX
 	PREFETCHT0   1024(BX)(DX*4)
 	VMOVUPS      (BX)(DX*4), Y0
@@ -4321,7 +4391,7 @@ vector175:
 	VMOVUPS      Y0, (BX)(DX*4)
 	ADDQ         $+8, DX
 	CMPQ         DX, CX
-	JB           vector175
+	JB           vector178
 	VZEROUPPER
 	RET
 
@@ -4332,7 +4402,7 @@ TEXT ·momentumChangeAVX2(SB), NOSPLIT, $0-16
 	MOVQ n+8(FP), CX
 	XORQ DX, DX
 
-vector176:
+vector179:
 	MOVQ         (AX), BX
 	PREFETCHT0   1024(BX)(DX*4)
 	VMOVUPS      (BX)(DX*4), Y0
@@ -4382,7 +4452,7 @@ vector176:
 	VMOVUPS      Y0, (BX)(DX*4)
 	ADDQ         $+8, DX
 	CMPQ         DX, CX
-	JB           vector176
+	JB           vector179
 	VZEROUPPER
 	RET
 
@@ -4393,7 +4463,7 @@ TEXT ·momentumUpdateAVX2(SB), NOSPLIT, $0-16
 	MOVQ n+8(FP), CX
 	XORQ DX, DX
 
-vector177:
+vector180:
 	MOVQ         (AX), BX
 	PREFETCHT0   1024(BX)(DX*4)
 	VMOVUPS      (BX)(DX*4), Y0
@@ -4449,7 +4519,7 @@ vector177:
 	VMOVUPS      Y1, (BX)(DX*4)
 	ADDQ         $+8, DX
 	CMPQ         DX, CX
-	JB           vector177
+	JB           vector180
 	VZEROUPPER
 	RET
 
@@ -4460,7 +4530,7 @@ TEXT ·plainChangeAVX2(SB), NOSPLIT, $0-16
 	MOVQ n+8(FP), CX
 	XORQ DX, DX
 
-vector178:
+vector181:
 	MOVQ         (AX), BX
 	PREFETCHT0   1024(BX)(DX*4)
 	VMOVUPS      (BX)(DX*4), Y0
@@ -4506,7 +4576,7 @@ vector178:
 	VMOVUPS      Y0, (BX)(DX*4)
 	ADDQ         $+8, DX
 	CMPQ         DX, CX
-	JB           vector178
+	JB           vector181
 	VZEROUPPER
 	RET
 
@@ -4517,7 +4587,7 @@ TEXT ·plainUpdateAVX2(SB), NOSPLIT, $0-16
 	MOVQ n+8(FP), CX
 	XORQ DX, DX
 
-vector179:
+vector182:
 	MOVQ         (AX), BX
 	PREFETCHT0   1024(BX)(DX*4)
 	VMOVUPS      (BX)(DX*4), Y0
@@ -4567,7 +4637,7 @@ vector179:
 	VMOVUPS      Y0, (BX)(DX*4)
 	ADDQ         $+8, DX
 	CMPQ         DX, CX
-	JB           vector179
+	JB           vector182
 	VZEROUPPER
 	RET
 
@@ -4588,35 +4658,35 @@ TEXT ·packF32AsF32AVX2(SB), NOSPLIT, $0-56
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	MOVQ         rows+16(FP), R9
 
-repeat180:
+repeat183:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail182
+	JAE  tail185
 
-vector181:
+vector184:
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS    (CX)(R12*4), Y1
 	VMOVUPS    Y1, (R10)
 	ADDQ       SI, R10
 	ADDQ       $+8, R12
 	CMPQ       R12, DI
-	JB         vector181
+	JB         vector184
 
-tail182:
+tail185:
 	TESTQ      R8, R8
-	JZ         end183
+	JZ         end186
 	PREFETCHT0 (R11)(R12*4)
 	VMASKMOVPS (CX)(R12*4), Y0, Y1
 	VMOVUPS    Y1, (R10)
 	ADDQ       SI, R10
 
-end183:
+end186:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat180
+	JNZ  repeat183
 	VZEROUPPER
 	RET
 
@@ -4637,14 +4707,14 @@ TEXT ·packBF16AsF32AVX2(SB), NOSPLIT, $0-56
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	MOVQ         rows+16(FP), R9
 
-repeat184:
+repeat187:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail186
+	JAE  tail189
 
-vector185:
+vector188:
 	PREFETCHT0 (R11)(R12*2)
 	VPMOVZXWD  (CX)(R12*2), Y0
 	VPSLLD     $0x10, Y0, Y0
@@ -4652,31 +4722,31 @@ vector185:
 	ADDQ       SI, R10
 	ADDQ       $+8, R12
 	CMPQ       R12, DI
-	JB         vector185
+	JB         vector188
 
-tail186:
+tail189:
 	TESTQ      R8, R8
-	JZ         end187
+	JZ         end190
 	PREFETCHT0 (R11)(R12*2)
 	MOVQ       R8, R11
 	LEAQ       (CX)(R12*2), R12
 	VMOVUPS    x00000000<>+0(SB), X0
 
-repeat188:
+repeat191:
 	VPSLLDQ   $0x02, X0, X0
 	VPINSRW   $0x00, -2(R12)(R11*2), X0, X0
 	DECQ      R11
-	JNZ       repeat188
+	JNZ       repeat191
 	VPMOVZXWD X0, Y0
 	VPSLLD    $0x10, Y0, Y0
 	VMOVUPS   Y0, (R10)
 	ADDQ      SI, R10
 
-end187:
+end190:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat184
+	JNZ  repeat187
 	VZEROUPPER
 	RET
 
@@ -4697,44 +4767,44 @@ TEXT ·packF16AsF32AVX2(SB), NOSPLIT, $0-56
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	MOVQ         rows+16(FP), R9
 
-repeat189:
+repeat192:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail191
+	JAE  tail194
 
-vector190:
+vector193:
 	PREFETCHT0 (R11)(R12*2)
 	VCVTPH2PS  (CX)(R12*2), Y0
 	VMOVUPS    Y0, (R10)
 	ADDQ       SI, R10
 	ADDQ       $+8, R12
 	CMPQ       R12, DI
-	JB         vector190
+	JB         vector193
 
-tail191:
+tail194:
 	TESTQ      R8, R8
-	JZ         end192
+	JZ         end195
 	PREFETCHT0 (R11)(R12*2)
 	MOVQ       R8, R11
 	LEAQ       (CX)(R12*2), R12
 	VMOVUPS    x00000000<>+0(SB), X0
 
-repeat193:
+repeat196:
 	VPSLLDQ   $0x02, X0, X0
 	VPINSRW   $0x00, -2(R12)(R11*2), X0, X0
 	DECQ      R11
-	JNZ       repeat193
+	JNZ       repeat196
 	VCVTPH2PS X0, Y0
 	VMOVUPS   Y0, (R10)
 	ADDQ      SI, R10
 
-end192:
+end195:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat189
+	JNZ  repeat192
 	VZEROUPPER
 	RET
 
@@ -4755,14 +4825,14 @@ TEXT ·packF32AsBF16AVX2(SB), NOSPLIT, $0-56
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	MOVQ         rows+16(FP), R9
 
-repeat194:
+repeat197:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail196
+	JAE  tail199
 
-vector195:
+vector198:
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS    (CX)(R12*4), Y1
 	VPSRLD     $0x10, Y1, Y2
@@ -4777,11 +4847,11 @@ vector195:
 	ADDQ       SI, R10
 	ADDQ       $+8, R12
 	CMPQ       R12, DI
-	JB         vector195
+	JB         vector198
 
-tail196:
+tail199:
 	TESTQ      R8, R8
-	JZ         end197
+	JZ         end200
 	PREFETCHT0 (R11)(R12*4)
 	VMASKMOVPS (CX)(R12*4), Y0, Y1
 	VPSRLD     $0x10, Y1, Y2
@@ -4795,23 +4865,13 @@ tail196:
 	VMOVUPS    Y1, (R10)
 	ADDQ       SI, R10
 
-end197:
+end200:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat194
+	JNZ  repeat197
 	VZEROUPPER
 	RET
-
-DATA xffff0000<>+0(SB)/8, $0xffff0000ffff0000
-DATA xffff0000<>+8(SB)/8, $0xffff0000ffff0000
-DATA xffff0000<>+16(SB)/8, $0xffff0000ffff0000
-DATA xffff0000<>+24(SB)/8, $0xffff0000ffff0000
-DATA xffff0000<>+32(SB)/8, $0xffff0000ffff0000
-DATA xffff0000<>+40(SB)/8, $0xffff0000ffff0000
-DATA xffff0000<>+48(SB)/8, $0xffff0000ffff0000
-DATA xffff0000<>+56(SB)/8, $0xffff0000ffff0000
-GLOBL xffff0000<>(SB), RODATA|NOPTR, $64
 
 // func packF32AsF16AVX2(dst *byte, src *byte, rows int, width int, dstPitch int, srcPitch int, groupPitch int)
 // Requires: AVX, AVX2, F16C, MMX+
@@ -4830,14 +4890,14 @@ TEXT ·packF32AsF16AVX2(SB), NOSPLIT, $0-56
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	MOVQ         rows+16(FP), R9
 
-repeat198:
+repeat201:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail200
+	JAE  tail203
 
-vector199:
+vector202:
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS    (CX)(R12*4), Y1
 	VCVTPS2PH  $0x00, Y1, X1
@@ -4846,11 +4906,11 @@ vector199:
 	ADDQ       SI, R10
 	ADDQ       $+8, R12
 	CMPQ       R12, DI
-	JB         vector199
+	JB         vector202
 
-tail200:
+tail203:
 	TESTQ      R8, R8
-	JZ         end201
+	JZ         end204
 	PREFETCHT0 (R11)(R12*4)
 	VMASKMOVPS (CX)(R12*4), Y0, Y1
 	VCVTPS2PH  $0x00, Y1, X1
@@ -4858,11 +4918,11 @@ tail200:
 	VMOVUPS    Y1, (R10)
 	ADDQ       SI, R10
 
-end201:
+end204:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat198
+	JNZ  repeat201
 	VZEROUPPER
 	RET
 
@@ -4892,7 +4952,7 @@ TEXT ·tile1AVX2(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), DI
 	PCALIGN    $0x20
 
-repeat202:
+repeat205:
 	VMOVUPS      (CX), Y12
 	VBROADCASTSS (AX), Y15
 	VFMADD231PS  Y12, Y15, Y0
@@ -4905,10 +4965,10 @@ repeat202:
 	ADDQ         DX, AX
 	ADDQ         $+32, CX
 	DECQ         DI
-	JNZ          repeat202
+	JNZ          repeat205
 	MOVB         accumulate+64(FP), AL
 	TESTB        AL, AL
-	JZ           store203
+	JZ           store206
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Y0, Y0
@@ -4920,7 +4980,7 @@ repeat202:
 	VADDPS       (AX), Y3, Y3
 	ADDQ         CX, AX
 
-store203:
+store206:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Y0, (AX)
@@ -4968,7 +5028,7 @@ TEXT ·tile2AVX2(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), R8
 	PCALIGN    $0x20
 
-repeat204:
+repeat207:
 	VMOVUPS      (CX), Y12
 	VMOVUPS      (CX)(BX*1), Y13
 	VBROADCASTSS (AX), Y15
@@ -4986,10 +5046,10 @@ repeat204:
 	ADDQ         DX, AX
 	ADDQ         $+32, CX
 	DECQ         R8
-	JNZ          repeat204
+	JNZ          repeat207
 	MOVB         accumulate+64(FP), AL
 	TESTB        AL, AL
-	JZ           store205
+	JZ           store208
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Y0, Y0
@@ -5005,7 +5065,7 @@ repeat204:
 	VADDPS       32(AX), Y7, Y7
 	ADDQ         CX, AX
 
-store205:
+store208:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Y0, (AX)
@@ -5065,7 +5125,7 @@ TEXT ·tile3AVX2(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), R8
 	PCALIGN    $0x20
 
-repeat206:
+repeat209:
 	VMOVUPS      (CX), Y12
 	VMOVUPS      (CX)(BX*1), Y13
 	VMOVUPS      (CX)(BX*2), Y14
@@ -5088,10 +5148,10 @@ repeat206:
 	ADDQ         DX, AX
 	ADDQ         $+32, CX
 	DECQ         R8
-	JNZ          repeat206
+	JNZ          repeat209
 	MOVB         accumulate+64(FP), AL
 	TESTB        AL, AL
-	JZ           store207
+	JZ           store210
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Y0, Y0
@@ -5111,7 +5171,7 @@ repeat206:
 	VADDPS       64(AX), Y11, Y11
 	ADDQ         CX, AX
 
-store207:
+store210:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Y0, (AX)
@@ -5163,7 +5223,7 @@ TEXT ·fetchingTile1F32AVX2(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R9
 	PCALIGN    $0x20
 
-repeat208:
+repeat211:
 	VMOVUPS      (BX), Y12
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
@@ -5178,10 +5238,10 @@ repeat208:
 	ADDQ         SI, DX
 	ADDQ         $+32, BX
 	DECQ         R9
-	JNZ          repeat208
+	JNZ          repeat211
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store209
+	JZ           store212
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Y0, Y0
@@ -5193,7 +5253,7 @@ repeat208:
 	VADDPS       (AX), Y3, Y3
 	ADDQ         CX, AX
 
-store209:
+store212:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Y0, (AX)
@@ -5245,7 +5305,7 @@ TEXT ·fetchingTile2F32AVX2(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R10
 	PCALIGN    $0x20
 
-repeat210:
+repeat213:
 	VMOVUPS      (BX), Y12
 	VMOVUPS      (BX)(DI*1), Y13
 	PREFETCHT1   (AX)
@@ -5266,10 +5326,10 @@ repeat210:
 	ADDQ         SI, DX
 	ADDQ         $+32, BX
 	DECQ         R10
-	JNZ          repeat210
+	JNZ          repeat213
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store211
+	JZ           store214
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Y0, Y0
@@ -5285,7 +5345,7 @@ repeat210:
 	VADDPS       32(AX), Y7, Y7
 	ADDQ         CX, AX
 
-store211:
+store214:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Y0, (AX)
@@ -5349,7 +5409,7 @@ TEXT ·fetchingTile3F32AVX2(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R10
 	PCALIGN    $0x20
 
-repeat212:
+repeat215:
 	VMOVUPS      (BX), Y12
 	VMOVUPS      (BX)(DI*1), Y13
 	VMOVUPS      (BX)(DI*2), Y14
@@ -5376,10 +5436,10 @@ repeat212:
 	ADDQ         SI, DX
 	ADDQ         $+32, BX
 	DECQ         R10
-	JNZ          repeat212
+	JNZ          repeat215
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store213
+	JZ           store216
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Y0, Y0
@@ -5399,7 +5459,7 @@ repeat212:
 	VADDPS       64(AX), Y11, Y11
 	ADDQ         CX, AX
 
-store213:
+store216:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Y0, (AX)
@@ -5451,7 +5511,7 @@ TEXT ·fetchingTile1BF16AVX2(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R9
 	PCALIGN    $0x20
 
-repeat214:
+repeat217:
 	VPMOVZXWD    (BX), Y12
 	VPSLLD       $0x10, Y12, Y12
 	PREFETCHT1   (AX)
@@ -5467,10 +5527,10 @@ repeat214:
 	ADDQ         SI, DX
 	ADDQ         $+16, BX
 	DECQ         R9
-	JNZ          repeat214
+	JNZ          repeat217
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store215
+	JZ           store218
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Y0, Y0
@@ -5482,7 +5542,7 @@ repeat214:
 	VADDPS       (AX), Y3, Y3
 	ADDQ         CX, AX
 
-store215:
+store218:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Y0, (AX)
@@ -5534,7 +5594,7 @@ TEXT ·fetchingTile2BF16AVX2(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R10
 	PCALIGN    $0x20
 
-repeat216:
+repeat219:
 	VPMOVZXWD    (BX), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VPMOVZXWD    (BX)(DI*1), Y13
@@ -5557,10 +5617,10 @@ repeat216:
 	ADDQ         SI, DX
 	ADDQ         $+16, BX
 	DECQ         R10
-	JNZ          repeat216
+	JNZ          repeat219
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store217
+	JZ           store220
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Y0, Y0
@@ -5576,7 +5636,7 @@ repeat216:
 	VADDPS       32(AX), Y7, Y7
 	ADDQ         CX, AX
 
-store217:
+store220:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Y0, (AX)
@@ -5640,7 +5700,7 @@ TEXT ·fetchingTile3BF16AVX2(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R10
 	PCALIGN    $0x20
 
-repeat218:
+repeat221:
 	VPMOVZXWD    (BX), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VPMOVZXWD    (BX)(DI*1), Y13
@@ -5670,10 +5730,10 @@ repeat218:
 	ADDQ         SI, DX
 	ADDQ         $+16, BX
 	DECQ         R10
-	JNZ          repeat218
+	JNZ          repeat221
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store219
+	JZ           store222
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Y0, Y0
@@ -5693,7 +5753,7 @@ repeat218:
 	VADDPS       64(AX), Y11, Y11
 	ADDQ         CX, AX
 
-store219:
+store222:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Y0, (AX)
@@ -5745,7 +5805,7 @@ TEXT ·fetchingTile1F16AVX2(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R9
 	PCALIGN    $0x20
 
-repeat220:
+repeat223:
 	VCVTPH2PS    (BX), Y12
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
@@ -5760,10 +5820,10 @@ repeat220:
 	ADDQ         SI, DX
 	ADDQ         $+16, BX
 	DECQ         R9
-	JNZ          repeat220
+	JNZ          repeat223
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store221
+	JZ           store224
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Y0, Y0
@@ -5775,7 +5835,7 @@ repeat220:
 	VADDPS       (AX), Y3, Y3
 	ADDQ         CX, AX
 
-store221:
+store224:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Y0, (AX)
@@ -5827,7 +5887,7 @@ TEXT ·fetchingTile2F16AVX2(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R10
 	PCALIGN    $0x20
 
-repeat222:
+repeat225:
 	VCVTPH2PS    (BX), Y12
 	VCVTPH2PS    (BX)(DI*1), Y13
 	PREFETCHT1   (AX)
@@ -5848,10 +5908,10 @@ repeat222:
 	ADDQ         SI, DX
 	ADDQ         $+16, BX
 	DECQ         R10
-	JNZ          repeat222
+	JNZ          repeat225
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store223
+	JZ           store226
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Y0, Y0
@@ -5867,7 +5927,7 @@ repeat222:
 	VADDPS       32(AX), Y7, Y7
 	ADDQ         CX, AX
 
-store223:
+store226:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Y0, (AX)
@@ -5931,7 +5991,7 @@ TEXT ·fetchingTile3F16AVX2(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R10
 	PCALIGN    $0x20
 
-repeat224:
+repeat227:
 	VCVTPH2PS    (BX), Y12
 	VCVTPH2PS    (BX)(DI*1), Y13
 	VCVTPH2PS    (BX)(DI*2), Y14
@@ -5958,10 +6018,10 @@ repeat224:
 	ADDQ         SI, DX
 	ADDQ         $+16, BX
 	DECQ         R10
-	JNZ          repeat224
+	JNZ          repeat227
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store225
+	JZ           store228
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Y0, Y0
@@ -5981,7 +6041,7 @@ repeat224:
 	VADDPS       64(AX), Y11, Y11
 	ADDQ         CX, AX
 
-store225:
+store228:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Y0, (AX)
@@ -6022,7 +6082,7 @@ TEXT ·peakAVX2(SB), NOSPLIT, $0-8
 	VMOVUPS x3e99999a<>+0(SB), Y13
 	MOVQ    rounds+0(FP), AX
 
-repeat226:
+repeat229:
 	VFMADD231PS Y12, Y13, Y0
 	VFMADD231PS Y12, Y13, Y1
 	VFMADD231PS Y12, Y13, Y2
@@ -6036,7 +6096,7 @@ repeat226:
 	VFMADD231PS Y12, Y13, Y10
 	VFMADD231PS Y12, Y13, Y11
 	DECQ        AX
-	JNZ         repeat226
+	JNZ         repeat229
 	VZEROUPPER
 	RET
 
@@ -6066,9 +6126,9 @@ TEXT ·axpyF32AsF32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows227:
+rows230:
 	CMPQ         SI, $+4
-	JB           end228
+	JB           end231
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -6085,9 +6145,9 @@ rows227:
 	SHLQ         $0x02, R13
 	MOVQ         $+16, R14
 	CMPQ         R14, DX
-	JA           rest230
+	JA           rest233
 
-line229:
+line232:
 	LEAQ        -64(R13)(R14*4), R15
 	PREFETCHT1  (R9)(R15*1)
 	PREFETCHT1  (R10)(R15*1)
@@ -6115,14 +6175,14 @@ line229:
 	VMOVUPS     Y5, -32(AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JBE         line229
+	JBE         line232
 
-rest230:
+rest233:
 	SUBQ $+16, R14
 	CMPQ R14, DX
-	JAE  tail232
+	JAE  tail235
 
-vector231:
+vector234:
 	VMOVUPS     (AX)(R14*4), Y5
 	VMOVUPS     (R9)(R14*4), Y6
 	VFMADD231PS Y6, Y1, Y5
@@ -6135,11 +6195,11 @@ vector231:
 	VMOVUPS     Y5, (AX)(R14*4)
 	ADDQ        $+8, R14
 	CMPQ        R14, DX
-	JB          vector231
+	JB          vector234
 
-tail232:
+tail235:
 	TESTQ       BX, BX
-	JZ          end233
+	JZ          end236
 	VMASKMOVPS  (AX)(R14*4), Y0, Y5
 	VMASKMOVPS  (R9)(R14*4), Y0, Y6
 	VFMADD231PS Y6, Y1, Y5
@@ -6151,15 +6211,15 @@ tail232:
 	VFMADD231PS Y1, Y4, Y5
 	VMASKMOVPS  Y5, Y0, (AX)(R14*4)
 
-end233:
+end236:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows227
+	JMP  rows230
 
-end228:
-rows234:
+end231:
+rows237:
 	CMPQ         SI, $+1
-	JB           end235
+	JB           end238
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Y1
@@ -6167,9 +6227,9 @@ rows234:
 	SHLQ         $0x02, R10
 	MOVQ         $+16, R11
 	CMPQ         R11, DX
-	JA           rest237
+	JA           rest240
 
-line236:
+line239:
 	LEAQ        -64(R10)(R11*4), R12
 	PREFETCHT1  (R9)(R12*1)
 	VMOVUPS     -64(AX)(R11*4), Y2
@@ -6182,36 +6242,36 @@ line236:
 	VMOVUPS     Y2, -32(AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JBE         line236
+	JBE         line239
 
-rest237:
+rest240:
 	SUBQ $+16, R11
 	CMPQ R11, DX
-	JAE  tail239
+	JAE  tail242
 
-vector238:
+vector241:
 	VMOVUPS     (AX)(R11*4), Y2
 	VMOVUPS     (R9)(R11*4), Y3
 	VFMADD231PS Y3, Y1, Y2
 	VMOVUPS     Y2, (AX)(R11*4)
 	ADDQ        $+8, R11
 	CMPQ        R11, DX
-	JB          vector238
+	JB          vector241
 
-tail239:
+tail242:
 	TESTQ       BX, BX
-	JZ          end240
+	JZ          end243
 	VMASKMOVPS  (AX)(R11*4), Y0, Y2
 	VMASKMOVPS  (R9)(R11*4), Y0, Y3
 	VFMADD231PS Y3, Y1, Y2
 	VMASKMOVPS  Y2, Y0, (AX)(R11*4)
 
-end240:
+end243:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows234
+	JMP  rows237
 
-end235:
+end238:
 	VZEROUPPER
 	RET
 
@@ -6231,9 +6291,9 @@ TEXT ·dotF32AsF32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows241:
+rows244:
 	CMPQ    SI, $+4
-	JB      end242
+	JB      end245
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -6250,9 +6310,9 @@ rows241:
 	LEAQ    (R9)(R13*4), R13
 	MOVQ    $+16, R14
 	CMPQ    R14, DX
-	JA      rest244
+	JA      rest247
 
-line243:
+line246:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
 	PREFETCHT1  128(R13)
@@ -6278,14 +6338,14 @@ line243:
 	VFMADD231PS Y6, Y5, Y4
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JBE         line243
+	JBE         line246
 
-rest244:
+rest247:
 	SUBQ $+16, R14
 	CMPQ R14, DX
-	JAE  tail246
+	JAE  tail249
 
-vector245:
+vector248:
 	VMOVUPS     (CX)(R14*4), Y5
 	VMOVUPS     (R9)(R14*4), Y6
 	VFMADD231PS Y6, Y5, Y1
@@ -6297,11 +6357,11 @@ vector245:
 	VFMADD231PS Y6, Y5, Y4
 	ADDQ        $+8, R14
 	CMPQ        R14, DX
-	JB          vector245
+	JB          vector248
 
-tail246:
+tail249:
 	TESTQ       BX, BX
-	JZ          end247
+	JZ          end250
 	VMASKMOVPS  (CX)(R14*4), Y0, Y5
 	VMASKMOVPS  (R9)(R14*4), Y0, Y6
 	VFMADD231PS Y6, Y5, Y1
@@ -6312,7 +6372,7 @@ tail246:
 	VMASKMOVPS  (R12)(R14*4), Y0, Y6
 	VFMADD231PS Y6, Y5, Y4
 
-end247:
+end250:
 	VPERM2F128 $0x01, Y1, Y1, Y5
 	VADDPS     Y5, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y5
@@ -6347,12 +6407,12 @@ end247:
 	VMOVSS     X1, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows241
+	JMP        rows244
 
-end242:
-rows248:
+end245:
+rows251:
 	CMPQ    SI, $+1
-	JB      end249
+	JB      end252
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Y1
@@ -6360,9 +6420,9 @@ rows248:
 	LEAQ    (R9)(R10*1), R10
 	MOVQ    $+16, R11
 	CMPQ    R11, DX
-	JA      rest251
+	JA      rest254
 
-line250:
+line253:
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
 	VMOVUPS     -64(CX)(R11*4), Y2
@@ -6373,29 +6433,29 @@ line250:
 	VFMADD231PS Y3, Y2, Y1
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JBE         line250
+	JBE         line253
 
-rest251:
+rest254:
 	SUBQ $+16, R11
 	CMPQ R11, DX
-	JAE  tail253
+	JAE  tail256
 
-vector252:
+vector255:
 	VMOVUPS     (CX)(R11*4), Y2
 	VMOVUPS     (R9)(R11*4), Y3
 	VFMADD231PS Y3, Y2, Y1
 	ADDQ        $+8, R11
 	CMPQ        R11, DX
-	JB          vector252
+	JB          vector255
 
-tail253:
+tail256:
 	TESTQ       BX, BX
-	JZ          end254
+	JZ          end257
 	VMASKMOVPS  (CX)(R11*4), Y0, Y2
 	VMASKMOVPS  (R9)(R11*4), Y0, Y3
 	VFMADD231PS Y3, Y2, Y1
 
-end254:
+end257:
 	VPERM2F128 $0x01, Y1, Y1, Y2
 	VADDPS     Y2, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y2
@@ -6406,9 +6466,9 @@ end254:
 	VMOVSS     X1, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows248
+	JMP        rows251
 
-end249:
+end252:
 	VZEROUPPER
 	RET
 
@@ -6428,9 +6488,9 @@ TEXT ·axpyBF16AsF32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows255:
+rows258:
 	CMPQ         SI, $+4
-	JB           end256
+	JB           end259
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -6447,9 +6507,9 @@ rows255:
 	SHLQ         $0x02, R13
 	MOVQ         $+32, R14
 	CMPQ         R14, DX
-	JA           rest258
+	JA           rest261
 
-line257:
+line260:
 	LEAQ        -64(R13)(R14*2), R15
 	PREFETCHT1  (R9)(R15*1)
 	PREFETCHT1  (R10)(R15*1)
@@ -6513,14 +6573,14 @@ line257:
 	VMOVUPS     Y5, -32(AX)(R14*4)
 	ADDQ        $+32, R14
 	CMPQ        R14, DX
-	JBE         line257
+	JBE         line260
 
-rest258:
+rest261:
 	SUBQ $+32, R14
 	CMPQ R14, DX
-	JAE  tail260
+	JAE  tail263
 
-vector259:
+vector262:
 	VMOVUPS     (AX)(R14*4), Y5
 	VPMOVZXWD   (R9)(R14*2), Y6
 	VPSLLD      $0x10, Y6, Y6
@@ -6537,21 +6597,21 @@ vector259:
 	VMOVUPS     Y5, (AX)(R14*4)
 	ADDQ        $+8, R14
 	CMPQ        R14, DX
-	JB          vector259
+	JB          vector262
 
-tail260:
+tail263:
 	TESTQ      BX, BX
-	JZ         end261
+	JZ         end264
 	VMASKMOVPS (AX)(R14*4), Y0, Y5
 	MOVQ       BX, R13
 	LEAQ       (R9)(R14*2), R9
 	VMOVUPS    x00000000<>+0(SB), X6
 
-repeat262:
+repeat265:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R9)(R13*2), X6, X6
 	DECQ        R13
-	JNZ         repeat262
+	JNZ         repeat265
 	VPMOVZXWD   X6, Y6
 	VPSLLD      $0x10, Y6, Y6
 	VFMADD231PS Y6, Y1, Y5
@@ -6559,11 +6619,11 @@ repeat262:
 	LEAQ        (R10)(R14*2), R10
 	VMOVUPS     x00000000<>+0(SB), X1
 
-repeat263:
+repeat266:
 	VPSLLDQ     $0x02, X1, X1
 	VPINSRW     $0x00, -2(R10)(R9*2), X1, X1
 	DECQ        R9
-	JNZ         repeat263
+	JNZ         repeat266
 	VPMOVZXWD   X1, Y1
 	VPSLLD      $0x10, Y1, Y1
 	VFMADD231PS Y1, Y2, Y5
@@ -6571,11 +6631,11 @@ repeat263:
 	LEAQ        (R11)(R14*2), R10
 	VMOVUPS     x00000000<>+0(SB), X1
 
-repeat264:
+repeat267:
 	VPSLLDQ     $0x02, X1, X1
 	VPINSRW     $0x00, -2(R10)(R9*2), X1, X1
 	DECQ        R9
-	JNZ         repeat264
+	JNZ         repeat267
 	VPMOVZXWD   X1, Y1
 	VPSLLD      $0x10, Y1, Y1
 	VFMADD231PS Y1, Y3, Y5
@@ -6583,25 +6643,25 @@ repeat264:
 	LEAQ        (R12)(R14*2), R10
 	VMOVUPS     x00000000<>+0(SB), X1
 
-repeat265:
+repeat268:
 	VPSLLDQ     $0x02, X1, X1
 	VPINSRW     $0x00, -2(R10)(R9*2), X1, X1
 	DECQ        R9
-	JNZ         repeat265
+	JNZ         repeat268
 	VPMOVZXWD   X1, Y1
 	VPSLLD      $0x10, Y1, Y1
 	VFMADD231PS Y1, Y4, Y5
 	VMASKMOVPS  Y5, Y0, (AX)(R14*4)
 
-end261:
+end264:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows255
+	JMP  rows258
 
-end256:
-rows266:
+end259:
+rows269:
 	CMPQ         SI, $+1
-	JB           end267
+	JB           end270
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Y1
@@ -6609,9 +6669,9 @@ rows266:
 	SHLQ         $0x02, R10
 	MOVQ         $+32, R11
 	CMPQ         R11, DX
-	JA           rest269
+	JA           rest272
 
-line268:
+line271:
 	LEAQ        -64(R10)(R11*2), R12
 	PREFETCHT1  (R9)(R12*1)
 	VMOVUPS     -128(AX)(R11*4), Y2
@@ -6636,14 +6696,14 @@ line268:
 	VMOVUPS     Y2, -32(AX)(R11*4)
 	ADDQ        $+32, R11
 	CMPQ        R11, DX
-	JBE         line268
+	JBE         line271
 
-rest269:
+rest272:
 	SUBQ $+32, R11
 	CMPQ R11, DX
-	JAE  tail271
+	JAE  tail274
 
-vector270:
+vector273:
 	VMOVUPS     (AX)(R11*4), Y2
 	VPMOVZXWD   (R9)(R11*2), Y3
 	VPSLLD      $0x10, Y3, Y3
@@ -6651,32 +6711,32 @@ vector270:
 	VMOVUPS     Y2, (AX)(R11*4)
 	ADDQ        $+8, R11
 	CMPQ        R11, DX
-	JB          vector270
+	JB          vector273
 
-tail271:
+tail274:
 	TESTQ      BX, BX
-	JZ         end272
+	JZ         end275
 	VMASKMOVPS (AX)(R11*4), Y0, Y2
 	MOVQ       BX, R10
 	LEAQ       (R9)(R11*2), R9
 	VMOVUPS    x00000000<>+0(SB), X3
 
-repeat273:
+repeat276:
 	VPSLLDQ     $0x02, X3, X3
 	VPINSRW     $0x00, -2(R9)(R10*2), X3, X3
 	DECQ        R10
-	JNZ         repeat273
+	JNZ         repeat276
 	VPMOVZXWD   X3, Y3
 	VPSLLD      $0x10, Y3, Y3
 	VFMADD231PS Y3, Y1, Y2
 	VMASKMOVPS  Y2, Y0, (AX)(R11*4)
 
-end272:
+end275:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows266
+	JMP  rows269
 
-end267:
+end270:
 	VZEROUPPER
 	RET
 
@@ -6696,9 +6756,9 @@ TEXT ·dotBF16AsF32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows274:
+rows277:
 	CMPQ    SI, $+4
-	JB      end275
+	JB      end278
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -6715,9 +6775,9 @@ rows274:
 	LEAQ    (R9)(R13*4), R13
 	MOVQ    $+32, R14
 	CMPQ    R14, DX
-	JA      rest277
+	JA      rest280
 
-line276:
+line279:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
 	PREFETCHT1  128(R13)
@@ -6777,14 +6837,14 @@ line276:
 	VFMADD231PS Y6, Y5, Y4
 	ADDQ        $+32, R14
 	CMPQ        R14, DX
-	JBE         line276
+	JBE         line279
 
-rest277:
+rest280:
 	SUBQ $+32, R14
 	CMPQ R14, DX
-	JAE  tail279
+	JAE  tail282
 
-vector278:
+vector281:
 	VMOVUPS     (CX)(R14*4), Y5
 	VPMOVZXWD   (R9)(R14*2), Y6
 	VPSLLD      $0x10, Y6, Y6
@@ -6800,21 +6860,21 @@ vector278:
 	VFMADD231PS Y6, Y5, Y4
 	ADDQ        $+8, R14
 	CMPQ        R14, DX
-	JB          vector278
+	JB          vector281
 
-tail279:
+tail282:
 	TESTQ      BX, BX
-	JZ         end280
+	JZ         end283
 	VMASKMOVPS (CX)(R14*4), Y0, Y5
 	MOVQ       BX, R13
 	LEAQ       (R9)(R14*2), R9
 	VMOVUPS    x00000000<>+0(SB), X6
 
-repeat281:
+repeat284:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R9)(R13*2), X6, X6
 	DECQ        R13
-	JNZ         repeat281
+	JNZ         repeat284
 	VPMOVZXWD   X6, Y6
 	VPSLLD      $0x10, Y6, Y6
 	VFMADD231PS Y6, Y5, Y1
@@ -6822,11 +6882,11 @@ repeat281:
 	LEAQ        (R10)(R14*2), R10
 	VMOVUPS     x00000000<>+0(SB), X6
 
-repeat282:
+repeat285:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R10)(R9*2), X6, X6
 	DECQ        R9
-	JNZ         repeat282
+	JNZ         repeat285
 	VPMOVZXWD   X6, Y6
 	VPSLLD      $0x10, Y6, Y6
 	VFMADD231PS Y6, Y5, Y2
@@ -6834,11 +6894,11 @@ repeat282:
 	LEAQ        (R11)(R14*2), R10
 	VMOVUPS     x00000000<>+0(SB), X6
 
-repeat283:
+repeat286:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R10)(R9*2), X6, X6
 	DECQ        R9
-	JNZ         repeat283
+	JNZ         repeat286
 	VPMOVZXWD   X6, Y6
 	VPSLLD      $0x10, Y6, Y6
 	VFMADD231PS Y6, Y5, Y3
@@ -6846,16 +6906,16 @@ repeat283:
 	LEAQ        (R12)(R14*2), R10
 	VMOVUPS     x00000000<>+0(SB), X6
 
-repeat284:
+repeat287:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R10)(R9*2), X6, X6
 	DECQ        R9
-	JNZ         repeat284
+	JNZ         repeat287
 	VPMOVZXWD   X6, Y6
 	VPSLLD      $0x10, Y6, Y6
 	VFMADD231PS Y6, Y5, Y4
 
-end280:
+end283:
 	VPERM2F128 $0x01, Y1, Y1, Y5
 	VADDPS     Y5, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y5
@@ -6890,12 +6950,12 @@ end280:
 	VMOVSS     X1, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows274
+	JMP        rows277
 
-end275:
-rows285:
+end278:
+rows288:
 	CMPQ    SI, $+1
-	JB      end286
+	JB      end289
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Y1
@@ -6903,9 +6963,9 @@ rows285:
 	LEAQ    (R9)(R10*1), R10
 	MOVQ    $+32, R11
 	CMPQ    R11, DX
-	JA      rest288
+	JA      rest291
 
-line287:
+line290:
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
 	VMOVUPS     -128(CX)(R11*4), Y2
@@ -6926,40 +6986,40 @@ line287:
 	VFMADD231PS Y3, Y2, Y1
 	ADDQ        $+32, R11
 	CMPQ        R11, DX
-	JBE         line287
+	JBE         line290
 
-rest288:
+rest291:
 	SUBQ $+32, R11
 	CMPQ R11, DX
-	JAE  tail290
+	JAE  tail293
 
-vector289:
+vector292:
 	VMOVUPS     (CX)(R11*4), Y2
 	VPMOVZXWD   (R9)(R11*2), Y3
 	VPSLLD      $0x10, Y3, Y3
 	VFMADD231PS Y3, Y2, Y1
 	ADDQ        $+8, R11
 	CMPQ        R11, DX
-	JB          vector289
+	JB          vector292
 
-tail290:
+tail293:
 	TESTQ      BX, BX
-	JZ         end291
+	JZ         end294
 	VMASKMOVPS (CX)(R11*4), Y0, Y2
 	MOVQ       BX, R10
 	LEAQ       (R9)(R11*2), R9
 	VMOVUPS    x00000000<>+0(SB), X3
 
-repeat292:
+repeat295:
 	VPSLLDQ     $0x02, X3, X3
 	VPINSRW     $0x00, -2(R9)(R10*2), X3, X3
 	DECQ        R10
-	JNZ         repeat292
+	JNZ         repeat295
 	VPMOVZXWD   X3, Y3
 	VPSLLD      $0x10, Y3, Y3
 	VFMADD231PS Y3, Y2, Y1
 
-end291:
+end294:
 	VPERM2F128 $0x01, Y1, Y1, Y2
 	VADDPS     Y2, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y2
@@ -6970,9 +7030,9 @@ end291:
 	VMOVSS     X1, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows285
+	JMP        rows288
 
-end286:
+end289:
 	VZEROUPPER
 	RET
 
@@ -6992,9 +7052,9 @@ TEXT ·axpyF16AsF32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows293:
+rows296:
 	CMPQ         SI, $+4
-	JB           end294
+	JB           end297
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -7011,9 +7071,9 @@ rows293:
 	SHLQ         $0x02, R13
 	MOVQ         $+32, R14
 	CMPQ         R14, DX
-	JA           rest296
+	JA           rest299
 
-line295:
+line298:
 	LEAQ        -64(R13)(R14*2), R15
 	PREFETCHT1  (R9)(R15*1)
 	PREFETCHT1  (R10)(R15*1)
@@ -7061,14 +7121,14 @@ line295:
 	VMOVUPS     Y5, -32(AX)(R14*4)
 	ADDQ        $+32, R14
 	CMPQ        R14, DX
-	JBE         line295
+	JBE         line298
 
-rest296:
+rest299:
 	SUBQ $+32, R14
 	CMPQ R14, DX
-	JAE  tail298
+	JAE  tail301
 
-vector297:
+vector300:
 	VMOVUPS     (AX)(R14*4), Y5
 	VCVTPH2PS   (R9)(R14*2), Y6
 	VFMADD231PS Y6, Y1, Y5
@@ -7081,67 +7141,67 @@ vector297:
 	VMOVUPS     Y5, (AX)(R14*4)
 	ADDQ        $+8, R14
 	CMPQ        R14, DX
-	JB          vector297
+	JB          vector300
 
-tail298:
+tail301:
 	TESTQ      BX, BX
-	JZ         end299
+	JZ         end302
 	VMASKMOVPS (AX)(R14*4), Y0, Y5
 	MOVQ       BX, R13
 	LEAQ       (R9)(R14*2), R9
 	VMOVUPS    x00000000<>+0(SB), X6
 
-repeat300:
+repeat303:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R9)(R13*2), X6, X6
 	DECQ        R13
-	JNZ         repeat300
+	JNZ         repeat303
 	VCVTPH2PS   X6, Y6
 	VFMADD231PS Y6, Y1, Y5
 	MOVQ        BX, R9
 	LEAQ        (R10)(R14*2), R10
 	VMOVUPS     x00000000<>+0(SB), X1
 
-repeat301:
+repeat304:
 	VPSLLDQ     $0x02, X1, X1
 	VPINSRW     $0x00, -2(R10)(R9*2), X1, X1
 	DECQ        R9
-	JNZ         repeat301
+	JNZ         repeat304
 	VCVTPH2PS   X1, Y1
 	VFMADD231PS Y1, Y2, Y5
 	MOVQ        BX, R9
 	LEAQ        (R11)(R14*2), R10
 	VMOVUPS     x00000000<>+0(SB), X1
 
-repeat302:
+repeat305:
 	VPSLLDQ     $0x02, X1, X1
 	VPINSRW     $0x00, -2(R10)(R9*2), X1, X1
 	DECQ        R9
-	JNZ         repeat302
+	JNZ         repeat305
 	VCVTPH2PS   X1, Y1
 	VFMADD231PS Y1, Y3, Y5
 	MOVQ        BX, R9
 	LEAQ        (R12)(R14*2), R10
 	VMOVUPS     x00000000<>+0(SB), X1
 
-repeat303:
+repeat306:
 	VPSLLDQ     $0x02, X1, X1
 	VPINSRW     $0x00, -2(R10)(R9*2), X1, X1
 	DECQ        R9
-	JNZ         repeat303
+	JNZ         repeat306
 	VCVTPH2PS   X1, Y1
 	VFMADD231PS Y1, Y4, Y5
 	VMASKMOVPS  Y5, Y0, (AX)(R14*4)
 
-end299:
+end302:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows293
+	JMP  rows296
 
-end294:
-rows304:
+end297:
+rows307:
 	CMPQ         SI, $+1
-	JB           end305
+	JB           end308
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Y1
@@ -7149,9 +7209,9 @@ rows304:
 	SHLQ         $0x02, R10
 	MOVQ         $+32, R11
 	CMPQ         R11, DX
-	JA           rest307
+	JA           rest310
 
-line306:
+line309:
 	LEAQ        -64(R10)(R11*2), R12
 	PREFETCHT1  (R9)(R12*1)
 	VMOVUPS     -128(AX)(R11*4), Y2
@@ -7172,45 +7232,45 @@ line306:
 	VMOVUPS     Y2, -32(AX)(R11*4)
 	ADDQ        $+32, R11
 	CMPQ        R11, DX
-	JBE         line306
+	JBE         line309
 
-rest307:
+rest310:
 	SUBQ $+32, R11
 	CMPQ R11, DX
-	JAE  tail309
+	JAE  tail312
 
-vector308:
+vector311:
 	VMOVUPS     (AX)(R11*4), Y2
 	VCVTPH2PS   (R9)(R11*2), Y3
 	VFMADD231PS Y3, Y1, Y2
 	VMOVUPS     Y2, (AX)(R11*4)
 	ADDQ        $+8, R11
 	CMPQ        R11, DX
-	JB          vector308
+	JB          vector311
 
-tail309:
+tail312:
 	TESTQ      BX, BX
-	JZ         end310
+	JZ         end313
 	VMASKMOVPS (AX)(R11*4), Y0, Y2
 	MOVQ       BX, R10
 	LEAQ       (R9)(R11*2), R9
 	VMOVUPS    x00000000<>+0(SB), X3
 
-repeat311:
+repeat314:
 	VPSLLDQ     $0x02, X3, X3
 	VPINSRW     $0x00, -2(R9)(R10*2), X3, X3
 	DECQ        R10
-	JNZ         repeat311
+	JNZ         repeat314
 	VCVTPH2PS   X3, Y3
 	VFMADD231PS Y3, Y1, Y2
 	VMASKMOVPS  Y2, Y0, (AX)(R11*4)
 
-end310:
+end313:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows304
+	JMP  rows307
 
-end305:
+end308:
 	VZEROUPPER
 	RET
 
@@ -7230,9 +7290,9 @@ TEXT ·dotF16AsF32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows312:
+rows315:
 	CMPQ    SI, $+4
-	JB      end313
+	JB      end316
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -7249,9 +7309,9 @@ rows312:
 	LEAQ    (R9)(R13*4), R13
 	MOVQ    $+32, R14
 	CMPQ    R14, DX
-	JA      rest315
+	JA      rest318
 
-line314:
+line317:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
 	PREFETCHT1  128(R13)
@@ -7295,14 +7355,14 @@ line314:
 	VFMADD231PS Y6, Y5, Y4
 	ADDQ        $+32, R14
 	CMPQ        R14, DX
-	JBE         line314
+	JBE         line317
 
-rest315:
+rest318:
 	SUBQ $+32, R14
 	CMPQ R14, DX
-	JAE  tail317
+	JAE  tail320
 
-vector316:
+vector319:
 	VMOVUPS     (CX)(R14*4), Y5
 	VCVTPH2PS   (R9)(R14*2), Y6
 	VFMADD231PS Y6, Y5, Y1
@@ -7314,58 +7374,58 @@ vector316:
 	VFMADD231PS Y6, Y5, Y4
 	ADDQ        $+8, R14
 	CMPQ        R14, DX
-	JB          vector316
+	JB          vector319
 
-tail317:
+tail320:
 	TESTQ      BX, BX
-	JZ         end318
+	JZ         end321
 	VMASKMOVPS (CX)(R14*4), Y0, Y5
 	MOVQ       BX, R13
 	LEAQ       (R9)(R14*2), R9
 	VMOVUPS    x00000000<>+0(SB), X6
 
-repeat319:
+repeat322:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R9)(R13*2), X6, X6
 	DECQ        R13
-	JNZ         repeat319
+	JNZ         repeat322
 	VCVTPH2PS   X6, Y6
 	VFMADD231PS Y6, Y5, Y1
 	MOVQ        BX, R9
 	LEAQ        (R10)(R14*2), R10
 	VMOVUPS     x00000000<>+0(SB), X6
 
-repeat320:
+repeat323:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R10)(R9*2), X6, X6
 	DECQ        R9
-	JNZ         repeat320
+	JNZ         repeat323
 	VCVTPH2PS   X6, Y6
 	VFMADD231PS Y6, Y5, Y2
 	MOVQ        BX, R9
 	LEAQ        (R11)(R14*2), R10
 	VMOVUPS     x00000000<>+0(SB), X6
 
-repeat321:
+repeat324:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R10)(R9*2), X6, X6
 	DECQ        R9
-	JNZ         repeat321
+	JNZ         repeat324
 	VCVTPH2PS   X6, Y6
 	VFMADD231PS Y6, Y5, Y3
 	MOVQ        BX, R9
 	LEAQ        (R12)(R14*2), R10
 	VMOVUPS     x00000000<>+0(SB), X6
 
-repeat322:
+repeat325:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R10)(R9*2), X6, X6
 	DECQ        R9
-	JNZ         repeat322
+	JNZ         repeat325
 	VCVTPH2PS   X6, Y6
 	VFMADD231PS Y6, Y5, Y4
 
-end318:
+end321:
 	VPERM2F128 $0x01, Y1, Y1, Y5
 	VADDPS     Y5, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y5
@@ -7400,12 +7460,12 @@ end318:
 	VMOVSS     X1, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows312
+	JMP        rows315
 
-end313:
-rows323:
+end316:
+rows326:
 	CMPQ    SI, $+1
-	JB      end324
+	JB      end327
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Y1
@@ -7413,9 +7473,9 @@ rows323:
 	LEAQ    (R9)(R10*1), R10
 	MOVQ    $+32, R11
 	CMPQ    R11, DX
-	JA      rest326
+	JA      rest329
 
-line325:
+line328:
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
 	VMOVUPS     -128(CX)(R11*4), Y2
@@ -7432,38 +7492,38 @@ line325:
 	VFMADD231PS Y3, Y2, Y1
 	ADDQ        $+32, R11
 	CMPQ        R11, DX
-	JBE         line325
+	JBE         line328
 
-rest326:
+rest329:
 	SUBQ $+32, R11
 	CMPQ R11, DX
-	JAE  tail328
+	JAE  tail331
 
-vector327:
+vector330:
 	VMOVUPS     (CX)(R11*4), Y2
 	VCVTPH2PS   (R9)(R11*2), Y3
 	VFMADD231PS Y3, Y2, Y1
 	ADDQ        $+8, R11
 	CMPQ        R11, DX
-	JB          vector327
+	JB          vector330
 
-tail328:
+tail331:
 	TESTQ      BX, BX
-	JZ         end329
+	JZ         end332
 	VMASKMOVPS (CX)(R11*4), Y0, Y2
 	MOVQ       BX, R10
 	LEAQ       (R9)(R11*2), R9
 	VMOVUPS    x00000000<>+0(SB), X3
 
-repeat330:
+repeat333:
 	VPSLLDQ     $0x02, X3, X3
 	VPINSRW     $0x00, -2(R9)(R10*2), X3, X3
 	DECQ        R10
-	JNZ         repeat330
+	JNZ         repeat333
 	VCVTPH2PS   X3, Y3
 	VFMADD231PS Y3, Y2, Y1
 
-end329:
+end332:
 	VPERM2F128 $0x01, Y1, Y1, Y2
 	VADDPS     Y2, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y2
@@ -7474,9 +7534,9 @@ end329:
 	VMOVSS     X1, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows323
+	JMP        rows326
 
-end324:
+end327:
 	VZEROUPPER
 	RET
 
@@ -7496,9 +7556,9 @@ TEXT ·axpyF32AsBF16AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows331:
+rows334:
 	CMPQ         SI, $+4
-	JB           end332
+	JB           end335
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -7515,9 +7575,9 @@ rows331:
 	SHLQ         $0x02, R13
 	MOVQ         $+16, R14
 	CMPQ         R14, DX
-	JA           rest334
+	JA           rest337
 
-line333:
+line336:
 	LEAQ        -64(R13)(R14*4), R15
 	PREFETCHT1  (R9)(R15*1)
 	PREFETCHT1  (R10)(R15*1)
@@ -7609,14 +7669,14 @@ line333:
 	VMOVUPS     Y5, -32(AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JBE         line333
+	JBE         line336
 
-rest334:
+rest337:
 	SUBQ $+16, R14
 	CMPQ R14, DX
-	JAE  tail336
+	JAE  tail339
 
-vector335:
+vector338:
 	VMOVUPS     (AX)(R14*4), Y5
 	VMOVUPS     (R9)(R14*4), Y6
 	VPSRLD      $0x10, Y6, Y7
@@ -7661,11 +7721,11 @@ vector335:
 	VMOVUPS     Y5, (AX)(R14*4)
 	ADDQ        $+8, R14
 	CMPQ        R14, DX
-	JB          vector335
+	JB          vector338
 
-tail336:
+tail339:
 	TESTQ       BX, BX
-	JZ          end337
+	JZ          end340
 	VMASKMOVPS  (AX)(R14*4), Y0, Y5
 	VMASKMOVPS  (R9)(R14*4), Y0, Y6
 	VPSRLD      $0x10, Y6, Y7
@@ -7709,15 +7769,15 @@ tail336:
 	VFMADD231PS Y1, Y4, Y5
 	VMASKMOVPS  Y5, Y0, (AX)(R14*4)
 
-end337:
+end340:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows331
+	JMP  rows334
 
-end332:
-rows338:
+end335:
+rows341:
 	CMPQ         SI, $+1
-	JB           end339
+	JB           end342
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Y1
@@ -7725,9 +7785,9 @@ rows338:
 	SHLQ         $0x02, R10
 	MOVQ         $+16, R11
 	CMPQ         R11, DX
-	JA           rest341
+	JA           rest344
 
-line340:
+line343:
 	LEAQ        -64(R10)(R11*4), R12
 	PREFETCHT1  (R9)(R12*1)
 	VMOVUPS     -64(AX)(R11*4), Y2
@@ -7756,14 +7816,14 @@ line340:
 	VMOVUPS     Y2, -32(AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JBE         line340
+	JBE         line343
 
-rest341:
+rest344:
 	SUBQ $+16, R11
 	CMPQ R11, DX
-	JAE  tail343
+	JAE  tail346
 
-vector342:
+vector345:
 	VMOVUPS     (AX)(R11*4), Y2
 	VMOVUPS     (R9)(R11*4), Y3
 	VPSRLD      $0x10, Y3, Y4
@@ -7778,11 +7838,11 @@ vector342:
 	VMOVUPS     Y2, (AX)(R11*4)
 	ADDQ        $+8, R11
 	CMPQ        R11, DX
-	JB          vector342
+	JB          vector345
 
-tail343:
+tail346:
 	TESTQ       BX, BX
-	JZ          end344
+	JZ          end347
 	VMASKMOVPS  (AX)(R11*4), Y0, Y2
 	VMASKMOVPS  (R9)(R11*4), Y0, Y3
 	VPSRLD      $0x10, Y3, Y4
@@ -7796,12 +7856,12 @@ tail343:
 	VFMADD231PS Y3, Y1, Y2
 	VMASKMOVPS  Y2, Y0, (AX)(R11*4)
 
-end344:
+end347:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows338
+	JMP  rows341
 
-end339:
+end342:
 	VZEROUPPER
 	RET
 
@@ -7821,9 +7881,9 @@ TEXT ·dotF32AsBF16AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows345:
+rows348:
 	CMPQ    SI, $+4
-	JB      end346
+	JB      end349
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -7840,9 +7900,9 @@ rows345:
 	LEAQ    (R9)(R13*4), R13
 	MOVQ    $+16, R14
 	CMPQ    R14, DX
-	JA      rest348
+	JA      rest351
 
-line347:
+line350:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
 	PREFETCHT1  128(R13)
@@ -7932,14 +7992,14 @@ line347:
 	VFMADD231PS Y6, Y5, Y4
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JBE         line347
+	JBE         line350
 
-rest348:
+rest351:
 	SUBQ $+16, R14
 	CMPQ R14, DX
-	JAE  tail350
+	JAE  tail353
 
-vector349:
+vector352:
 	VMOVUPS     (CX)(R14*4), Y5
 	VMOVUPS     (R9)(R14*4), Y6
 	VPSRLD      $0x10, Y6, Y7
@@ -7983,11 +8043,11 @@ vector349:
 	VFMADD231PS Y6, Y5, Y4
 	ADDQ        $+8, R14
 	CMPQ        R14, DX
-	JB          vector349
+	JB          vector352
 
-tail350:
+tail353:
 	TESTQ       BX, BX
-	JZ          end351
+	JZ          end354
 	VMASKMOVPS  (CX)(R14*4), Y0, Y5
 	VMASKMOVPS  (R9)(R14*4), Y0, Y6
 	VPSRLD      $0x10, Y6, Y7
@@ -8030,7 +8090,7 @@ tail350:
 	VANDPS      xffff0000<>+0(SB), Y6, Y6
 	VFMADD231PS Y6, Y5, Y4
 
-end351:
+end354:
 	VPERM2F128 $0x01, Y1, Y1, Y5
 	VADDPS     Y5, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y5
@@ -8065,12 +8125,12 @@ end351:
 	VMOVSS     X1, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows345
+	JMP        rows348
 
-end346:
-rows352:
+end349:
+rows355:
 	CMPQ    SI, $+1
-	JB      end353
+	JB      end356
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Y1
@@ -8078,9 +8138,9 @@ rows352:
 	LEAQ    (R9)(R10*1), R10
 	MOVQ    $+16, R11
 	CMPQ    R11, DX
-	JA      rest355
+	JA      rest358
 
-line354:
+line357:
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
 	VMOVUPS     -64(CX)(R11*4), Y2
@@ -8107,14 +8167,14 @@ line354:
 	VFMADD231PS Y3, Y2, Y1
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JBE         line354
+	JBE         line357
 
-rest355:
+rest358:
 	SUBQ $+16, R11
 	CMPQ R11, DX
-	JAE  tail357
+	JAE  tail360
 
-vector356:
+vector359:
 	VMOVUPS     (CX)(R11*4), Y2
 	VMOVUPS     (R9)(R11*4), Y3
 	VPSRLD      $0x10, Y3, Y4
@@ -8128,11 +8188,11 @@ vector356:
 	VFMADD231PS Y3, Y2, Y1
 	ADDQ        $+8, R11
 	CMPQ        R11, DX
-	JB          vector356
+	JB          vector359
 
-tail357:
+tail360:
 	TESTQ       BX, BX
-	JZ          end358
+	JZ          end361
 	VMASKMOVPS  (CX)(R11*4), Y0, Y2
 	VMASKMOVPS  (R9)(R11*4), Y0, Y3
 	VPSRLD      $0x10, Y3, Y4
@@ -8145,7 +8205,7 @@ tail357:
 	VANDPS      xffff0000<>+0(SB), Y3, Y3
 	VFMADD231PS Y3, Y2, Y1
 
-end358:
+end361:
 	VPERM2F128 $0x01, Y1, Y1, Y2
 	VADDPS     Y2, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y2
@@ -8156,9 +8216,9 @@ end358:
 	VMOVSS     X1, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows352
+	JMP        rows355
 
-end353:
+end356:
 	VZEROUPPER
 	RET
 
@@ -8178,9 +8238,9 @@ TEXT ·axpyF32AsF16AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows359:
+rows362:
 	CMPQ         SI, $+4
-	JB           end360
+	JB           end363
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -8197,9 +8257,9 @@ rows359:
 	SHLQ         $0x02, R13
 	MOVQ         $+16, R14
 	CMPQ         R14, DX
-	JA           rest362
+	JA           rest365
 
-line361:
+line364:
 	LEAQ        -64(R13)(R14*4), R15
 	PREFETCHT1  (R9)(R15*1)
 	PREFETCHT1  (R10)(R15*1)
@@ -8243,14 +8303,14 @@ line361:
 	VMOVUPS     Y5, -32(AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JBE         line361
+	JBE         line364
 
-rest362:
+rest365:
 	SUBQ $+16, R14
 	CMPQ R14, DX
-	JAE  tail364
+	JAE  tail367
 
-vector363:
+vector366:
 	VMOVUPS     (AX)(R14*4), Y5
 	VMOVUPS     (R9)(R14*4), Y6
 	VCVTPS2PH   $0x00, Y6, X6
@@ -8271,11 +8331,11 @@ vector363:
 	VMOVUPS     Y5, (AX)(R14*4)
 	ADDQ        $+8, R14
 	CMPQ        R14, DX
-	JB          vector363
+	JB          vector366
 
-tail364:
+tail367:
 	TESTQ       BX, BX
-	JZ          end365
+	JZ          end368
 	VMASKMOVPS  (AX)(R14*4), Y0, Y5
 	VMASKMOVPS  (R9)(R14*4), Y0, Y6
 	VCVTPS2PH   $0x00, Y6, X6
@@ -8295,15 +8355,15 @@ tail364:
 	VFMADD231PS Y1, Y4, Y5
 	VMASKMOVPS  Y5, Y0, (AX)(R14*4)
 
-end365:
+end368:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows359
+	JMP  rows362
 
-end360:
-rows366:
+end363:
+rows369:
 	CMPQ         SI, $+1
-	JB           end367
+	JB           end370
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Y1
@@ -8311,9 +8371,9 @@ rows366:
 	SHLQ         $0x02, R10
 	MOVQ         $+16, R11
 	CMPQ         R11, DX
-	JA           rest369
+	JA           rest372
 
-line368:
+line371:
 	LEAQ        -64(R10)(R11*4), R12
 	PREFETCHT1  (R9)(R12*1)
 	VMOVUPS     -64(AX)(R11*4), Y2
@@ -8330,14 +8390,14 @@ line368:
 	VMOVUPS     Y2, -32(AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JBE         line368
+	JBE         line371
 
-rest369:
+rest372:
 	SUBQ $+16, R11
 	CMPQ R11, DX
-	JAE  tail371
+	JAE  tail374
 
-vector370:
+vector373:
 	VMOVUPS     (AX)(R11*4), Y2
 	VMOVUPS     (R9)(R11*4), Y3
 	VCVTPS2PH   $0x00, Y3, X3
@@ -8346,11 +8406,11 @@ vector370:
 	VMOVUPS     Y2, (AX)(R11*4)
 	ADDQ        $+8, R11
 	CMPQ        R11, DX
-	JB          vector370
+	JB          vector373
 
-tail371:
+tail374:
 	TESTQ       BX, BX
-	JZ          end372
+	JZ          end375
 	VMASKMOVPS  (AX)(R11*4), Y0, Y2
 	VMASKMOVPS  (R9)(R11*4), Y0, Y3
 	VCVTPS2PH   $0x00, Y3, X3
@@ -8358,12 +8418,12 @@ tail371:
 	VFMADD231PS Y3, Y1, Y2
 	VMASKMOVPS  Y2, Y0, (AX)(R11*4)
 
-end372:
+end375:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows366
+	JMP  rows369
 
-end367:
+end370:
 	VZEROUPPER
 	RET
 
@@ -8383,9 +8443,9 @@ TEXT ·dotF32AsF16AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows373:
+rows376:
 	CMPQ    SI, $+4
-	JB      end374
+	JB      end377
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -8402,9 +8462,9 @@ rows373:
 	LEAQ    (R9)(R13*4), R13
 	MOVQ    $+16, R14
 	CMPQ    R14, DX
-	JA      rest376
+	JA      rest379
 
-line375:
+line378:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
 	PREFETCHT1  128(R13)
@@ -8446,14 +8506,14 @@ line375:
 	VFMADD231PS Y6, Y5, Y4
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JBE         line375
+	JBE         line378
 
-rest376:
+rest379:
 	SUBQ $+16, R14
 	CMPQ R14, DX
-	JAE  tail378
+	JAE  tail381
 
-vector377:
+vector380:
 	VMOVUPS     (CX)(R14*4), Y5
 	VMOVUPS     (R9)(R14*4), Y6
 	VCVTPS2PH   $0x00, Y6, X6
@@ -8473,11 +8533,11 @@ vector377:
 	VFMADD231PS Y6, Y5, Y4
 	ADDQ        $+8, R14
 	CMPQ        R14, DX
-	JB          vector377
+	JB          vector380
 
-tail378:
+tail381:
 	TESTQ       BX, BX
-	JZ          end379
+	JZ          end382
 	VMASKMOVPS  (CX)(R14*4), Y0, Y5
 	VMASKMOVPS  (R9)(R14*4), Y0, Y6
 	VCVTPS2PH   $0x00, Y6, X6
@@ -8496,7 +8556,7 @@ tail378:
 	VCVTPH2PS   X6, Y6
 	VFMADD231PS Y6, Y5, Y4
 
-end379:
+end382:
 	VPERM2F128 $0x01, Y1, Y1, Y5
 	VADDPS     Y5, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y5
@@ -8531,12 +8591,12 @@ end379:
 	VMOVSS     X1, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows373
+	JMP        rows376
 
-end374:
-rows380:
+end377:
+rows383:
 	CMPQ    SI, $+1
-	JB      end381
+	JB      end384
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Y1
@@ -8544,9 +8604,9 @@ rows380:
 	LEAQ    (R9)(R10*1), R10
 	MOVQ    $+16, R11
 	CMPQ    R11, DX
-	JA      rest383
+	JA      rest386
 
-line382:
+line385:
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
 	VMOVUPS     -64(CX)(R11*4), Y2
@@ -8561,14 +8621,14 @@ line382:
 	VFMADD231PS Y3, Y2, Y1
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JBE         line382
+	JBE         line385
 
-rest383:
+rest386:
 	SUBQ $+16, R11
 	CMPQ R11, DX
-	JAE  tail385
+	JAE  tail388
 
-vector384:
+vector387:
 	VMOVUPS     (CX)(R11*4), Y2
 	VMOVUPS     (R9)(R11*4), Y3
 	VCVTPS2PH   $0x00, Y3, X3
@@ -8576,18 +8636,18 @@ vector384:
 	VFMADD231PS Y3, Y2, Y1
 	ADDQ        $+8, R11
 	CMPQ        R11, DX
-	JB          vector384
+	JB          vector387
 
-tail385:
+tail388:
 	TESTQ       BX, BX
-	JZ          end386
+	JZ          end389
 	VMASKMOVPS  (CX)(R11*4), Y0, Y2
 	VMASKMOVPS  (R9)(R11*4), Y0, Y3
 	VCVTPS2PH   $0x00, Y3, X3
 	VCVTPH2PS   X3, Y3
 	VFMADD231PS Y3, Y2, Y1
 
-end386:
+end389:
 	VPERM2F128 $0x01, Y1, Y1, Y2
 	VADDPS     Y2, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y2
@@ -8598,9 +8658,9 @@ end386:
 	VMOVSS     X1, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows380
+	JMP        rows383
 
-end381:
+end384:
 	VZEROUPPER
 	RET
 
@@ -8620,12 +8680,12 @@ TEXT ·widenE4M3AVX2(SB), NOSPLIT, $0-48
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	MOVQ         rows+16(FP), R8
 
-repeat387:
+repeat390:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail389
+	JAE  tail392
 
-vector388:
+vector391:
 	VPMOVSXBW (CX)(R9*1), X1
 	VPSLLW    $0x07, X1, X1
 	VPADDW    x00800080<>+0(SB), X1, X2
@@ -8636,20 +8696,20 @@ vector388:
 	VMOVUPS   Y1, (AX)(R9*4)
 	ADDQ      $+8, R9
 	CMPQ      R9, SI
-	JB        vector388
+	JB        vector391
 
-tail389:
+tail392:
 	TESTQ   DI, DI
-	JZ      end390
+	JZ      end393
 	MOVQ    DI, R10
 	LEAQ    (CX)(R9*1), R11
 	VMOVUPS x00000000<>+0(SB), X1
 
-repeat391:
+repeat394:
 	VPSLLDQ    $0x01, X1, X1
 	VPINSRB    $0x00, -1(R11)(R10*1), X1, X1
 	DECQ       R10
-	JNZ        repeat391
+	JNZ        repeat394
 	VPMOVSXBW  X1, X1
 	VPSLLW     $0x07, X1, X1
 	VPADDW     x00800080<>+0(SB), X1, X2
@@ -8659,11 +8719,11 @@ repeat391:
 	VMULPS     x43800000<>+0(SB), Y1, Y1
 	VMASKMOVPS Y1, Y0, (AX)(R9*4)
 
-end390:
+end393:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat387
+	JNZ  repeat390
 	VZEROUPPER
 	RET
 
@@ -8715,9 +8775,9 @@ TEXT ·axpyE4M3AsF32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows392:
+rows395:
 	CMPQ         SI, $+4
-	JB           end393
+	JB           end396
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -8738,9 +8798,9 @@ rows392:
 	SHLQ         $0x02, R13
 	MOVQ         $+64, R14
 	CMPQ         R14, DX
-	JA           rest395
+	JA           rest398
 
-line394:
+line397:
 	LEAQ        -64(R13)(R14*1), R15
 	PREFETCHT1  (R9)(R15*1)
 	PREFETCHT1  (R10)(R15*1)
@@ -8988,14 +9048,14 @@ line394:
 	VMOVUPS     Y7, -32(AX)(R14*4)
 	ADDQ        $+64, R14
 	CMPQ        R14, DX
-	JBE         line394
+	JBE         line397
 
-rest395:
+rest398:
 	SUBQ $+64, R14
 	CMPQ R14, DX
-	JAE  tail397
+	JAE  tail400
 
-vector396:
+vector399:
 	VMOVUPS     (AX)(R14*4), Y7
 	VPMOVSXBW   (R9)(R14*1), X8
 	VPSLLW      $0x07, X8, X8
@@ -9028,21 +9088,21 @@ vector396:
 	VMOVUPS     Y7, (AX)(R14*4)
 	ADDQ        $+8, R14
 	CMPQ        R14, DX
-	JB          vector396
+	JB          vector399
 
-tail397:
+tail400:
 	TESTQ      BX, BX
-	JZ         end398
+	JZ         end401
 	VMASKMOVPS (AX)(R14*4), Y2, Y7
 	MOVQ       BX, R13
 	LEAQ       (R9)(R14*1), R9
 	VMOVUPS    x00000000<>+0(SB), X8
 
-repeat399:
+repeat402:
 	VPSLLDQ     $0x01, X8, X8
 	VPINSRB     $0x00, -1(R9)(R13*1), X8, X8
 	DECQ        R13
-	JNZ         repeat399
+	JNZ         repeat402
 	VPMOVSXBW   X8, X8
 	VPSLLW      $0x07, X8, X8
 	VPADDW      X0, X8, X9
@@ -9054,11 +9114,11 @@ repeat399:
 	LEAQ        (R10)(R14*1), R10
 	VMOVUPS     x00000000<>+0(SB), X3
 
-repeat400:
+repeat403:
 	VPSLLDQ     $0x01, X3, X3
 	VPINSRB     $0x00, -1(R10)(R9*1), X3, X3
 	DECQ        R9
-	JNZ         repeat400
+	JNZ         repeat403
 	VPMOVSXBW   X3, X3
 	VPSLLW      $0x07, X3, X3
 	VPADDW      X0, X3, X8
@@ -9070,11 +9130,11 @@ repeat400:
 	LEAQ        (R11)(R14*1), R10
 	VMOVUPS     x00000000<>+0(SB), X3
 
-repeat401:
+repeat404:
 	VPSLLDQ     $0x01, X3, X3
 	VPINSRB     $0x00, -1(R10)(R9*1), X3, X3
 	DECQ        R9
-	JNZ         repeat401
+	JNZ         repeat404
 	VPMOVSXBW   X3, X3
 	VPSLLW      $0x07, X3, X3
 	VPADDW      X0, X3, X4
@@ -9086,11 +9146,11 @@ repeat401:
 	LEAQ        (R12)(R14*1), R10
 	VMOVUPS     x00000000<>+0(SB), X3
 
-repeat402:
+repeat405:
 	VPSLLDQ     $0x01, X3, X3
 	VPINSRB     $0x00, -1(R10)(R9*1), X3, X3
 	DECQ        R9
-	JNZ         repeat402
+	JNZ         repeat405
 	VPMOVSXBW   X3, X3
 	VPSLLW      $0x07, X3, X3
 	VPADDW      X0, X3, X4
@@ -9100,15 +9160,15 @@ repeat402:
 	VFMADD231PS Y3, Y6, Y7
 	VMASKMOVPS  Y7, Y2, (AX)(R14*4)
 
-end398:
+end401:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows392
+	JMP  rows395
 
-end393:
-rows403:
+end396:
+rows406:
 	CMPQ         SI, $+1
-	JB           end404
+	JB           end407
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Y3
@@ -9117,9 +9177,9 @@ rows403:
 	SHLQ         $0x02, R10
 	MOVQ         $+64, R11
 	CMPQ         R11, DX
-	JA           rest406
+	JA           rest409
 
-line405:
+line408:
 	LEAQ        -64(R10)(R11*1), R12
 	PREFETCHT1  (R9)(R12*1)
 	VMOVUPS     -256(AX)(R11*4), Y4
@@ -9196,14 +9256,14 @@ line405:
 	VMOVUPS     Y4, -32(AX)(R11*4)
 	ADDQ        $+64, R11
 	CMPQ        R11, DX
-	JBE         line405
+	JBE         line408
 
-rest406:
+rest409:
 	SUBQ $+64, R11
 	CMPQ R11, DX
-	JAE  tail408
+	JAE  tail411
 
-vector407:
+vector410:
 	VMOVUPS     (AX)(R11*4), Y4
 	VPMOVSXBW   (R9)(R11*1), X5
 	VPSLLW      $0x07, X5, X5
@@ -9215,21 +9275,21 @@ vector407:
 	VMOVUPS     Y4, (AX)(R11*4)
 	ADDQ        $+8, R11
 	CMPQ        R11, DX
-	JB          vector407
+	JB          vector410
 
-tail408:
+tail411:
 	TESTQ      BX, BX
-	JZ         end409
+	JZ         end412
 	VMASKMOVPS (AX)(R11*4), Y2, Y4
 	MOVQ       BX, R10
 	LEAQ       (R9)(R11*1), R9
 	VMOVUPS    x00000000<>+0(SB), X5
 
-repeat410:
+repeat413:
 	VPSLLDQ     $0x01, X5, X5
 	VPINSRB     $0x00, -1(R9)(R10*1), X5, X5
 	DECQ        R10
-	JNZ         repeat410
+	JNZ         repeat413
 	VPMOVSXBW   X5, X5
 	VPSLLW      $0x07, X5, X5
 	VPADDW      X0, X5, X6
@@ -9239,12 +9299,12 @@ repeat410:
 	VFMADD231PS Y5, Y3, Y4
 	VMASKMOVPS  Y4, Y2, (AX)(R11*4)
 
-end409:
+end412:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows403
+	JMP  rows406
 
-end404:
+end407:
 	VZEROUPPER
 	RET
 
@@ -9266,9 +9326,9 @@ TEXT ·dotE4M3AsF32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows411:
+rows414:
 	CMPQ    SI, $+4
-	JB      end412
+	JB      end415
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -9285,9 +9345,9 @@ rows411:
 	LEAQ    (R9)(R13*4), R13
 	MOVQ    $+64, R14
 	CMPQ    R14, DX
-	JA      rest414
+	JA      rest417
 
-line413:
+line416:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
 	PREFETCHT1  128(R13)
@@ -9527,14 +9587,14 @@ line413:
 	VFMADD231PS Y8, Y7, Y6
 	ADDQ        $+64, R14
 	CMPQ        R14, DX
-	JBE         line413
+	JBE         line416
 
-rest414:
+rest417:
 	SUBQ $+64, R14
 	CMPQ R14, DX
-	JAE  tail416
+	JAE  tail419
 
-vector415:
+vector418:
 	VMOVUPS     (CX)(R14*4), Y7
 	VPMOVSXBW   (R9)(R14*1), X8
 	VPSLLW      $0x07, X8, X8
@@ -9566,21 +9626,21 @@ vector415:
 	VFMADD231PS Y8, Y7, Y6
 	ADDQ        $+8, R14
 	CMPQ        R14, DX
-	JB          vector415
+	JB          vector418
 
-tail416:
+tail419:
 	TESTQ      BX, BX
-	JZ         end417
+	JZ         end420
 	VMASKMOVPS (CX)(R14*4), Y2, Y7
 	MOVQ       BX, R13
 	LEAQ       (R9)(R14*1), R9
 	VMOVUPS    x00000000<>+0(SB), X8
 
-repeat418:
+repeat421:
 	VPSLLDQ     $0x01, X8, X8
 	VPINSRB     $0x00, -1(R9)(R13*1), X8, X8
 	DECQ        R13
-	JNZ         repeat418
+	JNZ         repeat421
 	VPMOVSXBW   X8, X8
 	VPSLLW      $0x07, X8, X8
 	VPADDW      X0, X8, X9
@@ -9592,11 +9652,11 @@ repeat418:
 	LEAQ        (R10)(R14*1), R10
 	VMOVUPS     x00000000<>+0(SB), X8
 
-repeat419:
+repeat422:
 	VPSLLDQ     $0x01, X8, X8
 	VPINSRB     $0x00, -1(R10)(R9*1), X8, X8
 	DECQ        R9
-	JNZ         repeat419
+	JNZ         repeat422
 	VPMOVSXBW   X8, X8
 	VPSLLW      $0x07, X8, X8
 	VPADDW      X0, X8, X9
@@ -9608,11 +9668,11 @@ repeat419:
 	LEAQ        (R11)(R14*1), R10
 	VMOVUPS     x00000000<>+0(SB), X8
 
-repeat420:
+repeat423:
 	VPSLLDQ     $0x01, X8, X8
 	VPINSRB     $0x00, -1(R10)(R9*1), X8, X8
 	DECQ        R9
-	JNZ         repeat420
+	JNZ         repeat423
 	VPMOVSXBW   X8, X8
 	VPSLLW      $0x07, X8, X8
 	VPADDW      X0, X8, X9
@@ -9624,11 +9684,11 @@ repeat420:
 	LEAQ        (R12)(R14*1), R10
 	VMOVUPS     x00000000<>+0(SB), X8
 
-repeat421:
+repeat424:
 	VPSLLDQ     $0x01, X8, X8
 	VPINSRB     $0x00, -1(R10)(R9*1), X8, X8
 	DECQ        R9
-	JNZ         repeat421
+	JNZ         repeat424
 	VPMOVSXBW   X8, X8
 	VPSLLW      $0x07, X8, X8
 	VPADDW      X0, X8, X9
@@ -9637,7 +9697,7 @@ repeat421:
 	VCVTPH2PS   X8, Y8
 	VFMADD231PS Y8, Y7, Y6
 
-end417:
+end420:
 	VMULPS     x43800000<>+0(SB), Y3, Y3
 	VPERM2F128 $0x01, Y3, Y3, Y7
 	VADDPS     Y7, Y3, Y3
@@ -9676,12 +9736,12 @@ end417:
 	VMOVSS     X3, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows411
+	JMP        rows414
 
-end412:
-rows422:
+end415:
+rows425:
 	CMPQ    SI, $+1
-	JB      end423
+	JB      end426
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Y3
@@ -9689,9 +9749,9 @@ rows422:
 	LEAQ    (R9)(R10*1), R10
 	MOVQ    $+64, R11
 	CMPQ    R11, DX
-	JA      rest425
+	JA      rest428
 
-line424:
+line427:
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
 	VMOVUPS     -256(CX)(R11*4), Y4
@@ -9760,14 +9820,14 @@ line424:
 	VFMADD231PS Y5, Y4, Y3
 	ADDQ        $+64, R11
 	CMPQ        R11, DX
-	JBE         line424
+	JBE         line427
 
-rest425:
+rest428:
 	SUBQ $+64, R11
 	CMPQ R11, DX
-	JAE  tail427
+	JAE  tail430
 
-vector426:
+vector429:
 	VMOVUPS     (CX)(R11*4), Y4
 	VPMOVSXBW   (R9)(R11*1), X5
 	VPSLLW      $0x07, X5, X5
@@ -9778,21 +9838,21 @@ vector426:
 	VFMADD231PS Y5, Y4, Y3
 	ADDQ        $+8, R11
 	CMPQ        R11, DX
-	JB          vector426
+	JB          vector429
 
-tail427:
+tail430:
 	TESTQ      BX, BX
-	JZ         end428
+	JZ         end431
 	VMASKMOVPS (CX)(R11*4), Y2, Y4
 	MOVQ       BX, R10
 	LEAQ       (R9)(R11*1), R9
 	VMOVUPS    x00000000<>+0(SB), X5
 
-repeat429:
+repeat432:
 	VPSLLDQ     $0x01, X5, X5
 	VPINSRB     $0x00, -1(R9)(R10*1), X5, X5
 	DECQ        R10
-	JNZ         repeat429
+	JNZ         repeat432
 	VPMOVSXBW   X5, X5
 	VPSLLW      $0x07, X5, X5
 	VPADDW      X0, X5, X6
@@ -9801,7 +9861,7 @@ repeat429:
 	VCVTPH2PS   X5, Y5
 	VFMADD231PS Y5, Y4, Y3
 
-end428:
+end431:
 	VMULPS     x43800000<>+0(SB), Y3, Y3
 	VPERM2F128 $0x01, Y3, Y3, Y4
 	VADDPS     Y4, Y3, Y3
@@ -9813,9 +9873,9 @@ end428:
 	VMOVSS     X3, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows422
+	JMP        rows425
 
-end423:
+end426:
 	VZEROUPPER
 	RET
 
@@ -9836,14 +9896,14 @@ TEXT ·packE4M3AsF32AVX2(SB), NOSPLIT, $0-56
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	MOVQ         rows+16(FP), R9
 
-repeat430:
+repeat433:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail432
+	JAE  tail435
 
-vector431:
+vector434:
 	PREFETCHT0 (R11)(R12*1)
 	VPMOVSXBW  (CX)(R12*1), X0
 	VPSLLW     $0x07, X0, X0
@@ -9856,21 +9916,21 @@ vector431:
 	ADDQ       SI, R10
 	ADDQ       $+8, R12
 	CMPQ       R12, DI
-	JB         vector431
+	JB         vector434
 
-tail432:
+tail435:
 	TESTQ      R8, R8
-	JZ         end433
+	JZ         end436
 	PREFETCHT0 (R11)(R12*1)
 	MOVQ       R8, R11
 	LEAQ       (CX)(R12*1), R12
 	VMOVUPS    x00000000<>+0(SB), X0
 
-repeat434:
+repeat437:
 	VPSLLDQ   $0x01, X0, X0
 	VPINSRB   $0x00, -1(R12)(R11*1), X0, X0
 	DECQ      R11
-	JNZ       repeat434
+	JNZ       repeat437
 	VPMOVSXBW X0, X0
 	VPSLLW    $0x07, X0, X0
 	VPADDW    x00800080<>+0(SB), X0, X1
@@ -9881,11 +9941,11 @@ repeat434:
 	VMOVUPS   Y0, (R10)
 	ADDQ      SI, R10
 
-end433:
+end436:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat430
+	JNZ  repeat433
 	VZEROUPPER
 	RET
 
@@ -9905,42 +9965,42 @@ TEXT ·widenE5M2AVX2(SB), NOSPLIT, $0-48
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	MOVQ         rows+16(FP), R8
 
-repeat435:
+repeat438:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail437
+	JAE  tail440
 
-vector436:
+vector439:
 	VPMOVSXBW (CX)(R9*1), X1
 	VPSLLW    $0x08, X1, X1
 	VCVTPH2PS X1, Y1
 	VMOVUPS   Y1, (AX)(R9*4)
 	ADDQ      $+8, R9
 	CMPQ      R9, SI
-	JB        vector436
+	JB        vector439
 
-tail437:
+tail440:
 	TESTQ   DI, DI
-	JZ      end438
+	JZ      end441
 	MOVQ    DI, R10
 	LEAQ    (CX)(R9*1), R11
 	VMOVUPS x00000000<>+0(SB), X1
 
-repeat439:
+repeat442:
 	VPSLLDQ    $0x01, X1, X1
 	VPINSRB    $0x00, -1(R11)(R10*1), X1, X1
 	DECQ       R10
-	JNZ        repeat439
+	JNZ        repeat442
 	VPMOVSXBW  X1, X1
 	VPSLLW     $0x08, X1, X1
 	VCVTPH2PS  X1, Y1
 	VMASKMOVPS Y1, Y0, (AX)(R9*4)
 
-end438:
+end441:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat435
+	JNZ  repeat438
 	VZEROUPPER
 	RET
 
@@ -9960,9 +10020,9 @@ TEXT ·axpyE5M2AsF32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows440:
+rows443:
 	CMPQ         SI, $+4
-	JB           end441
+	JB           end444
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -9979,9 +10039,9 @@ rows440:
 	SHLQ         $0x02, R13
 	MOVQ         $+64, R14
 	CMPQ         R14, DX
-	JA           rest443
+	JA           rest446
 
-line442:
+line445:
 	LEAQ        -64(R13)(R14*1), R15
 	PREFETCHT1  (R9)(R15*1)
 	PREFETCHT1  (R10)(R15*1)
@@ -10133,14 +10193,14 @@ line442:
 	VMOVUPS     Y5, -32(AX)(R14*4)
 	ADDQ        $+64, R14
 	CMPQ        R14, DX
-	JBE         line442
+	JBE         line445
 
-rest443:
+rest446:
 	SUBQ $+64, R14
 	CMPQ R14, DX
-	JAE  tail445
+	JAE  tail448
 
-vector444:
+vector447:
 	VMOVUPS     (AX)(R14*4), Y5
 	VPMOVSXBW   (R9)(R14*1), X6
 	VPSLLW      $0x08, X6, X6
@@ -10161,21 +10221,21 @@ vector444:
 	VMOVUPS     Y5, (AX)(R14*4)
 	ADDQ        $+8, R14
 	CMPQ        R14, DX
-	JB          vector444
+	JB          vector447
 
-tail445:
+tail448:
 	TESTQ      BX, BX
-	JZ         end446
+	JZ         end449
 	VMASKMOVPS (AX)(R14*4), Y0, Y5
 	MOVQ       BX, R13
 	LEAQ       (R9)(R14*1), R9
 	VMOVUPS    x00000000<>+0(SB), X6
 
-repeat447:
+repeat450:
 	VPSLLDQ     $0x01, X6, X6
 	VPINSRB     $0x00, -1(R9)(R13*1), X6, X6
 	DECQ        R13
-	JNZ         repeat447
+	JNZ         repeat450
 	VPMOVSXBW   X6, X6
 	VPSLLW      $0x08, X6, X6
 	VCVTPH2PS   X6, Y6
@@ -10184,11 +10244,11 @@ repeat447:
 	LEAQ        (R10)(R14*1), R10
 	VMOVUPS     x00000000<>+0(SB), X1
 
-repeat448:
+repeat451:
 	VPSLLDQ     $0x01, X1, X1
 	VPINSRB     $0x00, -1(R10)(R9*1), X1, X1
 	DECQ        R9
-	JNZ         repeat448
+	JNZ         repeat451
 	VPMOVSXBW   X1, X1
 	VPSLLW      $0x08, X1, X1
 	VCVTPH2PS   X1, Y1
@@ -10197,11 +10257,11 @@ repeat448:
 	LEAQ        (R11)(R14*1), R10
 	VMOVUPS     x00000000<>+0(SB), X1
 
-repeat449:
+repeat452:
 	VPSLLDQ     $0x01, X1, X1
 	VPINSRB     $0x00, -1(R10)(R9*1), X1, X1
 	DECQ        R9
-	JNZ         repeat449
+	JNZ         repeat452
 	VPMOVSXBW   X1, X1
 	VPSLLW      $0x08, X1, X1
 	VCVTPH2PS   X1, Y1
@@ -10210,26 +10270,26 @@ repeat449:
 	LEAQ        (R12)(R14*1), R10
 	VMOVUPS     x00000000<>+0(SB), X1
 
-repeat450:
+repeat453:
 	VPSLLDQ     $0x01, X1, X1
 	VPINSRB     $0x00, -1(R10)(R9*1), X1, X1
 	DECQ        R9
-	JNZ         repeat450
+	JNZ         repeat453
 	VPMOVSXBW   X1, X1
 	VPSLLW      $0x08, X1, X1
 	VCVTPH2PS   X1, Y1
 	VFMADD231PS Y1, Y4, Y5
 	VMASKMOVPS  Y5, Y0, (AX)(R14*4)
 
-end446:
+end449:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows440
+	JMP  rows443
 
-end441:
-rows451:
+end444:
+rows454:
 	CMPQ         SI, $+1
-	JB           end452
+	JB           end455
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Y1
@@ -10237,9 +10297,9 @@ rows451:
 	SHLQ         $0x02, R10
 	MOVQ         $+64, R11
 	CMPQ         R11, DX
-	JA           rest454
+	JA           rest457
 
-line453:
+line456:
 	LEAQ        -64(R10)(R11*1), R12
 	PREFETCHT1  (R9)(R12*1)
 	VMOVUPS     -256(AX)(R11*4), Y2
@@ -10292,14 +10352,14 @@ line453:
 	VMOVUPS     Y2, -32(AX)(R11*4)
 	ADDQ        $+64, R11
 	CMPQ        R11, DX
-	JBE         line453
+	JBE         line456
 
-rest454:
+rest457:
 	SUBQ $+64, R11
 	CMPQ R11, DX
-	JAE  tail456
+	JAE  tail459
 
-vector455:
+vector458:
 	VMOVUPS     (AX)(R11*4), Y2
 	VPMOVSXBW   (R9)(R11*1), X3
 	VPSLLW      $0x08, X3, X3
@@ -10308,33 +10368,33 @@ vector455:
 	VMOVUPS     Y2, (AX)(R11*4)
 	ADDQ        $+8, R11
 	CMPQ        R11, DX
-	JB          vector455
+	JB          vector458
 
-tail456:
+tail459:
 	TESTQ      BX, BX
-	JZ         end457
+	JZ         end460
 	VMASKMOVPS (AX)(R11*4), Y0, Y2
 	MOVQ       BX, R10
 	LEAQ       (R9)(R11*1), R9
 	VMOVUPS    x00000000<>+0(SB), X3
 
-repeat458:
+repeat461:
 	VPSLLDQ     $0x01, X3, X3
 	VPINSRB     $0x00, -1(R9)(R10*1), X3, X3
 	DECQ        R10
-	JNZ         repeat458
+	JNZ         repeat461
 	VPMOVSXBW   X3, X3
 	VPSLLW      $0x08, X3, X3
 	VCVTPH2PS   X3, Y3
 	VFMADD231PS Y3, Y1, Y2
 	VMASKMOVPS  Y2, Y0, (AX)(R11*4)
 
-end457:
+end460:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows451
+	JMP  rows454
 
-end452:
+end455:
 	VZEROUPPER
 	RET
 
@@ -10354,9 +10414,9 @@ TEXT ·dotE5M2AsF32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows459:
+rows462:
 	CMPQ    SI, $+4
-	JB      end460
+	JB      end463
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -10373,9 +10433,9 @@ rows459:
 	LEAQ    (R9)(R13*4), R13
 	MOVQ    $+64, R14
 	CMPQ    R14, DX
-	JA      rest462
+	JA      rest465
 
-line461:
+line464:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
 	PREFETCHT1  128(R13)
@@ -10519,14 +10579,14 @@ line461:
 	VFMADD231PS Y6, Y5, Y4
 	ADDQ        $+64, R14
 	CMPQ        R14, DX
-	JBE         line461
+	JBE         line464
 
-rest462:
+rest465:
 	SUBQ $+64, R14
 	CMPQ R14, DX
-	JAE  tail464
+	JAE  tail467
 
-vector463:
+vector466:
 	VMOVUPS     (CX)(R14*4), Y5
 	VPMOVSXBW   (R9)(R14*1), X6
 	VPSLLW      $0x08, X6, X6
@@ -10546,21 +10606,21 @@ vector463:
 	VFMADD231PS Y6, Y5, Y4
 	ADDQ        $+8, R14
 	CMPQ        R14, DX
-	JB          vector463
+	JB          vector466
 
-tail464:
+tail467:
 	TESTQ      BX, BX
-	JZ         end465
+	JZ         end468
 	VMASKMOVPS (CX)(R14*4), Y0, Y5
 	MOVQ       BX, R13
 	LEAQ       (R9)(R14*1), R9
 	VMOVUPS    x00000000<>+0(SB), X6
 
-repeat466:
+repeat469:
 	VPSLLDQ     $0x01, X6, X6
 	VPINSRB     $0x00, -1(R9)(R13*1), X6, X6
 	DECQ        R13
-	JNZ         repeat466
+	JNZ         repeat469
 	VPMOVSXBW   X6, X6
 	VPSLLW      $0x08, X6, X6
 	VCVTPH2PS   X6, Y6
@@ -10569,11 +10629,11 @@ repeat466:
 	LEAQ        (R10)(R14*1), R10
 	VMOVUPS     x00000000<>+0(SB), X6
 
-repeat467:
+repeat470:
 	VPSLLDQ     $0x01, X6, X6
 	VPINSRB     $0x00, -1(R10)(R9*1), X6, X6
 	DECQ        R9
-	JNZ         repeat467
+	JNZ         repeat470
 	VPMOVSXBW   X6, X6
 	VPSLLW      $0x08, X6, X6
 	VCVTPH2PS   X6, Y6
@@ -10582,11 +10642,11 @@ repeat467:
 	LEAQ        (R11)(R14*1), R10
 	VMOVUPS     x00000000<>+0(SB), X6
 
-repeat468:
+repeat471:
 	VPSLLDQ     $0x01, X6, X6
 	VPINSRB     $0x00, -1(R10)(R9*1), X6, X6
 	DECQ        R9
-	JNZ         repeat468
+	JNZ         repeat471
 	VPMOVSXBW   X6, X6
 	VPSLLW      $0x08, X6, X6
 	VCVTPH2PS   X6, Y6
@@ -10595,17 +10655,17 @@ repeat468:
 	LEAQ        (R12)(R14*1), R10
 	VMOVUPS     x00000000<>+0(SB), X6
 
-repeat469:
+repeat472:
 	VPSLLDQ     $0x01, X6, X6
 	VPINSRB     $0x00, -1(R10)(R9*1), X6, X6
 	DECQ        R9
-	JNZ         repeat469
+	JNZ         repeat472
 	VPMOVSXBW   X6, X6
 	VPSLLW      $0x08, X6, X6
 	VCVTPH2PS   X6, Y6
 	VFMADD231PS Y6, Y5, Y4
 
-end465:
+end468:
 	VPERM2F128 $0x01, Y1, Y1, Y5
 	VADDPS     Y5, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y5
@@ -10640,12 +10700,12 @@ end465:
 	VMOVSS     X1, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows459
+	JMP        rows462
 
-end460:
-rows470:
+end463:
+rows473:
 	CMPQ    SI, $+1
-	JB      end471
+	JB      end474
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Y1
@@ -10653,9 +10713,9 @@ rows470:
 	LEAQ    (R9)(R10*1), R10
 	MOVQ    $+64, R11
 	CMPQ    R11, DX
-	JA      rest473
+	JA      rest476
 
-line472:
+line475:
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
 	VMOVUPS     -256(CX)(R11*4), Y2
@@ -10700,14 +10760,14 @@ line472:
 	VFMADD231PS Y3, Y2, Y1
 	ADDQ        $+64, R11
 	CMPQ        R11, DX
-	JBE         line472
+	JBE         line475
 
-rest473:
+rest476:
 	SUBQ $+64, R11
 	CMPQ R11, DX
-	JAE  tail475
+	JAE  tail478
 
-vector474:
+vector477:
 	VMOVUPS     (CX)(R11*4), Y2
 	VPMOVSXBW   (R9)(R11*1), X3
 	VPSLLW      $0x08, X3, X3
@@ -10715,27 +10775,27 @@ vector474:
 	VFMADD231PS Y3, Y2, Y1
 	ADDQ        $+8, R11
 	CMPQ        R11, DX
-	JB          vector474
+	JB          vector477
 
-tail475:
+tail478:
 	TESTQ      BX, BX
-	JZ         end476
+	JZ         end479
 	VMASKMOVPS (CX)(R11*4), Y0, Y2
 	MOVQ       BX, R10
 	LEAQ       (R9)(R11*1), R9
 	VMOVUPS    x00000000<>+0(SB), X3
 
-repeat477:
+repeat480:
 	VPSLLDQ     $0x01, X3, X3
 	VPINSRB     $0x00, -1(R9)(R10*1), X3, X3
 	DECQ        R10
-	JNZ         repeat477
+	JNZ         repeat480
 	VPMOVSXBW   X3, X3
 	VPSLLW      $0x08, X3, X3
 	VCVTPH2PS   X3, Y3
 	VFMADD231PS Y3, Y2, Y1
 
-end476:
+end479:
 	VPERM2F128 $0x01, Y1, Y1, Y2
 	VADDPS     Y2, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y2
@@ -10746,9 +10806,9 @@ end476:
 	VMOVSS     X1, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows470
+	JMP        rows473
 
-end471:
+end474:
 	VZEROUPPER
 	RET
 
@@ -10769,14 +10829,14 @@ TEXT ·packE5M2AsF32AVX2(SB), NOSPLIT, $0-56
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	MOVQ         rows+16(FP), R9
 
-repeat478:
+repeat481:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail480
+	JAE  tail483
 
-vector479:
+vector482:
 	PREFETCHT0 (R11)(R12*1)
 	VPMOVSXBW  (CX)(R12*1), X0
 	VPSLLW     $0x08, X0, X0
@@ -10785,32 +10845,32 @@ vector479:
 	ADDQ       SI, R10
 	ADDQ       $+8, R12
 	CMPQ       R12, DI
-	JB         vector479
+	JB         vector482
 
-tail480:
+tail483:
 	TESTQ      R8, R8
-	JZ         end481
+	JZ         end484
 	PREFETCHT0 (R11)(R12*1)
 	MOVQ       R8, R11
 	LEAQ       (CX)(R12*1), R12
 	VMOVUPS    x00000000<>+0(SB), X0
 
-repeat482:
+repeat485:
 	VPSLLDQ   $0x01, X0, X0
 	VPINSRB   $0x00, -1(R12)(R11*1), X0, X0
 	DECQ      R11
-	JNZ       repeat482
+	JNZ       repeat485
 	VPMOVSXBW X0, X0
 	VPSLLW    $0x08, X0, X0
 	VCVTPH2PS X0, Y0
 	VMOVUPS   Y0, (R10)
 	ADDQ      SI, R10
 
-end481:
+end484:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat478
+	JNZ  repeat481
 	VZEROUPPER
 	RET
 
@@ -10828,24 +10888,24 @@ TEXT ·absAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail484
+	JAE   tail487
 
-vector483:
+vector486:
 	VMOVUPS (CX)(SI*4), Z0
 	VANDPS  x7fffffff<>+0(SB), Z0, Z0
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector483
+	JB      vector486
 
-tail484:
+tail487:
 	TESTQ     BX, BX
-	JZ        end485
+	JZ        end488
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VANDPS    x7fffffff<>+0(SB), Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end485:
+end488:
 	VZEROUPPER
 	RET
 
@@ -10863,9 +10923,9 @@ TEXT ·signAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail487
+	JAE   tail490
 
-vector486:
+vector489:
 	VMOVUPS   (CX)(SI*4), Z0
 	VANDPS    x80000000<>+0(SB), Z0, Z1
 	VORPS     x3f800000<>+0(SB), Z1, Z1
@@ -10876,11 +10936,11 @@ vector486:
 	VMOVUPS   Z0, (AX)(SI*4)
 	ADDQ      $+16, SI
 	CMPQ      SI, DX
-	JB        vector486
+	JB        vector489
 
-tail487:
+tail490:
 	TESTQ     BX, BX
-	JZ        end488
+	JZ        end491
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VANDPS    x80000000<>+0(SB), Z0, Z1
 	VORPS     x3f800000<>+0(SB), Z1, Z1
@@ -10890,7 +10950,7 @@ tail487:
 	VBLENDMPS Z0, Z1, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end488:
+end491:
 	VZEROUPPER
 	RET
 
@@ -10908,24 +10968,24 @@ TEXT ·ceilAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail490
+	JAE   tail493
 
-vector489:
+vector492:
 	VMOVUPS     (CX)(SI*4), Z0
 	VRNDSCALEPS $0x0a, Z0, Z0
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector489
+	JB          vector492
 
-tail490:
+tail493:
 	TESTQ       BX, BX
-	JZ          end491
+	JZ          end494
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VRNDSCALEPS $0x0a, Z0, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end491:
+end494:
 	VZEROUPPER
 	RET
 
@@ -10943,24 +11003,24 @@ TEXT ·floorAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail493
+	JAE   tail496
 
-vector492:
+vector495:
 	VMOVUPS     (CX)(SI*4), Z0
 	VRNDSCALEPS $0x09, Z0, Z0
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector492
+	JB          vector495
 
-tail493:
+tail496:
 	TESTQ       BX, BX
-	JZ          end494
+	JZ          end497
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VRNDSCALEPS $0x09, Z0, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end494:
+end497:
 	VZEROUPPER
 	RET
 
@@ -10978,9 +11038,9 @@ TEXT ·sinAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail496
+	JAE   tail499
 
-vector495:
+vector498:
 	VMOVUPS     (CX)(SI*4), Z0
 	VANDPS      x7fffffff<>+0(SB), Z0, Z1
 	VMULPS      x3ea2f983<>+0(SB), Z1, Z2
@@ -11016,11 +11076,11 @@ vector495:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector495
+	JB          vector498
 
-tail496:
+tail499:
 	TESTQ       BX, BX
-	JZ          end497
+	JZ          end500
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VANDPS      x7fffffff<>+0(SB), Z0, Z1
 	VMULPS      x3ea2f983<>+0(SB), Z1, Z2
@@ -11055,7 +11115,7 @@ tail496:
 	VXORPS      Z0, Z1, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end497:
+end500:
 	VZEROUPPER
 	RET
 
@@ -11073,9 +11133,9 @@ TEXT ·cosAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail499
+	JAE   tail502
 
-vector498:
+vector501:
 	VMOVUPS     (CX)(SI*4), Z0
 	VANDPS      x7fffffff<>+0(SB), Z0, Z0
 	VMULPS      x3ea2f983<>+0(SB), Z0, Z1
@@ -11111,11 +11171,11 @@ vector498:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector498
+	JB          vector501
 
-tail499:
+tail502:
 	TESTQ       BX, BX
-	JZ          end500
+	JZ          end503
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VANDPS      x7fffffff<>+0(SB), Z0, Z0
 	VMULPS      x3ea2f983<>+0(SB), Z0, Z1
@@ -11150,7 +11210,7 @@ tail499:
 	VXORPS      x80000000<>+0(SB), Z0, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end500:
+end503:
 	VZEROUPPER
 	RET
 
@@ -11168,132 +11228,38 @@ TEXT ·expAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail502
-
-vector501:
-	VMOVUPS     (CX)(SI*4), Z0
-	VCMPPS      $0x11, xc2d00000<>+0(SB), Z0, K2
-	VBLENDMPS   x00000000<>+0(SB), Z0, K2, Z0
-	VMOVUPS     x42b20000<>+0(SB), Z1
-	VMINPS      Z0, Z1, Z0
-	VMULPS      x3fb8aa3b<>+0(SB), Z0, Z1
-	VRNDSCALEPS $0x08, Z1, Z1
-	VMOVUPS     Z1, Z2
-	VMOVUPS     xbf318000<>+0(SB), Z3
-	VFMADD213PS Z0, Z3, Z2
-	VMOVUPS     Z1, Z0
-	VMOVUPS     x395e8083<>+0(SB), Z3
-	VFMADD213PS Z2, Z3, Z0
-	VMOVUPS     x39500d01<>+0(SB), Z2
-	VFMADD213PS x3ab60b61<>+0(SB), Z0, Z2
-	VMOVUPS     Z2, Z2
-	VFMADD213PS x3c088889<>+0(SB), Z0, Z2
-	VMOVUPS     Z2, Z2
-	VFMADD213PS x3d2aaaab<>+0(SB), Z0, Z2
-	VMOVUPS     Z2, Z2
-	VFMADD213PS x3e2aaaab<>+0(SB), Z0, Z2
-	VMOVUPS     Z2, Z2
-	VFMADD213PS x3f000000<>+0(SB), Z0, Z2
-	VMULPS      Z0, Z0, Z3
-	VMOVUPS     Z3, Z3
-	VFMADD213PS Z0, Z2, Z3
-	VADDPS      x3f800000<>+0(SB), Z3, Z0
-	VSCALEFPS   Z1, Z0, Z0
-	VBLENDMPS   x00000000<>+0(SB), Z0, K2, Z0
-	VMOVUPS     Z0, (AX)(SI*4)
-	ADDQ        $+16, SI
-	CMPQ        SI, DX
-	JB          vector501
-
-tail502:
-	TESTQ       BX, BX
-	JZ          end503
-	VMOVUPS.Z   (CX)(SI*4), K1, Z0
-	VCMPPS      $0x11, xc2d00000<>+0(SB), Z0, K2
-	VBLENDMPS   x00000000<>+0(SB), Z0, K2, Z0
-	VMOVUPS     x42b20000<>+0(SB), Z1
-	VMINPS      Z0, Z1, Z0
-	VMULPS      x3fb8aa3b<>+0(SB), Z0, Z1
-	VRNDSCALEPS $0x08, Z1, Z1
-	VMOVUPS     Z1, Z2
-	VMOVUPS     xbf318000<>+0(SB), Z3
-	VFMADD213PS Z0, Z3, Z2
-	VMOVUPS     Z1, Z0
-	VMOVUPS     x395e8083<>+0(SB), Z3
-	VFMADD213PS Z2, Z3, Z0
-	VMOVUPS     x39500d01<>+0(SB), Z2
-	VFMADD213PS x3ab60b61<>+0(SB), Z0, Z2
-	VMOVUPS     Z2, Z2
-	VFMADD213PS x3c088889<>+0(SB), Z0, Z2
-	VMOVUPS     Z2, Z2
-	VFMADD213PS x3d2aaaab<>+0(SB), Z0, Z2
-	VMOVUPS     Z2, Z2
-	VFMADD213PS x3e2aaaab<>+0(SB), Z0, Z2
-	VMOVUPS     Z2, Z2
-	VFMADD213PS x3f000000<>+0(SB), Z0, Z2
-	VMULPS      Z0, Z0, Z3
-	VMOVUPS     Z3, Z3
-	VFMADD213PS Z0, Z2, Z3
-	VADDPS      x3f800000<>+0(SB), Z3, Z0
-	VSCALEFPS   Z1, Z0, Z0
-	VBLENDMPS   x00000000<>+0(SB), Z0, K2, Z0
-	VMOVUPS     Z0, K1, (AX)(SI*4)
-
-end503:
-	VZEROUPPER
-	RET
-
-// func logAVX512(dst []float32, x []float32)
-// Requires: AVX, AVX512F, BMI2
-TEXT ·logAVX512(SB), NOSPLIT, $0-48
-	MOVQ  dst_base+0(FP), AX
-	MOVQ  x_base+24(FP), CX
-	MOVQ  dst_len+8(FP), DX
-	MOVQ  DX, BX
-	ANDQ  $+15, BX
-	SUBQ  BX, DX
-	MOVQ  $-1, SI
-	BZHIQ BX, SI, SI
-	KMOVW SI, K1
-	XORQ  SI, SI
-	CMPQ  SI, DX
 	JAE   tail505
 
 vector504:
 	VMOVUPS     (CX)(SI*4), Z0
-	VCMPPS      $0x11, x00800000<>+0(SB), Z0, K2
-	VMULPS      x4b000000<>+0(SB), Z0, Z1
-	VBLENDMPS   Z1, Z0, K2, Z1
-	VPSUBD      x3f3504f3<>+0(SB), Z1, Z2
-	VPSRAD      $0x17, Z2, Z2
-	VPSLLD      $0x17, Z2, Z3
-	VPSUBD      Z3, Z1, Z1
-	VCVTDQ2PS   Z2, Z2
-	VMOVUPS     x00000000<>+0(SB), Z3
-	VBLENDMPS   x41b80000<>+0(SB), Z3, K2, Z3
-	VSUBPS      Z3, Z2, Z2
-	VSUBPS      x3f800000<>+0(SB), Z1, Z3
-	VADDPS      x3f800000<>+0(SB), Z1, Z1
-	VDIVPS      Z1, Z3, Z1
-	VMULPS      Z1, Z1, Z3
-	VMOVUPS     x3e638e39<>+0(SB), Z4
-	VFMADD213PS x3e924925<>+0(SB), Z3, Z4
-	VMOVUPS     Z4, Z4
-	VFMADD213PS x3ecccccd<>+0(SB), Z3, Z4
-	VMOVUPS     Z4, Z4
-	VFMADD213PS x3f2aaaab<>+0(SB), Z3, Z4
-	VMOVUPS     Z4, Z4
-	VFMADD213PS x40000000<>+0(SB), Z3, Z4
-	VMULPS      Z4, Z1, Z1
+	VCMPPS      $0x11, xc2d00000<>+0(SB), Z0, K2
+	VBLENDMPS   x00000000<>+0(SB), Z0, K2, Z0
+	VMOVUPS     x42b20000<>+0(SB), Z1
+	VMINPS      Z0, Z1, Z0
+	VMULPS      x3fb8aa3b<>+0(SB), Z0, Z1
+	VRNDSCALEPS $0x08, Z1, Z1
+	VMOVUPS     Z1, Z2
+	VMOVUPS     xbf318000<>+0(SB), Z3
+	VFMADD213PS Z0, Z3, Z2
+	VMOVUPS     Z1, Z0
+	VMOVUPS     x395e8083<>+0(SB), Z3
+	VFMADD213PS Z2, Z3, Z0
+	VMOVUPS     x39500d01<>+0(SB), Z2
+	VFMADD213PS x3ab60b61<>+0(SB), Z0, Z2
 	VMOVUPS     Z2, Z2
-	VMOVUPS     x3f317218<>+0(SB), Z3
-	VFMADD213PS Z1, Z3, Z2
-	VCMPPS      $0x11, x7f800000<>+0(SB), Z0, K2
-	VBLENDMPS   Z2, Z0, K2, Z1
-	VCMPPS      $0x11, x00000000<>+0(SB), Z0, K2
-	VBLENDMPS   x7fc00000<>+0(SB), Z1, K2, Z1
-	VCMPPS      $0x00, x00000000<>+0(SB), Z0, K2
-	VBLENDMPS   xff800000<>+0(SB), Z1, K2, Z0
+	VFMADD213PS x3c088889<>+0(SB), Z0, Z2
+	VMOVUPS     Z2, Z2
+	VFMADD213PS x3d2aaaab<>+0(SB), Z0, Z2
+	VMOVUPS     Z2, Z2
+	VFMADD213PS x3e2aaaab<>+0(SB), Z0, Z2
+	VMOVUPS     Z2, Z2
+	VFMADD213PS x3f000000<>+0(SB), Z0, Z2
+	VMULPS      Z0, Z0, Z3
+	VMOVUPS     Z3, Z3
+	VFMADD213PS Z0, Z2, Z3
+	VADDPS      x3f800000<>+0(SB), Z3, Z0
+	VSCALEFPS   Z1, Z0, Z0
+	VBLENDMPS   x00000000<>+0(SB), Z0, K2, Z0
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
@@ -11303,48 +11269,43 @@ tail505:
 	TESTQ       BX, BX
 	JZ          end506
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
-	VCMPPS      $0x11, x00800000<>+0(SB), Z0, K2
-	VMULPS      x4b000000<>+0(SB), Z0, Z1
-	VBLENDMPS   Z1, Z0, K2, Z1
-	VPSUBD      x3f3504f3<>+0(SB), Z1, Z2
-	VPSRAD      $0x17, Z2, Z2
-	VPSLLD      $0x17, Z2, Z3
-	VPSUBD      Z3, Z1, Z1
-	VCVTDQ2PS   Z2, Z2
-	VMOVUPS     x00000000<>+0(SB), Z3
-	VBLENDMPS   x41b80000<>+0(SB), Z3, K2, Z3
-	VSUBPS      Z3, Z2, Z2
-	VSUBPS      x3f800000<>+0(SB), Z1, Z3
-	VADDPS      x3f800000<>+0(SB), Z1, Z1
-	VDIVPS      Z1, Z3, Z1
-	VMULPS      Z1, Z1, Z3
-	VMOVUPS     x3e638e39<>+0(SB), Z4
-	VFMADD213PS x3e924925<>+0(SB), Z3, Z4
-	VMOVUPS     Z4, Z4
-	VFMADD213PS x3ecccccd<>+0(SB), Z3, Z4
-	VMOVUPS     Z4, Z4
-	VFMADD213PS x3f2aaaab<>+0(SB), Z3, Z4
-	VMOVUPS     Z4, Z4
-	VFMADD213PS x40000000<>+0(SB), Z3, Z4
-	VMULPS      Z4, Z1, Z1
+	VCMPPS      $0x11, xc2d00000<>+0(SB), Z0, K2
+	VBLENDMPS   x00000000<>+0(SB), Z0, K2, Z0
+	VMOVUPS     x42b20000<>+0(SB), Z1
+	VMINPS      Z0, Z1, Z0
+	VMULPS      x3fb8aa3b<>+0(SB), Z0, Z1
+	VRNDSCALEPS $0x08, Z1, Z1
+	VMOVUPS     Z1, Z2
+	VMOVUPS     xbf318000<>+0(SB), Z3
+	VFMADD213PS Z0, Z3, Z2
+	VMOVUPS     Z1, Z0
+	VMOVUPS     x395e8083<>+0(SB), Z3
+	VFMADD213PS Z2, Z3, Z0
+	VMOVUPS     x39500d01<>+0(SB), Z2
+	VFMADD213PS x3ab60b61<>+0(SB), Z0, Z2
 	VMOVUPS     Z2, Z2
-	VMOVUPS     x3f317218<>+0(SB), Z3
-	VFMADD213PS Z1, Z3, Z2
-	VCMPPS      $0x11, x7f800000<>+0(SB), Z0, K2
-	VBLENDMPS   Z2, Z0, K2, Z1
-	VCMPPS      $0x11, x00000000<>+0(SB), Z0, K2
-	VBLENDMPS   x7fc00000<>+0(SB), Z1, K2, Z1
-	VCMPPS      $0x00, x00000000<>+0(SB), Z0, K2
-	VBLENDMPS   xff800000<>+0(SB), Z1, K2, Z0
+	VFMADD213PS x3c088889<>+0(SB), Z0, Z2
+	VMOVUPS     Z2, Z2
+	VFMADD213PS x3d2aaaab<>+0(SB), Z0, Z2
+	VMOVUPS     Z2, Z2
+	VFMADD213PS x3e2aaaab<>+0(SB), Z0, Z2
+	VMOVUPS     Z2, Z2
+	VFMADD213PS x3f000000<>+0(SB), Z0, Z2
+	VMULPS      Z0, Z0, Z3
+	VMOVUPS     Z3, Z3
+	VFMADD213PS Z0, Z2, Z3
+	VADDPS      x3f800000<>+0(SB), Z3, Z0
+	VSCALEFPS   Z1, Z0, Z0
+	VBLENDMPS   x00000000<>+0(SB), Z0, K2, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
 end506:
 	VZEROUPPER
 	RET
 
-// func log2AVX512(dst []float32, x []float32)
+// func logAVX512(dst []float32, x []float32)
 // Requires: AVX, AVX512F, BMI2
-TEXT ·log2AVX512(SB), NOSPLIT, $0-48
+TEXT ·logAVX512(SB), NOSPLIT, $0-48
 	MOVQ  dst_base+0(FP), AX
 	MOVQ  x_base+24(FP), CX
 	MOVQ  dst_len+8(FP), DX
@@ -11384,11 +11345,11 @@ vector507:
 	VMOVUPS     Z4, Z4
 	VFMADD213PS x40000000<>+0(SB), Z3, Z4
 	VMULPS      Z4, Z1, Z1
-	VMOVUPS     Z1, Z1
-	VMOVUPS     x3fb8aa3b<>+0(SB), Z3
-	VFMADD213PS Z2, Z3, Z1
+	VMOVUPS     Z2, Z2
+	VMOVUPS     x3f317218<>+0(SB), Z3
+	VFMADD213PS Z1, Z3, Z2
 	VCMPPS      $0x11, x7f800000<>+0(SB), Z0, K2
-	VBLENDMPS   Z1, Z0, K2, Z1
+	VBLENDMPS   Z2, Z0, K2, Z1
 	VCMPPS      $0x11, x00000000<>+0(SB), Z0, K2
 	VBLENDMPS   x7fc00000<>+0(SB), Z1, K2, Z1
 	VCMPPS      $0x00, x00000000<>+0(SB), Z0, K2
@@ -11426,6 +11387,105 @@ tail508:
 	VMOVUPS     Z4, Z4
 	VFMADD213PS x40000000<>+0(SB), Z3, Z4
 	VMULPS      Z4, Z1, Z1
+	VMOVUPS     Z2, Z2
+	VMOVUPS     x3f317218<>+0(SB), Z3
+	VFMADD213PS Z1, Z3, Z2
+	VCMPPS      $0x11, x7f800000<>+0(SB), Z0, K2
+	VBLENDMPS   Z2, Z0, K2, Z1
+	VCMPPS      $0x11, x00000000<>+0(SB), Z0, K2
+	VBLENDMPS   x7fc00000<>+0(SB), Z1, K2, Z1
+	VCMPPS      $0x00, x00000000<>+0(SB), Z0, K2
+	VBLENDMPS   xff800000<>+0(SB), Z1, K2, Z0
+	VMOVUPS     Z0, K1, (AX)(SI*4)
+
+end509:
+	VZEROUPPER
+	RET
+
+// func log2AVX512(dst []float32, x []float32)
+// Requires: AVX, AVX512F, BMI2
+TEXT ·log2AVX512(SB), NOSPLIT, $0-48
+	MOVQ  dst_base+0(FP), AX
+	MOVQ  x_base+24(FP), CX
+	MOVQ  dst_len+8(FP), DX
+	MOVQ  DX, BX
+	ANDQ  $+15, BX
+	SUBQ  BX, DX
+	MOVQ  $-1, SI
+	BZHIQ BX, SI, SI
+	KMOVW SI, K1
+	XORQ  SI, SI
+	CMPQ  SI, DX
+	JAE   tail511
+
+vector510:
+	VMOVUPS     (CX)(SI*4), Z0
+	VCMPPS      $0x11, x00800000<>+0(SB), Z0, K2
+	VMULPS      x4b000000<>+0(SB), Z0, Z1
+	VBLENDMPS   Z1, Z0, K2, Z1
+	VPSUBD      x3f3504f3<>+0(SB), Z1, Z2
+	VPSRAD      $0x17, Z2, Z2
+	VPSLLD      $0x17, Z2, Z3
+	VPSUBD      Z3, Z1, Z1
+	VCVTDQ2PS   Z2, Z2
+	VMOVUPS     x00000000<>+0(SB), Z3
+	VBLENDMPS   x41b80000<>+0(SB), Z3, K2, Z3
+	VSUBPS      Z3, Z2, Z2
+	VSUBPS      x3f800000<>+0(SB), Z1, Z3
+	VADDPS      x3f800000<>+0(SB), Z1, Z1
+	VDIVPS      Z1, Z3, Z1
+	VMULPS      Z1, Z1, Z3
+	VMOVUPS     x3e638e39<>+0(SB), Z4
+	VFMADD213PS x3e924925<>+0(SB), Z3, Z4
+	VMOVUPS     Z4, Z4
+	VFMADD213PS x3ecccccd<>+0(SB), Z3, Z4
+	VMOVUPS     Z4, Z4
+	VFMADD213PS x3f2aaaab<>+0(SB), Z3, Z4
+	VMOVUPS     Z4, Z4
+	VFMADD213PS x40000000<>+0(SB), Z3, Z4
+	VMULPS      Z4, Z1, Z1
+	VMOVUPS     Z1, Z1
+	VMOVUPS     x3fb8aa3b<>+0(SB), Z3
+	VFMADD213PS Z2, Z3, Z1
+	VCMPPS      $0x11, x7f800000<>+0(SB), Z0, K2
+	VBLENDMPS   Z1, Z0, K2, Z1
+	VCMPPS      $0x11, x00000000<>+0(SB), Z0, K2
+	VBLENDMPS   x7fc00000<>+0(SB), Z1, K2, Z1
+	VCMPPS      $0x00, x00000000<>+0(SB), Z0, K2
+	VBLENDMPS   xff800000<>+0(SB), Z1, K2, Z0
+	VMOVUPS     Z0, (AX)(SI*4)
+	ADDQ        $+16, SI
+	CMPQ        SI, DX
+	JB          vector510
+
+tail511:
+	TESTQ       BX, BX
+	JZ          end512
+	VMOVUPS.Z   (CX)(SI*4), K1, Z0
+	VCMPPS      $0x11, x00800000<>+0(SB), Z0, K2
+	VMULPS      x4b000000<>+0(SB), Z0, Z1
+	VBLENDMPS   Z1, Z0, K2, Z1
+	VPSUBD      x3f3504f3<>+0(SB), Z1, Z2
+	VPSRAD      $0x17, Z2, Z2
+	VPSLLD      $0x17, Z2, Z3
+	VPSUBD      Z3, Z1, Z1
+	VCVTDQ2PS   Z2, Z2
+	VMOVUPS     x00000000<>+0(SB), Z3
+	VBLENDMPS   x41b80000<>+0(SB), Z3, K2, Z3
+	VSUBPS      Z3, Z2, Z2
+	VSUBPS      x3f800000<>+0(SB), Z1, Z3
+	VADDPS      x3f800000<>+0(SB), Z1, Z1
+	VDIVPS      Z1, Z3, Z1
+	VMULPS      Z1, Z1, Z3
+	VMOVUPS     x3e638e39<>+0(SB), Z4
+	VFMADD213PS x3e924925<>+0(SB), Z3, Z4
+	VMOVUPS     Z4, Z4
+	VFMADD213PS x3ecccccd<>+0(SB), Z3, Z4
+	VMOVUPS     Z4, Z4
+	VFMADD213PS x3f2aaaab<>+0(SB), Z3, Z4
+	VMOVUPS     Z4, Z4
+	VFMADD213PS x40000000<>+0(SB), Z3, Z4
+	VMULPS      Z4, Z1, Z1
 	VMOVUPS     Z1, Z1
 	VMOVUPS     x3fb8aa3b<>+0(SB), Z3
 	VFMADD213PS Z2, Z3, Z1
@@ -11437,7 +11497,7 @@ tail508:
 	VBLENDMPS   xff800000<>+0(SB), Z1, K2, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end509:
+end512:
 	VZEROUPPER
 	RET
 
@@ -11455,24 +11515,24 @@ TEXT ·negAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail511
+	JAE   tail514
 
-vector510:
+vector513:
 	VMOVUPS (CX)(SI*4), Z0
 	VXORPS  x80000000<>+0(SB), Z0, Z0
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector510
+	JB      vector513
 
-tail511:
+tail514:
 	TESTQ     BX, BX
-	JZ        end512
+	JZ        end515
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VXORPS    x80000000<>+0(SB), Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end512:
+end515:
 	VZEROUPPER
 	RET
 
@@ -11490,24 +11550,24 @@ TEXT ·squareAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail514
+	JAE   tail517
 
-vector513:
+vector516:
 	VMOVUPS (CX)(SI*4), Z0
 	VMULPS  Z0, Z0, Z0
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector513
+	JB      vector516
 
-tail514:
+tail517:
 	TESTQ     BX, BX
-	JZ        end515
+	JZ        end518
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VMULPS    Z0, Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end515:
+end518:
 	VZEROUPPER
 	RET
 
@@ -11525,24 +11585,24 @@ TEXT ·sqrtAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail517
+	JAE   tail520
 
-vector516:
+vector519:
 	VMOVUPS (CX)(SI*4), Z0
 	VSQRTPS Z0, Z0
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector516
+	JB      vector519
 
-tail517:
+tail520:
 	TESTQ     BX, BX
-	JZ        end518
+	JZ        end521
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VSQRTPS   Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end518:
+end521:
 	VZEROUPPER
 	RET
 
@@ -11560,26 +11620,26 @@ TEXT ·inverseAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail520
+	JAE   tail523
 
-vector519:
+vector522:
 	VMOVUPS (CX)(SI*4), Z0
 	VMOVUPS x3f800000<>+0(SB), Z1
 	VDIVPS  Z0, Z1, Z0
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector519
+	JB      vector522
 
-tail520:
+tail523:
 	TESTQ     BX, BX
-	JZ        end521
+	JZ        end524
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VMOVUPS   x3f800000<>+0(SB), Z1
 	VDIVPS    Z0, Z1, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end521:
+end524:
 	VZEROUPPER
 	RET
 
@@ -11597,9 +11657,9 @@ TEXT ·inverseSqrtAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail523
+	JAE   tail526
 
-vector522:
+vector525:
 	VMOVUPS (CX)(SI*4), Z0
 	VSQRTPS Z0, Z0
 	VMOVUPS x3f800000<>+0(SB), Z1
@@ -11607,18 +11667,18 @@ vector522:
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector522
+	JB      vector525
 
-tail523:
+tail526:
 	TESTQ     BX, BX
-	JZ        end524
+	JZ        end527
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VSQRTPS   Z0, Z0
 	VMOVUPS   x3f800000<>+0(SB), Z1
 	VDIVPS    Z0, Z1, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end524:
+end527:
 	VZEROUPPER
 	RET
 
@@ -11636,26 +11696,26 @@ TEXT ·cubeAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail526
+	JAE   tail529
 
-vector525:
+vector528:
 	VMOVUPS (CX)(SI*4), Z0
 	VMULPS  Z0, Z0, Z1
 	VMULPS  Z0, Z1, Z0
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector525
+	JB      vector528
 
-tail526:
+tail529:
 	TESTQ     BX, BX
-	JZ        end527
+	JZ        end530
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VMULPS    Z0, Z0, Z1
 	VMULPS    Z0, Z1, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end527:
+end530:
 	VZEROUPPER
 	RET
 
@@ -11673,9 +11733,9 @@ TEXT ·tanhAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail529
+	JAE   tail532
 
-vector528:
+vector531:
 	VMOVUPS     (CX)(SI*4), Z0
 	VANDPS      x7fffffff<>+0(SB), Z0, Z1
 	VMOVUPS     x41200000<>+0(SB), Z2
@@ -11714,11 +11774,11 @@ vector528:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector528
+	JB          vector531
 
-tail529:
+tail532:
 	TESTQ       BX, BX
-	JZ          end530
+	JZ          end533
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VANDPS      x7fffffff<>+0(SB), Z0, Z1
 	VMOVUPS     x41200000<>+0(SB), Z2
@@ -11756,7 +11816,7 @@ tail529:
 	VORPS       Z0, Z1, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end530:
+end533:
 	VZEROUPPER
 	RET
 
@@ -11774,9 +11834,9 @@ TEXT ·sigmoidAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail532
+	JAE   tail535
 
-vector531:
+vector534:
 	VMOVUPS     (CX)(SI*4), Z0
 	VORPS       x80000000<>+0(SB), Z0, Z1
 	VCMPPS      $0x11, xc2d00000<>+0(SB), Z1, K2
@@ -11815,11 +11875,11 @@ vector531:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector531
+	JB          vector534
 
-tail532:
+tail535:
 	TESTQ       BX, BX
-	JZ          end533
+	JZ          end536
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VORPS       x80000000<>+0(SB), Z0, Z1
 	VCMPPS      $0x11, xc2d00000<>+0(SB), Z1, K2
@@ -11857,7 +11917,7 @@ tail532:
 	VDIVPS      Z1, Z0, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end533:
+end536:
 	VZEROUPPER
 	RET
 
@@ -11875,9 +11935,9 @@ TEXT ·log1pAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail535
+	JAE   tail538
 
-vector534:
+vector537:
 	VMOVUPS     (CX)(SI*4), Z0
 	VADDPS      x3f800000<>+0(SB), Z0, Z1
 	VCMPPS      $0x11, x00800000<>+0(SB), Z1, K2
@@ -11923,11 +11983,11 @@ vector534:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector534
+	JB          vector537
 
-tail535:
+tail538:
 	TESTQ       BX, BX
-	JZ          end536
+	JZ          end539
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VADDPS      x3f800000<>+0(SB), Z0, Z1
 	VCMPPS      $0x11, x00800000<>+0(SB), Z1, K2
@@ -11972,7 +12032,7 @@ tail535:
 	VBLENDMPS   Z0, Z1, K2, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end536:
+end539:
 	VZEROUPPER
 	RET
 
@@ -11990,9 +12050,9 @@ TEXT ·expm1AVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail538
+	JAE   tail541
 
-vector537:
+vector540:
 	VMOVUPS     (CX)(SI*4), Z0
 	VMOVUPS     x42b20000<>+0(SB), Z1
 	VMINPS      Z0, Z1, Z0
@@ -12028,11 +12088,11 @@ vector537:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector537
+	JB          vector540
 
-tail538:
+tail541:
 	TESTQ       BX, BX
-	JZ          end539
+	JZ          end542
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VMOVUPS     x42b20000<>+0(SB), Z1
 	VMINPS      Z0, Z1, Z0
@@ -12067,7 +12127,7 @@ tail538:
 	VADDPS      Z0, Z0, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end539:
+end542:
 	VZEROUPPER
 	RET
 
@@ -12085,9 +12145,9 @@ TEXT ·softplusAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail541
+	JAE   tail544
 
-vector540:
+vector543:
 	VMOVUPS     (CX)(SI*4), Z0
 	VMOVUPS     x00000000<>+0(SB), Z1
 	VMAXPS      Z0, Z1, Z1
@@ -12165,11 +12225,11 @@ vector540:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector540
+	JB          vector543
 
-tail541:
+tail544:
 	TESTQ       BX, BX
-	JZ          end542
+	JZ          end545
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VMOVUPS     x00000000<>+0(SB), Z1
 	VMAXPS      Z0, Z1, Z1
@@ -12246,7 +12306,7 @@ tail541:
 	VADDPS      Z0, Z1, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end542:
+end545:
 	VZEROUPPER
 	RET
 
@@ -12264,9 +12324,9 @@ TEXT ·reluAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail544
+	JAE   tail547
 
-vector543:
+vector546:
 	VMOVUPS   (CX)(SI*4), Z0
 	VCMPPS    $0x11, x00000000<>+0(SB), Z0, K2
 	VANDPS    x7fffffff<>+0(SB), Z0, Z0
@@ -12274,18 +12334,18 @@ vector543:
 	VMOVUPS   Z0, (AX)(SI*4)
 	ADDQ      $+16, SI
 	CMPQ      SI, DX
-	JB        vector543
+	JB        vector546
 
-tail544:
+tail547:
 	TESTQ     BX, BX
-	JZ        end545
+	JZ        end548
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VCMPPS    $0x11, x00000000<>+0(SB), Z0, K2
 	VANDPS    x7fffffff<>+0(SB), Z0, Z0
 	VBLENDMPS x80000000<>+0(SB), Z0, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end545:
+end548:
 	VZEROUPPER
 	RET
 
@@ -12304,26 +12364,26 @@ TEXT ·addAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail547
+	JAE   tail550
 
-vector546:
+vector549:
 	VMOVUPS (CX)(DI*4), Z0
 	VMOVUPS (DX)(DI*4), Z1
 	VADDPS  Z1, Z0, Z0
 	VMOVUPS Z0, (AX)(DI*4)
 	ADDQ    $+16, DI
 	CMPQ    DI, BX
-	JB      vector546
+	JB      vector549
 
-tail547:
+tail550:
 	TESTQ     SI, SI
-	JZ        end548
+	JZ        end551
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VADDPS    Z1, Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end548:
+end551:
 	VZEROUPPER
 	RET
 
@@ -12342,26 +12402,26 @@ TEXT ·subAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail550
+	JAE   tail553
 
-vector549:
+vector552:
 	VMOVUPS (CX)(DI*4), Z0
 	VMOVUPS (DX)(DI*4), Z1
 	VSUBPS  Z1, Z0, Z0
 	VMOVUPS Z0, (AX)(DI*4)
 	ADDQ    $+16, DI
 	CMPQ    DI, BX
-	JB      vector549
+	JB      vector552
 
-tail550:
+tail553:
 	TESTQ     SI, SI
-	JZ        end551
+	JZ        end554
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VSUBPS    Z1, Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end551:
+end554:
 	VZEROUPPER
 	RET
 
@@ -12380,26 +12440,26 @@ TEXT ·mulAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail553
+	JAE   tail556
 
-vector552:
+vector555:
 	VMOVUPS (CX)(DI*4), Z0
 	VMOVUPS (DX)(DI*4), Z1
 	VMULPS  Z1, Z0, Z0
 	VMOVUPS Z0, (AX)(DI*4)
 	ADDQ    $+16, DI
 	CMPQ    DI, BX
-	JB      vector552
+	JB      vector555
 
-tail553:
+tail556:
 	TESTQ     SI, SI
-	JZ        end554
+	JZ        end557
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VMULPS    Z1, Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end554:
+end557:
 	VZEROUPPER
 	RET
 
@@ -12418,26 +12478,26 @@ TEXT ·divAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail556
+	JAE   tail559
 
-vector555:
+vector558:
 	VMOVUPS (CX)(DI*4), Z0
 	VMOVUPS (DX)(DI*4), Z1
 	VDIVPS  Z1, Z0, Z0
 	VMOVUPS Z0, (AX)(DI*4)
 	ADDQ    $+16, DI
 	CMPQ    DI, BX
-	JB      vector555
+	JB      vector558
 
-tail556:
+tail559:
 	TESTQ     SI, SI
-	JZ        end557
+	JZ        end560
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VDIVPS    Z1, Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end557:
+end560:
 	VZEROUPPER
 	RET
 
@@ -12456,9 +12516,9 @@ TEXT ·powAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail559
+	JAE   tail562
 
-vector558:
+vector561:
 	VMOVUPS     (CX)(DI*4), Z0
 	VMOVUPS     (DX)(DI*4), Z1
 	VANDPS      x7fffffff<>+0(SB), Z0, Z2
@@ -12587,11 +12647,11 @@ vector558:
 	VMOVUPS     Z0, (AX)(DI*4)
 	ADDQ        $+16, DI
 	CMPQ        DI, BX
-	JB          vector558
+	JB          vector561
 
-tail559:
+tail562:
 	TESTQ       SI, SI
-	JZ          end560
+	JZ          end563
 	VMOVUPS.Z   (CX)(DI*4), K1, Z0
 	VMOVUPS.Z   (DX)(DI*4), K1, Z1
 	VANDPS      x7fffffff<>+0(SB), Z0, Z2
@@ -12719,7 +12779,7 @@ tail559:
 	VBLENDMPS   x3f800000<>+0(SB), Z0, K2, Z0
 	VMOVUPS     Z0, K1, (AX)(DI*4)
 
-end560:
+end563:
 	VZEROUPPER
 	RET
 
@@ -12738,9 +12798,9 @@ TEXT ·minAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail562
+	JAE   tail565
 
-vector561:
+vector564:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x03, Z0, Z0, K2
@@ -12749,11 +12809,11 @@ vector561:
 	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector561
+	JB        vector564
 
-tail562:
+tail565:
 	TESTQ     SI, SI
-	JZ        end563
+	JZ        end566
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x03, Z0, Z0, K2
@@ -12761,7 +12821,7 @@ tail562:
 	VBLENDMPS Z0, Z1, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end563:
+end566:
 	VZEROUPPER
 	RET
 
@@ -12780,9 +12840,9 @@ TEXT ·maxAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail565
+	JAE   tail568
 
-vector564:
+vector567:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x03, Z0, Z0, K2
@@ -12791,11 +12851,11 @@ vector564:
 	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector564
+	JB        vector567
 
-tail565:
+tail568:
 	TESTQ     SI, SI
-	JZ        end566
+	JZ        end569
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x03, Z0, Z0, K2
@@ -12803,7 +12863,7 @@ tail565:
 	VBLENDMPS Z0, Z1, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end566:
+end569:
 	VZEROUPPER
 	RET
 
@@ -12822,9 +12882,9 @@ TEXT ·ltAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail568
+	JAE   tail571
 
-vector567:
+vector570:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x11, Z1, Z0, K2
@@ -12833,11 +12893,11 @@ vector567:
 	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector567
+	JB        vector570
 
-tail568:
+tail571:
 	TESTQ     SI, SI
-	JZ        end569
+	JZ        end572
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x11, Z1, Z0, K2
@@ -12845,7 +12905,7 @@ tail568:
 	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end569:
+end572:
 	VZEROUPPER
 	RET
 
@@ -12864,9 +12924,9 @@ TEXT ·gtAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail571
+	JAE   tail574
 
-vector570:
+vector573:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x1e, Z1, Z0, K2
@@ -12875,11 +12935,11 @@ vector570:
 	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector570
+	JB        vector573
 
-tail571:
+tail574:
 	TESTQ     SI, SI
-	JZ        end572
+	JZ        end575
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x1e, Z1, Z0, K2
@@ -12887,7 +12947,7 @@ tail571:
 	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end572:
+end575:
 	VZEROUPPER
 	RET
 
@@ -12906,9 +12966,9 @@ TEXT ·leAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail574
+	JAE   tail577
 
-vector573:
+vector576:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x12, Z1, Z0, K2
@@ -12917,11 +12977,11 @@ vector573:
 	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector573
+	JB        vector576
 
-tail574:
+tail577:
 	TESTQ     SI, SI
-	JZ        end575
+	JZ        end578
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x12, Z1, Z0, K2
@@ -12929,7 +12989,7 @@ tail574:
 	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end575:
+end578:
 	VZEROUPPER
 	RET
 
@@ -12948,9 +13008,9 @@ TEXT ·geAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail577
+	JAE   tail580
 
-vector576:
+vector579:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x1d, Z1, Z0, K2
@@ -12959,11 +13019,11 @@ vector576:
 	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector576
+	JB        vector579
 
-tail577:
+tail580:
 	TESTQ     SI, SI
-	JZ        end578
+	JZ        end581
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x1d, Z1, Z0, K2
@@ -12971,7 +13031,7 @@ tail577:
 	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end578:
+end581:
 	VZEROUPPER
 	RET
 
@@ -12990,9 +13050,9 @@ TEXT ·eqAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail580
+	JAE   tail583
 
-vector579:
+vector582:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x00, Z1, Z0, K2
@@ -13001,11 +13061,11 @@ vector579:
 	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector579
+	JB        vector582
 
-tail580:
+tail583:
 	TESTQ     SI, SI
-	JZ        end581
+	JZ        end584
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x00, Z1, Z0, K2
@@ -13013,7 +13073,7 @@ tail580:
 	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end581:
+end584:
 	VZEROUPPER
 	RET
 
@@ -13032,9 +13092,9 @@ TEXT ·neAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail583
+	JAE   tail586
 
-vector582:
+vector585:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x04, Z1, Z0, K2
@@ -13043,11 +13103,11 @@ vector582:
 	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector582
+	JB        vector585
 
-tail583:
+tail586:
 	TESTQ     SI, SI
-	JZ        end584
+	JZ        end587
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x04, Z1, Z0, K2
@@ -13055,7 +13115,7 @@ tail583:
 	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end584:
+end587:
 	VZEROUPPER
 	RET
 
@@ -13074,9 +13134,9 @@ TEXT ·reluGradAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail586
+	JAE   tail589
 
-vector585:
+vector588:
 	VMOVUPS (CX)(DI*4), Z0
 	VMOVUPS (DX)(DI*4), Z1
 	VPSRAD  $0x1f, Z1, Z1
@@ -13084,18 +13144,18 @@ vector585:
 	VMOVUPS Z0, (AX)(DI*4)
 	ADDQ    $+16, DI
 	CMPQ    DI, BX
-	JB      vector585
+	JB      vector588
 
-tail586:
+tail589:
 	TESTQ     SI, SI
-	JZ        end587
+	JZ        end590
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VPSRAD    $0x1f, Z1, Z1
 	VANDNPS   Z0, Z1, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end587:
+end590:
 	VZEROUPPER
 	RET
 
@@ -13114,9 +13174,9 @@ TEXT ·tanhGradAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail589
+	JAE   tail592
 
-vector588:
+vector591:
 	VMOVUPS     (CX)(DI*4), Z0
 	VMOVUPS     (DX)(DI*4), Z1
 	VXORPS      x80000000<>+0(SB), Z1, Z2
@@ -13126,11 +13186,11 @@ vector588:
 	VMOVUPS     Z0, (AX)(DI*4)
 	ADDQ        $+16, DI
 	CMPQ        DI, BX
-	JB          vector588
+	JB          vector591
 
-tail589:
+tail592:
 	TESTQ       SI, SI
-	JZ          end590
+	JZ          end593
 	VMOVUPS.Z   (CX)(DI*4), K1, Z0
 	VMOVUPS.Z   (DX)(DI*4), K1, Z1
 	VXORPS      x80000000<>+0(SB), Z1, Z2
@@ -13139,7 +13199,7 @@ tail589:
 	VMULPS      Z2, Z0, Z0
 	VMOVUPS     Z0, K1, (AX)(DI*4)
 
-end590:
+end593:
 	VZEROUPPER
 	RET
 
@@ -13158,9 +13218,9 @@ TEXT ·sigmoidGradAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail592
+	JAE   tail595
 
-vector591:
+vector594:
 	VMOVUPS (CX)(DI*4), Z0
 	VMOVUPS (DX)(DI*4), Z1
 	VMOVUPS x3f800000<>+0(SB), Z2
@@ -13170,11 +13230,11 @@ vector591:
 	VMOVUPS Z0, (AX)(DI*4)
 	ADDQ    $+16, DI
 	CMPQ    DI, BX
-	JB      vector591
+	JB      vector594
 
-tail592:
+tail595:
 	TESTQ     SI, SI
-	JZ        end593
+	JZ        end596
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VMOVUPS   x3f800000<>+0(SB), Z2
@@ -13183,7 +13243,57 @@ tail592:
 	VMULPS    Z1, Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end593:
+end596:
+	VZEROUPPER
+	RET
+
+// func ditherAVX512(dst []float32, x []float32, y []float32)
+// Requires: AVX, AVX512DQ, AVX512F, BMI2
+TEXT ·ditherAVX512(SB), NOSPLIT, $0-72
+	MOVQ  dst_base+0(FP), AX
+	MOVQ  x_base+24(FP), CX
+	MOVQ  y_base+48(FP), DX
+	MOVQ  dst_len+8(FP), BX
+	MOVQ  BX, SI
+	ANDQ  $+15, SI
+	SUBQ  SI, BX
+	MOVQ  $-1, DI
+	BZHIQ SI, DI, DI
+	KMOVW DI, K1
+	XORQ  DI, DI
+	CMPQ  DI, BX
+	JAE   tail598
+
+vector597:
+	VMOVUPS   (CX)(DI*4), Z0
+	VMOVUPS   (DX)(DI*4), Z1
+	VADDPS    x3f800000<>+0(SB), Z1, Z1
+	VPSRLD    $0x07, Z1, Z1
+	VANDPS    x0000ffff<>+0(SB), Z1, Z1
+	VCMPPS    $0x03, Z0, Z0, K2
+	VPADDD    Z1, Z0, Z1
+	VANDPS    xffff0000<>+0(SB), Z1, Z1
+	VBLENDMPS Z0, Z1, K2, Z0
+	VMOVUPS   Z0, (AX)(DI*4)
+	ADDQ      $+16, DI
+	CMPQ      DI, BX
+	JB        vector597
+
+tail598:
+	TESTQ     SI, SI
+	JZ        end599
+	VMOVUPS.Z (CX)(DI*4), K1, Z0
+	VMOVUPS.Z (DX)(DI*4), K1, Z1
+	VADDPS    x3f800000<>+0(SB), Z1, Z1
+	VPSRLD    $0x07, Z1, Z1
+	VANDPS    x0000ffff<>+0(SB), Z1, Z1
+	VCMPPS    $0x03, Z0, Z0, K2
+	VPADDD    Z1, Z0, Z1
+	VANDPS    xffff0000<>+0(SB), Z1, Z1
+	VBLENDMPS Z0, Z1, K2, Z0
+	VMOVUPS   Z0, K1, (AX)(DI*4)
+
+end599:
 	VZEROUPPER
 	RET
 
@@ -13203,29 +13313,29 @@ TEXT ·widenF32AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat594:
+repeat600:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail596
+	JAE  tail602
 
-vector595:
+vector601:
 	VMOVUPS (CX)(R9*4), Z0
 	VMOVUPS Z0, (AX)(R9*4)
 	ADDQ    $+16, R9
 	CMPQ    R9, SI
-	JB      vector595
+	JB      vector601
 
-tail596:
+tail602:
 	TESTQ     DI, DI
-	JZ        end597
+	JZ        end603
 	VMOVUPS.Z (CX)(R9*4), K1, Z0
 	VMOVUPS   Z0, K1, (AX)(R9*4)
 
-end597:
+end603:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat594
+	JNZ  repeat600
 	VZEROUPPER
 	RET
 
@@ -13245,32 +13355,32 @@ TEXT ·widenBF16AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat598:
+repeat604:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail600
+	JAE  tail606
 
-vector599:
+vector605:
 	VPMOVZXWD (CX)(R9*2), Z0
 	VPSLLD    $0x10, Z0, Z0
 	VMOVUPS   Z0, (AX)(R9*4)
 	ADDQ      $+16, R9
 	CMPQ      R9, SI
-	JB        vector599
+	JB        vector605
 
-tail600:
+tail606:
 	TESTQ       DI, DI
-	JZ          end601
+	JZ          end607
 	VMOVDQU16.Z (CX)(R9*2), K1, Y0
 	VPMOVZXWD   Y0, Z0
 	VPSLLD      $0x10, Z0, Z0
 	VMOVUPS     Z0, K1, (AX)(R9*4)
 
-end601:
+end607:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat598
+	JNZ  repeat604
 	VZEROUPPER
 	RET
 
@@ -13290,12 +13400,12 @@ TEXT ·narrowBF16AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat602:
+repeat608:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail604
+	JAE  tail610
 
-vector603:
+vector609:
 	VMOVUPS   (CX)(R9*4), Z0
 	VPSRLD    $0x10, Z0, Z1
 	VANDPS    x00000001<>+0(SB), Z1, Z1
@@ -13309,11 +13419,11 @@ vector603:
 	VMOVUPS   Y0, (AX)(R9*2)
 	ADDQ      $+16, R9
 	CMPQ      R9, SI
-	JB        vector603
+	JB        vector609
 
-tail604:
+tail610:
 	TESTQ     DI, DI
-	JZ        end605
+	JZ        end611
 	VMOVUPS.Z (CX)(R9*4), K1, Z0
 	VPSRLD    $0x10, Z0, Z1
 	VANDPS    x00000001<>+0(SB), Z1, Z1
@@ -13326,11 +13436,11 @@ tail604:
 	VPMOVDW   Z0, Y0
 	VMOVDQU16 Y0, K1, (AX)(R9*2)
 
-end605:
+end611:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat602
+	JNZ  repeat608
 	VZEROUPPER
 	RET
 
@@ -13350,30 +13460,30 @@ TEXT ·widenF16AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat606:
+repeat612:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail608
+	JAE  tail614
 
-vector607:
+vector613:
 	VCVTPH2PS (CX)(R9*2), Z0
 	VMOVUPS   Z0, (AX)(R9*4)
 	ADDQ      $+16, R9
 	CMPQ      R9, SI
-	JB        vector607
+	JB        vector613
 
-tail608:
+tail614:
 	TESTQ       DI, DI
-	JZ          end609
+	JZ          end615
 	VMOVDQU16.Z (CX)(R9*2), K1, Y0
 	VCVTPH2PS   Y0, Z0
 	VMOVUPS     Z0, K1, (AX)(R9*4)
 
-end609:
+end615:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat606
+	JNZ  repeat612
 	VZEROUPPER
 	RET
 
@@ -13393,31 +13503,31 @@ TEXT ·narrowF16AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat610:
+repeat616:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail612
+	JAE  tail618
 
-vector611:
+vector617:
 	VMOVUPS   (CX)(R9*4), Z0
 	VCVTPS2PH $0x00, Z0, Y0
 	VMOVUPS   Y0, (AX)(R9*2)
 	ADDQ      $+16, R9
 	CMPQ      R9, SI
-	JB        vector611
+	JB        vector617
 
-tail612:
+tail618:
 	TESTQ     DI, DI
-	JZ        end613
+	JZ        end619
 	VMOVUPS.Z (CX)(R9*4), K1, Z0
 	VCVTPS2PH $0x00, Z0, Y0
 	VMOVDQU16 Y0, K1, (AX)(R9*2)
 
-end613:
+end619:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat610
+	JNZ  repeat616
 	VZEROUPPER
 	RET
 
@@ -13437,12 +13547,12 @@ TEXT ·widenF64AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat614:
+repeat620:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail616
+	JAE  tail622
 
-vector615:
+vector621:
 	VMOVUPS      x00000000<>+0(SB), Z0
 	VMOVUPD      (CX)(R9*8), Z1
 	VCVTPD2PS    Z1, Y1
@@ -13453,11 +13563,11 @@ vector615:
 	VMOVUPS      Z0, (AX)(R9*4)
 	ADDQ         $+16, R9
 	CMPQ         R9, SI
-	JB           vector615
+	JB           vector621
 
-tail616:
+tail622:
 	TESTQ        DI, DI
-	JZ           end617
+	JZ           end623
 	VMOVUPS      x00000000<>+0(SB), Z0
 	KSHIFTRW     $0x00, K1, K2
 	VMOVUPD.Z    (CX)(R9*8), K2, Z1
@@ -13469,11 +13579,11 @@ tail616:
 	VINSERTF32X8 $0x01, Y1, Z0, Z0
 	VMOVUPS      Z0, K1, (AX)(R9*4)
 
-end617:
+end623:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat614
+	JNZ  repeat620
 	VZEROUPPER
 	RET
 
@@ -13493,12 +13603,12 @@ TEXT ·narrowF64AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat618:
+repeat624:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail620
+	JAE  tail626
 
-vector619:
+vector625:
 	VMOVUPS       (CX)(R9*4), Z0
 	VEXTRACTF32X8 $0x00, Z0, Y1
 	VCVTPS2PD     Y1, Z1
@@ -13508,11 +13618,11 @@ vector619:
 	VMOVUPD       Z0, 64(AX)(R9*8)
 	ADDQ          $+16, R9
 	CMPQ          R9, SI
-	JB            vector619
+	JB            vector625
 
-tail620:
+tail626:
 	TESTQ         DI, DI
-	JZ            end621
+	JZ            end627
 	VMOVUPS.Z     (CX)(R9*4), K1, Z0
 	KSHIFTRW      $0x00, K1, K2
 	VEXTRACTF32X8 $0x00, Z0, Y1
@@ -13523,11 +13633,11 @@ tail620:
 	VCVTPS2PD     Y0, Z0
 	VMOVUPD       Z0, K2, 64(AX)(R9*8)
 
-end621:
+end627:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat618
+	JNZ  repeat624
 	VZEROUPPER
 	RET
 
@@ -13546,7 +13656,7 @@ TEXT ·rowSumAVX512(SB), NOSPLIT, $0-56
 	KMOVW DI, K1
 	MOVQ  dst_len+8(FP), DI
 
-repeat622:
+repeat628:
 	VMOVUPS x00000000<>+0(SB), Z0
 	VMOVUPS x00000000<>+0(SB), Z1
 	VMOVUPS x00000000<>+0(SB), Z2
@@ -13554,9 +13664,9 @@ repeat622:
 	MOVQ    BX, R9
 	XORQ    R8, R8
 	ANDQ    $-64, R9
-	JZ      rest624
+	JZ      rest630
 
-four623:
+four629:
 	VMOVUPS (CX)(R8*4), Z4
 	VADDPS  Z0, Z4, Z0
 	VMOVUPS Z0, Z0
@@ -13571,34 +13681,34 @@ four623:
 	VMOVUPS Z3, Z3
 	ADDQ    $+64, R8
 	CMPQ    R8, R9
-	JB      four623
+	JB      four629
 	VADDPS  Z1, Z0, Z0
 	VADDPS  Z3, Z2, Z1
 	VADDPS  Z1, Z0, Z0
 	VMOVUPS Z0, Z0
 
-rest624:
+rest630:
 	CMPQ R8, BX
-	JAE  tail626
+	JAE  tail632
 
-vector625:
+vector631:
 	VMOVUPS (CX)(R8*4), Z1
 	VADDPS  Z0, Z1, Z0
 	VMOVUPS Z0, Z0
 	ADDQ    $+16, R8
 	CMPQ    R8, BX
-	JB      vector625
+	JB      vector631
 
-tail626:
+tail632:
 	TESTQ     SI, SI
-	JZ        end627
+	JZ        end633
 	VMOVUPS.Z (CX)(R8*4), K1, Z1
 	VMOVUPS   x00000000<>+0(SB), Z2
 	VBLENDMPS Z1, Z2, K1, Z1
 	VADDPS    Z0, Z1, Z0
 	VMOVUPS   Z0, Z0
 
-end627:
+end633:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -13611,7 +13721,7 @@ end627:
 	ADDQ       $+4, AX
 	LEAQ       (CX)(DX*4), CX
 	DECQ       DI
-	JNZ        repeat622
+	JNZ        repeat628
 	VZEROUPPER
 	RET
 
@@ -13630,7 +13740,7 @@ TEXT ·rowMaxAVX512(SB), NOSPLIT, $0-56
 	KMOVW DI, K1
 	MOVQ  dst_len+8(FP), DI
 
-repeat628:
+repeat634:
 	VMOVUPS xff800000<>+0(SB), Z0
 	VMOVUPS xff800000<>+0(SB), Z1
 	VMOVUPS xff800000<>+0(SB), Z2
@@ -13638,9 +13748,9 @@ repeat628:
 	MOVQ    BX, R9
 	XORQ    R8, R8
 	ANDQ    $-64, R9
-	JZ      rest630
+	JZ      rest636
 
-four629:
+four635:
 	VMOVUPS   (CX)(R8*4), Z4
 	VCMPPS    $0x03, Z4, Z4, K2
 	VMAXPS    Z0, Z4, Z0
@@ -13663,7 +13773,7 @@ four629:
 	VMOVUPS   Z3, Z3
 	ADDQ      $+64, R8
 	CMPQ      R8, R9
-	JB        four629
+	JB        four635
 	VCMPPS    $0x03, Z0, Z0, K2
 	VMAXPS    Z1, Z0, Z1
 	VBLENDMPS Z0, Z1, K2, Z0
@@ -13675,11 +13785,11 @@ four629:
 	VBLENDMPS Z0, Z1, K2, Z0
 	VMOVUPS   Z0, Z0
 
-rest630:
+rest636:
 	CMPQ R8, BX
-	JAE  tail632
+	JAE  tail638
 
-vector631:
+vector637:
 	VMOVUPS   (CX)(R8*4), Z1
 	VCMPPS    $0x03, Z1, Z1, K2
 	VMAXPS    Z0, Z1, Z0
@@ -13687,11 +13797,11 @@ vector631:
 	VMOVUPS   Z0, Z0
 	ADDQ      $+16, R8
 	CMPQ      R8, BX
-	JB        vector631
+	JB        vector637
 
-tail632:
+tail638:
 	TESTQ     SI, SI
-	JZ        end633
+	JZ        end639
 	VMOVUPS.Z (CX)(R8*4), K1, Z1
 	VMOVUPS   xff800000<>+0(SB), Z2
 	VBLENDMPS Z1, Z2, K1, Z1
@@ -13700,7 +13810,7 @@ tail632:
 	VBLENDMPS Z1, Z0, K2, Z0
 	VMOVUPS   Z0, Z0
 
-end633:
+end639:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VCMPPS     $0x03, Z0, Z0, K2
 	VMAXPS     Z1, Z0, Z1
@@ -13721,7 +13831,7 @@ end633:
 	ADDQ       $+4, AX
 	LEAQ       (CX)(DX*4), CX
 	DECQ       DI
-	JNZ        repeat628
+	JNZ        repeat634
 	VZEROUPPER
 	RET
 
@@ -13740,28 +13850,28 @@ TEXT ·spreadAVX512(SB), NOSPLIT, $0-56
 	KMOVW DI, K1
 	MOVQ  x_len+32(FP), DI
 
-repeat634:
+repeat640:
 	VBROADCASTSS (CX), Z0
 	XORQ         R8, R8
 	CMPQ         R8, BX
-	JAE          tail636
+	JAE          tail642
 
-vector635:
+vector641:
 	VMOVUPS Z0, (AX)(R8*4)
 	ADDQ    $+16, R8
 	CMPQ    R8, BX
-	JB      vector635
+	JB      vector641
 
-tail636:
+tail642:
 	TESTQ   SI, SI
-	JZ      end637
+	JZ      end643
 	VMOVUPS Z0, K1, (AX)(R8*4)
 
-end637:
+end643:
 	ADDQ $+4, CX
 	LEAQ (AX)(DX*4), AX
 	DECQ DI
-	JNZ  repeat634
+	JNZ  repeat640
 	VZEROUPPER
 	RET
 
@@ -13779,24 +13889,24 @@ TEXT ·finiteAVX512(SB), NOSPLIT, $0-25
 	KMOVW   BX, K1
 	XORQ    BX, BX
 	CMPQ    BX, CX
-	JAE     tail639
+	JAE     tail645
 
-vector638:
+vector644:
 	VMOVUPS (AX)(BX*4), Z1
 	VSUBPS  Z1, Z1, Z1
 	VORPS   Z1, Z0, Z0
 	ADDQ    $+16, BX
 	CMPQ    BX, CX
-	JB      vector638
+	JB      vector644
 
-tail639:
+tail645:
 	TESTQ     DX, DX
-	JZ        end640
+	JZ        end646
 	VMOVUPS.Z (AX)(BX*4), K1, Z1
 	VSUBPS    Z1, Z1, Z1
 	VORPS     Z1, Z0, Z0
 
-end640:
+end646:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VORPS      Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -13830,9 +13940,9 @@ TEXT ·largestAVX512(SB), NOSPLIT, $0-28
 	MOVQ    AX, SI
 	XORQ    BX, BX
 	ANDQ    $-64, SI
-	JZ      rest642
+	JZ      rest648
 
-four641:
+four647:
 	VMOVUPS (DX)(BX*4), Z4
 	VANDPS  x7fffffff<>+0(SB), Z4, Z4
 	VPMAXUD Z0, Z4, Z0
@@ -13851,7 +13961,7 @@ four641:
 	VMOVUPS Z3, Z3
 	ADDQ    $+64, BX
 	CMPQ    BX, SI
-	JB      four641
+	JB      four647
 	VANDPS  x7fffffff<>+0(SB), Z0, Z0
 	VPMAXUD Z1, Z0, Z0
 	VANDPS  x7fffffff<>+0(SB), Z2, Z1
@@ -13860,22 +13970,22 @@ four641:
 	VPMAXUD Z1, Z0, Z0
 	VMOVUPS Z0, Z0
 
-rest642:
+rest648:
 	CMPQ BX, AX
-	JAE  tail644
+	JAE  tail650
 
-vector643:
+vector649:
 	VMOVUPS (DX)(BX*4), Z1
 	VANDPS  x7fffffff<>+0(SB), Z1, Z1
 	VPMAXUD Z0, Z1, Z0
 	VMOVUPS Z0, Z0
 	ADDQ    $+16, BX
 	CMPQ    BX, AX
-	JB      vector643
+	JB      vector649
 
-tail644:
+tail650:
 	TESTQ     CX, CX
-	JZ        end645
+	JZ        end651
 	VMOVUPS.Z (DX)(BX*4), K1, Z1
 	VMOVUPS   x00000000<>+0(SB), Z2
 	VBLENDMPS Z1, Z2, K1, Z1
@@ -13883,7 +13993,7 @@ tail644:
 	VPMAXUD   Z0, Z1, Z0
 	VMOVUPS   Z0, Z0
 
-end645:
+end651:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VANDPS     x7fffffff<>+0(SB), Z0, Z0
 	VPMAXUD    Z1, Z0, Z0
@@ -13923,9 +14033,9 @@ TEXT ·uniformAVX512(SB), NOSPLIT, $0-36
 	KMOVW        BX, K1
 	XORQ         BX, BX
 	CMPQ         BX, CX
-	JAE          tail647
+	JAE          tail653
 
-vector646:
+vector652:
 	VXORPS    Z0, Z2, Z3
 	VPSRLD    $0x10, Z3, Z4
 	VXORPS    Z4, Z3, Z3
@@ -13944,11 +14054,11 @@ vector646:
 	VPADDD    x00000010<>+0(SB), Z2, Z2
 	ADDQ      $+16, BX
 	CMPQ      BX, CX
-	JB        vector646
+	JB        vector652
 
-tail647:
+tail653:
 	TESTQ     DX, DX
-	JZ        end648
+	JZ        end654
 	VXORPS    Z0, Z2, Z0
 	VPSRLD    $0x10, Z0, Z3
 	VXORPS    Z3, Z0, Z0
@@ -13966,7 +14076,7 @@ tail647:
 	VMOVUPS   Z0, K1, (AX)(BX*4)
 	VPADDD    x00000010<>+0(SB), Z2, Z2
 
-end648:
+end654:
 	VZEROUPPER
 	RET
 
@@ -14017,7 +14127,7 @@ TEXT ·adamChangeAVX512(SB), NOSPLIT, $0-16
 	VBROADCASTSS (DX), Z14
 	XORQ         DX, DX
 
-vector649:
+vector655:
 	MOVQ       (AX), BX
 	PREFETCHT0 1024(BX)(DX*4)
 	VMOVUPS    (BX)(DX*4), Z15
@@ -14067,7 +14177,7 @@ vector649:
 	VMOVUPS    Z16, (BX)(DX*4)
 	ADDQ       $+16, DX
 	CMPQ       DX, CX
-	JB         vector649
+	JB         vector655
 	VZEROUPPER
 	RET
 
@@ -14108,7 +14218,7 @@ TEXT ·adamUpdateAVX512(SB), NOSPLIT, $0-16
 	VBROADCASTSS (DX), Z14
 	XORQ         DX, DX
 
-vector650:
+vector656:
 	MOVQ       (AX), BX
 	PREFETCHT0 1024(BX)(DX*4)
 	VMOVUPS    (BX)(DX*4), Z15
@@ -14162,7 +14272,7 @@ vector650:
 	VMOVUPS    Z16, (BX)(DX*4)
 	ADDQ       $+16, DX
 	CMPQ       DX, CX
-	JB         vector650
+	JB         vector656
 	VZEROUPPER
 	RET
 
@@ -14197,7 +14307,7 @@ TEXT ·rootOfSquaresChangeAVX512(SB), NOSPLIT, $0-16
 	VBROADCASTSS (DX), Z11
 	XORQ         DX, DX
 
-vector651:
+vector657:
 	MOVQ       (AX), BX
 	PREFETCHT0 1024(BX)(DX*4)
 	VMOVUPS    (BX)(DX*4), Z12
@@ -14230,7 +14340,7 @@ vector651:
 	VMOVUPS    Z12, (BX)(DX*4)
 	ADDQ       $+16, DX
 	CMPQ       DX, CX
-	JB         vector651
+	JB         vector657
 	VZEROUPPER
 	RET
 
@@ -14265,7 +14375,7 @@ TEXT ·rootOfSquaresUpdateAVX512(SB), NOSPLIT, $0-16
 	VBROADCASTSS (DX), Z11
 	XORQ         DX, DX
 
-vector652:
+vector658:
 	MOVQ       (AX), BX
 	PREFETCHT0 1024(BX)(DX*4)
 	VMOVUPS    (BX)(DX*4), Z12
@@ -14302,7 +14412,7 @@ vector652:
 	VMOVUPS    Z12, (BX)(DX*4)
 	ADDQ       $+16, DX
 	CMPQ       DX, CX
-	JB         vector652
+	JB         vector658
 	VZEROUPPER
 	RET
 
@@ -14333,7 +14443,7 @@ TEXT ·momentumChangeAVX512(SB), NOSPLIT, $0-16
 	VBROADCASTSS (DX), Z9
 	XORQ         DX, DX
 
-vector653:
+vector659:
 	MOVQ       (AX), BX
 	PREFETCHT0 1024(BX)(DX*4)
 	VMOVUPS    (BX)(DX*4), Z10
@@ -14363,7 +14473,7 @@ vector653:
 	VMOVUPS    Z10, (BX)(DX*4)
 	ADDQ       $+16, DX
 	CMPQ       DX, CX
-	JB         vector653
+	JB         vector659
 	VZEROUPPER
 	RET
 
@@ -14394,7 +14504,7 @@ TEXT ·momentumUpdateAVX512(SB), NOSPLIT, $0-16
 	VBROADCASTSS (DX), Z9
 	XORQ         DX, DX
 
-vector654:
+vector660:
 	MOVQ       (AX), BX
 	PREFETCHT0 1024(BX)(DX*4)
 	VMOVUPS    (BX)(DX*4), Z10
@@ -14430,7 +14540,7 @@ vector654:
 	VMOVUPS    Z11, (BX)(DX*4)
 	ADDQ       $+16, DX
 	CMPQ       DX, CX
-	JB         vector654
+	JB         vector660
 	VZEROUPPER
 	RET
 
@@ -14459,7 +14569,7 @@ TEXT ·plainChangeAVX512(SB), NOSPLIT, $0-16
 	VBROADCASTSS (DX), Z8
 	XORQ         DX, DX
 
-vector655:
+vector661:
 	MOVQ       (AX), BX
 	PREFETCHT0 1024(BX)(DX*4)
 	VMOVUPS    (BX)(DX*4), Z9
@@ -14487,7 +14597,7 @@ vector655:
 	VMOVUPS    Z9, (BX)(DX*4)
 	ADDQ       $+16, DX
 	CMPQ       DX, CX
-	JB         vector655
+	JB         vector661
 	VZEROUPPER
 	RET
 
@@ -14516,7 +14626,7 @@ TEXT ·plainUpdateAVX512(SB), NOSPLIT, $0-16
 	VBROADCASTSS (DX), Z8
 	XORQ         DX, DX
 
-vector656:
+vector662:
 	MOVQ       (AX), BX
 	PREFETCHT0 1024(BX)(DX*4)
 	VMOVUPS    (BX)(DX*4), Z9
@@ -14548,7 +14658,7 @@ vector656:
 	VMOVUPS    Z9, (BX)(DX*4)
 	ADDQ       $+16, DX
 	CMPQ       DX, CX
-	JB         vector656
+	JB         vector662
 	VZEROUPPER
 	RET
 
@@ -14569,35 +14679,35 @@ TEXT ·packF32AsF32AVX512(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat657:
+repeat663:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail659
+	JAE  tail665
 
-vector658:
+vector664:
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS    (CX)(R12*4), Z0
 	VMOVUPS    Z0, (R10)
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector658
+	JB         vector664
 
-tail659:
+tail665:
 	TESTQ      R8, R8
-	JZ         end660
+	JZ         end666
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS.Z  (CX)(R12*4), K1, Z0
 	VMOVUPS    Z0, (R10)
 	ADDQ       SI, R10
 
-end660:
+end666:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat657
+	JNZ  repeat663
 	VZEROUPPER
 	RET
 
@@ -14618,14 +14728,14 @@ TEXT ·packBF16AsF32AVX512(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat661:
+repeat667:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail663
+	JAE  tail669
 
-vector662:
+vector668:
 	PREFETCHT0 (R11)(R12*2)
 	VPMOVZXWD  (CX)(R12*2), Z0
 	VPSLLD     $0x10, Z0, Z0
@@ -14633,11 +14743,11 @@ vector662:
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector662
+	JB         vector668
 
-tail663:
+tail669:
 	TESTQ       R8, R8
-	JZ          end664
+	JZ          end670
 	PREFETCHT0  (R11)(R12*2)
 	VMOVDQU16.Z (CX)(R12*2), K1, Y0
 	VPMOVZXWD   Y0, Z0
@@ -14645,11 +14755,11 @@ tail663:
 	VMOVUPS     Z0, (R10)
 	ADDQ        SI, R10
 
-end664:
+end670:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat661
+	JNZ  repeat667
 	VZEROUPPER
 	RET
 
@@ -14670,36 +14780,36 @@ TEXT ·packF16AsF32AVX512(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat665:
+repeat671:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail667
+	JAE  tail673
 
-vector666:
+vector672:
 	PREFETCHT0 (R11)(R12*2)
 	VCVTPH2PS  (CX)(R12*2), Z0
 	VMOVUPS    Z0, (R10)
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector666
+	JB         vector672
 
-tail667:
+tail673:
 	TESTQ       R8, R8
-	JZ          end668
+	JZ          end674
 	PREFETCHT0  (R11)(R12*2)
 	VMOVDQU16.Z (CX)(R12*2), K1, Y0
 	VCVTPH2PS   Y0, Z0
 	VMOVUPS     Z0, (R10)
 	ADDQ        SI, R10
 
-end668:
+end674:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat665
+	JNZ  repeat671
 	VZEROUPPER
 	RET
 
@@ -14720,14 +14830,14 @@ TEXT ·packF32AsBF16AVX512(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat669:
+repeat675:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail671
+	JAE  tail677
 
-vector670:
+vector676:
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS    (CX)(R12*4), Z0
 	VPSRLD     $0x10, Z0, Z1
@@ -14742,11 +14852,11 @@ vector670:
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector670
+	JB         vector676
 
-tail671:
+tail677:
 	TESTQ      R8, R8
-	JZ         end672
+	JZ         end678
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS.Z  (CX)(R12*4), K1, Z0
 	VPSRLD     $0x10, Z0, Z1
@@ -14760,11 +14870,11 @@ tail671:
 	VMOVUPS    Z0, (R10)
 	ADDQ       SI, R10
 
-end672:
+end678:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat669
+	JNZ  repeat675
 	VZEROUPPER
 	RET
 
@@ -14785,14 +14895,14 @@ TEXT ·packF32AsF16AVX512(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat673:
+repeat679:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail675
+	JAE  tail681
 
-vector674:
+vector680:
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS    (CX)(R12*4), Z0
 	VCVTPS2PH  $0x00, Z0, Y0
@@ -14801,11 +14911,11 @@ vector674:
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector674
+	JB         vector680
 
-tail675:
+tail681:
 	TESTQ      R8, R8
-	JZ         end676
+	JZ         end682
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS.Z  (CX)(R12*4), K1, Z0
 	VCVTPS2PH  $0x00, Z0, Y0
@@ -14813,11 +14923,11 @@ tail675:
 	VMOVUPS    Z0, (R10)
 	ADDQ       SI, R10
 
-end676:
+end682:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat673
+	JNZ  repeat679
 	VZEROUPPER
 	RET
 
@@ -14861,7 +14971,7 @@ TEXT ·tile1AVX512(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), R9
 	PCALIGN    $0x20
 
-repeat677:
+repeat683:
 	VMOVUPS      (CX), Z24
 	VBROADCASTSS (AX), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -14882,10 +14992,10 @@ repeat677:
 	ADDQ         DX, AX
 	ADDQ         $+64, CX
 	DECQ         R9
-	JNZ          repeat677
+	JNZ          repeat683
 	MOVB         accumulate+64(FP), AL
 	TESTB        AL, AL
-	JZ           store678
+	JZ           store684
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -14905,7 +15015,7 @@ repeat677:
 	VADDPS       (AX), Z7, Z7
 	ADDQ         CX, AX
 
-store678:
+store684:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -14983,7 +15093,7 @@ TEXT ·tile2AVX512(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), R10
 	PCALIGN    $0x20
 
-repeat679:
+repeat685:
 	VMOVUPS      (CX), Z24
 	VMOVUPS      (CX)(BX*1), Z25
 	VBROADCASTSS (AX), Z27
@@ -15013,10 +15123,10 @@ repeat679:
 	ADDQ         DX, AX
 	ADDQ         $+64, CX
 	DECQ         R10
-	JNZ          repeat679
+	JNZ          repeat685
 	MOVB         accumulate+64(FP), AL
 	TESTB        AL, AL
-	JZ           store680
+	JZ           store686
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -15044,7 +15154,7 @@ repeat679:
 	VADDPS       64(AX), Z15, Z15
 	ADDQ         CX, AX
 
-store680:
+store686:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -15146,7 +15256,7 @@ TEXT ·tile3AVX512(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), R10
 	PCALIGN    $0x20
 
-repeat681:
+repeat687:
 	VMOVUPS      (CX), Z24
 	VMOVUPS      (CX)(BX*1), Z25
 	VMOVUPS      (CX)(BX*2), Z26
@@ -15185,10 +15295,10 @@ repeat681:
 	ADDQ         DX, AX
 	ADDQ         $+64, CX
 	DECQ         R10
-	JNZ          repeat681
+	JNZ          repeat687
 	MOVB         accumulate+64(FP), AL
 	TESTB        AL, AL
-	JZ           store682
+	JZ           store688
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -15224,7 +15334,7 @@ repeat681:
 	VADDPS       128(AX), Z23, Z23
 	ADDQ         CX, AX
 
-store682:
+store688:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -15306,7 +15416,7 @@ TEXT ·fetchingTile1F32AVX512(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R11
 	PCALIGN    $0x20
 
-repeat683:
+repeat689:
 	VMOVUPS      (BX), Z24
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
@@ -15329,10 +15439,10 @@ repeat683:
 	ADDQ         SI, DX
 	ADDQ         $+64, BX
 	DECQ         R11
-	JNZ          repeat683
+	JNZ          repeat689
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store684
+	JZ           store690
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -15352,7 +15462,7 @@ repeat683:
 	VADDPS       (AX), Z7, Z7
 	ADDQ         CX, AX
 
-store684:
+store690:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -15434,7 +15544,7 @@ TEXT ·fetchingTile2F32AVX512(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R12
 	PCALIGN    $0x20
 
-repeat685:
+repeat691:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      (BX)(DI*1), Z25
 	PREFETCHT1   (AX)
@@ -15467,10 +15577,10 @@ repeat685:
 	ADDQ         SI, DX
 	ADDQ         $+64, BX
 	DECQ         R12
-	JNZ          repeat685
+	JNZ          repeat691
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store686
+	JZ           store692
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -15498,7 +15608,7 @@ repeat685:
 	VADDPS       64(AX), Z15, Z15
 	ADDQ         CX, AX
 
-store686:
+store692:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -15604,7 +15714,7 @@ TEXT ·fetchingTile3F32AVX512(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R12
 	PCALIGN    $0x20
 
-repeat687:
+repeat693:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      (BX)(DI*1), Z25
 	VMOVUPS      (BX)(DI*2), Z26
@@ -15647,10 +15757,10 @@ repeat687:
 	ADDQ         SI, DX
 	ADDQ         $+64, BX
 	DECQ         R12
-	JNZ          repeat687
+	JNZ          repeat693
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store688
+	JZ           store694
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -15686,7 +15796,7 @@ repeat687:
 	VADDPS       128(AX), Z23, Z23
 	ADDQ         CX, AX
 
-store688:
+store694:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -15768,7 +15878,7 @@ TEXT ·fetchingTile1BF16AVX512(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R11
 	PCALIGN    $0x20
 
-repeat689:
+repeat695:
 	VPMOVZXWD    (BX), Z24
 	VPSLLD       $0x10, Z24, Z24
 	PREFETCHT1   (AX)
@@ -15792,10 +15902,10 @@ repeat689:
 	ADDQ         SI, DX
 	ADDQ         $+32, BX
 	DECQ         R11
-	JNZ          repeat689
+	JNZ          repeat695
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store690
+	JZ           store696
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -15815,7 +15925,7 @@ repeat689:
 	VADDPS       (AX), Z7, Z7
 	ADDQ         CX, AX
 
-store690:
+store696:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -15897,7 +16007,7 @@ TEXT ·fetchingTile2BF16AVX512(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R12
 	PCALIGN    $0x20
 
-repeat691:
+repeat697:
 	VPMOVZXWD    (BX), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VPMOVZXWD    (BX)(DI*1), Z25
@@ -15932,10 +16042,10 @@ repeat691:
 	ADDQ         SI, DX
 	ADDQ         $+32, BX
 	DECQ         R12
-	JNZ          repeat691
+	JNZ          repeat697
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store692
+	JZ           store698
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -15963,7 +16073,7 @@ repeat691:
 	VADDPS       64(AX), Z15, Z15
 	ADDQ         CX, AX
 
-store692:
+store698:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -16069,475 +16179,13 @@ TEXT ·fetchingTile3BF16AVX512(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R12
 	PCALIGN    $0x20
 
-repeat693:
+repeat699:
 	VPMOVZXWD    (BX), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VPMOVZXWD    (BX)(DI*1), Z25
 	VPSLLD       $0x10, Z25, Z25
 	VPMOVZXWD    (BX)(DI*2), Z26
 	VPSLLD       $0x10, Z26, Z26
-	PREFETCHT1   (AX)
-	PREFETCHT1   (AX)(DI*1)
-	PREFETCHT1   (AX)(DI*2)
-	ADDQ         CX, AX
-	VBROADCASTSS (DX), Z27
-	VFMADD231PS  Z24, Z27, Z0
-	VFMADD231PS  Z25, Z27, Z1
-	VFMADD231PS  Z26, Z27, Z2
-	VBROADCASTSS (DX)(R8*1), Z27
-	VFMADD231PS  Z24, Z27, Z3
-	VFMADD231PS  Z25, Z27, Z4
-	VFMADD231PS  Z26, Z27, Z5
-	VBROADCASTSS (DX)(R8*2), Z27
-	VFMADD231PS  Z24, Z27, Z6
-	VFMADD231PS  Z25, Z27, Z7
-	VFMADD231PS  Z26, Z27, Z8
-	VBROADCASTSS (DX)(R9*1), Z27
-	VFMADD231PS  Z24, Z27, Z9
-	VFMADD231PS  Z25, Z27, Z10
-	VFMADD231PS  Z26, Z27, Z11
-	VBROADCASTSS (DX)(R8*4), Z27
-	VFMADD231PS  Z24, Z27, Z12
-	VFMADD231PS  Z25, Z27, Z13
-	VFMADD231PS  Z26, Z27, Z14
-	VBROADCASTSS (DX)(R10*1), Z27
-	VFMADD231PS  Z24, Z27, Z15
-	VFMADD231PS  Z25, Z27, Z16
-	VFMADD231PS  Z26, Z27, Z17
-	VBROADCASTSS (DX)(R9*2), Z27
-	VFMADD231PS  Z24, Z27, Z18
-	VFMADD231PS  Z25, Z27, Z19
-	VFMADD231PS  Z26, Z27, Z20
-	VBROADCASTSS (DX)(R11*1), Z27
-	VFMADD231PS  Z24, Z27, Z21
-	VFMADD231PS  Z25, Z27, Z22
-	VFMADD231PS  Z26, Z27, Z23
-	ADDQ         SI, DX
-	ADDQ         $+32, BX
-	DECQ         R12
-	JNZ          repeat693
-	MOVB         accumulate+80(FP), AL
-	TESTB        AL, AL
-	JZ           store694
-	MOVQ         c+0(FP), AX
-	MOVQ         cPitch+32(FP), CX
-	VADDPS       (AX), Z0, Z0
-	VADDPS       64(AX), Z1, Z1
-	VADDPS       128(AX), Z2, Z2
-	ADDQ         CX, AX
-	VADDPS       (AX), Z3, Z3
-	VADDPS       64(AX), Z4, Z4
-	VADDPS       128(AX), Z5, Z5
-	ADDQ         CX, AX
-	VADDPS       (AX), Z6, Z6
-	VADDPS       64(AX), Z7, Z7
-	VADDPS       128(AX), Z8, Z8
-	ADDQ         CX, AX
-	VADDPS       (AX), Z9, Z9
-	VADDPS       64(AX), Z10, Z10
-	VADDPS       128(AX), Z11, Z11
-	ADDQ         CX, AX
-	VADDPS       (AX), Z12, Z12
-	VADDPS       64(AX), Z13, Z13
-	VADDPS       128(AX), Z14, Z14
-	ADDQ         CX, AX
-	VADDPS       (AX), Z15, Z15
-	VADDPS       64(AX), Z16, Z16
-	VADDPS       128(AX), Z17, Z17
-	ADDQ         CX, AX
-	VADDPS       (AX), Z18, Z18
-	VADDPS       64(AX), Z19, Z19
-	VADDPS       128(AX), Z20, Z20
-	ADDQ         CX, AX
-	VADDPS       (AX), Z21, Z21
-	VADDPS       64(AX), Z22, Z22
-	VADDPS       128(AX), Z23, Z23
-	ADDQ         CX, AX
-
-store694:
-	MOVQ    c+0(FP), AX
-	MOVQ    cPitch+32(FP), CX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	VMOVUPS Z2, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z3, (AX)
-	VMOVUPS Z4, 64(AX)
-	VMOVUPS Z5, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z6, (AX)
-	VMOVUPS Z7, 64(AX)
-	VMOVUPS Z8, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z9, (AX)
-	VMOVUPS Z10, 64(AX)
-	VMOVUPS Z11, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z12, (AX)
-	VMOVUPS Z13, 64(AX)
-	VMOVUPS Z14, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z15, (AX)
-	VMOVUPS Z16, 64(AX)
-	VMOVUPS Z17, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z18, (AX)
-	VMOVUPS Z19, 64(AX)
-	VMOVUPS Z20, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z21, (AX)
-	VMOVUPS Z22, 64(AX)
-	VMOVUPS Z23, 128(AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func fetchingTile1F16AVX512(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·fetchingTile1F16AVX512(SB), NOSPLIT, $0-81
-	MOVQ       ahead+64(FP), AX
-	MOVQ       aheadStep+72(FP), CX
-	MOVQ       b+16(FP), DX
-	ADDQ       DX, AX
-	MOVQ       c+0(FP), DX
-	MOVQ       cPitch+32(FP), BX
-	VXORPS     Z0, Z0, Z0
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VXORPS     Z1, Z1, Z1
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VXORPS     Z2, Z2, Z2
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VXORPS     Z3, Z3, Z3
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VXORPS     Z4, Z4, Z4
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VXORPS     Z5, Z5, Z5
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VXORPS     Z6, Z6, Z6
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VXORPS     Z7, Z7, Z7
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	MOVQ       a+8(FP), DX
-	MOVQ       b+16(FP), BX
-	MOVQ       aStep+48(FP), SI
-	MOVQ       panelPitch+56(FP), DI
-	MOVQ       aPitch+40(FP), DI
-	LEAQ       (DI)(DI*2), R8
-	LEAQ       (R8)(DI*2), R9
-	LEAQ       (R9)(DI*2), R10
-	MOVQ       depth+24(FP), R11
-	PCALIGN    $0x20
-
-repeat695:
-	VCVTPH2PS    (BX), Z24
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
-	VBROADCASTSS (DX), Z27
-	VFMADD231PS  Z24, Z27, Z0
-	VBROADCASTSS (DX)(DI*1), Z27
-	VFMADD231PS  Z24, Z27, Z1
-	VBROADCASTSS (DX)(DI*2), Z27
-	VFMADD231PS  Z24, Z27, Z2
-	VBROADCASTSS (DX)(R8*1), Z27
-	VFMADD231PS  Z24, Z27, Z3
-	VBROADCASTSS (DX)(DI*4), Z27
-	VFMADD231PS  Z24, Z27, Z4
-	VBROADCASTSS (DX)(R9*1), Z27
-	VFMADD231PS  Z24, Z27, Z5
-	VBROADCASTSS (DX)(R8*2), Z27
-	VFMADD231PS  Z24, Z27, Z6
-	VBROADCASTSS (DX)(R10*1), Z27
-	VFMADD231PS  Z24, Z27, Z7
-	ADDQ         SI, DX
-	ADDQ         $+32, BX
-	DECQ         R11
-	JNZ          repeat695
-	MOVB         accumulate+80(FP), AL
-	TESTB        AL, AL
-	JZ           store696
-	MOVQ         c+0(FP), AX
-	MOVQ         cPitch+32(FP), CX
-	VADDPS       (AX), Z0, Z0
-	ADDQ         CX, AX
-	VADDPS       (AX), Z1, Z1
-	ADDQ         CX, AX
-	VADDPS       (AX), Z2, Z2
-	ADDQ         CX, AX
-	VADDPS       (AX), Z3, Z3
-	ADDQ         CX, AX
-	VADDPS       (AX), Z4, Z4
-	ADDQ         CX, AX
-	VADDPS       (AX), Z5, Z5
-	ADDQ         CX, AX
-	VADDPS       (AX), Z6, Z6
-	ADDQ         CX, AX
-	VADDPS       (AX), Z7, Z7
-	ADDQ         CX, AX
-
-store696:
-	MOVQ    c+0(FP), AX
-	MOVQ    cPitch+32(FP), CX
-	VMOVUPS Z0, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z1, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z2, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z3, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z4, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z5, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z6, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z7, (AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func fetchingTile2F16AVX512(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·fetchingTile2F16AVX512(SB), NOSPLIT, $0-81
-	MOVQ       ahead+64(FP), AX
-	MOVQ       aheadStep+72(FP), CX
-	MOVQ       b+16(FP), DX
-	ADDQ       DX, AX
-	MOVQ       c+0(FP), DX
-	MOVQ       cPitch+32(FP), BX
-	VXORPS     Z0, Z0, Z0
-	PREFETCHT0 (DX)
-	VXORPS     Z1, Z1, Z1
-	PREFETCHT0 64(DX)
-	ADDQ       BX, DX
-	VXORPS     Z2, Z2, Z2
-	PREFETCHT0 (DX)
-	VXORPS     Z3, Z3, Z3
-	PREFETCHT0 64(DX)
-	ADDQ       BX, DX
-	VXORPS     Z4, Z4, Z4
-	PREFETCHT0 (DX)
-	VXORPS     Z5, Z5, Z5
-	PREFETCHT0 64(DX)
-	ADDQ       BX, DX
-	VXORPS     Z6, Z6, Z6
-	PREFETCHT0 (DX)
-	VXORPS     Z7, Z7, Z7
-	PREFETCHT0 64(DX)
-	ADDQ       BX, DX
-	VXORPS     Z8, Z8, Z8
-	PREFETCHT0 (DX)
-	VXORPS     Z9, Z9, Z9
-	PREFETCHT0 64(DX)
-	ADDQ       BX, DX
-	VXORPS     Z10, Z10, Z10
-	PREFETCHT0 (DX)
-	VXORPS     Z11, Z11, Z11
-	PREFETCHT0 64(DX)
-	ADDQ       BX, DX
-	VXORPS     Z12, Z12, Z12
-	PREFETCHT0 (DX)
-	VXORPS     Z13, Z13, Z13
-	PREFETCHT0 64(DX)
-	ADDQ       BX, DX
-	VXORPS     Z14, Z14, Z14
-	PREFETCHT0 (DX)
-	VXORPS     Z15, Z15, Z15
-	PREFETCHT0 64(DX)
-	ADDQ       BX, DX
-	MOVQ       a+8(FP), DX
-	MOVQ       b+16(FP), BX
-	MOVQ       aStep+48(FP), SI
-	MOVQ       panelPitch+56(FP), DI
-	MOVQ       aPitch+40(FP), R8
-	LEAQ       (R8)(R8*2), R9
-	LEAQ       (R9)(R8*2), R10
-	LEAQ       (R10)(R8*2), R11
-	MOVQ       depth+24(FP), R12
-	PCALIGN    $0x20
-
-repeat697:
-	VCVTPH2PS    (BX), Z24
-	VCVTPH2PS    (BX)(DI*1), Z25
-	PREFETCHT1   (AX)
-	PREFETCHT1   (AX)(DI*1)
-	ADDQ         CX, AX
-	VBROADCASTSS (DX), Z27
-	VFMADD231PS  Z24, Z27, Z0
-	VFMADD231PS  Z25, Z27, Z1
-	VBROADCASTSS (DX)(R8*1), Z27
-	VFMADD231PS  Z24, Z27, Z2
-	VFMADD231PS  Z25, Z27, Z3
-	VBROADCASTSS (DX)(R8*2), Z27
-	VFMADD231PS  Z24, Z27, Z4
-	VFMADD231PS  Z25, Z27, Z5
-	VBROADCASTSS (DX)(R9*1), Z27
-	VFMADD231PS  Z24, Z27, Z6
-	VFMADD231PS  Z25, Z27, Z7
-	VBROADCASTSS (DX)(R8*4), Z27
-	VFMADD231PS  Z24, Z27, Z8
-	VFMADD231PS  Z25, Z27, Z9
-	VBROADCASTSS (DX)(R10*1), Z27
-	VFMADD231PS  Z24, Z27, Z10
-	VFMADD231PS  Z25, Z27, Z11
-	VBROADCASTSS (DX)(R9*2), Z27
-	VFMADD231PS  Z24, Z27, Z12
-	VFMADD231PS  Z25, Z27, Z13
-	VBROADCASTSS (DX)(R11*1), Z27
-	VFMADD231PS  Z24, Z27, Z14
-	VFMADD231PS  Z25, Z27, Z15
-	ADDQ         SI, DX
-	ADDQ         $+32, BX
-	DECQ         R12
-	JNZ          repeat697
-	MOVB         accumulate+80(FP), AL
-	TESTB        AL, AL
-	JZ           store698
-	MOVQ         c+0(FP), AX
-	MOVQ         cPitch+32(FP), CX
-	VADDPS       (AX), Z0, Z0
-	VADDPS       64(AX), Z1, Z1
-	ADDQ         CX, AX
-	VADDPS       (AX), Z2, Z2
-	VADDPS       64(AX), Z3, Z3
-	ADDQ         CX, AX
-	VADDPS       (AX), Z4, Z4
-	VADDPS       64(AX), Z5, Z5
-	ADDQ         CX, AX
-	VADDPS       (AX), Z6, Z6
-	VADDPS       64(AX), Z7, Z7
-	ADDQ         CX, AX
-	VADDPS       (AX), Z8, Z8
-	VADDPS       64(AX), Z9, Z9
-	ADDQ         CX, AX
-	VADDPS       (AX), Z10, Z10
-	VADDPS       64(AX), Z11, Z11
-	ADDQ         CX, AX
-	VADDPS       (AX), Z12, Z12
-	VADDPS       64(AX), Z13, Z13
-	ADDQ         CX, AX
-	VADDPS       (AX), Z14, Z14
-	VADDPS       64(AX), Z15, Z15
-	ADDQ         CX, AX
-
-store698:
-	MOVQ    c+0(FP), AX
-	MOVQ    cPitch+32(FP), CX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z2, (AX)
-	VMOVUPS Z3, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z4, (AX)
-	VMOVUPS Z5, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z6, (AX)
-	VMOVUPS Z7, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z8, (AX)
-	VMOVUPS Z9, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z10, (AX)
-	VMOVUPS Z11, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z12, (AX)
-	VMOVUPS Z13, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z14, (AX)
-	VMOVUPS Z15, 64(AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func fetchingTile3F16AVX512(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·fetchingTile3F16AVX512(SB), NOSPLIT, $0-81
-	MOVQ       ahead+64(FP), AX
-	MOVQ       aheadStep+72(FP), CX
-	MOVQ       b+16(FP), DX
-	ADDQ       DX, AX
-	MOVQ       c+0(FP), DX
-	MOVQ       cPitch+32(FP), BX
-	VXORPS     Z0, Z0, Z0
-	PREFETCHT0 (DX)
-	VXORPS     Z1, Z1, Z1
-	PREFETCHT0 64(DX)
-	VXORPS     Z2, Z2, Z2
-	PREFETCHT0 128(DX)
-	ADDQ       BX, DX
-	VXORPS     Z3, Z3, Z3
-	PREFETCHT0 (DX)
-	VXORPS     Z4, Z4, Z4
-	PREFETCHT0 64(DX)
-	VXORPS     Z5, Z5, Z5
-	PREFETCHT0 128(DX)
-	ADDQ       BX, DX
-	VXORPS     Z6, Z6, Z6
-	PREFETCHT0 (DX)
-	VXORPS     Z7, Z7, Z7
-	PREFETCHT0 64(DX)
-	VXORPS     Z8, Z8, Z8
-	PREFETCHT0 128(DX)
-	ADDQ       BX, DX
-	VXORPS     Z9, Z9, Z9
-	PREFETCHT0 (DX)
-	VXORPS     Z10, Z10, Z10
-	PREFETCHT0 64(DX)
-	VXORPS     Z11, Z11, Z11
-	PREFETCHT0 128(DX)
-	ADDQ       BX, DX
-	VXORPS     Z12, Z12, Z12
-	PREFETCHT0 (DX)
-	VXORPS     Z13, Z13, Z13
-	PREFETCHT0 64(DX)
-	VXORPS     Z14, Z14, Z14
-	PREFETCHT0 128(DX)
-	ADDQ       BX, DX
-	VXORPS     Z15, Z15, Z15
-	PREFETCHT0 (DX)
-	VXORPS     Z16, Z16, Z16
-	PREFETCHT0 64(DX)
-	VXORPS     Z17, Z17, Z17
-	PREFETCHT0 128(DX)
-	ADDQ       BX, DX
-	VXORPS     Z18, Z18, Z18
-	PREFETCHT0 (DX)
-	VXORPS     Z19, Z19, Z19
-	PREFETCHT0 64(DX)
-	VXORPS     Z20, Z20, Z20
-	PREFETCHT0 128(DX)
-	ADDQ       BX, DX
-	VXORPS     Z21, Z21, Z21
-	PREFETCHT0 (DX)
-	VXORPS     Z22, Z22, Z22
-	PREFETCHT0 64(DX)
-	VXORPS     Z23, Z23, Z23
-	PREFETCHT0 128(DX)
-	ADDQ       BX, DX
-	MOVQ       a+8(FP), DX
-	MOVQ       b+16(FP), BX
-	MOVQ       aStep+48(FP), SI
-	MOVQ       panelPitch+56(FP), DI
-	MOVQ       aPitch+40(FP), R8
-	LEAQ       (R8)(R8*2), R9
-	LEAQ       (R9)(R8*2), R10
-	LEAQ       (R10)(R8*2), R11
-	MOVQ       depth+24(FP), R12
-	PCALIGN    $0x20
-
-repeat699:
-	VCVTPH2PS    (BX), Z24
-	VCVTPH2PS    (BX)(DI*1), Z25
-	VCVTPH2PS    (BX)(DI*2), Z26
 	PREFETCHT1   (AX)
 	PREFETCHT1   (AX)(DI*1)
 	PREFETCHT1   (AX)(DI*2)
@@ -16654,6 +16302,468 @@ store700:
 	VZEROUPPER
 	RET
 
+// func fetchingTile1F16AVX512(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·fetchingTile1F16AVX512(SB), NOSPLIT, $0-81
+	MOVQ       ahead+64(FP), AX
+	MOVQ       aheadStep+72(FP), CX
+	MOVQ       b+16(FP), DX
+	ADDQ       DX, AX
+	MOVQ       c+0(FP), DX
+	MOVQ       cPitch+32(FP), BX
+	VXORPS     Z0, Z0, Z0
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VXORPS     Z1, Z1, Z1
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VXORPS     Z2, Z2, Z2
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VXORPS     Z3, Z3, Z3
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VXORPS     Z4, Z4, Z4
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VXORPS     Z5, Z5, Z5
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VXORPS     Z6, Z6, Z6
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VXORPS     Z7, Z7, Z7
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	MOVQ       a+8(FP), DX
+	MOVQ       b+16(FP), BX
+	MOVQ       aStep+48(FP), SI
+	MOVQ       panelPitch+56(FP), DI
+	MOVQ       aPitch+40(FP), DI
+	LEAQ       (DI)(DI*2), R8
+	LEAQ       (R8)(DI*2), R9
+	LEAQ       (R9)(DI*2), R10
+	MOVQ       depth+24(FP), R11
+	PCALIGN    $0x20
+
+repeat701:
+	VCVTPH2PS    (BX), Z24
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VBROADCASTSS (DX), Z27
+	VFMADD231PS  Z24, Z27, Z0
+	VBROADCASTSS (DX)(DI*1), Z27
+	VFMADD231PS  Z24, Z27, Z1
+	VBROADCASTSS (DX)(DI*2), Z27
+	VFMADD231PS  Z24, Z27, Z2
+	VBROADCASTSS (DX)(R8*1), Z27
+	VFMADD231PS  Z24, Z27, Z3
+	VBROADCASTSS (DX)(DI*4), Z27
+	VFMADD231PS  Z24, Z27, Z4
+	VBROADCASTSS (DX)(R9*1), Z27
+	VFMADD231PS  Z24, Z27, Z5
+	VBROADCASTSS (DX)(R8*2), Z27
+	VFMADD231PS  Z24, Z27, Z6
+	VBROADCASTSS (DX)(R10*1), Z27
+	VFMADD231PS  Z24, Z27, Z7
+	ADDQ         SI, DX
+	ADDQ         $+32, BX
+	DECQ         R11
+	JNZ          repeat701
+	MOVB         accumulate+80(FP), AL
+	TESTB        AL, AL
+	JZ           store702
+	MOVQ         c+0(FP), AX
+	MOVQ         cPitch+32(FP), CX
+	VADDPS       (AX), Z0, Z0
+	ADDQ         CX, AX
+	VADDPS       (AX), Z1, Z1
+	ADDQ         CX, AX
+	VADDPS       (AX), Z2, Z2
+	ADDQ         CX, AX
+	VADDPS       (AX), Z3, Z3
+	ADDQ         CX, AX
+	VADDPS       (AX), Z4, Z4
+	ADDQ         CX, AX
+	VADDPS       (AX), Z5, Z5
+	ADDQ         CX, AX
+	VADDPS       (AX), Z6, Z6
+	ADDQ         CX, AX
+	VADDPS       (AX), Z7, Z7
+	ADDQ         CX, AX
+
+store702:
+	MOVQ    c+0(FP), AX
+	MOVQ    cPitch+32(FP), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z5, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z7, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func fetchingTile2F16AVX512(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·fetchingTile2F16AVX512(SB), NOSPLIT, $0-81
+	MOVQ       ahead+64(FP), AX
+	MOVQ       aheadStep+72(FP), CX
+	MOVQ       b+16(FP), DX
+	ADDQ       DX, AX
+	MOVQ       c+0(FP), DX
+	MOVQ       cPitch+32(FP), BX
+	VXORPS     Z0, Z0, Z0
+	PREFETCHT0 (DX)
+	VXORPS     Z1, Z1, Z1
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	VXORPS     Z2, Z2, Z2
+	PREFETCHT0 (DX)
+	VXORPS     Z3, Z3, Z3
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	VXORPS     Z4, Z4, Z4
+	PREFETCHT0 (DX)
+	VXORPS     Z5, Z5, Z5
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	VXORPS     Z6, Z6, Z6
+	PREFETCHT0 (DX)
+	VXORPS     Z7, Z7, Z7
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	VXORPS     Z8, Z8, Z8
+	PREFETCHT0 (DX)
+	VXORPS     Z9, Z9, Z9
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	VXORPS     Z10, Z10, Z10
+	PREFETCHT0 (DX)
+	VXORPS     Z11, Z11, Z11
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	VXORPS     Z12, Z12, Z12
+	PREFETCHT0 (DX)
+	VXORPS     Z13, Z13, Z13
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	VXORPS     Z14, Z14, Z14
+	PREFETCHT0 (DX)
+	VXORPS     Z15, Z15, Z15
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	MOVQ       a+8(FP), DX
+	MOVQ       b+16(FP), BX
+	MOVQ       aStep+48(FP), SI
+	MOVQ       panelPitch+56(FP), DI
+	MOVQ       aPitch+40(FP), R8
+	LEAQ       (R8)(R8*2), R9
+	LEAQ       (R9)(R8*2), R10
+	LEAQ       (R10)(R8*2), R11
+	MOVQ       depth+24(FP), R12
+	PCALIGN    $0x20
+
+repeat703:
+	VCVTPH2PS    (BX), Z24
+	VCVTPH2PS    (BX)(DI*1), Z25
+	PREFETCHT1   (AX)
+	PREFETCHT1   (AX)(DI*1)
+	ADDQ         CX, AX
+	VBROADCASTSS (DX), Z27
+	VFMADD231PS  Z24, Z27, Z0
+	VFMADD231PS  Z25, Z27, Z1
+	VBROADCASTSS (DX)(R8*1), Z27
+	VFMADD231PS  Z24, Z27, Z2
+	VFMADD231PS  Z25, Z27, Z3
+	VBROADCASTSS (DX)(R8*2), Z27
+	VFMADD231PS  Z24, Z27, Z4
+	VFMADD231PS  Z25, Z27, Z5
+	VBROADCASTSS (DX)(R9*1), Z27
+	VFMADD231PS  Z24, Z27, Z6
+	VFMADD231PS  Z25, Z27, Z7
+	VBROADCASTSS (DX)(R8*4), Z27
+	VFMADD231PS  Z24, Z27, Z8
+	VFMADD231PS  Z25, Z27, Z9
+	VBROADCASTSS (DX)(R10*1), Z27
+	VFMADD231PS  Z24, Z27, Z10
+	VFMADD231PS  Z25, Z27, Z11
+	VBROADCASTSS (DX)(R9*2), Z27
+	VFMADD231PS  Z24, Z27, Z12
+	VFMADD231PS  Z25, Z27, Z13
+	VBROADCASTSS (DX)(R11*1), Z27
+	VFMADD231PS  Z24, Z27, Z14
+	VFMADD231PS  Z25, Z27, Z15
+	ADDQ         SI, DX
+	ADDQ         $+32, BX
+	DECQ         R12
+	JNZ          repeat703
+	MOVB         accumulate+80(FP), AL
+	TESTB        AL, AL
+	JZ           store704
+	MOVQ         c+0(FP), AX
+	MOVQ         cPitch+32(FP), CX
+	VADDPS       (AX), Z0, Z0
+	VADDPS       64(AX), Z1, Z1
+	ADDQ         CX, AX
+	VADDPS       (AX), Z2, Z2
+	VADDPS       64(AX), Z3, Z3
+	ADDQ         CX, AX
+	VADDPS       (AX), Z4, Z4
+	VADDPS       64(AX), Z5, Z5
+	ADDQ         CX, AX
+	VADDPS       (AX), Z6, Z6
+	VADDPS       64(AX), Z7, Z7
+	ADDQ         CX, AX
+	VADDPS       (AX), Z8, Z8
+	VADDPS       64(AX), Z9, Z9
+	ADDQ         CX, AX
+	VADDPS       (AX), Z10, Z10
+	VADDPS       64(AX), Z11, Z11
+	ADDQ         CX, AX
+	VADDPS       (AX), Z12, Z12
+	VADDPS       64(AX), Z13, Z13
+	ADDQ         CX, AX
+	VADDPS       (AX), Z14, Z14
+	VADDPS       64(AX), Z15, Z15
+	ADDQ         CX, AX
+
+store704:
+	MOVQ    c+0(FP), AX
+	MOVQ    cPitch+32(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z10, (AX)
+	VMOVUPS Z11, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z14, (AX)
+	VMOVUPS Z15, 64(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func fetchingTile3F16AVX512(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·fetchingTile3F16AVX512(SB), NOSPLIT, $0-81
+	MOVQ       ahead+64(FP), AX
+	MOVQ       aheadStep+72(FP), CX
+	MOVQ       b+16(FP), DX
+	ADDQ       DX, AX
+	MOVQ       c+0(FP), DX
+	MOVQ       cPitch+32(FP), BX
+	VXORPS     Z0, Z0, Z0
+	PREFETCHT0 (DX)
+	VXORPS     Z1, Z1, Z1
+	PREFETCHT0 64(DX)
+	VXORPS     Z2, Z2, Z2
+	PREFETCHT0 128(DX)
+	ADDQ       BX, DX
+	VXORPS     Z3, Z3, Z3
+	PREFETCHT0 (DX)
+	VXORPS     Z4, Z4, Z4
+	PREFETCHT0 64(DX)
+	VXORPS     Z5, Z5, Z5
+	PREFETCHT0 128(DX)
+	ADDQ       BX, DX
+	VXORPS     Z6, Z6, Z6
+	PREFETCHT0 (DX)
+	VXORPS     Z7, Z7, Z7
+	PREFETCHT0 64(DX)
+	VXORPS     Z8, Z8, Z8
+	PREFETCHT0 128(DX)
+	ADDQ       BX, DX
+	VXORPS     Z9, Z9, Z9
+	PREFETCHT0 (DX)
+	VXORPS     Z10, Z10, Z10
+	PREFETCHT0 64(DX)
+	VXORPS     Z11, Z11, Z11
+	PREFETCHT0 128(DX)
+	ADDQ       BX, DX
+	VXORPS     Z12, Z12, Z12
+	PREFETCHT0 (DX)
+	VXORPS     Z13, Z13, Z13
+	PREFETCHT0 64(DX)
+	VXORPS     Z14, Z14, Z14
+	PREFETCHT0 128(DX)
+	ADDQ       BX, DX
+	VXORPS     Z15, Z15, Z15
+	PREFETCHT0 (DX)
+	VXORPS     Z16, Z16, Z16
+	PREFETCHT0 64(DX)
+	VXORPS     Z17, Z17, Z17
+	PREFETCHT0 128(DX)
+	ADDQ       BX, DX
+	VXORPS     Z18, Z18, Z18
+	PREFETCHT0 (DX)
+	VXORPS     Z19, Z19, Z19
+	PREFETCHT0 64(DX)
+	VXORPS     Z20, Z20, Z20
+	PREFETCHT0 128(DX)
+	ADDQ       BX, DX
+	VXORPS     Z21, Z21, Z21
+	PREFETCHT0 (DX)
+	VXORPS     Z22, Z22, Z22
+	PREFETCHT0 64(DX)
+	VXORPS     Z23, Z23, Z23
+	PREFETCHT0 128(DX)
+	ADDQ       BX, DX
+	MOVQ       a+8(FP), DX
+	MOVQ       b+16(FP), BX
+	MOVQ       aStep+48(FP), SI
+	MOVQ       panelPitch+56(FP), DI
+	MOVQ       aPitch+40(FP), R8
+	LEAQ       (R8)(R8*2), R9
+	LEAQ       (R9)(R8*2), R10
+	LEAQ       (R10)(R8*2), R11
+	MOVQ       depth+24(FP), R12
+	PCALIGN    $0x20
+
+repeat705:
+	VCVTPH2PS    (BX), Z24
+	VCVTPH2PS    (BX)(DI*1), Z25
+	VCVTPH2PS    (BX)(DI*2), Z26
+	PREFETCHT1   (AX)
+	PREFETCHT1   (AX)(DI*1)
+	PREFETCHT1   (AX)(DI*2)
+	ADDQ         CX, AX
+	VBROADCASTSS (DX), Z27
+	VFMADD231PS  Z24, Z27, Z0
+	VFMADD231PS  Z25, Z27, Z1
+	VFMADD231PS  Z26, Z27, Z2
+	VBROADCASTSS (DX)(R8*1), Z27
+	VFMADD231PS  Z24, Z27, Z3
+	VFMADD231PS  Z25, Z27, Z4
+	VFMADD231PS  Z26, Z27, Z5
+	VBROADCASTSS (DX)(R8*2), Z27
+	VFMADD231PS  Z24, Z27, Z6
+	VFMADD231PS  Z25, Z27, Z7
+	VFMADD231PS  Z26, Z27, Z8
+	VBROADCASTSS (DX)(R9*1), Z27
+	VFMADD231PS  Z24, Z27, Z9
+	VFMADD231PS  Z25, Z27, Z10
+	VFMADD231PS  Z26, Z27, Z11
+	VBROADCASTSS (DX)(R8*4), Z27
+	VFMADD231PS  Z24, Z27, Z12
+	VFMADD231PS  Z25, Z27, Z13
+	VFMADD231PS  Z26, Z27, Z14
+	VBROADCASTSS (DX)(R10*1), Z27
+	VFMADD231PS  Z24, Z27, Z15
+	VFMADD231PS  Z25, Z27, Z16
+	VFMADD231PS  Z26, Z27, Z17
+	VBROADCASTSS (DX)(R9*2), Z27
+	VFMADD231PS  Z24, Z27, Z18
+	VFMADD231PS  Z25, Z27, Z19
+	VFMADD231PS  Z26, Z27, Z20
+	VBROADCASTSS (DX)(R11*1), Z27
+	VFMADD231PS  Z24, Z27, Z21
+	VFMADD231PS  Z25, Z27, Z22
+	VFMADD231PS  Z26, Z27, Z23
+	ADDQ         SI, DX
+	ADDQ         $+32, BX
+	DECQ         R12
+	JNZ          repeat705
+	MOVB         accumulate+80(FP), AL
+	TESTB        AL, AL
+	JZ           store706
+	MOVQ         c+0(FP), AX
+	MOVQ         cPitch+32(FP), CX
+	VADDPS       (AX), Z0, Z0
+	VADDPS       64(AX), Z1, Z1
+	VADDPS       128(AX), Z2, Z2
+	ADDQ         CX, AX
+	VADDPS       (AX), Z3, Z3
+	VADDPS       64(AX), Z4, Z4
+	VADDPS       128(AX), Z5, Z5
+	ADDQ         CX, AX
+	VADDPS       (AX), Z6, Z6
+	VADDPS       64(AX), Z7, Z7
+	VADDPS       128(AX), Z8, Z8
+	ADDQ         CX, AX
+	VADDPS       (AX), Z9, Z9
+	VADDPS       64(AX), Z10, Z10
+	VADDPS       128(AX), Z11, Z11
+	ADDQ         CX, AX
+	VADDPS       (AX), Z12, Z12
+	VADDPS       64(AX), Z13, Z13
+	VADDPS       128(AX), Z14, Z14
+	ADDQ         CX, AX
+	VADDPS       (AX), Z15, Z15
+	VADDPS       64(AX), Z16, Z16
+	VADDPS       128(AX), Z17, Z17
+	ADDQ         CX, AX
+	VADDPS       (AX), Z18, Z18
+	VADDPS       64(AX), Z19, Z19
+	VADDPS       128(AX), Z20, Z20
+	ADDQ         CX, AX
+	VADDPS       (AX), Z21, Z21
+	VADDPS       64(AX), Z22, Z22
+	VADDPS       128(AX), Z23, Z23
+	ADDQ         CX, AX
+
+store706:
+	MOVQ    c+0(FP), AX
+	MOVQ    cPitch+32(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	VMOVUPS Z4, 64(AX)
+	VMOVUPS Z5, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	VMOVUPS Z8, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z9, (AX)
+	VMOVUPS Z10, 64(AX)
+	VMOVUPS Z11, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	VMOVUPS Z14, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z15, (AX)
+	VMOVUPS Z16, 64(AX)
+	VMOVUPS Z17, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z18, (AX)
+	VMOVUPS Z19, 64(AX)
+	VMOVUPS Z20, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z21, (AX)
+	VMOVUPS Z22, 64(AX)
+	VMOVUPS Z23, 128(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
 // func peakAVX512(rounds int)
 // Requires: AVX, AVX512F
 TEXT ·peakAVX512(SB), NOSPLIT, $0-8
@@ -16673,7 +16783,7 @@ TEXT ·peakAVX512(SB), NOSPLIT, $0-8
 	VMOVUPS x3e99999a<>+0(SB), Z13
 	MOVQ    rounds+0(FP), AX
 
-repeat701:
+repeat707:
 	VFMADD231PS Z12, Z13, Z0
 	VFMADD231PS Z12, Z13, Z1
 	VFMADD231PS Z12, Z13, Z2
@@ -16687,7 +16797,7 @@ repeat701:
 	VFMADD231PS Z12, Z13, Z10
 	VFMADD231PS Z12, Z13, Z11
 	DECQ        AX
-	JNZ         repeat701
+	JNZ         repeat707
 	VZEROUPPER
 	RET
 
@@ -16731,7 +16841,7 @@ TEXT ·tile1BF16(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), R9
 	PCALIGN    $0x20
 
-repeat702:
+repeat708:
 	VMOVUPS      (CX), Z24
 	VBROADCASTSS (AX), Z27
 
@@ -16776,10 +16886,10 @@ repeat702:
 	ADDQ   DX, AX
 	ADDQ   $+64, CX
 	DECQ   R9
-	JNZ    repeat702
+	JNZ    repeat708
 	MOVB   accumulate+64(FP), AL
 	TESTB  AL, AL
-	JZ     store703
+	JZ     store709
 	MOVQ   c+0(FP), AX
 	MOVQ   cPitch+32(FP), CX
 	VADDPS (AX), Z0, Z0
@@ -16799,7 +16909,7 @@ repeat702:
 	VADDPS (AX), Z7, Z7
 	ADDQ   CX, AX
 
-store703:
+store709:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -16877,7 +16987,7 @@ TEXT ·tile2BF16(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), R10
 	PCALIGN    $0x20
 
-repeat704:
+repeat710:
 	VMOVUPS      (CX), Z24
 	VMOVUPS      (CX)(BX*1), Z25
 	VBROADCASTSS (AX), Z27
@@ -16955,10 +17065,10 @@ repeat704:
 	ADDQ   DX, AX
 	ADDQ   $+64, CX
 	DECQ   R10
-	JNZ    repeat704
+	JNZ    repeat710
 	MOVB   accumulate+64(FP), AL
 	TESTB  AL, AL
-	JZ     store705
+	JZ     store711
 	MOVQ   c+0(FP), AX
 	MOVQ   cPitch+32(FP), CX
 	VADDPS (AX), Z0, Z0
@@ -16986,7 +17096,7 @@ repeat704:
 	VADDPS 64(AX), Z15, Z15
 	ADDQ   CX, AX
 
-store705:
+store711:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -17088,7 +17198,7 @@ TEXT ·tile3BF16(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), R10
 	PCALIGN    $0x20
 
-repeat706:
+repeat712:
 	VMOVUPS      (CX), Z24
 	VMOVUPS      (CX)(BX*1), Z25
 	VMOVUPS      (CX)(BX*2), Z26
@@ -17199,10 +17309,10 @@ repeat706:
 	ADDQ   DX, AX
 	ADDQ   $+64, CX
 	DECQ   R10
-	JNZ    repeat706
+	JNZ    repeat712
 	MOVB   accumulate+64(FP), AL
 	TESTB  AL, AL
-	JZ     store707
+	JZ     store713
 	MOVQ   c+0(FP), AX
 	MOVQ   cPitch+32(FP), CX
 	VADDPS (AX), Z0, Z0
@@ -17238,7 +17348,7 @@ repeat706:
 	VADDPS 128(AX), Z23, Z23
 	ADDQ   CX, AX
 
-store707:
+store713:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -17320,7 +17430,7 @@ TEXT ·fetchingTile1Pairs(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R11
 	PCALIGN    $0x20
 
-repeat708:
+repeat714:
 	VMOVUPS      (BX), Z24
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
@@ -17367,10 +17477,10 @@ repeat708:
 	ADDQ   SI, DX
 	ADDQ   $+64, BX
 	DECQ   R11
-	JNZ    repeat708
+	JNZ    repeat714
 	MOVB   accumulate+80(FP), AL
 	TESTB  AL, AL
-	JZ     store709
+	JZ     store715
 	MOVQ   c+0(FP), AX
 	MOVQ   cPitch+32(FP), CX
 	VADDPS (AX), Z0, Z0
@@ -17390,7 +17500,7 @@ repeat708:
 	VADDPS (AX), Z7, Z7
 	ADDQ   CX, AX
 
-store709:
+store715:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -17472,7 +17582,7 @@ TEXT ·fetchingTile2Pairs(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R12
 	PCALIGN    $0x20
 
-repeat710:
+repeat716:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      (BX)(DI*1), Z25
 	PREFETCHT1   (AX)
@@ -17553,10 +17663,10 @@ repeat710:
 	ADDQ   SI, DX
 	ADDQ   $+64, BX
 	DECQ   R12
-	JNZ    repeat710
+	JNZ    repeat716
 	MOVB   accumulate+80(FP), AL
 	TESTB  AL, AL
-	JZ     store711
+	JZ     store717
 	MOVQ   c+0(FP), AX
 	MOVQ   cPitch+32(FP), CX
 	VADDPS (AX), Z0, Z0
@@ -17584,7 +17694,7 @@ repeat710:
 	VADDPS 64(AX), Z15, Z15
 	ADDQ   CX, AX
 
-store711:
+store717:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -17690,7 +17800,7 @@ TEXT ·fetchingTile3Pairs(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R12
 	PCALIGN    $0x20
 
-repeat712:
+repeat718:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      (BX)(DI*1), Z25
 	VMOVUPS      (BX)(DI*2), Z26
@@ -17805,10 +17915,10 @@ repeat712:
 	ADDQ   SI, DX
 	ADDQ   $+64, BX
 	DECQ   R12
-	JNZ    repeat712
+	JNZ    repeat718
 	MOVB   accumulate+80(FP), AL
 	TESTB  AL, AL
-	JZ     store713
+	JZ     store719
 	MOVQ   c+0(FP), AX
 	MOVQ   cPitch+32(FP), CX
 	VADDPS (AX), Z0, Z0
@@ -17844,7 +17954,7 @@ repeat712:
 	VADDPS 128(AX), Z23, Z23
 	ADDQ   CX, AX
 
-store713:
+store719:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -17898,13 +18008,13 @@ TEXT ·narrowBF16Natively(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat714:
+repeat720:
 	XORQ R9, R9
 
-pairs715:
+pairs721:
 	LEAQ      32(R9), R10
 	CMPQ      R10, SI
-	JA        rest716
+	JA        rest722
 	VMOVUPS   (CX)(R9*4), Z30
 	VMOVUPS   64(CX)(R9*4), Z31
 	VPTESTNMD x7f800000<>+0(SB), Z30, K2
@@ -17912,20 +18022,20 @@ pairs715:
 	VPTESTMD  x007fffff<>+0(SB), Z30, K2, K2
 	VPTESTMD  x007fffff<>+0(SB), Z31, K3, K3
 	KORTESTW  K2, K3
-	JNZ       rest716
+	JNZ       rest722
 
 	// VCVTNE2PS2BF16 Z30, Z31, Z30
 	LONG    $0x40070262
 	WORD    $0xf672
 	VMOVUPS Z30, (AX)(R9*2)
 	MOVQ    R10, R9
-	JMP     pairs715
+	JMP     pairs721
 
-rest716:
+rest722:
 	CMPQ R9, SI
-	JAE  tail718
+	JAE  tail724
 
-vector717:
+vector723:
 	VMOVUPS   (CX)(R9*4), Z0
 	VPSRLD    $0x10, Z0, Z1
 	VANDPS    x00000001<>+0(SB), Z1, Z1
@@ -17939,11 +18049,11 @@ vector717:
 	VMOVUPS   Y0, (AX)(R9*2)
 	ADDQ      $+16, R9
 	CMPQ      R9, SI
-	JB        vector717
+	JB        vector723
 
-tail718:
+tail724:
 	TESTQ     DI, DI
-	JZ        end719
+	JZ        end725
 	VMOVUPS.Z (CX)(R9*4), K1, Z0
 	VPSRLD    $0x10, Z0, Z1
 	VANDPS    x00000001<>+0(SB), Z1, Z1
@@ -17956,11 +18066,11 @@ tail718:
 	VPMOVDW   Z0, Y0
 	VMOVDQU16 Y0, K1, (AX)(R9*2)
 
-end719:
+end725:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat714
+	JNZ  repeat720
 	VZEROUPPER
 	RET
 
@@ -17991,14 +18101,14 @@ TEXT ·packF32Along(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat720:
+repeat726:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail722
+	JAE  tail728
 
-vector721:
+vector727:
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS    (CX)(R12*4), Z0
 	VMOVUPS    Z0, Z30
@@ -18011,11 +18121,11 @@ vector721:
 	ADDQ    SI, R10
 	ADDQ    $+16, R12
 	CMPQ    R12, DI
-	JB      vector721
+	JB      vector727
 
-tail722:
+tail728:
 	TESTQ      R8, R8
-	JZ         end723
+	JZ         end729
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS.Z  (CX)(R12*4), K1, Z0
 	VMOVUPS    Z0, Z30
@@ -18027,11 +18137,11 @@ tail722:
 	VMOVUPS Y30, (R10)
 	ADDQ    SI, R10
 
-end723:
+end729:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat720
+	JNZ  repeat726
 	VZEROUPPER
 	RET
 
@@ -18052,36 +18162,36 @@ TEXT ·packBF16Along(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat724:
+repeat730:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail726
+	JAE  tail732
 
-vector725:
+vector731:
 	PREFETCHT0 (R11)(R12*2)
 	VMOVUPS    (CX)(R12*2), Y0
 	VMOVUPS    Y0, (R10)
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector725
+	JB         vector731
 
-tail726:
+tail732:
 	TESTQ       R8, R8
-	JZ          end727
+	JZ          end733
 	PREFETCHT0  (R11)(R12*2)
 	VMOVDQU16.Z (CX)(R12*2), K1, Y0
 	VMOVUPS     Y0, Y0
 	VMOVUPS     Y0, (R10)
 	ADDQ        SI, R10
 
-end727:
+end733:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat724
+	JNZ  repeat730
 	VZEROUPPER
 	RET
 
@@ -18112,9 +18222,9 @@ TEXT ·packF32Pairs(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 	SHRQ  $0x01, R9
-	JZ    last728
+	JZ    last734
 
-repeat730:
+repeat736:
 	MOVQ CX, R10
 	ADDQ BX, R10
 	MOVQ AX, R11
@@ -18122,9 +18232,9 @@ repeat730:
 	LEAQ (R12)(BX*1), R13
 	XORQ R14, R14
 	CMPQ R14, DI
-	JAE  tail732
+	JAE  tail738
 
-vector731:
+vector737:
 	PREFETCHT0 (R12)(R14*4)
 	PREFETCHT0 (R13)(R14*4)
 	VMOVUPS    (CX)(R14*4), Z1
@@ -18141,11 +18251,11 @@ vector731:
 	ADDQ    SI, R11
 	ADDQ    $+16, R14
 	CMPQ    R14, DI
-	JB      vector731
+	JB      vector737
 
-tail732:
+tail738:
 	TESTQ      R8, R8
-	JZ         end733
+	JZ         end739
 	PREFETCHT0 (R12)(R14*4)
 	PREFETCHT0 (R13)(R14*4)
 	VMOVUPS.Z  (CX)(R14*4), K1, Z1
@@ -18161,23 +18271,23 @@ tail732:
 	VMOVUPS Z0, (R11)
 	ADDQ    SI, R11
 
-end733:
+end739:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*2), CX
 	DECQ R9
-	JNZ  repeat730
+	JNZ  repeat736
 
-last728:
+last734:
 	MOVQ  rows+16(FP), R9
 	TESTQ $0x00000001, R9
-	JZ    end729
+	JZ    end735
 	MOVQ  AX, R9
 	LEAQ  (CX)(BX*4), R10
 	XORQ  R11, R11
 	CMPQ  R11, DI
-	JAE   tail735
+	JAE   tail741
 
-vector734:
+vector740:
 	PREFETCHT0 (R10)(R11*4)
 	VMOVUPS    (CX)(R11*4), Z1
 	VMOVUPS    x00000000<>+0(SB), Z0
@@ -18193,11 +18303,11 @@ vector734:
 	ADDQ    SI, R9
 	ADDQ    $+16, R11
 	CMPQ    R11, DI
-	JB      vector734
+	JB      vector740
 
-tail735:
+tail741:
 	TESTQ      R8, R8
-	JZ         end736
+	JZ         end742
 	PREFETCHT0 (R10)(R11*4)
 	VMOVUPS.Z  (CX)(R11*4), K1, Z1
 	VMOVUPS    x00000000<>+0(SB), Z0
@@ -18212,11 +18322,11 @@ tail735:
 	VMOVUPS Z0, (R9)
 	ADDQ    SI, R9
 
-end736:
+end742:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 
-end729:
+end735:
 	VZEROUPPER
 	RET
 
@@ -18237,9 +18347,9 @@ TEXT ·packBF16Pairs(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 	SHRQ  $0x01, R9
-	JZ    last737
+	JZ    last743
 
-repeat739:
+repeat745:
 	MOVQ CX, R10
 	ADDQ BX, R10
 	MOVQ AX, R11
@@ -18247,9 +18357,9 @@ repeat739:
 	LEAQ (R12)(BX*1), R13
 	XORQ R14, R14
 	CMPQ R14, DI
-	JAE  tail741
+	JAE  tail747
 
-vector740:
+vector746:
 	PREFETCHT0 (R12)(R14*2)
 	PREFETCHT0 (R13)(R14*2)
 	VPMOVZXWD  (CX)(R14*2), Z0
@@ -18260,11 +18370,11 @@ vector740:
 	ADDQ       SI, R11
 	ADDQ       $+16, R14
 	CMPQ       R14, DI
-	JB         vector740
+	JB         vector746
 
-tail741:
+tail747:
 	TESTQ       R8, R8
-	JZ          end742
+	JZ          end748
 	PREFETCHT0  (R12)(R14*2)
 	PREFETCHT0  (R13)(R14*2)
 	VMOVDQU16.Z (CX)(R14*2), K1, Y0
@@ -18276,23 +18386,23 @@ tail741:
 	VMOVUPS     Z0, (R11)
 	ADDQ        SI, R11
 
-end742:
+end748:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*2), CX
 	DECQ R9
-	JNZ  repeat739
+	JNZ  repeat745
 
-last737:
+last743:
 	MOVQ  rows+16(FP), R9
 	TESTQ $0x00000001, R9
-	JZ    end738
+	JZ    end744
 	MOVQ  AX, R9
 	LEAQ  (CX)(BX*4), R10
 	XORQ  R11, R11
 	CMPQ  R11, DI
-	JAE   tail744
+	JAE   tail750
 
-vector743:
+vector749:
 	PREFETCHT0 (R10)(R11*2)
 	VPMOVZXWD  (CX)(R11*2), Z0
 	VMOVUPS    x00000000<>+0(SB), Z1
@@ -18302,11 +18412,11 @@ vector743:
 	ADDQ       SI, R9
 	ADDQ       $+16, R11
 	CMPQ       R11, DI
-	JB         vector743
+	JB         vector749
 
-tail744:
+tail750:
 	TESTQ       R8, R8
-	JZ          end745
+	JZ          end751
 	PREFETCHT0  (R10)(R11*2)
 	VMOVDQU16.Z (CX)(R11*2), K1, Y0
 	VPMOVZXWD   Y0, Z0
@@ -18316,11 +18426,11 @@ tail744:
 	VMOVUPS     Z0, (R9)
 	ADDQ        SI, R9
 
-end745:
+end751:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 
-end738:
+end744:
 	VZEROUPPER
 	RET
 
@@ -18341,9 +18451,9 @@ TEXT ·packE4M3Pairs(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 	SHRQ  $0x01, R9
-	JZ    last746
+	JZ    last752
 
-repeat748:
+repeat754:
 	MOVQ CX, R10
 	ADDQ BX, R10
 	MOVQ AX, R11
@@ -18351,9 +18461,9 @@ repeat748:
 	LEAQ (R12)(BX*1), R13
 	XORQ R14, R14
 	CMPQ R14, DI
-	JAE  tail750
+	JAE  tail756
 
-vector749:
+vector755:
 	PREFETCHT0 (R12)(R14*1)
 	PREFETCHT0 (R13)(R14*1)
 	VPMOVSXBW  (CX)(R14*1), Y0
@@ -18374,11 +18484,11 @@ vector749:
 	ADDQ       SI, R11
 	ADDQ       $+16, R14
 	CMPQ       R14, DI
-	JB         vector749
+	JB         vector755
 
-tail750:
+tail756:
 	TESTQ      R8, R8
-	JZ         end751
+	JZ         end757
 	PREFETCHT0 (R12)(R14*1)
 	PREFETCHT0 (R13)(R14*1)
 	VMOVDQU8.Z (CX)(R14*1), K1, X0
@@ -18400,23 +18510,23 @@ tail750:
 	VMOVUPS    Z0, (R11)
 	ADDQ       SI, R11
 
-end751:
+end757:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*2), CX
 	DECQ R9
-	JNZ  repeat748
+	JNZ  repeat754
 
-last746:
+last752:
 	MOVQ  rows+16(FP), R9
 	TESTQ $0x00000001, R9
-	JZ    end747
+	JZ    end753
 	MOVQ  AX, R9
 	LEAQ  (CX)(BX*4), R10
 	XORQ  R11, R11
 	CMPQ  R11, DI
-	JAE   tail753
+	JAE   tail759
 
-vector752:
+vector758:
 	PREFETCHT0 (R10)(R11*1)
 	VPMOVSXBW  (CX)(R11*1), Y0
 	VPSLLW     $0x07, Y0, Y0
@@ -18431,11 +18541,11 @@ vector752:
 	ADDQ       SI, R9
 	ADDQ       $+16, R11
 	CMPQ       R11, DI
-	JB         vector752
+	JB         vector758
 
-tail753:
+tail759:
 	TESTQ      R8, R8
-	JZ         end754
+	JZ         end760
 	PREFETCHT0 (R10)(R11*1)
 	VMOVDQU8.Z (CX)(R11*1), K1, X0
 	VPMOVSXBW  X0, Y0
@@ -18450,11 +18560,11 @@ tail753:
 	VMOVUPS    Z0, (R9)
 	ADDQ       SI, R9
 
-end754:
+end760:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 
-end747:
+end753:
 	VZEROUPPER
 	RET
 
@@ -18475,14 +18585,14 @@ TEXT ·packE4M3Along(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat755:
+repeat761:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail757
+	JAE  tail763
 
-vector756:
+vector762:
 	PREFETCHT0 (R11)(R12*1)
 	VPMOVSXBW  (CX)(R12*1), Y0
 	VPSLLW     $0x07, Y0, Y0
@@ -18500,11 +18610,11 @@ vector756:
 	ADDQ    SI, R10
 	ADDQ    $+16, R12
 	CMPQ    R12, DI
-	JB      vector756
+	JB      vector762
 
-tail757:
+tail763:
 	TESTQ      R8, R8
-	JZ         end758
+	JZ         end764
 	PREFETCHT0 (R11)(R12*1)
 	VMOVDQU8.Z (CX)(R12*1), K1, X0
 	VPMOVSXBW  X0, Y0
@@ -18522,11 +18632,11 @@ tail757:
 	VMOVUPS Y30, (R10)
 	ADDQ    SI, R10
 
-end758:
+end764:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat755
+	JNZ  repeat761
 	VZEROUPPER
 	RET
 
@@ -18547,9 +18657,9 @@ TEXT ·packE5M2Pairs(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 	SHRQ  $0x01, R9
-	JZ    last759
+	JZ    last765
 
-repeat761:
+repeat767:
 	MOVQ CX, R10
 	ADDQ BX, R10
 	MOVQ AX, R11
@@ -18557,9 +18667,9 @@ repeat761:
 	LEAQ (R12)(BX*1), R13
 	XORQ R14, R14
 	CMPQ R14, DI
-	JAE  tail763
+	JAE  tail769
 
-vector762:
+vector768:
 	PREFETCHT0 (R12)(R14*1)
 	PREFETCHT0 (R13)(R14*1)
 	VPMOVSXBW  (CX)(R14*1), Y0
@@ -18574,11 +18684,11 @@ vector762:
 	ADDQ       SI, R11
 	ADDQ       $+16, R14
 	CMPQ       R14, DI
-	JB         vector762
+	JB         vector768
 
-tail763:
+tail769:
 	TESTQ      R8, R8
-	JZ         end764
+	JZ         end770
 	PREFETCHT0 (R12)(R14*1)
 	PREFETCHT0 (R13)(R14*1)
 	VMOVDQU8.Z (CX)(R14*1), K1, X0
@@ -18594,23 +18704,23 @@ tail763:
 	VMOVUPS    Z0, (R11)
 	ADDQ       SI, R11
 
-end764:
+end770:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*2), CX
 	DECQ R9
-	JNZ  repeat761
+	JNZ  repeat767
 
-last759:
+last765:
 	MOVQ  rows+16(FP), R9
 	TESTQ $0x00000001, R9
-	JZ    end760
+	JZ    end766
 	MOVQ  AX, R9
 	LEAQ  (CX)(BX*4), R10
 	XORQ  R11, R11
 	CMPQ  R11, DI
-	JAE   tail766
+	JAE   tail772
 
-vector765:
+vector771:
 	PREFETCHT0 (R10)(R11*1)
 	VPMOVSXBW  (CX)(R11*1), Y0
 	VPSLLW     $0x08, Y0, Y0
@@ -18622,11 +18732,11 @@ vector765:
 	ADDQ       SI, R9
 	ADDQ       $+16, R11
 	CMPQ       R11, DI
-	JB         vector765
+	JB         vector771
 
-tail766:
+tail772:
 	TESTQ      R8, R8
-	JZ         end767
+	JZ         end773
 	PREFETCHT0 (R10)(R11*1)
 	VMOVDQU8.Z (CX)(R11*1), K1, X0
 	VPMOVSXBW  X0, Y0
@@ -18638,11 +18748,11 @@ tail766:
 	VMOVUPS    Z0, (R9)
 	ADDQ       SI, R9
 
-end767:
+end773:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 
-end760:
+end766:
 	VZEROUPPER
 	RET
 
@@ -18663,14 +18773,14 @@ TEXT ·packE5M2Along(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat768:
+repeat774:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail770
+	JAE  tail776
 
-vector769:
+vector775:
 	PREFETCHT0 (R11)(R12*1)
 	VPMOVSXBW  (CX)(R12*1), Y0
 	VPSLLW     $0x08, Y0, Y0
@@ -18685,11 +18795,11 @@ vector769:
 	ADDQ    SI, R10
 	ADDQ    $+16, R12
 	CMPQ    R12, DI
-	JB      vector769
+	JB      vector775
 
-tail770:
+tail776:
 	TESTQ      R8, R8
-	JZ         end771
+	JZ         end777
 	PREFETCHT0 (R11)(R12*1)
 	VMOVDQU8.Z (CX)(R12*1), K1, X0
 	VPMOVSXBW  X0, Y0
@@ -18704,11 +18814,11 @@ tail770:
 	VMOVUPS Y30, (R10)
 	ADDQ    SI, R10
 
-end771:
+end777:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat768
+	JNZ  repeat774
 	VZEROUPPER
 	RET
 
@@ -18731,7 +18841,7 @@ TEXT ·axpyByLookup(SB), NOSPLIT, $0-72
 	MOVQ    pitch+56(FP), DI
 	SHRQ    $0x02, BX
 
-repeat772:
+repeat778:
 	MOVQ         SI, R8
 	ADDQ         DI, SI
 	MOVQ         SI, R9
@@ -18752,7 +18862,7 @@ repeat772:
 	VMOVUPS      Z0, Z19
 	XORQ         R12, R12
 
-line773:
+line779:
 	LEAQ       (R12)(DI*8), R13
 	PREFETCHT1 (R8)(R13*1)
 	VMOVUPS    (AX)(R12*4), Z18
@@ -18838,10 +18948,10 @@ line773:
 	VMOVUPS Z15, 192(AX)(R12*4)
 	ADDQ    $+64, R12
 	CMPQ    R12, DX
-	JB      line773
+	JB      line779
 	ADDQ    $+16, CX
 	DECQ    BX
-	JNZ     repeat772
+	JNZ     repeat778
 	VZEROUPPER
 	RET
 
@@ -18893,7 +19003,7 @@ TEXT ·dotByLookup(SB), NOSPLIT, $0-72
 	MOVQ    pitch+56(FP), DI
 	SHRQ    $0x02, BX
 
-repeat774:
+repeat780:
 	MOVQ   SI, R8
 	ADDQ   DI, SI
 	MOVQ   SI, R9
@@ -18913,7 +19023,7 @@ repeat774:
 	LEAQ   (R8)(DI*4), R12
 	XORQ   R13, R13
 
-line775:
+line781:
 	VMOVUPS (CX)(R13*4), Z21
 	VMOVUPS 64(CX)(R13*4), Z23
 
@@ -18996,7 +19106,7 @@ line775:
 	WORD       $0xe452
 	ADDQ       $+64, R13
 	CMPQ       R13, DX
-	JB         line775
+	JB         line781
 	VADDPS     Z18, Z19, Z0
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
@@ -19043,7 +19153,7 @@ line775:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	DECQ       BX
-	JNZ        repeat774
+	JNZ        repeat780
 	VZEROUPPER
 	RET
 
@@ -19073,9 +19183,9 @@ TEXT ·axpyF32AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows776:
+rows782:
 	CMPQ         SI, $+4
-	JB           end777
+	JB           end783
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -19092,9 +19202,9 @@ rows776:
 	SHLQ         $0x02, R13
 	MOVQ         $+16, R14
 	CMPQ         R14, DX
-	JA           rest779
+	JA           rest785
 
-line778:
+line784:
 	LEAQ        -64(R13)(R14*4), R15
 	PREFETCHT1  (R9)(R15*1)
 	PREFETCHT1  (R10)(R15*1)
@@ -19112,14 +19222,14 @@ line778:
 	VMOVUPS     Z4, -64(AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JBE         line778
+	JBE         line784
 
-rest779:
+rest785:
 	SUBQ $+16, R14
 	CMPQ R14, DX
-	JAE  tail781
+	JAE  tail787
 
-vector780:
+vector786:
 	VMOVUPS     (AX)(R14*4), Z4
 	VMOVUPS     (R9)(R14*4), Z5
 	VFMADD231PS Z5, Z0, Z4
@@ -19132,11 +19242,11 @@ vector780:
 	VMOVUPS     Z4, (AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector780
+	JB          vector786
 
-tail781:
+tail787:
 	TESTQ       BX, BX
-	JZ          end782
+	JZ          end788
 	VMOVUPS.Z   (AX)(R14*4), K1, Z4
 	VMOVUPS.Z   (R9)(R14*4), K1, Z5
 	VFMADD231PS Z5, Z0, Z4
@@ -19148,15 +19258,15 @@ tail781:
 	VFMADD231PS Z0, Z3, Z4
 	VMOVUPS     Z4, K1, (AX)(R14*4)
 
-end782:
+end788:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows776
+	JMP  rows782
 
-end777:
-rows783:
+end783:
+rows789:
 	CMPQ         SI, $+1
-	JB           end784
+	JB           end790
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
@@ -19164,9 +19274,9 @@ rows783:
 	SHLQ         $0x02, R10
 	MOVQ         $+16, R11
 	CMPQ         R11, DX
-	JA           rest786
+	JA           rest792
 
-line785:
+line791:
 	LEAQ        -64(R10)(R11*4), R12
 	PREFETCHT1  (R9)(R12*1)
 	VMOVUPS     -64(AX)(R11*4), Z1
@@ -19175,36 +19285,36 @@ line785:
 	VMOVUPS     Z1, -64(AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JBE         line785
+	JBE         line791
 
-rest786:
+rest792:
 	SUBQ $+16, R11
 	CMPQ R11, DX
-	JAE  tail788
+	JAE  tail794
 
-vector787:
+vector793:
 	VMOVUPS     (AX)(R11*4), Z1
 	VMOVUPS     (R9)(R11*4), Z2
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, (AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector787
+	JB          vector793
 
-tail788:
+tail794:
 	TESTQ       BX, BX
-	JZ          end789
+	JZ          end795
 	VMOVUPS.Z   (AX)(R11*4), K1, Z1
 	VMOVUPS.Z   (R9)(R11*4), K1, Z2
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, K1, (AX)(R11*4)
 
-end789:
+end795:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows783
+	JMP  rows789
 
-end784:
+end790:
 	VZEROUPPER
 	RET
 
@@ -19224,9 +19334,9 @@ TEXT ·dotF32AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows790:
+rows796:
 	CMPQ    SI, $+4
-	JB      end791
+	JB      end797
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -19243,9 +19353,9 @@ rows790:
 	LEAQ    (R9)(R13*4), R13
 	MOVQ    $+16, R14
 	CMPQ    R14, DX
-	JA      rest793
+	JA      rest799
 
-line792:
+line798:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
 	PREFETCHT1  128(R13)
@@ -19262,14 +19372,14 @@ line792:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JBE         line792
+	JBE         line798
 
-rest793:
+rest799:
 	SUBQ $+16, R14
 	CMPQ R14, DX
-	JAE  tail795
+	JAE  tail801
 
-vector794:
+vector800:
 	VMOVUPS     (CX)(R14*4), Z4
 	VMOVUPS     (R9)(R14*4), Z5
 	VFMADD231PS Z5, Z4, Z0
@@ -19281,11 +19391,11 @@ vector794:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector794
+	JB          vector800
 
-tail795:
+tail801:
 	TESTQ       BX, BX
-	JZ          end796
+	JZ          end802
 	VMOVUPS.Z   (CX)(R14*4), K1, Z4
 	VMOVUPS.Z   (R9)(R14*4), K1, Z5
 	VFMADD231PS Z5, Z4, Z0
@@ -19296,7 +19406,7 @@ tail795:
 	VMOVUPS.Z   (R12)(R14*4), K1, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end796:
+end802:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -19339,12 +19449,12 @@ end796:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows790
+	JMP        rows796
 
-end791:
-rows797:
+end797:
+rows803:
 	CMPQ    SI, $+1
-	JB      end798
+	JB      end804
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
@@ -19352,9 +19462,9 @@ rows797:
 	LEAQ    (R9)(R10*1), R10
 	MOVQ    $+16, R11
 	CMPQ    R11, DX
-	JA      rest800
+	JA      rest806
 
-line799:
+line805:
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
 	VMOVUPS     -64(CX)(R11*4), Z1
@@ -19362,29 +19472,29 @@ line799:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JBE         line799
+	JBE         line805
 
-rest800:
+rest806:
 	SUBQ $+16, R11
 	CMPQ R11, DX
-	JAE  tail802
+	JAE  tail808
 
-vector801:
+vector807:
 	VMOVUPS     (CX)(R11*4), Z1
 	VMOVUPS     (R9)(R11*4), Z2
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector801
+	JB          vector807
 
-tail802:
+tail808:
 	TESTQ       BX, BX
-	JZ          end803
+	JZ          end809
 	VMOVUPS.Z   (CX)(R11*4), K1, Z1
 	VMOVUPS.Z   (R9)(R11*4), K1, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end803:
+end809:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -19397,9 +19507,9 @@ end803:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows797
+	JMP        rows803
 
-end798:
+end804:
 	VZEROUPPER
 	RET
 
@@ -19419,9 +19529,9 @@ TEXT ·axpyBF16AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows804:
+rows810:
 	CMPQ         SI, $+4
-	JB           end805
+	JB           end811
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -19438,9 +19548,9 @@ rows804:
 	SHLQ         $0x02, R13
 	MOVQ         $+32, R14
 	CMPQ         R14, DX
-	JA           rest807
+	JA           rest813
 
-line806:
+line812:
 	LEAQ        -64(R13)(R14*2), R15
 	PREFETCHT1  (R9)(R15*1)
 	PREFETCHT1  (R10)(R15*1)
@@ -19476,14 +19586,14 @@ line806:
 	VMOVUPS     Z4, -64(AX)(R14*4)
 	ADDQ        $+32, R14
 	CMPQ        R14, DX
-	JBE         line806
+	JBE         line812
 
-rest807:
+rest813:
 	SUBQ $+32, R14
 	CMPQ R14, DX
-	JAE  tail809
+	JAE  tail815
 
-vector808:
+vector814:
 	VMOVUPS     (AX)(R14*4), Z4
 	VPMOVZXWD   (R9)(R14*2), Z5
 	VPSLLD      $0x10, Z5, Z5
@@ -19500,11 +19610,11 @@ vector808:
 	VMOVUPS     Z4, (AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector808
+	JB          vector814
 
-tail809:
+tail815:
 	TESTQ       BX, BX
-	JZ          end810
+	JZ          end816
 	VMOVUPS.Z   (AX)(R14*4), K1, Z4
 	VMOVDQU16.Z (R9)(R14*2), K1, Y5
 	VPMOVZXWD   Y5, Z5
@@ -19524,15 +19634,15 @@ tail809:
 	VFMADD231PS Z0, Z3, Z4
 	VMOVUPS     Z4, K1, (AX)(R14*4)
 
-end810:
+end816:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows804
+	JMP  rows810
 
-end805:
-rows811:
+end811:
+rows817:
 	CMPQ         SI, $+1
-	JB           end812
+	JB           end818
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
@@ -19540,9 +19650,9 @@ rows811:
 	SHLQ         $0x02, R10
 	MOVQ         $+32, R11
 	CMPQ         R11, DX
-	JA           rest814
+	JA           rest820
 
-line813:
+line819:
 	LEAQ        -64(R10)(R11*2), R12
 	PREFETCHT1  (R9)(R12*1)
 	VMOVUPS     -128(AX)(R11*4), Z1
@@ -19557,14 +19667,14 @@ line813:
 	VMOVUPS     Z1, -64(AX)(R11*4)
 	ADDQ        $+32, R11
 	CMPQ        R11, DX
-	JBE         line813
+	JBE         line819
 
-rest814:
+rest820:
 	SUBQ $+32, R11
 	CMPQ R11, DX
-	JAE  tail816
+	JAE  tail822
 
-vector815:
+vector821:
 	VMOVUPS     (AX)(R11*4), Z1
 	VPMOVZXWD   (R9)(R11*2), Z2
 	VPSLLD      $0x10, Z2, Z2
@@ -19572,11 +19682,11 @@ vector815:
 	VMOVUPS     Z1, (AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector815
+	JB          vector821
 
-tail816:
+tail822:
 	TESTQ       BX, BX
-	JZ          end817
+	JZ          end823
 	VMOVUPS.Z   (AX)(R11*4), K1, Z1
 	VMOVDQU16.Z (R9)(R11*2), K1, Y2
 	VPMOVZXWD   Y2, Z2
@@ -19584,12 +19694,12 @@ tail816:
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, K1, (AX)(R11*4)
 
-end817:
+end823:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows811
+	JMP  rows817
 
-end812:
+end818:
 	VZEROUPPER
 	RET
 
@@ -19609,9 +19719,9 @@ TEXT ·dotBF16AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows818:
+rows824:
 	CMPQ    SI, $+4
-	JB      end819
+	JB      end825
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -19628,9 +19738,9 @@ rows818:
 	LEAQ    (R9)(R13*4), R13
 	MOVQ    $+32, R14
 	CMPQ    R14, DX
-	JA      rest821
+	JA      rest827
 
-line820:
+line826:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
 	PREFETCHT1  128(R13)
@@ -19664,14 +19774,14 @@ line820:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+32, R14
 	CMPQ        R14, DX
-	JBE         line820
+	JBE         line826
 
-rest821:
+rest827:
 	SUBQ $+32, R14
 	CMPQ R14, DX
-	JAE  tail823
+	JAE  tail829
 
-vector822:
+vector828:
 	VMOVUPS     (CX)(R14*4), Z4
 	VPMOVZXWD   (R9)(R14*2), Z5
 	VPSLLD      $0x10, Z5, Z5
@@ -19687,11 +19797,11 @@ vector822:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector822
+	JB          vector828
 
-tail823:
+tail829:
 	TESTQ       BX, BX
-	JZ          end824
+	JZ          end830
 	VMOVUPS.Z   (CX)(R14*4), K1, Z4
 	VMOVDQU16.Z (R9)(R14*2), K1, Y5
 	VPMOVZXWD   Y5, Z5
@@ -19710,7 +19820,7 @@ tail823:
 	VPSLLD      $0x10, Z5, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end824:
+end830:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -19753,12 +19863,12 @@ end824:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows818
+	JMP        rows824
 
-end819:
-rows825:
+end825:
+rows831:
 	CMPQ    SI, $+1
-	JB      end826
+	JB      end832
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
@@ -19766,9 +19876,9 @@ rows825:
 	LEAQ    (R9)(R10*1), R10
 	MOVQ    $+32, R11
 	CMPQ    R11, DX
-	JA      rest828
+	JA      rest834
 
-line827:
+line833:
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
 	VMOVUPS     -128(CX)(R11*4), Z1
@@ -19781,32 +19891,32 @@ line827:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+32, R11
 	CMPQ        R11, DX
-	JBE         line827
+	JBE         line833
 
-rest828:
+rest834:
 	SUBQ $+32, R11
 	CMPQ R11, DX
-	JAE  tail830
+	JAE  tail836
 
-vector829:
+vector835:
 	VMOVUPS     (CX)(R11*4), Z1
 	VPMOVZXWD   (R9)(R11*2), Z2
 	VPSLLD      $0x10, Z2, Z2
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector829
+	JB          vector835
 
-tail830:
+tail836:
 	TESTQ       BX, BX
-	JZ          end831
+	JZ          end837
 	VMOVUPS.Z   (CX)(R11*4), K1, Z1
 	VMOVDQU16.Z (R9)(R11*2), K1, Y2
 	VPMOVZXWD   Y2, Z2
 	VPSLLD      $0x10, Z2, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end831:
+end837:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -19819,9 +19929,9 @@ end831:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows825
+	JMP        rows831
 
-end826:
+end832:
 	VZEROUPPER
 	RET
 
@@ -19841,9 +19951,9 @@ TEXT ·axpyF16AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows832:
+rows838:
 	CMPQ         SI, $+4
-	JB           end833
+	JB           end839
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -19860,9 +19970,9 @@ rows832:
 	SHLQ         $0x02, R13
 	MOVQ         $+32, R14
 	CMPQ         R14, DX
-	JA           rest835
+	JA           rest841
 
-line834:
+line840:
 	LEAQ        -64(R13)(R14*2), R15
 	PREFETCHT1  (R9)(R15*1)
 	PREFETCHT1  (R10)(R15*1)
@@ -19890,14 +20000,14 @@ line834:
 	VMOVUPS     Z4, -64(AX)(R14*4)
 	ADDQ        $+32, R14
 	CMPQ        R14, DX
-	JBE         line834
+	JBE         line840
 
-rest835:
+rest841:
 	SUBQ $+32, R14
 	CMPQ R14, DX
-	JAE  tail837
+	JAE  tail843
 
-vector836:
+vector842:
 	VMOVUPS     (AX)(R14*4), Z4
 	VCVTPH2PS   (R9)(R14*2), Z5
 	VFMADD231PS Z5, Z0, Z4
@@ -19910,11 +20020,11 @@ vector836:
 	VMOVUPS     Z4, (AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector836
+	JB          vector842
 
-tail837:
+tail843:
 	TESTQ       BX, BX
-	JZ          end838
+	JZ          end844
 	VMOVUPS.Z   (AX)(R14*4), K1, Z4
 	VMOVDQU16.Z (R9)(R14*2), K1, Y5
 	VCVTPH2PS   Y5, Z5
@@ -19930,15 +20040,15 @@ tail837:
 	VFMADD231PS Z0, Z3, Z4
 	VMOVUPS     Z4, K1, (AX)(R14*4)
 
-end838:
+end844:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows832
+	JMP  rows838
 
-end833:
-rows839:
+end839:
+rows845:
 	CMPQ         SI, $+1
-	JB           end840
+	JB           end846
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
@@ -19946,9 +20056,9 @@ rows839:
 	SHLQ         $0x02, R10
 	MOVQ         $+32, R11
 	CMPQ         R11, DX
-	JA           rest842
+	JA           rest848
 
-line841:
+line847:
 	LEAQ        -64(R10)(R11*2), R12
 	PREFETCHT1  (R9)(R12*1)
 	VMOVUPS     -128(AX)(R11*4), Z1
@@ -19961,37 +20071,37 @@ line841:
 	VMOVUPS     Z1, -64(AX)(R11*4)
 	ADDQ        $+32, R11
 	CMPQ        R11, DX
-	JBE         line841
+	JBE         line847
 
-rest842:
+rest848:
 	SUBQ $+32, R11
 	CMPQ R11, DX
-	JAE  tail844
+	JAE  tail850
 
-vector843:
+vector849:
 	VMOVUPS     (AX)(R11*4), Z1
 	VCVTPH2PS   (R9)(R11*2), Z2
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, (AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector843
+	JB          vector849
 
-tail844:
+tail850:
 	TESTQ       BX, BX
-	JZ          end845
+	JZ          end851
 	VMOVUPS.Z   (AX)(R11*4), K1, Z1
 	VMOVDQU16.Z (R9)(R11*2), K1, Y2
 	VCVTPH2PS   Y2, Z2
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, K1, (AX)(R11*4)
 
-end845:
+end851:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows839
+	JMP  rows845
 
-end840:
+end846:
 	VZEROUPPER
 	RET
 
@@ -20011,9 +20121,9 @@ TEXT ·dotF16AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows846:
+rows852:
 	CMPQ    SI, $+4
-	JB      end847
+	JB      end853
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -20030,9 +20140,9 @@ rows846:
 	LEAQ    (R9)(R13*4), R13
 	MOVQ    $+32, R14
 	CMPQ    R14, DX
-	JA      rest849
+	JA      rest855
 
-line848:
+line854:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
 	PREFETCHT1  128(R13)
@@ -20058,14 +20168,14 @@ line848:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+32, R14
 	CMPQ        R14, DX
-	JBE         line848
+	JBE         line854
 
-rest849:
+rest855:
 	SUBQ $+32, R14
 	CMPQ R14, DX
-	JAE  tail851
+	JAE  tail857
 
-vector850:
+vector856:
 	VMOVUPS     (CX)(R14*4), Z4
 	VCVTPH2PS   (R9)(R14*2), Z5
 	VFMADD231PS Z5, Z4, Z0
@@ -20077,11 +20187,11 @@ vector850:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector850
+	JB          vector856
 
-tail851:
+tail857:
 	TESTQ       BX, BX
-	JZ          end852
+	JZ          end858
 	VMOVUPS.Z   (CX)(R14*4), K1, Z4
 	VMOVDQU16.Z (R9)(R14*2), K1, Y5
 	VCVTPH2PS   Y5, Z5
@@ -20096,7 +20206,7 @@ tail851:
 	VCVTPH2PS   Y5, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end852:
+end858:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -20139,12 +20249,12 @@ end852:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows846
+	JMP        rows852
 
-end847:
-rows853:
+end853:
+rows859:
 	CMPQ    SI, $+1
-	JB      end854
+	JB      end860
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
@@ -20152,9 +20262,9 @@ rows853:
 	LEAQ    (R9)(R10*1), R10
 	MOVQ    $+32, R11
 	CMPQ    R11, DX
-	JA      rest856
+	JA      rest862
 
-line855:
+line861:
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
 	VMOVUPS     -128(CX)(R11*4), Z1
@@ -20165,30 +20275,30 @@ line855:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+32, R11
 	CMPQ        R11, DX
-	JBE         line855
+	JBE         line861
 
-rest856:
+rest862:
 	SUBQ $+32, R11
 	CMPQ R11, DX
-	JAE  tail858
+	JAE  tail864
 
-vector857:
+vector863:
 	VMOVUPS     (CX)(R11*4), Z1
 	VCVTPH2PS   (R9)(R11*2), Z2
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector857
+	JB          vector863
 
-tail858:
+tail864:
 	TESTQ       BX, BX
-	JZ          end859
+	JZ          end865
 	VMOVUPS.Z   (CX)(R11*4), K1, Z1
 	VMOVDQU16.Z (R9)(R11*2), K1, Y2
 	VCVTPH2PS   Y2, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end859:
+end865:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -20201,9 +20311,9 @@ end859:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows853
+	JMP        rows859
 
-end854:
+end860:
 	VZEROUPPER
 	RET
 
@@ -20223,9 +20333,9 @@ TEXT ·axpyF32AsBF16AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows860:
+rows866:
 	CMPQ         SI, $+4
-	JB           end861
+	JB           end867
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -20242,9 +20352,9 @@ rows860:
 	SHLQ         $0x02, R13
 	MOVQ         $+16, R14
 	CMPQ         R14, DX
-	JA           rest863
+	JA           rest869
 
-line862:
+line868:
 	LEAQ        -64(R13)(R14*4), R15
 	PREFETCHT1  (R9)(R15*1)
 	PREFETCHT1  (R10)(R15*1)
@@ -20294,14 +20404,14 @@ line862:
 	VMOVUPS     Z4, -64(AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JBE         line862
+	JBE         line868
 
-rest863:
+rest869:
 	SUBQ $+16, R14
 	CMPQ R14, DX
-	JAE  tail865
+	JAE  tail871
 
-vector864:
+vector870:
 	VMOVUPS     (AX)(R14*4), Z4
 	VMOVUPS     (R9)(R14*4), Z5
 	VPSRLD      $0x10, Z5, Z6
@@ -20346,11 +20456,11 @@ vector864:
 	VMOVUPS     Z4, (AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector864
+	JB          vector870
 
-tail865:
+tail871:
 	TESTQ       BX, BX
-	JZ          end866
+	JZ          end872
 	VMOVUPS.Z   (AX)(R14*4), K1, Z4
 	VMOVUPS.Z   (R9)(R14*4), K1, Z5
 	VPSRLD      $0x10, Z5, Z6
@@ -20394,15 +20504,15 @@ tail865:
 	VFMADD231PS Z0, Z3, Z4
 	VMOVUPS     Z4, K1, (AX)(R14*4)
 
-end866:
+end872:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows860
+	JMP  rows866
 
-end861:
-rows867:
+end867:
+rows873:
 	CMPQ         SI, $+1
-	JB           end868
+	JB           end874
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
@@ -20410,9 +20520,9 @@ rows867:
 	SHLQ         $0x02, R10
 	MOVQ         $+16, R11
 	CMPQ         R11, DX
-	JA           rest870
+	JA           rest876
 
-line869:
+line875:
 	LEAQ        -64(R10)(R11*4), R12
 	PREFETCHT1  (R9)(R12*1)
 	VMOVUPS     -64(AX)(R11*4), Z1
@@ -20429,14 +20539,14 @@ line869:
 	VMOVUPS     Z1, -64(AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JBE         line869
+	JBE         line875
 
-rest870:
+rest876:
 	SUBQ $+16, R11
 	CMPQ R11, DX
-	JAE  tail872
+	JAE  tail878
 
-vector871:
+vector877:
 	VMOVUPS     (AX)(R11*4), Z1
 	VMOVUPS     (R9)(R11*4), Z2
 	VPSRLD      $0x10, Z2, Z3
@@ -20451,11 +20561,11 @@ vector871:
 	VMOVUPS     Z1, (AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector871
+	JB          vector877
 
-tail872:
+tail878:
 	TESTQ       BX, BX
-	JZ          end873
+	JZ          end879
 	VMOVUPS.Z   (AX)(R11*4), K1, Z1
 	VMOVUPS.Z   (R9)(R11*4), K1, Z2
 	VPSRLD      $0x10, Z2, Z3
@@ -20469,12 +20579,12 @@ tail872:
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, K1, (AX)(R11*4)
 
-end873:
+end879:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows867
+	JMP  rows873
 
-end868:
+end874:
 	VZEROUPPER
 	RET
 
@@ -20494,9 +20604,9 @@ TEXT ·dotF32AsBF16AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows874:
+rows880:
 	CMPQ    SI, $+4
-	JB      end875
+	JB      end881
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -20513,9 +20623,9 @@ rows874:
 	LEAQ    (R9)(R13*4), R13
 	MOVQ    $+16, R14
 	CMPQ    R14, DX
-	JA      rest877
+	JA      rest883
 
-line876:
+line882:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
 	PREFETCHT1  128(R13)
@@ -20564,14 +20674,14 @@ line876:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JBE         line876
+	JBE         line882
 
-rest877:
+rest883:
 	SUBQ $+16, R14
 	CMPQ R14, DX
-	JAE  tail879
+	JAE  tail885
 
-vector878:
+vector884:
 	VMOVUPS     (CX)(R14*4), Z4
 	VMOVUPS     (R9)(R14*4), Z5
 	VPSRLD      $0x10, Z5, Z6
@@ -20615,11 +20725,11 @@ vector878:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector878
+	JB          vector884
 
-tail879:
+tail885:
 	TESTQ       BX, BX
-	JZ          end880
+	JZ          end886
 	VMOVUPS.Z   (CX)(R14*4), K1, Z4
 	VMOVUPS.Z   (R9)(R14*4), K1, Z5
 	VPSRLD      $0x10, Z5, Z6
@@ -20662,7 +20772,7 @@ tail879:
 	VANDPS      xffff0000<>+0(SB), Z5, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end880:
+end886:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -20705,12 +20815,12 @@ end880:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows874
+	JMP        rows880
 
-end875:
-rows881:
+end881:
+rows887:
 	CMPQ    SI, $+1
-	JB      end882
+	JB      end888
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
@@ -20718,9 +20828,9 @@ rows881:
 	LEAQ    (R9)(R10*1), R10
 	MOVQ    $+16, R11
 	CMPQ    R11, DX
-	JA      rest884
+	JA      rest890
 
-line883:
+line889:
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
 	VMOVUPS     -64(CX)(R11*4), Z1
@@ -20736,14 +20846,14 @@ line883:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JBE         line883
+	JBE         line889
 
-rest884:
+rest890:
 	SUBQ $+16, R11
 	CMPQ R11, DX
-	JAE  tail886
+	JAE  tail892
 
-vector885:
+vector891:
 	VMOVUPS     (CX)(R11*4), Z1
 	VMOVUPS     (R9)(R11*4), Z2
 	VPSRLD      $0x10, Z2, Z3
@@ -20757,11 +20867,11 @@ vector885:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector885
+	JB          vector891
 
-tail886:
+tail892:
 	TESTQ       BX, BX
-	JZ          end887
+	JZ          end893
 	VMOVUPS.Z   (CX)(R11*4), K1, Z1
 	VMOVUPS.Z   (R9)(R11*4), K1, Z2
 	VPSRLD      $0x10, Z2, Z3
@@ -20774,7 +20884,7 @@ tail886:
 	VANDPS      xffff0000<>+0(SB), Z2, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end887:
+end893:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -20787,9 +20897,9 @@ end887:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows881
+	JMP        rows887
 
-end882:
+end888:
 	VZEROUPPER
 	RET
 
@@ -20809,9 +20919,9 @@ TEXT ·axpyF32AsF16AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows888:
+rows894:
 	CMPQ         SI, $+4
-	JB           end889
+	JB           end895
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -20828,9 +20938,9 @@ rows888:
 	SHLQ         $0x02, R13
 	MOVQ         $+16, R14
 	CMPQ         R14, DX
-	JA           rest891
+	JA           rest897
 
-line890:
+line896:
 	LEAQ        -64(R13)(R14*4), R15
 	PREFETCHT1  (R9)(R15*1)
 	PREFETCHT1  (R10)(R15*1)
@@ -20856,14 +20966,14 @@ line890:
 	VMOVUPS     Z4, -64(AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JBE         line890
+	JBE         line896
 
-rest891:
+rest897:
 	SUBQ $+16, R14
 	CMPQ R14, DX
-	JAE  tail893
+	JAE  tail899
 
-vector892:
+vector898:
 	VMOVUPS     (AX)(R14*4), Z4
 	VMOVUPS     (R9)(R14*4), Z5
 	VCVTPS2PH   $0x00, Z5, Y5
@@ -20884,11 +20994,11 @@ vector892:
 	VMOVUPS     Z4, (AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector892
+	JB          vector898
 
-tail893:
+tail899:
 	TESTQ       BX, BX
-	JZ          end894
+	JZ          end900
 	VMOVUPS.Z   (AX)(R14*4), K1, Z4
 	VMOVUPS.Z   (R9)(R14*4), K1, Z5
 	VCVTPS2PH   $0x00, Z5, Y5
@@ -20908,15 +21018,15 @@ tail893:
 	VFMADD231PS Z0, Z3, Z4
 	VMOVUPS     Z4, K1, (AX)(R14*4)
 
-end894:
+end900:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows888
+	JMP  rows894
 
-end889:
-rows895:
+end895:
+rows901:
 	CMPQ         SI, $+1
-	JB           end896
+	JB           end902
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
@@ -20924,9 +21034,9 @@ rows895:
 	SHLQ         $0x02, R10
 	MOVQ         $+16, R11
 	CMPQ         R11, DX
-	JA           rest898
+	JA           rest904
 
-line897:
+line903:
 	LEAQ        -64(R10)(R11*4), R12
 	PREFETCHT1  (R9)(R12*1)
 	VMOVUPS     -64(AX)(R11*4), Z1
@@ -20937,14 +21047,14 @@ line897:
 	VMOVUPS     Z1, -64(AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JBE         line897
+	JBE         line903
 
-rest898:
+rest904:
 	SUBQ $+16, R11
 	CMPQ R11, DX
-	JAE  tail900
+	JAE  tail906
 
-vector899:
+vector905:
 	VMOVUPS     (AX)(R11*4), Z1
 	VMOVUPS     (R9)(R11*4), Z2
 	VCVTPS2PH   $0x00, Z2, Y2
@@ -20953,11 +21063,11 @@ vector899:
 	VMOVUPS     Z1, (AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector899
+	JB          vector905
 
-tail900:
+tail906:
 	TESTQ       BX, BX
-	JZ          end901
+	JZ          end907
 	VMOVUPS.Z   (AX)(R11*4), K1, Z1
 	VMOVUPS.Z   (R9)(R11*4), K1, Z2
 	VCVTPS2PH   $0x00, Z2, Y2
@@ -20965,12 +21075,12 @@ tail900:
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, K1, (AX)(R11*4)
 
-end901:
+end907:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows895
+	JMP  rows901
 
-end896:
+end902:
 	VZEROUPPER
 	RET
 
@@ -20990,9 +21100,9 @@ TEXT ·dotF32AsF16AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows902:
+rows908:
 	CMPQ    SI, $+4
-	JB      end903
+	JB      end909
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -21009,9 +21119,9 @@ rows902:
 	LEAQ    (R9)(R13*4), R13
 	MOVQ    $+16, R14
 	CMPQ    R14, DX
-	JA      rest905
+	JA      rest911
 
-line904:
+line910:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
 	PREFETCHT1  128(R13)
@@ -21036,14 +21146,14 @@ line904:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JBE         line904
+	JBE         line910
 
-rest905:
+rest911:
 	SUBQ $+16, R14
 	CMPQ R14, DX
-	JAE  tail907
+	JAE  tail913
 
-vector906:
+vector912:
 	VMOVUPS     (CX)(R14*4), Z4
 	VMOVUPS     (R9)(R14*4), Z5
 	VCVTPS2PH   $0x00, Z5, Y5
@@ -21063,11 +21173,11 @@ vector906:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector906
+	JB          vector912
 
-tail907:
+tail913:
 	TESTQ       BX, BX
-	JZ          end908
+	JZ          end914
 	VMOVUPS.Z   (CX)(R14*4), K1, Z4
 	VMOVUPS.Z   (R9)(R14*4), K1, Z5
 	VCVTPS2PH   $0x00, Z5, Y5
@@ -21086,7 +21196,7 @@ tail907:
 	VCVTPH2PS   Y5, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end908:
+end914:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -21129,12 +21239,12 @@ end908:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows902
+	JMP        rows908
 
-end903:
-rows909:
+end909:
+rows915:
 	CMPQ    SI, $+1
-	JB      end910
+	JB      end916
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
@@ -21142,9 +21252,9 @@ rows909:
 	LEAQ    (R9)(R10*1), R10
 	MOVQ    $+16, R11
 	CMPQ    R11, DX
-	JA      rest912
+	JA      rest918
 
-line911:
+line917:
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
 	VMOVUPS     -64(CX)(R11*4), Z1
@@ -21154,14 +21264,14 @@ line911:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JBE         line911
+	JBE         line917
 
-rest912:
+rest918:
 	SUBQ $+16, R11
 	CMPQ R11, DX
-	JAE  tail914
+	JAE  tail920
 
-vector913:
+vector919:
 	VMOVUPS     (CX)(R11*4), Z1
 	VMOVUPS     (R9)(R11*4), Z2
 	VCVTPS2PH   $0x00, Z2, Y2
@@ -21169,18 +21279,18 @@ vector913:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector913
+	JB          vector919
 
-tail914:
+tail920:
 	TESTQ       BX, BX
-	JZ          end915
+	JZ          end921
 	VMOVUPS.Z   (CX)(R11*4), K1, Z1
 	VMOVUPS.Z   (R9)(R11*4), K1, Z2
 	VCVTPS2PH   $0x00, Z2, Y2
 	VCVTPH2PS   Y2, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end915:
+end921:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -21193,9 +21303,9 @@ end915:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows909
+	JMP        rows915
 
-end910:
+end916:
 	VZEROUPPER
 	RET
 
@@ -21215,12 +21325,12 @@ TEXT ·widenE4M3AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat916:
+repeat922:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail918
+	JAE  tail924
 
-vector917:
+vector923:
 	VPMOVSXBW  (CX)(R9*1), Y0
 	VPSLLW     $0x07, Y0, Y0
 	VPADDW     x00800080<>+0(SB), Y0, Y1
@@ -21230,11 +21340,11 @@ vector917:
 	VMOVUPS    Z0, (AX)(R9*4)
 	ADDQ       $+16, R9
 	CMPQ       R9, SI
-	JB         vector917
+	JB         vector923
 
-tail918:
+tail924:
 	TESTQ      DI, DI
-	JZ         end919
+	JZ         end925
 	VMOVDQU8.Z (CX)(R9*1), K1, X0
 	VPMOVSXBW  X0, Y0
 	VPSLLW     $0x07, Y0, Y0
@@ -21244,11 +21354,11 @@ tail918:
 	VMULPS     x43800000<>+0(SB), Z0, Z0
 	VMOVUPS    Z0, K1, (AX)(R9*4)
 
-end919:
+end925:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat916
+	JNZ  repeat922
 	VZEROUPPER
 	RET
 
@@ -21270,9 +21380,9 @@ TEXT ·axpyE4M3AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ    b+48(FP), DI
 	MOVQ    pitch+56(FP), R8
 
-rows920:
+rows926:
 	CMPQ         SI, $+4
-	JB           end921
+	JB           end927
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -21293,9 +21403,9 @@ rows920:
 	SHLQ         $0x02, R13
 	MOVQ         $+64, R14
 	CMPQ         R14, DX
-	JA           rest923
+	JA           rest929
 
-line922:
+line928:
 	LEAQ        -64(R13)(R14*1), R15
 	PREFETCHT1  (R9)(R15*1)
 	PREFETCHT1  (R10)(R15*1)
@@ -21407,14 +21517,14 @@ line922:
 	VMOVUPS     Z6, -64(AX)(R14*4)
 	ADDQ        $+64, R14
 	CMPQ        R14, DX
-	JBE         line922
+	JBE         line928
 
-rest923:
+rest929:
 	SUBQ $+64, R14
 	CMPQ R14, DX
-	JAE  tail925
+	JAE  tail931
 
-vector924:
+vector930:
 	VMOVUPS     (AX)(R14*4), Z6
 	VPMOVSXBW   (R9)(R14*1), Y7
 	VPSLLW      $0x07, Y7, Y7
@@ -21443,11 +21553,11 @@ vector924:
 	VMOVUPS     Z6, (AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector924
+	JB          vector930
 
-tail925:
+tail931:
 	TESTQ       BX, BX
-	JZ          end926
+	JZ          end932
 	VMOVUPS.Z   (AX)(R14*4), K1, Z6
 	VMOVDQU8.Z  (R9)(R14*1), K1, X7
 	VPMOVSXBW   X7, Y7
@@ -21479,15 +21589,15 @@ tail925:
 	VFMADD231PS Z2, Z5, Z6
 	VMOVUPS     Z6, K1, (AX)(R14*4)
 
-end926:
+end932:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows920
+	JMP  rows926
 
-end921:
-rows927:
+end927:
+rows933:
 	CMPQ         SI, $+1
-	JB           end928
+	JB           end934
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z2
@@ -21496,9 +21606,9 @@ rows927:
 	SHLQ         $0x02, R10
 	MOVQ         $+64, R11
 	CMPQ         R11, DX
-	JA           rest930
+	JA           rest936
 
-line929:
+line935:
 	LEAQ        -64(R10)(R11*1), R12
 	PREFETCHT1  (R9)(R12*1)
 	VMOVUPS     -256(AX)(R11*4), Z3
@@ -21535,14 +21645,14 @@ line929:
 	VMOVUPS     Z3, -64(AX)(R11*4)
 	ADDQ        $+64, R11
 	CMPQ        R11, DX
-	JBE         line929
+	JBE         line935
 
-rest930:
+rest936:
 	SUBQ $+64, R11
 	CMPQ R11, DX
-	JAE  tail932
+	JAE  tail938
 
-vector931:
+vector937:
 	VMOVUPS     (AX)(R11*4), Z3
 	VPMOVSXBW   (R9)(R11*1), Y4
 	VPSLLW      $0x07, Y4, Y4
@@ -21553,11 +21663,11 @@ vector931:
 	VMOVUPS     Z3, (AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector931
+	JB          vector937
 
-tail932:
+tail938:
 	TESTQ       BX, BX
-	JZ          end933
+	JZ          end939
 	VMOVUPS.Z   (AX)(R11*4), K1, Z3
 	VMOVDQU8.Z  (R9)(R11*1), K1, X4
 	VPMOVSXBW   X4, Y4
@@ -21568,12 +21678,12 @@ tail932:
 	VFMADD231PS Z4, Z2, Z3
 	VMOVUPS     Z3, K1, (AX)(R11*4)
 
-end933:
+end939:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows927
+	JMP  rows933
 
-end928:
+end934:
 	VZEROUPPER
 	RET
 
@@ -21595,9 +21705,9 @@ TEXT ·dotE4M3AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ    b+48(FP), DI
 	MOVQ    pitch+56(FP), R8
 
-rows934:
+rows940:
 	CMPQ    SI, $+4
-	JB      end935
+	JB      end941
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -21614,9 +21724,9 @@ rows934:
 	LEAQ    (R9)(R13*4), R13
 	MOVQ    $+64, R14
 	CMPQ    R14, DX
-	JA      rest937
+	JA      rest943
 
-line936:
+line942:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
 	PREFETCHT1  128(R13)
@@ -21724,14 +21834,14 @@ line936:
 	VFMADD231PS Z7, Z6, Z5
 	ADDQ        $+64, R14
 	CMPQ        R14, DX
-	JBE         line936
+	JBE         line942
 
-rest937:
+rest943:
 	SUBQ $+64, R14
 	CMPQ R14, DX
-	JAE  tail939
+	JAE  tail945
 
-vector938:
+vector944:
 	VMOVUPS     (CX)(R14*4), Z6
 	VPMOVSXBW   (R9)(R14*1), Y7
 	VPSLLW      $0x07, Y7, Y7
@@ -21759,11 +21869,11 @@ vector938:
 	VFMADD231PS Z7, Z6, Z5
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector938
+	JB          vector944
 
-tail939:
+tail945:
 	TESTQ       BX, BX
-	JZ          end940
+	JZ          end946
 	VMOVUPS.Z   (CX)(R14*4), K1, Z6
 	VMOVDQU8.Z  (R9)(R14*1), K1, X7
 	VPMOVSXBW   X7, Y7
@@ -21794,7 +21904,7 @@ tail939:
 	VCVTPH2PS   Y7, Z7
 	VFMADD231PS Z7, Z6, Z5
 
-end940:
+end946:
 	VMULPS     x43800000<>+0(SB), Z2, Z2
 	VSHUFF32X4 $0x4e, Z2, Z2, Z6
 	VADDPS     Z6, Z2, Z2
@@ -21841,12 +21951,12 @@ end940:
 	VMOVSS     X2, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows934
+	JMP        rows940
 
-end935:
-rows941:
+end941:
+rows947:
 	CMPQ    SI, $+1
-	JB      end942
+	JB      end948
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z2
@@ -21854,9 +21964,9 @@ rows941:
 	LEAQ    (R9)(R10*1), R10
 	MOVQ    $+64, R11
 	CMPQ    R11, DX
-	JA      rest944
+	JA      rest950
 
-line943:
+line949:
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
 	VMOVUPS     -256(CX)(R11*4), Z3
@@ -21889,14 +21999,14 @@ line943:
 	VFMADD231PS Z4, Z3, Z2
 	ADDQ        $+64, R11
 	CMPQ        R11, DX
-	JBE         line943
+	JBE         line949
 
-rest944:
+rest950:
 	SUBQ $+64, R11
 	CMPQ R11, DX
-	JAE  tail946
+	JAE  tail952
 
-vector945:
+vector951:
 	VMOVUPS     (CX)(R11*4), Z3
 	VPMOVSXBW   (R9)(R11*1), Y4
 	VPSLLW      $0x07, Y4, Y4
@@ -21906,11 +22016,11 @@ vector945:
 	VFMADD231PS Z4, Z3, Z2
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector945
+	JB          vector951
 
-tail946:
+tail952:
 	TESTQ       BX, BX
-	JZ          end947
+	JZ          end953
 	VMOVUPS.Z   (CX)(R11*4), K1, Z3
 	VMOVDQU8.Z  (R9)(R11*1), K1, X4
 	VPMOVSXBW   X4, Y4
@@ -21920,7 +22030,7 @@ tail946:
 	VCVTPH2PS   Y4, Z4
 	VFMADD231PS Z4, Z3, Z2
 
-end947:
+end953:
 	VMULPS     x43800000<>+0(SB), Z2, Z2
 	VSHUFF32X4 $0x4e, Z2, Z2, Z3
 	VADDPS     Z3, Z2, Z2
@@ -21934,9 +22044,9 @@ end947:
 	VMOVSS     X2, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows941
+	JMP        rows947
 
-end942:
+end948:
 	VZEROUPPER
 	RET
 
@@ -21957,14 +22067,14 @@ TEXT ·packE4M3AsF32AVX512(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat948:
+repeat954:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail950
+	JAE  tail956
 
-vector949:
+vector955:
 	PREFETCHT0 (R11)(R12*1)
 	VPMOVSXBW  (CX)(R12*1), Y0
 	VPSLLW     $0x07, Y0, Y0
@@ -21976,11 +22086,11 @@ vector949:
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector949
+	JB         vector955
 
-tail950:
+tail956:
 	TESTQ      R8, R8
-	JZ         end951
+	JZ         end957
 	PREFETCHT0 (R11)(R12*1)
 	VMOVDQU8.Z (CX)(R12*1), K1, X0
 	VPMOVSXBW  X0, Y0
@@ -21992,11 +22102,11 @@ tail950:
 	VMOVUPS    Z0, (R10)
 	ADDQ       SI, R10
 
-end951:
+end957:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat948
+	JNZ  repeat954
 	VZEROUPPER
 	RET
 
@@ -22016,34 +22126,34 @@ TEXT ·widenE5M2AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat952:
+repeat958:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail954
+	JAE  tail960
 
-vector953:
+vector959:
 	VPMOVSXBW (CX)(R9*1), Y0
 	VPSLLW    $0x08, Y0, Y0
 	VCVTPH2PS Y0, Z0
 	VMOVUPS   Z0, (AX)(R9*4)
 	ADDQ      $+16, R9
 	CMPQ      R9, SI
-	JB        vector953
+	JB        vector959
 
-tail954:
+tail960:
 	TESTQ      DI, DI
-	JZ         end955
+	JZ         end961
 	VMOVDQU8.Z (CX)(R9*1), K1, X0
 	VPMOVSXBW  X0, Y0
 	VPSLLW     $0x08, Y0, Y0
 	VCVTPH2PS  Y0, Z0
 	VMOVUPS    Z0, K1, (AX)(R9*4)
 
-end955:
+end961:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat952
+	JNZ  repeat958
 	VZEROUPPER
 	RET
 
@@ -22063,9 +22173,9 @@ TEXT ·axpyE5M2AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows956:
+rows962:
 	CMPQ         SI, $+4
-	JB           end957
+	JB           end963
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -22082,9 +22192,9 @@ rows956:
 	SHLQ         $0x02, R13
 	MOVQ         $+64, R14
 	CMPQ         R14, DX
-	JA           rest959
+	JA           rest965
 
-line958:
+line964:
 	LEAQ        -64(R13)(R14*1), R15
 	PREFETCHT1  (R9)(R15*1)
 	PREFETCHT1  (R10)(R15*1)
@@ -22164,14 +22274,14 @@ line958:
 	VMOVUPS     Z4, -64(AX)(R14*4)
 	ADDQ        $+64, R14
 	CMPQ        R14, DX
-	JBE         line958
+	JBE         line964
 
-rest959:
+rest965:
 	SUBQ $+64, R14
 	CMPQ R14, DX
-	JAE  tail961
+	JAE  tail967
 
-vector960:
+vector966:
 	VMOVUPS     (AX)(R14*4), Z4
 	VPMOVSXBW   (R9)(R14*1), Y5
 	VPSLLW      $0x08, Y5, Y5
@@ -22192,11 +22302,11 @@ vector960:
 	VMOVUPS     Z4, (AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector960
+	JB          vector966
 
-tail961:
+tail967:
 	TESTQ       BX, BX
-	JZ          end962
+	JZ          end968
 	VMOVUPS.Z   (AX)(R14*4), K1, Z4
 	VMOVDQU8.Z  (R9)(R14*1), K1, X5
 	VPMOVSXBW   X5, Y5
@@ -22220,15 +22330,15 @@ tail961:
 	VFMADD231PS Z0, Z3, Z4
 	VMOVUPS     Z4, K1, (AX)(R14*4)
 
-end962:
+end968:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows956
+	JMP  rows962
 
-end957:
-rows963:
+end963:
+rows969:
 	CMPQ         SI, $+1
-	JB           end964
+	JB           end970
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
@@ -22236,9 +22346,9 @@ rows963:
 	SHLQ         $0x02, R10
 	MOVQ         $+64, R11
 	CMPQ         R11, DX
-	JA           rest966
+	JA           rest972
 
-line965:
+line971:
 	LEAQ        -64(R10)(R11*1), R12
 	PREFETCHT1  (R9)(R12*1)
 	VMOVUPS     -256(AX)(R11*4), Z1
@@ -22267,14 +22377,14 @@ line965:
 	VMOVUPS     Z1, -64(AX)(R11*4)
 	ADDQ        $+64, R11
 	CMPQ        R11, DX
-	JBE         line965
+	JBE         line971
 
-rest966:
+rest972:
 	SUBQ $+64, R11
 	CMPQ R11, DX
-	JAE  tail968
+	JAE  tail974
 
-vector967:
+vector973:
 	VMOVUPS     (AX)(R11*4), Z1
 	VPMOVSXBW   (R9)(R11*1), Y2
 	VPSLLW      $0x08, Y2, Y2
@@ -22283,11 +22393,11 @@ vector967:
 	VMOVUPS     Z1, (AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector967
+	JB          vector973
 
-tail968:
+tail974:
 	TESTQ       BX, BX
-	JZ          end969
+	JZ          end975
 	VMOVUPS.Z   (AX)(R11*4), K1, Z1
 	VMOVDQU8.Z  (R9)(R11*1), K1, X2
 	VPMOVSXBW   X2, Y2
@@ -22296,12 +22406,12 @@ tail968:
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, K1, (AX)(R11*4)
 
-end969:
+end975:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows963
+	JMP  rows969
 
-end964:
+end970:
 	VZEROUPPER
 	RET
 
@@ -22321,9 +22431,9 @@ TEXT ·dotE5M2AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows970:
+rows976:
 	CMPQ    SI, $+4
-	JB      end971
+	JB      end977
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -22340,9 +22450,9 @@ rows970:
 	LEAQ    (R9)(R13*4), R13
 	MOVQ    $+64, R14
 	CMPQ    R14, DX
-	JA      rest973
+	JA      rest979
 
-line972:
+line978:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
 	PREFETCHT1  128(R13)
@@ -22418,14 +22528,14 @@ line972:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+64, R14
 	CMPQ        R14, DX
-	JBE         line972
+	JBE         line978
 
-rest973:
+rest979:
 	SUBQ $+64, R14
 	CMPQ R14, DX
-	JAE  tail975
+	JAE  tail981
 
-vector974:
+vector980:
 	VMOVUPS     (CX)(R14*4), Z4
 	VPMOVSXBW   (R9)(R14*1), Y5
 	VPSLLW      $0x08, Y5, Y5
@@ -22445,11 +22555,11 @@ vector974:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector974
+	JB          vector980
 
-tail975:
+tail981:
 	TESTQ       BX, BX
-	JZ          end976
+	JZ          end982
 	VMOVUPS.Z   (CX)(R14*4), K1, Z4
 	VMOVDQU8.Z  (R9)(R14*1), K1, X5
 	VPMOVSXBW   X5, Y5
@@ -22472,7 +22582,7 @@ tail975:
 	VCVTPH2PS   Y5, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end976:
+end982:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -22515,12 +22625,12 @@ end976:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows970
+	JMP        rows976
 
-end971:
-rows977:
+end977:
+rows983:
 	CMPQ    SI, $+1
-	JB      end978
+	JB      end984
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
@@ -22528,9 +22638,9 @@ rows977:
 	LEAQ    (R9)(R10*1), R10
 	MOVQ    $+64, R11
 	CMPQ    R11, DX
-	JA      rest980
+	JA      rest986
 
-line979:
+line985:
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
 	VMOVUPS     -256(CX)(R11*4), Z1
@@ -22555,14 +22665,14 @@ line979:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+64, R11
 	CMPQ        R11, DX
-	JBE         line979
+	JBE         line985
 
-rest980:
+rest986:
 	SUBQ $+64, R11
 	CMPQ R11, DX
-	JAE  tail982
+	JAE  tail988
 
-vector981:
+vector987:
 	VMOVUPS     (CX)(R11*4), Z1
 	VPMOVSXBW   (R9)(R11*1), Y2
 	VPSLLW      $0x08, Y2, Y2
@@ -22570,11 +22680,11 @@ vector981:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector981
+	JB          vector987
 
-tail982:
+tail988:
 	TESTQ       BX, BX
-	JZ          end983
+	JZ          end989
 	VMOVUPS.Z   (CX)(R11*4), K1, Z1
 	VMOVDQU8.Z  (R9)(R11*1), K1, X2
 	VPMOVSXBW   X2, Y2
@@ -22582,7 +22692,7 @@ tail982:
 	VCVTPH2PS   Y2, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end983:
+end989:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -22595,9 +22705,9 @@ end983:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows977
+	JMP        rows983
 
-end978:
+end984:
 	VZEROUPPER
 	RET
 
@@ -22618,14 +22728,14 @@ TEXT ·packE5M2AsF32AVX512(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat984:
+repeat990:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail986
+	JAE  tail992
 
-vector985:
+vector991:
 	PREFETCHT0 (R11)(R12*1)
 	VPMOVSXBW  (CX)(R12*1), Y0
 	VPSLLW     $0x08, Y0, Y0
@@ -22634,11 +22744,11 @@ vector985:
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector985
+	JB         vector991
 
-tail986:
+tail992:
 	TESTQ      R8, R8
-	JZ         end987
+	JZ         end993
 	PREFETCHT0 (R11)(R12*1)
 	VMOVDQU8.Z (CX)(R12*1), K1, X0
 	VPMOVSXBW  X0, Y0
@@ -22647,10 +22757,10 @@ tail986:
 	VMOVUPS    Z0, (R10)
 	ADDQ       SI, R10
 
-end987:
+end993:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat984
+	JNZ  repeat990
 	VZEROUPPER
 	RET

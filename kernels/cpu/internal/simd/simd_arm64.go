@@ -47,6 +47,7 @@ func addNEONLoops(s *Set) {
 	s.Binary[pointwise.ReluGrad] = groupLoop(reluGradNEON).binary
 	s.Binary[pointwise.TanhGrad] = groupLoop(tanhGradNEON).binary
 	s.Binary[pointwise.SigmoidGrad] = groupLoop(sigmoidGradNEON).binary
+	s.Binary[pointwise.Dither] = groupLoop(ditherNEON).binary
 	s.Narrow[mem.BF16] = groupLoop(narrowBF16NEON).convert(2, 4)
 	s.Widen[mem.BF16] = groupLoop(packBF16AsF32NEON).convert(4, 2)
 	s.Narrow[mem.F16] = groupLoop(narrowF16NEON).convert(2, 4)
@@ -186,6 +187,9 @@ func tanhGradNEON(dst, x, y, z, c *byte, groups, dstStep int)
 
 //go:noescape
 func sigmoidGradNEON(dst, x, y, z, c *byte, groups, dstStep int)
+
+//go:noescape
+func ditherNEON(dst, x, y, z, c *byte, groups, dstStep int)
 
 //go:noescape
 func narrowBF16NEON(dst, x, y, z, c *byte, groups, dstStep int)

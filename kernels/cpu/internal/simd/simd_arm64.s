@@ -2602,6 +2602,54 @@ loop:
 	BNE loop
 	RET
 
+TEXT ·ditherNEON(SB), NOSPLIT, $0-56
+	MOVD dst+0(FP), R0
+	MOVD x+8(FP), R1
+	MOVD y+16(FP), R2
+	MOVD z+24(FP), R3
+	MOVD c+32(FP), R4
+	MOVD groups+40(FP), R5
+	MOVD dstStep+48(FP), R6
+	MOVD $constants<>(SB), R7
+loop:
+	FMOVQ 0(R1), F0
+	FMOVQ 0(R2), F1
+	FMOVQ 32(R7), F2
+	WORD $0x4e22d423 // fadd v3, v1, v2
+	WORD $0x6f390461 // ushr v1, v3
+	FMOVQ 864(R7), F2
+	WORD $0x4e221c23 // and v3, v1, v2
+	WORD $0x4e20e401 // fcmeq v1, v0, v0
+	WORD $0x6e205822 // not v2, v1
+	WORD $0x4ea38401 // add v1, v0, v3
+	FMOVQ 880(R7), F3
+	WORD $0x4e231c24 // and v4, v1, v3
+	VMOV V2.B16, V1.B16
+	WORD $0x6e641c01 // bsl v1, v0, v4
+	FMOVQ F1, 0(R0)
+	FMOVQ 16(R1), F0
+	FMOVQ 16(R2), F1
+	FMOVQ 32(R7), F2
+	WORD $0x4e22d423 // fadd v3, v1, v2
+	WORD $0x6f390461 // ushr v1, v3
+	FMOVQ 864(R7), F2
+	WORD $0x4e221c23 // and v3, v1, v2
+	WORD $0x4e20e401 // fcmeq v1, v0, v0
+	WORD $0x6e205822 // not v2, v1
+	WORD $0x4ea38401 // add v1, v0, v3
+	FMOVQ 880(R7), F3
+	WORD $0x4e231c24 // and v4, v1, v3
+	VMOV V2.B16, V1.B16
+	WORD $0x6e641c01 // bsl v1, v0, v4
+	FMOVQ F1, 16(R0)
+	ADD R6, R0
+	ADD $32, R1
+	ADD $32, R2
+	ADD $0, R3
+	SUBS $1, R5
+	BNE loop
+	RET
+
 TEXT ·narrowBF16NEON(SB), NOSPLIT, $0-56
 	MOVD dst+0(FP), R0
 	MOVD x+8(FP), R1
@@ -2614,13 +2662,13 @@ TEXT ·narrowBF16NEON(SB), NOSPLIT, $0-56
 loop:
 	FMOVQ 0(R1), F0
 	WORD $0x6f300401 // ushr v1, v0
-	FMOVQ 864(R7), F2
+	FMOVQ 896(R7), F2
 	WORD $0x4e221c23 // and v3, v1, v2
 	WORD $0x4e20e401 // fcmeq v1, v0, v0
 	WORD $0x6e205822 // not v2, v1
-	FMOVQ 880(R7), F1
+	FMOVQ 912(R7), F1
 	WORD $0x4ea11c04 // orr v4, v0, v1
-	FMOVQ 896(R7), F1
+	FMOVQ 928(R7), F1
 	WORD $0x4ea18405 // add v5, v0, v1
 	WORD $0x4ea384a0 // add v0, v5, v3
 	VMOV V2.B16, V1.B16
@@ -2629,13 +2677,13 @@ loop:
 	FMOVD F0, 0(R0)
 	FMOVQ 16(R1), F0
 	WORD $0x6f300401 // ushr v1, v0
-	FMOVQ 864(R7), F2
+	FMOVQ 896(R7), F2
 	WORD $0x4e221c23 // and v3, v1, v2
 	WORD $0x4e20e401 // fcmeq v1, v0, v0
 	WORD $0x6e205822 // not v2, v1
-	FMOVQ 880(R7), F1
+	FMOVQ 912(R7), F1
 	WORD $0x4ea11c04 // orr v4, v0, v1
-	FMOVQ 896(R7), F1
+	FMOVQ 928(R7), F1
 	WORD $0x4ea18405 // add v5, v0, v1
 	WORD $0x4ea384a0 // add v0, v5, v3
 	VMOV V2.B16, V1.B16
@@ -2950,13 +2998,13 @@ TEXT ·packF32AsBF16NEON(SB), NOSPLIT, $0-56
 loop:
 	FMOVQ 0(R1), F0
 	WORD $0x6f300401 // ushr v1, v0
-	FMOVQ 864(R7), F2
+	FMOVQ 896(R7), F2
 	WORD $0x4e221c23 // and v3, v1, v2
 	WORD $0x4e20e401 // fcmeq v1, v0, v0
 	WORD $0x6e205822 // not v2, v1
-	FMOVQ 880(R7), F1
+	FMOVQ 912(R7), F1
 	WORD $0x4ea11c04 // orr v4, v0, v1
-	FMOVQ 896(R7), F1
+	FMOVQ 928(R7), F1
 	WORD $0x4ea18405 // add v5, v0, v1
 	WORD $0x4ea384a0 // add v0, v5, v3
 	VMOV V2.B16, V1.B16
@@ -2966,13 +3014,13 @@ loop:
 	FMOVQ F1, 0(R0)
 	FMOVQ 16(R1), F0
 	WORD $0x6f300401 // ushr v1, v0
-	FMOVQ 864(R7), F2
+	FMOVQ 896(R7), F2
 	WORD $0x4e221c23 // and v3, v1, v2
 	WORD $0x4e20e401 // fcmeq v1, v0, v0
 	WORD $0x6e205822 // not v2, v1
-	FMOVQ 880(R7), F1
+	FMOVQ 912(R7), F1
 	WORD $0x4ea11c04 // orr v4, v0, v1
-	FMOVQ 896(R7), F1
+	FMOVQ 928(R7), F1
 	WORD $0x4ea18405 // add v5, v0, v1
 	WORD $0x4ea384a0 // add v0, v5, v3
 	VMOV V2.B16, V1.B16
@@ -3002,13 +3050,13 @@ loop:
 	WORD $0x4e040401 // dup v1, v0
 	FMOVQ 0(R1), F0
 	WORD $0x6f300402 // ushr v2, v0
-	FMOVQ 864(R7), F3
+	FMOVQ 896(R7), F3
 	WORD $0x4e231c44 // and v4, v2, v3
 	WORD $0x4e20e402 // fcmeq v2, v0, v0
 	WORD $0x6e205843 // not v3, v2
-	FMOVQ 880(R7), F2
+	FMOVQ 912(R7), F2
 	WORD $0x4ea21c05 // orr v5, v0, v2
-	FMOVQ 896(R7), F2
+	FMOVQ 928(R7), F2
 	WORD $0x4ea28406 // add v6, v0, v2
 	WORD $0x4ea484c0 // add v0, v6, v4
 	VMOV V3.B16, V2.B16
@@ -3023,13 +3071,13 @@ loop:
 	WORD $0x4e040401 // dup v1, v0
 	FMOVQ 16(R1), F0
 	WORD $0x6f300402 // ushr v2, v0
-	FMOVQ 864(R7), F3
+	FMOVQ 896(R7), F3
 	WORD $0x4e231c44 // and v4, v2, v3
 	WORD $0x4e20e402 // fcmeq v2, v0, v0
 	WORD $0x6e205843 // not v3, v2
-	FMOVQ 880(R7), F2
+	FMOVQ 912(R7), F2
 	WORD $0x4ea21c05 // orr v5, v0, v2
-	FMOVQ 896(R7), F2
+	FMOVQ 928(R7), F2
 	WORD $0x4ea28406 // add v6, v0, v2
 	WORD $0x4ea484c0 // add v0, v6, v4
 	VMOV V3.B16, V2.B16
@@ -3061,13 +3109,13 @@ loop:
 	FMOVQ 0(R2), F0
 	FMOVQ 0(R1), F1
 	WORD $0x6f300422 // ushr v2, v1
-	FMOVQ 864(R7), F3
+	FMOVQ 896(R7), F3
 	WORD $0x4e231c44 // and v4, v2, v3
 	WORD $0x4e21e422 // fcmeq v2, v1, v1
 	WORD $0x6e205843 // not v3, v2
-	FMOVQ 880(R7), F2
+	FMOVQ 912(R7), F2
 	WORD $0x4ea21c25 // orr v5, v1, v2
-	FMOVQ 896(R7), F2
+	FMOVQ 928(R7), F2
 	WORD $0x4ea28426 // add v6, v1, v2
 	WORD $0x4ea484c1 // add v1, v6, v4
 	VMOV V3.B16, V2.B16
@@ -3081,13 +3129,13 @@ loop:
 	FMOVQ 16(R2), F0
 	FMOVQ 16(R1), F1
 	WORD $0x6f300422 // ushr v2, v1
-	FMOVQ 864(R7), F3
+	FMOVQ 896(R7), F3
 	WORD $0x4e231c44 // and v4, v2, v3
 	WORD $0x4e21e422 // fcmeq v2, v1, v1
 	WORD $0x6e205843 // not v3, v2
-	FMOVQ 880(R7), F2
+	FMOVQ 912(R7), F2
 	WORD $0x4ea21c25 // orr v5, v1, v2
-	FMOVQ 896(R7), F2
+	FMOVQ 928(R7), F2
 	WORD $0x4ea28426 // add v6, v1, v2
 	WORD $0x4ea484c1 // add v1, v6, v4
 	VMOV V3.B16, V2.B16
@@ -3214,24 +3262,24 @@ TEXT ·packE4M3AsF32NEON(SB), NOSPLIT, $0-56
 loop:
 	FMOVS 0(R1), F0
 	WORD $0x0f0fa401 // sshll v1, v0
-	FMOVQ 912(R7), F0
+	FMOVQ 944(R7), F0
 	WORD $0x4ea08422 // add v2, v1, v0
-	FMOVQ 928(R7), F0
+	FMOVQ 960(R7), F0
 	WORD $0x4e201c43 // and v3, v2, v0
 	WORD $0x6e231c20 // eor v0, v1, v3
 	WORD $0x0e217801 // fcvtl v1, v0
-	FMOVQ 944(R7), F0
+	FMOVQ 976(R7), F0
 	WORD $0x6e20dc22 // fmul v2, v1, v0
 	FMOVQ F2, 0(R0)
 	FMOVS 4(R1), F0
 	WORD $0x0f0fa401 // sshll v1, v0
-	FMOVQ 912(R7), F0
+	FMOVQ 944(R7), F0
 	WORD $0x4ea08422 // add v2, v1, v0
-	FMOVQ 928(R7), F0
+	FMOVQ 960(R7), F0
 	WORD $0x4e201c43 // and v3, v2, v0
 	WORD $0x6e231c20 // eor v0, v1, v3
 	WORD $0x0e217801 // fcvtl v1, v0
-	FMOVQ 944(R7), F0
+	FMOVQ 976(R7), F0
 	WORD $0x6e20dc22 // fmul v2, v1, v0
 	FMOVQ F2, 16(R0)
 	ADD R6, R0
@@ -3256,13 +3304,13 @@ loop:
 	WORD $0x4e040401 // dup v1, v0
 	FMOVS 0(R1), F0
 	WORD $0x0f0fa402 // sshll v2, v0
-	FMOVQ 912(R7), F0
+	FMOVQ 944(R7), F0
 	WORD $0x4ea08443 // add v3, v2, v0
-	FMOVQ 928(R7), F0
+	FMOVQ 960(R7), F0
 	WORD $0x4e201c64 // and v4, v3, v0
 	WORD $0x6e241c40 // eor v0, v2, v4
 	WORD $0x0e217802 // fcvtl v2, v0
-	FMOVQ 944(R7), F0
+	FMOVQ 976(R7), F0
 	WORD $0x6e20dc43 // fmul v3, v2, v0
 	FMOVQ 0(R0), F0
 	VMOV V0.B16, V2.B16
@@ -3272,13 +3320,13 @@ loop:
 	WORD $0x4e040401 // dup v1, v0
 	FMOVS 4(R1), F0
 	WORD $0x0f0fa402 // sshll v2, v0
-	FMOVQ 912(R7), F0
+	FMOVQ 944(R7), F0
 	WORD $0x4ea08443 // add v3, v2, v0
-	FMOVQ 928(R7), F0
+	FMOVQ 960(R7), F0
 	WORD $0x4e201c64 // and v4, v3, v0
 	WORD $0x6e241c40 // eor v0, v2, v4
 	WORD $0x0e217802 // fcvtl v2, v0
-	FMOVQ 944(R7), F0
+	FMOVQ 976(R7), F0
 	WORD $0x6e20dc43 // fmul v3, v2, v0
 	FMOVQ 16(R0), F0
 	VMOV V0.B16, V2.B16
@@ -3305,13 +3353,13 @@ loop:
 	FMOVQ 0(R2), F0
 	FMOVS 0(R1), F1
 	WORD $0x0f0fa422 // sshll v2, v1
-	FMOVQ 912(R7), F1
+	FMOVQ 944(R7), F1
 	WORD $0x4ea18443 // add v3, v2, v1
-	FMOVQ 928(R7), F1
+	FMOVQ 960(R7), F1
 	WORD $0x4e211c64 // and v4, v3, v1
 	WORD $0x6e241c41 // eor v1, v2, v4
 	WORD $0x0e217822 // fcvtl v2, v1
-	FMOVQ 944(R7), F1
+	FMOVQ 976(R7), F1
 	WORD $0x6e21dc43 // fmul v3, v2, v1
 	FMOVQ 0(R0), F1
 	VMOV V1.B16, V2.B16
@@ -3320,13 +3368,13 @@ loop:
 	FMOVQ 16(R2), F0
 	FMOVS 4(R1), F1
 	WORD $0x0f0fa422 // sshll v2, v1
-	FMOVQ 912(R7), F1
+	FMOVQ 944(R7), F1
 	WORD $0x4ea18443 // add v3, v2, v1
-	FMOVQ 928(R7), F1
+	FMOVQ 960(R7), F1
 	WORD $0x4e211c64 // and v4, v3, v1
 	WORD $0x6e241c41 // eor v1, v2, v4
 	WORD $0x0e217822 // fcvtl v2, v1
-	FMOVQ 944(R7), F1
+	FMOVQ 976(R7), F1
 	WORD $0x6e21dc43 // fmul v3, v2, v1
 	FMOVQ 16(R0), F1
 	VMOV V1.B16, V2.B16
@@ -4815,16 +4863,20 @@ DATA constants<>+832(SB)/8, $0xc3200000c3200000
 DATA constants<>+840(SB)/8, $0xc3200000c3200000
 DATA constants<>+848(SB)/8, $0xbf800000bf800000
 DATA constants<>+856(SB)/8, $0xbf800000bf800000
-DATA constants<>+864(SB)/8, $0x0000000100000001
-DATA constants<>+872(SB)/8, $0x0000000100000001
-DATA constants<>+880(SB)/8, $0x0040000000400000
-DATA constants<>+888(SB)/8, $0x0040000000400000
-DATA constants<>+896(SB)/8, $0x00007fff00007fff
-DATA constants<>+904(SB)/8, $0x00007fff00007fff
-DATA constants<>+912(SB)/8, $0x0080008000800080
-DATA constants<>+920(SB)/8, $0x0080008000800080
-DATA constants<>+928(SB)/8, $0x4000400040004000
-DATA constants<>+936(SB)/8, $0x4000400040004000
-DATA constants<>+944(SB)/8, $0x4380000043800000
-DATA constants<>+952(SB)/8, $0x4380000043800000
-GLOBL constants<>(SB), RODATA|NOPTR, $960
+DATA constants<>+864(SB)/8, $0x0000ffff0000ffff
+DATA constants<>+872(SB)/8, $0x0000ffff0000ffff
+DATA constants<>+880(SB)/8, $0xffff0000ffff0000
+DATA constants<>+888(SB)/8, $0xffff0000ffff0000
+DATA constants<>+896(SB)/8, $0x0000000100000001
+DATA constants<>+904(SB)/8, $0x0000000100000001
+DATA constants<>+912(SB)/8, $0x0040000000400000
+DATA constants<>+920(SB)/8, $0x0040000000400000
+DATA constants<>+928(SB)/8, $0x00007fff00007fff
+DATA constants<>+936(SB)/8, $0x00007fff00007fff
+DATA constants<>+944(SB)/8, $0x0080008000800080
+DATA constants<>+952(SB)/8, $0x0080008000800080
+DATA constants<>+960(SB)/8, $0x4000400040004000
+DATA constants<>+968(SB)/8, $0x4000400040004000
+DATA constants<>+976(SB)/8, $0x4380000043800000
+DATA constants<>+984(SB)/8, $0x4380000043800000
+GLOBL constants<>(SB), RODATA|NOPTR, $992

@@ -85,7 +85,13 @@ func (v maths) binary() []binaryFormula {
 		{"ReluGrad", func(dy, y Op) Op { return v.andNot(v.rightSigned(y, 31), dy) }},
 		{"TanhGrad", func(dy, y Op) Op { return v.mul(dy, v.fma(v.neg(y), y, number(1))) }},
 		{"SigmoidGrad", func(dy, y Op) Op { return v.mul(dy, v.mul(y, v.sub(number(1), y))) }},
+		{"Dither", v.dither},
 	}
+}
+
+func (v maths) dither(x, uniform Op) Op {
+	noise := v.and(v.right(v.add(uniform, number(1)), 7), bits(0xffff))
+	return v.choose(v.isNaN(x), x, v.and(v.addInt(x, noise), bits(0xffff0000)))
 }
 
 func (v maths) abs(x Op) Op { return v.and(x, bits(0x7fffffff)) }
