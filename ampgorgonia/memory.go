@@ -9,7 +9,6 @@ import (
 	"github.com/ampgorgonia/amp/internal/frontend"
 	"github.com/ampgorgonia/amp/internal/ir"
 	"github.com/ampgorgonia/amp/internal/mem"
-	"github.com/ampgorgonia/amp/internal/train"
 )
 
 // Memory is sizes in bytes.
@@ -39,20 +38,15 @@ func publishedBytes(module *frontend.Module) (bytes int) {
 func (m *Machine) memory(c *compiled) (sizes Memory) {
 	sizes.Activations, sizes.Weights = c.activations(), c.Frozen.Size
 	bytes := func(n *G.Node) int { return mem.Count(n.Shape()) * int(n.Dtype().Size()) }
-	var rule train.Rule
+	var solver frontend.SolverSettings
 	if m.trainer.hasSolver() {
-		settings, _ := frontend.ReadSolver(m.trainer.solvers[0]) // a step reports any error
-		rule = settings.Rule
+		solver, _ = frontend.ReadSolver(m.trainer.solvers[0]) // a step reports any error
 	}
 	isParam := map[*G.Node]bool{}
 	for _, n := range m.model.Params {
 		isParam[n] = true
 		sizes.Weights, sizes.Gradients = sizes.Weights+bytes(n), sizes.Gradients+bytes(n)
-		copies := rule.Moments()
-		if rule != train.Foreign && frontend.TypeOf(n).IsHalf() {
-			copies++ // the master
-		}
-		sizes.Moments += 4 * copies * mem.Count(n.Shape())
+		sizes.Moments += solver.StateBytes(frontend.TypeOf(n)) * mem.Count(n.Shape())
 	}
 	weights := fixedWeights(c.module, isParam)
 	maps.Copy(weights, m.program.settings.Frozen)

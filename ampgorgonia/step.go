@@ -73,6 +73,7 @@ func (m *Machine) step(solver G.Solver, model []G.ValueGrad) (err error) {
 	if err != nil {
 		return err
 	}
+	step.Seed = m.trainer.Seed
 	if err := m.trainer.measure(m.place.updater, step); err != nil {
 		return err
 	}

@@ -2,6 +2,7 @@ package optim
 
 import (
 	"errors"
+	"fmt"
 	"math"
 	"slices"
 
@@ -41,8 +42,8 @@ func overlay(base, own train.Settings) train.Settings {
 // solver's in all else, also when Set changes those. To change a group's settings, give Set the same
 // parameters again. Where groups overlap, the one that was set last wins.
 //
-// A node of another graph belongs to the group if it has a member's name. WithClipNorm cannot be
-// among the options, since it holds for all groups together.
+// A node of another graph belongs to the group if it has a member's name. WithClipNorm,
+// WithMoments and WithMasterCopies cannot be among the options, since they hold for all groups.
 func WithGroup(params G.Nodes, opts ...Option) Option {
 	return func(a *Adam) {
 		g, err := newGroup(params, opts)
@@ -51,12 +52,12 @@ func WithGroup(params G.Nodes, opts ...Option) Option {
 			return
 		}
 		g.earlier = g.absorb(a.groups)
-		a.groups = g
+		a.groups, a.common = g, "WithGroup"
 	}
 }
 
 func newGroup(params G.Nodes, opts []Option) (*group, error) {
-	probe := Adam{maxNorm: unset}
+	var probe Adam
 	for _, number := range numbersOf(&probe.settings) {
 		*number = unset
 	}
@@ -64,8 +65,8 @@ func newGroup(params G.Nodes, opts []Option) (*group, error) {
 	switch {
 	case probe.err != nil:
 		return nil, probe.err
-	case probe.maxNorm != unset || probe.groups != nil:
-		return nil, errors.New("WithClipNorm and WithGroup are options of the solver, not of a group")
+	case probe.common != "":
+		return nil, fmt.Errorf("%s is an option of the solver, not of a group", probe.common)
 	case slices.Contains(params, nil):
 		return nil, errors.New("a parameter of a group is nil")
 	}

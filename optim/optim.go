@@ -1,7 +1,7 @@
 // Package optim has Adam and AdamW, as gorgonia solvers that update in one pass over memory.
 //
-// Moments are fp32. For a parameter of a half dtype the solver keeps an fp32 master copy, so that
-// updates too small for the half format still add up.
+// By default moments are fp32, and a parameter of a half dtype has an fp32 master copy, so that
+// updates too small for the half format still add up. [WithMoments] and [WithMasterCopies] save that memory.
 package optim
 
 import (
@@ -11,8 +11,11 @@ import (
 	"math"
 
 	G "gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
 
 	"github.com/ampgorgonia/amp/internal/frontend"
+	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/tensors"
 	"github.com/ampgorgonia/amp/internal/train"
 	"github.com/ampgorgonia/amp/kernels/cpu"
 )
@@ -30,6 +33,8 @@ type Adam struct {
 	// groups is the latest group, which leads to the earlier ones. No group ever changes, so a copy
 	// of an Adam can share them.
 	groups *group
+	// common names the latest option that no group can have.
+	common string
 	// err is what an option has found wrong.
 	err error
 }
@@ -74,7 +79,27 @@ func WithBatchSize(size float64) Option { return func(a *Adam) { a.settings.Batc
 func WithClip(limit float64) Option { return func(a *Adam) { a.settings.Clip = limit } }
 
 // WithClipNorm scales the gradients down so that their joint Euclidean norm is at most limit.
-func WithClipNorm(limit float64) Option { return func(a *Adam) { a.maxNorm = limit } }
+func WithClipNorm(limit float64) Option {
+	return func(a *Adam) { a.maxNorm, a.common = limit, "WithClipNorm" }
+}
+
+// WithMoments sets the dtype of the moments: tensor.Float32, which is the default, or dtypes.BFloat16.
+// bf16 moments are rounded up or down by chance, so that they are right on average. The chances follow
+// from the machine's seed and the count of steps.
+func WithMoments(dt tensor.Dtype) Option {
+	return func(a *Adam) {
+		a.settings.MomentType, a.common = tensors.TypeOf(dt), "WithMoments"
+		if dt != tensor.Float32 && a.settings.MomentType != mem.BF16 {
+			a.err = fmt.Errorf("moments can be float32 or bf16, which has the range for a gradient's square, but not %v", dt.Type)
+		}
+	}
+}
+
+// WithMasterCopies says whether bf16 parameters have fp32 master copies, as they do by default. Without
+// them, the parameters are rounded by chance, like bf16 moments. An fp16 parameter always has one.
+func WithMasterCopies(keep bool) Option {
+	return func(a *Adam) { a.settings.NoMaster, a.common = !keep, "WithMasterCopies" }
+}
 
 // NewAdam returns a solver with no weight decay.
 func NewAdam(opts ...Option) (*Adam, error) {

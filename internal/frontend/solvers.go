@@ -195,7 +195,7 @@ func (m *Model) MomentRows(number int, solver G.Solver) []train.Row {
 	if err != nil || settings.Rule == train.Foreign {
 		return nil
 	}
-	return MemoryOf(solver).Rows(m.host, number, settings.Rule, m.params(), m.param)
+	return MemoryOf(solver).Rows(m.host, number, settings.Settings, m.params(), m.param)
 }
 
 // Orphan tells a solver that m's machine is closed.

@@ -25,10 +25,18 @@ func (t Table) file(host kernel.Backend, as func(mem.Type) mem.Type) (*store.Fil
 		case row.Kind == Weight:
 			file.Add(host, row.Name, row.Shape, view, as(row.Type))
 		case ok && (row.Kind != Gradient || !IsZero(host, view)):
-			file.Add(host, row.Name, row.Shape, view, row.Type)
+			file.Add(host, row.Name, row.Shape, view, row.storedType(view))
 		}
 	}
 	return file, nil
+}
+
+// storedType is that of the elements for a moment, which gets a new type only in its next update.
+func (row Row) storedType(elements mem.View) mem.Type {
+	if row.Kind == Moment {
+		return elements.Type
+	}
+	return row.Type
 }
 
 // SaveWeights writes the rows to a plain file, with the weights in the given type.

@@ -40,14 +40,25 @@ type form struct {
 	rule                     Rule
 	count                    int
 	weightType, gradientType mem.Type
-	scalar                   bool
+	momentType               mem.Type
+	scalar, master           bool
 }
 
 func formOf(p Param) form {
-	return form{rule: p.Rule, count: p.Value.Layout.Count(), weightType: p.Value.Type, gradientType: p.Gradient.Type, scalar: p.Scalar}
+	return form{
+		rule: p.Rule, count: p.Value.Layout.Count(), weightType: p.Value.Type, gradientType: p.Gradient.Type,
+		momentType: p.MomentType, scalar: p.Scalar, master: p.hasMaster(p.Value.Type),
+	}
 }
 
-// Port 0 of an update holds the numbers of all parameters. Then each parameter has these.
+// The first ports of an update serve all parameters.
+const (
+	numbersPort = iota
+	keyPort
+	commonPorts
+)
+
+// Then each parameter has these.
 const (
 	weightPort = iota
 	gradientPort
@@ -56,7 +67,7 @@ const (
 	portsEach = firstMomentPort + maxMoments
 )
 
-func portOf(param, port int) int { return 1 + param*portsEach + port }
+func portOf(param, port int) int { return commonPorts + param*portsEach + port }
 
 // formula builds the update of one parameter.
 type formula struct {
@@ -72,7 +83,7 @@ type formula struct {
 // updateGraph changes each weight, keeps the new moments, and clears the gradients.
 func updateGraph(forms []form) *ir.Graph {
 	b := &ir.Builder{Origin: &ir.Origin{Name: "the update"}}
-	all := b.Input(0, mem.F32, len(forms)*int(numberCount))
+	all := b.Input(numbersPort, mem.F32, len(forms)*int(numberCount))
 	var outputs []ir.Output
 	for i, form := range forms {
 		f := &formula{Builder: b, form: form, param: i, numbers: all}
@@ -85,15 +96,18 @@ func updateGraph(forms []form) *ir.Graph {
 func (f *formula) build() {
 	f.gradient = f.times(f.read(gradientPort, f.gradientType), normScale)
 	f.weight = f.read(weightPort, f.weightType)
-	if f.weightType.IsHalf() {
+	if f.master {
 		f.weight = f.masterOf(f.weight)
 	}
 	change := rules[f.rule].change(f)
-	if f.weightType.IsHalf() {
+	switch {
+	case f.master:
 		next := f.add(f.weight, change)
 		f.write(masterPort, ir.Output{Value: next})
 		f.write(weightPort, ir.Output{Value: next, Type: f.weightType})
-	} else {
+	case f.weightType == mem.BF16:
+		f.store(weightPort, mem.BF16, f.add(f.weight, change))
+	default:
 		f.write(weightPort, ir.Output{Value: change, Type: f.weightType, Accumulate: true})
 	}
 	f.write(gradientPort, ir.Output{Value: f.Constant(0, f.count), Type: f.gradientType})
@@ -108,6 +122,15 @@ func (f *formula) write(port int, out ir.Output) {
 	f.outputs = append(f.outputs, out)
 }
 
+// store rounds to bf16 by chance. Rounding to nearest would lose every change of less than 1/512,
+// such as the decay of Adam's second moment.
+func (f *formula) store(port int, t mem.Type, x *ir.Value) {
+	if t == mem.BF16 {
+		x = f.Map(pw.Dither, x, f.Uniform(keyPort, portOf(f.param, port), x))
+	}
+	f.write(port, ir.Output{Value: x, Type: t})
+}
+
 // masterOf returns the master copy where that rounds to the half weight, and elsewhere the weight,
 // which the user has then edited.
 func (f *formula) masterOf(weight *ir.Value) *ir.Value {
@@ -117,11 +140,11 @@ func (f *formula) masterOf(weight *ir.Value) *ir.Value {
 	return f.add(f.Map(pw.ReluGrad, master, agrees), f.Map(pw.ReluGrad, weight, f.Map(pw.Neg, agrees)))
 }
 
-func (f *formula) moment(i int) *ir.Value { return f.read(firstMomentPort+i, mem.F32) }
+func (f *formula) moment(i int) *ir.Value { return f.read(firstMomentPort+i, f.momentType) }
 
 // keep makes x the next value of a moment, and returns it.
 func (f *formula) keep(i int, x *ir.Value) *ir.Value {
-	f.write(firstMomentPort+i, ir.Output{Value: x})
+	f.store(firstMomentPort+i, f.momentType, x)
 	return x
 }
 

@@ -85,9 +85,11 @@ func (p *Progress) Scale() float64 {
 }
 
 // Key is the random key of the next run.
-func (p *Progress) Key() [2]uint32 {
+func (p *Progress) Key() [2]uint32 { return randomKey(p.Seed, p.Runs) }
+
+func randomKey(seed, count uint64) [2]uint32 {
 	var keys rand.PCG
-	keys.Seed(p.Seed, p.Runs)
+	keys.Seed(seed, count)
 	key := keys.Uint64()
 	return [2]uint32{uint32(key), uint32(key >> 32)}
 }

@@ -135,12 +135,24 @@ func (r *Residence) Evict(kept ...mem.View) error {
 		if stays[key] {
 			continue
 		}
-		if err := r.fetch(c); err != nil {
+		if err := r.release(c.home); err != nil {
 			return err
 		}
-		r.device.Free(c.buffer)
-		delete(r.copies, key)
 	}
+	return nil
+}
+
+// release downloads and frees the copy of a view, if there is one.
+func (r *Residence) release(home mem.View) error {
+	c := r.copies[home.Key()]
+	if c == nil {
+		return nil
+	}
+	if err := r.fetch(c); err != nil {
+		return err
+	}
+	r.device.Free(c.buffer)
+	delete(r.copies, home.Key())
 	return nil
 }
 

@@ -43,7 +43,7 @@ var rules = [...]struct {
 	Plain:    {"plain", nil, plainNumbers, plain},
 }
 
-// Moments is the number of fp32 moments that the rule keeps for each element of a parameter.
+// Moments is the number of moments that the rule keeps for each element of a parameter.
 func (r Rule) Moments() int { return len(rules[r].moments) }
 
 // smallest keeps 0/0 from a weight, where epsilon is 0.

@@ -3,6 +3,8 @@ package train
 import (
 	"fmt"
 	"math"
+
+	"github.com/ampgorgonia/amp/internal/mem"
 )
 
 // Settings is what a solver asks of one parameter's next update. rules.go says how each rule uses them.
@@ -15,6 +17,22 @@ type Settings struct {
 	// Scalar says that the parameter is one of gorgonia's scalars, which some of its solvers treat
 	// in another way than tensors.
 	Scalar bool
+	// MomentType is fp32 or bf16. NoMaster says that a bf16 parameter has no master copy. Whatever
+	// is then kept in bf16 alone is rounded by chance.
+	MomentType mem.Type
+	NoMaster   bool
+}
+
+// hasMaster reports whether a parameter of the given type has an fp32 master copy.
+func (s Settings) hasMaster(t mem.Type) bool { return t == mem.F16 || t == mem.BF16 && !s.NoMaster }
+
+// StateBytes is what the solver keeps for each element of a parameter of the given type.
+func (s Settings) StateBytes(t mem.Type) int {
+	bytes := s.Rule.Moments() * s.MomentType.Size()
+	if s.Rule != Foreign && s.hasMaster(t) {
+		bytes += mem.F32.Size()
+	}
+	return bytes
 }
 
 // Validate returns an error unless the numbers make sense.

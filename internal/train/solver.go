@@ -165,34 +165,55 @@ func (s *Solver) Orphan(params []Param) {
 	}
 }
 
-// prepare gives m the parts that p's rule needs.
-func (m *memory) prepare(host kernel.Backend, p Param) (err error) {
-	for i := range m.parts {
-		needed := i < p.Rule.Moments() || i == masterPart && p.Value.Type.IsHalf()
-		if !needed || m.parts[i].Len > 0 {
+// partType returns how a part of p's memory is stored, if it needs that part.
+func (p Param) partType(part int) (t mem.Type, needed bool) {
+	if part == masterPart {
+		return mem.F32, p.hasMaster(p.Value.Type)
+	}
+	return p.MomentType, part < p.Rule.Moments()
+}
+
+// prepare gives m the parts that p's settings need, in their types.
+func (m *memory) prepare(r *Residence, p Param) error {
+	for i, old := range m.parts {
+		t, needed := p.partType(i)
+		if needed == (old.Len > 0) && (!needed || old.Type == t) {
 			continue
 		}
-		if m.parts[i], err = host.Alloc(mem.F32, p.Value.Layout.Count()); err != nil {
+		if err := r.release(old.Whole()); err != nil {
+			return err
+		}
+		if !needed {
+			m.parts[i] = mem.Buffer{}
+			continue
+		}
+		part, err := r.host.Alloc(t, p.Value.Layout.Count())
+		if err != nil {
 			return fmt.Errorf("the moments of %q: %w", p.Name, err)
 		}
-		if p.Past != nil && i < len(p.Past.Moments) {
-			host.Copy(m.parts[i].Whole(), p.Past.Moments[i])
+		switch {
+		case old.Len > 0:
+			r.host.Copy(part.Whole(), old.Whole())
+		case p.Past != nil && i < len(p.Past.Moments):
+			r.host.Copy(part.Whole(), p.Past.Moments[i])
 			m.count = p.Past.Count
 		}
+		m.parts[i] = part
 	}
 	return nil
 }
 
 // Rows returns what s remembers of the parameters, as the machine's solver of the given number.
 // Loading may give a weight its first tensor, so current is asked for a parameter once more then.
-func (s *Solver) Rows(host kernel.Backend, number int, rule Rule, params []Param, current func(position int) Param) (rows []Row) {
+func (s *Solver) Rows(host kernel.Backend, number int, settings Settings, params []Param, current func(position int) Param) (rows []Row) {
+	rule := settings.Rule
 	for i, m := range s.find(host, params) {
 		claim := func() { m = s.claim(m, current(i), i) }
 		row := func(part string, shape []int, t mem.Type) Row {
 			return Row{Kind: Moment, Name: solverPrefix(rule, number) + part + "/" + params[i].Name, Shape: shape, Type: t}
 		}
-		addPart := func(part int, name string) {
-			r := row(name, params[i].Value.Layout.Shape, mem.F32)
+		addPart := func(part int, name string, t mem.Type) {
+			r := row(name, params[i].Value.Layout.Shape, t)
 			r.Get = func() (mem.View, bool) {
 				if m == nil || m.parts[part].Len == 0 {
 					return mem.View{}, false
@@ -206,9 +227,9 @@ func (s *Solver) Rows(host kernel.Backend, number int, rule Rule, params []Param
 			rows = append(rows, r)
 		}
 		for part, name := range rules[rule].moments {
-			addPart(part, name)
+			addPart(part, name, settings.MomentType)
 		}
-		addPart(masterPart, "master")
+		addPart(masterPart, "master", mem.F32)
 
 		count := row(countPart, nil, mem.F64)
 		count.Get = func() (mem.View, bool) {

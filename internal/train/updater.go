@@ -17,6 +17,8 @@ type Update struct {
 	Solver *Solver
 	// MaxNorm limits the joint norm of the gradients, unless it is +Inf.
 	MaxNorm float64
+	// Seed decides, with the parameters' counts of updates, how bf16 state is rounded.
+	Seed uint64
 }
 
 // Updater compiles and runs the programs of steps. They run on the device if that holds all the
@@ -41,6 +43,7 @@ type program struct {
 	factor float64
 	// numbers is what port 0 takes or gives.
 	numbers []float32
+	key     [2]uint32
 }
 
 // maxPrograms serves several solvers, and subsets of parameters that take turns.
@@ -97,7 +100,10 @@ func (s *site) compile(forms []form, factor float64) (*program, error) {
 		return nil, err
 	}
 	p.Instance = runner.New(executable, s.device, nil)
-	p.Bind(0, mem.Of(mem.F32, p.numbers))
+	p.Bind(numbersPort, mem.Of(mem.F32, p.numbers))
+	if factor == 0 {
+		p.Bind(keyPort, mem.Of(mem.F32, p.key[:]))
+	}
 	return p, nil
 }
 
@@ -125,7 +131,7 @@ func (s *site) apply(update Update, norm float64) error {
 	forms, all := make([]form, len(memories)), make([]numbers, len(memories))
 	for i, p := range update.Params {
 		memories[i] = update.Solver.claim(memories[i], p, i)
-		if err := memories[i].prepare(s.host, p); err != nil {
+		if err := memories[i].prepare(s.Residence, p); err != nil {
 			return err
 		}
 		all[i] = numbersFor(p.Settings, memories[i].count+1, min(1, update.MaxNorm/norm))
@@ -143,6 +149,7 @@ func (s *site) apply(update Update, norm float64) error {
 			return err
 		}
 	}
+	program.key = roundingKey(update.Seed, memories)
 	if err := program.Run(); err != nil {
 		return err
 	}
@@ -150,6 +157,16 @@ func (s *site) apply(update Update, norm float64) error {
 		m.count++
 	}
 	return nil
+}
+
+// roundingKey needs no state of its own, so a resumed run has the same one.
+func roundingKey(seed uint64, memories []*memory) [2]uint32 {
+	const prime = 1_000_003
+	var counts uint64
+	for _, m := range memories {
+		counts = counts*prime + uint64(m.count)
+	}
+	return randomKey(^seed, counts) // dropout has the seed itself
 }
 
 func (s *site) bindUpdate(program *program, param int, p Param, m *memory) error {

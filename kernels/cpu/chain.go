@@ -7,6 +7,7 @@ import (
 
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/pointwise"
 	"github.com/ampgorgonia/amp/kernels/cpu/internal/simd"
 )
 
@@ -22,10 +23,16 @@ type chain struct {
 	// inputs is the load or the constant for each term that has no arguments.
 	inputs []kernel.Instr
 	// outputs is the stores of each output.
-	outputs [][]kernel.Instr
+	outputs [][]chainStore
 	// cleared is what the step sets to zero.
 	cleared []kernel.Operand
 	slots   kernel.Slots
+}
+
+// chainStore writes an output. noise is nil, or else the Uniform by which it is dithered first.
+type chainStore struct {
+	kernel.Instr
+	noise *kernel.Instr
 }
 
 // newChain returns nil if the set has no routine for the step.
@@ -35,7 +42,7 @@ func newChain(b *backend, f *kernel.Fused) *chain {
 		if in.PerRow {
 			return nil
 		}
-		if in.Op == kernel.Map {
+		if in.Op == kernel.Map && in.Fn != pointwise.Dither {
 			root = i
 		}
 	}
@@ -87,24 +94,28 @@ func isNumber(in kernel.Instr) bool {
 
 // findStores reports whether the code does nothing but store the outputs, and zeros.
 func (c *chain) findStores(code []kernel.Instr, outputs []int) bool {
-	c.outputs = make([][]kernel.Instr, len(outputs))
+	c.outputs = make([][]chainStore, len(outputs))
 	for _, in := range code {
-		if in.Op == kernel.Load || in.Op == kernel.Constant || in.Op == kernel.Map {
+		if in.Op == kernel.Load || in.Op == kernel.Constant || in.Op == kernel.Uniform || in.Op == kernel.Map {
 			continue
 		}
 		if in.Op != kernel.Store && in.Op != kernel.AddTo || !in.At.Layout.IsDense() || !in.At.Type.IsFloat() {
 			return false
 		}
-		switch output, source := slices.Index(outputs, in.X), code[in.X]; {
+		store, source := chainStore{Instr: in}, code[in.X]
+		if source.Op == kernel.Map && source.Fn == pointwise.Dither && code[source.Y].Op == kernel.Uniform && in.At.Type == mem.BF16 {
+			store.X, store.noise = source.X, &code[source.Y]
+		}
+		switch output := slices.Index(outputs, store.X); {
 		case output >= 0:
-			c.outputs[output] = append(c.outputs[output], in)
+			c.outputs[output] = append(c.outputs[output], store)
 		case in.Op == kernel.Store && source.Op == kernel.Constant && math.Float32bits(source.Value) == 0:
 			c.cleared = append(c.cleared, in.At)
 		default:
 			return false
 		}
 	}
-	return !slices.ContainsFunc(c.outputs, func(stores []kernel.Instr) bool { return stores == nil })
+	return !slices.ContainsFunc(c.outputs, func(stores []chainStore) bool { return stores == nil })
 }
 
 func (c *chain) run(slots kernel.Slots) error {
@@ -122,7 +133,7 @@ func (c *chain) task(s *scratch, index int) {
 	// What is not fp32, or ends inside a vector, goes through a register.
 	inPlace := func(in *kernel.Instr) bool { return in.At.Type == mem.F32 && n%simd.ChainGroup == 0 }
 	const pitch = chainSize + simd.ChainGroup // which keeps the registers in different cache sets
-	registers := s.registers.floats((len(c.inputs) + len(c.outputs)) * pitch)
+	registers := s.registers.floats((len(c.inputs) + len(c.outputs) + 1) * pitch)
 	register := func(i int) []float32 { return registers[i*pitch:][:n] }
 
 	s.addresses = s.addresses[:0]
@@ -143,7 +154,7 @@ func (c *chain) task(s *scratch, index int) {
 	}
 	for i, stores := range c.outputs {
 		at := &register(len(c.inputs) + i)[0]
-		if inPlace(&stores[0]) {
+		if inPlace(&stores[0].Instr) {
 			at = (*float32)(part(&stores[0].At).Data)
 		}
 		s.addresses = append(s.addresses, at)
@@ -153,7 +164,14 @@ func (c *chain) task(s *scratch, index int) {
 	for i, stores := range c.outputs {
 		result := unsafe.Slice(s.addresses[len(c.inputs)+i], n)
 		for _, store := range stores {
-			c.write(store.Op, part(&store.At), result)
+			stored := result
+			if store.noise != nil {
+				stored = register(len(c.inputs) + len(c.outputs))
+				key0, key1 := streamKeys(c.slots[store.noise.At.Slot], store.noise.Stream)
+				c.set.Uniform(stored, uint32(first), key0, key1)
+				c.set.Binary[pointwise.Dither](stored, result, stored)
+			}
+			c.write(store.Op, part(&store.At), stored)
 		}
 	}
 	for _, o := range c.cleared {

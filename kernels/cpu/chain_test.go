@@ -29,7 +29,7 @@ func (s *spy) Load(steps []kernel.Step, slots int, callees kernel.Callees) (kern
 }
 
 // updated returns the bytes of the weights and gradients after some steps.
-func updated(t *testing.T, device kernel.Backend, rule train.Rule, typ mem.Type, n int) []byte {
+func updated(t *testing.T, device kernel.Backend, rule train.Rule, moments, typ mem.Type, n int) []byte {
 	rng := rand.New(rand.NewPCG(1, 2))
 	fill := func(b mem.Buffer) {
 		numbers := make([]float32, n)
@@ -43,6 +43,7 @@ func updated(t *testing.T, device kernel.Backend, rule train.Rule, typ mem.Type,
 	}
 	weight, gradient := buffer(), buffer()
 	settings := train.Settings{Rule: rule, LearnRate: 0.1, Beta1: 0.8, Beta2: 0.9, Epsilon: 0.01, WeightDecay: 0.2, L1: 0.03, L2: 0.04, Batch: 2, Clip: 1.5}
+	settings.MomentType, settings.NoMaster = moments, true
 	update := train.Update{Solver: new(train.Solver), MaxNorm: 3, Params: []train.Param{{Settings: settings, Value: weight.Whole(), Gradient: gradient.Whole()}}}
 	updater := train.NewUpdater(train.NewResidence(device, device), nil)
 	fill(weight)
@@ -59,10 +60,14 @@ func TestEachUpdateHasAChainWithTheInterpretersBits(t *testing.T) {
 			interpreted := *b.set
 			clear(interpreted.Chains[:])
 			for _, rule := range []train.Rule{train.Adam, train.RMSProp, train.AdaGrad, train.Momentum, train.Plain} {
-				for _, typ := range []mem.Type{mem.F32, mem.F64} {
+				for _, types := range [][2]mem.Type{{mem.F32, mem.F32}, {mem.F32, mem.F64}, {mem.BF16, mem.F32}, {mem.BF16, mem.BF16}} {
+					moments, typ := types[0], types[1]
+					if typ == mem.BF16 && rule != train.Adam {
+						continue // only package optim does without master copies
+					}
 					for _, n := range []int{2, 32, 2*chainSize + 19} {
 						s := &spy{backend: b}
-						require.Equal(t, updated(t, &backend{set: &interpreted}, rule, typ, n), updated(t, s, rule, typ, n))
+						require.Equal(t, updated(t, &backend{set: &interpreted}, rule, moments, typ, n), updated(t, s, rule, moments, typ, n))
 						require.Equal(t, 1, s.chains, "rule %d, %d elements of %v", rule, n, typ)
 					}
 				}

@@ -208,9 +208,14 @@ func (c *code) execute(f *frame, in *instr, dst []float32, at block, r int) []fl
 	return dst
 }
 
+// streamKeys is the first part of kernel.Random.
+func streamKeys(key unsafe.Pointer, stream uint32) (key0, key1 uint32) {
+	words := (*[2]uint32)(key)
+	return words[0] + stream*0x9e3779b9, words[1] ^ stream*0x7f4a7c15
+}
+
 func (c *code) uniform(in *instr, dst []float32, at block) {
-	key := (*[2]uint32)(unsafe.Pointer(in.base))
-	key0, key1 := key[0]+in.Stream*0x9e3779b9, key[1]^in.Stream*0x7f4a7c15
+	key0, key1 := streamKeys(unsafe.Pointer(in.base), in.Stream)
 	switch {
 	case in.PerRow:
 		c.set.Uniform(dst, uint32(at.col), key0, key1)
