@@ -1,0 +1,100 @@
+// Package cluster is what the ranks of a job do together: meet, compare, and exchange tensors. It
+// knows neither gorgonia nor MPI.
+//
+// Every method of a Group must be called on all ranks, in the same order. Each sequence of calls
+// begins with Meet, so that ranks whose programs have parted get an error, and do not hang.
+package cluster
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+)
+
+// Link moves bytes between the ranks. Each call returns when this rank's part is done. A link that
+// fails ends the job.
+type Link interface {
+	Rank() int
+	Size() int
+	// AllToAll sends the rth of Size equal parts of send to rank r, and gets the rth part of
+	// receive from it.
+	AllToAll(receive, send []byte)
+	// AllGather fills the rth of Size equal parts of receive with what rank r sends.
+	AllGather(receive, send []byte)
+	// Broadcast gives data the bytes that it has on rank 0.
+	Broadcast(data []byte)
+	// SetBackground says whether calls should leave the processor to other work while they wait. It
+	// may come from any goroutine.
+	SetBackground(bool)
+}
+
+// Group is this rank's end of a job. It serves one goroutine at a time.
+type Group struct {
+	Link
+	// BucketSize is about the most bytes that one exchange moves. It must be the same on all ranks.
+	BucketSize int
+	// out and in are memory for one bucket.
+	out, in []byte
+	left    bool
+}
+
+// NewGroup returns the group of a link's ranks.
+func NewGroup(link Link) *Group { return &Group{Link: link, BucketSize: 2 << 20} }
+
+// Shard is this rank's part of what the ranks divide between them.
+func (g *Group) Shard() Shard { return Shard{Rank: g.Rank(), Others: g.Size() - 1} }
+
+// Shard is one rank's part of any tensor. The zero Shard is all of it.
+type Shard struct{ Rank, Others int }
+
+// IsWhole reports whether there are no other ranks.
+func (s Shard) IsWhole() bool { return s.Others == 0 }
+
+// Span returns which of so many elements are in the shard. The last ranks may have fewer, or none.
+func (s Shard) Span(total int) (first, count int) {
+	each := (total + s.Others) / (s.Others + 1)
+	first = min(total, s.Rank*each)
+	return first, min(each, total-first)
+}
+
+// Purpose is why a rank has come to a meeting.
+type Purpose byte
+
+// The purposes.
+const (
+	Join Purpose = iota
+	Average
+	Step
+	Save
+	Load
+	leave
+)
+
+var calls = [...]string{Join: "its first RunAll", Average: "RunAll", Step: "Step", Save: "SaveCheckpoint", Load: "LoadCheckpoint", leave: "Close"}
+
+// Meet waits for all ranks, and returns what they do next. That is own, except that a rank which
+// has come to step or to save must first help those that have more gradients to average.
+func (g *Group) Meet(own Purpose) (Purpose, error) {
+	if g.left {
+		return own, errors.New("the cluster is closed")
+	}
+	all := make([]byte, g.Size())
+	g.AllGather(all, []byte{byte(own)})
+	other := slices.IndexFunc(all, func(p byte) bool { return p != all[0] })
+	cannotHelp := func(p byte) bool { return !slices.Contains([]Purpose{Average, Step, Save}, Purpose(p)) }
+	switch {
+	case other < 0:
+		return own, nil
+	case slices.Contains(all, byte(Average)) && !slices.ContainsFunc(all, cannotHelp):
+		return Average, nil
+	}
+	return own, fmt.Errorf("rank 0 is in %s, but rank %d is in %s; all ranks must make the same calls", calls[all[0]], other, calls[all[other]])
+}
+
+// Leave returns once all ranks have called it. Until then, their meetings fail.
+func (g *Group) Leave() {
+	for !g.left {
+		_, err := g.Meet(leave)
+		g.left = err == nil
+	}
+}
