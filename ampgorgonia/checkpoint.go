@@ -1,16 +1,16 @@
 package ampgorgonia
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"log/slog"
 	"maps"
 	"slices"
 	"unicode/utf8"
 
 	G "gorgonia.org/gorgonia"
 
-	"github.com/ampgorgonia/amp/internal/formats"
+	"github.com/ampgorgonia/amp/internal/cluster"
 	"github.com/ampgorgonia/amp/internal/frontend"
 	"github.com/ampgorgonia/amp/internal/train"
 )
@@ -62,15 +62,17 @@ func (m *Machine) checkpointTable(others G.Nodes) (train.Table, error) {
 // also saves the metadata, and any other inputs that are named, such as a recurrent state. The file
 // is safetensors, and the write is atomic. The solver's settings and the position in the data are
 // the program's to keep.
+//
+// In a cluster every rank calls it, and rank 0 writes the one file, which any number of ranks can load.
 func (m *Machine) SaveCheckpoint(path string, others ...*G.Node) (err error) {
 	defer named(&err)
 	if err := m.check(others...); err != nil {
 		return err
 	}
-	if err := each(m.model.Residences(), (*train.Residence).Download); err != nil {
-		return err
+	if m.inTeam() {
+		return cmp.Or(m.saveInTeam(path, others), m.trainer.unsaved())
 	}
-	table, err := m.checkpointTable(others)
+	table, err := m.currentTable(others)
 	if err != nil {
 		return err
 	}
@@ -83,6 +85,42 @@ func (m *Machine) SaveCheckpoint(path string, others ...*G.Node) (err error) {
 	return m.trainer.unsaved()
 }
 
+// currentTable is checkpointTable, with the host's memory up to date.
+func (m *Machine) currentTable(others G.Nodes) (train.Table, error) {
+	if err := each(m.model.Residences(), (*train.Residence).Download); err != nil {
+		return train.Table{}, err
+	}
+	return m.checkpointTable(others)
+}
+
+func (m *Machine) saveInTeam(path string, others G.Nodes) error {
+	if err := m.join(); err != nil {
+		return err
+	}
+	if err := m.takeOver(); err != nil {
+		return err
+	}
+	if err := m.meet(cluster.Save); err != nil {
+		return err
+	}
+	team := m.trainer.team
+	table, err := m.currentTable(others)
+	if err := team.Check(err); err != nil {
+		return err
+	}
+	if err := table.SaveTogether(team.Group, m.place.host, path); err != nil {
+		return err
+	}
+	var lines []string
+	for _, row := range m.model.WeightRows(others) {
+		lines = append(lines, fmt.Sprintf("%q with the checksum %08x", row.Name, row.Checksum(m.place.host)))
+	}
+	if err := team.Same(lines); err != nil {
+		return fmt.Errorf("%w: it holds the other inputs of rank 0 alone: %w", ErrIncomplete, err)
+	}
+	return nil
+}
+
 // unsaved returns ErrIncomplete if there is state that is in no row.
 func (t *trainer) unsaved() error {
 	for _, solver := range t.solvers {
@@ -93,80 +131,4 @@ func (t *trainer) unsaved() error {
 		}
 	}
 	return nil
-}
-
-// LoadCheckpoint restores exactly the state of a checkpoint, whatever the machine has done since, and
-// carries on in this machine's precision. others must name the inputs that SaveCheckpoint was given,
-// and further solvers must have gone through Solver in the same order. On an error it changes nothing.
-//
-// A machine that has no solver, and is in evaluation mode or has no gradients, takes the weights and
-// statistics by name and passes over the rest.
-func (m *Machine) LoadCheckpoint(path string, others ...*G.Node) (err error) {
-	defer named(&err)
-	if err := m.check(others...); err != nil {
-		return err
-	}
-	source, err := formats.Open(path)
-	if err != nil {
-		return err
-	}
-	defer source.Close()
-	saved, err := train.NewCheckpoint(source.File)
-	if err != nil {
-		return fmt.Errorf("%s: %w", path, err)
-	}
-	// The host's tensors are the truth from here on, and the next run sends them up.
-	if err := each(m.model.Residences(), evict); err != nil {
-		return err
-	}
-	onlyEvaluates := !m.trainer.hasSolver() && (m.config.vm.Eval || len(m.model.Params) == 0)
-	if onlyEvaluates {
-		saved.Renumber(m.model.WeightRows(m.model.Inputs()))
-		unnamed := func(n *G.Node) bool { return !saved.Has(n.Name()) || slices.Contains(others, n) }
-		others = slices.Concat(others, slices.DeleteFunc(m.model.Inputs(), unnamed))
-	}
-	table, err := m.checkpointTable(others)
-	if err != nil {
-		return err
-	}
-	saved.Renumber(table.Rows)
-	saved.NameStatistics(m.model.Norms())
-	saved.NameStatistics(m.model.AllNorms())
-	if onlyEvaluates {
-		saved.DropSpareState(table)
-	}
-	afresh, err := m.trainer.fitSolvers(saved)
-	if err != nil {
-		return fmt.Errorf("%s: %w", path, err)
-	}
-	set, err := saved.Match(m.place.host, table)
-	if err != nil {
-		return fmt.Errorf("%s: %w", path, err)
-	}
-	err = set()
-	m.trainer.History, m.trainer.cause = train.History{}, nil
-	m.model.NoteLoad()
-	m.model.Sync()
-	m.done = false
-	for _, solver := range afresh {
-		slog.Warn("the checkpoint is from another kind of solver, so this one starts afresh", "path", path, "solver", fmt.Sprintf("%T", solver))
-	}
-	return err
-}
-
-// fitSolvers drops what the checkpoint has from solvers of other kinds than ours, and returns ours.
-func (t *trainer) fitSolvers(saved *train.Saved) (afresh []G.Solver, err error) {
-	if saved.HasSolver(len(t.solvers)) {
-		return nil, fmt.Errorf("the checkpoint has the moments of more solvers than the machine's %d; give each to Wrap or Solver first, or use LoadWeights", len(t.solvers))
-	}
-	for number, solver := range t.solvers {
-		settings, err := frontend.ReadSolver(solver)
-		if err != nil {
-			return nil, err
-		}
-		if saved.DropOtherRules(number, settings.Rule) {
-			afresh = append(afresh, solver)
-		}
-	}
-	return afresh, nil
 }

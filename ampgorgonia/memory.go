@@ -17,7 +17,7 @@ type Memory struct {
 	// products and lookups use as weights.
 	Weights, Gradients int
 	// Moments is the solver's, with the master copies of half parameters. It is 0 for a solver that
-	// Step does not know, which keeps its own state.
+	// Step does not know, which keeps its own state. In a cluster it is this rank's share.
 	Moments int
 	// Activations is the memory in which all other values of both passes take turns, and that of the
 	// published values.
@@ -46,7 +46,8 @@ func (m *Machine) memory(c *compiled) (sizes Memory) {
 	for _, n := range m.model.Params {
 		isParam[n] = true
 		sizes.Weights, sizes.Gradients = sizes.Weights+bytes(n), sizes.Gradients+bytes(n)
-		sizes.Moments += solver.StateBytes(frontend.TypeOf(n)) * mem.Count(n.Shape())
+		_, own := m.trainer.Shard.Span(mem.Count(n.Shape()))
+		sizes.Moments += solver.StateBytes(frontend.TypeOf(n)) * own
 	}
 	weights := fixedWeights(c.module, isParam)
 	maps.Copy(weights, m.program.settings.Frozen)

@@ -31,10 +31,13 @@ type NonFiniteError struct {
 	NaN bool
 	// Skips is the number of steps in a row that were skipped.
 	Skips int
+	// Rank is that of the process in which it happened, under WithCluster.
+	Rank int
 
 	cure string
 	// narrow says that half precision had a part in it.
-	narrow bool
+	narrow    bool
+	inCluster bool
 }
 
 func (e *NonFiniteError) Error() string {
@@ -44,6 +47,9 @@ func (e *NonFiniteError) Error() string {
 	}
 	if e.Node != nil {
 		where = fmt.Sprint("node ", frontend.Name{Node: e.Node})
+	}
+	if e.inCluster {
+		where += fmt.Sprint(" on rank ", e.Rank)
 	}
 	if e.Skips > 0 {
 		skips = fmt.Sprintf("%d steps in a row were skipped because a gradient was not finite: ", e.Skips)

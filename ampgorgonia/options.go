@@ -10,6 +10,7 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/ampgorgonia/amp/casting"
+	"github.com/ampgorgonia/amp/internal/cluster"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/stock"
 	"github.com/ampgorgonia/amp/internal/tensors"
@@ -38,6 +39,8 @@ type config struct {
 	threads   int
 	budget    int
 	hasBudget bool
+	// group is nil unless there are other ranks.
+	group *cluster.Group
 
 	// These follow from the rest. vm is what vmOptions ask for, holdsWeights says that an
 	// accelerator would keep the weights between steps, and guest that the machine shares the

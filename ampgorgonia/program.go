@@ -38,6 +38,8 @@ type program struct {
 	faultyRuns int
 	// warned says that untrained statistics have been logged.
 	warned bool
+	// afterStep, unless nil, is told how far the run has come.
+	afterStep func(index int)
 }
 
 // variant is what can differ between compilations of one machine's graph.
@@ -59,6 +61,8 @@ type compiled struct {
 	loads           int
 	// bound is where each input was in the last run.
 	bound []mem.ViewKey
+	// lastSteps is the executable's, in a cluster.
+	lastSteps []int
 
 	results []mem.Buffer
 	costs   []float32
@@ -123,6 +127,14 @@ func (p *program) recompile() error {
 	}
 	if p.config.profile {
 		c.TimeSteps()
+	}
+	if p.config.group != nil && p.place.device.SharesHostMemory() {
+		c.lastSteps = c.LastSteps()
+		c.AfterStep = func(index int) {
+			if p.afterStep != nil {
+				p.afterStep(index)
+			}
+		}
 	}
 	p.current = c
 	return nil

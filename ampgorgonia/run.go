@@ -25,7 +25,11 @@ func (m *Machine) RunAll() (err error) {
 	if err := m.prepare(); err != nil {
 		return err
 	}
-	if err := m.run(); err != nil {
+	run := m.run
+	if m.inTeam() {
+		run = m.runInTeam
+	}
+	if err := run(); err != nil {
 		m.trainer.clearGradients(m.place.residence) // some may hold a part of this run's share
 		return err
 	}
@@ -42,6 +46,11 @@ func (m *Machine) RunAll() (err error) {
 }
 
 func (m *Machine) prepare() error {
+	if m.inTeam() {
+		if err := m.join(); err != nil {
+			return err
+		}
+	}
 	if err := m.takeOver(); err != nil {
 		return err
 	}
@@ -60,10 +69,15 @@ func (m *Machine) prepare() error {
 	return err
 }
 
+func (m *Machine) lowersScale() bool {
+	return m.config.leavesStepToProgram(m.trainer) && m.trainer.Scaling != nil
+}
+
+func (m *Machine) mayRepeatRun() bool { return m.program.hasFloat64 || m.lowersScale() }
+
 // compute runs the program, and again where that can cure an Inf or a NaN.
 func (m *Machine) compute() error {
-	lowersScale := m.config.leavesStepToProgram(m.trainer) && m.trainer.Scaling != nil
-	if !m.program.hasFloat64 && !lowersScale {
+	if !m.mayRepeatRun() {
 		return m.program.current.Run()
 	}
 	restore, err := m.keepGradients()
@@ -73,7 +87,7 @@ func (m *Machine) compute() error {
 	if err := m.program.current.Run(); err != nil {
 		return err
 	}
-	if lowersScale {
+	if m.lowersScale() {
 		if err := (diagnosis{m.program, m.trainer}).lowerScale(restore); err != nil {
 			return err
 		}
@@ -104,6 +118,11 @@ func (m *Machine) run() error {
 	if err := m.compute(); err != nil {
 		return err
 	}
+	return m.judge()
+}
+
+// judge counts a run that has been computed, and looks for Inf and NaN in it.
+func (m *Machine) judge() error {
 	c, t := m.program.current, m.trainer
 	if !t.Open {
 		t.cause = nil

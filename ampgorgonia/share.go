@@ -51,8 +51,8 @@ func (m *Machine) Share(g *G.ExprGraph, weights G.Nodes, opts ...Option) (_ *Mac
 	if !together {
 		d.config.guest, d.config.holdsWeights = true, false
 		t = newTrainer(g, nil, d.config)
-	} else if d.config.format != m.config.format || d.config.scaler != m.config.scaler || d.config.seed != m.config.seed {
-		return nil, errors.New("machines that train together have one precision, one scaler and one seed")
+	} else if d.config.format != m.config.format || d.config.scaler != m.config.scaler || d.config.seed != m.config.seed || d.config.group != m.config.group {
+		return nil, errors.New("machines that train together have one precision, one scaler, one seed and one cluster")
 	}
 	shared, err := d.machine(model, t)
 	if err != nil {

@@ -74,13 +74,15 @@ func (m *Machine) step(solver G.Solver, model []G.ValueGrad) (err error) {
 		return err
 	}
 	step.Seed = m.trainer.Seed
-	if err := m.trainer.measure(m.place.updater, step); err != nil {
+	if err := m.examine(step); err != nil {
 		return err
 	}
 	switch {
 	case m.trainer.Overflow:
 		m.trainer.clearGradients(m.place.residence)
 		m.place.clearGradients(step.Params)
+	case step.Solver != nil && m.trainer.team != nil:
+		err = m.applyInTeam(step.Update)
 	case step.Solver != nil:
 		err = m.place.updater.Apply(step.Update, m.trainer.norm)
 	default:
@@ -96,6 +98,20 @@ func (m *Machine) step(solver G.Solver, model []G.ValueGrad) (err error) {
 		member.Gradients.NoteCleared(step.Sources)
 	}
 	return m.trainer.endStep(m.config.maxSkips)
+}
+
+// examine finds the norm of the gradients, and whether the step is to be skipped.
+func (m *Machine) examine(step frontend.Step) (err error) {
+	t := m.trainer
+	if t.team == nil {
+		err = t.measure(m.place.updater, step)
+	} else if err = m.meetForStep(step); err == nil {
+		err = m.agree(t.measure(m.place.updater, step))
+	}
+	if step.Solver != nil {
+		step.Solver.Norm = t.norm
+	}
+	return err
 }
 
 // original returns the node by which the solvers know a parameter of any of the trainer's graphs.
@@ -122,9 +138,6 @@ func (t *trainer) measure(u *train.Updater, step frontend.Step) error {
 			t.Overflow = true
 			t.cause = &NonFiniteError{Node: n, Phase: InProgram, NaN: math.IsNaN(size.Norm), cure: "the gradient was finite when the run ended"}
 		}
-	}
-	if step.Solver != nil {
-		step.Solver.Norm = t.norm
 	}
 	return nil
 }

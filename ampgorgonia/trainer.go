@@ -20,6 +20,8 @@ type trainer struct {
 	// models is those of the open machines, and joined counts all that there have been.
 	models []*frontend.Model
 	joined int
+	// team is nil unless there are other ranks.
+	team *team
 
 	// These describe the latest run and step. No result depends on them.
 	loss, norm float64
@@ -40,6 +42,10 @@ func newTrainer(g *G.ExprGraph, solver G.Solver, c config) *trainer {
 	t.Progress = train.NewProgress(frontend.CourseOf(owner, t.eval), scaling, c.seed)
 	if scaling == nil && c.format == mem.F16 {
 		t.UseDefaultScaler()
+	}
+	if c.group != nil && !c.guest {
+		t.team = &team{Group: c.group, weights: map[*frontend.Model]G.Nodes{}, culprit: c.group.Rank()}
+		t.Shard = c.group.Shard()
 	}
 	return t
 }
@@ -65,10 +71,16 @@ func (t *trainer) add(s G.Solver) {
 func (t *trainer) join(model *frontend.Model) {
 	t.models = append(t.models, model)
 	t.joined++
+	if t.team != nil {
+		t.team.weights[model] = model.CommonWeights()
+	}
 }
 
 func (t *trainer) leave(model *frontend.Model) {
 	t.models = slices.DeleteFunc(t.models, func(other *frontend.Model) bool { return other == model })
+	if t.team != nil {
+		delete(t.team.weights, model)
+	}
 	if len(t.models) == 0 {
 		for _, s := range t.solvers {
 			model.Orphan(s)
@@ -88,7 +100,7 @@ func (t *trainer) table() train.Table {
 			}
 		}
 		for number, s := range t.solvers {
-			table.Rows = append(table.Rows, model.MomentRows(number, s)...)
+			table.Rows = append(table.Rows, model.MomentRows(number, s, t.Shard)...)
 		}
 	}
 	return table
@@ -108,6 +120,8 @@ func (t *trainer) endStep(maxSkips int) error {
 	switch {
 	case t.Streak < maxSkips || t.Scale() < scale:
 		return nil
+	case t.cause == nil && t.team != nil:
+		return fmt.Errorf("%d steps in a row were skipped because a gradient was not finite, the last on rank %d", t.Streak, t.team.culprit)
 	case t.cause == nil:
 		return fmt.Errorf("%d steps in a row were skipped because a gradient was not finite; this machine did not see where that began", t.Streak)
 	}

@@ -49,6 +49,19 @@ func (e *Executable) SlotCount() int {
 	return len(e.Ports) + 1 + len(e.Arena.Slots) + len(e.Frozen.Slots)
 }
 
+// LastSteps returns, for each port, the index of the last step that names it.
+func (e *Executable) LastSteps() []int {
+	last := make([]int, len(e.Ports))
+	for i, step := range e.Steps {
+		for _, operand := range step.Code.Operands() {
+			if operand.Slot < len(last) {
+				last[operand.Slot] = i
+			}
+		}
+	}
+	return last
+}
+
 // String lists the values of each step.
 func (e *Executable) String() string {
 	var text strings.Builder

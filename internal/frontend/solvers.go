@@ -10,6 +10,7 @@ import (
 	G "gorgonia.org/gorgonia"
 
 	"github.com/ampgorgonia/amp/compat"
+	"github.com/ampgorgonia/amp/internal/cluster"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/stock"
 	"github.com/ampgorgonia/amp/internal/tensors"
@@ -190,12 +191,12 @@ func (m *Model) params() []train.Param {
 }
 
 // MomentRows returns what a solver remembers of m's parameters, as the machine's solver of that number.
-func (m *Model) MomentRows(number int, solver G.Solver) []train.Row {
+func (m *Model) MomentRows(number int, solver G.Solver, shard cluster.Shard) []train.Row {
 	settings, err := ReadSolver(solver)
 	if err != nil || settings.Rule == train.Foreign {
 		return nil
 	}
-	return MemoryOf(solver).Rows(m.host, number, settings.Settings, m.params(), m.param)
+	return MemoryOf(solver).Rows(m.host, number, settings.Settings, shard, m.params(), m.param)
 }
 
 // Orphan tells a solver that m's machine is closed.

@@ -19,6 +19,8 @@ type Instance struct {
 	*compile.Executable
 	// Times, unless nil, adds up the time that each step has taken.
 	Times []time.Duration
+	// AfterStep, unless nil, is called when each step has been issued. It must be set before the first run.
+	AfterStep func(index int)
 
 	device  kernel.Device
 	callees kernel.Callees
@@ -112,7 +114,7 @@ func (in *Instance) load() (err error) {
 		return err
 	}
 	size := len(in.Steps)
-	if in.Times != nil {
+	if in.Times != nil || in.AfterStep != nil {
 		size = 1
 	}
 	in.steps, err = in.batches(in.Steps, size)
@@ -163,12 +165,12 @@ func (in *Instance) issue() error {
 		return err
 	}
 	if !in.setUp {
-		if err := in.run(in.setup, nil); err != nil {
+		if err := in.run(in.setup, nil, nil); err != nil {
 			return err
 		}
 	}
 	in.device.Clear(in.deviceFlags)
-	if err := in.run(in.steps, in.Times); err != nil {
+	if err := in.run(in.steps, in.Times, in.AfterStep); err != nil {
 		return err
 	}
 	in.fetchOutputs()
@@ -176,7 +178,7 @@ func (in *Instance) issue() error {
 	return nil
 }
 
-func (in *Instance) run(batches []batch, times []time.Duration) error {
+func (in *Instance) run(batches []batch, times []time.Duration, after func(int)) error {
 	for i, b := range batches {
 		start := time.Now()
 		if err := b.Run(in.slots); err != nil {
@@ -184,6 +186,9 @@ func (in *Instance) run(batches []batch, times []time.Duration) error {
 		}
 		if times != nil {
 			times[i] += time.Since(start)
+		}
+		if after != nil {
+			after(i)
 		}
 	}
 	return nil

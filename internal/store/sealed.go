@@ -93,6 +93,9 @@ func (f *File) Version() int {
 	return n
 }
 
+// Checksum is the one that a sealed file claims.
+func (f *File) Checksum() string { return f.Metadata[checksumKey] }
+
 // Seal adds state, a format version and a checksum to f.
 func (f *File) Seal(kind string, state any) error {
 	text, err := json.Marshal(state)

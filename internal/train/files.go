@@ -3,6 +3,7 @@ package train
 import (
 	"encoding/json"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 
@@ -12,7 +13,8 @@ import (
 )
 
 // file returns the rows that hold anything. A weight is stored in the type that as gives for its own.
-func (t Table) file(host kernel.Backend, as func(mem.Type) mem.Type) (*store.File, error) {
+// whole writes a sharded row, and may be nil.
+func (t Table) file(host kernel.Backend, as func(mem.Type) mem.Type, whole func(name string, w io.Writer) error) (*store.File, error) {
 	rows, err := t.distinct()
 	if err != nil {
 		return nil, err
@@ -24,6 +26,11 @@ func (t Table) file(host kernel.Backend, as func(mem.Type) mem.Type) (*store.Fil
 			return nil, fmt.Errorf("weight %q has no value of its shape", row.Name)
 		case row.Kind == Weight:
 			file.Add(host, row.Name, row.Shape, view, as(row.Type))
+		case ok && row.Sharded && whole == nil:
+			return nil, errOnlyShard(row.Name)
+		case ok && row.Sharded:
+			write := func(w io.Writer) error { return whole(row.Name, w) }
+			file.Tensors = append(file.Tensors, store.Tensor{Name: row.Name, Dtype: store.Dtypes[view.Type], Shape: row.Shape, WriteTo: write})
 		case ok && (row.Kind != Gradient || !IsZero(host, view)):
 			file.Add(host, row.Name, row.Shape, view, row.storedType(view))
 		}
@@ -41,7 +48,7 @@ func (row Row) storedType(elements mem.View) mem.Type {
 
 // SaveWeights writes the rows to a plain file, with the weights in the given type.
 func (t Table) SaveWeights(host kernel.Backend, path string, as mem.Type) error {
-	file, err := t.file(host, func(mem.Type) mem.Type { return as })
+	file, err := t.file(host, func(mem.Type) mem.Type { return as }, nil)
 	if err != nil {
 		return err
 	}
@@ -50,7 +57,11 @@ func (t Table) SaveWeights(host kernel.Backend, path string, as mem.Type) error 
 
 // SaveCheckpoint writes the rows and the fields.
 func (t Table) SaveCheckpoint(host kernel.Backend, path string) error {
-	file, err := t.file(host, func(own mem.Type) mem.Type { return own })
+	return t.saveCheckpoint(host, path, nil)
+}
+
+func (t Table) saveCheckpoint(host kernel.Backend, path string, whole func(name string, w io.Writer) error) error {
+	file, err := t.file(host, func(own mem.Type) mem.Type { return own }, whole)
 	if err != nil {
 		return err
 	}
@@ -93,6 +104,9 @@ func (s *Saved) Renumber(rows []Row) {
 	}
 	s.file.Renumber(names)
 }
+
+// Checksum tells one checkpoint from another.
+func (s *Saved) Checksum() string { return s.file.Checksum() }
 
 // Has reports whether the file has a tensor of the given name.
 func (s *Saved) Has(name string) bool {

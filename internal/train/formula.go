@@ -1,6 +1,7 @@
 package train
 
 import (
+	"github.com/ampgorgonia/amp/internal/cluster"
 	"github.com/ampgorgonia/amp/internal/ir"
 	"github.com/ampgorgonia/amp/internal/mem"
 	pw "github.com/ampgorgonia/amp/internal/pointwise"
@@ -44,9 +45,10 @@ type form struct {
 	scalar, master           bool
 }
 
-func formOf(p Param) form {
+func formOf(p Param, shard cluster.Shard) form {
+	_, count := shard.Span(p.Value.Layout.Count())
 	return form{
-		rule: p.Rule, count: p.Value.Layout.Count(), weightType: p.Value.Type, gradientType: p.Gradient.Type,
+		rule: p.Rule, count: count, weightType: p.Value.Type, gradientType: p.Gradient.Type,
 		momentType: p.MomentType, scalar: p.Scalar, master: p.hasMaster(p.Value.Type),
 	}
 }
@@ -86,6 +88,9 @@ func updateGraph(forms []form) *ir.Graph {
 	all := b.Input(numbersPort, mem.F32, len(forms)*int(numberCount))
 	var outputs []ir.Output
 	for i, form := range forms {
+		if form.count == 0 { // the other ranks have all of it
+			continue
+		}
 		f := &formula{Builder: b, form: form, param: i, numbers: all}
 		f.build()
 		outputs = append(outputs, f.outputs...)

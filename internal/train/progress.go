@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"math/rand/v2"
 
+	"github.com/ampgorgonia/amp/internal/cluster"
 	"github.com/ampgorgonia/amp/scaler"
 )
 
@@ -14,6 +15,10 @@ type Course struct {
 	// Streak counts the latest skipped steps, and Runs all runs, each of which has a random key of its own.
 	Streak int
 	Runs   uint64
+	// In a cluster, WindowRuns counts the runs since the last step, and UsualRuns those before it.
+	// Unaveraged says that the gradients hold something of this rank alone.
+	WindowRuns, UsualRuns int
+	Unaveraged            bool
 }
 
 // Window is the runs from one step to the next.
@@ -32,6 +37,8 @@ type Progress struct {
 	// Scaling is nil if the loss is not scaled.
 	Scaling *scaler.Scaler
 	Seed    uint64
+	// Shard is whole, unless this is one rank of a cluster.
+	Shard cluster.Shard
 
 	Steps, Skipped int
 	LastSkipped    bool
@@ -85,7 +92,10 @@ func (p *Progress) Scale() float64 {
 }
 
 // Key is the random key of the next run.
-func (p *Progress) Key() [2]uint32 { return randomKey(p.Seed, p.Runs) }
+func (p *Progress) Key() [2]uint32 {
+	const apart = 0x9e3779b97f4a7c15 // so that no rank has the numbers of a neighbouring seed
+	return randomKey(p.Seed+apart*uint64(p.Shard.Rank), p.Runs)
+}
 
 func randomKey(seed, count uint64) [2]uint32 {
 	var keys rand.PCG
@@ -105,7 +115,7 @@ func (p *Progress) CountRun() {
 // Blend moves running statistics toward those of a batch, unless these are not finite.
 func (p *Progress) Blend(running, batch Statistics, momentum float64) {
 	if batch.Finite() {
-		p.undo.blend(running, batch, momentum)
+		p.undo.record(running[:], func() { running.Blend(batch, momentum) })
 	}
 }
 
@@ -121,6 +131,7 @@ func (p *Progress) EndStep(loss float64) {
 	}
 	p.Open = false
 	p.Steps++
+	p.UsualRuns, p.WindowRuns = p.WindowRuns, 0
 	p.History.add(Sample{p.Steps, p.Scale(), loss, p.Overflow})
 	if p.Overflow {
 		p.undo.takeBack()
@@ -145,6 +156,9 @@ func (p *Progress) Fields() []Field {
 		field("steps", &p.Steps), field("skipped", &p.Skipped), field("last_skipped", &p.LastSkipped), field("streak", &p.Streak),
 		field("seed", &p.Seed), field("draws", &p.Runs), field("healed", &p.Healed), field("widened", &p.Widened), field("metadata", &p.Metadata),
 		field("ran", &p.Ran), field("open", &p.Open), field("overflow", &p.Overflow), field("too_large", &p.TooLarge), field("cured", &p.Cured),
+	}
+	if !p.Shard.IsWhole() {
+		fields = append(fields, field("window_runs", &p.WindowRuns), field("usual_runs", &p.UsualRuns), field("unaveraged", &p.Unaveraged))
 	}
 	if p.Scaling != nil {
 		fields = append(fields, Field{"scaler", func() any { return savedScaler(p.Scaling.State()) }, p.parseScaler})

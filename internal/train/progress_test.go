@@ -60,7 +60,9 @@ func TestACheckpointHoldsAllProgress(t *testing.T) {
 	newProgress := func() *Progress {
 		s, err := scaler.Dynamic()
 		require.NoError(t, err)
-		return NewProgress(new(Course), s, 0)
+		p := NewProgress(new(Course), s, 0)
+		p.Shard.Others = 1
+		return p
 	}
 	saved, loaded, path := newProgress(), newProgress(), filepath.Join(t.TempDir(), "file")
 	saved.Scaling.Update(false)

@@ -1,6 +1,7 @@
 package train
 
 import (
+	"errors"
 	"runtime"
 
 	"github.com/ampgorgonia/amp/internal/kernel"
@@ -123,6 +124,25 @@ func (r *Residence) OnHost(change func() error) error {
 		}
 	}
 	return err
+}
+
+// Edit lets change work on the elements of some views, dense and in the host's memory.
+func (r *Residence) Edit(homes []mem.View, change func([]mem.Buffer)) error {
+	buffers := make([]mem.Buffer, len(homes))
+	var err error
+	for i, home := range homes {
+		if c := r.copies[home.Key()]; c != nil {
+			err = errors.Join(err, r.fetch(c))
+		}
+		buffers[i] = dense(r.host, home)
+	}
+	change(buffers) // also after an error, since other ranks wait for it
+	for i, home := range homes {
+		if !home.Layout.IsDense() {
+			r.host.Copy(home, buffers[i].Whole())
+		}
+	}
+	return errors.Join(err, r.Upload(homes))
 }
 
 // Evict downloads and frees all copies but those of the kept views. One that cannot be downloaded stays.

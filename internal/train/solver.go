@@ -1,7 +1,6 @@
 package train
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/ampgorgonia/amp/internal/kernel"
@@ -35,27 +34,6 @@ type Solver struct {
 	// clock counts the claims.
 	clock int
 }
-
-// memory is what a solver remembers of one parameter.
-type memory struct {
-	count int
-	// parts is the moments, and the master copy of a half parameter. Each is empty until it is needed.
-	parts [maxMoments + 1]mem.Buffer
-
-	// These describe the parameter that claimed it last.
-	name        string
-	node, graph any
-	position    int
-	value       mem.View
-	claimed     int
-	// orphaned says that this parameter's machine was closed.
-	orphaned bool
-}
-
-const (
-	masterPart = maxMoments
-	countPart  = "count"
-)
 
 // maxNamesakes is the most models with like names that a solver tells apart. A program that rebuilds
 // its graph, changes the weights and closes no machine looks like ever more such models.
@@ -163,89 +141,4 @@ func (s *Solver) Orphan(params []Param) {
 			m.orphaned = true
 		}
 	}
-}
-
-// partType returns how a part of p's memory is stored, if it needs that part.
-func (p Param) partType(part int) (t mem.Type, needed bool) {
-	if part == masterPart {
-		return mem.F32, p.hasMaster(p.Value.Type)
-	}
-	return p.MomentType, part < p.Rule.Moments()
-}
-
-// prepare gives m the parts that p's settings need, in their types.
-func (m *memory) prepare(r *Residence, p Param) error {
-	for i, old := range m.parts {
-		t, needed := p.partType(i)
-		if needed == (old.Len > 0) && (!needed || old.Type == t) {
-			continue
-		}
-		if err := r.release(old.Whole()); err != nil {
-			return err
-		}
-		if !needed {
-			m.parts[i] = mem.Buffer{}
-			continue
-		}
-		part, err := r.host.Alloc(t, p.Value.Layout.Count())
-		if err != nil {
-			return fmt.Errorf("the moments of %q: %w", p.Name, err)
-		}
-		switch {
-		case old.Len > 0:
-			r.host.Copy(part.Whole(), old.Whole())
-		case p.Past != nil && i < len(p.Past.Moments):
-			r.host.Copy(part.Whole(), p.Past.Moments[i])
-			m.count = p.Past.Count
-		}
-		m.parts[i] = part
-	}
-	return nil
-}
-
-// Rows returns what s remembers of the parameters, as the machine's solver of the given number.
-// Loading may give a weight its first tensor, so current is asked for a parameter once more then.
-func (s *Solver) Rows(host kernel.Backend, number int, settings Settings, params []Param, current func(position int) Param) (rows []Row) {
-	rule := settings.Rule
-	for i, m := range s.find(host, params) {
-		claim := func() { m = s.claim(m, current(i), i) }
-		row := func(part string, shape []int, t mem.Type) Row {
-			return Row{Kind: Moment, Name: solverPrefix(rule, number) + part + "/" + params[i].Name, Shape: shape, Type: t}
-		}
-		addPart := func(part int, name string, t mem.Type) {
-			r := row(name, params[i].Value.Layout.Shape, t)
-			r.Get = func() (mem.View, bool) {
-				if m == nil || m.parts[part].Len == 0 {
-					return mem.View{}, false
-				}
-				return m.parts[part].Whole(), true
-			}
-			r.Set = func(elements mem.Buffer) {
-				claim()
-				m.parts[part] = elements
-			}
-			rows = append(rows, r)
-		}
-		for part, name := range rules[rule].moments {
-			addPart(part, name, settings.MomentType)
-		}
-		addPart(masterPart, "master", mem.F32)
-
-		count := row(countPart, nil, mem.F64)
-		count.Get = func() (mem.View, bool) {
-			if m == nil || m.count == 0 {
-				return mem.View{}, false
-			}
-			return mem.Of(mem.F64, []float64{float64(m.count)}).Whole(), true
-		}
-		count.Set = func(elements mem.Buffer) {
-			claim()
-			m.count = 0
-			if elements.Len > 0 {
-				m.count = int(at(elements, 0))
-			}
-		}
-		rows = append(rows, count)
-	}
-	return rows
 }

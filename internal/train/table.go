@@ -7,8 +7,10 @@ package train
 import (
 	"encoding/json"
 	"fmt"
+	"hash/crc32"
 	"slices"
 
+	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
 )
 
@@ -30,12 +32,23 @@ type Row struct {
 	Name  string
 	Shape []int
 	Type  mem.Type
+	// Sharded says that Get gives only this rank's shard. Set takes all the elements even so.
+	Sharded bool
 	// Get returns the elements in the host's memory, or false if there are none yet.
 	Get func() (mem.View, bool)
 	// Set gives the row elements of its type. An empty buffer returns it to how it began.
 	Set func(mem.Buffer)
 	// Memory stands in for Set in a weight, which is loaded in place. It makes the elements if there are none.
 	Memory func() mem.View
+}
+
+// Checksum tells the row's elements from others.
+func (row Row) Checksum(host kernel.Backend) uint32 {
+	view, filled := row.Get()
+	if !filled {
+		return 0
+	}
+	return crc32.ChecksumIEEE(mem.As[byte](dense(host, view)))
 }
 
 // Field is state that is no tensor. A checkpoint holds it as JSON.

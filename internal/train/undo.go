@@ -20,13 +20,14 @@ type change struct {
 // our runs would then take that back too.
 func (c *change) current() bool { return c != nil && bytes.Equal(c.after, mem.As[byte](c.statistic)) }
 
-func (u undoLog) blend(running, batch Statistics, momentum float64) {
+// record notes what write does to some statistics.
+func (u undoLog) record(running []mem.Buffer, write func()) {
 	for _, statistic := range running {
 		if key := statistic.Whole().Key(); !u[key].current() {
 			u[key] = &change{statistic: statistic, before: slices.Clone(mem.As[byte](statistic))}
 		}
 	}
-	running.Blend(batch, momentum)
+	write()
 	for _, statistic := range running {
 		c := u[statistic.Whole().Key()]
 		c.after = append(c.after[:0], mem.As[byte](statistic)...)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/ampgorgonia/amp/internal/cluster"
 	"github.com/ampgorgonia/amp/internal/compile"
 	"github.com/ampgorgonia/amp/internal/ir"
 	"github.com/ampgorgonia/amp/internal/mem"
@@ -19,6 +20,8 @@ type Update struct {
 	MaxNorm float64
 	// Seed decides, with the parameters' counts of updates, how bf16 state is rounded.
 	Seed uint64
+	// Shard is the elements of each parameter that are updated. Only their gradients are cleared.
+	Shard cluster.Shard
 }
 
 // Updater compiles and runs the programs of steps. They run on the device if that holds all the
@@ -131,11 +134,11 @@ func (s *site) apply(update Update, norm float64) error {
 	forms, all := make([]form, len(memories)), make([]numbers, len(memories))
 	for i, p := range update.Params {
 		memories[i] = update.Solver.claim(memories[i], p, i)
-		if err := memories[i].prepare(s.Residence, p); err != nil {
+		if err := memories[i].prepare(s.Residence, p, update.Shard); err != nil {
 			return err
 		}
 		all[i] = numbersFor(p.Settings, memories[i].count+1, min(1, update.MaxNorm/norm))
-		forms[i] = formOf(p)
+		forms[i] = formOf(p, update.Shard)
 	}
 	program, err := s.program(forms, 0)
 	if err != nil {
@@ -185,6 +188,9 @@ func (s *site) bindUpdate(program *program, param int, p Param, m *memory) error
 		buffer, err := s.ForWriting(home)
 		if err != nil {
 			return err
+		}
+		if port == weightPort || port == gradientPort {
+			buffer = buffer.Slice(m.shard.Span(buffer.Len))
 		}
 		program.BindResident(portOf(param, port), buffer)
 	}

@@ -56,3 +56,10 @@ func (r *Residence) Snapshot(views []mem.View) (restore func() error) {
 		return r.Upload(views)
 	}
 }
+
+// copyElements takes buffers that may be empty.
+func copyElements(host kernel.Backend, dst, src mem.Buffer) {
+	if dst.Len > 0 {
+		host.Copy(dst.Whole(), src.Whole())
+	}
+}
