@@ -8,4 +8,4 @@ func openLibrary(string) (*library, error) { return nil, errors.New("only Linux 
 
 func keepSignalHandlers() (restore func()) { return func() {} }
 
-func pause(bool) {}
+func yieldCore() {}

@@ -2,7 +2,6 @@ package mpi
 
 import (
 	"reflect"
-	"time"
 	"unsafe"
 
 	"github.com/ebitengine/purego"
@@ -57,11 +56,5 @@ func keepSignalHandlers() (restore func()) {
 	}
 }
 
-// pause lets another thread have the core: for a while, or else only if one is waiting.
-func pause(long bool) {
-	if long {
-		_ = unix.Nanosleep(new(unix.NsecToTimespec(int64(200*time.Microsecond))), nil) // a signal may cut it short
-		return
-	}
-	_, _, _ = unix.Syscall(unix.SYS_SCHED_YIELD, 0, 0, 0) // which cannot fail
-}
+// yieldCore lets another process have the core, if one is waiting.
+func yieldCore() { _, _, _ = unix.Syscall(unix.SYS_SCHED_YIELD, 0, 0, 0) } // which cannot fail

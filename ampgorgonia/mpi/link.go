@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"runtime"
 	"sync/atomic"
+	"time"
 )
 
 // handle is an integer in MPICH, and an address in Open MPI. A register holds either.
@@ -127,8 +128,17 @@ func (l *link) complete(begin func(request *handle)) {
 		for polls := 1; done == 0; polls++ {
 			l.mpi.Test(&request, &done, &status)
 			if done == 0 && polls%pollsBetweenPauses == 0 {
-				pause(l.background.Load())
+				l.pause()
 			}
 		}
 	})
+}
+
+func (l *link) pause() {
+	if l.background.Load() {
+		// Unlike a system call, this hands Go's processor to the backward pass at once.
+		time.Sleep(200 * time.Microsecond)
+	} else {
+		yieldCore()
+	}
 }
