@@ -12,6 +12,8 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+
+	"github.com/ampgorgonia/amp/internal/cluster/clustertest"
 )
 
 //go:embed torch_peer.py
@@ -20,11 +22,13 @@ var torchPeer string
 // job is one thing to measure.
 type job struct {
 	// who is ours, quiet (ours, publishing only the result), avx2 (ours, forced to those kernels),
-	// baseline (ours, of another commit), served, gpu, stock, gonum, torch, compiled (PyTorch's) or torch-gpu.
+	// baseline (ours, of another commit), served, large, gpu, stock, gonum, torch, compiled (PyTorch's), ddp or torch-gpu.
 	who, precision string
 	// what is peak, bandwidth, a workload with its number of batches and perhaps a solver, work
 	// with a workload, layers with their names, or matmul with its shape.
 	what string
+	// ranks, unless 0, is the number of processes, each of one thread.
+	ranks int
 }
 
 type result struct {
@@ -43,10 +47,14 @@ type bench struct {
 	err     error
 }
 
-// get measures j if this round has not, and returns the result with the median figure so far.
 func (b *bench) get(who, precision, what string) result {
-	j := job{who, precision, what}
-	once := who == "stock" || strings.HasPrefix(what, "work ") || strings.HasPrefix(what, "save ") // stock takes minutes
+	return b.of(job{who: who, precision: precision, what: what})
+}
+
+// of measures j if this round has not, and returns the result with the median figure so far.
+func (b *bench) of(j job) result {
+	action, _, _ := strings.Cut(j.what, " ")
+	once := j.who == "stock" || action == "work" || action == "save" || action == "state" // stock takes minutes
 	if len(b.results[j]) < b.round && (!once || b.results[j] == nil) && b.err == nil {
 		var r result
 		r, b.err = j.measure()
@@ -60,8 +68,8 @@ func (b *bench) get(who, precision, what string) result {
 
 // pairedRatio is the median of the ratios of neighbouring measurements, which drift together.
 func (b *bench) pairedRatio(over, under job) float64 {
-	b.get(under.who, under.precision, under.what)
-	b.get(over.who, over.precision, over.what)
+	b.of(under)
+	b.of(over)
 	if b.err != nil {
 		return 0
 	}
@@ -97,7 +105,16 @@ func (j job) run() (printed string, resident float64, err error) {
 	if device := map[string]string{"torch": "cpu", "compiled": "compiled", "torch-gpu": "cuda"}[j.who]; device != "" {
 		command = exec.Command(*python, append([]string{"-c", torchPeer, least, device, j.precision}, args...)...)
 	}
-	command.Env, command.Stderr = append(os.Environ(), fmt.Sprint("OMP_NUM_THREADS=", runtime.GOMAXPROCS(0))), os.Stderr
+	threads := runtime.GOMAXPROCS(0)
+	if j.ranks > 0 {
+		threads = 1
+	}
+	if j.who == "ddp" {
+		command = exec.Command(*python, "-c", torchPeer, least, "cpu", j.precision, "ranks", args[1], fmt.Sprint(j.ranks))
+	} else if j.ranks > 1 {
+		command = exec.Command(*mpirun, append(clustertest.LauncherArgs(*mpirun, j.ranks), command.Args...)...)
+	}
+	command.Env, command.Stderr = append(os.Environ(), fmt.Sprint("OMP_NUM_THREADS=", threads), fmt.Sprint("GOMAXPROCS=", threads)), os.Stderr
 	if j.who == "avx2" {
 		command.Env = append(command.Env, "AMP_KERNELS=avx2")
 	}

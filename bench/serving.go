@@ -99,12 +99,11 @@ func (b *bench) served(weights, workload string, rows int) served {
 }
 
 func (s served) job(action string, more ...any) job {
-	return job{"served", s.weights, fmt.Sprintln(append([]any{action, s.path}, more...)...)}
+	return job{who: "served", precision: s.weights, what: fmt.Sprintln(append([]any{action, s.path}, more...)...)}
 }
 
 func (s served) time(action string, more ...any) result {
-	j := s.job(action, more...)
-	return s.get(j.who, j.precision, j.what)
+	return s.of(s.job(action, more...))
 }
 
 func milliseconds(r result) string { return fmt.Sprintf("%.3g", 1e3*r.figure) }

@@ -9,9 +9,10 @@ import (
 	"strconv"
 	"strings"
 
+	"gorgonia.org/tensor"
+
 	"github.com/ampgorgonia/amp/ampgorgonia"
 	"github.com/ampgorgonia/amp/internal/workloads"
-	"gorgonia.org/tensor"
 )
 
 // layerTimes is the seconds of a layer's step, by column and round.
@@ -36,7 +37,7 @@ func measureLayers(all []layerTimes) error {
 			what += " " + l.name
 		}
 		for _, c := range sweepColumns {
-			output, _, err := job{c.who, c.precision, what}.run()
+			output, _, err := job{who: c.who, precision: c.precision, what: what}.run()
 			if err != nil {
 				return err
 			}

@@ -172,7 +172,7 @@ func (b *bench) baselineTable() string {
 	for _, name := range workloads.Names {
 		row := []string{name}
 		for _, c := range ours {
-			now, then := job{c.who, c.precision, name + " 1"}, job{"baseline", c.precision, name + " 1"}
+			now, then := job{who: c.who, precision: c.precision, what: name + " 1"}, job{who: "baseline", precision: c.precision, what: name + " 1"}
 			row = append(row, ratio(b.pairedRatio(now, then)))
 		}
 		rows = append(rows, row)

@@ -1,14 +1,17 @@
 """The workloads, the random layers and matmul in PyTorch, written as its users would write them.
 
-usage: torch_peer.py SECONDS {cpu,compiled,cuda} {fp32,bf16,fp16} {WORKLOAD | layers NAME... | matmul M K N FLIPS}
+usage: torch_peer.py SECONDS {cpu,compiled,cuda} {fp32,bf16,fp16} WHAT
+where WHAT is: WORKLOAD | layers NAME... | matmul M K N FLIPS | ranks WORKLOAD N
 
 It prints the median seconds a step, and a 0 for the second figure that other jobs have. Of layers it
 prints only the seconds.
 """
 
 import itertools
+import os
 import statistics
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 
@@ -265,6 +268,28 @@ def median_time(step: Step, seconds: float, device: str) -> float:
     return statistics.median(times[2:])
 
 
+class Loss(nn.Module):
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.net, self.loss_of = model
+
+    def forward(self, _: None) -> torch.Tensor:
+        return self.loss_of()
+
+
+def train_rank(rank: int, size: int, folder: str, name: str, dtype: torch.dtype) -> None:
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.distributed.init_process_group("gloo", f"file://{folder}/ranks", rank=rank, world_size=size)
+    net: nn.Module = Loss(TRAINED[name]())
+    if size > 1:
+        net = nn.parallel.DistributedDataParallel(net, gradient_as_bucket_view=True)
+    # With no least time, every rank takes as many steps.
+    seconds = median_time(training_step((net, lambda: net(None)), "cpu", dtype, compiled=False), 0, "cpu")
+    if rank == 0:
+        print(seconds, 0, flush=True)
+    torch.distributed.destroy_process_group()
+
+
 def main() -> None:
     seconds, mode, precision, name, *rest = sys.argv[1:]
     device, compiled = "cuda" if mode == "cuda" else "cpu", mode == "compiled"
@@ -274,6 +299,11 @@ def main() -> None:
     if name == "layers":
         for layer_name in rest:
             print(median_time(layer_step(layer_name, device, dtype), float(seconds) / 5, device))
+        return
+    if name == "ranks":
+        with tempfile.TemporaryDirectory() as folder:
+            size = int(rest[1])
+            torch.multiprocessing.start_processes(train_rank, (size, folder, rest[0], dtype), size, start_method="fork")
         return
     if name == "matmul":
         step = matmul_step(dtype, int(rest[0]), int(rest[1]), int(rest[2]), rest[3])

@@ -40,6 +40,9 @@ func work() error {
 	if who == "served" {
 		return serve(flag.Arg(1), what, flag.Args()[3:])
 	}
+	if who == "large" {
+		return trainLarge(dt, flag.Args()[2:])
+	}
 	number := func(i int) int {
 		n, _ := strconv.Atoi(flag.Arg(i))
 		return n
@@ -134,15 +137,19 @@ func workloadStep(who string, dt tensor.Dtype, m *workloads.Model, solverName st
 	if who == "quiet" {
 		opts = append(opts, ampgorgonia.WithPublished())
 	}
-	vm, err := wrap(m, solver, opts...)
-	if err != nil {
+	vm, activations, err := wrapAndExplain(m, solver, opts...)
+	return func() error { return m.Step(vm, vm) }, activations, err
+}
+
+func wrapAndExplain(m *workloads.Model, solver G.Solver, opts ...ampgorgonia.Option) (vm *ampgorgonia.Machine, activations int, err error) {
+	if vm, err = wrap(m, solver, opts...); err != nil {
 		return nil, 0, err
 	}
 	plan, err := vm.Explain()
 	if err != nil {
 		return nil, 0, err
 	}
-	return func() error { return m.Step(vm, vm) }, plan.Memory.Activations, nil
+	return vm, plan.Memory.Activations, nil
 }
 
 func wrap(m *workloads.Model, solver G.Solver, opts ...ampgorgonia.Option) (*ampgorgonia.Machine, error) {

@@ -64,16 +64,10 @@ func commonFolder(t *testing.T) string {
 	return t.TempDir()
 }
 
-// launch runs the present test in so many processes, which talk through shared memory and loopback.
+// launch runs the present test in so many processes.
 func launch(t *testing.T, size int, dir string, env ...string) (string, error) {
-	version, err := exec.Command(*mpirun, "--version").CombinedOutput()
-	require.NoError(t, err)
-	args := []string{"-launcher", "fork", "-hosts", "127.0.0.1", "-localhost", "127.0.0.1", "-genv", "UCX_TLS", "self,sm", "-genv", "FI_TCP_IFACE", "lo"}
-	if !strings.Contains(string(version), "HYDRA") {
-		args = []string{"--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--mca", "pml", "ob1", "--mca", "btl", "self,vader", "--mca", "oob_tcp_if_include", "lo"}
-	}
 	pattern := "^" + strings.ReplaceAll(regexp.QuoteMeta(t.Name()), "/", "$/^") + "$"
-	args = append(args, "-n", fmt.Sprint(size), os.Args[0], "-test.run", pattern, "-test.v", "-folder", dir, fmt.Sprint("-gpu=", *withGPU))
+	args := append(clustertest.LauncherArgs(*mpirun, size), os.Args[0], "-test.run", pattern, "-test.v", "-folder", dir, fmt.Sprint("-gpu=", *withGPU))
 	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
 	defer cancel()
 	command := exec.CommandContext(ctx, *mpirun, args...)

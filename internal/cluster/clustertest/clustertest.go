@@ -1,4 +1,5 @@
-// Package clustertest runs the ranks of a job as goroutines, so that tests need no MPI.
+// Package clustertest runs the ranks of a job as goroutines, so that tests need no MPI, or as
+// processes on this machine.
 package clustertest
 
 import (
