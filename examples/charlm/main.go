@@ -17,8 +17,10 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/ampgorgonia/amp/ampgorgonia"
+	"github.com/ampgorgonia/amp/dtypes"
 	"github.com/ampgorgonia/amp/examples/internal/layers"
 	"github.com/ampgorgonia/amp/examples/internal/run"
+	"github.com/ampgorgonia/amp/optim"
 )
 
 const batch, maxSymbols = 32, 5000
@@ -30,6 +32,7 @@ var (
 	modelName  = flag.String("model", "lstm", "lstm or gpt")
 	textFile   = flag.String("text", "", "a UTF-8 `file` to learn from; the default is Newton's Opticks")
 	checkpoint = flag.String("checkpoint", "", "a `file` to resume from if it exists, and to save to")
+	stateBytes = flag.Int("bytes", 16, "of state for each parameter: 16, 12 with bf16 moments, or 8 with bf16 parameters too")
 )
 
 func main() { run.Main(1200, "bf16", train) }
@@ -64,6 +67,23 @@ func oneHot(t *tensor.Dense, sequence int, characters []int) {
 	}
 }
 
+func newSolver() (G.Solver, error) {
+	const rate = 2e-3
+	switch *stateBytes {
+	case 16:
+		return G.NewAdamSolver(G.WithLearnRate(rate)), nil
+	case 12, 8:
+		return optim.NewAdam(optim.WithLearnRate(rate), optim.WithMoments(dtypes.BFloat16), optim.WithMasterCopies(false))
+	}
+	return nil, errors.New("-bytes must be 16, 12 or 8")
+}
+
+func newNet(s *run.Settings) *layers.Net {
+	net := layers.New(s.Seed)
+	net.HalfParams = *stateBytes == 8
+	return net
+}
+
 func train(s *run.Settings) error {
 	build := map[string]model{"lstm": lstm, "gpt": gpt}[*modelName]
 	if build == nil {
@@ -73,7 +93,11 @@ func train(s *run.Settings) error {
 	if err != nil {
 		return err
 	}
-	net := layers.New(s.Seed)
+	solver, err := newSolver()
+	if err != nil {
+		return err
+	}
+	net := newNet(s)
 	x, inputs := net.Input("x", context*batch, len(alphabet))
 	y, targets := net.Input("y", context*batch, len(alphabet))
 	cost := layers.CrossEntropy(build(net, x, batch), y)
@@ -81,11 +105,11 @@ func train(s *run.Settings) error {
 		return err
 	}
 	precision := ampgorgonia.WithPrecision(s.Precision)
-	vm, err := ampgorgonia.Wrap(net.Graph, G.NewAdamSolver(G.WithLearnRate(2e-3)), precision)
+	vm, err := ampgorgonia.Wrap(net.Graph, solver, precision, ampgorgonia.WithSeed(s.Seed))
 	if err != nil {
 		return err
 	}
-	if err := run.Resume(vm, *checkpoint); err != nil {
+	if err := s.Resume(vm, *checkpoint); err != nil {
 		return err
 	}
 	// A batch follows from its number, so that a resumed run sees the same ones.
@@ -132,7 +156,7 @@ func train(s *run.Settings) error {
 // sample builds the model again for one sequence, on the same weights.
 func sample(s *run.Settings, build model, weights G.Nodes, prompt []int, alphabet []rune) error {
 	const length, temperature = 200, 0.6
-	net := layers.New(s.Seed)
+	net := newNet(s)
 	x, inputs := net.Input("x", context, len(alphabet))
 	logits := build(net, x, 1)
 	vm, err := ampgorgonia.Wrap(net.Graph, nil, ampgorgonia.WithPrecision(s.Precision))

@@ -80,7 +80,7 @@ func train(s *run.Settings) error {
 	if err != nil {
 		return err
 	}
-	if err := run.Resume(vm, *checkpoint); err != nil {
+	if err := s.Resume(vm, *checkpoint); err != nil {
 		return err
 	}
 	next := trainSet.Batches(trainBatch, net.Rand)

@@ -1,4 +1,5 @@
-// Package layers builds the pieces that several examples share, with stock gorgonia only.
+// Package layers builds the pieces that several examples share, with stock gorgonia only unless
+// parameters are to be half.
 package layers
 
 import (
@@ -7,6 +8,9 @@ import (
 
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
+
+	"github.com/ampgorgonia/amp/casting"
+	"github.com/ampgorgonia/amp/dtypes"
 )
 
 // Net is a float32 graph and its weights.
@@ -14,6 +18,8 @@ type Net struct {
 	Graph  *G.ExprGraph
 	Params G.Nodes
 	Rand   *rand.Rand
+	// HalfParams makes Param declare bf16 weights, which the model reads as float32.
+	HalfParams bool
 }
 
 // New returns an empty net, whose initial weights follow from the seed.
@@ -27,12 +33,19 @@ func (n *Net) Input(name string, shape ...int) (*G.Node, *tensor.Dense) {
 
 // Param adds a weight that starts uniform between -limit and limit.
 func (n *Net) Param(name string, limit float64, shape ...int) *G.Node {
-	node, value := n.Input(name, shape...)
-	weights := value.Float32s()
+	weights := make([]float32, tensor.Shape(shape).TotalSize())
 	for i := range weights {
 		weights[i] = float32(limit * (2*n.Rand.Float64() - 1))
 	}
+	value := tensor.New(tensor.WithShape(shape...), tensor.WithBacking(weights))
+	if n.HalfParams {
+		value, _ = dtypes.Convert(value, dtypes.BFloat16) // which fails only for what is no float
+	}
+	node := G.NodeFromAny(n.Graph, value, G.WithName(name))
 	n.Params = append(n.Params, node)
+	if n.HalfParams {
+		return G.Must(casting.Cast(node, tensor.Float32))
+	}
 	return node
 }
 

@@ -27,7 +27,11 @@ type Settings struct {
 	Precision tensor.Dtype
 	Seed      uint64
 	curves    []any
+	silent    bool
 }
+
+// Silence turns off the reports and the plot, for all processes but one.
+func (s *Settings) Silence() { s.silent = true }
 
 // Main parses the flags, with the given defaults, runs the example, and then writes any plot.
 func Main(steps int, precision string, example func(*Settings) error) {
@@ -43,7 +47,7 @@ func Main(steps int, precision string, example func(*Settings) error) {
 		log.Fatal("-precision must be bf16, fp16 or fp32, -steps at least 1, and there are no other arguments")
 	}
 	err := example(&s)
-	if err == nil && *file != "" {
+	if err == nil && *file != "" && !s.silent {
 		err = s.plot(*file)
 	}
 	if err != nil {
@@ -64,7 +68,7 @@ func (s *Settings) Train(name string, step func() (G.Value, error)) error {
 		if !math.IsNaN(loss) && !math.IsInf(loss, 0) {
 			curve = append(curve, plotter.XY{X: float64(i), Y: loss})
 		}
-		if sum, count = sum+loss, count+1; i%max(1, s.Steps/4) == 0 {
+		if sum, count = sum+loss, count+1; i%max(1, s.Steps/4) == 0 && !s.silent {
 			fmt.Printf("%s: step %d of %d, loss %.4f\n", name, i, s.Steps, sum/count)
 			sum, count = 0, 0
 		}
@@ -91,7 +95,7 @@ func Step(vm G.VM, solver G.Solver, params G.Nodes) error {
 }
 
 // Resume loads a checkpoint, unless the path is empty or there is none yet.
-func Resume(vm *ampgorgonia.Machine, path string) error {
+func (s *Settings) Resume(vm *ampgorgonia.Machine, path string) error {
 	if path == "" {
 		return nil
 	}
@@ -99,7 +103,7 @@ func Resume(vm *ampgorgonia.Machine, path string) error {
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	if err == nil {
+	if err == nil && !s.silent {
 		fmt.Println("resuming after step", vm.Stats().Steps)
 	}
 	return err
