@@ -12,12 +12,16 @@ import (
 
 func checkFunctions(r *rig) {
 	n := r.size(300)
-	x, y, z := r.operand(r.floatType(), n), r.operand(r.floatType(), n), r.operand(mem.F32, n)
+	x, y := r.operand(r.floatType(), n), r.operand(r.floatType(), n)
 	xs, ys := r.values(x), r.values(y)
+	code := []kernel.Instr{{Op: kernel.Load, At: x}, {Op: kernel.Load, At: y}}
+	var results []kernel.Operand
 	for fn := range pointwise.Count {
-		got := r.run(&kernel.Fused{Rows: 1, Cols: n, Code: []kernel.Instr{
-			{Op: kernel.Load, At: x}, {Op: kernel.Load, At: y}, {Op: kernel.Map, Fn: fn, Y: 1}, {Op: kernel.Store, X: 2, At: z},
-		}}, z)[0]
+		results = append(results, r.operand(mem.F32, n))
+		code = append(code, kernel.Instr{Op: kernel.Map, Fn: fn, Y: 1}, kernel.Instr{Op: kernel.Store, X: len(code), At: results[fn]})
+	}
+	for number, got := range r.run(&kernel.Fused{Rows: 1, Cols: n, Code: code}, results...) {
+		fn := pointwise.Fn(number)
 		for i := range got {
 			want := float64(float32(fn.Eval(xs[i], ys[i])))
 			same := got[i] == want || math.IsNaN(got[i]) && math.IsNaN(want)
