@@ -17,10 +17,14 @@ type Device interface {
 	// Alloc returns zeroed memory. Free takes that, or a zero Buffer.
 	Alloc(t mem.Type, n int) (mem.Buffer, error)
 	Free(mem.Buffer)
-	// Upload fills dst from the start of host.
+	// Upload fills dst from the start of host, which may change at once.
 	Upload(dst, host mem.Buffer)
 	// Download has copied all of src to host once Wait returns.
 	Download(host, src mem.Buffer)
+	// UploadParts and DownloadParts are one copy of several parts, which are in order. An upload may spoil
+	// what is between them.
+	UploadParts(dst mem.Buffer, parts []Part)
+	DownloadParts(parts []Part, src mem.Buffer)
 	Clear(mem.Buffer)
 	Wait() error
 
@@ -29,6 +33,12 @@ type Device interface {
 
 	// Close frees the device's own resources, after those that it has handed out.
 	Close() error
+}
+
+// Part is memory of the host's, and its place in a buffer of the device's, in bytes.
+type Part struct {
+	Host   []byte
+	Offset int
 }
 
 // Sequence is steps that a device has prepared.

@@ -99,7 +99,9 @@ type Product struct {
 	Batch, M, N int
 	// Round is the format to which both operands are rounded.
 	Round mem.Type
-	Terms []Term
+	// MayRound says that the policy would store the result in that format, so a device may hold it so.
+	MayRound bool
+	Terms    []Term
 }
 
 // Term is A (Batch×M×K) times B (Batch×K×N). Both layouts split at those boundaries.

@@ -6,7 +6,7 @@ import "math"
 // Fn is an elementwise function of one or two arguments.
 type Fn uint8
 
-// The functions. kernels/cuda/kernels.cu has the same numbers, so a new one goes last.
+// The functions.
 const (
 	Identity Fn = iota
 	Abs
@@ -72,7 +72,9 @@ const (
 )
 
 type row struct {
-	name   string
+	name string
+	// c is the function as an expression of CUDA C++, in the floats x and y.
+	c      string
 	traits Trait
 	// A function has one of these two.
 	unary  func(x float64) float64
@@ -82,49 +84,52 @@ type row struct {
 }
 
 var table = [Count]row{
-	Identity:    {name: "cast", traits: Internal, unary: func(x float64) float64 { return x }, slope: identitySlope},
-	Abs:         {name: "abs", traits: Cheap, unary: math.Abs, slope: absSlope},
-	Sign:        {name: "sign", unary: sign},
-	Ceil:        {name: "ceil", unary: math.Ceil},
-	Floor:       {name: "floor", unary: math.Floor},
-	Sin:         {name: "sin", unary: math.Sin, slope: sinSlope},
-	Cos:         {name: "cos", unary: math.Cos, slope: cosSlope},
-	Exp:         {name: "exp", traits: Sensitive, unary: math.Exp, slope: expSlope},
-	Log:         {name: "log", traits: Sensitive, unary: math.Log, slope: logSlope},
-	Log2:        {name: "log2", traits: Sensitive, unary: math.Log2, slope: log2Slope},
-	Neg:         {name: "neg", traits: Cheap, unary: func(x float64) float64 { return -x }, slope: negSlope},
-	Square:      {name: "square", traits: Sensitive | Cheap, unary: func(x float64) float64 { return x * x }, slope: squareSlope},
-	Sqrt:        {name: "sqrt", traits: Sensitive, unary: math.Sqrt, slope: sqrtSlope},
-	Inverse:     {name: "inverse", traits: Sensitive, unary: func(x float64) float64 { return 1 / x }, slope: inverseSlope},
-	InverseSqrt: {name: "rsqrt", traits: Sensitive, unary: func(x float64) float64 { return 1 / math.Sqrt(x) }, slope: inverseSqrtSlope},
-	Cube:        {name: "cube", traits: Sensitive, unary: func(x float64) float64 { return x * x * x }, slope: cubeSlope},
-	Tanh:        {name: "tanh", traits: Saturating, unary: math.Tanh, slope: tanhSlope},
-	Sigmoid:     {name: "sigmoid", traits: Saturating, unary: func(x float64) float64 { return 1 / (1 + math.Exp(-x)) }, slope: sigmoidSlope},
-	Log1p:       {name: "log1p", traits: Sensitive, unary: math.Log1p, slope: log1pSlope},
-	Expm1:       {name: "expm1", traits: Sensitive, unary: math.Expm1, slope: expm1Slope},
-	Softplus:    {name: "softplus", traits: Sensitive, unary: softplus, slope: softplusSlope},
-	Relu:        {name: "relu", traits: Cheap, unary: relu, slope: reluSlope},
+	Identity:    {name: "cast", c: "x", traits: Internal, unary: func(x float64) float64 { return x }, slope: identitySlope},
+	Abs:         {name: "abs", c: "fabsf(x)", traits: Cheap, unary: math.Abs, slope: absSlope},
+	Sign:        {name: "sign", c: "x != x ? x : float(x > 0) - float(x < 0)", unary: sign},
+	Ceil:        {name: "ceil", c: "ceilf(x)", unary: math.Ceil},
+	Floor:       {name: "floor", c: "floorf(x)", unary: math.Floor},
+	Sin:         {name: "sin", c: "sinf(x)", unary: math.Sin, slope: sinSlope},
+	Cos:         {name: "cos", c: "cosf(x)", unary: math.Cos, slope: cosSlope},
+	Exp:         {name: "exp", c: "expf(x)", traits: Sensitive, unary: math.Exp, slope: expSlope},
+	Log:         {name: "log", c: "logf(x)", traits: Sensitive, unary: math.Log, slope: logSlope},
+	Log2:        {name: "log2", c: "log2f(x)", traits: Sensitive, unary: math.Log2, slope: log2Slope},
+	Neg:         {name: "neg", c: "-x", traits: Cheap, unary: func(x float64) float64 { return -x }, slope: negSlope},
+	Square:      {name: "square", c: "x * x", traits: Sensitive | Cheap, unary: func(x float64) float64 { return x * x }, slope: squareSlope},
+	Sqrt:        {name: "sqrt", c: "sqrtf(x)", traits: Sensitive, unary: math.Sqrt, slope: sqrtSlope},
+	Inverse:     {name: "inverse", c: "1 / x", traits: Sensitive, unary: func(x float64) float64 { return 1 / x }, slope: inverseSlope},
+	InverseSqrt: {name: "rsqrt", c: "1 / sqrtf(x)", traits: Sensitive, unary: func(x float64) float64 { return 1 / math.Sqrt(x) }, slope: inverseSqrtSlope},
+	Cube:        {name: "cube", c: "x * x * x", traits: Sensitive, unary: func(x float64) float64 { return x * x * x }, slope: cubeSlope},
+	Tanh:        {name: "tanh", c: "tanhf(x)", traits: Saturating, unary: math.Tanh, slope: tanhSlope},
+	Sigmoid:     {name: "sigmoid", c: "1 / (1 + expf(-x))", traits: Saturating, unary: func(x float64) float64 { return 1 / (1 + math.Exp(-x)) }, slope: sigmoidSlope},
+	Log1p:       {name: "log1p", c: "log1pf(x)", traits: Sensitive, unary: math.Log1p, slope: log1pSlope},
+	Expm1:       {name: "expm1", c: "expm1f(x)", traits: Sensitive, unary: math.Expm1, slope: expm1Slope},
+	Softplus:    {name: "softplus", c: "fmaxf(x, 0) + log1pf(expf(-fabsf(x)))", traits: Sensitive, unary: softplus, slope: softplusSlope},
+	Relu:        {name: "relu", c: "x < 0 ? -0.0f : fabsf(x)", traits: Cheap, unary: relu, slope: reluSlope},
 
-	Add:         {name: "add", traits: Cheap | Integer, binary: func(x, y float64) float64 { return x + y }, slope: addSlope},
-	Sub:         {name: "sub", traits: Cheap | Integer, binary: func(x, y float64) float64 { return x - y }, slope: subSlope},
-	Mul:         {name: "mul", traits: Cheap | Integer, binary: func(x, y float64) float64 { return x * y }, slope: mulSlope},
-	Div:         {name: "div", traits: Cheap | Integer, binary: func(x, y float64) float64 { return x / y }, slope: divSlope},
-	Pow:         {name: "pow", traits: Sensitive, binary: math.Pow, slope: powSlope},
-	Min:         {name: "min", binary: func(x, y float64) float64 { return min(x, y) }, slope: choice(Le, Gt)},
-	Max:         {name: "max", binary: func(x, y float64) float64 { return max(x, y) }, slope: choice(Ge, Lt)},
-	Lt:          {name: "lt", traits: Comparison | Cheap | Integer, binary: func(x, y float64) float64 { return truth(x < y) }},
-	Gt:          {name: "gt", traits: Comparison | Cheap | Integer, binary: func(x, y float64) float64 { return truth(x > y) }},
-	Le:          {name: "le", traits: Comparison | Cheap | Integer, binary: func(x, y float64) float64 { return truth(x <= y) }},
-	Ge:          {name: "ge", traits: Comparison | Cheap | Integer, binary: func(x, y float64) float64 { return truth(x >= y) }},
-	Eq:          {name: "eq", traits: Comparison | Cheap | Integer, binary: func(x, y float64) float64 { return truth(x == y) }},
-	Ne:          {name: "ne", traits: Comparison | Cheap | Integer, binary: func(x, y float64) float64 { return truth(x != y) }},
-	ReluGrad:    {name: "relu'", traits: Internal, binary: reluGrad, slope: reluGradSlope},
-	TanhGrad:    {name: "tanh'", traits: Internal, binary: func(dy, y float64) float64 { return dy * (1 - y*y) }, slope: tanhGradSlope},
-	SigmoidGrad: {name: "sigmoid'", traits: Internal, binary: func(dy, y float64) float64 { return dy * y * (1 - y) }, slope: sigmoidGradSlope},
-	Dither:      {name: "dither", traits: Internal, binary: dither},
+	Add:         {name: "add", c: "x + y", traits: Cheap | Integer, binary: func(x, y float64) float64 { return x + y }, slope: addSlope},
+	Sub:         {name: "sub", c: "x - y", traits: Cheap | Integer, binary: func(x, y float64) float64 { return x - y }, slope: subSlope},
+	Mul:         {name: "mul", c: "x * y", traits: Cheap | Integer, binary: func(x, y float64) float64 { return x * y }, slope: mulSlope},
+	Div:         {name: "div", c: "x / y", traits: Cheap | Integer, binary: func(x, y float64) float64 { return x / y }, slope: divSlope},
+	Pow:         {name: "pow", c: "powf(x, y)", traits: Sensitive, binary: math.Pow, slope: powSlope},
+	Min:         {name: "min", c: "x != x || x < y ? x : y", binary: func(x, y float64) float64 { return min(x, y) }, slope: choice(Le, Gt)},
+	Max:         {name: "max", c: "x != x || x > y ? x : y", binary: func(x, y float64) float64 { return max(x, y) }, slope: choice(Ge, Lt)},
+	Lt:          {name: "lt", c: "x < y", traits: Comparison | Cheap | Integer, binary: func(x, y float64) float64 { return truth(x < y) }},
+	Gt:          {name: "gt", c: "x > y", traits: Comparison | Cheap | Integer, binary: func(x, y float64) float64 { return truth(x > y) }},
+	Le:          {name: "le", c: "x <= y", traits: Comparison | Cheap | Integer, binary: func(x, y float64) float64 { return truth(x <= y) }},
+	Ge:          {name: "ge", c: "x >= y", traits: Comparison | Cheap | Integer, binary: func(x, y float64) float64 { return truth(x >= y) }},
+	Eq:          {name: "eq", c: "x == y", traits: Comparison | Cheap | Integer, binary: func(x, y float64) float64 { return truth(x == y) }},
+	Ne:          {name: "ne", c: "x != y", traits: Comparison | Cheap | Integer, binary: func(x, y float64) float64 { return truth(x != y) }},
+	ReluGrad:    {name: "relu'", c: "__float_as_uint(y) >> 31 ? 0 : x", traits: Internal, binary: reluGrad, slope: reluGradSlope},
+	TanhGrad:    {name: "tanh'", c: "x * (1 - y * y)", traits: Internal, binary: func(dy, y float64) float64 { return dy * (1 - y*y) }, slope: tanhGradSlope},
+	SigmoidGrad: {name: "sigmoid'", c: "x * y * (1 - y)", traits: Internal, binary: func(dy, y float64) float64 { return dy * y * (1 - y) }, slope: sigmoidGradSlope},
+	Dither:      {name: "dither", c: ditherInC, traits: Internal, binary: dither},
 }
 
 func (f Fn) String() string { return table[f].name }
+
+// C returns f as an expression of CUDA C++, in the floats x and y.
+func (f Fn) C() string { return table[f].c }
 
 // Is reports whether f has a trait.
 func (f Fn) Is(trait Trait) bool { return table[f].traits&trait != 0 }
@@ -186,3 +191,5 @@ func dither(x, uniform float64) float64 {
 	noise := math.Float32bits(1+float32(uniform)) >> 7 & 0xffff
 	return float64(math.Float32frombits((math.Float32bits(float32(x)) + noise) &^ 0xffff))
 }
+
+const ditherInC = "x != x ? x : __uint_as_float((__float_as_uint(x) + (__float_as_uint(1 + y) >> 7 & 0xffff)) & 0xffff0000u)"

@@ -28,10 +28,15 @@ type Instance struct {
 	slots   kernel.Slots
 	flags   []uint32
 
-	arena, frozen, deviceFlags mem.Buffer
-	setup, steps               []batch
+	// mirrored is the ports that have a place in the mirror, in its order.
+	mirrored   []int
+	flagOffset int
+	parts      []kernel.Part
+
+	arena, frozen, mirror mem.Buffer
+	setup, steps          []batch
 	// loaded says that the device has the steps, and setUp that the frozen copies are current.
-	loaded, setUp bool
+	loaded, setUp, laidOut bool
 }
 
 // batch is steps that the device runs in one go.
@@ -68,11 +73,8 @@ func (in *Instance) Close() {
 	}
 	in.free(&in.arena)
 	in.free(&in.frozen)
-	in.free(&in.deviceFlags)
-	for i := range in.ports {
-		in.free(&in.ports[i].mirror)
-	}
-	in.setup, in.steps, in.loaded, in.setUp = nil, nil, false, false
+	in.free(&in.mirror)
+	in.setup, in.steps, in.loaded, in.setUp, in.laidOut = nil, nil, false, false, false
 }
 
 func (in *Instance) free(b *mem.Buffer) {
@@ -106,10 +108,6 @@ func (in *Instance) load() (err error) {
 	if err := in.place(in.Frozen, &in.frozen); err != nil {
 		return fmt.Errorf("the copies of the frozen inputs: %w", err)
 	}
-	if err := in.reserve(&in.deviceFlags, 4*len(in.flags)); err != nil {
-		return err
-	}
-	in.slots[in.FlagSlot()] = in.deviceFlags.Data
 	if in.setup, err = in.batches(in.Setup, len(in.Setup)); err != nil {
 		return err
 	}
@@ -155,7 +153,7 @@ func (in *Instance) Run() (err error) {
 		}
 		in.loaded = true
 	}
-	err = errors.Join(in.issue(), in.device.Wait())
+	err = errors.Join(in.issue(), blame(in.device.Wait(), in.Steps))
 	in.setUp = err == nil
 	return err
 }
@@ -169,12 +167,11 @@ func (in *Instance) issue() error {
 			return err
 		}
 	}
-	in.device.Clear(in.deviceFlags)
+	in.device.Clear(in.deviceFlags())
 	if err := in.run(in.steps, in.Times, in.AfterStep); err != nil {
 		return err
 	}
 	in.fetchOutputs()
-	in.device.Download(mem.Of(mem.F32, in.flags), in.deviceFlags)
 	return nil
 }
 

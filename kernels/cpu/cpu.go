@@ -64,6 +64,19 @@ func (b *backend) Upload(dst, host mem.Buffer) {
 func (b *backend) Download(host, src mem.Buffer) {
 	copy(unsafe.Slice((*byte)(host.Data), src.Size()), mem.As[byte](src))
 }
+
+func (b *backend) UploadParts(dst mem.Buffer, parts []kernel.Part) {
+	for _, part := range parts {
+		copy(mem.As[byte](dst)[part.Offset:], part.Host)
+	}
+}
+
+func (b *backend) DownloadParts(parts []kernel.Part, src mem.Buffer) {
+	for _, part := range parts {
+		copy(part.Host, mem.As[byte](src)[part.Offset:])
+	}
+}
+
 func (b *backend) Clear(x mem.Buffer) { x.Clear() }
 
 // Work is done when its call returns, and memory is the garbage collector's.

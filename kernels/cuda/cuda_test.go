@@ -3,14 +3,13 @@
 package cuda_test
 
 import (
-	"flag"
+	"errors"
 	"math"
 	"path/filepath"
-	"slices"
-	"strings"
+	"sync"
 	"testing"
 
-	"github.com/ebitengine/purego"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
@@ -19,45 +18,12 @@ import (
 	"github.com/ampgorgonia/amp/casting"
 	"github.com/ampgorgonia/amp/dtypes"
 	"github.com/ampgorgonia/amp/internal/kernel/conformance"
-	"github.com/ampgorgonia/amp/internal/workloads"
+	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/kernels/cuda"
 	"github.com/ampgorgonia/amp/optim"
 )
 
-var (
-	withGPU = flag.Bool("gpu", false, "test on GPU 0, or on the stand-in driver")
-	models  = flag.String("workloads", strings.Join(workloads.Names[:5], ","), "the workloads to compare with the CPU")
-
-	onGPU, must = ampgorgonia.WithDevice(cuda.GPU(0)), G.Must
-)
-
-// standIn holds the controls of testdata/standin.cpp.
-type standIn struct {
-	set                  func(gpus, capability int32, bytes uintptr)
-	leaks, graphLaunches func() int32
-	uploaded             func() int64
-}
-
-// needGPU returns nil on real hardware. On the stand-in, it makes a leak fail the test.
-func needGPU(t *testing.T) *standIn {
-	if !*withGPU {
-		t.Skip("needs -gpu; see .ci/cuda and .ci/gpu")
-	}
-	driver, err := purego.Dlopen("libcuda.so.1", purego.RTLD_LAZY)
-	require.NoError(t, err)
-	if _, err := purego.Dlsym(driver, "standinSet"); err != nil {
-		return nil
-	}
-	s := new(standIn)
-	for name, f := range map[string]any{"Set": &s.set, "Leaks": &s.leaks, "GraphLaunches": &s.graphLaunches, "Uploaded": &s.uploaded} {
-		purego.RegisterLibFunc(f, driver, "standin"+name)
-	}
-	t.Cleanup(func() {
-		s.set(1, 9, 0)
-		require.Zero(t, s.leaks())
-	})
-	return s
-}
+var onGPU, must = ampgorgonia.WithDevice(cuda.GPU(0)), G.Must
 
 func TestConformance(t *testing.T) {
 	needGPU(t)
@@ -65,17 +31,6 @@ func TestConformance(t *testing.T) {
 	require.NoError(t, err)
 	conformance.Test(t, conformance.Subject{Device: device})
 	require.NoError(t, device.Close())
-}
-
-func TestFP8IsRefusedByName(t *testing.T) {
-	needGPU(t)
-	narrow, err := dtypes.Convert(tensor.Ones(tensor.Float32, 4), dtypes.Float8E4M3)
-	require.NoError(t, err)
-	wide := must(casting.Cast(G.NodeFromAny(G.NewGraph(), narrow, G.WithName("x")), tensor.Float32))
-	vm, err := ampgorgonia.Wrap(wide.Graph(), nil, onGPU)
-	require.NoError(t, err)
-	require.ErrorContains(t, vm.RunAll(), "no kernels for FP8")
-	require.NoError(t, vm.Close())
 }
 
 type net struct {
@@ -141,6 +96,8 @@ func TestTrainsAsTheCPUDoes(t *testing.T) {
 	for name, solver := range map[string]func() G.Solver{
 		"stock Adam": adam, "Momentum": func() G.Solver { return G.NewMomentum(G.WithLearnRate(0.1)) },
 		"RMSProp":          func() G.Solver { return G.NewRMSPropSolver(G.WithEps(1e-4), G.WithClip(0.01)) },
+		"AdaGrad":          func() G.Solver { return G.NewAdaGradSolver(G.WithEps(1e-4)) },
+		"plain":            func() G.Solver { return G.NewVanillaSolver(G.WithL1Reg(0.01)) },
 		"a foreign solver": func() G.Solver { return struct{ G.Solver }{G.NewMomentum(G.WithLearnRate(0.1))} },
 		"clipping by norm": func() G.Solver {
 			s, _ := optim.NewAdamW(optim.WithClipNorm(0.01), optim.WithEpsilon(1e-4))
@@ -171,10 +128,11 @@ func TestTheDeviceHoldsTheWeights(t *testing.T) {
 	initial, vm := n.weights(), n.wrap(t, adam(), onGPU)
 	n.train(t, vm, 2)
 	if s != nil {
-		launches, uploaded := s.graphLaunches(), s.uploaded()
-		n.train(t, vm, 1)
-		require.Equal(t, launches+3, s.graphLaunches(), "the run, the norm and the update")
-		require.EqualValues(t, 4*(6*40+6*3+2*13), s.uploaded()-uploaded, "only the batch and the numbers of the update go up")
+		step := s.during(func() { n.train(t, vm, 1) })
+		for _, kind := range []string{"replay", "upload", "download", "wait"} {
+			require.Equal(t, 2, step[kind], "one %s for the run, and one for the update", kind)
+		}
+		require.InDelta(t, 4*(6*40+6*3+2*13), step["uploaded byte"], mem.Alignment, "only the batch and the numbers of the update go up")
 	}
 	require.Equal(t, initial, n.weights())
 
@@ -246,68 +204,6 @@ func TestIndexOutOfRange(t *testing.T) {
 	require.NoError(t, vm.Close())
 }
 
-func TestMissingHardwareGivesErrors(t *testing.T) {
-	n := newNet(tensor.Float32, G.Tanh)
-	if _, err := purego.Dlopen("libcuda.so.1", purego.RTLD_LAZY); err != nil {
-		_, err := ampgorgonia.Wrap(n.x.Graph(), adam(), onGPU)
-		require.ErrorContains(t, err, "no NVIDIA driver")
-		return
-	}
-	s := needGPU(t)
-	_, err := ampgorgonia.Wrap(n.x.Graph(), adam(), ampgorgonia.WithDevice(cuda.GPU(99)))
-	require.ErrorContains(t, err, "no GPU 99")
-	if s == nil {
-		return
-	}
-	for want, machine := range map[string][3]int{"finds no GPU": {0, 9}, "bf16 needs 8.0": {1, 7}, "kernels need 7.0": {1, 6}, "out of memory": {1, 9, 1}} {
-		s.set(int32(machine[0]), int32(machine[1]), uintptr(machine[2]))
-		_, err := ampgorgonia.Wrap(n.x.Graph(), adam(), onGPU)
-		require.ErrorContains(t, err, want)
-	}
-	// Memory runs out at each allocation in turn.
-	initial := n.weights()
-	for spare, failures := uintptr(0), 0; ; spare += 1000 {
-		s.set(1, 9, 32<<20+spare)
-		vm := n.wrap(t, adam(), onGPU)
-		err := n.step(vm)
-		require.NoError(t, vm.Close())
-		if err == nil {
-			require.Greater(t, failures, 10)
-			break
-		}
-		failures++
-		require.ErrorContains(t, err, "out of memory")
-		require.Equal(t, initial, n.weights())
-	}
-}
-
-func TestWorkloadsMatchTheCPU(t *testing.T) {
-	needGPU(t)
-	for name := range strings.SplitSeq(*models, ",") {
-		t.Run(name, func(t *testing.T) {
-			var results [2][]float32
-			for i, opts := range [][]ampgorgonia.Option{nil, {onGPU}} {
-				m := workloads.Build(name)
-				vm, err := ampgorgonia.Wrap(m.Graph, G.NewAdamSolver(), opts...)
-				require.NoError(t, err)
-				if !m.Trains {
-					require.NoError(t, vm.Freeze(m.Params...))
-				}
-				for range 2 {
-					require.NoError(t, m.Step(vm, vm))
-					if loss, ok := m.Result.Data().(float32); ok {
-						results[i] = append(results[i], loss)
-					} else {
-						results[i] = slices.Clone(m.Result.Data().([]float32))
-					}
-				}
-				require.NoError(t, vm.Close())
-			}
-			require.InDeltaSlice(t, results[0], results[1], 0.02)
-		})
-	}
-}
-
 func TestATapeMachineOnAFloat64GraphThatOverflows(t *testing.T) {
 	needGPU(t)
 	var weights [2][]float64
@@ -354,4 +250,108 @@ func TestNodesMoveToFloat64WhileTheDeviceHoldsTheWeights(t *testing.T) {
 		weights[i] = n.params[0].Value().Data().([]float64)
 	}
 	require.InDeltaSlice(t, weights[0], weights[1], 1e-6)
+}
+
+// A norm that fp32 cannot square takes the slow way, which must find the state as it was.
+func TestGradientsOfAnySize(t *testing.T) {
+	needGPU(t)
+	for _, factor := range []float32{0, 1e-30, 1e30, float32(math.Inf(1))} {
+		var weights [2][]float64
+		var norms [2]float64
+		for i, opts := range [][]ampgorgonia.Option{nil, {onGPU}} {
+			solver, err := optim.NewAdam(optim.WithClipNorm(0.01), optim.WithEpsilon(1e-4))
+			require.NoError(t, err)
+			n := newNet(tensor.Float32, G.Tanh)
+			vm := n.wrap(t, solver, append(opts, ampgorgonia.WithPrecision(tensor.Float32))...)
+			n.train(t, vm, 2)
+			vm.Reset()
+			require.NoError(t, errors.Join(vm.RunAll(), vm.Download()))
+			for _, p := range n.params {
+				grad, _ := p.Grad()
+				numbers := grad.Data().([]float32)
+				for i := range numbers {
+					numbers[i] *= factor
+				}
+			}
+			require.NoError(t, errors.Join(vm.Upload(), vm.Step(G.NodesToValueGrads(n.params))))
+			require.Equal(t, factor > math.MaxFloat32, vm.Stats().LastSkipped)
+			if !vm.Stats().LastSkipped && factor > 0 {
+				norms[i] = vm.GradientNorm() / float64(factor)
+			}
+			n.train(t, vm, 2)
+			require.NoError(t, vm.Download())
+			weights[i] = n.weights()
+		}
+		require.InDelta(t, norms[0], norms[1], 1e-6)
+		require.InDeltaSlice(t, weights[0], weights[1], 1e-6, factor)
+	}
+}
+
+// The gradient is the same on both devices, and so is every random number.
+func TestLeanStateHasTheBitsOfTheCPU(t *testing.T) {
+	needGPU(t)
+	var weights [2][]float64
+	for i, opts := range [][]ampgorgonia.Option{nil, {onGPU}} {
+		narrow, err := dtypes.Convert(tensor.New(tensor.WithBacking(tensor.Range(tensor.Float32, 1, 301))), dtypes.BFloat16)
+		require.NoError(t, err)
+		n := &net{x: G.NodeFromAny(G.NewGraph(), narrow, G.WithName("w"))}
+		n.params = G.Nodes{n.x}
+		_, err = G.Grad(must(G.Sum(must(G.Square(must(casting.Cast(n.x, tensor.Float32)))))), n.x)
+		require.NoError(t, err)
+		solver, err := optim.NewAdam(optim.WithLearnRate(0.1), optim.WithMoments(dtypes.BFloat16), optim.WithMasterCopies(false))
+		require.NoError(t, err)
+		initial, vm := n.weights(), n.wrap(t, solver, opts...)
+		n.train(t, vm, 10)
+		require.NoError(t, vm.Download())
+		weights[i] = n.weights()
+		require.NotEqual(t, initial, weights[i])
+	}
+	require.Equal(t, weights[0], weights[1])
+}
+
+func TestAScatterOfManyChunksSumsInOrder(t *testing.T) {
+	needGPU(t)
+	var gradients [2]any
+	for i, opts := range [][]ampgorgonia.Option{nil, {onGPU}} {
+		const count = 4500
+		g, indices, factors := G.NewGraph(), make([]int, count), make([]float32, 3*count)
+		for i := range factors {
+			indices[i/3], factors[i] = i*i%37, float32(math.Exp(9*math.Sin(float64(i))))
+		}
+		table := G.NodeFromAny(g, tensor.Ones(tensor.Float32, 40, 3), G.WithName("table"))
+		picked := must(G.ByIndices(table, G.NodeFromAny(g, tensor.New(tensor.WithBacking(indices)), G.WithName("indices")), 0))
+		weights := G.NodeFromAny(g, tensor.New(tensor.WithShape(count, 3), tensor.WithBacking(factors)), G.WithName("factors"))
+		_, err := G.Grad(must(G.Sum(must(G.HadamardProd(picked, weights)))), table)
+		require.NoError(t, err)
+		require.NoError(t, (&net{x: table}).wrap(t, nil, opts...).RunAll())
+		grad, err := table.Grad()
+		require.NoError(t, err)
+		gradients[i] = grad.Data()
+	}
+	require.Equal(t, gradients[0], gradients[1])
+}
+
+// One machine's end must not break another's capture.
+func TestMachinesInManyGoroutines(t *testing.T) {
+	needGPU(t)
+	nets := make([]*net, 12)
+	for i := range nets {
+		nets[i] = newNet(tensor.Float32, G.Tanh)
+	}
+	var all sync.WaitGroup
+	for _, n := range nets {
+		all.Go(func() {
+			for range 5 {
+				vm, err := ampgorgonia.Wrap(n.x.Graph(), adam(), onGPU)
+				if err == nil {
+					err = errors.Join(n.step(vm), n.step(vm), n.step(vm), vm.Close())
+				}
+				assert.NoError(t, err)
+			}
+		})
+	}
+	all.Wait()
+	for _, n := range nets {
+		require.Equal(t, nets[0].weights(), n.weights())
+	}
 }

@@ -127,7 +127,7 @@ func (e *emitter) fused() kernel.Step {
 	f.Rows = g.count / f.Cols
 	if v := g.product; v != nil {
 		m := v.Shape[len(v.Shape)-2]
-		f.Product = &kernel.Product{Batch: f.Rows / m, M: m, N: f.Cols, Round: v.Round}
+		f.Product = &kernel.Product{Batch: f.Rows / m, M: m, N: f.Cols, Round: v.Round, MayRound: e.isHalf(v)}
 		for pair := range slices.Chunk(v.Args, 2) {
 			packed := pair[1].Op == ir.Pack
 			f.Product.Terms = append(f.Product.Terms, kernel.Term{
@@ -141,6 +141,15 @@ func (e *emitter) fused() kernel.Step {
 	}
 	f.Code = e.code
 	return f
+}
+
+// isHalf reports whether a product has the type that it rounds to, or is only read by casts to that.
+func (e *emitter) isHalf(product *ir.Value) bool {
+	needsMore := func(v *ir.Value) bool {
+		reads := slices.ContainsFunc(v.Args, func(arg *ir.Value) bool { return arg.Base() == product })
+		return reads && (!v.IsCast() || v.Type != product.Round)
+	}
+	return product.Type == product.Round || !e.stored[product.ID] && !slices.ContainsFunc(e.group.Members, needsMore)
 }
 
 func (e *emitter) add(in kernel.Instr) int {

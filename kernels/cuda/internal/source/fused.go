@@ -1,0 +1,195 @@
+package source
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"reflect"
+	"slices"
+
+	"github.com/ampgorgonia/amp/internal/kernel"
+	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/pointwise"
+)
+
+// Fused returns the kernels of a step that has no product: one, and perhaps another that finishes its
+// column reductions.
+func Fused(f *kernel.Fused, memory Memory) ([]*Kernel, error) {
+	for _, o := range f.Operands() {
+		if f.Rows*f.Cols > math.MaxInt32 || o.Layout.End() > math.MaxInt32 {
+			return nil, fmt.Errorf("a tensor has %d elements, past the limit of 2³¹-1", max(f.Rows*f.Cols, o.Layout.End()))
+		}
+	}
+	if slices.ContainsFunc(f.Code, func(in kernel.Instr) bool { return in.Op == kernel.Store && in.At.Type.IsFP8() }) {
+		return nil, errors.New("FP8 can only be widened")
+	}
+	g := newGrid(f, false)
+	if g.bands == 1 || g.turns == 1 {
+		return []*Kernel{fusedKernel(f.Code, g, memory)}, nil
+	}
+	code, join := slices.Clone(f.Code), &kernel.Fused{Rows: g.segments * g.bands, Cols: g.cols, Segment: g.bands}
+	for i, in := range code {
+		if in.Op == kernel.ReduceColumns {
+			code[i].At, in.X = memory.Temporary(mem.F32, join.Rows*join.Cols), len(join.Code)
+			join.Code = append(join.Code, kernel.Instr{Op: kernel.Load, At: code[i].At}, in)
+		}
+	}
+	return []*Kernel{fusedKernel(code, g, memory), fusedKernel(join.Code, newGrid(join, true), memory)}, nil
+}
+
+// fuser writes instruction i as the array vi, which has one element if it is PerRow.
+type fuser struct {
+	writer
+	grid
+	instrs []kernel.Instr
+	memory Memory
+}
+
+func fusedKernel(code []kernel.Instr, g grid, memory Memory) *Kernel {
+	f := &fuser{grid: g, instrs: code, memory: memory}
+	_, f.written = kernel.Access(&kernel.Fused{Code: code})
+	f.line("constexpr unsigned COLS = %d, WIDTH = %d, HELD = %d, LANES = %d, GROUPS = %d;", g.cols, g.width, g.held(), g.lanes, g.groups)
+	if slices.ContainsFunc(code, func(in kernel.Instr) bool { return in.PerRow || in.Op == kernel.ReduceColumns }) {
+		f.line("__shared__ float shared[LANES * GROUPS];")
+		f.line("const auto add = [](float x, float y) { return %s; };", pointwise.Add.C())
+		f.line("const auto max = [](float x, float y) { return %s; };", pointwise.Max.C())
+	}
+	f.line("const unsigned lane = threadIdx.x %% LANES, group = threadIdx.x / LANES;")
+	f.line("const unsigned strip = blockIdx.x %% %du, band = blockIdx.x / %du;", g.strips, g.strips)
+	f.line("const auto col = [=](unsigned e) { return strip * LANES * HELD + (e / WIDTH * LANES + lane) * WIDTH + e %% WIDTH; };")
+	f.line("const auto inside = [=](unsigned e) { return %t || col(e / WIDTH * WIDTH) < COLS; };", g.cols == g.strips*g.lanes*g.held())
+	for i, in := range code {
+		if in.Op == kernel.ReduceColumns {
+			f.line("float v%d[HELD]; EACH(e, HELD) v%[1]d[e] = %s;", i, neutral[in.Fn])
+		}
+	}
+	f.line("for (unsigned turn = 0; turn < %d; turn++) {", g.turns)
+	f.line("const unsigned down = (band %% %du * %d + turn) * GROUPS + group, row = band / %[1]du * %[3]d + down;", g.bands, g.turns, g.segment)
+	f.line("const bool live = %t || down < %d;", g.segment == g.bands*g.turns*g.groups, g.segment)
+	for i, in := range code {
+		f.instruction(i, in)
+	}
+	f.line("}")
+	for i, in := range code {
+		if in.Op == kernel.ReduceColumns {
+			f.line("EACH(e, HELD) v%d[e] = foldColumn<LANES, GROUPS>(v%[1]d[e], %s, shared);", i, in.Fn)
+			f.line("{ const unsigned row = band; const bool live = group == 0;")
+			f.store(i, in.At, g.segments*g.bands)
+			f.line("}")
+		}
+	}
+	return f.kernel(g.segments*g.bands*g.strips, g.lanes*g.groups)
+}
+
+// neutral is what a reduction starts from.
+var neutral = map[pointwise.Fn]string{pointwise.Add: "-0.0f", pointwise.Max: "__uint_as_float(0xff800000u)"}
+
+func (f *fuser) instruction(i int, in kernel.Instr) {
+	count, live, index := "HELD", "live && inside(e)", "row * COLS + col(e)"
+	if in.PerRow {
+		count, live, index = "1", "live && lane == 0", "row"
+	}
+	define := func(format string, args ...any) {
+		f.line("float v%d[%s]; EACH(e, %[2]s) v%[1]d[e] = %[3]s;", i, count, fmt.Sprintf(format, args...))
+	}
+	switch in.Op {
+	case kernel.Load:
+		f.load(i, in, define)
+	case kernel.Constant:
+		define("__uint_as_float(%#xu)", math.Float32bits(in.Value))
+	case kernel.Uniform:
+		define("uniform(%s, %du, %s)", f.pointer(in.At), in.Stream, index)
+	case kernel.Map:
+		args := in.Args()
+		f.line("float v%d[%s]; EACH(e, %[2]s) { const float x = v%[3]d[e], y = v%d[e]; v%[1]d[e] = %[5]s; }", i, count, args[0], args[len(args)-1], in.Fn.C())
+	case kernel.Round:
+		define("rounded<%s>(v%d[e])", typeNames[in.At.Type], in.X)
+	case kernel.Spread:
+		define("v%d[0]", in.X)
+	case kernel.ReduceRows:
+		f.line("float v%d[1] = {%s}; EACH(e, HELD) if (inside(e)) v%[1]d[0] = %[3]s(v%[1]d[0], v%[4]d[e]);", i, neutral[in.Fn], in.Fn, in.X)
+		f.line("v%d[0] = foldRow<LANES>(v%[1]d[0], %s, shared);", i, in.Fn)
+	case kernel.ReduceColumns:
+		f.line("EACH(e, HELD) if (live) v%d[e] = %s(v%[1]d[e], v%[3]d[e]);", i, in.Fn, in.X)
+	case kernel.Store:
+		if in.PerRow {
+			f.line("if (%s) narrow(%s, v%d[0]);", live, f.element(in), in.X)
+		} else {
+			f.store(in.X, in.At, f.rows)
+		}
+	case kernel.AddTo:
+		f.line("EACH(e, %s) if (%s) %s += v%d[e];", count, live, f.element(in), in.X)
+	case kernel.Check:
+		f.line("{ unsigned seen = 0; EACH(e, %s) if (%s) seen |= faults(v%d[e]);", count, live, in.X)
+		f.line("if (seen) atomicOr((unsigned *)%s, seen); }", f.pointer(in.At))
+	}
+}
+
+// element returns the expression for element e of an instruction's operand.
+func (f *fuser) element(in kernel.Instr) string {
+	if in.PerRow {
+		return fmt.Sprintf("%s[%s]", f.pointer(in.At), offset(in.At.Layout, "row"))
+	}
+	return f.at(in.At, f.rows, "e")
+}
+
+// at is element for an operand of so many rows.
+func (f *fuser) at(o kernel.Operand, rows int, e string) string {
+	col := "col(" + e + ")"
+	if axes, splits := o.Layout.Split(rows, f.cols); splits {
+		return fmt.Sprintf("%s[%s + %s]", f.pointer(o), offset(axes[0], "row"), offset(axes[1], col))
+	}
+	return fmt.Sprintf("%s[%s]", f.pointer(o), offset(o.Layout, "(row * COLS + "+col+")"))
+}
+
+// innermost returns the stride within each vector of o, if they all have one.
+func (f *fuser) innermost(o kernel.Operand) (stride int, even bool) {
+	l := o.Layout.Simplify()
+	last := len(l.Shape) - 1
+	return l.Strides[last], f.width == 4 && l.Shape[last]%4 == 0
+}
+
+// inVectors reports whether each four elements of o can move in one instruction.
+func (f *fuser) inVectors(o kernel.Operand) bool {
+	stride, even := f.innermost(o)
+	strides := o.Layout.Simplify().Strides
+	isOdd := func(stride int) bool { return stride%4 != 0 }
+	return even && stride == 1 && o.Type.Size() <= 4 && !slices.ContainsFunc(strides[:len(strides)-1], isOdd) && f.memory.IsAligned(o, 4*o.Type.Size())
+}
+
+func (f *fuser) load(i int, in kernel.Instr, define func(format string, args ...any)) {
+	stride, even := f.innermost(in.At)
+	switch stored := f.storedBefore(i); {
+	case stored >= 0:
+		define("rounded<%s>(v%d[e])", typeNames[in.At.Type], stored)
+	case in.PerRow && slices.Contains(f.written, in.At.Slot):
+		// The first lane writes there, so it alone may read.
+		define("foldRow<LANES>(live && lane == 0 ? widen(%s) : %s, max, shared)", f.element(in), neutral[pointwise.Max])
+	case in.PerRow:
+		define("live ? widen(%s) : 0", f.element(in))
+	case f.inVectors(in.At):
+		f.line("float v%d[HELD]; EACH(k, HELD / 4) loadFour(v%[1]d + 4 * k, &%s, live && inside(4 * k));", i, f.at(in.At, f.rows, "4 * k"))
+	case even && stride == 0:
+		define("live && inside(e) ? widen(%s) : 0", f.at(in.At, f.rows, "e / 4 * 4"))
+	default:
+		define("live && inside(e) ? widen(%s) : 0", f.element(in))
+	}
+}
+
+// storedBefore returns the value that an earlier instruction has stored where the load i reads, or -1.
+func (f *fuser) storedBefore(i int) int {
+	for _, in := range slices.Backward(f.instrs[:i]) {
+		if in.Op == kernel.Store && in.PerRow == f.instrs[i].PerRow && reflect.DeepEqual(in.At, f.instrs[i].At) {
+			return in.X
+		}
+	}
+	return -1
+}
+
+func (f *fuser) store(value int, o kernel.Operand, rows int) {
+	if f.inVectors(o) {
+		f.line("EACH(k, HELD / 4) if (live && inside(4 * k)) storeFour(&%s, v%d + 4 * k);", f.at(o, rows, "4 * k"), value)
+	} else {
+		f.line("EACH(e, HELD) if (live && inside(e)) narrow(%s, v%d[e]);", f.at(o, rows, "e"), value)
+	}
+}

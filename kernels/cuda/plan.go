@@ -1,0 +1,104 @@
+package cuda
+
+import (
+	"fmt"
+
+	"github.com/ampgorgonia/amp/internal/compile/plan"
+	"github.com/ampgorgonia/amp/internal/kernel"
+	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/kernels/cuda/internal/source"
+)
+
+// planner turns steps into calls to the driver. Its slots are the program's, one for the words that
+// report bad indices, and then the temporaries.
+type planner struct {
+	*sequence
+	calls []call
+	// misalignments holds each address of the program's, modulo 16.
+	misalignments []int
+	// temporaries holds their sizes, and copies the matrices that some of them hold.
+	temporaries []plan.Buffer
+	copies      map[string]copied
+	// step is the index of the one that is being planned.
+	step int
+}
+
+// call launches a kernel, or else is run.
+type call struct {
+	step     int
+	kernel   *source.Kernel
+	function handle
+	run      func() error
+}
+
+func (p *planner) firstTemporary() int { return len(p.misalignments) + 1 }
+
+func (p *planner) IsAligned(o kernel.Operand, bytes int) bool {
+	start := o.Layout.Offset * o.Type.Size()
+	if o.Slot < len(p.misalignments) {
+		start += p.misalignments[o.Slot]
+	}
+	return start%bytes == 0
+}
+
+func (p *planner) Temporary(t mem.Type, n int) kernel.Operand {
+	const alignment = 256 // which some algorithms of cuBLAS ask for
+	p.temporaries = append(p.temporaries, plan.Buffer{Size: ceilDiv(n*t.Size(), alignment) * alignment, First: p.step, Last: p.step})
+	return kernel.Operand{Slot: p.firstTemporary() + len(p.temporaries) - 1, Type: t, Layout: mem.Dense(n)}
+}
+
+func (p *planner) add(run func() error) { p.calls = append(p.calls, call{step: p.step, run: run}) }
+
+func (p *planner) launch(kernels []*source.Kernel, err error) error {
+	if err != nil {
+		return fmt.Errorf("cuda: %w", err)
+	}
+	for _, k := range kernels {
+		p.calls = append(p.calls, call{step: p.step, kernel: k})
+	}
+	return nil
+}
+
+func (p *planner) plan(step kernel.Step) error {
+	defer p.forgetCopiesOf(step)
+	switch step := step.(type) {
+	case *kernel.Fused:
+		if step.Product != nil {
+			return p.product(step)
+		}
+		return p.launch(source.Fused(step, p))
+	case *kernel.Pack:
+		return p.launch(source.Fused(conversion(packed(step.Dst.Slot, step.K, step.N, step.Round), step.Src), p))
+	case *kernel.Gather:
+		return p.gather(step)
+	case *kernel.Call:
+		if step.Callee == kernel.CopyBytes {
+			p.copyBytes(step.Result, step.Args[0])
+		} else {
+			p.add(func() error { return p.callHost(step) })
+		}
+	case *kernel.Wide:
+		p.add(func() error { return p.runOnHost(step) })
+	}
+	return nil
+}
+
+func conversion(dst, src kernel.Operand) *kernel.Fused {
+	return &kernel.Fused{Rows: 1, Cols: src.Layout.Count(), Code: []kernel.Instr{{Op: kernel.Load, At: src}, {Op: kernel.Store, At: dst}}}
+}
+
+func (p *planner) copyBytes(dst, src kernel.Operand) {
+	p.add(func() error {
+		return p.check("copying", p.MemcpyDtoD(p.addressOf(dst), p.addressOf(src), uintptr(p.slots.Buffer(dst).Size()), p.stream))
+	})
+}
+
+func (p *planner) gather(g *kernel.Gather) error {
+	if g.Reversed && !g.Accumulate {
+		p.add(func() error {
+			return p.check("clearing memory", p.Memset(p.addressOf(g.Table), 0, uintptr(p.slots.Buffer(g.Table).Size()), p.stream))
+		})
+	}
+	bad := kernel.Operand{Slot: len(p.misalignments), Layout: mem.Layout{Offset: p.step}}
+	return p.launch(source.Gather(g, bad, p))
+}
