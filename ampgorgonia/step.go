@@ -74,30 +74,44 @@ func (m *Machine) step(solver G.Solver, model []G.ValueGrad) (err error) {
 		return err
 	}
 	step.Seed = m.trainer.Seed
-	if err := m.examine(step); err != nil {
-		return err
-	}
-	switch {
-	case m.trainer.Overflow:
-		m.trainer.clearGradients(m.place.residence)
-		m.place.clearGradients(step.Params)
-	case step.Solver != nil && m.trainer.team != nil:
-		err = m.applyInTeam(step.Update)
-	case step.Solver != nil:
-		err = m.place.updater.Apply(step.Update, m.trainer.norm)
-	default:
-		err = m.place.residence.OnHost(func() error {
-			defer m.place.clearGradients(step.Params) // which not every solver does
-			return stepForeign(solver, model)
-		})
-	}
-	if err != nil {
+	if err := m.update(solver, model, step); err != nil {
 		return err
 	}
 	for _, member := range m.trainer.models {
 		member.Gradients.NoteCleared(step.Sources)
 	}
 	return m.trainer.endStep(m.config.maxSkips)
+}
+
+// update changes the parameters, unless the step is to be skipped, and clears their gradients.
+func (m *Machine) update(solver G.Solver, model []G.ValueGrad, step frontend.Step) error {
+	t := m.trainer
+	if !t.Overflow && t.team == nil {
+		norm, done, err := m.place.updater.TryAtOnce(step.Update)
+		if done {
+			t.norm, step.Solver.Norm = norm, norm
+		}
+		if done || err != nil {
+			return err
+		}
+	}
+	if err := m.examine(step); err != nil {
+		return err
+	}
+	switch {
+	case t.Overflow:
+		t.clearGradients(m.place.residence)
+		m.place.clearGradients(step.Params)
+		return nil
+	case step.Solver != nil && t.team != nil:
+		return m.applyInTeam(step.Update)
+	case step.Solver != nil:
+		return m.place.updater.Apply(step.Update, t.norm)
+	}
+	return m.place.residence.OnHost(func() error {
+		defer m.place.clearGradients(step.Params) // which not every solver does
+		return stepForeign(solver, model)
+	})
 }
 
 // examine finds the norm of the gradients, and whether the step is to be skipped.

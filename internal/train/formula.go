@@ -12,7 +12,7 @@ import (
 type number int
 
 const (
-	normScale number = iota // clips by the norm
+	normScale number = iota // clips by the norm; under a guard it is the limit itself
 	l1
 	l2
 	perBatch
@@ -57,6 +57,7 @@ func formOf(p Param, shard cluster.Shard) form {
 const (
 	numbersPort = iota
 	keyPort
+	verdictPort // of a guarded update
 	commonPorts
 )
 
@@ -64,6 +65,7 @@ const (
 const (
 	weightPort = iota
 	gradientPort
+	measuredPort // the gradient again, which a guarded update reads first
 	masterPort
 	firstMomentPort
 	portsEach = firstMomentPort + maxMoments
@@ -78,20 +80,27 @@ type formula struct {
 	param   int
 	numbers *ir.Value
 	outputs []ir.Output
+	// guard is nil unless the update measures the gradients itself.
+	guard *guard
 	// weight has all the digits of a half parameter's master copy, and gradient is clipped by the norm.
 	weight, gradient *ir.Value
 }
 
 // updateGraph changes each weight, keeps the new moments, and clears the gradients.
-func updateGraph(forms []form) *ir.Graph {
+func updateGraph(forms []form, guarded bool) *ir.Graph {
 	b := &ir.Builder{Origin: &ir.Origin{Name: "the update"}}
 	all := b.Input(numbersPort, mem.F32, len(forms)*int(numberCount))
 	var outputs []ir.Output
+	var g *guard
+	if guarded {
+		g = newGuard(b, forms)
+		outputs = append(outputs, g.verdict)
+	}
 	for i, form := range forms {
 		if form.count == 0 { // the other ranks have all of it
 			continue
 		}
-		f := &formula{Builder: b, form: form, param: i, numbers: all}
+		f := &formula{Builder: b, form: form, param: i, numbers: all, guard: g}
 		f.build()
 		outputs = append(outputs, f.outputs...)
 	}
@@ -99,7 +108,11 @@ func updateGraph(forms []form) *ir.Graph {
 }
 
 func (f *formula) build() {
-	f.gradient = f.times(f.read(gradientPort, f.gradientType), normScale)
+	scale := f.number(normScale)
+	if f.guard != nil {
+		scale = f.With(pw.Min, f.Onto(pw.Div, scale, f.guard.norm), 1)
+	}
+	f.gradient = f.Map(pw.Mul, f.read(gradientPort, f.gradientType), scale)
 	f.weight = f.read(weightPort, f.weightType)
 	if f.master {
 		f.weight = f.masterOf(f.weight)
@@ -115,7 +128,10 @@ func (f *formula) build() {
 	default:
 		f.write(weightPort, ir.Output{Value: change, Type: f.weightType, Accumulate: true})
 	}
-	f.write(gradientPort, ir.Output{Value: f.Constant(0, f.count), Type: f.gradientType})
+	// A guard would round the float64 gradient that it keeps.
+	if f.guard == nil || f.gradientType != mem.F64 {
+		f.write(gradientPort, ir.Output{Value: f.Constant(0, f.count), Type: f.gradientType})
+	}
 }
 
 func (f *formula) read(port int, t mem.Type) *ir.Value {
@@ -124,6 +140,12 @@ func (f *formula) read(port int, t mem.Type) *ir.Value {
 
 func (f *formula) write(port int, out ir.Output) {
 	out.Port = portOf(f.param, port)
+	if f.guard != nil {
+		out.Value = f.guard.ifSound(out.Value)
+		if !out.Accumulate {
+			out.Value = f.add(out.Value, f.guard.ifUnsound(f.read(port, out.Type)))
+		}
+	}
 	f.outputs = append(f.outputs, out)
 }
 

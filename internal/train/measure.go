@@ -31,16 +31,21 @@ func (u *Updater) Measure(params []Param) (Measurement, error) {
 	return m, errors.Join(err, u.host.Evict())
 }
 
+const (
+	shift = 0x1p80
+	// Below leastSquares, too many of a sum's terms may have underflowed.
+	leastSquares = 1 / shift
+)
+
 // measure looks once more, at another magnitude, if the squares have left the range of fp32.
 func (s *site) measure(params []Param) (Measurement, error) {
-	const shift = 0x1p80
 	m, err := s.measureTimes(params, 1)
 	switch {
 	case err != nil:
 		return m, err
 	case m.Faulty >= 0:
 		return s.measureTimes(params, 1/shift)
-	case m.Norm*m.Norm < 1/shift:
+	case m.Norm*m.Norm < leastSquares:
 		return s.measureTimes(params, shift)
 	}
 	return m, nil
@@ -51,7 +56,7 @@ func (s *site) measureTimes(params []Param, factor float64) (Measurement, error)
 	for i, p := range params {
 		forms[i] = form{count: p.Gradient.Layout.Count(), gradientType: p.Gradient.Type}
 	}
-	program, err := s.program(forms, factor)
+	program, err := s.program(forms, purpose{factor: factor})
 	if err != nil {
 		return Measurement{}, err
 	}

@@ -42,11 +42,17 @@ type site struct {
 type program struct {
 	*runner.Instance
 	forms []form
-	// factor is what a measurement multiplies the gradients by, and 0 in an update.
-	factor float64
+	purpose
 	// numbers is what port 0 takes or gives.
 	numbers []float32
 	key     [2]uint32
+	verdict [2]float32
+}
+
+type purpose struct {
+	// factor is what a measurement multiplies the gradients by, and 0 in an update.
+	factor  float64
+	guarded bool
 }
 
 // maxPrograms serves several solvers, and subsets of parameters that take turns.
@@ -70,10 +76,10 @@ func (u *Updater) Close() {
 	}
 }
 
-func (s *site) program(forms []form, factor float64) (*program, error) {
-	at := slices.IndexFunc(s.programs, func(p *program) bool { return p.factor == factor && slices.Equal(p.forms, forms) })
+func (s *site) program(forms []form, why purpose) (*program, error) {
+	at := slices.IndexFunc(s.programs, func(p *program) bool { return p.purpose == why && slices.Equal(p.forms, forms) })
 	if at < 0 {
-		made, err := s.compile(forms, factor)
+		made, err := s.compile(forms, why)
 		if err != nil {
 			return nil, err
 		}
@@ -90,13 +96,13 @@ func (s *site) program(forms []form, factor float64) (*program, error) {
 	return p, nil
 }
 
-func (s *site) compile(forms []form, factor float64) (*program, error) {
-	p := &program{forms: forms, factor: factor}
+func (s *site) compile(forms []form, why purpose) (*program, error) {
+	p := &program{forms: forms, purpose: why}
 	var g *ir.Graph
-	if factor == 0 {
-		g, p.numbers = updateGraph(forms), make([]float32, len(forms)*int(numberCount))
+	if p.factor == 0 {
+		g, p.numbers = updateGraph(forms, p.guarded), make([]float32, len(forms)*int(numberCount))
 	} else {
-		g, p.numbers = squaresGraph(forms, factor), make([]float32, len(forms))
+		g, p.numbers = squaresGraph(forms, p.factor), make([]float32, len(forms))
 	}
 	executable, err := s.cache.Compile(g, compile.Config{Device: s.device})
 	if err != nil {
@@ -104,8 +110,9 @@ func (s *site) compile(forms []form, factor float64) (*program, error) {
 	}
 	p.Instance = runner.New(executable, s.device, nil)
 	p.Bind(numbersPort, mem.Of(mem.F32, p.numbers))
-	if factor == 0 {
+	if p.factor == 0 {
 		p.Bind(keyPort, mem.Of(mem.F32, p.key[:]))
+		p.Bind(verdictPort, mem.Of(mem.F32, p.verdict[:]))
 	}
 	return p, nil
 }
@@ -130,29 +137,10 @@ func (u *Updater) Apply(update Update, norm float64) error {
 
 // apply takes all the memory that it needs before it changes a weight.
 func (s *site) apply(update Update, norm float64) error {
-	memories := update.Solver.find(s.host, update.Params)
-	forms, all := make([]form, len(memories)), make([]numbers, len(memories))
-	for i, p := range update.Params {
-		memories[i] = update.Solver.claim(memories[i], p, i)
-		if err := memories[i].prepare(s.Residence, p, update.Shard); err != nil {
-			return err
-		}
-		all[i] = numbersFor(p.Settings, memories[i].count+1, min(1, update.MaxNorm/norm))
-		forms[i] = formOf(p, update.Shard)
-	}
-	program, err := s.program(forms, 0)
+	program, memories, err := s.prepare(update, min(1, update.MaxNorm/norm), false)
 	if err != nil {
 		return err
 	}
-	for i, p := range update.Params {
-		for j, x := range all[i] {
-			program.numbers[i*int(numberCount)+j] = float32(x)
-		}
-		if err := s.bindUpdate(program, i, p, memories[i]); err != nil {
-			return err
-		}
-	}
-	program.key = roundingKey(update.Seed, memories)
 	if err := program.Run(); err != nil {
 		return err
 	}
@@ -160,6 +148,33 @@ func (s *site) apply(update Update, norm float64) error {
 		m.count++
 	}
 	return nil
+}
+
+// prepare returns a program that is ready to run. scale is its number normScale.
+func (s *site) prepare(update Update, scale float64, guarded bool) (*program, []*memory, error) {
+	memories := update.Solver.find(s.host, update.Params)
+	forms := make([]form, len(memories))
+	for i, p := range update.Params {
+		memories[i] = update.Solver.claim(memories[i], p, i)
+		if err := memories[i].prepare(s.Residence, p, update.Shard); err != nil {
+			return nil, nil, err
+		}
+		forms[i] = formOf(p, update.Shard)
+	}
+	program, err := s.program(forms, purpose{guarded: guarded})
+	if err != nil {
+		return nil, nil, err
+	}
+	for i, p := range update.Params {
+		for j, x := range numbersFor(p.Settings, memories[i].count+1, scale) {
+			program.numbers[i*int(numberCount)+j] = float32(x)
+		}
+		if err := s.bindUpdate(program, i, p, memories[i]); err != nil {
+			return nil, nil, err
+		}
+	}
+	program.key = roundingKey(update.Seed, memories)
+	return program, memories, nil
 }
 
 // roundingKey needs no state of its own, so a resumed run has the same one.
@@ -173,7 +188,7 @@ func roundingKey(seed uint64, memories []*memory) [2]uint32 {
 }
 
 func (s *site) bindUpdate(program *program, param int, p Param, m *memory) error {
-	homes := [portsEach]mem.View{weightPort: p.Value, gradientPort: p.Gradient}
+	homes := [portsEach]mem.View{weightPort: p.Value, gradientPort: p.Gradient, measuredPort: p.Gradient}
 	for part, buffer := range m.parts {
 		port := firstMomentPort + part
 		if part == masterPart {
