@@ -72,7 +72,7 @@ func (s signature) draft(format mem.Type, policy Policy) (*draft, error) {
 		}
 	}
 	if len(module.Callees) > 0 {
-		m.foreign = new(sync.Mutex)
+		m.turn = new(sync.Mutex)
 	}
 	d := &draft{Model: m, module: module, sources: map[int]*frontend.Input{}, fp8: map[int]quantise.Weight{}}
 	m.graph, err = compile.Settle(d.chooseTypes(format), format)

@@ -38,8 +38,11 @@ type Model struct {
 	// idle is the latest session. It outlasts garbage collections, unlike the spare ones.
 	idle atomic.Pointer[session]
 	runs atomic.Uint32
-	// foreign, unless nil, lets one run at a time use the graph's own ops.
-	foreign *sync.Mutex
+	// turn, unless nil, lets one run at a time use the graph's own ops, or the accelerator.
+	turn *sync.Mutex
+	// target is the device that runs it, and remote is nil if that is the host.
+	target kernel.Device
+	remote *remote
 }
 
 // port is an input or an output.
@@ -60,6 +63,9 @@ type weight struct {
 
 // start makes a model whose weights have their memory ready to run.
 func (m *Model) start() (err error) {
+	if m.target == nil {
+		m.target = m.host
+	}
 	m.batch = sync.OnceValues(m.findBatch)
 	m.converted, err = m.compile(m.graph, m.inputs, m.outputs)
 	return err
@@ -114,12 +120,17 @@ func (m *Model) run(inputs []G.Value) (outputs []G.Value, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if m.foreign != nil {
-		m.foreign.Lock()
-		defer m.foreign.Unlock()
+	if m.turn != nil {
+		m.turn.Lock()
+		defer m.turn.Unlock()
 	}
-	s := m.takeSession(r)
-	defer m.returnSession(s)
+	var s *session
+	if m.remote == nil {
+		s = m.takeSession(r)
+		defer m.returnSession(s)
+	} else if s, err = m.remoteSession(r); err != nil {
+		return nil, err
+	}
 	for i, value := range inputs {
 		in := &s.inputs[i]
 		view, err := in.View(value)

@@ -35,7 +35,7 @@ func detached(ports []port) (inputs []frontend.Input) {
 }
 
 func (m *Model) compile(g *ir.Graph, inputs, outputs []port) (*runnable, error) {
-	executable, err := compile.Compile(g, compile.Config{Device: m.host, Verify: true})
+	executable, err := compile.Compile(g, compile.Config{Device: m.target, Verify: true})
 	return &runnable{executable: executable, inputs: detached(inputs), outputs: outputs}, err
 }
 
@@ -48,7 +48,11 @@ func (m *Model) takeSession(r *runnable) *session {
 	if s, ok := r.spare.Get().(*session); ok {
 		return s
 	}
-	s := &session{Instance: runner.New(r.executable, m.host, m.callees), of: r, inputs: slices.Clone(r.inputs)}
+	return m.newSession(r)
+}
+
+func (m *Model) newSession(r *runnable) *session {
+	s := &session{Instance: runner.New(r.executable, m.target, m.callees), of: r, inputs: slices.Clone(r.inputs)}
 	s.Bind(frontend.KeyPort, mem.Of(mem.F32, s.key[:]))
 	for _, w := range m.weights {
 		s.Bind(w.port, w.buffer)
