@@ -9,6 +9,7 @@ import (
 
 	G "gorgonia.org/gorgonia"
 
+	"github.com/ampgorgonia/amp/compat"
 	"github.com/ampgorgonia/amp/internal/frontend"
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
@@ -32,6 +33,13 @@ func (o *op) CUDADo(extern G.External, dev G.Device, result G.Value, args ...G.V
 		return nil, errors.New("an op was not placed on one of the machine's GPUs")
 	}
 	engine := &machine.Engines()[dev]
+	access, err := compat.Open()
+	if err != nil {
+		return nil, err
+	}
+	if err := access.MendAllocator(engine); err != nil {
+		return nil, err
+	}
 	context := engine.Context()
 	// Gorgonia queues its copies and kernels, and runs them on the engine's goroutine. Working there
 	// keeps the order. An error returned to that goroutine would end it.

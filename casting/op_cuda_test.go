@@ -20,7 +20,11 @@ func regression() (params G.Nodes, cost *G.Node) {
 	g := G.NewGraph()
 	x := wave(g, "x", 1, 6, 8)
 	params = G.Nodes{wave(g, "w1", 0.5, 8, 9), wave(g, "w2", 0.5, 9, 3)}
-	guess := must(G.Mul(must(G.Tanh(must(G.Mul(x, params[0])))), params[1]))
+	// A weight, a half node and an fp32 one each have two readers.
+	hidden := must(G.Mul(x, params[0]))
+	hidden = must(G.HadamardProd(must(G.Tanh(hidden)), must(G.Sigmoid(hidden))))
+	guess := must(G.Mul(must(G.Add(hidden, must(G.Tanh(must(G.Mul(must(G.Sin(x)), params[0])))))), params[1]))
+	guess = must(G.Add(guess, must(G.Tanh(guess))))
 	return params, must(G.Sum(must(G.Square(must(G.Sub(guess, wave(g, "y", 1, 6, 3)))))))
 }
 
@@ -29,7 +33,7 @@ func TestTrainsOnTheStockCUDAMachine(t *testing.T) {
 	wantParams, wantCost := regression()
 	_, err := G.Grad(wantCost, wantParams...)
 	require.NoError(t, err)
-	reference, err := ampgorgonia.Wrap(wantCost.Graph(), G.NewVanillaSolver(G.WithLearnRate(0.02)), ampgorgonia.WithPrecision(tensor.Float32))
+	reference, err := ampgorgonia.Wrap(wantCost.Graph(), G.NewVanillaSolver(G.WithLearnRate(0.002)), ampgorgonia.WithPrecision(tensor.Float32))
 	require.NoError(t, err)
 	for range steps {
 		require.NoError(t, reference.RunAll())
@@ -46,7 +50,7 @@ func TestTrainsOnTheStockCUDAMachine(t *testing.T) {
 	require.NoError(t, err)
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	vm, solver := G.NewTapeMachine(g), G.NewVanillaSolver(G.WithLearnRate(0.02))
+	vm, solver := G.NewTapeMachine(g), G.NewVanillaSolver(G.WithLearnRate(0.002))
 	require.NotEmpty(t, vm.Engines())
 	skipped := 0
 	for taken := 0; taken < steps; {

@@ -31,7 +31,8 @@ type readParam struct {
 func (p *readParam) Value() G.Value         { return p.node.Value() }
 func (p *readParam) Grad() (G.Value, error) { return p.grad, nil }
 
-// ScaledGrad takes the place of G.Grad. Call it before making the machine.
+// ScaledGrad takes the place of G.Grad. Call it before making the machine. Under the tag cuda it sums
+// the gradients of a node's readers on this module's kernels, since gorgonia ships none for its own sum.
 func ScaledGrad(cost *G.Node, params G.Nodes, s *scaler.Scaler) (_ *Scaled, err error) {
 	defer named(&err)
 	if cost == nil || cost.Graph() == nil || !cost.IsScalar() || len(params) == 0 || s == nil {
@@ -46,7 +47,7 @@ func ScaledGrad(cost *G.Node, params G.Nodes, s *scaler.Scaler) (_ *Scaled, err 
 		}
 	}
 	scaled := &Scaled{scaler: s, seed: G.NewScalar(cost.Graph(), cost.Dtype(), G.WithName(fmt.Sprint("loss scale of ", cost.ID())))}
-	grads, err := G.Backpropagate(G.Nodes{cost}, G.Nodes{scaled.seed}, params)
+	grads, err := backpropagate(cost, scaled.seed, params)
 	if err != nil {
 		return nil, err
 	}

@@ -3,7 +3,6 @@ package differential
 import (
 	"runtime"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -12,7 +11,7 @@ import (
 
 	"github.com/ampgorgonia/amp/casting"
 	"github.com/ampgorgonia/amp/dtypes"
-	"github.com/ampgorgonia/amp/internal/frontend"
+	"github.com/ampgorgonia/amp/scaler"
 )
 
 // rewritten runs casting.Rewrite's graph on a stock tape machine, which under the tag cuda is on a GPU.
@@ -26,23 +25,19 @@ func rewritten(t *testing.T, m *model, dt tensor.Dtype, shown []*term) (values, 
 	for i, s := range shown {
 		G.Read(must(casting.Cast(nodes[s.node], m.dtype)), &values[i])
 	}
-	if len(m.params) > 0 {
-		var params G.Nodes
-		for _, p := range m.params {
-			params = append(params, nodes[p.node])
-		}
+	var params G.Nodes
+	for _, p := range m.params {
+		params = append(params, nodes[p.node])
+	}
+	var scaled *casting.Scaled
+	if len(params) > 0 && *withGPU {
+		scaled = must(casting.ScaledGrad(must(casting.Cast(nodes[m.cost.node], m.dtype)), params, scaler.None()))
+	} else if len(params) > 0 {
 		for i, grad := range must(G.Grad(nodes[m.cost.node], params...)) {
 			G.Read(grad, &grads[i])
 		}
 	}
-	if *withGPU {
-		// Gorgonia's CUDA machine takes no views, and ships no compiled kernel for its sums of gradients.
-		if slices.ContainsFunc(g.AllNodes(), func(n *G.Node) bool {
-			_, ours := n.Op().(frontend.Own)
-			return !ours && strings.HasPrefix(n.Name(), "+")
-		}) {
-			return nil, nil
-		}
+	if *withGPU { // gorgonia's CUDA machine takes no views
 		for _, in := range m.inputs {
 			if x, ok := in.node.Value().(tensor.Tensor); ok {
 				require.NoError(t, G.Let(nodes[in.node], must(dtypes.Convert(x, m.dtype))))
@@ -54,7 +49,20 @@ func rewritten(t *testing.T, m *model, dt tensor.Dtype, shown []*term) (values, 
 	vm := G.NewTapeMachine(g)
 	runtime.SetFinalizer(vm, nil) // closing a CUDA machine can deadlock
 	require.NoError(t, vm.RunAll(), m.text)
+	if scaled != nil {
+		require.True(t, must(scaled.Step(collector(grads))), m.text)
+	}
 	return values, grads
+}
+
+// collector is a solver that only takes the gradients.
+type collector []G.Value
+
+func (c collector) Step(params []G.ValueGrad) error {
+	for i, p := range params {
+		c[i] = must(p.Grad())
+	}
+	return nil
 }
 
 func TestRewrittenGraphs(t *testing.T) {

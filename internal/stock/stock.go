@@ -27,6 +27,9 @@ type Access interface {
 	BoundGrad(n *G.Node) G.Value
 	// BindGrad binds a gradient beside the value of n.
 	BindGrad(n *G.Node, grad G.Value)
+	// MendAllocator joins the free blocks of a CUDA engine, in place of the engine's own code. That leaves
+	// stale links, and then crashes, or hands out memory that is in use.
+	MendAllocator(engine any) error
 
 	// Describe says what an op computes.
 	Describe(op G.Op) (Op, error)
