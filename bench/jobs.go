@@ -44,7 +44,8 @@ type bench struct {
 	round   int
 	results map[job][]result
 	layers  []layerTimes
-	err     error
+	// err ends the benchmark, and failures is those that it has gone on after.
+	err, failures error
 }
 
 func (b *bench) get(who, precision, what string) result {

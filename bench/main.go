@@ -77,7 +77,10 @@ func report() error {
 	var text string
 	for b.round = 1; b.round <= *rounds && b.err == nil; b.round++ {
 		log.Printf("round %d of %d", b.round, *rounds)
-		text = b.limits()
+		text = ""
+		if *parts != "gpu" {
+			text = b.limits()
+		}
 		for _, part := range chosen {
 			text += "\n" + tables[part]()
 		}
@@ -87,7 +90,7 @@ func report() error {
 	}
 	fmt.Print(text)
 	if *chart != "" {
-		return b.drawChart(*chart)
+		return errors.Join(b.failures, b.drawChart(*chart))
 	}
-	return nil
+	return b.failures
 }
