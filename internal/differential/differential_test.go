@@ -270,6 +270,10 @@ func TestEveryOp(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			var c tally
 			for seed := range uint64(max(40, *graphs/20)) {
+				// A GPU compiles each graph's kernels, so it stops once it has checked enough.
+				if *withGPU && slices.Min(c.values[:]) > *graphs/100 && (c.gradients[0] > 0 || slices.Contains(noGradient, name)) {
+					break
+				}
 				c.check(t, seed, build(seed, func(*graph) []string { return []string{name} }), wrapped)
 			}
 			require.Positive(t, slices.Min(c.values[:]))
