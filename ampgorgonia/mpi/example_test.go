@@ -17,7 +17,6 @@ func Example() {
 	if err != nil {
 		panic(err)
 	}
-	defer world.Close()
 
 	g := G.NewGraph()
 	w := G.NewVector(g, tensor.Float32, G.WithShape(2), G.WithName("w"), G.WithInit(G.Zeroes()))
@@ -29,7 +28,6 @@ func Example() {
 	if err != nil {
 		panic(err)
 	}
-	defer vm.Close()
 	for range 20 {
 		vm.Reset()
 		if err := errors.Join(vm.RunAll(), vm.Step([]G.ValueGrad{w})); err != nil {
@@ -37,5 +35,8 @@ func Example() {
 		}
 	}
 	fmt.Printf("%.2f\n", w.Value().Data())
+	if err := errors.Join(vm.Close(), world.Close()); err != nil {
+		panic(err)
+	}
 	// Output: [1.00 1.00]
 }

@@ -99,7 +99,7 @@ func TestATapeMachineWithTheProgramsOwnSolver(t *testing.T) {
 					require.NoError(r, solver.Step(G.NodesToValueGrads(n.params)))
 					n.requireSame([]float64{n.vm.Stats().Scale})
 				}
-				defer n.vm.Close()
+				defer func() { require.NoError(r, n.vm.Close()) }()
 				return n.weights()
 			}
 			got := trained(r.net(spec{}))
@@ -261,30 +261,5 @@ func TestTheInputOfAGradientPenaltyStaysTheRanksOwn(t *testing.T) {
 			return n.wrap(adam(), fp32).train(1, 1, 1).weights()
 		}
 		require.InDeltaSlice(r, trained(r.alone()), trained(r), 2e-6)
-	})
-}
-
-func TestSharedMachines(t *testing.T) {
-	on(t, 2, func(r rank) {
-		trained := func(r rank) []float64 {
-			n, twin, judge := r.net(spec{}).wrap(adam(), fp32), r.net(spec{}), r.net(spec{})
-			var err error
-			twin.vm, err = n.vm.Share(twin.g, twin.params)
-			require.NoError(r, err)
-			defer twin.vm.Close()
-			twin.train(1)
-			n.run(1)
-			if r.Rank() == 0 { // which needs no other rank
-				judge.vm, err = n.vm.Share(judge.g, judge.params, ampgorgonia.WithVMOptions(G.EvalMode()))
-				require.NoError(r, err)
-				judge.run(2)
-				require.NoError(r, judge.vm.Close())
-			}
-			twin.train(1, 1)
-			return n.train(1).weights()
-		}
-		got := trained(r)
-		require.InDeltaSlice(r, trained(r.alone()), got, 2e-6)
-		r.requireSame(got)
 	})
 }

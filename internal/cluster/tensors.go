@@ -87,7 +87,7 @@ func mean[T float32 | float64](host kernel.Backend, wide mem.Type, result, parts
 				part = mem.Of(wide, widened)
 			}
 			for i, x := range mem.As[T](part)[:len(sums)] {
-				sums[i] += T(x * share) // the conversion forbids a fused multiply-add
+				sums[i] += x * share
 			}
 		}
 		host.Copy(result.Slice(first, len(sums)).Whole(), mem.Of(wide, sums).Whole())

@@ -8,6 +8,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 	G "gorgonia.org/gorgonia"
+
+	"github.com/ampgorgonia/amp/ampgorgonia"
 )
 
 func TestRunningStatisticsAreAveragedAndTakenBack(t *testing.T) {
@@ -38,5 +40,30 @@ func TestRunningStatisticsAreAveragedAndTakenBack(t *testing.T) {
 		require.NoError(r, n.tryStep())
 		meansAfter, variancesAfter := statistics()
 		require.Equal(r, slices.Concat(means, variances), slices.Concat(meansAfter, variancesAfter))
+	})
+}
+
+func TestSharedMachines(t *testing.T) {
+	on(t, 2, func(r rank) {
+		trained := func(r rank) []float64 {
+			n, twin, judge := r.net(spec{}).wrap(adam(), fp32), r.net(spec{}), r.net(spec{})
+			var err error
+			twin.vm, err = n.vm.Share(twin.g, twin.params)
+			require.NoError(r, err)
+			defer func() { require.NoError(r, twin.vm.Close()) }()
+			twin.train(1)
+			n.run(1)
+			if r.Rank() == 0 { // which needs no other rank
+				judge.vm, err = n.vm.Share(judge.g, judge.params, ampgorgonia.WithVMOptions(G.EvalMode()))
+				require.NoError(r, err)
+				judge.run(2)
+				require.NoError(r, judge.vm.Close())
+			}
+			twin.train(1, 1)
+			return n.train(1).weights()
+		}
+		got := trained(r)
+		require.InDeltaSlice(r, trained(r.alone()), got, 2e-6)
+		r.requireSame(got)
 	})
 }
