@@ -117,11 +117,11 @@ func tooLargeScale() *scaler.Scaler {
 func TestRunsThatAccumulateAreExchangedOnce(t *testing.T) {
 	clustertest.Run(2, func(c *clustertest.Rank) {
 		n := rank{t, c}.net(spec{}).wrap(adam()).train(1)
-		once := c.Sent.Load()
+		once := c.Scattered.Load()
 		n.train(4)
-		c.Sent.Store(0)
+		c.Scattered.Store(0)
 		n.train(4, 4, 3)
-		require.Equal(t, 3*once, c.Sent.Load())
+		require.Equal(t, 3*once, c.Scattered.Load())
 	})
 }
 
@@ -130,7 +130,7 @@ func TestBucketsLeaveDuringTheBackwardPass(t *testing.T) {
 		t.Skip("a device's gradients are exchanged after the run")
 	}
 	clustertest.Run(2, func(c *clustertest.Rank) {
-		hold := &gate{calls: new(int), open: func() bool { return c.Sent.Load() > 0 }}
+		hold := &gate{calls: new(int), open: func() bool { return c.Scattered.Load() > 0 }}
 		n := rank{t, c}.net(spec{middle: func(n *net, h *G.Node) *G.Node {
 			return must(G.Mul(must(G.ApplyOp(hold, h)), n.param("late", 31, 31)))
 		}})

@@ -89,6 +89,19 @@ func TestCompleteTakesEachShardFromItsRank(t *testing.T) {
 	})
 }
 
+// The manual's calculation rests on this.
+func TestAStepSendsTheOtherRanksSharesThreeTimes(t *testing.T) {
+	for _, size := range []int{2, 8, 64} {
+		clustertest.Run(size, func(r *clustertest.Rank) {
+			params := []mem.Buffer{mem.Alloc(mem.BF16, 1<<16)}
+			r.Group().BucketSize = 1 << 15
+			r.Group().Average(host, params, func(int) {})
+			r.Group().Complete(params)
+			assert.EqualValues(t, 3*params[0].Size()*(size-1)/size, r.Sent.Load())
+		})
+	}
+}
+
 func TestDisagreementsAreErrorsOnAllRanks(t *testing.T) {
 	clustertest.Run(3, func(r *clustertest.Rank) {
 		g := r.Group()

@@ -12,8 +12,8 @@ import (
 
 // Rank is an ampgorgonia.Cluster.
 type Rank struct {
-	// Sent counts the bytes that AllToAll has been given.
-	Sent atomic.Int64
+	// Scattered counts the bytes that AllToAll has been given, and Sent all that have gone to other ranks.
+	Scattered, Sent atomic.Int64
 
 	rank int
 	// mail holds a channel for each receiver and sender.
@@ -56,7 +56,7 @@ func (r *Rank) SetBackground(bool) {}
 
 // AllToAll implements cluster.Link.
 func (r *Rank) AllToAll(receive, send []byte) {
-	r.Sent.Add(int64(len(send)))
+	r.Scattered.Add(int64(len(send)))
 	r.exchange(receive, send)
 }
 
@@ -72,6 +72,7 @@ func (r *Rank) Broadcast(data []byte) {
 
 func (r *Rank) exchange(receive, send []byte) {
 	each := len(send) / r.Size()
+	r.Sent.Add(int64(len(send) - each))
 	for other := range r.mail {
 		r.mail[other][r.rank] <- slices.Clone(send[other*each:][:each])
 	}
