@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"time"
 
+	"golang.org/x/sys/cpu"
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
@@ -41,6 +42,7 @@ func inBF16(g *G.ExprGraph, name string, value *tensor.Dense) (param, read *G.No
 // states, and the share of the activations to keep. It prints
 //
 //	time    the seconds of a step, and the bytes of the activations
+//	ratio   that time ÷ the time with 16 bytes and no budget, from steps that take turns; and the same bytes
 //	state   the bytes on the heap apart from those, and the number of parameters
 func trainLarge(dt tensor.Dtype, args []string) (err error) {
 	world, err := mpi.Init()
@@ -48,43 +50,70 @@ func trainLarge(dt tensor.Dtype, args []string) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, world.Close()) }()
-	state := states[args[2]]
-	m := workloads.Build(args[1])
-	if state.halfParams {
-		m = workloads.BuildWith(args[1], inBF16)
-	}
-	solver, err := optim.NewAdam(state.options...)
-	if err != nil {
-		return err
-	}
+	action, opts := args[0], []ampgorgonia.Option{ampgorgonia.WithPrecision(dt), ampgorgonia.WithCluster(world)}
 	share, _ := strconv.ParseFloat(args[3], 64)
-	vm, activations, err := wrapWithin(share, m, solver, ampgorgonia.WithPrecision(dt), ampgorgonia.WithCluster(world))
+	own, err := newTraining(args[1], args[2], share, opts)
 	if err != nil {
 		return err
+	}
+	var usual *training
+	if action == "ratio" {
+		if usual, err = newTraining(args[1], "16", 1, opts); err != nil {
+			return err
+		}
 	}
 	times := make([]float64, 8) // as many on every rank
-	if args[0] == "state" {
+	if action == "state" {
 		times = times[:2]
 	}
 	for i := range times {
-		start := time.Now()
-		if err := m.Step(vm, vm); err != nil {
-			return err
+		times[i] = own.timeStep()
+		if usual != nil {
+			times[i] /= usual.timeStep()
+			own.err = errors.Join(own.err, usual.err)
 		}
-		times[i] = time.Since(start).Seconds()
 	}
 	switch {
 	case world.Rank() > 0:
-	case args[0] == "time":
-		fmt.Println(median(times[1:]), activations)
-	default:
+	case action == "state":
 		params := 0
-		for _, p := range m.Params {
+		for _, p := range own.Params {
 			params += p.Shape().TotalSize()
 		}
-		fmt.Println(liveHeap()-activations, params)
+		fmt.Println(liveHeap()-own.activations, params)
+	default:
+		fmt.Println(median(times[1:]), own.activations)
 	}
-	return vm.Close()
+	return errors.Join(own.err, own.vm.Close())
+}
+
+// training is a workload on a machine, and its first error.
+type training struct {
+	*workloads.Model
+	vm          *ampgorgonia.Machine
+	activations int
+	err         error
+}
+
+func newTraining(workload, state string, share float64, opts []ampgorgonia.Option) (*training, error) {
+	t := &training{Model: workloads.Build(workload)}
+	if states[state].halfParams {
+		t.Model = workloads.BuildWith(workload, inBF16)
+	}
+	solver, err := optim.NewAdam(states[state].options...)
+	if err != nil {
+		return nil, err
+	}
+	t.vm, t.activations, err = wrapWithin(share, t.Model, solver, opts...)
+	return t, err
+}
+
+func (t *training) timeStep() float64 {
+	start := time.Now()
+	if t.err == nil {
+		t.err = t.Step(t.vm, t.vm)
+	}
+	return time.Since(start).Seconds()
 }
 
 // wrapWithin sets the budget to a share of the activations that there would be without one.
@@ -109,16 +138,16 @@ func liveHeap() int {
 func (b *bench) largeTables() string { return b.budgetTable() + "\n" + b.stateTable() }
 
 func (b *bench) budgetTable() string {
-	rows := [][]string{{"gpt with 16 blocks, budget", "fp32: MB", "ms", "÷ none", "bf16: MB", "ms", "÷ none"}}
+	rows := [][]string{{"gpt with 16 blocks, budget", "fp32: MB", "time", "bf16: MB", "time"}}
 	for _, budget := range [][2]string{{"none", "1"}, {"a half", "0.5"}, {"a third", "0.3333"}, {"a quarter", "0.25"}} {
 		row := []string{budget[0]}
 		for _, precision := range []string{"fp32", "bf16"} {
-			within := func(share string) job {
-				return job{who: "large", precision: precision, what: "time deepgpt 16 " + share}
+			action, format := "ratio", func(r result) string { return ratio(r.figure) + "×" }
+			if budget[1] == "1" {
+				action, format = "time", func(r result) string { return fmt.Sprintf("%.0f ms", 1e3*r.figure) }
 			}
-			paired := b.pairedRatio(within(budget[1]), within("1"))
-			r := b.of(within(budget[1]))
-			row = append(row, fmt.Sprintf("%.1f", r.beside/1e6), fmt.Sprintf("%.0f", 1e3*r.figure), ratio(paired))
+			r := b.get("large", precision, action+" deepgpt 16 "+budget[1])
+			row = append(row, fmt.Sprintf("%.1f", r.beside/1e6), format(r))
 		}
 		rows = append(rows, row)
 	}
@@ -132,10 +161,12 @@ func (b *bench) stateBytes(state string, ranks int) string {
 }
 
 func (b *bench) stateTable() string {
-	rows := [][]string{{"parameters", "moments", "master copies", "bytes a parameter", "ms, mlp", "ms, gpt", "activations of gpt, MB"}}
+	rows := [][]string{{"parameters", "moments", "master copies", "bytes a parameter", "time of mlp", "time of gpt"}}
 	for _, row := range [][]string{{"16", "fp32", "fp32", "-"}, {"16half", "bf16", "fp32", "yes"}, {"12", "fp32", "bf16", "-"}, {"8", "bf16", "bf16", "no"}} {
-		step := func(workload string) result { return b.get("large", "bf16", "time "+workload+" "+row[0]+" 1") }
-		rows = append(rows, append(row[1:], b.stateBytes(row[0], 0), milliseconds(step("mlp")), milliseconds(step("gpt")), fmt.Sprintf("%.1f", step("gpt").beside/1e6)))
+		step := func(workload string) string {
+			return ratio(b.get("large", "bf16", "ratio "+workload+" "+row[0]+" 1").figure) + "×"
+		}
+		rows = append(rows, append(row[1:], b.stateBytes(row[0], 0), step("mlp"), step("gpt")))
 	}
 	return markdown(rows)
 }
@@ -143,7 +174,10 @@ func (b *bench) stateTable() string {
 func (b *bench) clusterTables() string {
 	columns := []column{{"fp32", "large", "fp32"}, {"bf16", "large", "bf16"}}
 	if b.torch {
-		columns = append(columns, column{"PyTorch fp32", "ddp", "fp32"}, column{"PyTorch bf16", "ddp", "bf16"})
+		columns = append(columns, column{"PyTorch fp32", "ddp", "fp32"})
+	}
+	if b.torch && cpu.X86.HasAVX512BF16 { // or else it is twenty times as slow
+		columns = append(columns, column{"PyTorch bf16", "ddp", "bf16"})
 	}
 	rates := [][]string{{"gpt, one thread a rank", "ms, one rank", "ms, two ranks", "rate of two ÷ one"}}
 	for _, c := range columns {
