@@ -14,7 +14,7 @@ import (
 var (
 	gorgonias = []string{"v0.9.16", "v0.9.17", "v0.9.18"}
 	tensors   = []string{"v0.9.23", "v0.9.24"}
-	suite     = []string{"./ampgorgonia", "./casting", "./dtypes", "./optim", "./internal/differential", "-short"}
+	suite     = []string{"./ampgorgonia/...", "./casting", "./dtypes", "./optim", "./internal/differential", "-short"}
 )
 
 func main() {
