@@ -30,6 +30,7 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/ampgorgonia/amp/ampgorgonia"
+	"github.com/ampgorgonia/amp/ampgorgonia/mpi"
 	"github.com/ampgorgonia/amp/casting"
 	"github.com/ampgorgonia/amp/dtypes"
 	"github.com/ampgorgonia/amp/kernels/cuda"
