@@ -21,7 +21,7 @@ var torchPeer string
 
 // job is one thing to measure.
 type job struct {
-	// who is ours, quiet (ours, publishing only the result), avx2 (ours, forced to those kernels),
+	// who is ours, quiet (ours, publishing only the result), a kernel set (ours, forced to it),
 	// baseline (ours, of another commit), served, large, gpu, stock, gonum, torch, compiled (PyTorch's), ddp or torch-gpu.
 	who, precision string
 	// what is peak, bandwidth, a workload with its number of batches and perhaps a solver, work
@@ -116,8 +116,8 @@ func (j job) run() (printed string, resident float64, err error) {
 		command = exec.Command(*mpirun, append(clustertest.LauncherArgs(*mpirun, j.ranks), command.Args...)...)
 	}
 	command.Env, command.Stderr = append(os.Environ(), fmt.Sprint("OMP_NUM_THREADS=", threads), fmt.Sprint("GOMAXPROCS=", threads)), os.Stderr
-	if j.who == "avx2" {
-		command.Env = append(command.Env, "AMP_KERNELS=avx2")
+	if slices.Contains(kernelSets(), j.who) {
+		command.Env = append(command.Env, "AMP_KERNELS="+j.who)
 	}
 	output, err := command.Output()
 	if err != nil {

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"golang.org/x/sys/cpu"
+	"gonum.org/v1/gonum/stat"
 	"gonum.org/v1/plot"
 	"gonum.org/v1/plot/plotter"
 	"gonum.org/v1/plot/plotutil"
@@ -102,31 +103,56 @@ func (b *bench) step(c column, workload string) result {
 
 func (b *bench) stepTables() string { return b.timeTable() + "\n" + b.memoryTable() }
 
-func (b *bench) timeTable() string {
-	columns := b.columns(stock)
-	if b.torch && *compiled {
-		columns = append(columns, compiledTorch...)
+// peers is the ways in which PyTorch runs a workload.
+func (b *bench) peers() []column {
+	switch {
+	case !b.torch:
+		return nil
+	case *compiled:
+		return slices.Concat(eagerTorch, compiledTorch)
 	}
-	peers, rows, logs := columns[1+len(ours):], heading("ms a step", columns, "stock ÷ bf16"), 0.0
-	for _, name := range workloads.Names {
-		row, fastest := []string{name}, math.Inf(1)
-		for _, c := range columns {
-			row = append(row, fmt.Sprintf("%.1f", 1e3*b.step(c, name).figure))
-		}
-		for _, c := range peers {
-			fastest = min(fastest, b.step(c, name).figure)
-		}
-		half := b.step(ours[1], name).figure
-		if row = append(row, fmt.Sprintf("%.0f", b.step(stock, name).figure/half)); b.torch {
-			row = append(row, ratio(fastest/half))
-		}
-		rows, logs = append(rows, row), logs+math.Log(fastest/half)
+	return eagerTorch
+}
+
+func (b *bench) fastest(columns []column, workload string) float64 {
+	least := math.Inf(1)
+	for _, c := range columns {
+		least = min(least, b.step(c, workload).figure)
 	}
+	return least
+}
+
+func (b *bench) timeRow(columns []column, workload string) []string {
+	row := []string{workload}
+	for _, c := range columns {
+		row = append(row, fmt.Sprintf("%.1f", 1e3*b.step(c, workload).figure))
+	}
+	return row
+}
+
+// withGains makes the table, with a last column of the gains over PyTorch if that was measured.
+func (b *bench) withGains(rows [][]string, title string, gains []float64) string {
 	if !b.torch {
 		return markdown(rows)
 	}
-	rows[0] = append(rows[0], "fastest PyTorch ÷ bf16")
-	return fmt.Sprintf("%s\nThe geometric mean of the last column is %.2f.\n", markdown(rows), math.Exp(logs/float64(len(workloads.Names))))
+	rows[0] = append(rows[0], title)
+	for i, gain := range gains {
+		rows[i+1] = append(rows[i+1], ratio(gain))
+	}
+	return fmt.Sprintf("%s\nThe geometric mean of the last column is %.2f.\n", markdown(rows), stat.GeometricMean(gains, nil))
+}
+
+func (b *bench) timeTable() string {
+	columns := slices.Concat([]column{stock}, ours, b.peers())
+	rows := heading("ms a step", columns, "stock ÷ bf16")
+	var gains []float64
+	for _, name := range workloads.Names {
+		row := b.timeRow(columns, name)
+		half := b.step(ours[1], name).figure
+		rows = append(rows, append(row, fmt.Sprintf("%.0f", b.step(stock, name).figure/half)))
+		gains = append(gains, b.fastest(b.peers(), name)/half)
+	}
+	return b.withGains(rows, "fastest PyTorch ÷ bf16", gains)
 }
 
 func (b *bench) memoryTable() string {
