@@ -131,3 +131,18 @@ func TestAHalfWeightUnderAnAdapterIsCountedAndCopiedOnce(t *testing.T) {
 	require.NoError(t, vm.Freeze(w))
 	require.InEpsilon(t, 2*size, explain(t, vm).Memory.Weights, 0.01)
 }
+
+// The planner changes its method at 1,500 buffers, and no two buffers here have the same size.
+func TestAnRNNWhoseBatchShrinksReusesItsMemory(t *testing.T) {
+	const width = 64
+	for _, steps := range []int{740, 760, 1490, 1510} {
+		g := G.NewGraph()
+		w := input(g, make([]float64, width*width), width, width)
+		h := input(g, make([]float64, (steps+2)*width), steps+2, width)
+		for rows := steps + 1; rows > 1; rows-- {
+			h = must(G.Tanh(must(G.Mul(must(G.Slice(h, G.S(0, rows))), w))))
+		}
+		largestState := 4 * steps * width
+		require.Less(t, activations(t, wrap(t, g, nil, ampgorgonia.WithPublished(h))), 4*largestState, "%d steps", steps)
+	}
+}
