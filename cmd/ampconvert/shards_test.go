@@ -64,7 +64,7 @@ func TestEveryFormOfAModelConvertsAlike(t *testing.T) {
 	} {
 		at := resnet(t)
 		original := tensorsAt(t, at("model.safetensors"))
-		_, err := convert("-to", "bf16", at("model.safetensors"), at("want"))
+		_, err := convert("-to", "BF16", at("model.safetensors"), at("want"))
 		require.NoError(t, err)
 		_, err = convert("-to", "BFloat16", at(c.in), at(c.out))
 		require.NoError(t, err)
