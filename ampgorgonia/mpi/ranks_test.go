@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"regexp"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -146,7 +147,12 @@ type net struct {
 	batches    int
 }
 
+// building lets one rank at a time build a graph: G.Grad writes to constants that all graphs share.
+var building sync.Mutex
+
 func (r rank) net(s spec) *net {
+	building.Lock()
+	defer building.Unlock()
 	n := &net{rank: r, spec: s, g: G.NewGraph()}
 	n.dtype = cmp.Or(s.dtype, tensor.Float32)
 	n.x, n.y = n.input("x", n.dtype, 0, batch/r.Size(), width), n.input("y", n.dtype, 0, batch/r.Size(), 2)

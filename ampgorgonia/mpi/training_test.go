@@ -249,17 +249,22 @@ func TestASolverThatHasSteppedAloneIsSharded(t *testing.T) {
 	})
 }
 
+// penalised has a cost that reads the gradient of its input.
+func (r rank) penalised() *net {
+	building.Lock()
+	defer building.Unlock()
+	n := &net{rank: r, spec: spec{dtype: tensor.Float32}, g: G.NewGraph()}
+	n.x, n.y = n.input("x", n.dtype, 0, batch/r.Size(), width), n.input("y", n.dtype, 0, batch/r.Size(), width)
+	slopes, err := G.Grad(must(G.Sum(must(G.Sin(must(G.Mul(n.x, n.param("w", width, 5))))))), n.x)
+	require.NoError(r, err)
+	_, err = G.Grad(must(G.Mean(must(G.Square(must(G.Sub(slopes[0], n.y)))))), n.params...)
+	require.NoError(r, err)
+	return n
+}
+
 func TestTheInputOfAGradientPenaltyStaysTheRanksOwn(t *testing.T) {
 	on(t, 2, func(r rank) {
-		trained := func(r rank) []float64 {
-			n := &net{rank: r, spec: spec{dtype: tensor.Float32}, g: G.NewGraph()}
-			n.x, n.y = n.input("x", n.dtype, 0, batch/r.Size(), width), n.input("y", n.dtype, 0, batch/r.Size(), width)
-			slopes, err := G.Grad(must(G.Sum(must(G.Sin(must(G.Mul(n.x, n.param("w", width, 5))))))), n.x)
-			require.NoError(r, err)
-			_, err = G.Grad(must(G.Mean(must(G.Square(must(G.Sub(slopes[0], n.y)))))), n.params...)
-			require.NoError(r, err)
-			return n.wrap(adam(), fp32).train(1, 1, 1).weights()
-		}
+		trained := func(r rank) []float64 { return r.penalised().wrap(adam(), fp32).train(1, 1, 1).weights() }
 		require.InDeltaSlice(r, trained(r.alone()), trained(r), 2e-6)
 	})
 }
