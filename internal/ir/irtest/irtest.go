@@ -1,4 +1,4 @@
-// Package irtest builds tiny graphs for the tests of the passes, and compares graphs with text.
+// Package irtest builds tiny graphs for the tests of the passes, compares them with text, and evaluates them.
 package irtest
 
 import (
