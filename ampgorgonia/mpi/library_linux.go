@@ -1,60 +1,112 @@
 package mpi
 
 import (
-	"reflect"
-	"unsafe"
+	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/ebitengine/purego"
 	"golang.org/x/sys/unix"
 )
 
 func openLibrary(file string) (*library, error) {
-	// Open MPI's plug-ins look for its symbols among the global ones.
-	opened, err := purego.Dlopen(file, purego.RTLD_LAZY|purego.RTLD_GLOBAL)
+	opened, err := purego.Dlopen(file, purego.RTLD_LAZY|purego.RTLD_LOCAL)
 	if err != nil {
 		return nil, err
 	}
-	l := &library{world: 0x44000000, byteType: 0x4c00010d} // MPICH's
-	if world, err := purego.Dlsym(opened, "ompi_mpi_comm_world"); err == nil {
-		byteType, err := purego.Dlsym(opened, "ompi_mpi_byte")
-		if err != nil {
-			return nil, err
-		}
-		l.world, l.byteType = handle(world), handle(byteType)
+	l := &library{file: file}
+	if l.abi, err = object(opened).abi(); err != nil {
+		return nil, fmt.Errorf("%s: %w", file, err)
 	}
-	for field, function := range reflect.ValueOf(l).Elem().Fields() {
-		if !field.IsExported() {
-			continue
+	for _, f := range l.functions() {
+		if !object(opened).bind(f.pointer, f.symbol) {
+			return nil, fmt.Errorf("%s: it lacks %s", file, f.symbol)
 		}
-		symbol, err := purego.Dlsym(opened, field.Tag.Get("symbol"))
-		if err != nil {
-			return nil, err
-		}
-		purego.RegisterFunc(function.Addr().Interface(), symbol)
+	}
+	// Open MPI's plug-ins look for its symbols among the global ones. A file that is refused stays out of those.
+	if _, err := purego.Dlopen(file, purego.RTLD_LAZY|purego.RTLD_GLOBAL); err != nil {
+		return nil, err
 	}
 	return l, nil
 }
 
-// keepSignalHandlers returns a function that gives Go its handlers back. MPI installs its own, under
-// which a nil pointer would end the program, where it should panic.
-func keepSignalHandlers() (restore func()) {
-	const maskSize = 8
-	type action [4]uintptr // the kernel's struct sigaction, or more
-	swap := func(signal unix.Signal, next, old *action) {
-		// It fails only for a bad signal or address.
-		_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(signal), uintptr(unsafe.Pointer(next)), uintptr(unsafe.Pointer(old)), maskSize, 0, 0)
+// object is a shared object that is open.
+type object uintptr
+
+// address is 0 for a symbol that is missing.
+func (o object) address(symbol string) handle {
+	address, err := purego.Dlsym(uintptr(o), symbol)
+	if err != nil {
+		return 0
 	}
-	kept := map[unix.Signal]*action{}
-	for _, signal := range []unix.Signal{unix.SIGSEGV, unix.SIGBUS, unix.SIGFPE, unix.SIGILL, unix.SIGABRT, unix.SIGHUP, unix.SIGUSR1} {
-		kept[signal] = new(action)
-		swap(signal, nil, kept[signal])
-	}
-	return func() {
-		for signal, old := range kept {
-			swap(signal, old, nil)
-		}
-	}
+	return handle(address)
 }
 
-// yieldCore lets another process have the core, if one is waiting.
-func yieldCore() { _, _, _ = unix.Syscall(unix.SYS_SCHED_YIELD, 0, 0, 0) } // which cannot fail
+// bind reports false for a symbol that is missing.
+func (o object) bind(function any, symbol string) bool {
+	address := o.address(symbol)
+	if address == 0 {
+		return false
+	}
+	purego.RegisterFunc(function, uintptr(address))
+	return true
+}
+
+// abi never guesses, since a library follows another's handle as a pointer. It calls only what takes no
+// handle, and may come before MPI_Init.
+func (o object) abi() (abi, error) {
+	name, err := o.name()
+	if err != nil {
+		return abi{}, err
+	}
+	// This comes first: the name is the same in both of an MPI's libraries.
+	switch version := o.standardVersion(); {
+	case version == 1:
+		return standardABI, nil
+	case version > 1:
+		return abi{}, fmt.Errorf("it has version %d of the standard ABI, and only version 1 is known", version)
+	}
+	openMPIABI := abi{
+		world:        o.address("ompi_mpi_comm_world"),
+		byteType:     o.address("ompi_mpi_byte"),
+		errorsReturn: o.address("ompi_mpi_errors_return"),
+		funnelled:    1,
+	}
+	if openMPIABI.world != 0 && openMPIABI.byteType != 0 && openMPIABI.errorsReturn != 0 {
+		return openMPIABI, nil
+	}
+	// The symbol belongs to MPICH's ABI. MPICH's builds for a draft of the standard one have only its name.
+	named := func(maker string) bool { return strings.Contains(name, maker) }
+	if slices.ContainsFunc(mpichMakers, named) && o.address("MPIR_Dup_fn") != 0 {
+		return mpichABI, nil
+	}
+	return abi{}, fmt.Errorf("it calls itself %q, and its ABI is not that of MPICH, Open MPI or MPI 5", name)
+}
+
+// name is the first line of what the library says of itself.
+func (o object) name() (string, error) {
+	const symbol = "MPI_Get_library_version"
+	var get func(text *byte, length *int32) int32
+	if !o.bind(&get, symbol) {
+		return "", fmt.Errorf("it lacks %s, so it is no library of MPI 3 or later", symbol)
+	}
+	text := make([]byte, longestText)
+	if code := get(&text[0], new(int32)); code != 0 {
+		return "", codeError(symbol, code)
+	}
+	line, _, _ := strings.Cut(unix.ByteSliceToString(text), "\n")
+	return strings.Join(strings.Fields(line), " "), nil
+}
+
+// standardVersion is the major version of the standard ABI, or -1 for a library that has another ABI.
+func (o object) standardVersion() int32 {
+	var get func(major, minor *int32) int32
+	if !o.bind(&get, "MPI_Abi_get_version") {
+		return -1
+	}
+	var major, minor int32
+	if get(&major, &minor) != 0 {
+		return -1
+	}
+	return major
+}

@@ -1,45 +1,30 @@
 package mpi
 
 import (
-	"cmp"
+	"errors"
 	"fmt"
+	"os"
 	"runtime"
 	"sync/atomic"
-	"time"
+
+	"github.com/ampgorgonia/amp/internal/cluster"
 )
 
-// handle is an integer in MPICH, and an address in Open MPI. A register holds either.
-type handle uintptr
-
-// library is the functions of MPI. With its default handler of errors, one that fails ends the job.
-type library struct {
-	world, byteType handle
-
-	InitThread func(argc, argv uintptr, required int32, provided *int32) int32 `symbol:"MPI_Init_thread"`
-	Finalize   func() int32                                                    `symbol:"MPI_Finalize"`
-	CommRank   func(comm handle, rank *int32) int32                            `symbol:"MPI_Comm_rank"`
-	CommSize   func(comm handle, size *int32) int32                            `symbol:"MPI_Comm_size"`
-	Test       func(request *handle, done *int32, status *[8]int64) int32      `symbol:"MPI_Test"`
-
-	Broadcast func(data *byte, count int32, t handle, root int32, comm handle, request *handle) int32 `symbol:"MPI_Ibcast"`
-
-	AllToAll  collective `symbol:"MPI_Ialltoall"`
-	AllGather collective `symbol:"MPI_Iallgather"`
-}
-
-type collective func(send *byte, sendCount int32, sendType handle, receive *byte, receiveCount int32, receiveType, comm handle, request *handle) int32
-
-// link is a cluster.Link. MPI wants all calls from the thread that has started it.
+// link is a cluster.StagedLink. MPI wants all calls from the thread that has started it.
 type link struct {
 	mpi        *library
 	rank, size int32
+	// out and in are the only buffers that MPI gets. UCX and libfabric remember which pages lie behind
+	// an address until they see it freed, and they cannot see Go release a part of its heap.
+	out, in    []byte
 	calls      chan func()
 	returned   chan struct{}
 	background atomic.Bool
 	closed     bool
 }
 
-func start(from launcher) (*link, error) {
+// start enters the world of a launcher, through the library that load returns.
+func start(from launcher, load func() (*library, error)) (*link, error) {
 	l := &link{calls: make(chan func()), returned: make(chan struct{})}
 	go func() {
 		runtime.LockOSThread()
@@ -49,7 +34,13 @@ func start(from launcher) (*link, error) {
 		}
 	}()
 	var err error
-	l.onThread(func() { err = l.initialise(from) })
+	l.onThread(func() {
+		defer keepSignalHandlers()()
+		l.mpi, err = load()
+		if err == nil {
+			err = l.initialise(from)
+		}
+	})
 	if err != nil {
 		close(l.calls)
 		return nil, err
@@ -62,19 +53,46 @@ func (l *link) onThread(call func()) {
 	<-l.returned
 }
 
-func (l *link) initialise(from launcher) (err error) {
-	const funnelled = 1
-	defer keepSignalHandlers()()
-	if l.mpi, err = from.load(); err != nil {
+func (l *link) initialise(from launcher) error {
+	var started, provided int32
+	if code := l.mpi.initialized(&started); code != 0 {
+		return codeError("MPI_Initialized", code)
+	}
+	if started != 0 {
+		return errors.New("this process has started MPI before, and it cannot start again")
+	}
+	if code := l.mpi.initThread(0, 0, l.mpi.funnelled, &provided); code != 0 {
+		return codeError("MPI_Init_thread", code)
+	}
+	// No failure from here on calls MPI_Finalize: that waits for the other ranks, which may not have failed.
+	if provided < l.mpi.funnelled {
+		return fmt.Errorf("%s provides only MPI_THREAD_SINGLE, but a Go program has many threads; use a build with MPI_THREAD_FUNNELED", l.mpi.file)
+	}
+	if err := l.findPlace(); err != nil {
 		return err
 	}
-	if code := cmp.Or(l.mpi.InitThread(0, 0, funnelled, new(int32)), l.mpi.CommRank(l.mpi.world, &l.rank), l.mpi.CommSize(l.mpi.world, &l.size)); code != 0 {
-		return fmt.Errorf("starting gave the error code %d", code)
+	if err := from.confirm(l.mpi.file, l.Size()); err != nil {
+		return err
 	}
-	// With another MPI's library, each process would train alone, and think that all was well.
-	if size := from.size(); size > 0 && size != l.Size() {
-		l.mpi.Finalize()
-		return fmt.Errorf("the launcher has started %d processes, but the library sees %d; they must be from one MPI", size, l.size)
+	return l.mapBuffers()
+}
+
+func (l *link) findPlace() error {
+	if err := l.mpi.check("MPI_Comm_set_errhandler", l.mpi.setErrorHandler(l.mpi.world, l.mpi.errorsReturn)); err != nil {
+		return err
+	}
+	if err := l.mpi.check("MPI_Comm_rank", l.mpi.commRank(l.mpi.world, &l.rank)); err != nil {
+		return err
+	}
+	return l.mpi.check("MPI_Comm_size", l.mpi.commSize(l.mpi.world, &l.size))
+}
+
+func (l *link) mapBuffers() (err error) {
+	size := cluster.StagingSize(l.Size())
+	for _, buffer := range []*[]byte{&l.out, &l.in} {
+		if *buffer, err = mapForever(size); err != nil {
+			return fmt.Errorf("allocating a buffer of %d bytes: %w", size, err)
+		}
 	}
 	return nil
 }
@@ -83,62 +101,26 @@ func (l *link) close() error {
 	var code int32
 	l.onThread(func() {
 		defer keepSignalHandlers()()
-		code = l.mpi.Finalize()
+		code = l.mpi.finalize()
 	})
 	close(l.calls)
 	l.closed = true
 	if code != 0 {
-		return fmt.Errorf("mpi: ending gave the error code %d", code)
+		return fmt.Errorf("mpi: %w", codeError("MPI_Finalize", code))
 	}
 	return nil
+}
+
+// endJob does not return. After a failed exchange this rank has wrong bytes, and cannot tell the others,
+// which may wait for it forever.
+func (l *link) endJob(cause error) {
+	fmt.Fprintf(os.Stderr, "mpi: rank %d ends the job: %v\n", l.rank, cause)
+	if !l.closed {
+		l.onThread(func() { l.mpi.abort(l.mpi.world, 1) })
+	}
+	os.Exit(1) // MPI_Abort promises only to try
 }
 
 func (l *link) Rank() int { return int(l.rank) }
 
 func (l *link) Size() int { return int(l.size) }
-
-func (l *link) SetBackground(on bool) { l.background.Store(on) }
-
-func (l *link) AllToAll(receive, send []byte) { l.collect(l.mpi.AllToAll, receive, send) }
-
-func (l *link) AllGather(receive, send []byte) { l.collect(l.mpi.AllGather, receive, send) }
-
-func (l *link) collect(begin collective, receive, send []byte) {
-	each := int32(len(receive) / l.Size())
-	l.complete(func(request *handle) {
-		begin(&send[0], each, l.mpi.byteType, &receive[0], each, l.mpi.byteType, l.mpi.world, request)
-	})
-}
-
-func (l *link) Broadcast(data []byte) {
-	l.complete(func(request *handle) {
-		l.mpi.Broadcast(&data[0], int32(len(data)), l.mpi.byteType, 0, l.mpi.world, request)
-	})
-}
-
-// complete polls, since a blocking call would spin on a core that the backward pass or another rank needs.
-func (l *link) complete(begin func(request *handle)) {
-	const pollsBetweenPauses = 16
-	l.onThread(func() {
-		defer runtime.KeepAlive(begin) // and so the buffers
-		var request handle
-		var done int32
-		var status [8]int64
-		begin(&request)
-		for polls := 1; done == 0; polls++ {
-			l.mpi.Test(&request, &done, &status)
-			if done == 0 && polls%pollsBetweenPauses == 0 {
-				l.pause()
-			}
-		}
-	})
-}
-
-func (l *link) pause() {
-	if l.background.Load() {
-		// Unlike a system call, this hands Go's processor to the backward pass at once.
-		time.Sleep(200 * time.Microsecond)
-	} else {
-		yieldCore()
-	}
-}

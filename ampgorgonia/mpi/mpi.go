@@ -5,7 +5,8 @@
 //	defer world.Close()
 //	vm, err := ampgorgonia.Wrap(g, solver, ampgorgonia.WithCluster(world))
 //
-// The environment variable AMP_MPI_LIBRARY names the library's file, where the system would not find it.
+// It takes the library that is installed with the launcher, or else the system's. The environment variable
+// AMP_MPI_LIBRARY names another file. An exchange that fails prints the cause, and ends the job.
 package mpi
 
 import (
@@ -30,7 +31,8 @@ var (
 )
 
 // Init joins the other processes that mpirun has started. A program that was started plainly gets a
-// world of one, and needs no MPI. Further calls return the same world, until that is closed.
+// world of one, and needs no MPI. Under a launcher whose other processes cannot be reached, it is an
+// error. Further calls return the same world, until that is closed.
 func Init() (*World, error) {
 	l, found := findLauncher()
 	if !found {
@@ -42,7 +44,7 @@ func Init() (*World, error) {
 		return nil, errors.New("mpi: the world is closed, and MPI cannot start again")
 	}
 	if launched == nil {
-		link, err := start(l)
+		link, err := start(l, l.load)
 		if err != nil {
 			return nil, fmt.Errorf("mpi: %w", err)
 		}

@@ -12,7 +12,7 @@ import (
 )
 
 // Link moves bytes between the ranks. Each call returns when this rank's part is done. A link that
-// fails ends the job.
+// fails ends the job, so no call returns with wrong bytes.
 type Link interface {
 	Rank() int
 	Size() int
@@ -28,18 +28,40 @@ type Link interface {
 	SetBackground(bool)
 }
 
+// StagedLink is a Link that moves all bytes through two buffers of its own.
+type StagedLink interface {
+	Link
+	// Staging returns them, with StagingSize bytes each. A call that sends from the start of out and
+	// receives at the start of in needs no copy. Any other may overwrite both.
+	Staging() (out, in []byte)
+}
+
+const defaultBucketSize = 2 << 20
+
+// StagingSize is enough bytes for a bucket of the default size, padded to equal parts for so many ranks.
+func StagingSize(ranks int) int {
+	const widestElement = 8
+	return defaultBucketSize + ranks*widestElement
+}
+
 // Group is this rank's end of a job. It serves one goroutine at a time.
 type Group struct {
 	Link
 	// BucketSize is about the most bytes that one exchange moves. It must be the same on all ranks.
 	BucketSize int
-	// out and in are memory for one bucket.
+	// out and in are memory for one bucket: the link's own, if it has any and a bucket fits.
 	out, in []byte
 	left    bool
 }
 
 // NewGroup returns the group of a link's ranks.
-func NewGroup(link Link) *Group { return &Group{Link: link, BucketSize: 2 << 20} }
+func NewGroup(link Link) *Group {
+	g := &Group{Link: link, BucketSize: defaultBucketSize}
+	if staged, ok := link.(StagedLink); ok {
+		g.out, g.in = staged.Staging()
+	}
+	return g
+}
 
 // Shard is this rank's part of what the ranks divide between them.
 func (g *Group) Shard() Shard { return Shard{Rank: g.Rank(), Others: g.Size() - 1} }

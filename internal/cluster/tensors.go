@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"slices"
 	"unsafe"
 
 	"github.com/ampgorgonia/amp/internal/kernel"
@@ -127,10 +126,7 @@ func (g *Group) Complete(buffers []mem.Buffer) {
 
 // Spread gives each buffer the elements that it has on rank 0.
 func (g *Group) Spread(buffers []mem.Buffer) {
-	const most = 1 << 30 // MPI counts in 32 bits
 	for _, b := range buffers {
-		for part := range slices.Chunk(raw(b), most) {
-			g.Broadcast(part)
-		}
+		g.Broadcast(raw(b))
 	}
 }

@@ -34,10 +34,12 @@ func Run(size int, body func(*Rank)) {
 		r := &Rank{rank: rank, mail: mail}
 		r.group = cluster.NewGroup(r)
 		r.group.BucketSize = 1000
-		ranks.Go(func() {
+		ranks.Add(1)
+		go func() {
+			defer ranks.Done()
 			defer r.group.Leave()
 			body(r)
-		})
+		}()
 	}
 	ranks.Wait()
 }
