@@ -20,10 +20,11 @@ func count(shape []int) int {
 	return n
 }
 
+// each calls f with every index in turn. f must neither change nor keep it.
 func each(shape []int, f func(index []int)) {
 	index := make([]int, len(shape))
 	for range count(shape) {
-		f(slices.Clone(index))
+		f(index)
 		for axis := len(shape) - 1; axis >= 0; axis-- {
 			if index[axis]++; index[axis] < shape[axis] {
 				break
@@ -34,7 +35,7 @@ func each(shape []int, f func(index []int)) {
 }
 
 func generate(shape []int, f func(index []int) float64) array {
-	a := array{shape: shape}
+	a := array{shape, make([]float64, 0, count(shape))}
 	each(shape, func(index []int) { a.data = append(a.data, f(index)) })
 	return a
 }
@@ -43,13 +44,21 @@ func generate(shape []int, f func(index []int) float64) array {
 func (a array) at(index ...int) float64 {
 	flat := 0
 	for axis, size := range a.shape {
-		flat = flat*size + index[axis]%size
+		i := index[axis]
+		if i >= size { // which is rare, and dividing is slow
+			i %= size
+		}
+		flat = flat*size + i
 	}
 	return a.data[flat]
 }
 
 func (a array) apply(f func(float64) float64) array {
-	return combine(a, a, func(x, _ float64) float64 { return f(x) })
+	out := array{a.shape, make([]float64, len(a.data))}
+	for i, x := range a.data {
+		out.data[i] = f(x)
+	}
+	return out
 }
 
 func combine(a, b array, f func(x, y float64) float64) array {
@@ -75,12 +84,13 @@ func (a array) fold(axes []int, f func([]float64) float64) array {
 	for _, axis := range axes {
 		kept[axis], folded[axis] = 1, a.shape[axis]
 	}
+	index := make([]int, len(a.shape))
 	return generate(kept, func(outer []int) float64 {
 		return f(generate(folded, func(inner []int) float64 {
-			for axis := range inner {
-				inner[axis] += outer[axis]
+			for axis := range index {
+				index[axis] = outer[axis] + inner[axis]
 			}
-			return a.at(inner...)
+			return a.at(index...)
 		}).data)
 	})
 }
@@ -119,11 +129,14 @@ type evaluation struct {
 	margins []float64
 }
 
+// factor is 1, with a random error.
+func (e *evaluation) factor() float64 { return 1 + e.noise*(2*e.rng.Float64()-1) }
+
 func (e *evaluation) blur(a array) array {
 	if e.noise == 0 {
 		return a
 	}
-	return a.apply(func(x float64) float64 { return x * (1 + e.noise*(2*e.rng.Float64()-1)) })
+	return a.apply(func(x float64) float64 { return x * e.factor() })
 }
 
 // blurBothWays also gives the gradient that passes through a an error of its own, by stretching
@@ -132,7 +145,14 @@ func (e *evaluation) blurBothWays(a, rest array) array {
 	if e.noise == 0 {
 		return a
 	}
-	return e.blur(combine(rest, e.blur(combine(a, rest, difference)), func(x, y float64) float64 { return x + y }))
+	out := array{rest.shape, make([]float64, len(a.data))}
+	for i, x := range a.data {
+		out.data[i] = rest.data[i] + (x-rest.data[i])*e.factor()
+	}
+	for i := range out.data {
+		out.data[i] *= e.factor()
+	}
+	return out
 }
 
 // blurSlope applies a function whose slope is computed from its result, such as 1-y² for tanh. That

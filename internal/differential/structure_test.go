@@ -23,8 +23,8 @@ func permuted(a array, order []int) array {
 	for i, axis := range order {
 		shape[i] = a.shape[axis]
 	}
+	from := make([]int, len(order))
 	return generate(shape, func(index []int) float64 {
-		from := make([]int, len(order))
 		for i, axis := range order {
 			from[axis] = index[i]
 		}
@@ -149,16 +149,27 @@ func (g *graph) window(x *term, maxSize, maxDilation int) (w window) {
 	return w
 }
 
-// pixels returns one channel's window at a position: with zeros for padding, and without.
-func (w window) pixels(x array, image, channel, row, col int) (padded, inside []float64) {
-	each(w.size, func(k []int) {
-		r, c := row*w.stride[0]+k[0]*w.dilation[0]-w.pad[0], col*w.stride[1]+k[1]*w.dilation[1]-w.pad[1]
-		if padded = append(padded, 0); 0 <= r && r < x.shape[2] && 0 <= c && c < x.shape[3] {
-			padded[len(padded)-1] = x.at(image, channel, r, c)
-			inside = append(inside, padded[len(padded)-1])
+// pixels appends one channel's window at a position, with zeros for its padding or without.
+func (w window) pixels(to []float64, x array, image, channel, row, col int, padded bool) []float64 {
+	for i := range w.size[0] {
+		for j := range w.size[1] {
+			r, c := row*w.stride[0]+i*w.dilation[0]-w.pad[0], col*w.stride[1]+j*w.dilation[1]-w.pad[1]
+			if 0 <= r && r < x.shape[2] && 0 <= c && c < x.shape[3] {
+				to = append(to, x.at(image, channel, r, c))
+			} else if padded {
+				to = append(to, 0)
+			}
 		}
-	})
-	return padded, inside
+	}
+	return to
+}
+
+// patches returns the padded windows by image, row, column and channel.
+func (w window) patches(x array) []float64 {
+	shape := []int{x.shape[0], w.out[0], w.out[1], x.shape[1]}
+	all := make([]float64, 0, count(shape)*count(w.size))
+	each(shape, func(i []int) { all = w.pixels(all, x, i[0], i[3], i[1], i[2], true) })
+	return all
 }
 
 func (g *graph) conv() *term {
@@ -169,12 +180,11 @@ func (g *graph) conv() *term {
 
 func (g *graph) convOf(x, filter *term, w window) *term {
 	return g.add(func() (*G.Node, error) { return G.Conv2d(x.node, filter.node, w.size, w.pad, w.stride, w.dilation) }, func(_ *evaluation, x []array) array {
+		patches, depth := w.patches(x[0]), count(x[1].shape[1:])
 		return generate([]int{x[0].shape[0], x[1].shape[0], w.out[0], w.out[1]}, func(i []int) (total float64) {
-			for channel := range x[0].shape[1] {
-				pixels, _ := w.pixels(x[0], i[0], channel, i[2], i[3])
-				for k, pixel := range pixels {
-					total += pixel * x[1].at(i[1], channel, k/w.size[1], k%w.size[1])
-				}
+			position := (i[0]*w.out[0]+i[2])*w.out[1] + i[3]
+			for k, pixel := range patches[position*depth:][:depth] {
+				total += pixel * x[1].data[i[1]*depth+k]
 			}
 			return total
 		})
@@ -184,12 +194,8 @@ func (g *graph) convOf(x, filter *term, w window) *term {
 func (g *graph) im2col() *term {
 	x := g.ranked(4, 4)
 	w := g.window(x, 3, 2)
-	return g.add(func() (*G.Node, error) { return G.Im2Col(x.node, w.size, w.pad, w.stride, w.dilation) }, func(_ *evaluation, x []array) (out array) {
-		each([]int{x[0].shape[0], w.out[0], w.out[1], x[0].shape[1]}, func(i []int) {
-			pixels, _ := w.pixels(x[0], i[0], i[3], i[1], i[2])
-			out.data = append(out.data, pixels...)
-		})
-		return out
+	return g.add(func() (*G.Node, error) { return G.Im2Col(x.node, w.size, w.pad, w.stride, w.dilation) }, func(_ *evaluation, x []array) array {
+		return array{data: w.patches(x[0])}
 	}, x)
 }
 
@@ -197,8 +203,9 @@ func (g *graph) pool(build func(*G.Node, tensor.Shape, []int, []int) (*G.Node, e
 	x := g.ranked(4, 4)
 	w := g.window(x, pick(g, 3, 9), 1)
 	return g.add(func() (*G.Node, error) { return build(x.node, w.size, w.pad, w.stride) }, func(e *evaluation, x []array) array {
+		var inside []float64
 		return generate([]int{x[0].shape[0], x[0].shape[1], w.out[0], w.out[1]}, func(i []int) float64 {
-			_, inside := w.pixels(x[0], i[0], i[1], i[2], i[3])
+			inside = w.pixels(inside[:0], x[0], i[0], i[1], i[2], i[3], false)
 			return f(e, inside, count(w.size))
 		})
 	}, x)
