@@ -37,7 +37,7 @@ func TestTheCompilerPrintsWhatTheArchitectureShows(t *testing.T) {
 	blocks := regexp.MustCompile("(?s)```ir\r?\n(.*?)```").FindAllStringSubmatch(pages(t)["architecture.md"], -1)
 	require.NotEmpty(t, blocks)
 	for _, block := range blocks {
-		for line := range strings.Lines(block[1]) {
+		for _, line := range strings.Split(strings.TrimSpace(block[1]), "\n") {
 			require.Contains(t, string(printed), strings.TrimSpace(line)+"\n")
 		}
 	}

@@ -211,7 +211,7 @@ func FuzzConvert(f *testing.F) {
 			return
 		}
 		file := part.File
-		_, err = newConversion(t.Context(), file, options{to: 1}, io.Discard)
+		_, err = newConversion(context.Background(), file, options{to: 1}, io.Discard)
 		require.NoError(t, err)
 		var out bytes.Buffer
 		if file.WriteSafetensors(&out) == nil {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"context"
 	"encoding/gob"
 	"fmt"
 	"io"
@@ -99,7 +100,7 @@ func TestNothingIsLost(t *testing.T) {
 		_, err := convert(append([]string{"-to", "bf16"}, args...)...)
 		require.ErrorContains(t, err, want)
 	}
-	t.Chdir(at(""))
+	chdir(t, at(""))
 	report, err := convert("-to", "bf16", "shards", "-dry-run")
 	require.NoError(t, err)
 	require.Contains(t, report, "fc.weight")
@@ -122,7 +123,7 @@ func TestAnOverflowInOneShardLeavesAll(t *testing.T) {
 func TestWhatIsNoNumberGetsAWarning(t *testing.T) {
 	var warnings bytes.Buffer
 	out := filepath.Join(t.TempDir(), "out")
-	require.NoError(t, run(t.Context(), []string{"-to", "bf16", "../../internal/formats/testdata/text.npz", out}, io.Discard, &warnings))
+	require.NoError(t, run(context.Background(), []string{"-to", "bf16", "../../internal/formats/testdata/text.npz", out}, io.Discard, &warnings))
 	require.Contains(t, warnings.String(), `"note"`)
 	require.Equal(t, map[string]any{"w": []any{"BF16", []int{2}, []byte{0x80, 0x3f, 0x80, 0x3f}}}, tensorsAt(t, out))
 }
@@ -141,4 +142,12 @@ func TestAStreamWithScalarsGoesThereAndBack(t *testing.T) {
 		require.NoError(t, decoder.Decode(got))
 		require.Equal(t, describe(want), describe(got))
 	}
+}
+
+// chdir changes the working folder until the test ends.
+func chdir(t *testing.T, folder string) {
+	before, err := os.Getwd()
+	require.NoError(t, err)
+	require.NoError(t, os.Chdir(folder))
+	t.Cleanup(func() { require.NoError(t, os.Chdir(before)) })
 }

@@ -118,7 +118,7 @@ func TestFolders(t *testing.T) {
 		t.Run(want, func(t *testing.T) {
 			whole, folder := contents(t, open(t, "../../casting/testdata/resnet/model.safetensors").File), t.TempDir()
 			require.NoError(t, os.CopyFS(folder, os.DirFS("../../casting/testdata/resnet/shards")))
-			t.Chdir(folder)
+			chdir(t, folder)
 			require.NoError(t, change())
 			if strings.TrimSpace(want) == "" {
 				require.Equal(t, whole, contents(t, open(t, ".").File))
@@ -185,4 +185,12 @@ func FuzzIndex(f *testing.F) {
 			}
 		}
 	})
+}
+
+// chdir changes the working folder until the test ends.
+func chdir(t *testing.T, folder string) {
+	before, err := os.Getwd()
+	require.NoError(t, err)
+	require.NoError(t, os.Chdir(folder))
+	t.Cleanup(func() { require.NoError(t, os.Chdir(before)) })
 }

@@ -64,7 +64,7 @@ func TestHeadersMeanWhatTheyDoToNumpy(t *testing.T) {
 	text, err := os.ReadFile("testdata/npy-headers.jsonl")
 	require.NoError(t, err)
 	taken := 0
-	for line := range bytes.Lines(text) {
+	for _, line := range bytes.Split(bytes.TrimSpace(text), []byte("\n")) {
 		var want struct {
 			Header, Dtype, Data string
 			Major               byte

@@ -25,8 +25,8 @@ func TestAGraphIsPlainData(t *testing.T) {
 		case reflect.Pointer, reflect.Slice, reflect.Array, reflect.Map:
 			visit(typ.Elem())
 		case reflect.Struct:
-			for field := range typ.Fields() {
-				visit(field.Type)
+			for i := range typ.NumField() {
+				visit(typ.Field(i).Type)
 			}
 		}
 	}

@@ -167,13 +167,15 @@ func requireNoSpills(t *testing.T, s *standIn) {
 	var next atomic.Int64
 	for range runtime.NumCPU() {
 		file := filepath.Join(t.TempDir(), "step.ptx")
-		workers.Go(func() {
+		workers.Add(1)
+		go func() {
+			defer workers.Done()
 			for source := s.Source(int(next.Add(1) - 1)); source != ""; source = s.Source(int(next.Add(1) - 1)) {
 				if err := assemble(&compiler, source, file); err != nil {
 					t.Errorf("%v\n%s", err, source[strings.Index(source, "struct Pointers"):])
 				}
 			}
-		})
+		}()
 	}
 	workers.Wait()
 	t.Log(s.Count("module"), "kernels")
