@@ -52,12 +52,25 @@ var (
 func _() {
 `
 
-func exportData(path string) (io.ReadCloser, error) {
-	file, err := exec.Command("go", "list", "-export", "-f", "{{.Export}}", path).Output()
-	if err != nil {
-		return nil, err
+// exportData asks go list once for all that the files import, since each call loads the whole module.
+func exportData(t *testing.T, files []*ast.File) importer.Lookup {
+	args := []string{"list", "-export", "-f", "{{.ImportPath}} {{.Export}}"}
+	for _, file := range files {
+		for _, spec := range file.Imports {
+			args = append(args, strings.Trim(spec.Path.Value, `"`))
+		}
 	}
-	return os.Open(strings.TrimSpace(string(file)))
+	var complaints strings.Builder
+	list := exec.Command("go", args...)
+	list.Stderr = &complaints
+	output, err := list.Output()
+	require.NoError(t, err, complaints.String())
+	exports := map[string]string{}
+	for _, line := range strings.Split(string(output), "\n") {
+		path, file, _ := strings.Cut(line, " ")
+		exports[path] = file
+	}
+	return func(path string) (io.ReadCloser, error) { return os.Open(exports[path]) }
 }
 
 func pages(t *testing.T) map[string]string {
@@ -76,21 +89,27 @@ func pages(t *testing.T) map[string]string {
 }
 
 func TestCodeCompiles(t *testing.T) {
-	files := token.NewFileSet()
-	imports := importer.ForCompiler(files, "gc", exportData)
+	positions := token.NewFileSet()
+	var files []*ast.File
+	var snippets []string
 	for name, text := range pages(t) {
 		for _, block := range regexp.MustCompile("(?s)```go\r?\n(.*?)```").FindAllStringSubmatch(text, -1) {
 			source := block[1]
 			if !strings.HasPrefix(source, "package") {
 				source = surroundings + source + "}"
 			}
-			file, err := parser.ParseFile(files, name, source, 0)
+			file, err := parser.ParseFile(positions, name, source, 0)
 			require.NoError(t, err)
-			config := types.Config{Importer: imports, Error: func(err error) {
-				assert.Contains(t, err.Error(), "not used", block[1]) // which a snippet may leave things
-			}}
-			_, _ = config.Check("snippet", files, []*ast.File{file}, nil)
+			files = append(files, file)
+			snippets = append(snippets, block[1])
 		}
+	}
+	imports := importer.ForCompiler(positions, "gc", exportData(t, files))
+	for i, file := range files {
+		config := types.Config{Importer: imports, Error: func(err error) {
+			assert.Contains(t, err.Error(), "not used", snippets[i]) // which a snippet may leave things
+		}}
+		_, _ = config.Check("snippet", positions, []*ast.File{file}, nil)
 	}
 }
 
