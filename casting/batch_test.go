@@ -16,6 +16,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/ampgorgonia/amp/casting"
+	_ "github.com/ampgorgonia/amp/internal/seeded"
 )
 
 func reshape(x *G.Node, shape ...int) *G.Node { return must(G.Reshape(x, shape)) }
@@ -168,14 +169,16 @@ func TestManySizesInGoroutinesShareTheWeights(t *testing.T) {
 	model := rowSums(t)
 	var callers sync.WaitGroup
 	for caller := range 4 {
-		callers.Go(func() {
+		callers.Add(1)
+		go func() {
+			defer callers.Done()
 			for i := range 200 {
 				rows := 1 + (i*7+caller)%100
 				if outputs, err := model.Run(tensor.Ones(G.Float32, rows, 4)); assert.NoError(t, err) {
 					assert.Equal(t, slices.Repeat([]float32{4}, rows*256), outputs[0].Data())
 				}
 			}
-		})
+		}()
 	}
 	callers.Wait()
 	require.Equal(t, 2*4*256, model.WeightBytes())

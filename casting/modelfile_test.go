@@ -19,6 +19,7 @@ import (
 
 	"github.com/ampgorgonia/amp/ampgorgonia"
 	"github.com/ampgorgonia/amp/casting"
+	"github.com/ampgorgonia/amp/internal/seeded"
 	"github.com/ampgorgonia/amp/internal/store"
 	"github.com/ampgorgonia/amp/internal/tensors"
 )
@@ -138,6 +139,7 @@ var (
 )
 
 func TestAChangedProgramRunsOrIsRefused(t *testing.T) {
+	seeded.FewerChecks(t, 25)
 	for _, name := range []string{"resnet", "llama"} {
 		d := newTamperer(t, name)
 		require.True(t, d.try(t, d.state))

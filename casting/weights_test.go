@@ -14,6 +14,7 @@ import (
 	"github.com/ampgorgonia/amp/ampgorgonia"
 	"github.com/ampgorgonia/amp/casting"
 	"github.com/ampgorgonia/amp/dtypes"
+	_ "github.com/ampgorgonia/amp/internal/seeded"
 )
 
 // roundedByChannel is the reference: each of the channels, which lie a stride apart, scaled to the format's range.

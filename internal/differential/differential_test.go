@@ -1,6 +1,7 @@
 package differential
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"maps"
@@ -16,15 +17,19 @@ import (
 
 	"github.com/ampgorgonia/amp/ampgorgonia"
 	"github.com/ampgorgonia/amp/dtypes"
+	"github.com/ampgorgonia/amp/internal/seeded"
 	"github.com/ampgorgonia/amp/kernels/cuda"
 	"github.com/ampgorgonia/amp/scaler"
 )
 
 var (
-	graphs    = flag.Int("graphs", 300, "the number of random graphs")
-	withGPU   = flag.Bool("gpu", false, "run the wrapper on GPU 0")
-	firstSeed = flag.Uint64("first", 0, "the seed of the first graph")
+	graphsFlag = flag.Int("graphs", 0, "the number of random graphs, in place of the usual sample")
+	withGPU    = flag.Bool("gpu", false, "run the wrapper on GPU 0")
+	firstSeed  = flag.Uint64("first", 0, "the seed of the first graph")
 )
+
+// graphs is the number of random graphs.
+func graphs() int { return cmp.Or(*graphsFlag, seeded.Size(60, 300)) }
 
 // A result may be off by slack times the most that the reference moves, in trials runs, when each
 // argument and result of each op gets a random error of one rounding.
@@ -266,12 +271,19 @@ var noGradient = []string{"Sign", "Ceil", "Floor", "Lt", "Lte", "Gt", "Gte", "Eq
 
 func TestEveryOp(t *testing.T) {
 	t.Setenv("AMP_DEBUG", "verify")
+	// An op is left once so many graphs are checked in every precision.
+	enough := seeded.Size(8, math.MaxInt)
+	if *withGPU { // which compiles each graph's kernels
+		enough = 1 + graphs()/100
+	} else if *graphsFlag > 0 {
+		enough = math.MaxInt
+	}
 	for _, name := range slices.Sorted(maps.Keys(ops)) {
 		t.Run(name, func(t *testing.T) {
 			var c tally
-			for seed := range uint64(max(40, *graphs/20)) {
-				// A GPU compiles each graph's kernels, so it stops once it has checked enough.
-				if *withGPU && slices.Min(c.values[:]) > *graphs/100 && (c.gradients[0] > 0 || slices.Contains(noGradient, name)) {
+			for seed := range uint64(max(40, graphs()/20)) {
+				hasGradient := c.gradients[0] > 0 || slices.Contains(noGradient, name)
+				if hasGradient && slices.Min(c.values[:]) >= enough {
 					break
 				}
 				c.check(t, seed, build(seed, func(*graph) []string { return []string{name} }), wrapped)
@@ -311,7 +323,7 @@ func checkRandomGraphs(t *testing.T, n int, run runner) {
 }
 
 func TestRandomGraphs(t *testing.T) {
-	n := *graphs
+	n := graphs()
 	if testing.Short() {
 		n /= 6
 	}
@@ -322,6 +334,7 @@ func TestAGradientOfZeroWouldFail(t *testing.T) {
 	if testing.Short() || *withGPU {
 		t.Skip("the bounds are the same on every release and device")
 	}
+	seeded.SkipUnlessFull(t, "a small sample cannot tell")
 	all := precisions
 	defer func() { precisions = all }()
 	precisions = all[:2] // bf16 has the widest bounds

@@ -52,7 +52,7 @@ func TestSecondDerivatives(t *testing.T) {
 	// A second derivative goes through each op four times, and a gradient twice.
 	const passes = 2
 	curved := make([]int, len(precisions))
-	for seed := *firstSeed; seed < *firstSeed+uint64(*graphs); seed++ {
+	for seed := *firstSeed; seed < *firstSeed+uint64(graphs()); seed++ {
 		m := &model{graph: newGraph(seed)}
 		for _, name := range randomOps(m.graph) {
 			ops[name](m.graph)
@@ -83,7 +83,7 @@ func TestSecondDerivatives(t *testing.T) {
 		}
 	}
 	t.Logf("by precision, the graphs on which a result of 0 would have failed: %v", curved)
-	require.Greater(t, slices.Min(curved), *graphs/10)
+	require.Greater(t, slices.Min(curved), graphs()/10)
 }
 
 // The bound of the other tests lets every sum round. Here the error must be small beside the whole

@@ -66,7 +66,7 @@ func (c collector) Step(params []G.ValueGrad) error {
 }
 
 func TestRewrittenGraphs(t *testing.T) {
-	n := *graphs / 3
+	n := graphs() / 3
 	if testing.Short() {
 		n /= 3
 	}

@@ -13,7 +13,17 @@ import (
 
 	"github.com/ampgorgonia/amp/ampgorgonia"
 	"github.com/ampgorgonia/amp/dtypes"
+	"github.com/ampgorgonia/amp/internal/seeded"
 )
+
+// slow lists the models that take seconds to build or to run.
+var slow = []string{"decode", "decode8", "encoder", "llama", "resnet", DeepGPT}
+
+func skipIfSlow(t *testing.T, name string) {
+	if slices.Contains(slow, name) {
+		seeded.SkipUnlessFull(t, "the model is large")
+	}
+}
 
 func TestWorkloadsRunOnOurKernelsAndLearn(t *testing.T) {
 	if testing.Short() {
@@ -21,6 +31,7 @@ func TestWorkloadsRunOnOurKernelsAndLearn(t *testing.T) {
 	}
 	for _, name := range Names[:5] {
 		t.Run(name, func(t *testing.T) {
+			skipIfSlow(t, name)
 			var want []float32
 			for _, dt := range []tensor.Dtype{tensor.Float32, dtypes.BFloat16, dtypes.Float16} {
 				m := Build(name)
@@ -52,6 +63,7 @@ func TestModernWorkloadsAgreeWithUnfusedFP32(t *testing.T) {
 	}
 	for _, name := range slices.Concat(Names[5:], RandomLayers(16)) {
 		t.Run(name, func(t *testing.T) {
+			skipIfSlow(t, name)
 			m := Build(name)
 			t.Setenv("AMP_DEBUG", "nofusion")
 			want := firstRun(t, m, tensor.Float32)
@@ -136,7 +148,7 @@ func TestSteadyStepsKeepTheHeapFlat(t *testing.T) {
 		runtime.ReadMemStats(&stats)
 		return stats
 	}
-	steps := 10000
+	steps := seeded.Size(2000, 10000)
 	if testing.Short() {
 		steps = 100
 	}
@@ -170,7 +182,8 @@ func BenchmarkTapeMachine(b *testing.B) {
 			b.Run(name+"/"+way.name, func(b *testing.B) {
 				m := Build(name)
 				kept, ownSolver := way.start(m)
-				for b.Loop() {
+				b.ResetTimer()
+				for range b.N {
 					vm, solver := kept, ownSolver
 					if kept == nil {
 						fresh := ampgorgonia.NewTapeMachine(m.Graph, G.BindDualValues(m.Params...))
@@ -189,7 +202,8 @@ func BenchmarkWrap(b *testing.B) {
 	for _, steps := range []int{32, 320} {
 		m := BuildLSTM(steps)
 		b.Run(fmt.Sprint(len(m.Graph.AllNodes()), " nodes"), func(b *testing.B) {
-			for b.Loop() {
+			b.ResetTimer()
+			for range b.N {
 				_, err := ampgorgonia.Wrap(m.Graph, G.NewAdamSolver())
 				require.NoError(b, err)
 			}
@@ -203,6 +217,7 @@ func TestWorkloadsKeepTheirBitsInLessMemory(t *testing.T) {
 	}
 	for name, share := range map[string]float64{DeepGPT: 1.0 / 3, "resnet": 0.45, "unet": 0.7, "llama": 0.7} {
 		t.Run(name, func(t *testing.T) {
+			skipIfSlow(t, name)
 			m := Build(name)
 			vm, err := ampgorgonia.Wrap(m.Graph, G.NewVanillaSolver(), ampgorgonia.WithPublished())
 			require.NoError(t, err)

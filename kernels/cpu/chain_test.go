@@ -1,7 +1,6 @@
 package cpu
 
 import (
-	"math/rand/v2"
 	"slices"
 	"testing"
 
@@ -9,6 +8,7 @@ import (
 
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/seeded"
 	"github.com/ampgorgonia/amp/internal/train"
 	"github.com/ampgorgonia/amp/kernels/cpu/internal/guard"
 )
@@ -30,7 +30,7 @@ func (s *spy) Load(steps []kernel.Step, slots int, callees kernel.Callees) (kern
 
 // updated returns the bytes of the weights and gradients after some steps.
 func updated(t *testing.T, device kernel.Backend, rule train.Rule, moments, typ mem.Type, n int) []byte {
-	rng := rand.New(rand.NewPCG(1, 2))
+	rng := seeded.Rand(2)
 	fill := func(b mem.Buffer) {
 		numbers := make([]float32, n)
 		for i := range numbers {

@@ -12,10 +12,12 @@ import (
 
 	"github.com/ampgorgonia/amp/internal/cores"
 	"github.com/ampgorgonia/amp/internal/kernel/conformance"
+	"github.com/ampgorgonia/amp/internal/seeded"
 	"github.com/ampgorgonia/amp/kernels/cpu/internal/guard"
 )
 
 func TestConformance(t *testing.T) {
+	seeded.FewerChecks(t, 25)
 	defer cores.Pretend(5)()
 	guarded := func(t *rapid.T, size int, atEnd bool) []byte { return guard.Slice[byte](t, size, atEnd) }
 	for _, b := range available() {
@@ -50,7 +52,9 @@ func TestAPanicInAHelperReachesTheCaller(t *testing.T) {
 func TestEveryTaskRunsOnceFromManyGoroutines(t *testing.T) {
 	var callers sync.WaitGroup
 	for range 4 {
-		callers.Go(func() {
+		callers.Add(1)
+		go func() {
+			defer callers.Done()
 			for tasks := 1; tasks < 300; tasks++ {
 				counts := make([]atomic.Int32, tasks)
 				available()[0].parallel(taskFunc(func(_ *scratch, i int) { counts[i].Add(1) }), tasks)
@@ -58,7 +62,7 @@ func TestEveryTaskRunsOnceFromManyGoroutines(t *testing.T) {
 					assert.EqualValues(t, 1, counts[i].Load())
 				}
 			}
-		})
+		}()
 	}
 	callers.Wait()
 }

@@ -2,13 +2,13 @@ package cpu
 
 import (
 	"fmt"
-	"math/rand/v2"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/seeded"
 )
 
 // plainProduct multiplies dense matrices of one type.
@@ -31,12 +31,13 @@ func BenchmarkProduct(bench *testing.B) {
 		for _, t := range []mem.Type{mem.F32, mem.BF16, mem.F16} {
 			for _, n := range []int{512, 1024, 2048} {
 				bench.Run(fmt.Sprint(b.Name(), "/", t, "/", n), func(bench *testing.B) {
-					x := make([]float32, n*n)
+					x, rng := make([]float32, n*n), seeded.Rand(1)
 					for i := range x {
-						x[i] = float32(rand.NormFloat64())
+						x[i] = float32(rng.NormFloat64())
 					}
 					run, _ := plainProduct(b, t, n, n, n, x, x)
-					for bench.Loop() {
+					bench.ResetTimer()
+					for range bench.N {
 						require.NoError(bench, run())
 					}
 					bench.ReportMetric(float64(2*n*n*n*bench.N)/float64(bench.Elapsed()), "GFLOP/s")

@@ -1,14 +1,15 @@
 package plan
 
 import (
-	"math/rand/v2"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/ampgorgonia/amp/internal/seeded"
 )
 
 func TestLiveBuffersNeverShareMemory(t *testing.T) {
-	rng := rand.New(rand.NewPCG(1, 1))
+	rng := seeded.Rand(1)
 	for _, n := range []int{0, 1, 7, 200, maxExact + 200} {
 		buffers, total := make([]Buffer, n), 0
 		for i := range buffers {

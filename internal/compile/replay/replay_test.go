@@ -8,6 +8,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
+
+	_ "github.com/ampgorgonia/amp/internal/seeded"
 )
 
 // randomProgram has buffers with several writers, and steps with several results.

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ampgorgonia/amp/internal/pointwise"
+	"github.com/ampgorgonia/amp/internal/seeded"
 	"github.com/ampgorgonia/amp/kernels/cpu/internal/guard"
 )
 
@@ -41,7 +42,7 @@ func requireClose(t *testing.T, want float64, got float32, context ...any) {
 
 func TestUnary(t *testing.T) {
 	eachSet(t, func(t *testing.T, s *Set) {
-		rng := rand.New(rand.NewPCG(1, 1))
+		rng := seeded.Rand(1)
 		wide := slices.Clone(awkward)
 		for range 20000 {
 			wide = append(wide, math.Float32frombits(rng.Uint32()), float32(rng.NormFloat64()*math.Exp(rng.NormFloat64()*2)))
@@ -67,7 +68,7 @@ func TestUnary(t *testing.T) {
 
 func TestBinary(t *testing.T) {
 	eachSet(t, func(t *testing.T, s *Set) {
-		rng := rand.New(rand.NewPCG(2, 2))
+		rng := seeded.Rand(2)
 		check := func(last pointwise.Fn, x, y []float32) {
 			out := guard.Slice[float32](t, len(x), true)
 			for f := pointwise.Add; f <= last; f++ {
@@ -111,7 +112,7 @@ func TestWavesNearTheirZeros(t *testing.T) {
 
 func TestPowersOfEverySize(t *testing.T) {
 	eachSet(t, func(t *testing.T, s *Set) {
-		rng := rand.New(rand.NewPCG(4, 4))
+		rng := seeded.Rand(4)
 		var x, y []float32
 		for range 50000 {
 			for _, base := range []float64{float64(math.Float32frombits(rng.Uint32())), 0.7 + 0.75*rng.Float64(), 1 + rng.NormFloat64()/1e5} {
@@ -130,7 +131,7 @@ func TestPowersOfEverySize(t *testing.T) {
 
 func TestRows(t *testing.T) {
 	eachSet(t, func(t *testing.T, s *Set) {
-		rng := rand.New(rand.NewPCG(3, 3))
+		rng := seeded.Rand(3)
 		for width := 1; width < 150; width++ {
 			const rows = 3
 			x, sums, maxima, spread := normals(t, rng, rows*width), normals(t, rng, rows), normals(t, rng, rows), normals(t, rng, rows*width)
