@@ -17,9 +17,6 @@ type abi struct {
 var (
 	mpichABI    = abi{world: 0x44000000, byteType: 0x4c00010d, errorsReturn: 0x54000001, funnelled: 1}
 	standardABI = abi{world: 0x101, byteType: 0x247, errorsReturn: 0x143, funnelled: 1024}
-
-	// mpichMakers is parts of the names of the libraries that keep to MPICH's ABI. The first covers Cray's.
-	mpichMakers = []string{"MPICH", "MVAPICH", "Intel(R) MPI", "HPE HMPT"}
 )
 
 // longestText is more than any known library's limit on its version and its messages, which is 8192.
@@ -29,6 +26,8 @@ const longestText = 1 << 16
 type library struct {
 	abi
 	file string
+	// unload, unless nil, must follow finalize.
+	unload func() error
 
 	initialized     func(flag *int32) int32
 	initThread      func(argc, argv uintptr, required int32, provided *int32) int32

@@ -14,17 +14,16 @@ func openLibrary(file string) (*library, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &library{file: file}
-	if l.abi, err = object(opened).abi(); err != nil {
+	l, err := object(opened).library()
+	if err != nil {
 		return nil, fmt.Errorf("%s: %w", file, err)
 	}
-	for _, f := range l.functions() {
-		if !object(opened).bind(f.pointer, f.symbol) {
-			return nil, fmt.Errorf("%s: it lacks %s", file, f.symbol)
-		}
-	}
+	l.file = file
 	// Open MPI's plug-ins look for its symbols among the global ones. A file that is refused stays out of those.
 	if _, err := purego.Dlopen(file, purego.RTLD_LAZY|purego.RTLD_GLOBAL); err != nil {
+		return nil, err
+	}
+	if err := purego.Dlclose(opened); err != nil { // one of the two references
 		return nil, err
 	}
 	return l, nil
@@ -32,6 +31,28 @@ func openLibrary(file string) (*library, error) {
 
 // object is a shared object that is open.
 type object uintptr
+
+func (o object) library() (*library, error) {
+	name, err := o.name()
+	if err != nil {
+		return nil, err
+	}
+	l := new(library)
+	if l.abi, err = o.abi(name); err != nil {
+		return nil, err
+	}
+	for _, f := range l.functions() {
+		if !o.bind(f.pointer, f.symbol) {
+			return nil, fmt.Errorf("it lacks %s", f.symbol)
+		}
+	}
+	// An MPICH with sessions takes leave of the launcher only in an atexit handler, and Go runs none. The
+	// launcher would take the first exit for a crash, and kill the other ranks. Unloading runs the handler.
+	if isMPICH(name) && o.address("MPI_Session_init") != 0 {
+		l.unload = func() error { return purego.Dlclose(uintptr(o)) }
+	}
+	return l, nil
+}
 
 // address is 0 for a symbol that is missing.
 func (o object) address(symbol string) handle {
@@ -54,11 +75,7 @@ func (o object) bind(function any, symbol string) bool {
 
 // abi never guesses, since a library follows another's handle as a pointer. It calls only what takes no
 // handle, and may come before MPI_Init.
-func (o object) abi() (abi, error) {
-	name, err := o.name()
-	if err != nil {
-		return abi{}, err
-	}
+func (o object) abi(name string) (abi, error) {
 	// This comes first: the name is the same in both of an MPI's libraries.
 	switch version := o.standardVersion(); {
 	case version == 1:
@@ -76,11 +93,16 @@ func (o object) abi() (abi, error) {
 		return openMPIABI, nil
 	}
 	// The symbol belongs to MPICH's ABI. MPICH's builds for a draft of the standard one have only its name.
-	named := func(maker string) bool { return strings.Contains(name, maker) }
-	if slices.ContainsFunc(mpichMakers, named) && o.address("MPIR_Dup_fn") != 0 {
+	if isMPICH(name) && o.address("MPIR_Dup_fn") != 0 {
 		return mpichABI, nil
 	}
 	return abi{}, fmt.Errorf("it calls itself %q, and its ABI is not that of MPICH, Open MPI or MPI 5", name)
+}
+
+// isMPICH reports whether a library's name is that of MPICH, Cray's included, or of a descendant.
+func isMPICH(name string) bool {
+	contains := func(part string) bool { return strings.Contains(name, part) }
+	return slices.ContainsFunc([]string{"MPICH", "MVAPICH", "Intel(R) MPI", "HPE HMPT"}, contains)
 }
 
 // name is the first line of what the library says of itself.

@@ -97,18 +97,27 @@ func (l *link) mapBuffers() (err error) {
 	return nil
 }
 
-func (l *link) close() error {
-	var code int32
+// close leaves the thread waiting: at its end it would run the destructors of a library that may be gone.
+func (l *link) close() (err error) {
 	l.onThread(func() {
 		defer keepSignalHandlers()()
-		code = l.mpi.finalize()
+		err = l.finalise()
 	})
-	close(l.calls)
 	l.closed = true
-	if code != 0 {
-		return fmt.Errorf("mpi: %w", codeError("MPI_Finalize", code))
+	if err != nil {
+		return fmt.Errorf("mpi: %w", err)
 	}
 	return nil
+}
+
+func (l *link) finalise() error {
+	if code := l.mpi.finalize(); code != 0 {
+		return codeError("MPI_Finalize", code)
+	}
+	if l.mpi.unload == nil {
+		return nil
+	}
+	return l.mpi.unload()
 }
 
 // endJob does not return. After a failed exchange this rank has wrong bytes, and cannot tell the others,
