@@ -6,6 +6,7 @@ import (
 	"os"
 	"runtime"
 	"sync/atomic"
+	"time"
 
 	"github.com/ampgorgonia/amp/internal/cluster"
 )
@@ -125,6 +126,7 @@ func (l *link) finalise() error {
 func (l *link) endJob(cause error) {
 	fmt.Fprintf(os.Stderr, "mpi: rank %d ends the job: %v\n", l.rank, cause)
 	if !l.closed {
+		time.Sleep(time.Second) // at an abort, Hydra drops what it has not yet passed on
 		l.onThread(func() { l.mpi.abort(l.mpi.world, 1) })
 	}
 	os.Exit(1) // MPI_Abort promises only to try

@@ -177,6 +177,7 @@ func TestAFailedExchangeEndsTheProcess(t *testing.T) {
 				l.Broadcast(make([]byte, 1))
 				return
 			}
+			t.Parallel()
 			child := exec.Command(os.Args[0], "-test.run", "^"+t.Name()+"$")
 			child.Env = append(os.Environ(), inChild+"=1")
 			output, err := child.CombinedOutput()
