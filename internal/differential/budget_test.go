@@ -37,7 +37,7 @@ func underBudget(t *testing.T, m *model, budget int, opts ...ampgorgonia.Option)
 func TestGradientsKeepTheirBitsUnderTheLeastBudget(t *testing.T) {
 	t.Setenv("AMP_DEBUG", "tiles")
 	shrunk := 0
-	for seed := range uint64(graphs()) {
+	for _, seed := range seeds(graphs()) {
 		m := build(seed, func(g *graph) []string { return slices.Concat(randomOps(g), randomOps(g), randomOps(g), randomOps(g)) })
 		if len(m.params) == 0 {
 			continue

@@ -31,6 +31,16 @@ var (
 // graphs is the number of random graphs.
 func graphs() int { return cmp.Or(*graphsFlag, seeded.Size(60, 300)) }
 
+// seeds returns those of n random graphs. Each seed of a run has a range of its own.
+func seeds(n int) []uint64 {
+	first := *firstSeed + (seeded.Seed()-seeded.DefaultSeed)<<32
+	all := make([]uint64, n)
+	for i := range all {
+		all[i] = first + uint64(i)
+	}
+	return all
+}
+
 // A result may be off by slack times the most that the reference moves, in trials runs, when each
 // argument and result of each op gets a random error of one rounding.
 const slack, trials = 3, 8
@@ -281,7 +291,7 @@ func TestEveryOp(t *testing.T) {
 	for _, name := range slices.Sorted(maps.Keys(ops)) {
 		t.Run(name, func(t *testing.T) {
 			var c tally
-			for seed := range uint64(max(40, graphs()/20)) {
+			for _, seed := range seeds(max(40, graphs()/20)) {
 				hasGradient := c.gradients[0] > 0 || slices.Contains(noGradient, name)
 				if hasGradient && slices.Min(c.values[:]) >= enough {
 					break
@@ -312,7 +322,7 @@ const enoughGraphs = 900
 
 func checkRandomGraphs(t *testing.T, n int, run runner) {
 	var c tally
-	for seed := *firstSeed; seed < *firstSeed+uint64(n); seed++ {
+	for _, seed := range seeds(n) {
 		c.check(t, seed, build(seed, randomOps), run)
 	}
 	require.Greater(t, slices.Min(c.gradients[:len(precisions)]), n/4)

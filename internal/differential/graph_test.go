@@ -8,8 +8,6 @@ import (
 
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
-
-	"github.com/ampgorgonia/amp/internal/seeded"
 )
 
 // term is a node, and its twin in the reference.
@@ -39,10 +37,8 @@ type graph struct {
 	chained bool
 }
 
-// newGraph starts the graph of a seed. Another seed of the run gives another series of graphs.
 func newGraph(seed uint64) *graph {
-	series := seeded.Seed() - seeded.DefaultSeed
-	g := &graph{Rand: rand.New(rand.NewPCG(seed, series)), g: G.NewGraph(), dtype: G.Float32, maxCount: 2000}
+	g := &graph{Rand: rand.New(rand.NewPCG(seed, 0)), g: G.NewGraph(), dtype: G.Float32, maxCount: 2000}
 	if g.IntN(3) == 0 {
 		g.dtype = G.Float64
 	}

@@ -52,7 +52,7 @@ func TestSecondDerivatives(t *testing.T) {
 	// A second derivative goes through each op four times, and a gradient twice.
 	const passes = 2
 	curved := make([]int, len(precisions))
-	for seed := *firstSeed; seed < *firstSeed+uint64(graphs()); seed++ {
+	for _, seed := range seeds(graphs()) {
 		m := &model{graph: newGraph(seed)}
 		for _, name := range randomOps(m.graph) {
 			ops[name](m.graph)
@@ -90,7 +90,7 @@ func TestSecondDerivatives(t *testing.T) {
 // change, however many small increments that is made of.
 func TestLongChainsOfSums(t *testing.T) {
 	t.Setenv("AMP_DEBUG", "verify")
-	for seed := range uint64(12) {
+	for _, seed := range seeds(12) {
 		m := &model{graph: newGraph(seed)}
 		g, rate := m.graph, float64(float32(pick(m.graph, 1e-4, 1e-3)))
 		first, w := g.input(5, 8), g.input(8, 8)

@@ -71,7 +71,7 @@ func TestRewrittenGraphs(t *testing.T) {
 		n /= 3
 	}
 	var c tally
-	for seed := *firstSeed; seed < *firstSeed+uint64(n); seed++ {
+	for _, seed := range seeds(n) {
 		c.check(t, seed, build(seed, func(g *graph) []string {
 			// A batch norm stays gorgonia's own.
 			return slices.DeleteFunc(randomOps(g), func(name string) bool { return name == "BatchNorm" })

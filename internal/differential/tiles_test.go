@@ -104,7 +104,7 @@ func TestRandomGraphsInTiles(t *testing.T) {
 	between := []string{"Add", "HadamardProd", "BroadcastAdd", "BroadcastHadamardDiv", "Tanh", "Log", "Reshape", "Sum", "Max", "Transpose", "ByIndices"}
 	var c tally
 	inTiles := 0
-	for seed := range uint64(4 * graphs()) {
+	for _, seed := range seeds(4 * graphs()) {
 		m := build(seed, func(g *graph) []string {
 			g.chained = true
 			product := pick(g, "Mul", "BatchedMatMul")
