@@ -28,8 +28,10 @@ var (
 	firstSeed  = flag.Uint64("first", 0, "the seed of the first graph")
 )
 
+const smallGraphs, fullGraphs = 60, 300
+
 // graphs is the number of random graphs.
-func graphs() int { return cmp.Or(*graphsFlag, seeded.Size(60, 300)) }
+func graphs() int { return cmp.Or(*graphsFlag, seeded.Size(smallGraphs, fullGraphs)) }
 
 // seeds returns those of n random graphs. Each seed of a run has a range of its own.
 func seeds(n int) []uint64 {

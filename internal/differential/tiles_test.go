@@ -3,6 +3,7 @@
 package differential
 
 import (
+	"cmp"
 	"math"
 	"strings"
 	"testing"
@@ -104,7 +105,8 @@ func TestRandomGraphsInTiles(t *testing.T) {
 	between := []string{"Add", "HadamardProd", "BroadcastAdd", "BroadcastHadamardDiv", "Tanh", "Log", "Reshape", "Sum", "Max", "Transpose", "ByIndices"}
 	var c tally
 	inTiles := 0
-	for _, seed := range seeds(4 * graphs()) {
+	n := cmp.Or(*graphsFlag, fullGraphs) // few are tiled, so a small sample would tell little
+	for _, seed := range seeds(4 * n) {
 		m := build(seed, func(g *graph) []string {
 			g.chained = true
 			product := pick(g, "Mul", "BatchedMatMul")
@@ -118,7 +120,7 @@ func TestRandomGraphsInTiles(t *testing.T) {
 			c.check(t, seed, m, wrapped)
 		}
 	}
-	require.Greater(t, inTiles, graphs()/10)
+	require.Greater(t, inTiles, n/10)
 }
 
 func kernels(t *testing.T, m *model) string {
