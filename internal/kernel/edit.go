@@ -81,7 +81,8 @@ func (edit editor) code(code []Instr) []Instr {
 func (edit editor) fused(f Fused) Step {
 	f.Code = edit.code(f.Code)
 	if f.Product != nil {
-		f.Product = new(*f.Product)
+		product := *f.Product
+		f.Product = &product
 		f.Product.Terms = slices.Clone(f.Product.Terms)
 		for i := range f.Product.Terms {
 			edit(&f.Product.Terms[i].A, false)

@@ -3,10 +3,10 @@ package store
 import (
 	"bufio"
 	"cmp"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -53,7 +53,8 @@ func WriteDraft(path string, write func(io.Writer) error) (_ Draft, err error) {
 	if old != nil {
 		mode = old.Mode().Perm()
 	}
-	d := Draft{filepath.Join(filepath.Dir(path), ".amp-"+rand.Text()[:8]+".tmp"), path}
+	name := fmt.Sprintf(".amp-%010x.tmp", rand.Uint64N(1<<40))
+	d := Draft{filepath.Join(filepath.Dir(path), name), path}
 	file, err := os.OpenFile(d.temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
 	if err != nil {
 		return Draft{}, fmt.Errorf("writing %s: %w", path, err)

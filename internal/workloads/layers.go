@@ -74,7 +74,7 @@ func (r sizes) twoLayers(kind string, rows int, narrowest float64) (string, int)
 func (m *Model) layer(name string) {
 	kind, list, _ := strings.Cut(name, ":")
 	var n []int
-	for field := range strings.SplitSeq(list, ",") {
+	for _, field := range strings.Split(list, ",") {
 		size, _ := strconv.Atoi(field)
 		n = append(n, size)
 	}

@@ -137,12 +137,14 @@ func (s *sequence) issue() error {
 		} else {
 			err = c.run()
 		}
-		if _, earlier := errors.AsType[*kernel.StepError](err); earlier {
+		if err == nil {
+			continue
+		}
+		var earlier *kernel.StepError
+		if errors.As(err, &earlier) {
 			return err
 		}
-		if err != nil {
-			return &kernel.StepError{Index: c.step, Err: err}
-		}
+		return &kernel.StepError{Index: c.step, Err: err}
 	}
 	return nil
 }

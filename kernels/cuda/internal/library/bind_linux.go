@@ -13,12 +13,13 @@ func Bind(functions any, file string) error {
 	if err != nil {
 		return err
 	}
-	for field, function := range reflect.ValueOf(functions).Elem().Fields() {
-		symbol, err := purego.Dlsym(opened, field.Tag.Get("symbol"))
+	table := reflect.ValueOf(functions).Elem()
+	for i := range table.NumField() {
+		symbol, err := purego.Dlsym(opened, table.Type().Field(i).Tag.Get("symbol"))
 		if err != nil {
 			return fmt.Errorf("%s is too old: %w", file, err)
 		}
-		purego.RegisterFunc(function.Addr().Interface(), symbol)
+		purego.RegisterFunc(table.Field(i).Addr().Interface(), symbol)
 	}
 	return nil
 }
