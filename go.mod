@@ -1,14 +1,17 @@
 module github.com/ampgorgonia/amp
 
-go 1.26
+// This line and those of all dependencies stay at 1.23 or below: they raise the user's, and from
+// 1.24 on, rand.Seed does nothing.
+go 1.23
 
 require (
 	github.com/chewxy/hm v1.0.0
-	github.com/ebitengine/purego v0.11.3
+	// Up to v0.10, purego passes 15 arguments, too few for cuBLAS. Later ones than this need Go 1.25.
+	github.com/ebitengine/purego v0.11.0-alpha.5
 	github.com/stretchr/testify v1.11.1
 	github.com/x448/float16 v0.8.4
 	go4.org/unsafe/assume-no-moving-gc v0.0.0-20231121144256-b99613f794b6
-	golang.org/x/sys v0.43.0
+	golang.org/x/sys v0.30.0
 	gorgonia.org/gorgonia v0.9.16
 	gorgonia.org/tensor v0.9.23
 	pgregory.net/rapid v1.3.0

@@ -37,7 +37,8 @@ func newTrainer(g *G.ExprGraph, solver G.Solver, c config) *trainer {
 	}
 	scaling := c.scaler
 	if scaling != nil && solver == nil && (c.vm.Eval || c.guest) {
-		scaling = new(*scaling)
+		own := *scaling
+		scaling = &own
 	}
 	t.Progress = train.NewProgress(frontend.CourseOf(owner, t.eval), scaling, c.seed)
 	if scaling == nil && c.format == mem.F16 {

@@ -11,7 +11,7 @@ require (
 
 require (
 	github.com/chewxy/hm v1.0.0 // indirect
-	github.com/ebitengine/purego v0.11.3 // indirect
+	github.com/ebitengine/purego v0.11.0-alpha.5 // indirect
 	github.com/google/go-cmp v0.7.0 // indirect
 	github.com/google/uuid v1.3.0 // indirect
 	github.com/nlpodyssey/gopickle v0.2.0 // indirect

@@ -275,7 +275,8 @@ func (w *world) actions() map[string]func(*rapid.T) {
 			w.epoch = fmt.Sprint(w.stats.Steps)
 			require.NoError(t, w.trainer(t).vm.SetMetadata(map[string]string{"epoch": w.epoch}))
 			require.NoError(t, w.trainer(t).vm.SaveCheckpoint(checkpoint))
-			w.checkpoint = new(w.state)
+			saved := w.state
+			w.checkpoint = &saved
 		},
 		"load": func(t *rapid.T) {
 			err := w.trainer(t).vm.LoadCheckpoint(checkpoint)
@@ -284,7 +285,8 @@ func (w *world) actions() map[string]func(*rapid.T) {
 		},
 		"save weights": func(t *rapid.T) {
 			require.NoError(t, ampgorgonia.SaveWeights(weights, w.trainer(t).params, tensor.Float64))
-			w.weightsFile = new(w.state)
+			saved := w.state
+			w.weightsFile = &saved
 		},
 		"load weights": func(t *rapid.T) {
 			if w.weightsFile == nil || w.open {

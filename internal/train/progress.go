@@ -70,7 +70,8 @@ func (p *Progress) Follow(course *Course) {
 	case course.Runs == 0:
 		*course = *p.Course
 		if course.Scaler != nil {
-			course.Scaler = new(*course.Scaler)
+			own := *course.Scaler
+			course.Scaler = &own
 		}
 	case p.Ran && p.LastSkipped:
 		course.Streak++
