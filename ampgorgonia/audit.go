@@ -9,10 +9,10 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/ampgorgonia/amp/dtypes"
-	"github.com/ampgorgonia/amp/internal/frontend"
+	"github.com/ampgorgonia/amp/internal/importer"
 	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/state"
 	"github.com/ampgorgonia/amp/internal/tensors"
-	"github.com/ampgorgonia/amp/internal/train"
 )
 
 // Audit compares one batch in a machine's precision with fp32.
@@ -23,7 +23,7 @@ type Audit struct {
 	// Layers has an entry for each matrix product and convolution, in the order of the graph.
 	Layers []LayerAudit
 
-	history []train.Sample
+	history []state.Sample
 }
 
 // LayerAudit is about the result of one product, and that result's gradient.
@@ -46,24 +46,22 @@ func (m *Machine) Audit() (_ *Audit, err error) {
 	if m.failure != nil {
 		return nil, m.failure
 	}
-	if err := m.takeOver(); err != nil {
-		return nil, err
-	}
-	a := &Audit{Precision: tensors.DtypeOf(m.config.format), Scale: m.trainer.Scale(), history: slices.Clone(m.trainer.History.Samples)}
+	status := m.bound.Status(true)
+	a := &Audit{Precision: tensors.DtypeOf(m.config.format), Scale: status.Scale, history: status.History}
 	var compared G.Nodes
-	for _, n := range m.model.Nodes {
-		if m.model.IsProduct(n) && !m.model.IsBackward(n) && frontend.TypeOf(n).IsFloat() {
+	for _, n := range m.bound.Nodes {
+		if m.bound.IsProduct(n) && !m.bound.IsBackward(n) && importer.TypeOf(n).IsFloat() {
 			a.Layers, compared = append(a.Layers, LayerAudit{Node: n}), append(compared, n)
-			if slices.Contains(m.model.Costs, m.model.CostOf(n)) {
+			if slices.Contains(m.bound.Costs, m.bound.CostOf(n)) {
 				compared = append(compared, n.Deriv())
 			}
 		}
 	}
-	got, err := m.program.evaluate(compared, m.config.format, a.Scale)
+	got, err := m.bound.Evaluate(compared, m.config.format, a.Scale)
 	if err != nil {
 		return nil, err
 	}
-	want, err := m.program.evaluate(compared, mem.F32, 1)
+	want, err := m.bound.Evaluate(compared, mem.F32, 1)
 	if err != nil {
 		return nil, err
 	}
@@ -75,33 +73,6 @@ func (m *Machine) Audit() (_ *Audit, err error) {
 		layer.judge(want[grad], a.Scale, limits)
 	}
 	return a, nil
-}
-
-// evaluate computes nodes in a program of their own.
-func (p *program) evaluate(nodes G.Nodes, format mem.Type, scale float64) (map[*G.Node][]float32, error) {
-	c, err := p.compile(variant{format: format, values: nodes})
-	if err != nil {
-		return nil, err
-	}
-	defer c.Close()
-	if err := p.bindInputs(c); err != nil {
-		return nil, err
-	}
-	buffers := make([]mem.Buffer, len(nodes))
-	for i, n := range nodes {
-		_, buffers[i] = tensors.New(n.Dtype(), p.model.Shaped(n).Shape())
-		c.Bind(c.module.ValuePorts[i], buffers[i])
-	}
-	c.seed, c.divisor = float32(scale), float32(scale)
-	if err := c.Run(); err != nil {
-		return nil, err
-	}
-	values := map[*G.Node][]float32{}
-	for i, n := range nodes {
-		values[n] = make([]float32, buffers[i].Len)
-		p.place.host.Copy(mem.Of(mem.F32, values[n]).Whole(), buffers[i].Whole())
-	}
-	return values, nil
 }
 
 func distance(got, want []float32) float64 {

@@ -9,8 +9,8 @@ import (
 	"math"
 	"slices"
 
-	"github.com/ampgorgonia/amp/internal/frontend"
-	"github.com/ampgorgonia/amp/internal/train"
+	"github.com/ampgorgonia/amp/internal/importer"
+	"github.com/ampgorgonia/amp/internal/state"
 )
 
 //go:embed auditpage.html
@@ -55,11 +55,11 @@ func (a *Audit) WriteHTML(w io.Writer) (err error) {
 	var layers []map[string]any
 	for _, l := range a.Layers {
 		bars, most := l.bars(a.Scale)
-		layers = append(layers, map[string]any{"Name": frontend.Name{Node: l.Node}.Label(), "Shape": fmt.Sprint(l.Node.Shape()), "Cells": l.cells(), "Bars": bars, "Most": most})
+		layers = append(layers, map[string]any{"Name": importer.Name{Node: l.Node}.Label(), "Shape": fmt.Sprint(l.Node.Shape()), "Cells": l.cells(), "Bars": bars, "Most": most})
 	}
 	return page.Execute(w, map[string]any{"Title": a.title(), "Layers": layers, "Curves": []*curve{
-		a.curve("Loss", func(s train.Sample) float64 { return s.Loss }, func(y float64) float64 { return y }),
-		a.curve("Loss scale", func(s train.Sample) float64 { return math.Log2(s.Scale) }, math.Exp2),
+		a.curve("Loss", func(s state.Sample) float64 { return s.Loss }, func(y float64) float64 { return y }),
+		a.curve("Loss scale", func(s state.Sample) float64 { return math.Log2(s.Scale) }, math.Exp2),
 	}})
 }
 
@@ -84,8 +84,8 @@ func (l *LayerAudit) bars(scale float64) (bars []bar, most int) {
 }
 
 // curve returns nil if the history has no finite value.
-func (a *Audit) curve(title string, height func(train.Sample) float64, shown func(float64) float64) *curve {
-	finite := slices.DeleteFunc(slices.Clone(a.history), func(s train.Sample) bool { return height(s)-height(s) != 0 })
+func (a *Audit) curve(title string, height func(state.Sample) float64, shown func(float64) float64) *curve {
+	finite := slices.DeleteFunc(slices.Clone(a.history), func(s state.Sample) bool { return height(s)-height(s) != 0 })
 	if len(finite) == 0 {
 		return nil
 	}
@@ -98,12 +98,12 @@ func (a *Audit) curve(title string, height func(train.Sample) float64, shown fun
 	}
 	c := &curve{Title: title, First: a.history[0].Step, Last: a.history[len(a.history)-1].Step}
 	percent := func(share float64) float64 { return math.Round(1e4*share) / 100 }
-	x := func(s train.Sample) float64 {
+	x := func(s state.Sample) float64 {
 		return percent(float64(s.Step-c.First) / float64(max(1, c.Last-c.First)))
 	}
 	for _, share := range []float64{0, 0.25, 0.5, 0.75, 1} {
 		step := c.First + int(share*float64(c.Last-c.First))
-		c.Across = append(c.Across, tick{x(train.Sample{Step: step}), fmt.Sprint(step)})
+		c.Across = append(c.Across, tick{x(state.Sample{Step: step}), fmt.Sprint(step)})
 		c.Up = append(c.Up, tick{percent(share), fmt.Sprintf("%.5g", shown(high-share*(high-low)))})
 	}
 	c.Across = slices.Compact(c.Across)

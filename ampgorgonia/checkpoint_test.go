@@ -5,7 +5,6 @@ package ampgorgonia_test
 import (
 	"flag"
 	"fmt"
-	"log/slog"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -191,7 +190,7 @@ func TestEverySolverResumes(t *testing.T) {
 
 func TestLoadingUndoesAllThatCameSince(t *testing.T) {
 	n, start, again := newOverflowing(t), temporary(t), temporary(t)
-	vm := wrap(t, n.g, G.NewAdamSolver(G.WithLearnRate(5e-7)), fp16, ampgorgonia.WithHealing(slog.New(slog.DiscardHandler)))
+	vm := wrap(t, n.g, G.NewAdamSolver(G.WithLearnRate(5e-7)), fp16, ampgorgonia.WithHealing(quiet()))
 	require.NoError(t, vm.SaveCheckpoint(start))
 	first := fmt.Sprint(n.train(t, vm, vm, 8), vm.Stats())
 	require.NoError(t, vm.SetMetadata(map[string]string{"epoch": "1"}))

@@ -6,7 +6,7 @@ import (
 
 	G "gorgonia.org/gorgonia"
 
-	"github.com/ampgorgonia/amp/internal/frontend"
+	"github.com/ampgorgonia/amp/internal/importer"
 )
 
 // Derivative adds a node for the gradient of the sum of y with respect to x, which may be any node.
@@ -19,9 +19,9 @@ func Derivative(y, x *G.Node) (_ *G.Node, err error) {
 		return nil, errors.New("a derivative needs two nodes of one graph")
 	}
 	for _, n := range []*G.Node{y, x} {
-		if !frontend.TypeOf(n).IsFloat() {
-			return nil, fmt.Errorf("node %v has no derivative, since it is not floating-point", frontend.Name{Node: n})
+		if !importer.TypeOf(n).IsFloat() {
+			return nil, fmt.Errorf("node %v has no derivative, since it is not floating-point", importer.Name{Node: n})
 		}
 	}
-	return frontend.Derivative(y, x), nil
+	return importer.Derivative(y, x), nil
 }

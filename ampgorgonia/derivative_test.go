@@ -49,13 +49,21 @@ func TestGradOfAGradientWithSeveralTerms(t *testing.T) {
 	requireAtPoints(t, func(x float64) float64 { return (6*x-x*x*x)*math.Sin(x) + 6*x*x*math.Cos(x) }, second[0])
 }
 
-func TestAGradThatReturnsTheEarlierGradientIsLogged(t *testing.T) {
-	log, g := warnings(t), G.NewGraph()
-	x := input(g, points, 3)
-	first := differentiate(t, must(G.Sum(must(G.Tanh(x)))), x)[0]
-	require.Same(t, first, differentiate(t, must(G.Sum(first)), x)[0])
-	wrap(t, g, nil)
-	require.Contains(t, log.String(), "ampgorgonia.Derivative")
+func TestAGradThatReturnsTheEarlierGradientIsAnError(t *testing.T) {
+	for name, secondCost := range map[string]func(h, first *G.Node) *G.Node{
+		"a second derivative": func(_, first *G.Node) *G.Node { return must(G.Sum(first)) },
+		"another cost":        func(h, _ *G.Node) *G.Node { return must(G.Sum(must(G.Square(h)))) },
+	} {
+		g := G.NewGraph()
+		x := input(g, points, 3)
+		h := must(G.Tanh(x))
+		first := differentiate(t, must(G.Sum(h)), x)[0]
+		require.Same(t, first, differentiate(t, secondCost(h, first), x)[0], name)
+		_, err := ampgorgonia.Wrap(g, nil)
+		require.ErrorContains(t, err, "ampgorgonia.Derivative", name)
+		require.ErrorContains(t, ampgorgonia.NewTapeMachine(g).RunAll(), "earlier cost", name)
+		run(t, wrap(t, g.SubgraphRoots(h), nil))
+	}
 }
 
 func TestDerivativesOfAnyOrder(t *testing.T) {

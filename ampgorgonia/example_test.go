@@ -83,7 +83,8 @@ func ExampleNonFiniteError() {
 		}
 		vm.Reset()
 	}
-	if fault, ok := errors.AsType[*ampgorgonia.NonFiniteError](err); ok {
+	var fault *ampgorgonia.NonFiniteError
+	if errors.As(err, &fault) {
 		fmt.Println(fault.Skips, "skips, from", fault.Phase, "at", fault.Node.Op())
 	}
 	// Output: 32 skips, from the forward pass at A × b

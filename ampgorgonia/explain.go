@@ -7,6 +7,7 @@ import (
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
+	"github.com/ampgorgonia/amp/internal/binding"
 	"github.com/ampgorgonia/amp/internal/compile/autocast"
 	"github.com/ampgorgonia/amp/internal/ir"
 	"github.com/ampgorgonia/amp/internal/mem"
@@ -47,26 +48,21 @@ func (m *Machine) Explain() (_ *Plan, err error) {
 	if m.failure != nil {
 		return nil, m.failure
 	}
-	own, err := m.program.compileOwn()
+	own, wide, err := m.bound.Plan()
 	if err != nil {
 		return nil, err
 	}
-	v := m.program.ownVariant()
-	v.format = mem.F32
-	wide, err := m.program.compile(v)
-	if err != nil {
-		return nil, err
-	}
-	p := &Plan{Kernels: m.place.device.Name(), Precision: tensors.DtypeOf(m.config.format), Memory: m.memory(own), FP32Memory: m.memory(wide)}
-	why, stored := autocast.Decide(own.module.Graph), map[*G.Node]mem.Type{}
-	for _, n := range m.model.Nodes {
-		v := own.module.ValueOf(n)
-		if v == nil || m.model.IsBackward(n) || v.Op == ir.Constant {
+	module := binding.Imported(own)
+	p := &Plan{Kernels: m.bound.Engine.Device.Name(), Precision: tensors.DtypeOf(m.config.format), Memory: m.memory(own), FP32Memory: m.memory(wide)}
+	why, stored := autocast.Decide(module.Graph), map[*G.Node]mem.Type{}
+	for _, n := range m.bound.Nodes {
+		v := module.ValueOf(n)
+		if v == nil || m.bound.IsBackward(n) || v.Op == ir.Constant {
 			continue
 		}
-		plan := NodePlan{Node: n, Sources: m.model.Sources(own.module, n), Kind: "layout"}
+		plan := NodePlan{Node: n, Sources: m.bound.Sources(module, n), Kind: "layout"}
 		base := v.Base()
-		if own.module.NodeOf(base) == n {
+		if module.NodeOf(base) == n {
 			plan.Kind = base.Origin.Kind
 		}
 		stored[n], plan.Reason = base.Type, why[base.ID].String()

@@ -4,7 +4,6 @@ package ampgorgonia_test
 
 import (
 	"encoding/json"
-	"log/slog"
 	"strings"
 	"testing"
 
@@ -90,7 +89,7 @@ var sagas = map[string]func(t *testing.T) saga{
 	},
 	"healed": func(t *testing.T) saga {
 		n := newOverflowing(t)
-		vm := wrap(t, n.g, G.NewAdamSolver(G.WithLearnRate(5e-7)), fp16, ampgorgonia.WithHealing(slog.New(slog.DiscardHandler)))
+		vm := wrap(t, n.g, G.NewAdamSolver(G.WithLearnRate(5e-7)), fp16, ampgorgonia.WithHealing(quiet()))
 		return saga{vm, nil, func() { n.train(t, vm, vm, 1) }, func() []float64 {
 			return append(values(n.cost), float64(vm.Stats().Skipped), vm.Stats().Scale)
 		}}

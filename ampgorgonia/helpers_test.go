@@ -2,6 +2,7 @@ package ampgorgonia_test
 
 import (
 	"fmt"
+	"io"
 	"log/slog"
 	"math"
 	"path/filepath"
@@ -172,3 +173,18 @@ func (n *net) step(t *testing.T, solver G.Solver) {
 	t.Helper()
 	require.NoError(t, solver.Step(G.NodesToValueGrads(n.params)))
 }
+
+// stepper is a G.Solver for the helpers above.
+type stepper func([]G.ValueGrad) error
+
+func (s stepper) Step(model []G.ValueGrad) error { return s(model) }
+
+// fused steps a solver as the README's second line does.
+func fused(solver G.Solver) G.Solver {
+	return stepper(func(model []G.ValueGrad) error { return ampgorgonia.Step(solver, model) })
+}
+
+// given gives a machine a solver, and steps that.
+func given(vm *ampgorgonia.Machine, solver G.Solver) G.Solver { return stepper(vm.Solver(solver).Step) }
+
+func quiet() *slog.Logger { return slog.New(slog.NewTextHandler(io.Discard, nil)) }

@@ -8,9 +8,9 @@ import (
 
 	G "gorgonia.org/gorgonia"
 
+	"github.com/ampgorgonia/amp/internal/checkpoint"
 	"github.com/ampgorgonia/amp/internal/formats"
-	"github.com/ampgorgonia/amp/internal/frontend"
-	"github.com/ampgorgonia/amp/internal/train"
+	"github.com/ampgorgonia/amp/internal/importer"
 )
 
 // LoadWeights reads tensors into the nodes with their names, converting them to each node's dtype.
@@ -41,10 +41,10 @@ func LoadWeightsWith(path string, weights G.Nodes, opts ...LoadOption) (_ *LoadR
 		return nil, err
 	}
 	defer source.Close()
-	saved := train.NewSaved(source.File)
-	saved.Renumber(w.Rows)
+	saved := checkpoint.NewSaved(source.File)
+	saved.Renumber(w.Tensors)
 	saved.NameStatistics(w.AllNorms)
-	adopted := saved.Adopt(w.Rows, w.Norms, how)
+	adopted := saved.Adopt(w.Tensors, w.Norms, how)
 	set, err := saved.Match(host, adopted.Table)
 	if err == nil && len(adopted.Sources) == 0 && len(weights) > 0 {
 		err = errors.New("the file has none of the weights")
@@ -52,11 +52,7 @@ func LoadWeightsWith(path string, weights G.Nodes, opts ...LoadOption) (_ *LoadR
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	if err := each(w.Residences, evict); err != nil {
-		return nil, err
-	}
-	defer w.NoteLoad()
-	if err := set(); err != nil {
+	if err := w.Load(adopted.Table, set); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	if adopted.Unset != nil {
@@ -69,7 +65,7 @@ func LoadWeightsWith(path string, weights G.Nodes, opts ...LoadOption) (_ *LoadR
 type LoadOption func(*loading)
 
 type loading struct {
-	train.Adoption
+	checkpoint.Adoption
 	transposed G.Nodes
 }
 
@@ -90,8 +86,8 @@ func Transpose(matrices ...*G.Node) LoadOption {
 	return func(l *loading) { l.transposed = append(l.transposed, matrices...) }
 }
 
-func adoptionOf(opts []LoadOption, weights G.Nodes) (train.Adoption, error) {
-	l := loading{Adoption: train.Adoption{Rename: func(name string) string { return name }, Transposed: map[string]bool{}}}
+func adoptionOf(opts []LoadOption, weights G.Nodes) (checkpoint.Adoption, error) {
+	l := loading{Adoption: checkpoint.Adoption{Rename: func(name string) string { return name }, Transposed: map[string]bool{}}}
 	for _, opt := range opts {
 		if opt != nil {
 			opt(&l)
@@ -104,7 +100,7 @@ func adoptionOf(opts []LoadOption, weights G.Nodes) (train.Adoption, error) {
 		if n == nil {
 			return l.Adoption, errors.New("a node to transpose is nil")
 		} else if !slices.Contains(weights, n) || len(n.Shape()) != 2 {
-			return l.Adoption, fmt.Errorf("node %v cannot be transposed: it is no matrix among the weights", frontend.Name{Node: n})
+			return l.Adoption, fmt.Errorf("node %v cannot be transposed: it is no matrix among the weights", importer.Name{Node: n})
 		}
 		l.Transposed[n.Name()] = true
 	}

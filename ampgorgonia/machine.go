@@ -1,16 +1,18 @@
 // Package ampgorgonia trains and runs an existing gorgonia model in mixed precision.
 //
-// [NewTapeMachine] takes the place of G.NewTapeMachine, and [Machine.Solver] speeds up the solver. The
-// rest of the program stays as it is. [Wrap] makes the same machine, with rules of its own.
+// [NewTapeMachine] takes the place of G.NewTapeMachine, and [Step] that of the solver's Step. The rest
+// of the program stays as it is. [Wrap] makes the same machine, with rules of its own.
 package ampgorgonia
 
 import (
 	"errors"
 	"fmt"
+	"log/slog"
 
 	G "gorgonia.org/gorgonia"
 
-	"github.com/ampgorgonia/amp/internal/frontend"
+	"github.com/ampgorgonia/amp/internal/binding"
+	"github.com/ampgorgonia/amp/internal/importer"
 	"github.com/ampgorgonia/amp/internal/tensors"
 )
 
@@ -18,12 +20,8 @@ import (
 // goroutine at a time.
 type Machine struct {
 	config config
-	// model is the graph's nodes, and what is bound to them.
-	model *frontend.Model
-	// place is where it computes, program what it computes, and trainer how far training has come.
-	place   *place
-	program *program
-	trainer *trainer
+	// bound is nil if the machine could not be made.
+	bound *binding.Machine
 	// done says that a run has ended since the last Reset.
 	done bool
 	// failure, unless nil, is why the machine cannot be used: it is closed, or could not be made.
@@ -49,26 +47,51 @@ func named(err *error) {
 // updates nothing until [Machine.Solver] gives it one.
 func Wrap(g *G.ExprGraph, solver G.Solver, opts ...Option) (_ *Machine, err error) {
 	defer named(&err)
-	return newMachine(g, solver, defaults, opts)
+	return newMachine(g, solver, defaults(binding.Wrap), opts)
 }
 
 func newMachine(g *G.ExprGraph, solver G.Solver, c config, opts []Option) (*Machine, error) {
 	if tensors.IsNil(solver) {
 		solver = nil
 	}
-	if _, err := frontend.ReadSolver(solver); err != nil {
-		return nil, err
-	}
-	d, err := newDraft(g, c, opts)
+	s, err := newSetup(g, c, opts)
 	if err != nil {
 		return nil, err
 	}
-	d.config.holdsWeights = solver != nil
-	model, err := d.model(solver != nil)
+	e, err := s.openEngine(nil)
 	if err != nil {
 		return nil, err
 	}
-	return d.machine(model, newTrainer(g, solver, d.config))
+	bound, err := binding.New(s.reader, s.graph, solver, s.bindingConfig(solver != nil), e)
+	if err != nil {
+		return nil, errors.Join(err, e.Close())
+	}
+	return &Machine{config: s.config, bound: bound}, nil
+}
+
+// RunAll computes the graph from the values that its inputs hold. It publishes values, and adds the
+// unscaled gradients to those that node.Grad returns; see [NewTapeMachine] for where they replace
+// those instead. A second call without Reset does nothing.
+//
+// Under Wrap, a machine in evaluation mode has gradients of its own, which no other machine's step applies.
+// node.Grad returns those unless a training machine's gradient is waiting there for its step.
+func (m *Machine) RunAll() (err error) {
+	defer named(&err)
+	if m.failure != nil || m.done {
+		return m.failure
+	}
+	outcome, err := m.bound.Run()
+	m.done = outcome.Ended
+	near := m.bound.Nodes[0]
+	if outcome.Warn {
+		var names []string
+		for _, p := range outcome.Faulty {
+			names = append(names, p.Weight.Name)
+		}
+		slog.Warn("gradients were not finite, and were set to zero; ampgorgonia.Step skips a step that is given one",
+			"of", names, "runs in a row", outcome.InARow, "cause", newNonFiniteError(m.bound.Status(false).Cause, near))
+	}
+	return inOurTerms(err, near)
 }
 
 // Reset lets the next RunAll run. Values and gradients stay as they are.
@@ -81,10 +104,7 @@ func (m *Machine) Close() (err error) {
 		return nil
 	}
 	m.failure = ErrClosed
-	m.program.close()
-	m.trainer.leave(m.model)
-	m.model.Leave(m.place.residence)
-	return m.place.close()
+	return m.bound.Close()
 }
 
 // check returns an error unless m is open, and the nodes are in its graph.
@@ -92,7 +112,7 @@ func (m *Machine) check(nodes ...*G.Node) error {
 	if m.failure != nil {
 		return m.failure
 	}
-	return m.model.Check(nodes...)
+	return m.bound.Check(nodes...)
 }
 
 // Let binds a value to an input, as G.Let does.
@@ -102,11 +122,9 @@ func (m *Machine) Let(n *G.Node, value any) (err error) {
 		return err
 	}
 	if tensors.IsNil(value) {
-		return fmt.Errorf("the value for node %v is nil", frontend.Name{Node: n})
+		return fmt.Errorf("the value for node %v is nil", importer.Name{Node: n})
 	}
-	m.model.Sync() // so that this binding is later than any in a graph that shares n
-	defer m.model.Sync()
-	return G.Let(n, value)
+	return m.bound.Let(n, value)
 }
 
 // Set binds the value of b to a, as a tape machine's Set does. b must be published. If b is computed
@@ -116,13 +134,7 @@ func (m *Machine) Set(a, b *G.Node) (err error) {
 	if err := m.check(a, b); err != nil {
 		return err
 	}
-	if b.Value() == nil {
-		return fmt.Errorf("node %v has no value; run the machine first, and name the node to WithPublished if it is no root", frontend.Name{Node: b})
-	}
-	if !m.trainer.Overflow || !m.model.IsBackward(b) {
-		m.model.Rebind(a, tensors.Alias(b.Value()))
-	}
-	return nil
+	return m.bound.Set(a, b)
 }
 
 // Freeze promises that the given inputs will stay as they are, so that the machine can round and
@@ -135,13 +147,13 @@ func (m *Machine) Freeze(weights ...*G.Node) (err error) {
 	}
 	for _, n := range weights {
 		if n.Op() != nil {
-			return fmt.Errorf("node %v is no input, so it cannot be frozen", frontend.Name{Node: n})
+			return fmt.Errorf("node %v is no input, so it cannot be frozen", importer.Name{Node: n})
 		}
 	}
-	return m.program.freeze(weights)
+	return m.bound.Freeze(weights)
 }
 
-// Stats counts what a machine has done.
+// Stats counts what the training of a model has done.
 type Stats struct {
 	// Scale is the loss scale of the next run, or 1 if there is no scaler.
 	Scale float64
@@ -152,8 +164,15 @@ type Stats struct {
 	LastSkipped bool
 }
 
-// Stats returns the counts so far.
+// Stats returns the counts so far. They carry on from earlier machines of the model.
 func (m *Machine) Stats() Stats {
-	t := m.trainer
-	return Stats{Scale: t.Scale(), Steps: t.Steps, Skipped: t.Skipped, LastSkipped: t.LastSkipped}
+	s := m.status(false)
+	return Stats{Scale: s.Scale, Steps: s.Steps, Skipped: s.Skipped, LastSkipped: s.LastSkipped}
+}
+
+func (m *Machine) status(withLists bool) binding.Status {
+	if m.bound == nil {
+		return binding.Status{Scale: 1}
+	}
+	return m.bound.Status(withLists)
 }

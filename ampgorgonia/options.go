@@ -10,6 +10,7 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/ampgorgonia/amp/casting"
+	"github.com/ampgorgonia/amp/internal/binding"
 	"github.com/ampgorgonia/amp/internal/cluster"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/stock"
@@ -26,15 +27,16 @@ type config struct {
 	policy    casting.Policy
 	scaler    *scaler.Scaler
 	maxSkips  int
-	seed      uint64
-	// likeStock marks a machine of NewTapeMachine.
-	likeStock bool
+	habits    binding.Habits
+	// seed is nil for the default.
+	seed *uint64
 	// published is nil for the default set.
 	published G.Nodes
 	healing   *slog.Logger
 	profile   bool
 	// accelerator is nil for the CPU.
 	accelerator Device
+	resident    bool
 	// threads is 0 for no limit.
 	threads   int
 	budget    int
@@ -42,14 +44,13 @@ type config struct {
 	// group is nil unless there are other ranks.
 	group *cluster.Group
 
-	// These follow from the rest. vm is what vmOptions ask for, holdsWeights says that an
-	// accelerator would keep the weights between steps, and guest that the machine shares the
-	// weights of one that trains, but not its solver.
-	vm                  stock.Options
-	holdsWeights, guest bool
+	// vm is what vmOptions ask for.
+	vm stock.Options
 }
 
-var defaults = config{format: mem.BF16, maxSkips: 32}
+func defaults(habits binding.Habits) config {
+	return config{habits: habits, format: mem.BF16, maxSkips: 32}
+}
 
 func (c *config) apply(opts []Option) error {
 	for _, opt := range opts {
@@ -95,7 +96,7 @@ func WithPolicy(policy casting.Policy) Option {
 }
 
 // WithScaler sets the loss scaler, in any precision. By default fp16 has a dynamic one, which stays
-// with the solver from one machine to the next, and the others have none. A machine in evaluation
+// with the model from one machine to the next, and the others have none. A machine in evaluation
 // mode that has no solver takes a copy, so that it leaves the scale of those that train.
 func WithScaler(s *scaler.Scaler) Option {
 	return func(c *config) error {
@@ -119,17 +120,17 @@ func WithMaxSkips(n int) Option {
 }
 
 // WithSeed seeds dropout and the random nodes. The default is 0 under Wrap, and a new seed
-// for each machine under NewTapeMachine.
+// for each model under NewTapeMachine.
 func WithSeed(seed uint64) Option {
 	return func(c *config) error {
-		c.seed = seed
+		c.seed = &seed
 		return nil
 	}
 }
 
 // WithPublished names the nodes whose Value is set after a run, in place of the default: the
-// graph's roots, and the nodes from the last matrix product or convolution onward. The targets of
-// G.Read are always published.
+// graph's roots, the nodes from the last matrix product or convolution onward, and what [NewTapeMachine]
+// adds. The targets of G.Read are always published.
 func WithPublished(nodes ...*G.Node) Option {
 	return func(c *config) error {
 		c.published = append(append(G.Nodes{}, c.published...), nodes...)
@@ -138,7 +139,7 @@ func WithPublished(nodes ...*G.Node) Option {
 }
 
 // WithHealing moves a node to fp32 when half precision makes it non-finite and no loss scale can
-// help. That step is skipped, and training goes on. Each move is logged as a warning, to
+// help. That step is skipped, or its run repeated, and training goes on. Each move is logged as a warning, to
 // slog.Default() if logger is nil.
 func WithHealing(logger *slog.Logger) Option {
 	return func(c *config) error {

@@ -55,7 +55,8 @@ func BenchmarkPoolingAWholeImage(b *testing.B) {
 			if name == "ours" {
 				vm = ampgorgonia.NewTapeMachine(g)
 			}
-			for b.Loop() {
+			b.ResetTimer()
+			for range b.N {
 				vm.Reset()
 				require.NoError(b, vm.RunAll())
 			}

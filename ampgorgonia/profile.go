@@ -9,6 +9,7 @@ import (
 
 	G "gorgonia.org/gorgonia"
 
+	"github.com/ampgorgonia/amp/internal/binding"
 	"github.com/ampgorgonia/amp/internal/kernel"
 )
 
@@ -29,11 +30,12 @@ type Profile []Timing
 // Profile returns the time that each sort of kernel has taken since the graph was last compiled. It
 // is empty without WithProfile.
 func (m *Machine) Profile() Profile {
-	if m.failure != nil || !m.config.profile || m.program.current == nil {
+	if m.failure != nil || !m.config.profile || m.bound.Session.Current() == nil {
 		return nil
 	}
 	var profile Profile
-	for index, step := range m.program.current.Steps {
+	current := m.bound.Session.Current()
+	for index, step := range current.Steps {
 		var ops []string
 		for _, v := range step.Values {
 			ops = append(ops, v.Name())
@@ -43,8 +45,8 @@ func (m *Machine) Profile() Profile {
 		if i < 0 {
 			i, profile = len(profile), append(profile, t)
 		}
-		profile[i].Nodes = append(profile[i].Nodes, m.program.current.module.NodeOf(step.Values[0]))
-		profile[i].Time += m.program.current.Times[index]
+		profile[i].Nodes = append(profile[i].Nodes, binding.Imported(current).NodeOf(step.Values[0]))
+		profile[i].Time += current.Times[index]
 	}
 	slices.SortStableFunc(profile, func(a, b Timing) int { return cmp.Compare(b.Time, a.Time) })
 	return profile

@@ -30,34 +30,26 @@ func (m *Machine) Share(g *G.ExprGraph, weights G.Nodes, opts ...Option) (_ *Mac
 	inherited := m.config
 	inherited.vmOptions, inherited.published, inherited.policy.Nodes = nil, nil, nil
 	inherited.vm = stock.Options{}
-	if m.config.likeStock && m.config.vm.BindsDuals {
+	if m.config.habits.ReplacesGradients && m.config.vm.BindsDuals {
 		inherited.vmOptions = []G.VMOpt{G.BindDualValues(weights...)}
 	}
-	d, err := newDraft(g, inherited, opts)
+	s, err := newSetup(g, inherited, opts)
 	if err != nil {
 		return nil, err
 	}
-	mayTrain := !d.config.vm.Eval
-	d.config.vm.Eval = d.config.vm.Eval || m.config.vm.Eval
-	model, err := d.model(mayTrain && m.trainer.hasSolver())
+	mayTrain := !s.config.vm.Eval
+	s.config.vm.Eval = s.config.vm.Eval || m.config.vm.Eval
+	e, err := s.openEngine(m)
 	if err != nil {
 		return nil, err
 	}
-	match, err := m.model.MatchWith(model, weights)
+	c := s.bindingConfig(true)
+	if s.config.scaler == m.config.scaler && s.config.format == m.config.format {
+		c.Scaling = m.bound.Config.Scaling // which may be a copy of the user's scaler
+	}
+	bound, err := m.bound.Share(s.reader, s.graph, weights, c, e, mayTrain)
 	if err != nil {
-		return nil, err
+		return nil, errors.Join(err, e.Close())
 	}
-	t, together := m.trainer, mayTrain && len(model.Params) > 0
-	if !together {
-		d.config.guest, d.config.holdsWeights = true, false
-		t = newTrainer(g, nil, d.config)
-	} else if d.config.format != m.config.format || d.config.scaler != m.config.scaler || d.config.seed != m.config.seed || d.config.group != m.config.group {
-		return nil, errors.New("machines that train together have one precision, one scaler, one seed and one cluster")
-	}
-	shared, err := d.machine(model, t)
-	if err != nil {
-		return nil, err
-	}
-	match.Link(together)
-	return shared, nil
+	return &Machine{config: s.config, bound: bound}, nil
 }

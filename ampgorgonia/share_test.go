@@ -158,7 +158,7 @@ func TestTapeMachinesShareToo(t *testing.T) {
 	} {
 		full, last := newSized(t, 8, true), newSized(t, 5, true)
 		vm := start(full)
-		solver := vm.Solver(adam())
+		solver := given(vm, adam())
 		lastVM := last.share(t, vm)
 		for range 3 {
 			full.train(t, vm, solver, 2)

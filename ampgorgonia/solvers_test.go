@@ -242,7 +242,7 @@ func TestASolverThatComesLater(t *testing.T) {
 		for range 4 {
 			steady.train(t, steadyVM, steadyVM, 1)
 			run(t, vm)
-			n.step(t, vm.Solver(solver))
+			n.step(t, given(vm, solver))
 		}
 		require.Equal(t, values(steady.params...), values(n.params...))
 		require.Equal(t, steadyVM.Stats(), vm.Stats())

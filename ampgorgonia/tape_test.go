@@ -1,3 +1,5 @@
+//go:build go1.24
+
 package ampgorgonia_test
 
 import (
@@ -32,7 +34,7 @@ func TestOneLineOrTwoTrainAsWrapDoes(t *testing.T) {
 				n, solver := newNet(t, tensor.Float32), G.NewMomentum()
 				vm := tape(n, duals, precision)
 				n.train(t, vm, solver, ownSteps)
-				n.train(t, vm, vm.Solver(solver), 6-ownSteps)
+				n.train(t, vm, given(vm, solver), 6-ownSteps)
 				require.InDeltaSlice(t, values(want.params...), values(n.params...), 1e-6)
 				require.Equal(t, 6, vm.Stats().Steps)
 			}
@@ -44,9 +46,9 @@ func TestWithoutDualValuesAStepHasTheLastRunsGradient(t *testing.T) {
 	warnings(t)
 	want, got := newNet(t, tensor.Float32), newNet(t, tensor.Float32)
 	vm := tape(want, false)
-	want.train(t, vm, vm.Solver(adam()), 3)
+	want.train(t, vm, given(vm, adam()), 3)
 	vm = tape(got, false)
-	solver, batch := vm.Solver(adam()), got.x.Value()
+	solver, batch := given(vm, adam()), got.x.Value()
 	for _, amplitude := range []float64{3, math.NaN(), 5} {
 		require.NoError(t, G.Let(got.x, dense(tensor.Float32, wave(640, 7, amplitude), 32, 20)))
 		run(t, vm)
@@ -164,7 +166,7 @@ func TestATapeMachineResumesFromACheckpoint(t *testing.T) {
 	for _, duals := range []bool{false, true} {
 		steady, resumed, path := newNet(t, tensor.Float64), newNet(t, tensor.Float64), temporary(t)
 		vm := tape(steady, duals, fp16)
-		solver := vm.Solver(adam())
+		solver := given(vm, adam())
 		steady.train(t, vm, solver, 3)
 		run(t, vm)
 		require.NoError(t, vm.SaveCheckpoint(path))
@@ -172,7 +174,7 @@ func TestATapeMachineResumesFromACheckpoint(t *testing.T) {
 		steady.train(t, vm, solver, 2)
 
 		vm = tape(resumed, duals, fp16)
-		solver = vm.Solver(adam())
+		solver = given(vm, adam())
 		require.NoError(t, vm.LoadCheckpoint(path))
 		resumed.step(t, solver)
 		resumed.train(t, vm, solver, 2)
@@ -231,14 +233,14 @@ func TestTheGradientOfAnInputIsEachRunsOwn(t *testing.T) {
 	n := &net{g: g, cost: must(G.Sum(must(G.HadamardProd(x, w)))), params: G.Nodes{w}}
 	differentiate(t, n.cost, x, w)
 	vm := tape(n, true)
-	n.train(t, vm, vm.Solver(G.NewVanillaSolver(G.WithLearnRate(1))), 3)
+	n.train(t, vm, given(vm, G.NewVanillaSolver(G.WithLearnRate(1))), 3)
 	require.Equal(t, []float64{1, 0}, gradient(t, x))
 }
 
 func TestARunReplacesWhatWasWrittenAfterTheStep(t *testing.T) {
 	n := newNet(t, tensor.Float32)
 	vm := tape(n, false)
-	solver := vm.Solver(G.NewVanillaSolver(G.WithLearnRate(0)))
+	solver := given(vm, G.NewVanillaSolver(G.WithLearnRate(0)))
 	run(t, vm)
 	want := gradient(t, n.params[2])
 	n.step(t, solver)

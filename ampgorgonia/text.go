@@ -7,7 +7,7 @@ import (
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
-	"github.com/ampgorgonia/amp/internal/frontend"
+	"github.com/ampgorgonia/amp/internal/importer"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/tensors"
 )
@@ -24,7 +24,7 @@ func table(rows []string) string {
 // label is a node's name on one short line.
 func label(n *G.Node) string {
 	const longest = 60
-	name := []rune(strings.Join(strings.Fields(frontend.Name{Node: n}.Label()), " "))
+	name := []rune(strings.Join(strings.Fields(importer.Name{Node: n}.Label()), " "))
 	if len(name) > longest {
 		return string(name[:longest-1]) + "…"
 	}

@@ -6,10 +6,10 @@ import (
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
-	"github.com/ampgorgonia/amp/internal/frontend"
+	"github.com/ampgorgonia/amp/internal/binding"
+	"github.com/ampgorgonia/amp/internal/checkpoint"
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/tensors"
-	"github.com/ampgorgonia/amp/internal/train"
 	"github.com/ampgorgonia/amp/kernels/cpu"
 )
 
@@ -26,21 +26,14 @@ func SaveWeights(path string, weights G.Nodes, dt tensor.Dtype) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := each(w.Residences, (*train.Residence).Download); err != nil {
-		return err
-	}
-	table := train.Table{Rows: w.Rows}
-	for _, norm := range w.Norms {
-		table.Rows = append(table.Rows, norm.Rows()...)
-	}
-	return table.SaveWeights(host, path, t)
+	return checkpoint.SaveWeights(host, w.Table(), path, t)
 }
 
-func weightsOf(nodes G.Nodes) (kernel.Backend, frontend.Weights, error) {
+func weightsOf(nodes G.Nodes) (kernel.Backend, *binding.Weights, error) {
 	host, err := cpu.Backend()
 	if err != nil {
-		return nil, frontend.Weights{}, err
+		return nil, nil, err
 	}
-	w, err := frontend.WeightsOf(nodes)
+	w, err := binding.WeightsOf(nodes)
 	return host, w, err
 }

@@ -132,7 +132,7 @@ func workloadStep(who string, dt tensor.Dtype, m *workloads.Model, solverName st
 	}
 	opts := []ampgorgonia.Option{ampgorgonia.WithPrecision(dt)}
 	if who == "gpu" {
-		opts = append(opts, ampgorgonia.WithDevice(cuda.GPU(0)))
+		opts = append(opts, ampgorgonia.WithDevice(cuda.GPU(0)), ampgorgonia.WithResidentWeights())
 	}
 	if who == "quiet" {
 		opts = append(opts, ampgorgonia.WithPublished())

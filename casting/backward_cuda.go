@@ -9,13 +9,13 @@ import (
 	G "gorgonia.org/gorgonia"
 
 	"github.com/ampgorgonia/amp/internal/bug"
-	"github.com/ampgorgonia/amp/internal/frontend"
+	"github.com/ampgorgonia/amp/internal/importer"
 )
 
 // backpropagate is G.Backpropagate, with an op of ours for each sum.
 func backpropagate(cost, seed *G.Node, params G.Nodes) (_ G.Nodes, err error) {
 	defer bug.Recover(&err)
-	reader, err := frontend.NewReader(cost.Graph())
+	reader, err := importer.NewReader(cost.Graph())
 	if err != nil {
 		return nil, err
 	}
@@ -34,7 +34,7 @@ func backpropagate(cost, seed *G.Node, params G.Nodes) (_ G.Nodes, err error) {
 	for _, n := range nodes {
 		_, differentiable := n.Op().(G.SDOp)
 		if !differentiable && slices.ContainsFunc(reader.Children(n), func(child *G.Node) bool { return active[child] }) {
-			return nil, fmt.Errorf("node %v cannot be differentiated", frontend.Name{Node: n})
+			return nil, fmt.Errorf("node %v cannot be differentiated", importer.Name{Node: n})
 		}
 		active[n] = params.Contains(n) || len(wanted(n)) > 0
 	}
@@ -45,7 +45,7 @@ func backpropagate(cost, seed *G.Node, params G.Nodes) (_ G.Nodes, err error) {
 		}
 		shares, err := n.Op().(G.SDOp).SymDiff(reader.Children(n), n, grads[n])
 		if err != nil {
-			return nil, fmt.Errorf("differentiating node %v: %w", frontend.Name{Node: n}, err)
+			return nil, fmt.Errorf("differentiating node %v: %w", importer.Name{Node: n}, err)
 		}
 		for _, i := range wanted(n) {
 			child := reader.Children(n)[i]
@@ -55,7 +55,7 @@ func backpropagate(cost, seed *G.Node, params G.Nodes) (_ G.Nodes, err error) {
 	var results G.Nodes
 	for _, n := range params {
 		if grads[n] == nil {
-			return nil, fmt.Errorf("the cost does not depend on node %v", frontend.Name{Node: n})
+			return nil, fmt.Errorf("the cost does not depend on node %v", importer.Name{Node: n})
 		}
 		results = append(results, grads[n])
 	}
@@ -68,7 +68,7 @@ func sum(x, y *G.Node) *G.Node {
 		return y
 	}
 	scratch := G.NewGraph()
-	terms := G.Nodes{frontend.StandIn(scratch, x, "x"), frontend.StandIn(scratch, x, "y")}
-	o := &op{name: "sum of gradients", identity: "sum of gradients", recipe: frontend.Recipe{Node: G.Must(G.Add(terms[0], terms[1])), Sources: terms}}
+	terms := G.Nodes{importer.StandIn(scratch, x, "x"), importer.StandIn(scratch, x, "y")}
+	o := &op{name: "sum of gradients", identity: "sum of gradients", recipe: importer.Recipe{Node: G.Must(G.Add(terms[0], terms[1])), Sources: terms}}
 	return o.apply(x.Graph(), x, x.Dtype(), x, y)
 }

@@ -7,7 +7,7 @@ import (
 
 	G "gorgonia.org/gorgonia"
 
-	"github.com/ampgorgonia/amp/internal/frontend"
+	"github.com/ampgorgonia/amp/internal/importer"
 )
 
 // Report is what a conversion found. Unlike a Model, it holds on to the graph.
@@ -48,7 +48,7 @@ func listKept(all []Kept) (text string) {
 		if math.IsInf(kept.Error, 0) {
 			why = "a number would overflow"
 		}
-		text += fmt.Sprintf("  %s: %s\n", frontend.Name{Node: kept.Node}.Label(), why)
+		text += fmt.Sprintf("  %s: %s\n", importer.Name{Node: kept.Node}.Label(), why)
 	}
 	return text
 }

@@ -4,18 +4,19 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 
 	G "gorgonia.org/gorgonia"
 
+	"github.com/ampgorgonia/amp/internal/binding"
 	"github.com/ampgorgonia/amp/internal/compile"
 	"github.com/ampgorgonia/amp/internal/compile/autocast"
-	"github.com/ampgorgonia/amp/internal/frontend"
+	"github.com/ampgorgonia/amp/internal/importer"
 	"github.com/ampgorgonia/amp/internal/ir"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/quantise"
+	"github.com/ampgorgonia/amp/internal/serve"
+	"github.com/ampgorgonia/amp/internal/state"
 	"github.com/ampgorgonia/amp/internal/store"
-	"github.com/ampgorgonia/amp/internal/train"
 	"github.com/ampgorgonia/amp/kernels/cpu"
 )
 
@@ -27,10 +28,10 @@ func (s signature) check() error {
 		return errors.New("a model needs an output that is in a graph")
 	}
 	for i, n := range slices.Concat(s.inputs, s.outputs) {
-		if err := frontend.CheckMember(s.outputs[0].Graph(), n); err != nil {
+		if err := importer.CheckMember(s.outputs[0].Graph(), n); err != nil {
 			return err
 		} else if i < len(s.inputs) && (n.Op() != nil || slices.Index(s.inputs, n) != i) {
-			return fmt.Errorf("node %v is no input, or is named twice", frontend.Name{Node: n})
+			return fmt.Errorf("node %v is no input, or is named twice", importer.Name{Node: n})
 		}
 	}
 	return nil
@@ -39,9 +40,9 @@ func (s signature) check() error {
 // draft is a model whose weights have their types, but no memory yet.
 type draft struct {
 	*Model
-	module *frontend.Module
+	module *importer.Module
 	// sources and fp8 are by port.
-	sources map[int]*frontend.Input
+	sources map[int]*importer.Input
 	fp8     map[int]quantise.Weight
 	// choices is the nodes at which there is a choice of precision, and narrowed the weights that only
 	// those read.
@@ -54,11 +55,12 @@ func (s signature) draft(format mem.Type, policy Policy) (*draft, error) {
 		return nil, err
 	}
 	settings.Eval = true
-	module, err := reader.Import(frontend.Request{Inputs: s.inputs, Values: s.outputs}, settings)
+	module, err := reader.Import(importer.Request{Inputs: s.inputs, Values: s.outputs}, settings)
 	if err != nil {
 		return nil, err
 	}
-	m := &Model{callees: module.Callees, recipe: s.recipe(reader, format, policy), foldsFirstAxis: reader.FoldsFirstAxis(s.inputs, s.outputs)}
+	source := &serve.Source{Callees: binding.Callees(module, false), FoldsFirstAxis: reader.FoldsFirstAxis(s.inputs, s.outputs)}
+	m := &Model{source: source, recipe: s.recipe(reader, format, policy)}
 	if m.host, err = cpu.Backend(); err != nil {
 		return nil, err
 	}
@@ -71,11 +73,8 @@ func (s signature) draft(format mem.Type, policy Policy) (*draft, error) {
 			m.outputs[i].name = n.Name()
 		}
 	}
-	if len(module.Callees) > 0 {
-		m.turn = new(sync.Mutex)
-	}
-	d := &draft{Model: m, module: module, sources: map[int]*frontend.Input{}, fp8: map[int]quantise.Weight{}}
-	m.graph, err = compile.Settle(d.chooseTypes(format), format)
+	d := &draft{Model: m, module: module, sources: map[int]*importer.Input{}, fp8: map[int]quantise.Weight{}}
+	m.source.Graph, err = compile.Settle(d.chooseTypes(format), format)
 	return d, err
 }
 
@@ -100,12 +99,12 @@ func (d *draft) chooseTypes(format mem.Type) *ir.Graph {
 	}
 	norms := 0
 	for _, in := range d.module.Inputs[len(d.inputs):] {
-		v, name := values[in.Port], fmt.Sprint(train.ConstantPrefix, in.Port)
+		v, name := values[in.Port], fmt.Sprint(state.ConstantPrefix, in.Port)
 		if v == nil {
 			continue
 		}
 		if in.Norm != nil {
-			name, norms = fmt.Sprint(train.ConvertedPrefix, norms), norms+1
+			name, norms = fmt.Sprint(state.ConvertedPrefix, norms), norms+1
 		} else if in.Node.Op() == nil && v.Type.IsFloat() {
 			if name = in.Node.Name(); !wide[v] {
 				d.narrowed = append(d.narrowed, in.Node)
@@ -116,7 +115,7 @@ func (d *draft) chooseTypes(format mem.Type) *ir.Graph {
 				v.Type = mem.F32
 			}
 		}
-		d.weights, d.sources[in.Port] = append(d.weights, weight{name, in.Port, in.Shape, mem.Buffer{Type: v.Type}}), in
+		d.source.Weights, d.sources[in.Port] = append(d.source.Weights, serve.Weight{Name: name, Port: in.Port, Shape: in.Shape, Buffer: mem.Buffer{Type: v.Type}}), in
 	}
 	// This gives the views of the weights their new types.
 	return ir.Rewrite(g, func(b *ir.Builder, v *ir.Value, args []*ir.Value) *ir.Value { return b.Like(v, args...) })
@@ -125,53 +124,53 @@ func (d *draft) chooseTypes(format mem.Type) *ir.Graph {
 // quantise gives each weight that can have a scale the type that typeOf returns, if that is FP8. It
 // returns all those that can.
 func (d *draft) quantise(typeOf func(n *G.Node) mem.Type) (able G.Nodes) {
-	shapes, nextPort := quantise.ScaleShapes(d.graph), d.outputs[len(d.outputs)-1].number+1
+	shapes, nextPort := quantise.ScaleShapes(d.source.Graph), d.outputs[len(d.outputs)-1].number+1
 	for _, in := range d.module.Inputs {
 		nextPort = max(nextPort, in.Port+1)
 	}
-	for i, w := range slices.Clone(d.weights) {
-		n := d.sources[w.port].Node
-		shape, fits := shapes[w.port]
+	for i, w := range slices.Clone(d.source.Weights) {
+		n := d.sources[w.Port].Node
+		shape, fits := shapes[w.Port]
 		if !fits || !d.narrowed.Contains(n) {
 			continue
 		}
 		if able = append(able, n); typeOf(n).IsFP8() {
-			d.fp8[w.port] = quantise.Weight{Type: typeOf(n), ScalePort: nextPort, ScaleShape: shape}
-			d.weights[i].buffer.Type = typeOf(n)
-			d.weights = append(d.weights, weight{store.ScalePrefix + w.name, nextPort, shape, mem.Buffer{Type: mem.F32}})
+			d.fp8[w.Port] = quantise.Weight{Type: typeOf(n), ScalePort: nextPort, ScaleShape: shape}
+			d.source.Weights[i].Buffer.Type = typeOf(n)
+			d.source.Weights = append(d.source.Weights, serve.Weight{Name: store.ScalePrefix + w.Name, Port: nextPort, Shape: shape, Buffer: mem.Buffer{Type: mem.F32}})
 			nextPort++
 		}
 	}
-	d.graph = quantise.Apply(d.graph, d.fp8)
+	d.source.Graph = quantise.Apply(d.source.Graph, d.fp8)
 	return able
 }
 
 // finish gives the weights that have no memory yet the graph's values.
 func (d *draft) finish() (*Model, error) {
 	scales := map[int]mem.Buffer{}
-	for i := range d.weights {
-		w := &d.weights[i]
-		if scale, ok := scales[w.port]; ok {
-			w.buffer = scale
+	for i := range d.source.Weights {
+		w := &d.source.Weights[i]
+		if scale, ok := scales[w.Port]; ok {
+			w.Buffer = scale
 		}
-		if w.buffer.Data != nil {
+		if w.Buffer.Data != nil {
 			continue
 		}
-		view, err := d.sources[w.port].Current()
+		view, err := binding.InputOf(d.sources[w.Port]).Current()
 		if err != nil {
 			return nil, fmt.Errorf("%w, or name it as an input of the model", err)
 		}
-		if fp8, ok := d.fp8[w.port]; ok {
-			w.buffer, scales[fp8.ScalePort], err = fp8.Round(d.host, view, w.shape)
+		if fp8, ok := d.fp8[w.Port]; ok {
+			w.Buffer, scales[fp8.ScalePort], err = fp8.Round(d.host, view, w.Shape)
 		} else {
-			w.buffer, err = store.Converted(d.host, view, w.buffer.Type)
+			w.Buffer, err = store.Converted(d.host, view, w.Buffer.Type)
 		}
 		if err != nil {
-			return nil, fmt.Errorf("weight %q: %w", w.name, err)
+			return nil, fmt.Errorf("weight %q: %w", w.Name, err)
 		}
-		if w.buffer.Data == view.Data {
-			w.buffer = mem.Alloc(view.Type, w.buffer.Len)
-			d.host.Copy(w.buffer.Whole(), view)
+		if w.Buffer.Data == view.Data {
+			w.Buffer = mem.Alloc(view.Type, w.Buffer.Len)
+			d.host.Copy(w.Buffer.Whole(), view)
 		}
 	}
 	return d.Model, d.start()

@@ -1,3 +1,3 @@
 package casting
 
-func CompiledSizes(m *Model) int { return len(m.resized.entries) }
+func CompiledSizes(m *Model) int { return m.served.CompiledSizes() }

@@ -3,46 +3,27 @@ package casting
 import (
 	"fmt"
 	"slices"
-	"sync"
-	"sync/atomic"
 
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
-	"github.com/ampgorgonia/amp/internal/ir"
+	"github.com/ampgorgonia/amp/internal/binding"
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/rows"
+	"github.com/ampgorgonia/amp/internal/serve"
 	"github.com/ampgorgonia/amp/internal/tensors"
 )
 
 // Model is a trained graph, converted for inference. It has its own copy of the weights, and holds
 // on to the graph only if that has a foreign op. Any number of goroutines may run it at once.
 type Model struct {
-	// graph is settled, and has the shapes of the graph that was converted.
-	graph           *ir.Graph
+	source          *serve.Source
 	host            kernel.Backend
-	callees         kernel.Callees
 	inputs, outputs []port
-	weights         []weight
 	recipe          recipe
-	foldsFirstAxis  string
-	// memory holds the weights that came from a file. Whoever reads them must keep the model alive.
-	memory *mem.Block
-
-	// converted runs graph, and resized other numbers of rows.
-	converted *runnable
-	resized   recent
-	batch     func() (*rows.Batch, error)
-
-	// idle is the latest session. It outlasts garbage collections, unlike the spare ones.
-	idle atomic.Pointer[session]
-	runs atomic.Uint32
-	// turn, unless nil, lets one run at a time use the graph's own ops, or the accelerator.
-	turn *sync.Mutex
-	// target is the device that runs it, and remote is nil if that is the host.
-	target kernel.Device
-	remote *remote
+	// served is nil until the weights have their memory.
+	served *serve.Model
 }
 
 // port is an input or an output.
@@ -53,21 +34,16 @@ type port struct {
 	shape  []int
 }
 
-// weight is an input that the model holds.
-type weight struct {
-	name   string
-	port   int
-	shape  []int
-	buffer mem.Buffer
-}
-
 // start makes a model whose weights have their memory ready to run.
 func (m *Model) start() (err error) {
-	if m.target == nil {
-		m.target = m.host
+	served := func(ports []port) (all []serve.Port) {
+		for _, p := range ports {
+			all = append(all, serve.Port{Name: p.name, Number: p.number, Shape: p.shape})
+		}
+		return all
 	}
-	m.batch = sync.OnceValues(m.findBatch)
-	m.converted, err = m.compile(m.graph, m.inputs, m.outputs)
+	m.source.Inputs, m.source.Outputs = served(m.inputs), served(m.outputs)
+	m.served, err = serve.New(m.source, m.host)
 	return err
 }
 
@@ -94,7 +70,7 @@ func (m *Model) describe(ports []port, axesOf func(*Model, *rows.Batch) []int) (
 	for _, p := range ports {
 		all = append(all, Port{Name: p.name, Dtype: p.dtype, Shape: slices.Clone(p.shape), BatchAxis: rows.None})
 	}
-	if batch, err := m.batch(); err == nil {
+	if batch, err := m.served.Batch(); err == nil {
 		for i, axis := range axesOf(m, batch) {
 			if axis != rows.None {
 				all[i].BatchAxis, all[i].RowSize = axis, all[i].Shape[axis]/batch.Count
@@ -116,52 +92,40 @@ func (m *Model) run(inputs []G.Value) (outputs []G.Value, err error) {
 	if len(inputs) != len(m.inputs) {
 		return nil, fmt.Errorf("the model has %d inputs, but was given %d values", len(m.inputs), len(inputs))
 	}
-	r, err := m.runnableFor(inputs)
+	size, err := m.sizeFor(inputs)
 	if err != nil {
 		return nil, err
 	}
-	if m.turn != nil {
-		m.turn.Lock()
-		defer m.turn.Unlock()
-	}
-	var s *session
-	if m.remote == nil {
-		s = m.takeSession(r)
-		defer m.returnSession(s)
-	} else if s, err = m.remoteSession(r); err != nil {
-		return nil, err
-	}
-	for i, value := range inputs {
-		in := &s.inputs[i]
-		view, err := in.View(value)
+	buffers := make([]mem.Buffer, 0, len(inputs)+len(size.outputs))
+	for i, p := range size.inputs {
+		in := binding.NewInput(p.name, p.dtype, p.shape, p.number)
+		view, err := in.View(inputs[i])
 		if err != nil {
 			return nil, err
 		}
-		s.Bind(in.Port, in.Dense(view, m.host))
+		buffers = append(buffers, in.Dense(view, m.host))
 	}
-	for _, out := range r.outputs {
+	for _, out := range size.outputs {
 		if err := tensors.CheckRoom(out.dtype, out.shape); err != nil {
 			return nil, err
 		}
 		value, buffer := tensors.New(out.dtype, out.shape)
-		s.Bind(out.number, buffer)
-		outputs = append(outputs, value)
+		outputs, buffers = append(outputs, value), append(buffers, buffer)
 	}
-	s.key[1] = m.runs.Add(1) * 0x9e3779b9
-	if err := s.Run(); err != nil {
+	results := buffers[len(inputs):]
+	if err := m.served.Run(size.Size, buffers[:len(inputs)], results); err != nil {
 		return nil, err
 	}
-	for _, value := range outputs {
-		view, _ := tensors.View(value)
-		tensors.Linger(view.Buffer)
+	for _, buffer := range results {
+		tensors.KeepRecent(buffer)
 	}
 	return outputs, nil
 }
 
 // WeightBytes is the memory that the weights take.
 func (m *Model) WeightBytes() (total int) {
-	for _, w := range m.weights {
-		total += w.buffer.Size()
+	for _, w := range m.source.Weights {
+		total += w.Buffer.Size()
 	}
 	return total
 }

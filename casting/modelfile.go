@@ -9,10 +9,10 @@ import (
 
 	G "gorgonia.org/gorgonia"
 
-	"github.com/ampgorgonia/amp/internal/frontend"
+	"github.com/ampgorgonia/amp/internal/importer"
 	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/state"
 	"github.com/ampgorgonia/amp/internal/store"
-	"github.com/ampgorgonia/amp/internal/train"
 )
 
 // savedModel is the state in a model's file.
@@ -29,8 +29,8 @@ func (m *Model) Save(path string) (err error) {
 	defer named(&err)
 	defer runtime.KeepAlive(m)
 	file, saved := &store.File{}, savedModel{recipe: m.recipe, NeedsGraph: m.needsGraph()}
-	for _, w := range m.weights {
-		file.Add(m.host, w.name, w.shape, w.buffer.Whole(), w.buffer.Type)
+	for _, w := range m.source.Weights {
+		file.Add(m.host, w.Name, w.Shape, w.Buffer.Whole(), w.Buffer.Type)
 	}
 	if saved.NeedsGraph == "" {
 		saved.Program = m.program()
@@ -73,7 +73,7 @@ func readModel(path string, build func(*store.File, savedModel) (*Model, error))
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	m.memory = file.Memory
+	m.source.Memory = file.Memory
 	return m, nil
 }
 
@@ -89,7 +89,7 @@ func LoadModel(path string, inputs, outputs G.Nodes) (_ *Model, err error) {
 }
 
 func (s signature) load(file *store.File, saved savedModel) (*Model, error) {
-	reader, err := frontend.NewReader(s.outputs[0].Graph())
+	reader, err := importer.NewReader(s.outputs[0].Graph())
 	if err != nil {
 		return nil, err
 	}
@@ -112,11 +112,11 @@ func (s signature) load(file *store.File, saved savedModel) (*Model, error) {
 
 // take gives the weights their memory from a file, but for the constants, which the graph has.
 func (d *draft) take(file *store.File) (err error) {
-	isConstant := func(name string) bool { return strings.HasPrefix(name, train.ConstantPrefix) }
+	isConstant := func(name string) bool { return strings.HasPrefix(name, state.ConstantPrefix) }
 	file.Tensors = slices.DeleteFunc(file.Tensors, func(t store.Tensor) bool { return isConstant(t.Name) })
 	var names []string
-	for _, w := range d.weights {
-		names = append(names, w.name)
+	for _, w := range d.source.Weights {
+		names = append(names, w.Name)
 	}
 	file.Renumber(names)
 	stored := file.ByName()
@@ -125,17 +125,17 @@ func (d *draft) take(file *store.File) (err error) {
 		return t
 	})
 	var wanted []store.Want
-	for _, w := range d.weights {
-		if !isConstant(w.name) {
-			wanted = append(wanted, store.Want{Name: w.name, Shape: w.shape, Type: w.buffer.Type})
+	for _, w := range d.source.Weights {
+		if !isConstant(w.Name) {
+			wanted = append(wanted, store.Want{Name: w.Name, Shape: w.Shape, Type: w.Buffer.Type})
 		}
 	}
 	if err := file.Match(d.host, wanted); err != nil {
 		return err
 	}
-	for i, w := range d.weights {
-		if !isConstant(w.name) && err == nil {
-			d.weights[i].buffer, err = stored[w.name].As(d.host, w.buffer.Type)
+	for i, w := range d.source.Weights {
+		if !isConstant(w.Name) && err == nil {
+			d.source.Weights[i].Buffer, err = stored[w.Name].As(d.host, w.Buffer.Type)
 		}
 	}
 	return err

@@ -12,11 +12,11 @@ import (
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
+	"github.com/ampgorgonia/amp/internal/binding"
 	"github.com/ampgorgonia/amp/internal/compile"
-	"github.com/ampgorgonia/amp/internal/frontend"
-	"github.com/ampgorgonia/amp/internal/kernel"
+	"github.com/ampgorgonia/amp/internal/engine"
+	"github.com/ampgorgonia/amp/internal/importer"
 	"github.com/ampgorgonia/amp/internal/mem"
-	"github.com/ampgorgonia/amp/internal/runner"
 	"github.com/ampgorgonia/amp/internal/tensors"
 	"github.com/ampgorgonia/amp/kernels/cpu"
 )
@@ -26,7 +26,7 @@ import (
 type op struct {
 	// name is what the op prints as, and identity what tells it from others.
 	name, identity string
-	recipe         frontend.Recipe
+	recipe         importer.Recipe
 	format         mem.Type
 
 	node     *G.Node
@@ -71,13 +71,13 @@ func (o *op) Type() hm.Type {
 
 func (o *op) InferShape(...G.DimSizer) (tensor.Shape, error) { return o.node.Shape(), nil }
 
-// Recipe implements frontend.Own.
-func (o *op) Recipe() frontend.Recipe { return o.recipe }
+// Recipe implements importer.Own.
+func (o *op) Recipe() importer.Recipe { return o.recipe }
 
 func (o *op) DiffWRT(int) []bool {
 	differentiable := make([]bool, len(o.children))
 	for i, child := range o.children {
-		differentiable[i] = frontend.TypeOf(child).IsFloat()
+		differentiable[i] = importer.TypeOf(child).IsFloat()
 	}
 	return differentiable
 }
@@ -108,25 +108,29 @@ func (o *op) gradient(i int) *op {
 
 // compiled is an op's program. Its first inputs are the op's arguments.
 type compiled struct {
-	*runner.Instance
-	inputs []*frontend.Input
+	*engine.Program
+	inputs []*binding.Input
 	result int
 }
 
-func (o *op) compile(device kernel.Device) (*compiled, error) {
-	reader, err := frontend.NewReader(G.NewGraph())
+func (o *op) compile(e *engine.Engine) (*compiled, error) {
+	reader, err := importer.NewReader(G.NewGraph())
 	if err != nil {
 		return nil, err
 	}
-	module, err := reader.Import(frontend.Request{Inputs: o.children, Values: G.Nodes{o.node}}, frontend.Settings{})
+	module, err := reader.Import(importer.Request{Inputs: o.children, Values: G.Nodes{o.node}}, importer.Settings{})
 	if err != nil {
 		return nil, err
 	}
-	executable, err := compile.Compile(module.Graph, compile.Config{Device: device, Format: o.format})
+	executable, err := e.Compile(module.Graph, compile.Config{Format: o.format})
 	if err != nil {
 		return nil, err
 	}
-	return &compiled{runner.New(executable, device, module.Callees), module.Inputs, module.ValuePorts[0]}, nil
+	c := &compiled{Program: e.NewProgram(executable, binding.Callees(module, false)), result: module.ValuePorts[0]}
+	for _, in := range module.Inputs {
+		c.inputs = append(c.inputs, binding.InputOf(in))
+	}
+	return c, nil
 }
 
 func (o *op) Do(args ...G.Value) (_ G.Value, err error) {
@@ -141,7 +145,7 @@ func (o *op) Do(args ...G.Value) (_ G.Value, err error) {
 		return nil, err
 	}
 	if o.onHost == nil {
-		c, err := o.compile(host)
+		c, err := o.compile(engine.OnHost(host))
 		if err != nil {
 			return nil, err
 		}
@@ -168,8 +172,8 @@ func Cast(x *G.Node, to tensor.Dtype) (n *G.Node, err error) {
 	if x == nil || x.Graph() == nil {
 		return nil, errors.New("the node to cast is nil or in no graph")
 	}
-	if !frontend.TypeOf(x).IsAnyFloat() || !tensors.TypeOf(to).IsFloat() {
-		return nil, fmt.Errorf("node %v cannot be cast from %v to %v: both must be floating-point, and only the first may be FP8", frontend.Name{Node: x}, x.Type(), to.Type)
+	if !importer.TypeOf(x).IsAnyFloat() || !tensors.TypeOf(to).IsFloat() {
+		return nil, fmt.Errorf("node %v cannot be cast from %v to %v: both must be floating-point, and only the first may be FP8", importer.Name{Node: x}, x.Type(), to.Type)
 	}
 	return cast(x.Graph(), x, to), nil
 }

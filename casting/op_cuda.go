@@ -10,9 +10,10 @@ import (
 	G "gorgonia.org/gorgonia"
 
 	"github.com/ampgorgonia/amp/compat"
-	"github.com/ampgorgonia/amp/internal/frontend"
-	"github.com/ampgorgonia/amp/internal/kernel"
+	"github.com/ampgorgonia/amp/internal/binding"
+	"github.com/ampgorgonia/amp/internal/engine"
 	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/kernels/cpu"
 	"github.com/ampgorgonia/amp/kernels/cuda"
 )
 
@@ -21,7 +22,7 @@ const onStockGPU = true
 
 // engineState is ours in one of gorgonia's contexts. The driver frees it with that context.
 type engineState struct {
-	device   kernel.Device
+	engine   *engine.Engine
 	programs map[*op]*compiled
 }
 
@@ -32,25 +33,24 @@ func (o *op) CUDADo(extern G.External, dev G.Device, result G.Value, args ...G.V
 	if !ok || int(dev) < 0 || int(dev) >= len(machine.Engines()) || result == nil {
 		return nil, errors.New("an op was not placed on one of the machine's GPUs")
 	}
-	engine := &machine.Engines()[dev]
+	stock := &machine.Engines()[dev]
 	access, err := compat.Open()
 	if err != nil {
 		return nil, err
 	}
-	if err := access.MendAllocator(engine); err != nil {
+	if err := access.MendAllocator(stock); err != nil {
 		return nil, err
 	}
-	context := engine.Context()
+	context := stock.Context()
 	// Gorgonia queues its copies and kernels, and runs them on the engine's goroutine. Working there
 	// keeps the order. An error returned to that goroutine would end it.
 	_ = context.Do(func() error {
 		context.Synchronize()
-		err = engine.DoWork()
-		state := frontend.Attached[engineState](engine)
-		if err == nil && state.device == nil {
+		err = stock.DoWork()
+		state := binding.Attached[engineState](stock)
+		if err == nil && state.engine == nil {
 			handle, _ := strconv.ParseUint(context.CUDAContext().String(), 0, 64)
-			state.device, err = cuda.GPU(dev).OpenIn(uintptr(handle))
-			state.programs = map[*op]*compiled{}
+			err = state.open(cuda.GPU(dev), uintptr(handle))
 		}
 		if err == nil {
 			err = state.run(o, result, args)
@@ -60,10 +60,23 @@ func (o *op) CUDADo(extern G.External, dev G.Device, result G.Value, args ...G.V
 	return result, err
 }
 
+func (s *engineState) open(gpu cuda.GPU, context uintptr) error {
+	host, err := cpu.Backend()
+	if err != nil {
+		return err
+	}
+	device, err := gpu.OpenIn(context)
+	if err != nil {
+		return err
+	}
+	s.engine, s.programs = engine.On(host, device), map[*op]*compiled{}
+	return nil
+}
+
 func (s *engineState) run(o *op, result G.Value, args []G.Value) error {
 	if s.programs[o] == nil {
-		c, err := o.compile(s.device)
-		if err := errors.Join(err, s.device.Supports(o.format)); err != nil {
+		c, err := o.compile(s.engine)
+		if err := errors.Join(err, s.engine.Device.Supports(o.format)); err != nil {
 			return err
 		}
 		s.programs[o] = c

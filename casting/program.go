@@ -8,9 +8,9 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/ampgorgonia/amp/dtypes"
-	"github.com/ampgorgonia/amp/internal/frontend"
 	"github.com/ampgorgonia/amp/internal/ir"
 	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/serve"
 	"github.com/ampgorgonia/amp/internal/store"
 	"github.com/ampgorgonia/amp/internal/tensors"
 	"github.com/ampgorgonia/amp/kernels/cpu"
@@ -41,7 +41,7 @@ var portDtypes = []tensor.Dtype{
 
 // needsGraph says why m cannot be written as a program, or is empty.
 func (m *Model) needsGraph() string {
-	for _, v := range m.graph.Values {
+	for _, v := range m.source.Graph.Values {
 		if v.Op == ir.Foreign {
 			return fmt.Sprintf("node %s is a foreign op", v.Origin.Name)
 		}
@@ -61,9 +61,9 @@ func (m *Model) program() *program {
 		}
 		return all
 	}
-	p := &program{Inputs: saved(m.inputs), Outputs: saved(m.outputs), Graph: m.graph.List(), FoldsFirstAxis: m.foldsFirstAxis}
-	for _, w := range m.weights {
-		p.Weights = append(p.Weights, savedPort{Name: w.name, Port: w.port})
+	p := &program{Inputs: saved(m.inputs), Outputs: saved(m.outputs), Graph: m.source.Graph.List(), FoldsFirstAxis: m.source.FoldsFirstAxis}
+	for _, w := range m.source.Weights {
+		p.Weights = append(p.Weights, savedPort{Name: w.Name, Port: w.Port})
 	}
 	return p
 }
@@ -81,7 +81,7 @@ type portMemory struct {
 const maxPort = 1 << 21
 
 func (table portTable) add(p savedPort, memory portMemory) error {
-	if _, taken := table[p.Port]; taken || p.Port <= frontend.KeyPort || p.Port > maxPort || !ir.IsWithinLimits(memory.shape) {
+	if _, taken := table[p.Port]; taken || p.Port <= ir.KeyPort || p.Port > maxPort || !ir.IsWithinLimits(memory.shape) {
 		return fmt.Errorf("%q has a port that is taken or out of range, or a shape past the limits", p.Name)
 	}
 	table[p.Port] = memory
@@ -103,7 +103,7 @@ func (table portTable) addAll(saved []savedPort, written bool) (ports []port, er
 	return ports, nil
 }
 
-func (table portTable) addWeights(saved []savedPort, file *store.File) (weights []weight, err error) {
+func (table portTable) addWeights(saved []savedPort, file *store.File) (weights []serve.Weight, err error) {
 	stored := file.ByName()
 	for _, p := range saved {
 		t := stored[p.Name]
@@ -114,7 +114,7 @@ func (table portTable) addWeights(saved []savedPort, file *store.File) (weights 
 		if err := table.add(p, portMemory{mem.Type(typ), t.Shape, false}); err != nil {
 			return nil, err
 		}
-		weights = append(weights, weight{p.Name, p.Port, t.Shape, mem.Buffer{Data: t.Held.Data, Len: mem.Count(t.Shape), Type: mem.Type(typ)}})
+		weights = append(weights, serve.Weight{Name: p.Name, Port: p.Port, Shape: t.Shape, Buffer: mem.Buffer{Data: t.Held.Data, Len: mem.Count(t.Shape), Type: mem.Type(typ)}})
 	}
 	return weights, nil
 }
@@ -126,7 +126,7 @@ func (table portTable) check(g *ir.Graph, outputs []port) error {
 		return ok && memory.typ == typ && slices.Equal(memory.shape, shape) && memory.written == written
 	}
 	for _, v := range g.Values {
-		if v.Op == ir.Input && !holds(v.Port, v.Type, v.Shape, false) || v.Op != ir.Input && v.Port != frontend.KeyPort {
+		if v.Op == ir.Input && !holds(v.Port, v.Type, v.Shape, false) || v.Op != ir.Input && v.Port != ir.KeyPort {
 			return fmt.Errorf("%v does not fit its port", v)
 		}
 	}
@@ -140,15 +140,15 @@ func (table portTable) check(g *ir.Graph, outputs []port) error {
 
 // model trusts nothing, since a checksum shows only that nobody has changed the file by mistake.
 func (p *program) model(file *store.File) (*Model, error) {
-	m, table := &Model{foldsFirstAxis: p.FoldsFirstAxis}, portTable{}
+	m, table := &Model{source: &serve.Source{FoldsFirstAxis: p.FoldsFirstAxis}}, portTable{}
 	var errs [5]error
 	m.host, errs[0] = cpu.Backend()
-	m.graph, errs[1] = p.Graph.Graph()
+	m.source.Graph, errs[1] = p.Graph.Graph()
 	m.inputs, errs[2] = table.addAll(p.Inputs, false)
 	m.outputs, errs[3] = table.addAll(p.Outputs, true)
-	m.weights, errs[4] = table.addWeights(p.Weights, file)
+	m.source.Weights, errs[4] = table.addWeights(p.Weights, file)
 	if err := errors.Join(errs[:]...); err != nil {
 		return nil, err
 	}
-	return m, table.check(m.graph, m.outputs)
+	return m, table.check(m.source.Graph, m.outputs)
 }

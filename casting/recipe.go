@@ -7,7 +7,7 @@ import (
 
 	G "gorgonia.org/gorgonia"
 
-	"github.com/ampgorgonia/amp/internal/frontend"
+	"github.com/ampgorgonia/amp/internal/importer"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/store"
 )
@@ -30,8 +30,8 @@ type savedNode struct {
 	Class Class  `json:"class"`
 }
 
-func (s signature) recipe(r *frontend.Reader, format mem.Type, policy Policy) recipe {
-	saved := recipe{Precision: store.Dtypes[format], Ops: policy.Ops, Structure: r.Structure(s.inputs, s.outputs), Dialect: frontend.Dialect()}
+func (s signature) recipe(r *importer.Reader, format mem.Type, policy Policy) recipe {
+	saved := recipe{Precision: store.Dtypes[format], Ops: policy.Ops, Structure: r.Structure(s.inputs, s.outputs), Dialect: importer.Dialect()}
 	for i, n := range r.Walk(s.outputs) {
 		if class, ok := policy.Nodes[n]; ok {
 			saved.Nodes = append(saved.Nodes, savedNode{i, fmt.Sprintf("%T", n.Op()), class})

@@ -7,9 +7,10 @@ import (
 
 	G "gorgonia.org/gorgonia"
 
+	"github.com/ampgorgonia/amp/internal/binding"
 	"github.com/ampgorgonia/amp/internal/bug"
 	"github.com/ampgorgonia/amp/internal/compile/autocast"
-	"github.com/ampgorgonia/amp/internal/frontend"
+	"github.com/ampgorgonia/amp/internal/importer"
 	"github.com/ampgorgonia/amp/internal/ir"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/stock"
@@ -44,8 +45,8 @@ func Rewrite(g *G.ExprGraph, opts ...Option) (_ *G.ExprGraph, _ map[*G.Node]*G.N
 		return nil, nil, err
 	}
 	r := &rewriter{Reader: reader, format: c.format, graph: G.NewGraph(), nodes: map[*G.Node]*G.Node{}}
-	roots, reads := r.forwardRoots(frontend.Sorted(g))
-	if r.module, err = r.Import(frontend.Request{Values: roots, Unpruned: true}, settings); err != nil {
+	roots, reads := r.forwardRoots(importer.Sorted(g))
+	if r.module, err = r.Import(importer.Request{Values: roots, Unpruned: true}, settings); err != nil {
 		return nil, nil, err
 	}
 	r.why = autocast.Decide(r.module.Graph)
@@ -58,18 +59,21 @@ func Rewrite(g *G.ExprGraph, opts ...Option) (_ *G.ExprGraph, _ map[*G.Node]*G.N
 	return r.graph, r.nodes, nil
 }
 
-func newReader(g *G.ExprGraph, policy Policy) (*frontend.Reader, frontend.Settings, error) {
-	reader, err := frontend.NewReader(g)
+func newReader(g *G.ExprGraph, policy Policy) (*importer.Reader, importer.Settings, error) {
+	reader, err := importer.NewReader(g)
 	if err != nil {
-		return nil, frontend.Settings{}, err
+		return nil, importer.Settings{}, err
 	}
-	checked, err := frontend.NewPolicy(g, policy.Ops, policy.Nodes)
-	return reader, frontend.Settings{Policy: checked}, err
+	if err := binding.Fetch(reader.All()); err != nil {
+		return nil, importer.Settings{}, err
+	}
+	checked, err := importer.NewPolicy(g, policy.Ops, policy.Nodes)
+	return reader, importer.Settings{Policy: checked}, err
 }
 
 type rewriter struct {
-	*frontend.Reader
-	module *frontend.Module
+	*importer.Reader
+	module *importer.Module
 	format mem.Type
 	why    []autocast.Reason
 	graph  *G.ExprGraph
@@ -115,7 +119,7 @@ func (r *rewriter) node(n *G.Node) *G.Node {
 func (r *rewriter) rewrite(n *G.Node) *G.Node {
 	switch r.Op(n).Kind {
 	case stock.Input:
-		input := frontend.StandIn(r.graph, n, n.Name())
+		input := importer.StandIn(r.graph, n, n.Name())
 		r.Bind(input, n.Value())
 		return input
 	case stock.Constant:
@@ -152,14 +156,14 @@ func (r *rewriter) needsKernels(n *G.Node, v *ir.Value) bool {
 
 func (r *rewriter) onKernels(n *G.Node, v *ir.Value) *G.Node {
 	sources, dt := r.Sources(r.module, n), n.Dtype()
-	o := &op{name: n.Op().String(), identity: fmt.Sprintf("%p", n), recipe: frontend.Recipe{Node: n, Sources: sources, Product: r.IsProduct(n)}}
+	o := &op{name: n.Op().String(), identity: fmt.Sprintf("%p", n), recipe: importer.Recipe{Node: n, Sources: sources, Product: r.IsProduct(n)}}
 	if kind := v.Base().Origin.Kind; kind == "relu" && r.module.NodeOf(v.Base()) == n || o.recipe.Product {
 		o.name = kind
 	}
 	if o.recipe.Product && autocast.IsHalfProduct(v.Base()) {
 		o.format = r.format
 	}
-	if r.isHalf(v) && frontend.TypeOf(n).IsFloat() {
+	if r.isHalf(v) && importer.TypeOf(n).IsFloat() {
 		dt = tensors.DtypeOf(r.format)
 	}
 	o.name += " " + tensors.TypeOf(dt).String()

@@ -6,7 +6,8 @@ import (
 
 	G "gorgonia.org/gorgonia"
 
-	"github.com/ampgorgonia/amp/internal/frontend"
+	"github.com/ampgorgonia/amp/internal/binding"
+	"github.com/ampgorgonia/amp/internal/importer"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/tensors"
 	"github.com/ampgorgonia/amp/kernels/cpu"
@@ -42,7 +43,7 @@ func ScaledGrad(cost *G.Node, params G.Nodes, s *scaler.Scaler) (_ *Scaled, err 
 		return nil, fmt.Errorf("the cost is %v, not float32 or float64", cost.Dtype())
 	}
 	for _, n := range params {
-		if err := frontend.CheckMember(cost.Graph(), n); err != nil {
+		if err := importer.CheckMember(cost.Graph(), n); err != nil {
 			return nil, err
 		}
 	}
@@ -73,16 +74,18 @@ func (s *Scaled) Step(solver G.Solver) (stepped bool, err error) {
 	if tensors.IsNil(solver) || s.model[0].(*readParam).grad == nil {
 		return false, errors.New("a step needs a solver, and a run before it")
 	}
-	backend, backendErr := cpu.Backend()
-	step, err := frontend.ParamsOf(s.model)
-	if err := errors.Join(backendErr, err); err != nil {
+	backend, err := cpu.Backend()
+	if err != nil {
 		return false, err
 	}
-	gradients := make([][]float64, len(step.Params))
+	homes, gradients := make([]mem.View, len(s.model)), make([][]float64, len(s.model))
 	stepped = true
-	for i, p := range step.Params {
-		gradients[i] = make([]float64, p.Gradient.Layout.Count())
-		backend.Copy(mem.Of(mem.F64, gradients[i]).Whole(), p.Gradient)
+	for i, p := range s.model {
+		if _, homes[i], err = binding.Views(p.Value(), p.(*readParam).grad); err != nil {
+			return false, fmt.Errorf("parameter %s: %w", binding.ParamName(p.(*readParam).node, i), err)
+		}
+		gradients[i] = make([]float64, homes[i].Layout.Count())
+		backend.Copy(mem.Of(mem.F64, gradients[i]).Whole(), homes[i])
 		stepped = stepped && backend.Finite(mem.Of(mem.F64, gradients[i]))
 	}
 	if stepped {
@@ -90,7 +93,7 @@ func (s *Scaled) Step(solver G.Solver) (stepped bool, err error) {
 			for j := range values {
 				values[j] /= s.scaler.Scale()
 			}
-			backend.Copy(step.Params[i].Gradient, mem.Of(mem.F64, values).Whole())
+			backend.Copy(homes[i], mem.Of(mem.F64, values).Whole())
 		}
 		if err := solver.Step(s.model); err != nil {
 			return false, err

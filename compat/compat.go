@@ -17,9 +17,10 @@ import (
 
 // access holds the offsets of the fields that are read for every node.
 type access struct {
-	children, group, name, boundTo, roots uintptr
-	dual                                  reflect.Type
-	dualValue, dualGrad                   uintptr
+	children, group, name, boundTo uintptr
+	roots, graphName               uintptr
+	dual                           reflect.Type
+	dualValue, dualGrad            uintptr
 }
 
 // Open returns access to the linked release of gorgonia, or says what that release lacks.
@@ -31,6 +32,7 @@ var open = sync.OnceValues(func() (stock.Access, error) {
 	a := &access{
 		children: offset[G.Nodes](node, "children"), group: offset[string](node, "group"),
 		name: offset[string](node, "name"), boundTo: offset[G.Value](node, "boundTo"), roots: offset[G.Nodes](graph, "roots"),
+		graphName: offset[string](graph, "name"),
 	}
 	if node.err != nil {
 		return nil, node.err
@@ -57,6 +59,19 @@ func (a *access) MadeByGrad(n *G.Node) bool {
 }
 
 func (a *access) NamedRoots(g *G.ExprGraph) G.Nodes { return *at[G.Nodes](unsafe.Pointer(g), a.roots) }
+
+// KeepWith gives g its own name again, from memory that also holds the value. A graph has no other room.
+func (a *access) KeepWith(g *G.ExprGraph, value any) {
+	name := at[string](unsafe.Pointer(g), a.graphName)
+	holder := reflect.New(reflect.StructOf([]reflect.StructField{
+		{Name: "Value", Type: reflect.TypeFor[any]()},
+		{Name: "Name", Type: reflect.ArrayOf(len(*name)+1, reflect.TypeFor[byte]())},
+	})).Elem()
+	holder.Field(0).Set(reflect.ValueOf(value))
+	text := holder.Field(1).Bytes()
+	copy(text, *name)
+	*name = unsafe.String(&text[0], len(*name))
+}
 
 func (a *access) Bind(n *G.Node, value G.Value) { *a.bound(n) = value }
 

@@ -9,7 +9,7 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/ampgorgonia/amp/internal/stock"
-	"github.com/ampgorgonia/amp/internal/train"
+	"github.com/ampgorgonia/amp/internal/update"
 )
 
 var (
@@ -42,7 +42,7 @@ func TestReadsSolverSettings(t *testing.T) {
 	require.Equal(t, []float64{1, 2, 3, 4, 5, 6, 7, 8}, []float64{adam.LearnRate, adam.Epsilon, adam.Beta1, adam.Beta2, adam.Clip, adam.L1, adam.L2, adam.Batch})
 	adam, err = access.Solver(G.NewBarzilaiBorweinSolver())
 	require.NoError(t, err)
-	require.Equal(t, train.Foreign, adam.Rule)
+	require.Equal(t, update.Foreign, adam.Rule)
 }
 
 func TestBatchNormIsDescribed(t *testing.T) {

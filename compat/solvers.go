@@ -7,18 +7,18 @@ import (
 	G "gorgonia.org/gorgonia"
 
 	"github.com/ampgorgonia/amp/internal/stock"
-	"github.com/ampgorgonia/amp/internal/train"
+	"github.com/ampgorgonia/amp/internal/update"
 )
 
-var solverRules = map[string]train.Rule{
-	"AdamSolver": train.Adam, "AdamW": train.Adam, "RMSPropSolver": train.RMSProp,
-	"AdaGradSolver": train.AdaGrad, "Momentum": train.Momentum, "VanillaSolver": train.Plain,
+var solverRules = map[string]update.Rule{
+	"AdamSolver": update.Adam, "AdamW": update.Adam, "RMSPropSolver": update.RMSProp,
+	"AdaGradSolver": update.AdaGrad, "Momentum": update.Momentum, "VanillaSolver": update.Plain,
 }
 
-func (a *access) Solver(solver G.Solver) (train.Settings, error) {
+func (a *access) Solver(solver G.Solver) (update.Settings, error) {
 	name := stockName(solver)
-	s := train.Settings{Rule: solverRules[name], Batch: 1}
-	if s.Rule == train.Foreign {
+	s := update.Settings{Rule: solverRules[name], Batch: 1}
+	if s.Rule == update.Foreign {
 		return s, nil
 	}
 	f := fieldsOf(solver)
@@ -30,7 +30,7 @@ func (a *access) Solver(solver G.Solver) (train.Settings, error) {
 		return otherwise
 	}
 	s.L2, s.Clip = optional("useL2Reg", "l2reg", 0), optional("useClip", "clip", math.Inf(1))
-	if s.Rule != train.RMSProp && s.Rule != train.AdaGrad {
+	if s.Rule != update.RMSProp && s.Rule != update.AdaGrad {
 		s.L1, s.Batch = optional("useL1Reg", "l1reg", 0), max(1, number("batch"))
 		if s.Clip <= 0 {
 			s.Clip = math.Inf(1)
@@ -55,20 +55,36 @@ func (a *access) Solver(solver G.Solver) (train.Settings, error) {
 	return s, f.err
 }
 
-func (a *access) Past(solver G.Solver) (past stock.Past, err error) {
+// cacheOf returns where a solver keeps its moments, and the count of its steps if it has one. cache is
+// the zero Value for a solver that keeps nothing of use.
+func (a *access) cacheOf(solver G.Solver) (cache reflect.Value, count *int, err error) {
 	name := stockName(solver)
 	// AdamW never changes a weight on its own, so its past is worth nothing.
 	if solverRules[name].Moments() == 0 || name == "AdamW" {
-		return past, nil
+		return cache, nil, nil
 	}
 	f := fieldsOf(solver)
 	if name == "AdamSolver" {
-		past.Count = *pointer[int](f, "iter")
+		count = pointer[int](f, "iter")
 	}
-	cache, want := f.value.FieldByName("cache"), reflect.SliceOf(reflect.PointerTo(a.dual))
-	if !cache.IsValid() || cache.Type() != want {
+	field, want := f.value.FieldByName("cache"), reflect.SliceOf(reflect.PointerTo(a.dual))
+	if !field.IsValid() || field.Type() != want {
 		f.lacks("cache", want)
-		return past, f.err
+	}
+	if f.err != nil {
+		return cache, nil, f.err
+	}
+	return reflect.NewAt(want, field.Addr().UnsafePointer()).Elem(), count, nil
+}
+
+func (a *access) Past(solver G.Solver) (past stock.Past, err error) {
+	cache, count, err := a.cacheOf(solver)
+	if !cache.IsValid() {
+		return past, err
+	}
+	past.Kept = true
+	if count != nil {
+		past.Count = *count
 	}
 	past.Moments = make([][2]G.Value, cache.Len())
 	for i := range past.Moments {
@@ -76,5 +92,25 @@ func (a *access) Past(solver G.Solver) (past stock.Past, err error) {
 			past.Moments[i] = [2]G.Value{*at[G.Value](dual, a.dualValue), *at[G.Value](dual, a.dualGrad)}
 		}
 	}
-	return past, f.err
+	return past, nil
+}
+
+func (a *access) SetPast(solver G.Solver, past stock.Past) error {
+	cache, count, err := a.cacheOf(solver)
+	if !cache.IsValid() {
+		return err
+	}
+	if count != nil {
+		*count = past.Count
+	}
+	cache.SetZero()
+	for _, moments := range past.Moments {
+		dual := reflect.Zero(cache.Type().Elem())
+		if moments[0] != nil {
+			dual = reflect.New(a.dual)
+			*at[G.Value](dual.UnsafePointer(), a.dualValue), *at[G.Value](dual.UnsafePointer(), a.dualGrad) = moments[0], moments[1]
+		}
+		cache.Set(reflect.Append(cache, dual))
+	}
+	return nil
 }

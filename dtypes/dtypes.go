@@ -96,6 +96,6 @@ func Convert(t tensor.Tensor, to tensor.Dtype) (*tensor.Dense, error) {
 	}
 	out, dst := tensors.NewDense(to, t.Shape())
 	backend.Copy(dst.Whole(), src)
-	tensors.Linger(dst)
+	tensors.KeepRecent(dst)
 	return out, nil
 }

@@ -8,7 +8,7 @@ import (
 
 	G "gorgonia.org/gorgonia"
 
-	"github.com/ampgorgonia/amp/internal/train"
+	"github.com/ampgorgonia/amp/internal/update"
 )
 
 // group is parameters with some settings of their own.
@@ -17,18 +17,18 @@ type group struct {
 	// named holds a member of each name.
 	named map[string]*G.Node
 	// settings is unset wherever the group has none of its own.
-	settings train.Settings
+	settings update.Settings
 	earlier  *group
 }
 
 // unset is no number that an option would be given.
 const unset = -math.MaxFloat64
 
-func numbersOf(s *train.Settings) [9]*float64 {
+func numbersOf(s *update.Settings) [9]*float64 {
 	return [...]*float64{&s.LearnRate, &s.Beta1, &s.Beta2, &s.Epsilon, &s.WeightDecay, &s.L1, &s.L2, &s.Batch, &s.Clip}
 }
 
-func overlay(base, own train.Settings) train.Settings {
+func overlay(base, own update.Settings) update.Settings {
 	into := numbersOf(&base)
 	for i, number := range numbersOf(&own) {
 		if *number != unset {
@@ -107,9 +107,9 @@ func (g *group) has(n *G.Node) bool {
 	return g.members[n] || namesake != nil && namesake.Graph() != n.Graph()
 }
 
-func (a *Adam) settingsFor(n *G.Node) train.Settings { return a.groups.applyTo(a.settings, n) }
+func (a *Adam) settingsFor(n *G.Node) update.Settings { return a.groups.applyTo(a.settings, n) }
 
-func (g *group) applyTo(s train.Settings, n *G.Node) train.Settings {
+func (g *group) applyTo(s update.Settings, n *G.Node) update.Settings {
 	if g == nil {
 		return s
 	}

@@ -13,10 +13,10 @@ import (
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
-	"github.com/ampgorgonia/amp/internal/frontend"
+	"github.com/ampgorgonia/amp/internal/binding"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/tensors"
-	"github.com/ampgorgonia/amp/internal/train"
+	"github.com/ampgorgonia/amp/internal/update"
 	"github.com/ampgorgonia/amp/kernels/cpu"
 )
 
@@ -28,7 +28,7 @@ var ErrNonFinite = errors.New("a gradient is not finite")
 // Each gradient is clipped by the global norm, gets the L1 and L2 terms, is divided by the batch
 // size and is clipped by value, in that order, before it enters the moments.
 type Adam struct {
-	settings train.Settings
+	settings update.Settings
 	maxNorm  float64
 	// groups is the latest group, which leads to the earlier ones. No group ever changes, so a copy
 	// of an Adam can share them.
@@ -40,12 +40,12 @@ type Adam struct {
 }
 
 func init() {
-	frontend.OwnSolver = func(solver G.Solver) (frontend.SolverSettings, bool) {
+	binding.OwnSolver = func(solver G.Solver) (binding.SolverSettings, bool) {
 		a, ok := solver.(*Adam)
 		if !ok {
-			return frontend.SolverSettings{}, false
+			return binding.SolverSettings{}, false
 		}
-		return frontend.SolverSettings{Settings: a.settings, MaxNorm: a.maxNorm, For: a.settingsFor}, true
+		return binding.SolverSettings{Settings: a.settings, MaxNorm: a.maxNorm, For: a.settingsFor}, true
 	}
 }
 
@@ -84,7 +84,7 @@ func WithClipNorm(limit float64) Option {
 }
 
 // WithMoments sets the dtype of the moments: tensor.Float32, which is the default, or dtypes.BFloat16.
-// bf16 moments are rounded up or down by chance, so that they are right on average. The chances follow
+// bf16 moments get stochastic rounding, so that they are right on average. Its random numbers follow
 // from the machine's seed and the count of steps.
 func WithMoments(dt tensor.Dtype) Option {
 	return func(a *Adam) {
@@ -96,7 +96,7 @@ func WithMoments(dt tensor.Dtype) Option {
 }
 
 // WithMasterCopies says whether bf16 parameters have fp32 master copies, as they do by default. Without
-// them, the parameters are rounded by chance, like bf16 moments. An fp16 parameter always has one.
+// them, the parameters get stochastic rounding, like bf16 moments. An fp16 parameter always has one.
 func WithMasterCopies(keep bool) Option {
 	return func(a *Adam) { a.settings.NoMaster, a.common = !keep, "WithMasterCopies" }
 }
@@ -104,7 +104,7 @@ func WithMasterCopies(keep bool) Option {
 // NewAdam returns a solver with no weight decay.
 func NewAdam(opts ...Option) (*Adam, error) {
 	a := &Adam{
-		settings: train.Settings{Rule: train.Adam, LearnRate: 1e-3, Beta1: 0.9, Beta2: 0.999, Epsilon: 1e-8, Batch: 1, Clip: math.Inf(1)},
+		settings: update.Settings{Rule: update.Adam, LearnRate: 1e-3, Beta1: 0.9, Beta2: 0.999, Epsilon: 1e-8, Batch: 1, Clip: math.Inf(1)},
 		maxNorm:  math.Inf(1),
 	}
 	if err := a.Set(opts...); err != nil {
@@ -152,10 +152,7 @@ func (a *Adam) validate() error {
 
 // GradientNorm is the joint Euclidean norm of the gradients in the latest step, before any
 // clipping. It is Inf or NaN after a step that was skipped.
-func (a *Adam) GradientNorm() float64 { return frontend.MemoryOf(a).Norm }
-
-// stepper runs the steps that an Adam takes without a machine.
-type stepper struct{ *train.Updater }
+func (a *Adam) GradientNorm() float64 { return binding.GradientNorm(a) }
 
 // Step updates the parameters and clears their gradients. If a gradient holds Inf or NaN, it only
 // clears them, and returns ErrNonFinite.
@@ -171,24 +168,9 @@ func (a *Adam) step(model []G.ValueGrad) error {
 	if err := cmp.Or(err, a.validate()); err != nil {
 		return err
 	}
-	step, err := frontend.NewStep(a, model, nil)
-	if err != nil {
+	faulty, err := binding.StepAlone(host, a, model)
+	if err != nil || faulty < 0 {
 		return err
 	}
-	s := frontend.Attached[stepper](a)
-	if s.Updater == nil {
-		s.Updater = train.NewUpdater(train.NewResidence(host, host), nil)
-	}
-	size, err := s.Measure(step.Params)
-	if err != nil {
-		return err
-	}
-	step.Solver.Norm = size.Norm
-	if size.Faulty < 0 {
-		return s.Apply(step.Update, size.Norm)
-	}
-	for _, p := range step.Params {
-		train.Clear(host, p.Gradient)
-	}
-	return fmt.Errorf("parameter %s: %w", frontend.ParamName(step.Sources[size.Faulty], size.Faulty), ErrNonFinite)
+	return fmt.Errorf("parameter %s: %w", binding.ParamName(model[faulty], faulty), ErrNonFinite)
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"io"
 	"log/slog"
 	"math"
 	"os"
@@ -40,7 +41,7 @@ var (
 
 func TestMain(m *testing.M) {
 	flag.Parse()
-	slog.SetDefault(slog.New(slog.DiscardHandler))
+	slog.SetDefault(slog.New(slog.NewTextHandler(io.Discard, nil)))
 	if *folder == "" {
 		os.Exit(m.Run())
 	}
@@ -69,7 +70,7 @@ func commonFolder(t *testing.T) string {
 func launch(t *testing.T, size int, dir string, env ...string) (string, error) {
 	pattern := "^" + strings.ReplaceAll(regexp.QuoteMeta(t.Name()), "/", "$/^") + "$"
 	args := append(clustertest.LauncherArgs(*mpirun, size), os.Args[0], "-test.run", pattern, "-test.v", "-folder", dir, fmt.Sprint("-gpu=", *withGPU))
-	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
+	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Minute)
 	defer cancel()
 	command := exec.CommandContext(ctx, *mpirun, args...)
 	command.Env, command.WaitDelay = append(os.Environ(), env...), time.Second
@@ -198,7 +199,7 @@ func (n *net) param(name string, shape ...int) *G.Node {
 
 func (n *net) options(opts ...ampgorgonia.Option) []ampgorgonia.Option {
 	if *withGPU {
-		opts = append(opts, ampgorgonia.WithDevice(cuda.GPU(0)))
+		opts = append(opts, ampgorgonia.WithDevice(cuda.GPU(0)), ampgorgonia.WithResidentWeights())
 	}
 	return append(opts, ampgorgonia.WithCluster(n.Cluster))
 }

@@ -90,13 +90,14 @@ func TestATapeMachineWithTheProgramsOwnSolver(t *testing.T) {
 					opts = append(opts, G.BindDualValues(n.params...))
 				}
 				n.vm = ampgorgonia.NewTapeMachine(n.g, opts...)
-				var solver G.Solver = G.NewVanillaSolver(G.WithLearnRate(0.1))
+				solver := G.NewVanillaSolver(G.WithLearnRate(0.1))
+				stepper := solver.Step
 				for step := range 6 {
 					if step == 3 {
-						solver = n.vm.Solver(solver)
+						stepper = n.vm.Solver(solver).Step
 					}
 					n.run(1)
-					require.NoError(r, solver.Step(G.NodesToValueGrads(n.params)))
+					require.NoError(r, stepper(G.NodesToValueGrads(n.params)))
 					n.requireSame([]float64{n.vm.Stats().Scale})
 				}
 				defer func() { require.NoError(r, n.vm.Close()) }()

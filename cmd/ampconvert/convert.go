@@ -15,9 +15,9 @@ import (
 	"github.com/ampgorgonia/amp/dtypes"
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/state"
 	"github.com/ampgorgonia/amp/internal/store"
 	"github.com/ampgorgonia/amp/internal/tensors"
-	"github.com/ampgorgonia/amp/internal/train"
 	"github.com/ampgorgonia/amp/kernels/cpu"
 )
 
@@ -50,7 +50,7 @@ const pieceSize = 1 << 15
 
 // newConversion makes the tensors of file write themselves in the new precision.
 func newConversion(ctx context.Context, file *store.File, o options, stderr io.Writer) (c *conversion, err error) {
-	file.Tensors = slices.DeleteFunc(file.Tensors, func(t store.Tensor) bool { return train.OnlyForTraining(t.Name) })
+	file.Tensors = slices.DeleteFunc(file.Tensors, func(t store.Tensor) bool { return state.OnlyForTraining(t.Name) })
 	c = &conversion{
 		options: o, rows: make([]row, len(file.Tensors)),
 		single: make([]float32, pieceSize), back: make([]float32, pieceSize), narrow: mem.Alloc(o.to, pieceSize),

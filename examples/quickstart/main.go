@@ -86,15 +86,14 @@ func train(name string, precision tensor.Dtype, steps int, trainSet, testSet *fa
 		return "", err
 	}
 
-	var solver G.Solver = G.NewAdamSolver(G.WithLearnRate(1e-3))
+	solver := G.NewAdamSolver(G.WithLearnRate(1e-3))
 	var vm G.VM
 	inPrecision := ampgorgonia.VMOpt(ampgorgonia.WithPrecision(precision))
 	if precision.Type == nil {
 		vm = G.NewTapeMachine(net.Graph, G.BindDualValues(net.Params...))
 	} else {
-		// The two changed lines.
-		machine := ampgorgonia.NewTapeMachine(net.Graph, G.BindDualValues(net.Params...), inPrecision)
-		vm, solver = machine, machine.Solver(solver)
+		// The first changed line.
+		vm = ampgorgonia.NewTapeMachine(net.Graph, G.BindDualValues(net.Params...), inPrecision)
 	}
 	defer func() { _ = vm.Close() }()
 
@@ -106,7 +105,8 @@ func train(name string, precision tensor.Dtype, steps int, trainSet, testSet *fa
 		if err := vm.RunAll(); err != nil {
 			return "", err
 		}
-		if err := solver.Step(G.NodesToValueGrads(net.Params)); err != nil {
+		// The second. After a stock machine it is solver.Step.
+		if err := ampgorgonia.Step(solver, G.NodesToValueGrads(net.Params)); err != nil {
 			return "", err
 		}
 		vm.Reset()

@@ -5,6 +5,7 @@ package differential
 import (
 	"cmp"
 	"fmt"
+	"io"
 	"log/slog"
 	"math"
 	"path/filepath"
@@ -180,11 +181,11 @@ func (w *world) wrap(n *normGraph) {
 		ampgorgonia.WithScaler(must(scaler.Dynamic(scaler.WithInitialScale(1), scaler.WithGrowthInterval(growthInterval)))),
 	}
 	if *withGPU {
-		opts = append(opts, ampgorgonia.WithDevice(cuda.GPU(0)))
+		opts = append(opts, ampgorgonia.WithDevice(cuda.GPU(0)), ampgorgonia.WithResidentWeights())
 	}
 	n.vm = must(ampgorgonia.Wrap(n.x.Graph(), w.solver, opts...))
 	w.trainers = []*normGraph{n}
-	w.ran, w.open, w.overflow, w.stats, w.cleanSteps, w.epoch = false, false, false, ampgorgonia.Stats{Scale: 1}, 0, ""
+	w.stats.Scale, w.cleanSteps = 1, 0 // the scaler is a new one, and all else carries on
 }
 
 func (w *world) closeSecond(t *rapid.T) {
@@ -326,7 +327,7 @@ func (w *world) look(t *rapid.T) {
 
 func TestStateFollowsItsModel(test *testing.T) {
 	defer slog.SetDefault(slog.Default())
-	slog.SetDefault(slog.New(slog.DiscardHandler))
+	slog.SetDefault(slog.New(slog.NewTextHandler(io.Discard, nil)))
 	rapid.Check(test, func(t *rapid.T) {
 		w := &world{test: test, folder: test.TempDir(), rule: rules[rapid.IntRange(0, len(rules)-1).Draw(t, "rule")]}
 		w.dtype, w.solver = rapid.SampledFrom([]tensor.Dtype{tensor.Float32, tensor.Float64}).Draw(t, "dtype"), w.rule.solver()

@@ -28,7 +28,7 @@ type Device interface {
 	Clear(mem.Buffer)
 	Wait() error
 
-	// Load prepares steps that use the given number of slots.
+	// Load prepares steps that use the given number of slots. It refuses a kind of step that it does not know.
 	Load(steps []Step, slots int, callees Callees) (Sequence, error)
 
 	// Close frees the device's own resources, after those that it has handed out.

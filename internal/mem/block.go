@@ -1,3 +1,5 @@
+//go:build go1.24
+
 package mem
 
 import (
@@ -17,11 +19,13 @@ var mapped atomic.Int64
 // NewBlock returns zeros.
 func NewBlock(size int) (*Block, error) {
 	const small, many = 4 << 20, 256 << 20
-	if size < small {
+	// The collector cannot see how much a dropped block would free. So once there are many, further ones go
+	// on its heap, whose growth makes it look.
+	if size < small || mapped.Load() > many {
+		if err := CheckRoom(size); err != nil {
+			return nil, err
+		}
 		return &Block{As[byte](Alloc(Bytes, size))}, nil
-	}
-	if mapped.Load() > many {
-		runtime.GC() // which cannot see how much it would free
 	}
 	data, free, err := mapMemory(size)
 	if err != nil {

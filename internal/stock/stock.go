@@ -8,7 +8,7 @@ import (
 
 	"github.com/ampgorgonia/amp/internal/ir"
 	"github.com/ampgorgonia/amp/internal/pointwise"
-	"github.com/ampgorgonia/amp/internal/train"
+	"github.com/ampgorgonia/amp/internal/update"
 )
 
 // Access reads and writes what gorgonia keeps private.
@@ -27,6 +27,9 @@ type Access interface {
 	BoundGrad(n *G.Node) G.Value
 	// BindGrad binds a gradient beside the value of n.
 	BindGrad(n *G.Node, grad G.Value)
+	// KeepWith makes a value live for as long as g does, and changes nothing that g shows. Unlike an entry
+	// in a table, it is then freed by the same collection as g, so that dropped graphs do not pile up.
+	KeepWith(g *G.ExprGraph, value any)
 	// MendAllocator joins the free blocks of a CUDA engine, in place of the engine's own code. That leaves
 	// stale links, and then crashes, or hands out memory that is in use.
 	MendAllocator(engine any) error
@@ -34,9 +37,11 @@ type Access interface {
 	// Describe says what an op computes.
 	Describe(op G.Op) (Op, error)
 	// Solver reads the settings of one of gorgonia's solvers. Any other has the rule Foreign.
-	Solver(solver G.Solver) (train.Settings, error)
+	Solver(solver G.Solver) (update.Settings, error)
 	// Past reads what such a solver has gathered in steps of its own.
 	Past(solver G.Solver) (Past, error)
+	// SetPast gives it other moments, and another count.
+	SetPast(solver G.Solver, past Past) error
 	// Options says what options for a tape machine ask for.
 	Options(opts []G.VMOpt) (Options, error)
 }
@@ -106,6 +111,8 @@ type Op struct {
 
 // Past is the number of a solver's steps, if it counts them, and its moments for each position in the model.
 type Past struct {
+	// Kept is false for a solver that keeps no moments that we can use.
+	Kept    bool
 	Count   int
 	Moments [][2]G.Value
 }

@@ -160,37 +160,37 @@ func TestSteadyStepsKeepTheHeapFlat(t *testing.T) {
 
 // BenchmarkTapeMachine compares the ways to use NewTapeMachine with Wrap.
 func BenchmarkTapeMachine(b *testing.B) {
-	for _, name := range []string{"mlp", "lstm"} {
+	tape := func(m *Model) G.VM { return ampgorgonia.NewTapeMachine(m.Graph, G.BindDualValues(m.Params...)) }
+	wrap := func(m *Model) G.VM {
+		vm, err := ampgorgonia.Wrap(m.Graph, nil)
+		require.NoError(b, err)
+		return vm
+	}
+	for _, name := range []string{"mlp", "lstm", "gpt"} {
 		for _, way := range []struct {
-			name  string
-			start func(m *Model) (G.VM, G.Solver)
+			name     string
+			machine  func(*Model) G.VM
+			step     func(G.Solver, []G.ValueGrad) error
+			eachStep bool
 		}{
-			{"Wrap", func(m *Model) (G.VM, G.Solver) {
-				vm, err := ampgorgonia.Wrap(m.Graph, G.NewAdamSolver())
-				require.NoError(b, err)
-				return vm, vm
-			}},
-			{"two lines", func(m *Model) (G.VM, G.Solver) {
-				vm := ampgorgonia.NewTapeMachine(m.Graph, G.BindDualValues(m.Params...))
-				return vm, vm.Solver(G.NewAdamSolver())
-			}},
-			{"one line", func(m *Model) (G.VM, G.Solver) {
-				return ampgorgonia.NewTapeMachine(m.Graph, G.BindDualValues(m.Params...)), G.NewAdamSolver()
-			}},
-			{"a machine for each step", func(*Model) (G.VM, G.Solver) { return nil, G.NewAdamSolver() }},
+			{"Wrap", wrap, ampgorgonia.Step, false},
+			{"two lines", tape, ampgorgonia.Step, false},
+			{"one line", tape, G.Solver.Step, false},
+			{"a machine for each step", tape, ampgorgonia.Step, true},
 		} {
 			b.Run(name+"/"+way.name, func(b *testing.B) {
-				m := Build(name)
-				kept, ownSolver := way.start(m)
-				b.ResetTimer()
-				for range b.N {
-					vm, solver := kept, ownSolver
-					if kept == nil {
-						fresh := ampgorgonia.NewTapeMachine(m.Graph, G.BindDualValues(m.Params...))
-						vm, solver = fresh, fresh.Solver(ownSolver)
+				const warmUp = 2
+				m, solver := Build(name), G.NewAdamSolver()
+				vm := way.machine(m)
+				for i := range warmUp + b.N {
+					if i == warmUp {
+						b.ResetTimer()
+					}
+					if way.eachStep {
+						vm = way.machine(m)
 					}
 					require.NoError(b, vm.RunAll())
-					require.NoError(b, solver.Step(G.NodesToValueGrads(m.Params)))
+					require.NoError(b, way.step(solver, G.NodesToValueGrads(m.Params)))
 					vm.Reset()
 				}
 			})

@@ -6,10 +6,12 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/ampgorgonia/amp/internal/engine"
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/seeded"
-	"github.com/ampgorgonia/amp/internal/train"
+	"github.com/ampgorgonia/amp/internal/state"
+	"github.com/ampgorgonia/amp/internal/update"
 	"github.com/ampgorgonia/amp/kernels/cpu/internal/guard"
 )
 
@@ -29,7 +31,7 @@ func (s *spy) Load(steps []kernel.Step, slots int, callees kernel.Callees) (kern
 }
 
 // updated returns the bytes of the weights and gradients after some steps.
-func updated(t *testing.T, device kernel.Backend, rule train.Rule, moments, typ mem.Type, n int) []byte {
+func updated(t *testing.T, device kernel.Backend, rule update.Rule, moments, typ mem.Type, n int) []byte {
 	rng := seeded.Rand(2)
 	fill := func(b mem.Buffer) {
 		numbers := make([]float32, n)
@@ -42,14 +44,17 @@ func updated(t *testing.T, device kernel.Backend, rule train.Rule, moments, typ 
 		return mem.Buffer{Data: mem.Of(typ, guard.Slice[byte](t, n*typ.Size(), true)).Data, Len: n, Type: typ}
 	}
 	weight, gradient := buffer(), buffer()
-	settings := train.Settings{Rule: rule, LearnRate: 0.1, Beta1: 0.8, Beta2: 0.9, Epsilon: 0.01, WeightDecay: 0.2, L1: 0.03, L2: 0.04, Batch: 2, Clip: 1.5}
+	settings := update.Settings{Rule: rule, LearnRate: 0.1, Beta1: 0.8, Beta2: 0.9, Epsilon: 0.01, WeightDecay: 0.2, L1: 0.03, L2: 0.04, Batch: 2, Clip: 1.5}
 	settings.MomentType, settings.NoMaster = moments, true
-	update := train.Update{Solver: new(train.Solver), MaxNorm: 3, Params: []train.Param{{Settings: settings, Value: weight.Whole(), Gradient: gradient.Whole()}}}
-	updater := train.NewUpdater(train.NewResidence(device, device), nil)
+	p := state.NewParam(state.Key{}, &state.Tensor{Shape: []int{n}, Type: typ})
+	p.Weight.Bind(weight.Whole())
+	p.Gradient.Bind(gradient.Whole())
+	step := engine.Update{MaxNorm: 3, Params: []*state.Param{p}, Settings: []update.Settings{settings}, Slots: []*state.Slot{{}}}
+	updater := engine.NewUpdater(engine.OnHost(device))
 	fill(weight)
 	for range 3 {
 		fill(gradient)
-		require.NoError(t, updater.Apply(update, 4))
+		require.NoError(t, updater.Apply(step, 4))
 	}
 	return slices.Concat(mem.As[byte](weight), mem.As[byte](gradient))
 }
@@ -59,10 +64,10 @@ func TestEachUpdateHasAChainWithTheInterpretersBits(t *testing.T) {
 		t.Run(b.Name(), func(t *testing.T) {
 			interpreted := *b.set
 			clear(interpreted.Chains[:])
-			for _, rule := range []train.Rule{train.Adam, train.RMSProp, train.AdaGrad, train.Momentum, train.Plain} {
+			for _, rule := range []update.Rule{update.Adam, update.RMSProp, update.AdaGrad, update.Momentum, update.Plain} {
 				for _, types := range [][2]mem.Type{{mem.F32, mem.F32}, {mem.F32, mem.F64}, {mem.BF16, mem.F32}, {mem.BF16, mem.BF16}} {
 					moments, typ := types[0], types[1]
-					if typ == mem.BF16 && rule != train.Adam {
+					if typ == mem.BF16 && rule != update.Adam {
 						continue // only package optim does without master copies
 					}
 					for _, n := range []int{2, 32, 2*chainSize + 19} {

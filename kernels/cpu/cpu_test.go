@@ -11,6 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/ampgorgonia/amp/internal/cores"
+	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/kernel/conformance"
 	"github.com/ampgorgonia/amp/internal/seeded"
 	"github.com/ampgorgonia/amp/kernels/cpu/internal/guard"
@@ -77,4 +78,13 @@ func TestUnknownKernelsAreRefused(t *testing.T) {
 	t.Setenv("AMP_KERNELS", "mmx")
 	_, err := Backend()
 	require.ErrorContains(t, err, `AMP_KERNELS is "mmx"`)
+}
+
+type unknownStep struct{}
+
+func (unknownStep) Operands() []kernel.Operand { return nil }
+
+func TestAStepThatTheCPUDoesNotKnowIsRefused(t *testing.T) {
+	_, err := available()[0].Load([]kernel.Step{unknownStep{}}, 1, nil)
+	require.ErrorContains(t, err, "cannot run a step of the kind cpu.unknownStep")
 }

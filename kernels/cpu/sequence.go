@@ -1,6 +1,8 @@
 package cpu
 
 import (
+	"fmt"
+
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/wide"
@@ -13,10 +15,14 @@ func (b *backend) Load(steps []kernel.Step, _ int, callees kernel.Callees) (kern
 	s := make(sequence, len(steps))
 	for i, step := range steps {
 		s[i] = b.prepare(step, callees)
+		if s[i] == nil {
+			return nil, &kernel.StepError{Index: i, Err: fmt.Errorf("the CPU cannot run a step of the kind %T", step)}
+		}
 	}
 	return s, nil
 }
 
+// prepare returns nil for a step that it does not know.
 func (b *backend) prepare(step kernel.Step, callees kernel.Callees) func(kernel.Slots) error {
 	switch step := step.(type) {
 	case *kernel.Fused:
@@ -35,9 +41,10 @@ func (b *backend) prepare(step kernel.Step, callees kernel.Callees) func(kernel.
 		return b.prepareGather(step)
 	case *kernel.Wide:
 		return func(slots kernel.Slots) error { return wide.Run(step, slots) }
-	default:
-		return prepareCall(step.(*kernel.Call), callees)
+	case *kernel.Call:
+		return prepareCall(step, callees)
 	}
+	return nil
 }
 
 func prepareCall(call *kernel.Call, callees kernel.Callees) func(kernel.Slots) error {

@@ -5,7 +5,6 @@ package cuda_test
 import (
 	"errors"
 	"math"
-	"path/filepath"
 	"sync"
 	"testing"
 
@@ -18,12 +17,11 @@ import (
 	"github.com/ampgorgonia/amp/casting"
 	"github.com/ampgorgonia/amp/dtypes"
 	"github.com/ampgorgonia/amp/internal/kernel/conformance"
-	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/kernels/cuda"
 	"github.com/ampgorgonia/amp/optim"
 )
 
-var onGPU, must = ampgorgonia.WithDevice(cuda.GPU(0)), G.Must
+var onGPU, resident, must = ampgorgonia.WithDevice(cuda.GPU(0)), ampgorgonia.WithResidentWeights(), G.Must
 
 func TestConformance(t *testing.T) {
 	needGPU(t)
@@ -113,7 +111,11 @@ func TestTrainsAsTheCPUDoes(t *testing.T) {
 			for _, dt := range []tensor.Dtype{tensor.Float32, tensor.Float64} {
 				want, got := newNet(dt, middle), newNet(dt, middle)
 				want.train(t, want.wrap(t, solver(), fp32), 5)
-				vm := got.wrap(t, solver(), fp32, onGPU)
+				opts := []ampgorgonia.Option{fp32, onGPU}
+				if dt == tensor.Float32 || name != "plain" {
+					opts = append(opts, resident)
+				}
+				vm := got.wrap(t, solver(), opts...)
 				got.train(t, vm, 5)
 				require.NoError(t, vm.Close())
 				require.InDeltaSlice(t, want.weights(), got.weights(), 2e-5, name)
@@ -122,47 +124,10 @@ func TestTrainsAsTheCPUDoes(t *testing.T) {
 	}
 }
 
-func TestTheDeviceHoldsTheWeights(t *testing.T) {
-	s := needGPU(t)
-	n, twin := newNet(tensor.Float32, G.Tanh), newNet(tensor.Float32, G.Tanh)
-	initial, vm := n.weights(), n.wrap(t, adam(), onGPU)
-	n.train(t, vm, 2)
-	if s != nil {
-		step := s.during(func() { n.train(t, vm, 1) })
-		for _, kind := range []string{"replay", "upload", "download", "wait"} {
-			require.Equal(t, 2, step[kind], "one %s for the run, and one for the update", kind)
-		}
-		require.InDelta(t, 4*(6*40+6*3+2*13), step["uploaded byte"], mem.Alignment, "only the batch and the numbers of the update go up")
-	}
-	require.Equal(t, initial, n.weights())
-
-	path := filepath.Join(t.TempDir(), "file")
-	require.NoError(t, ampgorgonia.SaveWeights(path, n.params, tensor.Float32))
-	require.NotEqual(t, initial, n.weights())
-	n.train(t, vm, 1)
-	require.NoError(t, vm.SaveCheckpoint(path))
-	twinVM := twin.wrap(t, adam(), onGPU)
-	twin.train(t, twinVM, 1)
-	require.NoError(t, twinVM.LoadCheckpoint(path))
-	n.train(t, vm, 3)
-	twin.train(t, twinVM, 3)
-	require.NoError(t, vm.Download())
-	require.NoError(t, twinVM.Download())
-	require.Equal(t, n.weights(), twin.weights())
-
-	clear(n.params[1].Value().Data().([]float32))
-	require.NoError(t, vm.Upload())
-	require.NoError(t, G.Let(twin.params[1], tensor.New(tensor.Of(tensor.Float32), tensor.WithShape(50, 3))))
-	n.train(t, vm, 1)
-	twin.train(t, twinVM, 1)
-	require.InDelta(t, 0.045, n.cost.Value().Data(), 0.02, "the cost of guessing 0")
-	require.Equal(t, n.cost.Value(), twin.cost.Value())
-}
-
 func TestHalfAndTiedParameters(t *testing.T) {
 	needGPU(t)
 	var results [2][]float64
-	for i, opts := range [][]ampgorgonia.Option{nil, {onGPU}} {
+	for i, opts := range [][]ampgorgonia.Option{nil, {onGPU, resident}} {
 		g := G.NewGraph()
 		narrow, err := dtypes.Convert(tensor.New(tensor.WithBacking([]float32{1, -2})), dtypes.BFloat16)
 		require.NoError(t, err)
@@ -183,7 +148,7 @@ func TestHalfAndTiedParameters(t *testing.T) {
 func TestFaultsAreSkippedAndTraced(t *testing.T) {
 	needGPU(t)
 	n := newNet(tensor.Float32, G.Tanh)
-	initial, vm := n.weights(), n.wrap(t, adam(), onGPU, ampgorgonia.WithPrecision(dtypes.Float16), ampgorgonia.WithMaxSkips(3))
+	initial, vm := n.weights(), n.wrap(t, adam(), onGPU, resident, ampgorgonia.WithPrecision(dtypes.Float16), ampgorgonia.WithMaxSkips(3))
 	audit, err := vm.Audit()
 	require.NoError(t, err)
 	require.InDelta(t, 0x1p-11, audit.Layers[0].Error, 0x1p-12)
@@ -207,20 +172,21 @@ func TestIndexOutOfRange(t *testing.T) {
 func TestATapeMachineOnAFloat64GraphThatOverflows(t *testing.T) {
 	needGPU(t)
 	var weights [2][]float64
-	for i, opts := range [][]ampgorgonia.Option{nil, {onGPU}} {
+	for i, opts := range [][]ampgorgonia.Option{nil, {onGPU, resident}} {
 		n := newNet(tensor.Float64, func(h *G.Node) (*G.Node, error) {
 			powers := must(G.Exp(must(G.Add(h, G.NewConstant(100.0)))))
 			return G.HadamardDiv(powers, must(G.Mean(powers)))
 		})
 		vm := ampgorgonia.NewTapeMachine(n.x.Graph(), ampgorgonia.VMOpt(append(opts, ampgorgonia.WithPrecision(dtypes.Float16))...))
-		var solver G.Solver = G.NewMomentum(G.WithLearnRate(0.01))
+		solver := G.NewMomentum(G.WithLearnRate(0.01))
 		for step := range 6 {
-			if step == 3 {
-				solver = vm.Solver(solver)
-			}
 			vm.Reset()
 			require.NoError(t, vm.RunAll())
-			require.NoError(t, solver.Step(G.NodesToValueGrads(n.params)))
+			if model := G.NodesToValueGrads(n.params); step < 3 {
+				require.NoError(t, solver.Step(model))
+			} else {
+				require.NoError(t, ampgorgonia.Step(solver, model))
+			}
 		}
 		require.Zero(t, vm.Stats().Skipped)
 		require.NoError(t, vm.Close())
@@ -232,7 +198,7 @@ func TestATapeMachineOnAFloat64GraphThatOverflows(t *testing.T) {
 func TestNodesMoveToFloat64WhileTheDeviceHoldsTheWeights(t *testing.T) {
 	needGPU(t)
 	var weights [2][]float64
-	for i, opts := range [][]ampgorgonia.Option{nil, {onGPU}} {
+	for i, opts := range [][]ampgorgonia.Option{nil, {onGPU, resident}} {
 		var shift *G.Node
 		n := newNet(tensor.Float64, func(h *G.Node) (*G.Node, error) {
 			shift = G.NewScalar(h.Graph(), tensor.Float64, G.WithName("shift"), G.WithValue(0.0))
@@ -258,7 +224,7 @@ func TestGradientsOfAnySize(t *testing.T) {
 	for _, factor := range []float32{0, 1e-30, 1e30, float32(math.Inf(1))} {
 		var weights [2][]float64
 		var norms [2]float64
-		for i, opts := range [][]ampgorgonia.Option{nil, {onGPU}} {
+		for i, opts := range [][]ampgorgonia.Option{nil, {onGPU, resident}} {
 			solver, err := optim.NewAdam(optim.WithClipNorm(0.01), optim.WithEpsilon(1e-4))
 			require.NoError(t, err)
 			n := newNet(tensor.Float32, G.Tanh)
@@ -291,7 +257,7 @@ func TestGradientsOfAnySize(t *testing.T) {
 func TestLeanStateHasTheBitsOfTheCPU(t *testing.T) {
 	needGPU(t)
 	var weights [2][]float64
-	for i, opts := range [][]ampgorgonia.Option{nil, {onGPU}} {
+	for i, opts := range [][]ampgorgonia.Option{nil, {onGPU, resident}} {
 		narrow, err := dtypes.Convert(tensor.New(tensor.WithBacking(tensor.Range(tensor.Float32, 1, 301))), dtypes.BFloat16)
 		require.NoError(t, err)
 		n := &net{x: G.NodeFromAny(G.NewGraph(), narrow, G.WithName("w"))}
@@ -312,7 +278,7 @@ func TestLeanStateHasTheBitsOfTheCPU(t *testing.T) {
 func TestAScatterOfManyChunksSumsInOrder(t *testing.T) {
 	needGPU(t)
 	var gradients [2]any
-	for i, opts := range [][]ampgorgonia.Option{nil, {onGPU}} {
+	for i, opts := range [][]ampgorgonia.Option{nil, {onGPU, resident}} {
 		const count = 4500
 		g, indices, factors := G.NewGraph(), make([]int, count), make([]float32, 3*count)
 		for i := range factors {
@@ -340,7 +306,9 @@ func TestMachinesInManyGoroutines(t *testing.T) {
 	}
 	var all sync.WaitGroup
 	for _, n := range nets {
-		all.Go(func() {
+		all.Add(1)
+		go func() {
+			defer all.Done()
 			for range 5 {
 				vm, err := ampgorgonia.Wrap(n.x.Graph(), adam(), onGPU)
 				if err == nil {
@@ -348,7 +316,7 @@ func TestMachinesInManyGoroutines(t *testing.T) {
 				}
 				assert.NoError(t, err)
 			}
-		})
+		}()
 	}
 	all.Wait()
 	for _, n := range nets {

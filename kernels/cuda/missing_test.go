@@ -45,7 +45,7 @@ func TestMissingHardwareGivesErrors(t *testing.T) {
 	initial := n.weights()
 	for spare, failures := uintptr(1), 0; ; spare += 1000 {
 		s.Set(1, 9, spare)
-		vm := n.wrap(t, adam(), onGPU)
+		vm := n.wrap(t, adam(), onGPU, resident)
 		err := n.step(vm)
 		require.NoError(t, vm.Close())
 		if err == nil {

@@ -34,6 +34,13 @@ type sequence struct {
 }
 
 func (d *device) Load(steps []kernel.Step, _ int, callees kernel.Callees) (_ kernel.Sequence, err error) {
+	for i, step := range steps {
+		switch step.(type) {
+		case *kernel.Fused, *kernel.Pack, *kernel.Gather, *kernel.Call, *kernel.Wide:
+		default:
+			return nil, &kernel.StepError{Index: i, Err: fmt.Errorf("cuda: a GPU cannot run a step of the kind %T", step)}
+		}
+	}
 	s := &sequence{device: d, steps: steps, callees: callees}
 	if slices.ContainsFunc(steps, func(step kernel.Step) bool { _, ok := step.(*kernel.Gather); return ok }) {
 		if s.bad, err = d.pinned(4 * len(steps)); err != nil {

@@ -105,7 +105,7 @@ func TestTheWorkOfAStep(t *testing.T) {
 	fmt.Println("| A step of | launches | GEMMs | of those, writing half | clears | copies | waits | different kernels |")
 	for _, name := range allWorkloads {
 		m := workloads.Build(name)
-		vm := wrapWorkload(t, m, onGPU, ampgorgonia.WithPublished())
+		vm := wrapWorkload(t, m, onGPU, resident, ampgorgonia.WithPublished())
 		step := func() { require.NoError(t, m.Step(vm, vm)) }
 		first := s.during(func() { step(); step() })
 		work := s.during(step)
@@ -124,7 +124,7 @@ func loadOtherKernels(t *testing.T) {
 	m := workloads.Build("mlp")
 	solver, err := optim.NewAdam(optim.WithMoments(dtypes.BFloat16))
 	require.NoError(t, err)
-	vm, err := ampgorgonia.Wrap(m.Graph, solver, onGPU, ampgorgonia.WithPrecision(dtypes.Float16))
+	vm, err := ampgorgonia.Wrap(m.Graph, solver, onGPU, resident, ampgorgonia.WithPrecision(dtypes.Float16))
 	require.NoError(t, err)
 	require.NoError(t, errors.Join(m.Step(vm, vm), vm.Close()))
 

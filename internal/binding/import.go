@@ -1,0 +1,181 @@
+package binding
+
+import (
+	"maps"
+	"regexp"
+	"slices"
+
+	G "gorgonia.org/gorgonia"
+
+	"github.com/ampgorgonia/amp/internal/engine"
+	"github.com/ampgorgonia/amp/internal/importer"
+	"github.com/ampgorgonia/amp/internal/ir"
+	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/state"
+)
+
+// graph is an engine.Graph.
+type graph struct {
+	*Machine
+	// only, unless nil, is the nodes to compute in place of the machine's values and gradients.
+	only G.Nodes
+}
+
+func (m *Machine) graphOf(only G.Nodes) engine.Graph { return graph{m, only} }
+
+// Imported returns what a compiled graph of a machine's was made from.
+func Imported(c *engine.Compiled) *importer.Module { return c.Module.Source.(*importer.Module) }
+
+func (g graph) Import(p engine.Precision) (*engine.Module, error) {
+	request := importer.Request{Totals: g.Costs, Values: g.Published, Gradients: g.Params, WideFP16: p.Scaled}
+	if g.only != nil {
+		request = importer.Request{Totals: g.Costs, Values: g.only}
+	}
+	settings := g.settings(p)
+	imported, err := g.Reader.Import(request, settings)
+	if err != nil {
+		return nil, err
+	}
+	module := &engine.Module{
+		Graph: imported.Graph, Callees: Callees(imported, g.Config.SetsModes), Source: imported,
+		CostPorts: imported.TotalPorts, ValuePorts: imported.ValuePorts, HasFloat64: g.hasFloat64,
+		Inputs: g.newFeeder(imported).inputs,
+		NodeOf: func(v *ir.Value) engine.Node { return g.describe(imported.NodeOf(v), settings.Policy) },
+	}
+	if g.member == nil { // the machine is only trying whether it compiles
+		return module, nil
+	}
+	for i, port := range imported.GradientPorts {
+		module.Gradients = append(module.Gradients, engine.GradientPort{Port: port, Param: g.gradients[i].Param})
+	}
+	for _, trained := range imported.Trained {
+		n := state.NewNorm(trained.Name, trained.Running()) // of another graph, in an op of ours
+		if own := g.norms[trained.Node]; own != nil {
+			n = own.Norm
+		}
+		module.Norms = append(module.Norms, engine.NormPorts{Ports: trained.Ports, Norm: n, Momentum: trained.Momentum()})
+	}
+	return module, nil
+}
+
+func (m *Machine) settings(p engine.Precision) importer.Settings {
+	s := importer.Settings{
+		Policy: m.Config.Policy, Eval: m.Config.VM.Eval, Modes: m.modes.current, Frozen: m.frozen,
+		Wide: m.named(p.Moves.Float64), AllWide: p.Format == mem.F64, Moving: map[*G.Node]bool{},
+	}
+	for id := range m.state.moving {
+		s.Moving[m.node(id)] = true
+	}
+	if len(p.Moves.FP32) > 0 {
+		s.Policy.Nodes = maps.Clone(s.Policy.Nodes)
+		for n := range m.named(p.Moves.FP32) {
+			s.Policy.Nodes[n] = ir.Full
+		}
+	}
+	return s
+}
+
+// joinedPrefix starts the names of moved nodes in the graphs that have joined another's training.
+var joinedPrefix = regexp.MustCompile(`^[0-9]+/`)
+
+// moveName is what state.Moves calls n.
+func (m *Machine) moveName(n *G.Node) string {
+	if m.state.joined {
+		return "1/" + n.Name()
+	}
+	return n.Name()
+}
+
+// named returns the nodes that have some such names.
+func (m *Machine) named(names []string) map[*G.Node]bool {
+	if len(names) == 0 {
+		return nil
+	}
+	wanted, nodes := map[string]bool{}, map[*G.Node]bool{}
+	for _, name := range names {
+		wanted[name], wanted[joinedPrefix.ReplaceAllLiteralString(name, "1/")] = true, true
+	}
+	for _, n := range m.Nodes {
+		if wanted[m.moveName(n)] {
+			nodes[n] = true
+		}
+	}
+	return nodes
+}
+
+func (m *Machine) describe(n *G.Node, policy importer.Policy) engine.Node {
+	return engine.Node{
+		Name: n.Name(), MoveName: m.moveName(n), Label: importer.Name{Node: n}.String(), Ref: refTo(n), InFP32: policy.Nodes[n] == ir.Full,
+	}
+}
+
+// NodeOf returns the node at which a fault began, or nil. It looks for another rank's in the graph of near, which may be nil.
+func NodeOf(cause *state.Cause, near *G.Node) *G.Node {
+	if r, ok := cause.Ref.(ref[G.Node]); ok {
+		return r.get()
+	}
+	if near == nil || near.Graph() == nil || cause.Node == "" {
+		return nil
+	}
+	nodes := near.Graph().AllNodes()
+	if i := slices.IndexFunc(nodes, func(n *G.Node) bool { return n.Name() == cause.Node }); i >= 0 {
+		return nodes[i]
+	}
+	return nil
+}
+
+// Region looks further back if the nodes around the start have moved already.
+func (g graph) Region(start engine.Node, moved []string, all bool) (names []string) {
+	wide := g.named(moved)
+	fresh := func(nodes G.Nodes) G.Nodes {
+		return slices.DeleteFunc(slices.Clone(nodes), func(n *G.Node) bool { return wide[n] || g.IsBackward(n) })
+	}
+	region := fresh(g.Reader.Region(g.Nodes, start.Ref.(ref[G.Node]).get()))
+	if len(region) == 0 {
+		var border G.Nodes
+		for n := range wide {
+			border = append(border, fresh(g.Children(n))...)
+		}
+		region = fresh(g.Reader.Region(g.Nodes, border...))
+	}
+	if len(region) == 0 || all {
+		region = fresh(g.Nodes)
+	}
+	for _, n := range region {
+		names = append(names, g.moveName(n))
+	}
+	return names
+}
+
+// Plan returns what the next run would use, and the same in fp32. Neither is loaded.
+func (m *Machine) Plan() (own, inFP32 *engine.Compiled, err error) {
+	err = m.with(func() error {
+		if err := m.refresh(); err != nil {
+			return err
+		}
+		own = m.Session.Current()
+		inFP32, err = m.Session.Compile(m.graphOf(nil), mem.F32, false)
+		return err
+	})
+	return own, inFP32, err
+}
+
+// Evaluate computes some floating-point nodes in a program of their own, and changes nothing.
+func (m *Machine) Evaluate(nodes G.Nodes, format mem.Type, scale float64) (map[*G.Node][]float32, error) {
+	values := map[*G.Node][]float32{}
+	return values, m.with(func() error {
+		if m.readModes() {
+			m.Session.Invalidate()
+		}
+		c, err := m.Session.Compile(m.graphOf(append(G.Nodes{}, nodes...)), format, false)
+		if err != nil {
+			return err
+		}
+		buffers, err := m.Session.Try(c, scale)
+		for i, buffer := range buffers {
+			values[nodes[i]] = make([]float32, buffer.Len)
+			m.Engine.Host.Copy(mem.Of(mem.F32, values[nodes[i]]).Whole(), buffer.Whole())
+		}
+		return err
+	})
+}

@@ -1,0 +1,112 @@
+package binding
+
+import (
+	"slices"
+
+	G "gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+
+	"github.com/ampgorgonia/amp/internal/state"
+)
+
+// link is one value that is bound in several places, in graphs that share a model.
+type link struct {
+	value  G.Value
+	places []place
+	// merged, unless nil, is the link that has taken over the places.
+	merged *link
+}
+
+// place is a node, or a field of a batch norm's op.
+type place struct {
+	owner *state.Owner
+	node  ref[G.Node]
+	field ref[*tensor.Dense]
+}
+
+func newLink(p place) *link { return &link{places: []place{p}} }
+
+// get returns nil for a place that holds nothing, or is gone.
+func (p place) get() G.Value {
+	if n := p.node.get(); n != nil {
+		return n.Value()
+	}
+	if field := p.field.get(); field != nil && *field != nil {
+		return *field
+	}
+	return nil
+}
+
+func (p place) set(value G.Value) {
+	if n := p.node.get(); n != nil {
+		rebind(n, value)
+	} else if field := p.field.get(); field != nil {
+		*field = value.(*tensor.Dense)
+	}
+}
+
+func (l *link) root() *link {
+	for l.merged != nil {
+		l = l.merged
+	}
+	return l
+}
+
+// sync returns the value that the program has bound last, and binds it in the other places too.
+func (l *link) sync() G.Value {
+	l = l.root()
+	if len(l.places) == 1 {
+		return l.places[0].get()
+	}
+	for _, p := range l.places {
+		if value := p.get(); value != nil && value != l.value {
+			l.value = value
+			break
+		}
+	}
+	l.spread()
+	return l.value
+}
+
+func (l *link) spread() {
+	for _, p := range l.places {
+		if l.value != nil && p.get() != l.value {
+			p.set(l.value)
+		}
+	}
+}
+
+// take gives the places of other the value of l, from now on.
+func (l *link) take(other *link) {
+	l, other = l.root(), other.root()
+	l.value = l.sync()
+	if other == l {
+		return
+	}
+	l.places = slices.DeleteFunc(append(l.places, other.places...), func(p place) bool { return p.owner.IsDropped() })
+	*other = link{merged: l}
+	l.spread()
+}
+
+// leave takes out the places of a graph, if those of others stay, and reports whether they do.
+func (l *link) leave(owner *state.Owner) bool {
+	l = l.root()
+	isOwn := func(p place) bool { return p.owner == owner }
+	isOthers := func(p place) bool { return !isOwn(p) && !p.owner.IsDropped() }
+	if !slices.ContainsFunc(l.places, isOthers) {
+		return false
+	}
+	l.sync()
+	l.places = slices.DeleteFunc(l.places, isOwn)
+	return true
+}
+
+// nodes returns those that are still there.
+func (l *link) nodes() (nodes G.Nodes) {
+	for _, p := range l.root().places {
+		if n := p.node.get(); n != nil {
+			nodes = append(nodes, n)
+		}
+	}
+	return nodes
+}

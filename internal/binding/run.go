@@ -1,0 +1,95 @@
+package binding
+
+import (
+	"errors"
+
+	"github.com/ampgorgonia/amp/internal/engine"
+)
+
+var errOwnSolverAfterLoad = errors.New("the weights were stepped without the checkpoint's moments, which reach a solver only through ampgorgonia.Step; " +
+	"step with that, or load the file with LoadWeights")
+
+// Run computes the graph, and publishes its values and gradients.
+func (m *Machine) Run() (engine.Outcome, error) {
+	err := m.with(m.run)
+	return m.outcome, err
+}
+
+func (m *Machine) run() error {
+	t := m.training
+	m.outcome = engine.Outcome{}
+	if t.SteppedWithoutMoments() {
+		return errOwnSolverAfterLoad
+	}
+	if m.inTeam() {
+		if err := m.joinTeam(); err != nil {
+			return err
+		}
+	}
+	if m.mayReside() && !t.IsResident() {
+		t.Reside(m.Engine)
+	}
+	err := m.prepareGradients()
+	m.withdraw()
+	if err := errors.Join(err, m.refresh()); err != nil {
+		return err
+	}
+	startedAtZero := m.zeroGradients()
+	m.state.use(t)
+	t.machine = refTo(m)
+	m.outcome, err = m.Session.Run(engine.Run{
+		Values: m.buffers, Stepped: m.isStepped(), CannotSkip: m.Config.ExpectsOwnSolver && !m.isStepped(), Together: m.inTeam(),
+	})
+	if m.outcome.Ended {
+		m.publish(startedAtZero)
+	}
+	return err
+}
+
+// isStepped reports whether the program steps through us.
+func (m *Machine) isStepped() bool { return len(m.solvers.list) > 0 }
+
+// refresh compiles the graph again if the program has changed anything that it depends on.
+func (m *Machine) refresh() error {
+	if m.stepped != m.isStepped() {
+		before := len(m.Published)
+		m.assignRoles(m.Nodes, m.isStepped())
+		if len(m.Published) != before {
+			m.Session.Invalidate()
+		}
+	}
+	modesChanged, slicesMoved := m.readModes(), m.findMovedSlices()
+	if modesChanged || slicesMoved {
+		m.Session.Invalidate()
+	}
+	return m.Session.Refresh()
+}
+
+func (m *Machine) findMovedSlices() (found bool) {
+	if m.Session.Current() == nil {
+		return false
+	}
+	for _, s := range Imported(m.Session.Current()).Slices {
+		if s.HasMoved() {
+			m.state.moving[s.Node.ID()], found = true, true
+		}
+	}
+	return found
+}
+
+func (m *Machine) prepareGradients() error {
+	r := m.training.Residence()
+	for i, n := range m.Params {
+		var err error
+		if g := m.gradients[i]; m.addsUp(n) {
+			err = g.prepareToAdd(r, n, m.Config.ReplacesGradients)
+		} else {
+			err = g.prepareToReplace(r, n, m.OwnsGradientNode(n))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	m.state.trained = m.state.trained || len(m.Params) > 0 && !m.hasOwnGradients()
+	return nil
+}

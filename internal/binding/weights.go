@@ -1,0 +1,116 @@
+package binding
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strings"
+
+	G "gorgonia.org/gorgonia"
+
+	"github.com/ampgorgonia/amp/internal/importer"
+	"github.com/ampgorgonia/amp/internal/state"
+	"github.com/ampgorgonia/amp/internal/store"
+)
+
+// CheckWeights returns an error unless the nodes can be saved and loaded by name.
+func CheckWeights(weights G.Nodes) error {
+	seen := map[string]bool{}
+	for _, n := range weights {
+		if n == nil {
+			return errors.New("a weight is nil")
+		}
+		switch name := n.Name(); {
+		case n.Op() != nil || !importer.TypeOf(n).IsAnyFloat():
+			return fmt.Errorf("node %q is not a floating-point input", name)
+		case seen[name] || strings.HasPrefix(name, store.StatePrefix):
+			return fmt.Errorf("the name %q is not unique, or starts with %q; name each weight with G.WithName", name, store.StatePrefix)
+		}
+		seen[n.Name()] = true
+	}
+	return nil
+}
+
+// Weights is some inputs of any graphs, and the statistics that belong with them.
+type Weights struct {
+	Tensors []*state.Tensor
+	// Norms is the batch norms that belong to the inputs, and AllNorms all of their graphs'.
+	Norms, AllNorms []*state.Norm
+
+	nodes G.Nodes
+}
+
+// noGraph stands for the graph of nodes that have none.
+var noGraph = G.NewGraph()
+
+// WeightsOf describes nodes for saving or loading without a machine.
+func WeightsOf(nodes G.Nodes) (*Weights, error) {
+	if err := CheckWeights(nodes); err != nil {
+		return nil, err
+	}
+	if err := Fetch(nodes); err != nil {
+		return nil, err
+	}
+	w, seen := &Weights{nodes: nodes}, map[*G.ExprGraph]bool{}
+	for _, n := range nodes {
+		t := newTensor(n)
+		t.Bind(homeOf(n.Value(), n.Shape()))
+		w.Tensors = append(w.Tensors, t)
+		if g := cmp.Or(n.Graph(), noGraph); !seen[g] {
+			seen[g] = true
+			if err := w.addNorms(g); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return w, nil
+}
+
+func (w *Weights) addNorms(g *G.ExprGraph) error {
+	r, err := importer.NewReader(g)
+	if err != nil {
+		return err
+	}
+	for _, described := range r.Norms() {
+		n := state.NewNorm(described.Name, described.Running())
+		w.AllNorms = append(w.AllNorms, n)
+		if described.BelongsTo(w.nodes) {
+			w.Norms = append(w.Norms, n)
+		}
+	}
+	return nil
+}
+
+// Table lists the weights and their statistics.
+func (w *Weights) Table() state.Table {
+	table := state.Table{Tensors: append([]*state.Tensor{}, w.Tensors...)}
+	for _, n := range w.Norms {
+		table.Tensors = append(table.Tensors, n.Running[:]...)
+	}
+	return table
+}
+
+// Load calls set, which overwrites the tensors of a table, once those of w that are in it have memory.
+func (w *Weights) Load(table state.Table, set func() error) error {
+	if err := w.makeValues(table); err != nil {
+		return err
+	}
+	defer loads.Add(1)
+	return set()
+}
+
+func (w *Weights) makeValues(table state.Table) error {
+	listed := map[*state.Tensor]bool{}
+	for _, t := range table.Tensors {
+		listed[t] = true
+	}
+	for i, t := range w.Tensors {
+		if n := w.nodes[i]; listed[t] && !t.IsBound() {
+			if err := ensureValue(n); err != nil {
+				return err
+			}
+			t.Bind(homeOf(n.Value(), n.Shape()))
+		}
+	}
+	return nil
+}

@@ -1,0 +1,91 @@
+package engine
+
+import (
+	"slices"
+
+	"github.com/ampgorgonia/amp/internal/ir"
+	"github.com/ampgorgonia/amp/internal/kernel"
+	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/state"
+)
+
+// Graph is the user's graph, as a session sees it. Nodes go by the names that state.Moves holds.
+type Graph interface {
+	// Import returns what a run computes.
+	Import(Precision) (*Module, error)
+	// Region returns the nodes to move to float64 next, for a fault that began at a node. If all is set,
+	// that is all which have not moved yet.
+	Region(start Node, moved []string, all bool) []string
+}
+
+// Precision is the types in which a graph is computed.
+type Precision struct {
+	Format mem.Type
+	Moves  state.Moves
+	// Scaled says that the loss is scaled. The ports of fp16 gradients are then fp32, which has the range for them.
+	Scaled bool
+}
+
+// Node is a node of the user's graph.
+type Node struct {
+	// Name is its own, MoveName that in state.Moves, and Label what messages call it.
+	Name, MoveName, Label string
+	// Ref is the binding's handle for it, which keeps nothing alive.
+	Ref any
+	// InFP32 says that the policy keeps it so already.
+	InFP32 bool
+}
+
+// Module is a graph of values, and what its ports are for.
+type Module struct {
+	Graph   *ir.Graph
+	Callees kernel.Callees
+
+	CostPorts, ValuePorts []int
+	Gradients             []GradientPort
+	Norms                 []NormPorts
+	// HasFloat64 says that nodes may have to move to float64.
+	HasFloat64 bool
+
+	// Source is what the binding has made the module from.
+	Source any
+	// Inputs returns what the graph holds for its inputs now.
+	Inputs func(uses func(port int) bool) ([]Input, error)
+	// NodeOf returns the node that a value serves, before or after any pass.
+	NodeOf func(*ir.Value) Node
+}
+
+// Input is what a run reads from a port.
+type Input struct {
+	Port int
+	// Home is the user's memory, and Elements the same numbers, dense and of the port's type.
+	Home     mem.View
+	Elements mem.Buffer
+	// Frozen is nil unless the input is.
+	Frozen *state.Tensor
+	// IsParam says that it has a gradient.
+	IsParam bool
+}
+
+// GradientPort is where a run adds a parameter's gradient.
+type GradientPort struct {
+	Port  int
+	Param *state.Param
+}
+
+// NormPorts is where a run writes the statistics of a batch, for a batch norm in training mode.
+type NormPorts struct {
+	Ports    [2]int
+	Norm     *state.Norm
+	Momentum float64
+}
+
+// PublishedBytes is the size of the values that are written out.
+func (m *Module) PublishedBytes() (bytes int) {
+	for _, out := range m.Graph.Outputs {
+		if slices.Contains(m.ValuePorts, out.Port) {
+			bytes += out.Value.Count() * out.Type.Size()
+		}
+	}
+	return bytes
+}

@@ -1,0 +1,258 @@
+package engine
+
+import (
+	"errors"
+	"math"
+	"math/bits"
+	"slices"
+
+	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/state"
+)
+
+// Run says what becomes of one run.
+type Run struct {
+	// Values returns the memory for the published values. It is called once the inputs have been read.
+	Values func() ([]mem.Buffer, error)
+	// Stepped says that a step of ours will follow. Otherwise the run counts as a step.
+	Stepped bool
+	// CannotSkip says that the program may step whatever comes out. So a run that a lower scale or
+	// healing would cure is repeated, and one that stays faulty is no error.
+	CannotSkip bool
+	// Together says that the other ranks run too.
+	Together bool
+}
+
+// Outcome is what a run has found.
+type Outcome struct {
+	// Ended says that the values are there, whatever error has come with them.
+	Ended bool
+	// Faulty is the parameters whose gradients were not finite, and were set to zero.
+	Faulty []*state.Param
+	// InARow counts the latest runs that had any. Warn says that it is time to tell the user, whom no
+	// error may ever tell.
+	InARow int
+	Warn   bool
+}
+
+// running is a run in progress.
+type running struct {
+	*Session
+	Run
+	Outcome
+	values []mem.Buffer
+	// shared is the half parameters whose gradient gets this run's share alone, to be added to their sums.
+	shared []*state.Param
+	// scaleIsCause, unless nil, holds the gradients that would be finite at a lower scale.
+	scaleIsCause func(*state.Param) bool
+	widening     widening
+}
+
+// Run computes the graph, adds to the gradients, and moves the batch norms' statistics.
+func (s *Session) Run(how Run) (Outcome, error) {
+	r := &running{Session: s, Run: how}
+	if err := r.prepare(); err != nil {
+		return Outcome{}, err
+	}
+	t := s.trainer
+	t.BeginRun(how.Stepped)
+	t.WindowRuns++
+	if err := r.computeTogether(); err != nil {
+		// Some gradients may hold a part of this run's share.
+		return Outcome{}, errors.Join(err, t.ClearGradients(t.residence))
+	}
+	r.Ended = true
+	if how.Stepped || len(s.current.Module.Gradients) == 0 {
+		return r.Outcome, nil
+	}
+	scale := t.Scale()
+	t.CountAsStep(len(r.Faulty) > 0)
+	if how.CannotSkip {
+		return r.Outcome, nil
+	}
+	return r.Outcome, t.checkStreak(t.Counts().Streak, scale)
+}
+
+// prepare changes no state, so a run that fails here leaves no trace.
+func (r *running) prepare() (err error) {
+	if err := r.Refresh(); err != nil {
+		return err
+	}
+	if err := r.bindInputs(r.current); err != nil {
+		return err
+	}
+	r.values, err = r.Values()
+	return err
+}
+
+// computeTogether averages the gradients if a step is likely to follow: if the window is as long as
+// the last one. A wrong guess costs only time.
+func (r *running) computeTogether() error {
+	t := r.trainer
+	err := r.prepareSums()
+	if r.Together {
+		t.Unaveraged = true
+	}
+	alone := func() error {
+		if err != nil {
+			return err
+		}
+		return r.judgeAfter(r.compute())
+	}
+	if !r.Together || r.Stepped && t.WindowRuns < t.UsualRuns {
+		return alone()
+	}
+	exchange := t.Team.NewExchange()
+	if err != nil || !r.canOverlap() {
+		return r.withOthersFaults(func() error { return exchange.AfterRun(alone()) })
+	}
+	var finish func() error
+	r.afterStep, finish = exchange.DuringRun(r.current.lastStepOf)
+	err = r.compute()
+	r.afterStep = nil
+	if err := finish(); err != nil {
+		return err
+	}
+	return r.withOthersFaults(func() error { return exchange.Conclude(r.judgeAfter(err)) })
+}
+
+// withOthersFaults adds the gradients that conclude finds to be faulty on other ranks.
+func (r *running) withOthersFaults(conclude func() error) error {
+	before := map[*state.Param]bool{}
+	for _, g := range r.current.Module.Gradients {
+		before[g.Param] = g.Param.Faulty && !g.Param.Replaced
+	}
+	err := conclude()
+	for _, g := range r.current.Module.Gradients {
+		if p := g.Param; p.Faulty && !before[p] && !slices.Contains(r.Faulty, p) {
+			r.Faulty = append(r.Faulty, p)
+		}
+	}
+	return err
+}
+
+// canOverlap reports whether a gradient is final once its last kernel has run.
+func (r *running) canOverlap() bool {
+	hasSum := func(g GradientPort) bool { return g.Param.Sum.IsBound() }
+	return r.current.AfterStep != nil && !r.mayRepeat() && !slices.ContainsFunc(r.current.Module.Gradients, hasSum)
+}
+
+func (c *Compiled) lastStepOf(p *state.Param) int {
+	if c.lastSteps == nil {
+		byPort := c.LastSteps()
+		c.lastSteps = map[*state.Param]int{}
+		for _, g := range c.Module.Gradients {
+			c.lastSteps[g.Param] = byPort[g.Port]
+		}
+	}
+	return c.lastSteps[p]
+}
+
+func (r *running) mayRepeat() bool {
+	return r.mayWiden() || r.CannotSkip && (r.trainer.Scaling.IsOn() || r.Healing != nil)
+}
+
+// compute is the one loop that repeats a run. It goes on for as long as a remedy has changed something.
+func (r *running) compute() error {
+	restore, err := r.keepGradients()
+	if err != nil {
+		return err
+	}
+	for {
+		if err := r.bindOutputs(); err != nil {
+			return err
+		}
+		if err := r.current.Run(); err != nil {
+			return err
+		}
+		changed, err := r.remedy()
+		if err != nil || !changed {
+			return err
+		}
+		if err := errors.Join(restore(), r.Refresh()); err != nil {
+			return err
+		}
+		if err := r.bindInputs(r.current); err != nil {
+			return err
+		}
+	}
+}
+
+// remedy applies the first that may cure an Inf or a NaN of the run, and reports whether there was one.
+func (r *running) remedy() (changed bool, err error) {
+	if !r.mayRepeat() {
+		return false, nil
+	}
+	for _, apply := range []func() (bool, error){r.lowerScale, r.healNow, r.widen} {
+		if changed, err := apply(); changed || err != nil {
+			return changed, err
+		}
+	}
+	return false, nil
+}
+
+func (r *running) judgeAfter(err error) error {
+	if err != nil {
+		return err
+	}
+	return r.judge()
+}
+
+// judge records a run that has been computed, and what was not finite in it.
+func (r *running) judge() error {
+	c, t := r.current, r.trainer
+	if err := r.finishSums(); err != nil {
+		return err
+	}
+	t.Latest.Loss = math.NaN()
+	if len(c.costs) > 0 {
+		t.Latest.Loss = float64(c.costs[0])
+	}
+	r.forgetReplacedFaults()
+	err := r.checkWatches()
+	if err == nil {
+		err = r.recordFaults()
+	}
+	t.CountRun()
+	if err != nil || len(r.Faulty) > 0 && len(r.Faulty) == len(c.Module.Gradients) {
+		return err
+	}
+	for i, n := range c.Module.Norms {
+		if c.batches[i].Finite() {
+			t.ChangeStatistics(n.Norm, func() { n.Norm.Statistics().Blend(c.batches[i], n.Momentum) })
+		}
+	}
+	return nil
+}
+
+func (r *running) forgetReplacedFaults() {
+	for _, g := range r.current.Module.Gradients {
+		if g.Param.Replaced {
+			g.Param.Faulty = false
+		}
+	}
+	if r.trainer.TooLarge && !r.trainer.HasFaults() {
+		r.trainer.TooLarge = false
+	}
+}
+
+func (r *running) recordFaults() error {
+	t := r.trainer
+	r.Faulty = r.current.faultyParams()
+	if len(r.Faulty) == 0 {
+		r.faultyRuns = 0
+		return nil
+	}
+	r.faultyRuns++
+	r.InARow = r.faultyRuns
+	// A step may leave out the faulty gradients, and then no skip tells of them.
+	mayPass := r.CannotSkip || len(r.Faulty) < len(r.current.Module.Gradients)
+	err := r.investigate(mayPass && isPowerOfTwo(r.faultyRuns))
+	for _, p := range r.Faulty {
+		err = errors.Join(err, t.MarkFaulty(t.residence, p))
+	}
+	return err
+}
+
+// isPowerOfTwo picks the first of a streak of bad runs, and ever fewer of the later ones.
+func isPowerOfTwo(streak int) bool { return bits.OnesCount(uint(streak)) == 1 }

@@ -1,0 +1,277 @@
+package engine
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/ampgorgonia/amp/internal/cluster"
+	"github.com/ampgorgonia/amp/internal/compile"
+	"github.com/ampgorgonia/amp/internal/ir"
+	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/state"
+	"github.com/ampgorgonia/amp/internal/update"
+)
+
+// Update is some parameters, each with its settings and a solver's memory of it.
+type Update struct {
+	Params   []*state.Param
+	Settings []update.Settings
+	Slots    []*state.Slot
+	// MaxNorm limits the joint norm of the gradients, unless it is +Inf.
+	MaxNorm float64
+	// Seed decides, with the parameters' counts of updates, how bf16 state is rounded.
+	Seed uint64
+	// Shard is the elements of each parameter that are updated. Only their gradients are cleared.
+	Shard cluster.Shard
+}
+
+func (u Update) hasFaults() bool {
+	return slices.ContainsFunc(u.Params, func(p *state.Param) bool { return p.Faulty })
+}
+
+func (u Update) gradients() []mem.View {
+	homes := make([]mem.View, len(u.Params))
+	for i, p := range u.Params {
+		homes[i] = p.Exact().Home()
+	}
+	return homes
+}
+
+// widenSums takes in what the program has done to the gradients that are shown.
+func (u Update) widenSums(r *state.Residence) (err error) {
+	for _, p := range u.Params {
+		if p.Sum.IsBound() {
+			err = errors.Join(err, p.Widen(r))
+		}
+	}
+	return err
+}
+
+func (u Update) clear(r *state.Residence) (err error) {
+	for _, p := range u.Params {
+		err = errors.Join(err, p.Clear(r))
+	}
+	return err
+}
+
+func (u Update) touch() {
+	for _, p := range u.Params {
+		p.Weight.Touch()
+	}
+}
+
+// finish follows a program that has changed the weights, and cleared the gradients that it has read.
+func (u Update) finish(r *state.Residence) (err error) {
+	u.touch()
+	for i, p := range u.Params {
+		u.Slots[i].SetCount(u.Slots[i].Count() + 1)
+		p.Cleared = true
+		if p.Sum.IsBound() {
+			err = errors.Join(err, p.Clear(r))
+		}
+	}
+	return err
+}
+
+// Updater runs the programs of steps on one device.
+type Updater struct {
+	engine    *Engine
+	residence *state.Residence
+	// programs is the latest used first.
+	programs []*stepProgram
+}
+
+// stepProgram is an update of parameters that have the given forms, or else their measurement.
+type stepProgram struct {
+	*Program
+	forms []update.Form
+	purpose
+	// numbers is what port 0 takes or gives.
+	numbers []float32
+	key     [2]uint32
+	verdict [2]float32
+}
+
+type purpose struct {
+	// factor is what a measurement multiplies the gradients by, and 0 in an update.
+	factor  float64
+	guarded bool
+}
+
+// maxPrograms serves several solvers, and subsets of parameters that take turns.
+const maxPrograms = 16
+
+// NewUpdater returns an updater that holds nothing yet.
+func NewUpdater(e *Engine) *Updater {
+	return &Updater{engine: e, residence: state.NewResidence(e.Host, e.Device)}
+}
+
+// Close frees the programs, and brings back what the device holds.
+func (u *Updater) Close() error {
+	for _, p := range u.programs {
+		p.Close()
+	}
+	u.programs = nil
+	return u.residence.Close()
+}
+
+// settle ends the work on the CPU, which copies only what is not dense, and keeps nothing.
+func (u *Updater) settle(err error) error {
+	if !u.engine.Device.SharesHostMemory() {
+		return err
+	}
+	return errors.Join(err, u.residence.Evict())
+}
+
+func (u *Updater) program(forms []update.Form, why purpose) (*stepProgram, error) {
+	at := slices.IndexFunc(u.programs, func(p *stepProgram) bool { return p.purpose == why && slices.Equal(p.forms, forms) })
+	if at < 0 {
+		made, err := u.compile(forms, why)
+		if err != nil {
+			return nil, err
+		}
+		if len(u.programs) == maxPrograms {
+			u.programs[maxPrograms-1].Close()
+			u.programs = u.programs[:maxPrograms-1]
+		}
+		at = len(u.programs)
+		u.programs = append(u.programs, made)
+	}
+	p := u.programs[at]
+	copy(u.programs[1:], u.programs[:at])
+	u.programs[0] = p
+	return p, nil
+}
+
+func (u *Updater) compile(forms []update.Form, why purpose) (*stepProgram, error) {
+	p := &stepProgram{forms: forms, purpose: why}
+	build := func() *ir.Graph { return update.SquaresGraph(forms, p.factor) }
+	p.numbers = make([]float32, len(forms))
+	if p.factor == 0 {
+		build = func() *ir.Graph { return update.Graph(forms, p.guarded) }
+		p.numbers = make([]float32, len(forms)*update.NumbersEach)
+	}
+	config := compile.Config{Device: u.engine.Device}
+	executable, err := executables.get(digestOfStep(forms, why, config), func() (*compile.Executable, error) { return compile.Compile(build(), config) })
+	if err != nil {
+		return nil, err
+	}
+	p.Program = u.engine.NewProgram(executable, nil)
+	p.Bind(update.NumbersPort, mem.Of(mem.F32, p.numbers))
+	if p.factor == 0 {
+		p.Bind(update.KeyPort, mem.Of(mem.F32, p.key[:]))
+		p.Bind(update.VerdictPort, mem.Of(mem.F32, p.verdict[:]))
+	}
+	return p, nil
+}
+
+// Step is a whole step outside any training: it applies the update, or else only clears the gradients.
+func (u *Updater) Step(up Update) (Measurement, error) {
+	if err := up.widenSums(u.residence); err != nil {
+		return Measurement{}, err
+	}
+	size, err := u.measure(up.gradients())
+	switch {
+	case err != nil:
+		return size, err
+	case size.Faulty >= 0:
+		return size, up.clear(u.residence)
+	}
+	return size, u.Apply(up, size.Norm)
+}
+
+// Apply updates the parameters, whose gradients have the given norm, and clears the gradients. It takes
+// all the memory that it needs before it changes a weight.
+func (u *Updater) Apply(up Update, norm float64) error {
+	if len(up.Params) == 0 {
+		return nil
+	}
+	program, err := u.prepare(up, min(1, up.MaxNorm/norm), false)
+	if err == nil {
+		err = program.Run()
+	}
+	if err := u.settle(err); err != nil {
+		return err
+	}
+	return up.finish(u.residence)
+}
+
+// tryAtOnce is measure and Apply in one program, so that an accelerator need not wait for the host in
+// between. It reports false, and has changed nothing, if the gradients need a closer look.
+func (u *Updater) tryAtOnce(up Update) (norm float64, done bool, err error) {
+	program, err := u.prepare(up, up.MaxNorm, true)
+	if err != nil {
+		return 0, false, err
+	}
+	if err := program.Run(); err != nil || program.verdict[1] != 0 {
+		return 0, false, err
+	}
+	for _, p := range up.Params {
+		if p.Gradient.Type == mem.F64 { // which the program leaves
+			u.residence.Clear(p.Gradient.Home())
+		}
+	}
+	return float64(program.verdict[0]), true, up.finish(u.residence)
+}
+
+// prepare returns a program that is ready to run. scale is as update.FillNumbers takes it.
+func (u *Updater) prepare(up Update, scale float64, guarded bool) (*stepProgram, error) {
+	forms := make([]update.Form, len(up.Params))
+	for i, p := range up.Params {
+		s, weight := up.Settings[i], p.Weight.Home()
+		if err := up.Slots[i].Prepare(u.residence, p.Weight, s, up.Shard); err != nil {
+			return nil, err
+		}
+		_, count := up.Shard.Span(weight.Layout.Count())
+		forms[i] = update.Form{
+			Rule: s.Rule, Count: count, WeightType: weight.Type, GradientType: p.Exact().Home().Type,
+			MomentType: s.MomentType, Scalar: s.Scalar, Master: s.HasMaster(weight.Type),
+		}
+	}
+	program, err := u.program(forms, purpose{guarded: guarded})
+	if err != nil {
+		return nil, err
+	}
+	for i := range up.Params {
+		update.FillNumbers(program.numbers[i*update.NumbersEach:], up.Settings[i], up.Slots[i].Count()+1, scale)
+		if err := u.bind(program, up, i); err != nil {
+			return nil, err
+		}
+	}
+	program.key = roundingKey(up)
+	return program, nil
+}
+
+// roundingKey needs no state of its own, so a resumed run has the same one.
+func roundingKey(up Update) [2]uint32 {
+	const prime = 1_000_003
+	var counts uint64
+	for _, s := range up.Slots {
+		counts = counts*prime + uint64(s.Count())
+	}
+	return state.RandomKey(^up.Seed, counts) // dropout has the seed itself
+}
+
+func (u *Updater) bind(program *stepProgram, up Update, i int) error {
+	p, slot := up.Params[i], up.Slots[i]
+	tensors := [update.PortsEach]*state.Tensor{
+		update.WeightPort: p.Weight, update.GradientPort: p.Exact(), update.MeasuredPort: p.Exact(), update.MasterPort: &slot.Master,
+	}
+	for moment := range slot.Moments {
+		tensors[update.FirstMomentPort+moment] = &slot.Moments[moment]
+	}
+	for port, tensor := range tensors {
+		if !program.Uses(update.Port(i, port)) {
+			continue
+		}
+		buffer, err := u.residence.ForWriting(tensor.Home())
+		if err != nil {
+			return err
+		}
+		if port == update.WeightPort || port == update.GradientPort {
+			buffer = buffer.Slice(up.Shard.Span(buffer.Len))
+		}
+		program.BindResident(update.Port(i, port), buffer)
+	}
+	return nil
+}

@@ -1,0 +1,71 @@
+package parallel
+
+import (
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/ampgorgonia/amp/internal/checkpoint"
+	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/state"
+	"github.com/ampgorgonia/amp/internal/store"
+)
+
+// Save is checkpoint.Save for all ranks. Rank 0 writes the file, and asks for the shards of one tensor
+// at a time, so that no rank ever holds all the state.
+func (t *Team) Save(table state.Table, path string) error {
+	sharded, err := table.Distinct()
+	if err := t.Check(err); err != nil {
+		return err
+	}
+	sharded = slices.DeleteFunc(sharded, func(tensor *state.Tensor) bool { return tensor.Shard.IsWhole() || !tensor.IsBound() })
+	var lines []string
+	for _, tensor := range sharded {
+		lines = append(lines, "the state "+describe(tensor))
+	}
+	if err := t.Same(lines); err != nil {
+		return err
+	}
+
+	const done = -1
+	// serve returns all the elements of the tensor that rank 0 asks for, or false if that is done.
+	serve := func(index int) (mem.Buffer, bool) {
+		request := []int{index}
+		t.Spread([]mem.Buffer{mem.Of(mem.Int, request)})
+		if request[0] == done {
+			return mem.Buffer{}, false
+		}
+		return t.joinShards(sharded[request[0]]), true
+	}
+	if t.Rank() > 0 {
+		for more := true; more; {
+			_, more = serve(done)
+		}
+		return t.Check(nil)
+	}
+	err = checkpoint.Save(t.Residence.Host(), table, path, func(tensor *state.Tensor, w io.Writer) error {
+		whole, _ := serve(slices.Index(sharded, tensor))
+		return store.Bytes(mem.As[byte](whole))(w)
+	})
+	serve(done)
+	return t.Check(err)
+}
+
+func (t *Team) joinShards(tensor *state.Tensor) mem.Buffer {
+	own := tensor.Home()
+	whole := mem.Alloc(own.Type, mem.Count(tensor.Shape))
+	if first, count := t.Shard().Span(whole.Len); count > 0 {
+		copy(mem.As[byte](whole.Slice(first, count)), mem.As[byte](own.Buffer))
+	}
+	t.Group.Complete([]mem.Buffer{whole})
+	return whole
+}
+
+// SameTensors returns an error unless the tensors have the same elements on all ranks.
+func (t *Team) SameTensors(tensors []*state.Tensor) error {
+	var lines []string
+	for _, tensor := range tensors {
+		lines = append(lines, fmt.Sprintf("%q with the checksum %08x", tensor.Name, tensor.Checksum(t.Residence.Host())))
+	}
+	return t.Same(lines)
+}

@@ -1,0 +1,66 @@
+package state
+
+import "github.com/ampgorgonia/amp/internal/mem"
+
+// Statistics is a mean and a variance for each channel of a batch norm, in fp32 or fp64.
+type Statistics [2]mem.Buffer
+
+// The parts of Statistics.
+const (
+	Mean = iota
+	Variance
+)
+
+func at(b mem.Buffer, i int) float64 {
+	if b.Type == mem.F64 {
+		return mem.As[float64](b)[i]
+	}
+	return float64(mem.As[float32](b)[i])
+}
+
+func set(b mem.Buffer, i int, x float64) {
+	if b.Type == mem.F64 {
+		mem.As[float64](b)[i] = x
+	} else {
+		mem.As[float32](b)[i] = float32(x)
+	}
+}
+
+func every(b mem.Buffer, holds func(x float64) bool) bool {
+	for i := range b.Len {
+		if !holds(at(b, i)) {
+			return false
+		}
+	}
+	return true
+}
+
+func (s Statistics) equal(mean, variance float64) bool {
+	return every(s[Mean], func(x float64) bool { return x == mean }) && every(s[Variance], func(x float64) bool { return x == variance })
+}
+
+// Blank reports whether s is as gorgonia makes it: all zero. That stands for a variance of 1.
+func (s Statistics) Blank() bool { return s.equal(0, 0) }
+
+// Untrained reports whether s is blank, or as a stock machine resets it.
+func (s Statistics) Untrained() bool { return s.Blank() || s.equal(0, 1) }
+
+// Finite reports whether s holds neither Inf nor NaN.
+func (s Statistics) Finite() bool {
+	finite := func(x float64) bool { return x-x == 0 }
+	return every(s[Mean], finite) && every(s[Variance], finite)
+}
+
+// Blend moves s toward the statistics of a batch, which get the given weight.
+func (s Statistics) Blend(batch Statistics, momentum float64) {
+	if s.Blank() {
+		for i := range s[Variance].Len {
+			set(s[Variance], i, 1)
+		}
+	}
+	for part, running := range s {
+		for i := range running.Len {
+			set(running, i, momentum*at(batch[part], i)+(1-momentum)*at(running, i))
+		}
+	}
+}

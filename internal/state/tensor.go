@@ -1,0 +1,109 @@
+// Package state holds all that training changes: named tensors, and small fields. It knows no gorgonia.
+//
+// Each piece has one owner, and is listed in a Table. Saving and loading walk that table, so a new
+// piece needs only a new row there.
+package state
+
+import (
+	"hash/crc32"
+	"slices"
+	"sync/atomic"
+
+	"github.com/ampgorgonia/amp/internal/cluster"
+	"github.com/ampgorgonia/amp/internal/kernel"
+	"github.com/ampgorgonia/amp/internal/mem"
+)
+
+// Kind says what a tensor is for.
+type Kind uint8
+
+// The kinds. The memory of the first three is the user's, and that of the others is ours.
+const (
+	Weight    Kind = iota // a parameter, or another input that holds state
+	Statistic             // a batch norm's running mean or variance
+	Gradient              // the sum over the runs since the last step
+	Sum                   // that sum in fp32, for a half parameter
+	Moment                // what a solver remembers of a parameter
+	Undo                  // a statistic as it was before those runs
+)
+
+// IsUsers reports whether programs can hold the memory of such a tensor, so that it is written in place.
+func (k Kind) IsUsers() bool { return k <= Gradient }
+
+// Tensor is a named piece of state. Its elements have their home in the host's memory. A Residence
+// may hold a newer copy on a device.
+type Tensor struct {
+	Name  string
+	Kind  Kind
+	Shape []int
+	Type  mem.Type
+	// Shard is the elements that this rank has.
+	Shard cluster.Shard
+
+	home    mem.View
+	version uint64
+}
+
+// Home returns the tensor's memory. It has no Data while the tensor is unbound.
+func (t *Tensor) Home() mem.View { return t.home }
+
+// IsBound reports whether the tensor has memory.
+func (t *Tensor) IsBound() bool { return t.home.Data != nil }
+
+// Bind gives the tensor memory, or none for the zero view.
+func (t *Tensor) Bind(home mem.View) {
+	if home.Key() == t.home.Key() {
+		return
+	}
+	// Package tensor reuses the memory of its shapes.
+	home.Layout.Shape, home.Layout.Strides = slices.Clone(home.Layout.Shape), slices.Clone(home.Layout.Strides)
+	t.home = home
+	t.Touch()
+}
+
+// Version changes whenever the tensor is bound anew or touched.
+func (t *Tensor) Version() uint64 { return t.version }
+
+// Touch records that the elements were overwritten.
+func (t *Tensor) Touch() { t.version = versions.Add(1) }
+
+// versions counts for all tensors, so that no two ever have the same.
+var versions atomic.Uint64
+
+// BindShard gives the tensor its shard of some elements. It copies that, so that the rest can be freed.
+func (t *Tensor) BindShard(whole mem.Buffer) {
+	if t.Shard.IsWhole() {
+		t.Bind(whole.Whole())
+		return
+	}
+	first, count := t.Shard.Span(whole.Len)
+	part := mem.Alloc(whole.Type, count)
+	if count > 0 {
+		copy(mem.As[byte](part), mem.As[byte](whole.Slice(first, count)))
+	}
+	t.Bind(part.Whole())
+}
+
+// Checksum tells the tensor's elements from others.
+func (t *Tensor) Checksum(host kernel.Backend) uint32 {
+	if !t.IsBound() {
+		return 0
+	}
+	return crc32.ChecksumIEEE(mem.As[byte](Dense(host, t.home)))
+}
+
+// Sample is a checksum of a few elements, which is cheap enough for every run.
+func (t *Tensor) Sample() uint32 { return SampleOf(t.home) }
+
+// SampleOf is Sample for any view.
+func SampleOf(v mem.View) uint32 {
+	const samples, largest = 16, 8
+	if v.Data == nil {
+		return 0
+	}
+	picked := make([]byte, 0, samples*largest)
+	for i, count := 0, v.Layout.Count(); i < count; i += 1 + count/samples {
+		picked = append(picked, mem.As[byte](v.Slice(v.Layout.At(i), 1))...)
+	}
+	return crc32.ChecksumIEEE(picked)
+}
