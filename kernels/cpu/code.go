@@ -101,6 +101,13 @@ func (c *code) bind(slots kernel.Slots) {
 	}
 }
 
+// unbind forgets the addresses, which would keep alive the memory that was lent for the run.
+func (c *code) unbind() {
+	for i := range c.instrs {
+		c.instrs[i].base = nil
+	}
+}
+
 // frame is what the code needs to run on one thread.
 type frame struct {
 	*scratch

@@ -29,6 +29,7 @@ func (b *backend) prepareGather(g *kernel.Gather) func(kernel.Slots) error {
 	})
 	return func(slots kernel.Slots) error {
 		table, picked, indices = slots.Buffer(g.Table), slots.Buffer(g.Picked), mem.As[int](slots.Buffer(g.Indices))
+		defer func() { table, picked, indices = mem.Buffer{}, mem.Buffer{}, nil }()
 		if err := kernel.CheckIndices(indices, g.Size); err != nil {
 			return err
 		}

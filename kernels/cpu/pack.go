@@ -151,6 +151,7 @@ func (b *backend) preparePack(step *kernel.Pack) func(kernel.Slots) error {
 	return func(slots kernel.Slots) error {
 		dst.data, src = (*byte)(slots[step.Dst.Slot]), address(slots[step.Src.Slot], step.Src.Type, step.Src.Layout.Offset)
 		b.parallel(task, packingParts(step.K, step.N))
+		dst.data, src = nil, nil
 		return nil
 	}
 }

@@ -126,6 +126,10 @@ func (p *product) run(slots kernel.Slots) error {
 	}
 	p.parallel(p, p.batch*ceilDiv(p.m, p.blockRows)*ceilDiv(p.n, p.blockCols))
 	p.sums.join()
+	p.unbind()
+	for i := range p.terms {
+		p.terms[i].aBase, p.terms[i].bBase = nil, nil
+	}
 	return nil
 }
 

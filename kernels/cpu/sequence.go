@@ -8,7 +8,7 @@ import (
 	"github.com/ampgorgonia/amp/internal/wide"
 )
 
-// sequence is a function for each step.
+// sequence is a function for each step. None keeps an address after it has run.
 type sequence []func(kernel.Slots) error
 
 func (b *backend) Load(steps []kernel.Step, _ int, callees kernel.Callees) (kernel.Sequence, error) {
@@ -53,6 +53,7 @@ func prepareCall(call *kernel.Call, callees kernel.Callees) func(kernel.Slots) e
 		for i, arg := range call.Args {
 			args[i] = slots.Buffer(arg)
 		}
+		defer clear(args)
 		return callees.Call(call.Callee, slots.Buffer(call.Result), args)
 	}
 }

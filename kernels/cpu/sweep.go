@@ -72,6 +72,7 @@ func (s *sweep) run(slots kernel.Slots) error {
 	s.bind(slots)
 	s.parallel(s, s.segments*s.bands*s.strips)
 	s.sums.join()
+	s.unbind()
 	return nil
 }
 

@@ -100,6 +100,7 @@ func newTiled(b *backend, step *kernel.Tiled) *tiled {
 }
 
 func (t *tiled) run(slots kernel.Slots) error {
+	defer t.unbind()
 	t.runNumber = runs.Add(1)
 	t.code.bind(slots)
 	for i := range t.sources {
@@ -128,6 +129,20 @@ func (t *tiled) run(slots kernel.Slots) error {
 		t.code.parallel((*partJoiner)(t), t.Batch*len(t.Sinks))
 	}
 	return nil
+}
+
+func (t *tiled) unbind() {
+	t.code.unbind()
+	for i := range t.sources {
+		t.sources[i].a.base, t.sources[i].b.base = nil, nil
+	}
+	for i := range t.sinks {
+		t.sinks[i].other.base, t.sinks[i].result.base = nil, nil
+	}
+	for i := range t.lookups {
+		t.lookups[i].indices, t.lookups[i].values = nil, mem.Buffer{}
+	}
+	t.memory, t.shared.workspace = nil, nil
 }
 
 // isPrivate reports whether each thread had better take tiles of its own. Sharing a small tile moves it
