@@ -1,0 +1,87 @@
+package ampgorgonia_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	G "gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+
+	"github.com/ampgorgonia/amp/ampgorgonia"
+)
+
+func TestAnAverageInAnotherGraphIsSavedAndLoaded(t *testing.T) {
+	build := func(phase float64) (vm *ampgorgonia.Machine, averages G.Nodes) {
+		n, g := newNet(t, tensor.Float32), G.NewGraph()
+		for i, p := range n.params {
+			averages = append(averages, named(g, p.Name(), dense(tensor.Float32, wave(p.Shape().TotalSize(), phase+float64(i), 1), p.Shape()...)))
+		}
+		vm = wrap(t, n.g, adam())
+		n.train(t, vm, vm, 1)
+		return vm, averages
+	}
+	path := temporary(t)
+	vm, averages := build(7)
+	require.NoError(t, vm.SaveCheckpoint(path, averages...))
+	resumed, loaded := build(11)
+	require.NoError(t, resumed.LoadCheckpoint(path, loaded...))
+	require.Equal(t, values(averages...), values(loaded...))
+}
+
+func TestACheckpointSaysThatItLacksTheProgramsOwnSolver(t *testing.T) {
+	n := newNet(t, tensor.Float32)
+	vm := tape(n, true)
+	n.train(t, vm, adam(), 100)
+	require.ErrorIs(t, vm.SaveCheckpoint(temporary(t)), ampgorgonia.ErrIncomplete)
+}
+
+func TestTwoLinesResumeAsIfNeverStopped(t *testing.T) {
+	eachPrecision(t, func(t *testing.T, precision ampgorgonia.Option) {
+		n, solver, path := newNet(t, tensor.Float32), fused(adam()), temporary(t)
+		vm := tape(n, true, precision)
+		n.train(t, vm, solver, 100)
+		require.NoError(t, vm.SaveCheckpoint(path))
+		resumed := newNet(t, tensor.Float32)
+		other := tape(resumed, true, precision)
+		require.NoError(t, other.LoadCheckpoint(path))
+		require.Equal(t, n.train(t, vm, solver, 5), resumed.train(t, other, fused(adam()), 5))
+	})
+}
+
+func TestACheckpointThatLacksAFrozenWeightIsNotLoadedBesideAnother(t *testing.T) {
+	build := func(frozenPhase float64, trains bool) (n *net, frozen *G.Node) {
+		n = &net{g: G.NewGraph()}
+		n.x = G.NewMatrix(n.g, tensor.Float32, G.WithShape(4, 3), G.WithName("x"))
+		frozen = named(n.g, "frozen", dense(tensor.Float32, wave(9, frozenPhase, 1), 3, 3))
+		n.params = G.Nodes{named(n.g, "w", dense(tensor.Float32, wave(6, 2, 1), 3, 2))}
+		n.logits = must(G.Mul(must(G.Mul(n.x, frozen)), n.params[0]))
+		if trains {
+			n.cost = weighed(n.logits)
+			differentiate(t, n.cost, n.params...)
+		}
+		return n, frozen
+	}
+	output := func(n *net, vm *ampgorgonia.Machine) []float64 {
+		require.NoError(t, G.Let(n.x, dense(tensor.Float32, wave(12, 0, 1), 4, 3)))
+		run(t, vm)
+		return values(n.logits)
+	}
+	n, frozen := build(1, true)
+	vm, lacking, whole := wrap(t, n.g, adam(), ampgorgonia.WithPublished(n.logits)), temporary(t), temporary(t)
+	output(n, vm)
+	n.step(t, vm)
+	require.NoError(t, vm.SaveCheckpoint(lacking))
+	require.NoError(t, vm.SaveCheckpoint(whole, frozen))
+	want := output(n, vm)
+
+	other, random := build(5, false)
+	evaluator := wrap(t, other.g, nil)
+	require.ErrorContains(t, evaluator.LoadCheckpoint(lacking), "frozen")
+	require.NoError(t, evaluator.LoadCheckpoint(whole, random))
+	require.Equal(t, want, output(other, evaluator))
+
+	same, _ := build(1, false)
+	evaluator = wrap(t, same.g, nil)
+	require.NoError(t, evaluator.LoadCheckpoint(lacking))
+	require.Equal(t, want, output(same, evaluator))
+}
