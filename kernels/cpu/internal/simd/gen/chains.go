@@ -43,7 +43,7 @@ func (c *chain) output(x int) int {
 	return x
 }
 
-// The formulas below are those of internal/train/rules.go. A test in kernels/cpu fails if they part.
+// The formulas below are those of internal/update/rules.go. A test in kernels/cpu fails if they part.
 
 func (c *chain) regularised(x, bounded int) int {
 	g := c.add(c.add(c.scaled(c.stream()), c.scaled(c.term("Sign", x))), c.scaled(bounded))
