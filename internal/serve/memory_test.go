@@ -1,0 +1,23 @@
+//go:build go1.24
+
+package serve
+
+import (
+	"runtime"
+	"testing"
+	"weak"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestAModelLetsGoOfTheCallersMemory(t *testing.T) {
+	t.Skip("known fault: the CPU's loaded steps keep the addresses of their latest run")
+	m, x := modelOf(t, sourceOf(unchanged)), make([]float32, 6)
+	y, err := run(m, m.OwnSize(), x)
+	require.NoError(t, err)
+	input, output := weak.Make(&x[0]), weak.Make(&y[0])
+	runtime.GC()
+	require.Nil(t, input.Value())
+	require.Nil(t, output.Value())
+	runtime.KeepAlive(m)
+}
