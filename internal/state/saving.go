@@ -275,6 +275,15 @@ func (t *Training) Claim(r *Residence, o *Optimizer, given []*Param) (first, oth
 // SteppedWithoutMoments reports whether the program has stepped the model itself, while a checkpoint's
 // moments still wait for a solver.
 func (t *Training) SteppedWithoutMoments() bool {
-	hasMoments := func(s *savedSolver) bool { return s.rule.Moments() > 0 }
-	return slices.ContainsFunc(t.unclaimed(), hasMoments) && !t.restored.hasSolver && t.weightsChanged()
+	if t.restored == nil || t.restored.hasSolver || t.tentative == nil {
+		return false
+	}
+	// Data with a gradient is a parameter too, but has no moments, and changes without a step.
+	for i, p := range t.Params() {
+		hasMoments := func(s *savedSolver) bool { return s.rule.Moments() > 0 && s.memories[p] != nil }
+		if slices.ContainsFunc(t.unclaimed(), hasMoments) && !t.tentative.hasSample(i, p) {
+			return true
+		}
+	}
+	return false
 }

@@ -28,6 +28,10 @@ type tentative struct {
 	weights []uint32
 }
 
+func (w *tentative) hasSample(position int, p *Param) bool {
+	return position < len(w.weights) && w.weights[position] == p.Weight.Sample()
+}
+
 func (t *Training) sampleWeights() (samples []uint32) {
 	for _, p := range t.Params() {
 		samples = append(samples, p.Weight.Sample())
