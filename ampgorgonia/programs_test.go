@@ -60,3 +60,10 @@ func TestNewDataAfterALoadIsNoStep(t *testing.T) {
 	fresh.train(t, adam(), adam())
 	require.Equal(t, values(p.a, p.b), values(fresh.a, fresh.b))
 }
+
+func TestTheGradientOfTheCostAddsUpToo(t *testing.T) {
+	p := newTwoFactors(t, G.BindDualValues())
+	run(t, p.vm)
+	run(t, p.vm)
+	require.Equal(t, []float64{2}, gradient(t, p.cost))
+}

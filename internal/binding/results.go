@@ -130,7 +130,7 @@ func (m *Machine) publish(startedAtZero []bool) {
 // addToDuals adds up the gradients of the published nodes that G.BindDualValues asks for.
 func (m *Machine) addToDuals() {
 	for _, n := range m.Published {
-		if n.Deriv() == nil || !m.addsUp(n) || len(m.Children(n.Deriv())) == 0 {
+		if n.Deriv() == nil || !m.addsUp(n) || n.Deriv().Op() == nil {
 			continue
 		}
 		share, err := tensors.View(n.Deriv().Value())
