@@ -67,3 +67,14 @@ func TestTheGradientOfTheCostAddsUpToo(t *testing.T) {
 	run(t, p.vm)
 	require.Equal(t, []float64{2}, gradient(t, p.cost))
 }
+
+func TestAnEvaluationKeepsNoSolverFromTheCheckpoint(t *testing.T) {
+	p := newTwoFactors(t)
+	run(t, ampgorgonia.NewTapeMachine(p.x.Graph(), G.EvalMode(), ampgorgonia.VMOpt(fp32)))
+	first, second := adam(), adam()
+	p.train(t, first, second)
+	fresh := p.resumed(t)
+	p.train(t, first, second)
+	fresh.train(t, adam(), adam())
+	require.Equal(t, values(p.a, p.b), values(fresh.a, fresh.b))
+}

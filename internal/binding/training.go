@@ -108,7 +108,12 @@ func trainingFor(n *G.Node, o *state.Optimizer) (best *training) {
 	}
 	for _, r := range s.trainings {
 		t := r.get()
-		if t != nil && t.Ran && t.gradients[s.keyOf(n)] != nil && (best == nil || rank(t) >= rank(best)) {
+		if t == nil || !t.Ran || t.gradients[s.keyOf(n)] == nil {
+			continue
+		}
+		// An evaluation awaits no step once a machine that trains has written its gradient again.
+		overtakes := best != nil && best.eval && !t.eval && best.gradients[s.keyOf(n)] == t.gradients[s.keyOf(n)]
+		if best == nil || overtakes || rank(t) >= rank(best) {
 			best = t
 		}
 	}
