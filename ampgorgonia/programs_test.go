@@ -78,3 +78,17 @@ func TestAnEvaluationKeepsNoSolverFromTheCheckpoint(t *testing.T) {
 	fresh.train(t, adam(), adam())
 	require.Equal(t, values(p.a, p.b), values(fresh.a, fresh.b))
 }
+
+func TestASolverReplacesOneOfTwoAfterALoad(t *testing.T) {
+	p := newTwoFactors(t)
+	p.train(t, adam(), adam())
+	p = p.resumed(t)
+	first := adam()
+	p.train(t, first, adam())
+	replacement := adam()
+	p.train(t, first, replacement)
+	fresh := p.resumed(t)
+	p.train(t, first, replacement)
+	fresh.train(t, adam(), adam())
+	require.Equal(t, values(p.a, p.b), values(fresh.a, fresh.b))
+}

@@ -253,7 +253,11 @@ func (o *Optimizer) Replaces(earlier *Optimizer, given, all []*Param) bool {
 	if len(o.slots) > 0 || o == earlier || o.Settings.Rule != earlier.Settings.Rule {
 		return false
 	}
-	knows := func(p *Param) bool { return earlier.byKey[p.Key] != nil }
+	// A load gives a solver a slot for every parameter, also for those that it has never updated.
+	knows := func(p *Param) bool {
+		s := earlier.byKey[p.Key]
+		return s != nil && (s.steps > 0 || s.Count() > 0)
+	}
 	leftOut := func(p *Param) bool { return knows(p) && !slices.Contains(given, p) }
 	return slices.ContainsFunc(given, knows) && !slices.ContainsFunc(all, leftOut)
 }
