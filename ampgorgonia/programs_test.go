@@ -92,3 +92,18 @@ func TestASolverReplacesOneOfTwoAfterALoad(t *testing.T) {
 	fresh.train(t, adam(), adam())
 	require.Equal(t, values(p.a, p.b), values(fresh.a, fresh.b))
 }
+
+func TestASolversOwnStepStillForgetsAScalarsPast(t *testing.T) {
+	trained := func(solver G.Solver, firstStep func(G.Solver, []G.ValueGrad) error) []float64 {
+		w := G.NewScalar(G.NewGraph(), tensor.Float32, G.WithName("w"), G.WithValue(float32(3)))
+		differentiate(t, must(G.Square(w)), w)
+		vm := ampgorgonia.NewTapeMachine(w.Graph(), G.BindDualValues(w), ampgorgonia.VMOpt(fp32))
+		run(t, vm)
+		require.NoError(t, firstStep(solver, []G.ValueGrad{w}))
+		run(t, vm)
+		require.NoError(t, solver.Step([]G.ValueGrad{w}))
+		return values(w)
+	}
+	require.InDeltaSlice(t, trained(G.NewMomentum(), G.Solver.Step), trained(G.NewMomentum(), ampgorgonia.Step), 1e-6)
+	require.InDeltaSlice(t, trained(G.NewAdaGradSolver(), G.Solver.Step), trained(G.NewAdaGradSolver(), ampgorgonia.Step), 1e-6)
+}

@@ -11,6 +11,7 @@ import (
 	"github.com/ampgorgonia/amp/internal/state"
 	"github.com/ampgorgonia/amp/internal/stock"
 	"github.com/ampgorgonia/amp/internal/tensors"
+	"github.com/ampgorgonia/amp/internal/update"
 )
 
 // A program may step one of gorgonia's solvers both through us and by its own Step, in any order. So we take
@@ -116,7 +117,12 @@ func (s *solverState) lend(host kernel.Backend, solver G.Solver) error {
 		return err
 	}
 	past := stock.Past{Moments: make([][2]G.Value, len(s.lent.slots))}
+	// These never write a scalar's moment, but they do read it.
+	forgetsScalars := s.Settings.Rule == update.Momentum || s.Settings.Rule == update.AdaGrad
 	for i, slot := range s.lent.slots {
+		if forgetsScalars && s.lent.likes[i].scalar {
+			continue
+		}
 		for moment := 0; slot != nil && moment < s.Settings.Rule.Moments() && slot.Moments[moment].IsBound(); moment++ {
 			var old G.Value
 			if i < len(s.lent.past.Moments) && i < len(before.Moments) && before.Moments[i][moment] == s.lent.past.Moments[i][moment] {
