@@ -4,165 +4,189 @@ package differential
 
 import (
 	"fmt"
-	"io"
-	"log"
-	"math"
+	"math/rand/v2"
+	"slices"
+	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
-	"pgregory.net/rapid"
 
-	"github.com/ampgorgonia/amp/ampgorgonia"
+	"github.com/ampgorgonia/amp/internal/seeded"
 )
 
-// stages are ops that stock gorgonia gets right. Each keeps the shape 3×3.
-var stages = []func(p *program, x *G.Node) *G.Node{
-	func(p *program, x *G.Node) *G.Node { return G.Must(G.Mul(x, p.weight(3, 3))) },
-	func(p *program, x *G.Node) *G.Node { return G.Must(G.Mul(p.weight(3, 3), x)) },
-	func(p *program, x *G.Node) *G.Node { // two biases in a row would share a gradient, which stock applies to only one
-		return G.Must(G.Sin(G.Must(G.BroadcastAdd(x, p.weight(1, 3), nil, []byte{0}))))
-	},
-	func(p *program, x *G.Node) *G.Node { return G.Must(G.HadamardProd(x, p.weight(3, 3))) },
-	func(p *program, x *G.Node) *G.Node { return G.Must(G.Mul(x, p.weight())) },
-	func(p *program, x *G.Node) *G.Node { return G.Must(G.Sub(G.Must(G.Mul(x, p.weight(3, 3))), x)) },
-	func(_ *program, x *G.Node) *G.Node { return G.Must(G.Tanh(x)) },
-	func(_ *program, x *G.Node) *G.Node { return G.Must(G.Sigmoid(x)) },
-	func(_ *program, x *G.Node) *G.Node { return G.Must(G.Sin(x)) },
-	func(_ *program, x *G.Node) *G.Node { return G.Must(G.Rectify(x)) },
+// How much of a program is changed.
+const (
+	oneLine  = "one line"
+	twoLines = "two lines"
+	// bothSteps steps each solver now by its own Step, now by ours.
+	bothSteps = "both steps"
+)
+
+type variant struct {
+	lines string
+	ranks int
 }
 
-// heads end a graph in a value of some rank.
-var heads = []func(p *program, x *G.Node) *G.Node{
-	func(p *program, x *G.Node) *G.Node { return G.Must(G.Mul(x, p.weight(3, 2))) },
-	func(p *program, x *G.Node) *G.Node { return G.Must(G.Mul(x, p.weight(3))) },
-	func(p *program, x *G.Node) *G.Node { return G.Must(G.Mul(G.Must(G.Sum(x, 0)), p.weight(3))) },
+// script is a random program, which stock gorgonia and we can both play.
+type script struct {
+	variant
+	dtype                   tensor.Dtype
+	stages                  []stage
+	sliced, dataHasGradient bool
+	// options is that of every machine, unless they are mixed. Then some stay stock's, too.
+	options     optionSet
+	mixed       bool
+	solverKinds []solverKind
+	moves       []move
 }
 
-// program is a graph and its machines, and a log of all that it has read from them.
-type program struct {
-	g             *G.ExprGraph
-	x, out, cost  *G.Node
-	params, grads G.Nodes
-	read          G.Value
-	machines      []G.VM
-	solver        G.Solver
-	tensors       int
-	// kept is results that the program holds on to.
-	kept []G.Value
+// move is an action, which is passed over unless the program is ready for it.
+type move struct {
+	action
+	seed uint64
 }
 
-func (p *program) newValue(shape ...int) any {
-	p.tensors++
-	if len(shape) == 0 {
-		return 0.5 + 0.1*float64(p.tensors)
+func (s *script) tolerance() float64 {
+	switch {
+	case s.dtype == tensor.Float32:
+		return 2e-4
+	case s.lines != oneLine: // the fused update has fp32 moments
+		return 2e-6
 	}
-	data := make([]float64, tensor.Shape(shape).TotalSize())
-	for i := range data {
-		data[i] = math.Sin(float64(i*i + 7*p.tensors))
+	return 1e-9
+}
+
+func (s *script) String() string {
+	var text strings.Builder
+	fmt.Fprintf(&text, "%v, stages %v, sliced %v, gradient of the data %v\n", s.dtype, s.stages, s.sliced, s.dataHasGradient)
+	fmt.Fprintf(&text, "options %q, mixed %v, solvers %v\n", s.options, s.mixed, s.solverKinds)
+	for i, m := range s.moves {
+		fmt.Fprintf(&text, "%d: %s\n", i, m.name)
 	}
-	return tensor.New(tensor.WithShape(shape...), tensor.WithBacking(data))
+	return text.String()
 }
 
-func (p *program) weight(shape ...int) *G.Node {
-	n := G.NodeFromAny(p.g, p.newValue(shape...), G.WithName(fmt.Sprint("w", len(p.params))))
-	p.params = append(p.params, n)
-	return n
+func drawOne[T any](r *rand.Rand, all []T) T { return all[r.IntN(len(all))] }
+
+func (v variant) actions() []action {
+	return slices.DeleteFunc(slices.Clone(actions), func(a action) bool { return a.fits != nil && !a.fits(v) })
 }
 
-func newProgram(chosen []int, head int) *program {
-	p := &program{g: G.NewGraph(), solver: G.NewMomentum(G.WithLearnRate(0.01))}
-	p.x = G.NodeFromAny(p.g, p.newValue(3, 3), G.WithName("x"))
-	hidden := stages[0](p, p.x)
-	for _, i := range chosen {
-		hidden = stages[i](p, hidden)
+func (v variant) draw(r *rand.Rand, dtype tensor.Dtype) *script {
+	s := &script{variant: v, dtype: dtype, stages: []stage{stages[0]}, options: drawOne(r, optionSets)}
+	s.sliced = r.IntN(2) == 0
+	s.dataHasGradient = r.IntN(2) == 0
+	s.mixed = r.IntN(3) == 0 && v.ranks == 1 // stock machines know no ranks
+	for range r.IntN(5) {
+		s.stages = append(s.stages, drawOne(r, stages))
 	}
-	p.out = heads[head](p, hidden)
-	p.cost = G.Must(G.Square(p.out))
-	if !p.cost.IsScalar() {
-		p.cost = G.Must(G.Mean(p.cost))
+	if r.IntN(2) == 0 {
+		s.stages = slices.Insert(s.stages, 1+r.IntN(len(s.stages)), normStage)
 	}
-	G.Read(p.out, &p.read)
-	p.grads = must(G.Grad(p.cost, append(G.Nodes{p.x}, p.params...)...))
-	return p
+	s.stages = append(s.stages, drawOne(r, heads))
+	for range 1 + r.IntN(2) {
+		s.solverKinds = append(s.solverKinds, drawOne(r, solverKinds))
+	}
+	for range 16 {
+		s.moves = append(s.moves, move{drawOne(r, v.actions()), r.Uint64()})
+		if r.IntN(3) == 0 {
+			s.moves = append(s.moves, move{train, r.Uint64()})
+		}
+	}
+	// These show what the moves before them have done to the solvers.
+	s.moves = append(s.moves, move{train, r.Uint64()})
+	return s
 }
 
-var optionSets = []func(p *program) []G.VMOpt{
-	func(*program) []G.VMOpt { return nil },
-	func(*program) []G.VMOpt { return []G.VMOpt{G.BindDualValues()} },
-	func(p *program) []G.VMOpt { return []G.VMOpt{G.BindDualValues(p.params...)} },
-	func(p *program) []G.VMOpt { return []G.VMOpt{G.BindDualValues(p.params[0], p.out), G.WithNaNWatch()} },
-	func(*program) []G.VMOpt {
-		return []G.VMOpt{G.WithLogger(log.New(io.Discard, "", 0)), G.WithWatchlist()}
-	},
+// compare returns the actions that were done, and the first difference from stock.
+func (s *script) compare(t *testing.T, folder string) ([]string, error) {
+	want := s.play(false, folder)
+	for _, r := range want {
+		require.NoError(t, r.failure, "stock fails on\n%v", s)
+	}
+	got := s.play(true, folder)
+	if s.isRightlyRefused(got[0].failure) {
+		for rank := range want {
+			want[rank].readings = want[rank].readings[:len(got[0].readings)]
+			got[rank].failure = nil
+		}
+	}
+	return got[0].done, firstDifference(want, got, s.tolerance())
 }
 
-func requireSame(t *rapid.T, want, got G.Value, what string) {
-	require.IsType(t, want, got, what)
-	require.IsType(t, want.Data(), got.Data(), what)
-	require.Equal(t, []int(want.Shape()), []int(got.Shape()), what)
-	if data, ok := want.Data().([]float64); ok {
-		require.InDeltaSlice(t, data, got.Data(), 1e-9, what)
-	} else {
-		require.InDelta(t, want.Data(), got.Data(), 1e-9, what)
+// isRightlyRefused reports whether the error is that for a step of a weight which G.BindDualValues has
+// left out. Ranks take that for data.
+func (s *script) isRightlyRefused(err error) bool {
+	return s.ranks > 1 && s.options.name == someDuals && err != nil && strings.Contains(err.Error(), "name them all with G.BindDualValues")
+}
+
+// reduced leaves out the moves and the stages without which s differs from stock too.
+func (s *script) reduced(t *testing.T, folder string) *script {
+	try := func(shorter script) {
+		if _, err := shorter.compare(t, folder); err != nil {
+			s = &shorter
+		}
+	}
+	for range 2 {
+		for i := len(s.moves) - 1; i >= 0; i-- {
+			shorter := *s
+			shorter.moves = slices.Delete(slices.Clone(s.moves), i, i+1)
+			try(shorter)
+		}
+		for i := len(s.stages) - 2; i > 0; i-- {
+			shorter := *s
+			shorter.stages = slices.Delete(slices.Clone(s.stages), i, i+1)
+			try(shorter)
+		}
+	}
+	return s
+}
+
+// mostFailures keeps a failing run short, since reducing a program takes seconds.
+const mostFailures = 3
+
+func (v variant) check(t *testing.T, r *rand.Rand) {
+	folder := t.TempDir()
+	compared := map[string]int{}
+	isMissing := func(a action) bool { return compared[a.name] == 0 }
+	least := seeded.Size(8, 200)
+	programs, failures := 0, 0
+	// A small sample may lack an action, so it grows until it has all.
+	for programs < least || programs < 10*least && slices.ContainsFunc(v.actions(), isMissing) {
+		s := v.draw(r, []tensor.Dtype{tensor.Float64, tensor.Float32}[programs%2])
+		done, err := s.compare(t, folder)
+		if err != nil {
+			s = s.reduced(t, folder)
+			_, reducedErr := s.compare(t, folder)
+			t.Errorf("program %d: %v\n\nreduced:\n%v%v", programs, err, s, reducedErr)
+			failures++
+		}
+		if failures == mostFailures {
+			return
+		}
+		for _, name := range done {
+			compared[name]++
+		}
+		programs++
+	}
+	t.Logf("%d programs: %v", programs, compared)
+	for _, a := range v.actions() {
+		assert.Positive(t, compared[a.name], "no program has done %q", a.name)
 	}
 }
 
-// One program has only stock machines. The other has ours, and stock ones among them. Ours follows
-// v0.9.18: v0.9.16 overwrites the results that a program has kept.
+// Each script is played twice: as it is, and with our lines. We follow v0.9.18: v0.9.16 overwrites the
+// results that a program has kept.
 func TestRandomProgramsDoWhatStockDoes(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		chosen := rapid.SliceOfN(rapid.IntRange(0, len(stages)-1), 0, 5).Draw(t, "stages")
-		head := rapid.IntRange(0, len(heads)-1).Draw(t, "head")
-		want, got := newProgram(chosen, head), newProgram(chosen, head)
-		both := []*program{want, got}
-		addMachine := func(t *rapid.T) {
-			options := optionSets[rapid.IntRange(0, len(optionSets)-1).Draw(t, "options")]
-			want.machines = append(want.machines, G.NewTapeMachine(want.g, options(want)...))
-			opts := append(options(got), ampgorgonia.VMOpt(ampgorgonia.WithPrecision(tensor.Float64)))
-			if len(got.machines) > 0 && rapid.Bool().Draw(t, "stock") {
-				got.machines = append(got.machines, G.NewTapeMachine(got.g, opts...))
-			} else {
-				got.machines = append(got.machines, ampgorgonia.NewTapeMachine(got.g, opts...))
-			}
+	var stream uint64
+	for _, lines := range []string{oneLine, twoLines, bothSteps} {
+		for _, ranks := range []int{1, 2} {
+			stream++
+			t.Run(fmt.Sprintf("%s/%d ranks", lines, ranks), func(t *testing.T) {
+				variant{lines, ranks}.check(t, seeded.Rand(stream))
+			})
 		}
-		run := func(t *rapid.T) {
-			i, reset := rapid.IntRange(0, len(want.machines)-1).Draw(t, "machine"), rapid.IntRange(0, 4).Draw(t, "reset") > 0
-			for _, p := range both {
-				if reset {
-					p.machines[i].Reset()
-				}
-				require.NoError(t, p.machines[i].RunAll())
-				p.kept = append(p.kept, p.cost.Value())
-			}
-		}
-		addMachine(t)
-		run(t)
-		t.Repeat(map[string]func(*rapid.T){
-			"machine": addMachine, "run": run, "run again": run,
-			"let": func(t *rapid.T) {
-				for _, p := range both {
-					require.NoError(t, G.Let(p.x, p.newValue(3, 3)))
-				}
-			},
-			"step": func(t *rapid.T) {
-				for _, p := range both {
-					require.NoError(t, p.solver.Step(G.NodesToValueGrads(p.params)))
-				}
-			},
-			"": func(t *rapid.T) {
-				requireSame(t, want.read, got.read, "what was read")
-				for i := range want.kept {
-					requireSame(t, want.kept[i], got.kept[i], "a cost that was kept")
-				}
-				requireSame(t, must(want.x.Grad()), must(got.x.Grad()), "the gradient of x")
-				for i, n := range want.params {
-					requireSame(t, n.Value(), got.params[i].Value(), n.Name())
-					requireSame(t, must(n.Grad()), must(got.params[i].Grad()), "the gradient of "+n.Name())
-					requireSame(t, want.grads[i+1].Value(), got.grads[i+1].Value(), "the gradient node of "+n.Name())
-				}
-			},
-		})
-	})
+	}
 }
