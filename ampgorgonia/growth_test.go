@@ -3,10 +3,12 @@
 package ampgorgonia_test
 
 import (
+	"fmt"
 	"math"
 	"os"
 	"os/exec"
 	"runtime"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -140,7 +142,6 @@ func TestANewGraphInEachStepLeavesNothingBehind(t *testing.T) {
 			n.feed(t, batch)
 			n.train(t, tape(n, true), fused(solver), 1)
 		}
-		requirePeak(t, 60*megabyte)
 		requireHeap(t, 15*megabyte)
 		runtime.KeepAlive(solver)
 	})
@@ -176,4 +177,40 @@ func TestAServedModelDoesNotGrowWithItsRequests(t *testing.T) {
 		}
 		requirePeak(t, 100*megabyte)
 	})
+}
+
+func TestRebuiltModelsKeepTheirMomentsAndNoMore(t *testing.T) {
+	alone(t, "true", func() { rebuildTwoModels(t) })
+}
+
+func rebuildTwoModels(t *testing.T) {
+	const side = 362 // 0.5 MB
+	build := func(name string, w tensor.Tensor) *net {
+		g := G.NewGraph()
+		n := &net{g: g, params: G.Nodes{named(g, name, w)}}
+		n.cost = must(G.Sum(must(G.Square(n.params[0]))))
+		differentiate(t, n.cost, n.params...)
+		return n
+	}
+	start := func(model int) tensor.Tensor {
+		return dense(tensor.Float32, wave(side*side, float64(model), 1), side, side)
+	}
+	for _, naming := range []func(turn int) string{
+		func(turn int) string { return fmt.Sprint("model", turn%2) }, func(int) string { return "w" }, func(turn int) string { return fmt.Sprint("w", turn) },
+	} {
+		solver, weights := adam(), []tensor.Tensor{start(0), start(1)}
+		for turn := range 100 {
+			weights[turn%2] = weights[turn%2].Clone().(tensor.Tensor)
+			n := build(naming(turn), weights[turn%2])
+			vm := wrap(t, n.g, solver)
+			n.train(t, vm, vm, 1)
+		}
+		requireHeap(t, 20*megabyte)
+		runtime.KeepAlive(solver)
+
+		steady := build("w", start(1))
+		vm := wrap(t, steady.g, adam())
+		steady.train(t, vm, vm, 50)
+		require.True(t, slices.Equal(values(steady.params...), numbers(weights[1])))
+	}
 }

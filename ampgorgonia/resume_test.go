@@ -85,3 +85,67 @@ func TestACheckpointThatLacksAFrozenWeightIsNotLoadedBesideAnother(t *testing.T)
 	require.NoError(t, evaluator.LoadCheckpoint(lacking))
 	require.Equal(t, want, output(same, evaluator))
 }
+
+func TestANewGraphOfTheSameTensorsSavesAndResumes(t *testing.T) {
+	stepAnew := func(n *net, solver G.Solver) []float64 {
+		next := newNetOn(t, tensor.Float32, n.weights())
+		return next.train(t, tape(next, true), solver, 1)
+	}
+	n, solver, path := newNet(t, tensor.Float32), fused(adam()), temporary(t)
+	n.train(t, tape(n, true), solver, 5)
+	require.NoError(t, tape(newNetOn(t, tensor.Float32, n.weights()), true).SaveCheckpoint(path))
+
+	resumed, other := newNet(t, tensor.Float32), fused(adam())
+	require.NoError(t, tape(resumed, true).LoadCheckpoint(path))
+	for range 3 {
+		require.Equal(t, stepAnew(n, solver), stepAnew(resumed, other))
+	}
+}
+
+func TestTwoModelsOfOneSolverResume(t *testing.T) {
+	for _, isGiven := range []bool{false, true} {
+		start := func() (nets []*net, vms []*ampgorgonia.Machine, solver G.Solver) {
+			nets, solver = []*net{newNet(t, tensor.Float32), newHalfNet(t, tensor.Float32, 8)}, adam()
+			for _, n := range nets {
+				vms = append(vms, tape(n, true))
+				if isGiven {
+					vms[len(vms)-1].Solver(solver)
+				}
+			}
+			return nets, vms, fused(solver)
+		}
+		takeTurns := func(nets []*net, vms []*ampgorgonia.Machine, solver G.Solver) (costs []float64) {
+			for turn := range 8 {
+				costs = append(costs, nets[turn%2].train(t, vms[turn%2], solver, 1)...)
+			}
+			return costs
+		}
+		nets, vms, solver := start()
+		takeTurns(nets, vms, solver)
+		resumed, others, otherSolver := start()
+		for i, vm := range vms {
+			path := temporary(t)
+			require.NoError(t, vm.SaveCheckpoint(path))
+			require.NoError(t, others[i].LoadCheckpoint(path))
+		}
+		require.Equal(t, takeTurns(nets, vms, solver), takeTurns(resumed, others, otherSolver))
+	}
+}
+
+func TestTheSolversOwnStepWithoutTheLoadedMomentsIsAnError(t *testing.T) {
+	n, solver, path := newNet(t, tensor.Float32), adam(), temporary(t)
+	vm := tape(n, true)
+	n.train(t, vm, fused(solver), 3)
+	require.NoError(t, vm.SaveCheckpoint(path))
+	fresh, freshSolver := newNet(t, tensor.Float32), adam()
+	for _, c := range []struct {
+		n      *net
+		vm     *ampgorgonia.Machine
+		solver G.Solver
+	}{{n, vm, solver}, {fresh, wrap(t, fresh.g, freshSolver), freshSolver}} {
+		require.NoError(t, c.vm.LoadCheckpoint(path))
+		c.n.train(t, c.vm, c.solver, 1)
+		c.vm.Reset()
+		require.ErrorContains(t, c.vm.RunAll(), "own Step was called without the moments")
+	}
+}

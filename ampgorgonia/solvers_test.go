@@ -3,10 +3,7 @@ package ampgorgonia_test
 import (
 	"fmt"
 	"math"
-	"runtime"
-	"slices"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 	G "gorgonia.org/gorgonia"
@@ -172,43 +169,6 @@ func TestTwoLiveModelsHaveTheirOwnMoments(t *testing.T) {
 	}
 	shared := adam()
 	require.Equal(t, train(adam(), adam()), train(shared, shared))
-}
-
-func TestRebuiltModelsKeepTheirMomentsAndNoMore(t *testing.T) {
-	const side = 362 // 0.5 MB
-	build := func(name string, w tensor.Tensor) *net {
-		g := G.NewGraph()
-		n := &net{g: g, params: G.Nodes{named(g, name, w)}}
-		n.cost = must(G.Sum(must(G.Square(n.params[0]))))
-		differentiate(t, n.cost, n.params...)
-		return n
-	}
-	start := func(model int) tensor.Tensor {
-		return dense(tensor.Float32, wave(side*side, float64(model), 1), side, side)
-	}
-	for _, naming := range []func(turn int) string{
-		func(turn int) string { return fmt.Sprint("model", turn%2) }, func(int) string { return "w" }, func(turn int) string { return fmt.Sprint("w", turn) },
-	} {
-		solver, weights := adam(), []tensor.Tensor{start(0), start(1)}
-		for turn := range 400 {
-			weights[turn%2] = weights[turn%2].Clone().(tensor.Tensor)
-			n := build(naming(turn), weights[turn%2])
-			vm := wrap(t, n.g, solver)
-			n.train(t, vm, vm, 1)
-		}
-		var memory runtime.MemStats
-		require.Eventually(t, func() bool { // what hangs on a graph goes a collection after the graph
-			runtime.GC()
-			runtime.ReadMemStats(&memory)
-			return memory.HeapAlloc < 20e6
-		}, 10*time.Second, 10*time.Millisecond)
-		runtime.KeepAlive(solver)
-
-		steady := build("w", start(1))
-		vm := wrap(t, steady.g, adam())
-		steady.train(t, vm, vm, 200)
-		require.True(t, slices.Equal(values(steady.params...), numbers(weights[1])))
-	}
 }
 
 func TestRebuiltWithChangedWeights(t *testing.T) {

@@ -1,6 +1,7 @@
 package ampgorgonia_test
 
 import (
+	"math"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -145,4 +146,48 @@ func TestAnFP16WeightMovesByAGradientBelowFP16(t *testing.T) {
 	n.train(t, vm, vm, 10)
 	// Adam moves by its rate times g / (g + eps), with eps = 1e-8.
 	require.InDelta(t, 1-10*0.01*2/3, values(n.params...)[0], 0.001)
+}
+
+func TestTheSolversOwnStepEndsItsWindow(t *testing.T) {
+	for _, solver := range []G.Solver{adam(), G.NewMomentum(), G.NewRMSPropSolver()} {
+		n := newNet(t, tensor.Float32)
+		vm := tape(n, true)
+		n.train(t, vm, fused(solver), 1)
+		good := n.x.Value()
+		require.NoError(t, G.Let(n.x, dense(tensor.Float32, wave(640, 0, math.NaN()), 32, 20)))
+		n.train(t, vm, solver, 1)
+		require.NoError(t, G.Let(n.x, good))
+		n.train(t, vm, fused(solver), 1)
+		require.Equal(t, ampgorgonia.Stats{Scale: 1, Steps: 3, Skipped: 1}, vm.Stats())
+	}
+}
+
+func TestANewGraphCarriesOnUnderTheSolversOwnStep(t *testing.T) {
+	n, solver := newNet(t, tensor.Float32), adam()
+	var vm *ampgorgonia.Machine
+	for step := range 4 {
+		n = newNetOn(t, tensor.Float32, n.weights())
+		vm = tape(n, true)
+		if step == 0 {
+			require.NoError(t, vm.SetMetadata(map[string]string{"epoch": "1"}))
+		}
+		n.train(t, vm, solver, 1)
+	}
+	require.Equal(t, 4, vm.Stats().Steps)
+	require.Equal(t, "1", vm.Metadata()["epoch"])
+}
+
+func TestClonesKeepTheirMomentsWhenBothStepsTakeTurns(t *testing.T) {
+	steady := newNet(t, tensor.Float32)
+	steady.train(t, tape(steady, true, fp32), fused(adam()), 6)
+	n, solver := newNet(t, tensor.Float32), adam()
+	for step := range 6 {
+		var clones []tensor.Tensor
+		for _, w := range n.weights() {
+			clones = append(clones, w.Clone().(tensor.Tensor))
+		}
+		n = newNetOn(t, tensor.Float32, clones)
+		n.train(t, tape(n, true, fp32), []G.Solver{fused(solver), fused(solver), solver}[step%3], 1)
+	}
+	require.InDeltaSlice(t, values(steady.params...), values(n.params...), 1e-4)
 }

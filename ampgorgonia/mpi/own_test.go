@@ -1,6 +1,7 @@
 package mpi_test
 
 import (
+	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -66,5 +67,42 @@ func TestOneRanksValidationBatchLeavesNoTrace(t *testing.T) {
 			require.NoError(r, ampgorgonia.Step(solver, G.NodesToValueGrads(G.Nodes{w})))
 		}
 		require.Equal(r, []float32{-14, -14}, w.Value().Data())
+	})
+}
+
+func TestTheSolversOwnStepAfterOursIsAnError(t *testing.T) {
+	on(t, 2, func(r rank) {
+		n, solver := r.net(spec{}), G.NewAdamSolver()
+		n.vm = r.tape(n.g, G.BindDualValues(n.params...))
+		n.run(1)
+		require.NoError(r, ampgorgonia.Step(solver, G.NodesToValueGrads(n.params)))
+		n.run(1)
+		require.NoError(r, solver.Step(G.NodesToValueGrads(n.params)))
+		require.ErrorContains(r, n.tryRun(), "own Step was called without the moments")
+	})
+}
+
+func TestSteppingAWeightThatWasLeftOutOfTheDualsIsAnError(t *testing.T) {
+	on(t, 2, func(r rank) {
+		n := r.net(spec{})
+		n.vm = r.tape(n.g, G.BindDualValues(n.params[0]))
+		n.run(1)
+		require.NoError(r, adam().Step(G.NodesToValueGrads(n.params)))
+		require.ErrorContains(r, n.tryRun(), "but a solver has stepped it")
+	})
+}
+
+func TestLoadingLeavesEachRanksData(t *testing.T) {
+	folder := commonFolder(t)
+	onRanks(t, "", 2, folder, func(r rank) {
+		x, w := r.product()
+		own, path := float32(1+2*r.Rank()), filepath.Join(folder, "checkpoint")
+		vm := r.tape(w.Graph())
+		require.NoError(r, G.Let(x, filled(own)))
+		require.NoError(r, vm.RunAll())
+		require.NoError(r, ampgorgonia.Step(adam(), G.NodesToValueGrads(G.Nodes{w})))
+		require.NoError(r, vm.SaveCheckpoint(path))
+		require.NoError(r, vm.LoadCheckpoint(path))
+		require.Equal(r, []float32{own, own}, x.Value().Data())
 	})
 }

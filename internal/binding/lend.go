@@ -1,6 +1,7 @@
 package binding
 
 import (
+	"errors"
 	"slices"
 
 	G "gorgonia.org/gorgonia"
@@ -24,6 +25,48 @@ type lentMoments struct {
 	slots []*state.Slot
 	likes []like
 	past  stock.Past
+	// withheld says that we have moments for the solver that could not be lent.
+	withheld bool
+	// mark is that of the solver's moments when we last looked, and stepped says that they have changed since the loan.
+	mark    [2]int
+	stepped bool
+}
+
+var errOwnStepWithoutMoments = errors.New("the solver's own Step was called without the moments that a checkpoint, the ranks or a device hold; step it with ampgorgonia.Step")
+
+// checkWithheld returns an error if the solver has taken a step of its own without the moments that we have.
+func (s *solverState) checkWithheld(solver G.Solver) error {
+	if !s.lent.withheld {
+		return nil
+	}
+	past, err := access().Past(solver)
+	if err == nil && len(past.Moments) > 0 {
+		return errOwnStepWithoutMoments
+	}
+	return err
+}
+
+// markOf changes with each step of a solver's own.
+func markOf(past stock.Past) (mark [2]int) {
+	mark[0] = past.Count
+	for _, moments := range past.Moments {
+		if view, err := tensors.View(moments[0]); err == nil {
+			mark[1] += int(state.SampleOf(view))
+		}
+	}
+	return mark
+}
+
+// noticeOwnStep reports whether the solver has taken a step of its own since we last looked.
+func (s *solverState) noticeOwnStep(solver G.Solver) bool {
+	if len(s.lent.past.Moments) == 0 {
+		return false
+	}
+	past, err := access().Past(solver)
+	mark := markOf(past)
+	changed := err == nil && mark != s.lent.mark
+	s.lent.mark, s.lent.stepped = mark, s.lent.stepped || changed
+	return changed
 }
 
 // like is the form of the value that a solver expects for a parameter.
@@ -34,7 +77,11 @@ type like struct {
 }
 
 // hasUnknownPast reports whether a solver has moments of its own, which no step of ours has taken over.
-func (s *solverState) hasUnknownPast(solver G.Solver) bool {
+func (s *solverState) hasUnknownPast() bool {
+	solver := s.solver()
+	if solver == nil {
+		return false
+	}
 	past, err := access().Past(solver)
 	return err != nil || s.lent.slots == nil && len(past.Moments) > 0
 }
@@ -43,7 +90,8 @@ func (s *solverState) hasUnknownPast(solver G.Solver) bool {
 // parameter that is listed again.
 func (s *solverState) takeOver(host kernel.Backend, solver G.Solver, slots []*state.Slot, weights []G.Value) error {
 	past, err := access().Past(solver)
-	if err != nil || s.lent.slots != nil || len(past.Moments) != len(slots) {
+	// A solver's own steps go by position, in whatever graph.
+	if err != nil || s.lent.slots != nil && !s.lent.stepped || len(past.Moments) != len(slots) {
 		return err
 	}
 	for i, slot := range slots {
@@ -80,8 +128,9 @@ func (s *solverState) copyIn(host kernel.Backend, slot *state.Slot, moments [2]G
 func (s *solverState) takeBack(host kernel.Backend, solver G.Solver) error {
 	lent := &s.lent
 	if len(lent.past.Moments) == 0 {
-		return nil
+		return s.checkWithheld(solver)
 	}
+	s.noticeOwnStep(solver)
 	past, err := access().Past(solver)
 	counts := lent.past.Count > 0 || past.Count > 0
 	if err != nil || len(past.Moments) != len(lent.slots) || counts && past.Count == lent.past.Count {
@@ -104,10 +153,20 @@ func (s *solverState) lendFor(host kernel.Backend, solver G.Solver, slots []*sta
 		s.lent.likes = append(s.lent.likes, like{w.Dtype(), slices.Clone(w.Shape()), scalar})
 		whole = whole && (w.Dtype() == tensor.Float32 || w.Dtype() == tensor.Float64)
 	}
+	s.lent.withheld = !whole
 	if !whole {
 		s.lent.slots = []*state.Slot{}
 	}
 	return s.lend(host, solver)
+}
+
+// lendLoaded follows a load. Only a solver that was given to the machine has its moments by then, and only an
+// earlier step tells in which order it wants them.
+func (s *solverState) lendLoaded(host kernel.Backend, known knownSolver, hasMoments bool) error {
+	if !known.given || len(s.lent.slots) == 0 {
+		s.lent.slots, s.lent.withheld = []*state.Slot{}, hasMoments
+	}
+	return s.lend(host, known.solver)
 }
 
 // lend gives the solver the moments that the slots of the latest loan have now.
@@ -135,7 +194,7 @@ func (s *solverState) lend(host kernel.Backend, solver G.Solver) error {
 	if s.Settings.Rule.Moments() < 2 { // only Adam counts
 		past.Count = 0
 	}
-	s.lent.past = past
+	s.lent.past, s.lent.mark, s.lent.stepped = past, markOf(past), false
 	return access().SetPast(solver, past)
 }
 

@@ -96,6 +96,11 @@ func (l *loader) fit(named G.Nodes) (err error) {
 	table := l.loading.Table
 	table.Tensors = append(table.Tensors, l.others.table.Tensors...)
 	saved.Renumber(table.Tensors)
+	var local []string
+	if err := saved.Field(localField, &local); err != nil {
+		return err
+	}
+	saved.Leave(&table, local)
 	saved.NameStatistics(l.member.Norms)
 	saved.NameStatistics(l.allNorms())
 	if l.onlyEvaluates() {
@@ -163,14 +168,12 @@ func (l *loader) commit() error {
 		optimizers = append(optimizers, &known.state.Optimizer)
 	}
 	err := l.loading.Commit(t.Residence(), optimizers)
-	for _, known := range l.solvers.given() {
-		if known.state.lent.slots == nil {
-			known.state.lent.slots = []*state.Slot{} // what it has of its own is from before the load
-		}
-		err = errors.Join(err, known.state.lend(host, known.solver))
+	for _, known := range l.solvers.list {
+		err = errors.Join(err, known.state.lendLoaded(host, known, t.Restored().HasState()))
 	}
 	t.seededBy, t.machine = refTo(l.solvers), refTo(l.Machine)
 	l.state.use(t)
+	t.bequeathCheckpoint()
 	for _, solver := range l.afresh {
 		slog.Warn(startsAfresh, "path", l.path, "solver", solver)
 	}

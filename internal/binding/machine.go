@@ -226,8 +226,8 @@ func (m *Machine) recallProgress() {
 	if isNew && len(m.Params) > 0 {
 		if len(t.Optimizers) > 0 {
 			t.Recall(m.Engine.Host, t.Optimizers[0])
-		} else if s := lookUp[tensorState](m.Params[0].Value()); s != nil && m.Config.ExpectsOwnSolver && !t.eval {
-			t.Inherit(s.progress.Load())
+		} else if m.Config.ExpectsOwnSolver && !t.eval {
+			t.inherit()
 		}
 	}
 	if m.Config.Seed != nil && (isNew || t.seededBy.get() != m.solvers) {

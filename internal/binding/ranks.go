@@ -45,7 +45,11 @@ func (m *Machine) assignRankRoles() {
 		switch named := m.Config.VM.Duals; {
 		case len(named) > 0 && named.Contains(n):
 			p.Role = state.Common
-		case len(named) > 0 || inCost[n.Deriv()] && m.IsBackward(n.Deriv()): // as in a gradient penalty
+		case inCost[n.Deriv()] && m.IsBackward(n.Deriv()): // as in a gradient penalty
+			p.Role = state.Local
+		case len(named) > 0 && meetsData[n]:
+			p.Role = state.Omitted
+		case len(named) > 0:
 			p.Role = state.Local
 		case meetsData[n]:
 			p.Role = state.Common
@@ -109,7 +113,7 @@ func (m *Machine) joinTeam() error {
 
 // roleOf takes a parameter that the program has bound since it made the machine for what may be data.
 func (m *Machine) roleOf(p *state.Param, received map[*state.Tensor]bool) state.Role {
-	if p.Role != state.Local && received[p.Weight] {
+	if !p.Role.IsData() && received[p.Weight] {
 		return state.Received
 	}
 	first, known := m.first[p]
@@ -134,7 +138,7 @@ func (m *Machine) makeMissingWeights() (map[*state.Tensor]bool, error) {
 		}
 	}
 	for _, g := range m.training.gradients {
-		if g.Role != state.Local {
+		if !g.Role.IsData() {
 			fill(g.weight)
 		}
 	}

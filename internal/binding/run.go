@@ -21,6 +21,9 @@ func (m *Machine) run() error {
 	if t.SteppedWithoutMoments() {
 		return errOwnSolverAfterLoad
 	}
+	if err := m.followOwnSteps(); err != nil {
+		return err
+	}
 	if m.inTeam() {
 		if err := m.joinTeam(); err != nil {
 			return err
@@ -34,7 +37,7 @@ func (m *Machine) run() error {
 	if err := errors.Join(err, m.refresh()); err != nil {
 		return err
 	}
-	startedAtZero := m.zeroGradients()
+	startedAtZero, isFirst := m.zeroGradients(), !t.Ran
 	m.state.use(t)
 	t.machine = refTo(m)
 	m.outcome, err = m.Session.Run(engine.Run{
@@ -43,7 +46,23 @@ func (m *Machine) run() error {
 	if m.outcome.Ended {
 		m.publish(startedAtZero)
 	}
+	if isFirst && m.Config.ExpectsOwnSolver && !m.isStepped() {
+		t.bequeathRuns()
+	}
 	return err
+}
+
+// followOwnSteps ends the window if a solver that we know has applied it by its own Step.
+func (m *Machine) followOwnSteps() error {
+	for _, known := range m.solvers.list {
+		if err := known.state.checkWithheld(known.solver); err != nil {
+			return err
+		}
+		if known.state.noticeOwnStep(known.solver) {
+			m.training.EndOwnStep()
+		}
+	}
+	return nil
 }
 
 // isStepped reports whether the program steps through us.

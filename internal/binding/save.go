@@ -96,20 +96,30 @@ func (m *Machine) table(named G.Nodes) (state.Table, *others, error) {
 	if err != nil {
 		return state.Table{}, nil, err
 	}
-	for _, known := range m.solvers.list {
-		err = errors.Join(err, known.state.takeBack(m.Engine.Host, known.solver))
+	if m.Config.ExpectsOwnSolver && !t.eval {
+		t.recallSolvers()
+	}
+	earlier := t.earlierOptimizers()
+	for _, optimizer := range slices.Concat(t.Optimizers, earlier) {
+		s := stateOfOptimizer(optimizer)
+		if solver := s.solver(); solver != nil {
+			err = errors.Join(err, s.takeBack(m.Engine.Host, solver))
+		}
 	}
 	fixed, fixedErr := m.fixedFingerprints(o.nodes)
 	if err := errors.Join(err, fixedErr, t.readGradients(false)); err != nil {
 		return state.Table{}, nil, err
 	}
-	table, err := t.Table(t.Residence())
+	table, err := t.Table(t.Residence(), earlier...)
 	table.Tensors = append(table.Tensors, o.table.Tensors...)
 	if len(fixed) > 0 {
 		table.Fields = append(table.Fields, state.NewField(fixedField, &fixed))
 	}
 	return table, o, err
 }
+
+// localField names the tensors that were each rank's own data. Loading leaves those alone.
+const localField = "local"
 
 func (m *Machine) saveInTeam(path string, named G.Nodes) (incomplete string, err error) {
 	team := m.training.Team
@@ -122,6 +132,9 @@ func (m *Machine) saveInTeam(path string, named G.Nodes) (incomplete string, err
 	table, o, err := m.table(named)
 	if err := team.Check(err); err != nil {
 		return "", err
+	}
+	if local := team.LocalNames(); len(local) > 0 {
+		table.Fields = append(table.Fields, state.NewField(localField, &local))
 	}
 	if err := team.Save(table, path); err != nil {
 		return "", err
@@ -138,14 +151,19 @@ func (m *Machine) unsaved() string {
 	if m.guest && !m.isStepped() {
 		return "this machine only evaluates; save through the one that trains"
 	}
-	for _, o := range t.Optimizers {
-		at := m.solvers.find(o)
-		if o.Settings.Rule == update.Foreign || at >= 0 && m.solvers.list[at].state.hasUnknownPast(m.solvers.list[at].solver) {
+	optimizers := slices.Concat(t.Optimizers, t.earlierOptimizers())
+	for _, o := range optimizers {
+		if o.Settings.Rule == update.Foreign || stateOfOptimizer(o).hasUnknownPast() {
 			return fmt.Sprintf("the state of the solver %s is its own, and will start afresh", o.Solver)
 		}
 	}
-	if !m.isStepped() && !t.usesSet && t.MayHaveUnknownSolver() {
-		return "the program steps a solver that the machine has never seen, and whose state will start afresh; step it with ampgorgonia.Step"
+	if m.isStepped() || t.usesSet {
+		return ""
+	}
+	expectsStep := m.Config.ExpectsOwnSolver && len(m.Params) > 0 && !t.eval && t.IsAwaitingStep()
+	knowsAny := len(optimizers) > 0 || t.Restored() != nil && t.Restored().HasState()
+	if expectsStep && !knowsAny || t.MayHaveUnknownSolver(knowsAny) {
+		return "the machine has never seen the program's solver, whose state will start afresh; step it with ampgorgonia.Step"
 	}
 	return ""
 }

@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"slices"
 	"sync/atomic"
+	"unsafe"
 
 	G "gorgonia.org/gorgonia"
 
@@ -48,6 +49,20 @@ type solverState struct {
 	// updater takes the steps that belong to no training.
 	updater *engine.Updater
 	lent    lentMoments
+	// object and objectType lead back to the solver, if that is a pointer.
+	object     ref[byte]
+	objectType reflect.Type
+}
+
+func stateOfOptimizer(o *state.Optimizer) *solverState { return o.Ref.(*solverState) }
+
+// solver returns nil for one that is gone, or is no pointer.
+func (s *solverState) solver() G.Solver {
+	object := s.object.get()
+	if object == nil {
+		return nil
+	}
+	return reflect.NewAt(s.objectType.Elem(), unsafe.Pointer(object)).Interface().(G.Solver)
 }
 
 func (s *solverState) drop() { s.dropped.Store(true) }
@@ -67,7 +82,8 @@ func stateOfSolver(solver G.Solver, anonymous map[reflect.Type]*solverState) (*s
 		s = anonymous[reflect.TypeOf(solver)]
 	}
 	if s.Solver == "" {
-		s.Solver = fmt.Sprintf("%T", solver)
+		s.Solver, s.Ref = fmt.Sprintf("%T", solver), s
+		s.object, s.objectType = refTo(addressOf(solver)), reflect.TypeOf(solver)
 	}
 	s.Settings = settings.Settings
 	return s, nil

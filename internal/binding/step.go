@@ -194,8 +194,8 @@ func (s *stepping) end(t *training, happened bool) error {
 			})
 		}
 	}
-	if m := t.machine.get(); m != nil && len(m.Params) > 0 && !t.eval {
-		Attached[tensorState](m.Params[0].Value()).progress.Store(t.Progress)
+	if len(s.model) > 0 {
+		t.bequeath(s.model[0].Value())
 	}
 	return s.state.lendFor(s.host, s.solver, s.slotsByPosition(), s.weights(), t.Shard.IsWhole() && !t.IsResident())
 }

@@ -5,7 +5,6 @@ import (
 	"maps"
 	"reflect"
 	"slices"
-	"sync/atomic"
 
 	G "gorgonia.org/gorgonia"
 
@@ -30,6 +29,10 @@ type training struct {
 	seededBy ref[solvers]
 	// usesSet says that the program updates weights inside the graph.
 	usesSet bool
+	// earlier is the solvers that have stepped its tensors in other graphs.
+	earlier []ref[solverState]
+	// loads is that count when it last looked for a checkpoint that another graph has loaded.
+	loads uint64
 	// hidden is nil unless an accelerator holds the parameters.
 	hidden *hidden
 }
@@ -136,6 +139,7 @@ func (t *training) read() (err error) {
 			n.read()
 		}
 	}
+	t.recallCheckpoint()
 	return err
 }
 
@@ -152,10 +156,4 @@ func (t *training) readGradients(ensure bool) (err error) {
 		})
 	}
 	return err
-}
-
-// tensorState is what hangs on the tensor of a parameter: the progress of its latest step. With that, a
-// new graph of the same tensors has its model's scale before its solver is known.
-type tensorState struct {
-	progress atomic.Pointer[state.Progress]
 }

@@ -115,6 +115,12 @@ func (s *Saved) drop(unwanted func(name string) bool) {
 	s.file.Tensors = slices.DeleteFunc(s.file.Tensors, func(t store.Tensor) bool { return unwanted(t.Name) })
 }
 
+// Leave takes some tensors out of the file and of a table, so that loading leaves them as they are.
+func (s *Saved) Leave(table *state.Table, names []string) {
+	s.drop(func(name string) bool { return slices.Contains(names, name) })
+	table.Tensors = slices.DeleteFunc(slices.Clone(table.Tensors), func(t *state.Tensor) bool { return slices.Contains(names, t.Name) })
+}
+
 // DropSpareState forgets the tensors other than weights that the table does not list.
 func (s *Saved) DropSpareState(table state.Table) {
 	listed := map[string]bool{}
@@ -177,6 +183,9 @@ func (s *Saved) Match(host kernel.Backend, table state.Table) (set func() error,
 		wanted = append(wanted, store.Want{Name: t.Name, Shape: s.shapeOf(t), Type: t.Type, Optional: t.Kind != state.Weight})
 	}
 	if err := s.file.Match(host, wanted, s.surplus...); err != nil {
+		return nil, err
+	}
+	if err := s.checkTied(tensors); err != nil {
 		return nil, err
 	}
 	setters := make([]func(), len(table.Fields))

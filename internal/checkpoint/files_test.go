@@ -254,7 +254,6 @@ func TestATiedWeightNeedsNoTensorOfItsOwn(t *testing.T) {
 }
 
 func TestTiedWeightsRefuseTensorsThatDiffer(t *testing.T) {
-	t.Skip("known fault: both are written to the one memory, and the later wins")
 	s, numbers := plainFile(t, weight("embedding", 1), weight("head", 2)), []float32{0}
 	adopted := s.Adopt([]*state.Tensor{weight("embedding", numbers...), weight("head", numbers...)}, nil, Adoption{Rename: sameName})
 	_, err := s.Match(hostOf(t), adopted.Table)

@@ -4,12 +4,36 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"errors"
+	"fmt"
 	"hash"
 	"io"
 	"slices"
 
+	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/state"
 	"github.com/ampgorgonia/amp/internal/store"
 )
+
+// checkTied returns an error if weights that have one memory would get different elements.
+func (s *Saved) checkTied(tensors []*state.Tensor) error {
+	stored, sums := s.file.ByName(), digests{}
+	first := map[mem.ViewKey]string{}
+	for _, t := range tensors {
+		if t.Kind != state.Weight || !t.IsBound() {
+			continue
+		}
+		other, isTied := first[t.Home().Key()]
+		if !isTied {
+			first[t.Home().Key()] = t.Name
+			continue
+		}
+		a, b := stored[other], stored[t.Name]
+		if a.Dtype == b.Dtype && s.transposed[other] == s.transposed[t.Name] && sums.of(a, true) != sums.of(b, true) {
+			return fmt.Errorf("weights %q and %q have one tensor, but the file has different elements for them", other, t.Name)
+		}
+	}
+	return nil
+}
 
 // digests remembers those of each tensor's start, and of all of it.
 type digests map[digested]string

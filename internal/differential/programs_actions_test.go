@@ -33,12 +33,13 @@ var actions = []action{
 	{name: "let data", do: (*program).letData},
 	{name: "copy into data", do: func(p *program) { overwrite(p.data.Value(), elementsOf(p.newData())) }},
 	{name: "let a weight", ready: (*program).allHaveStepped, do: (*program).letWeight},
-	{name: "copy into a weight", ready: (*program).mayEditWeights, do: (*program).copyIntoWeight},
+	{name: "copy into a weight", ready: (*program).haveTheirMoments, do: (*program).copyIntoWeight},
 	{name: "move the slice", ready: func(p *program) bool { return p.sliced }, do: func(p *program) { p.moveSlice(p.choose(4)) }},
 
 	{name: "step one solver", do: func(p *program) { p.step(p.choose(len(p.solvers))) }},
 	{name: "set a solver's option", do: func(p *program) { oneOf(p, p.solvers).set(oneOf(p, solverOptions)) }},
-	{name: "replace a solver", do: func(p *program) { p.solvers[p.choose(len(p.solvers))] = newSolver(oneOf(p, solverKinds)) }},
+	// A new solver would get the moments that a checkpoint has for the old one.
+	{name: "replace a solver", ready: (*program).haveTheirMoments, do: func(p *program) { p.solvers[p.choose(len(p.solvers))] = newSolver(oneOf(p, solverKinds)) }},
 
 	{name: "SetTraining", ready: func(p *program) bool { return p.norm != nil && p.hasCommonStatistics() }, do: (*program).setTraining},
 	{name: "evaluate", ready: (*program).hasCommonStatistics, do: (*program).evaluate},
@@ -48,8 +49,8 @@ var actions = []action{
 	{name: "a graph of the same tensors", do: func(p *program) { p.start(p.shared) }},
 	{name: "back to an earlier graph", do: (*program).goBack},
 	{name: "a graph in each step", do: (*program).graphInEachStep},
-	{name: "close, and a graph of clones", ready: (*program).allHaveStepped, do: func(p *program) { p.closeAndStart(p.cloned) }},
-	{name: "close, and a graph of new weights", ready: (*program).allHaveStepped, do: func(p *program) { p.closeAndStart(p.newWeight) }},
+	{name: "close, and a graph of clones", ready: (*program).allHaveStepped, do: func(p *program) { p.startOver(p.cloned) }},
+	{name: "close, and a graph of new weights", ready: (*program).allHaveStepped, do: func(p *program) { p.startOver(p.newWeight) }},
 	{name: "a graph of clones beside an open one", fits: func(v variant) bool { return v.lines != bothSteps }, ready: (*program).mayFork, do: (*program).fork},
 
 	{name: "resume from a checkpoint", fits: func(v variant) bool { return v.lines != oneLine }, ready: (*program).mayResume, do: (*program).resume},
@@ -83,8 +84,8 @@ func (p *program) letWeight() {
 	p.train()
 }
 
-// mayEditWeights is false when an edit would look like a step without the checkpoint's moments, which is an error.
-func (p *program) mayEditWeights() bool {
+// haveTheirMoments is false after a load, when an edit of a weight would look like a step without them, which is an error.
+func (p *program) haveTheirMoments() bool {
 	return p.allSolvers(func(s *solver) bool { return !s.awaitsMoments })
 }
 
@@ -195,6 +196,14 @@ func (p *program) closeAndStart(source weightSource) {
 	p.start(source)
 }
 
+// startOver takes other tensors, by which no machine can find the solvers before they step.
+func (p *program) startOver(source weightSource) {
+	p.closeAndStart(source)
+	for _, s := range p.solvers {
+		s.known = false
+	}
+}
+
 func (p *program) goBack() {
 	earlier := oneOf(p, p.sharing)
 	if earlier == p.net {
@@ -244,8 +253,12 @@ func (p *program) newFile() string {
 
 func (p *program) ourTrainer() *ampgorgonia.Machine { return p.trainer.VM.(*ampgorgonia.Machine) }
 
-// mayResume needs solvers that we know of, and machines that agree on which gradients add up.
+// mayResume needs solvers that we know of, and machines that agree on which gradients add up. Ranks tell
+// data from weights only in a graph's first step.
 func (p *program) mayResume() bool {
+	if p.ranks > 1 && p.dataHasGradient && !p.allHaveStepped() {
+		return false
+	}
 	return !p.mixed && p.allSolvers(func(s *solver) bool { return s.known })
 }
 
@@ -253,7 +266,10 @@ func (p *program) mayResume() bool {
 func (p *program) resume() {
 	old, path := p.net, p.newFile()
 	if p.changed {
-		check(p.ourTrainer().SaveCheckpoint(path))
+		// A machine that has not stepped yet may suspect another solver. Its file must be whole all the same.
+		if err := p.ourTrainer().SaveCheckpoint(path); !errors.Is(err, ampgorgonia.ErrIncomplete) || p.lines == twoLines && !p.midStep {
+			check(err)
+		}
 		p.closeGraphs()
 		p.build(p.newWeight)
 		check(p.ourTrainer().LoadCheckpoint(path))
@@ -264,7 +280,7 @@ func (p *program) resume() {
 		p.closeGraphs()
 		p.build(p.clonedInsteadOfNew())
 		p.copyStatisticsFrom(old)
-		p.copySumsFrom(old)
+		p.copySumsFrom(old, p.ranks == 1)
 	}
 	for _, s := range p.solvers {
 		s.awaitsMoments = true
@@ -282,11 +298,12 @@ func (p *program) clonedInsteadOfNew() weightSource {
 	}
 }
 
-// copySumsFrom takes over the gradients that runs have added up since the last step.
-func (n *net) copySumsFrom(old *net) {
+// copySumsFrom takes over the gradients that runs have added up since the last step. A checkpoint of
+// several ranks leaves out their data.
+func (n *net) copySumsFrom(old *net, withData bool) {
 	inputs := slices.Concat(n.params, G.Nodes{n.data})
 	for i, from := range slices.Concat(old.params, G.Nodes{old.data}) {
-		if hasDual(from) {
+		if hasDual(from) && (withData || from != old.data) {
 			G.WithGrad(must(G.CloneValue(must(from.Grad()))))(inputs[i])
 		}
 	}

@@ -31,6 +31,7 @@ type program struct {
 
 	// midStep says that there has been a run since the last step.
 	midStep, hasStepped, hasForked bool
+	hasUsedOurStep                 bool
 	files                          int
 
 	// doing is the action in progress, and choices what decides its details.

@@ -68,7 +68,8 @@ func (p *program) step(number int) {
 	model := G.NodesToValueGrads(p.weightsOf(number))
 	byOurStep := p.lines == twoLines
 	if p.lines == bothSteps {
-		byOurStep = s.awaitsMoments || p.choose(2) == 0
+		// Once ranks have divided the moments, the solver's own Step is an error.
+		byOurStep = s.awaitsMoments || p.choose(2) == 0 || p.ranks > 1 && p.hasUsedOurStep
 	}
 	if p.changed && byOurStep {
 		check(ampgorgonia.Step(s.Solver, model))
@@ -79,6 +80,7 @@ func (p *program) step(number int) {
 	s.known = s.known || byOurStep
 	s.awaitsMoments = false
 	p.hasStepped = true
+	p.hasUsedOurStep = p.hasUsedOurStep || byOurStep
 	p.midStep = false
 	p.look()
 }

@@ -76,6 +76,9 @@ func (v variant) actions() []action {
 
 func (v variant) draw(r *rand.Rand, dtype tensor.Dtype) *script {
 	s := &script{variant: v, dtype: dtype, stages: []stage{stages[0]}, options: drawOne(r, optionSets)}
+	if v.ranks > 1 && v.lines != twoLines && s.options.name == someDuals {
+		s.options = optionSets[0] // ranks refuse that only in the run after the solver's own Step
+	}
 	s.sliced = r.IntN(2) == 0
 	s.dataHasGradient = r.IntN(2) == 0
 	s.mixed = r.IntN(3) == 0 && v.ranks == 1 // stock machines know no ranks

@@ -113,7 +113,6 @@ func TestASmallProgramOnlyBorrowsALargeArena(t *testing.T) {
 }
 
 func TestASmallProgramDoesNotKeepALargeArenaAlive(t *testing.T) {
-	t.Skip("known fault: the CPU's loaded steps keep the addresses of their latest run")
 	e := privateEngine(t)
 	large, small := newBorrower(t, e, 4096, 1), newBorrower(t, e, 64, 2)
 	large.run(t)

@@ -121,21 +121,20 @@ func (t *Trainer) Step(s Step) error {
 
 func (t *Trainer) update(s Step) (skipped bool, err error) {
 	updater, err := t.updaterFor(s)
-	if err != nil {
-		return false, err
+	if err == nil {
+		err = s.widenSums(t.residence)
 	}
-	if err := s.widenSums(t.residence); err != nil {
-		return false, err
-	}
-	if updater == t.onDevice && t.Team == nil && !s.hasFaults() {
+	if err == nil && updater == t.onDevice && t.Team == nil && !s.hasFaults() {
 		norm, done, err := updater.tryAtOnce(s.Update)
 		if done || err != nil {
 			t.Latest.Norm = norm
 			return false, err
 		}
 	}
-	err = t.measure(updater, s)
-	if t.Team != nil {
+	if err == nil {
+		err = t.measure(updater, s)
+	}
+	if t.Team != nil { // also after an error, or the others would wait
 		err = t.Team.Agree(err)
 	}
 	switch {

@@ -18,7 +18,7 @@ func CheckRoom(size int) error {
 	if size < 0 {
 		return errors.New("the size of an allocation overflows")
 	}
-	if unchecked.Add(int64(size)) < checkedSize {
+	if unchecked.Add(int64(min(size, checkedSize))) < checkedSize {
 		return nil
 	}
 	if err := tryMapping(size); err != nil {

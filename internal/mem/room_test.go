@@ -38,7 +38,6 @@ func TestSmallAllocationsShareOneTrial(t *testing.T) {
 }
 
 func TestCheckRoomRefusesAgain(t *testing.T) {
-	t.Skip("known fault: refused sizes add up until the count overflows, and then nothing is checked")
 	startCounting(t)
 	require.Error(t, CheckRoom(tooMuch))
 	require.Error(t, CheckRoom(tooMuch))

@@ -31,7 +31,7 @@ type report struct {
 func (t *Team) report(own error) report {
 	s := t.training
 	r := report{
-		Ran: s.Ran, Open: s.Open, TooLarge: s.TooLarge, Cured: s.Cured, ScaleUpdated: s.ScaleUpdated,
+		Ran: s.Ran, Open: s.Open, TooLarge: s.TooLarge && s.HasFaults(), Cured: s.Cured, ScaleUpdated: s.ScaleUpdated,
 		Draws: s.Progress.Draws, Moves: s.Moves(), Latest: s.Latest,
 	}
 	if s.Scaling.IsOn() {
@@ -128,7 +128,7 @@ func (t *Team) MeetForStep(params []*state.Param, settings []update.Settings, ma
 	}
 	known := map[*state.Param]bool{}
 	for _, p := range t.training.Params() {
-		known[p] = p.Role != state.Local
+		known[p] = !p.Role.IsData()
 	}
 	for _, p := range params {
 		if !known[p] {

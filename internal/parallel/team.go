@@ -53,7 +53,20 @@ func (t *Team) isLocal(p *state.Param) bool {
 }
 
 // isUndecided reports whether p is each rank's own until a step shows it to be a weight.
-func (t *Team) isUndecided(p *state.Param) bool { return p.Role != state.Local && t.isLocal(p) }
+func (t *Team) isUndecided(p *state.Param) bool { return !p.Role.IsData() && t.isLocal(p) }
+
+// mayBeWeight reports whether p is each rank's own, though the program's solver might step it.
+func (t *Team) mayBeWeight(p *state.Param) bool { return p.Role == state.Omitted || t.isUndecided(p) }
+
+// LocalNames returns those of the tensors that are each rank's own.
+func (t *Team) LocalNames() (names []string) {
+	for _, p := range t.training.Params() {
+		if t.isLocal(p) && (p.Role.IsData() || t.training.IsSettled()) {
+			names = append(names, p.Weight.Name, p.Gradient.Name)
+		}
+	}
+	return names
+}
 
 // members lists the parameters that the ranks have in common. The last come first, as the backward pass
 // finishes their gradients.
@@ -142,7 +155,7 @@ func (t *Team) findLocal(m Model) error {
 			role = max(role, theirs[i].Role)
 			differs = differs || theirs[i].Contents != own[i].Contents
 		}
-		t.local[p] = role == state.Local || role == state.Unsure && differs
+		t.local[p] = role.IsData() || role == state.Unsure && differs
 	}
 	return nil
 }
@@ -177,8 +190,8 @@ const nameTheWeights = "name the weights with G.BindDualValues"
 func (t *Team) CheckUndecided() error {
 	host := t.Residence.Host()
 	for p, checksum := range t.afterRun {
-		if t.isUndecided(p) && p.Gradient.Checksum(host) != checksum && state.IsZero(host, p.Gradient.Home()) {
-			return fmt.Errorf("input %q differs between the ranks, and may be data or a weight; %s", p.Weight.Name, nameTheWeights)
+		if t.mayBeWeight(p) && p.Gradient.Checksum(host) != checksum && state.IsZero(host, p.Gradient.Home()) {
+			return fmt.Errorf("input %q was taken for each rank's own data, but a solver has stepped it; %s", p.Weight.Name, nameTheWeights)
 		}
 	}
 	return nil
@@ -187,7 +200,7 @@ func (t *Team) CheckUndecided() error {
 func (t *Team) noteGradients() {
 	t.afterRun = nil
 	params := t.training.Params()
-	if t.training.IsSettled() || !slices.ContainsFunc(params, t.isUndecided) {
+	if t.training.IsSettled() || !slices.ContainsFunc(params, t.mayBeWeight) {
 		return
 	}
 	t.afterRun = map[*state.Param]uint32{}

@@ -243,7 +243,6 @@ func TestAnExtraRunReplacesOnlyThatRanksFault(t *testing.T) {
 }
 
 func TestAnOverflowThatWasReplacedLeavesTheScale(t *testing.T) {
-	t.Skip("known fault: the other rank keeps TooLarge from the first exchange, so a clean step halves the scale")
 	onRanks(t, 2, func(r *rank) {
 		r.rerunAfterOverflow(0)
 		r.EndStep(r.HasFaults())
@@ -318,7 +317,7 @@ func TestDataStaysEachRanksOwn(t *testing.T) {
 
 		assert.NoError(t, r.CheckUndecided())
 		r.set(differing.Gradient, 0) // as a solver of the program's would
-		assert.ErrorContains(t, r.CheckUndecided(), `input "differing" differs between the ranks`)
+		assert.ErrorContains(t, r.CheckUndecided(), `input "differing" was taken for each rank's own data`)
 	})
 }
 

@@ -11,7 +11,6 @@ import (
 )
 
 func TestAModelLetsGoOfTheCallersMemory(t *testing.T) {
-	t.Skip("known fault: the CPU's loaded steps keep the addresses of their latest run")
 	m, x := modelOf(t, sourceOf(unchanged)), make([]float32, 6)
 	y, err := run(m, m.OwnSize(), x)
 	require.NoError(t, err)

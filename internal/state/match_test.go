@@ -193,7 +193,6 @@ func TestASolverWithoutMomentsHasNoDoubt(t *testing.T) {
 }
 
 func TestASolverWithoutMomentsForgetsClosedGraphs(t *testing.T) {
-	t.Skip("known fault: once two closed models have a weight's name, every later graph leaves its slot and its weights behind")
 	o := optimizerOf(update.Plain)
 	closeTwoModels(t, o)
 	for i := range 100 {

@@ -25,14 +25,16 @@ type Optimizer struct {
 	Norm float64
 	// Streak counts the solver's latest skipped steps, whatever other solvers have done in between.
 	Streak int
+	// Ref is the binding's handle for the solver.
+	Ref any
 
 	slots    []*Slot
 	byKey    map[Key]*Slot
 	byMemory map[mem.ViewKey][]*Slot
 	// abandoned counts the slots that were bypassed, and whose graphs were then dropped.
 	abandoned int
-	// restored is the latest checkpoint of which it has had its part.
-	restored *restored
+	// restored holds the numbers of the loads of which it has had its part. Each of its models has its own.
+	restored map[uint64]bool
 }
 
 // Slot is an optimizer's memory of one weight, and what tells whose it is.
@@ -189,7 +191,7 @@ func (o *Optimizer) prune() {
 		o.abandoned = len(abandoned)
 	}
 	o.slots = slices.DeleteFunc(o.slots, func(s *Slot) bool {
-		gone := tooMany && s.isAbandoned()
+		gone := tooMany && s.isAbandoned() || s.isOutdated() && o.Settings.Rule.Moments() == 0
 		if gone {
 			o.forgetMemory(s)
 		}
@@ -197,10 +199,10 @@ func (o *Optimizer) prune() {
 	})
 }
 
-func (s *Slot) isAbandoned() bool {
-	owner := s.key.Owner
-	return s.bypassed && owner != nil && owner.IsDropped() && !owner.IsClosed()
-}
+// isOutdated reports whether the slot's graph is gone, and a weight of its name has started afresh.
+func (s *Slot) isOutdated() bool { return s.bypassed && s.key.Owner != nil && s.key.Owner.IsDropped() }
+
+func (s *Slot) isAbandoned() bool { return s.isOutdated() && !s.key.Owner.IsClosed() }
 
 func (t *Training) mode() int {
 	if t.Eval {

@@ -16,8 +16,12 @@ const (
 	Common   Role = iota // a weight
 	Unsure               // a weight, if it is equal on all ranks or a step names it
 	Received             // a weight of which this rank had no value
+	Omitted              // data by the program's word, though the graph uses it as a weight
 	Local                // data
 )
+
+// IsData reports whether no step can make it a weight.
+func (r Role) IsData() bool { return r >= Omitted }
 
 // Param is an input that has a gradient.
 type Param struct {

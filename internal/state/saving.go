@@ -2,15 +2,12 @@ package state
 
 import (
 	"encoding/json"
-	"maps"
 	"slices"
-
-	"github.com/ampgorgonia/amp/internal/mem"
-	"github.com/ampgorgonia/amp/internal/update"
 )
 
-// Table lists all the state of training, for saving it. The host's memory must be up to date.
-func (t *Training) Table(r *Residence) (Table, error) {
+// Table lists all the state of training, for saving it. The host's memory must be up to date. earlier holds
+// solvers that have stepped the same tensors in other graphs. They count for parameters that no other solver has.
+func (t *Training) Table(r *Residence, earlier ...*Optimizer) (Table, error) {
 	params := t.Params()
 	table := Table{Fields: t.fields()}
 	for _, p := range params {
@@ -31,24 +28,35 @@ func (t *Training) Table(r *Residence) (Table, error) {
 	for _, n := range t.Norms() {
 		table.Tensors = append(table.Tensors, n.Running[:]...)
 		for _, statistic := range n.Running {
-			if c := t.undo.current(statistic); c != nil && t.Open {
+			if c := t.undo.current(statistic); c != nil && (t.Open || t.mayReopen()) {
 				table.Tensors = append(table.Tensors, c.before)
 			}
 		}
 	}
-	for number, o := range t.Optimizers {
+	taken := map[*Param]bool{}
+	number := 0
+	for _, o := range slices.Concat(t.Optimizers, earlier) {
+		isOwn := number < len(t.Optimizers)
+		if !isOwn && t.restored != nil && !o.restored[t.restored.number] {
+			continue // what it has is from before the load
+		}
 		matches, err := o.match(r.host, params)
-		if err != nil {
+		if err != nil && isOwn {
 			return table, err
 		}
+		before := len(table.Tensors)
 		for i, m := range matches {
-			if m.slot != nil {
-				table.Tensors = append(table.Tensors, m.slot.tensors(o.Settings.Rule, number, params[i].Weight)...)
+			if p := params[i]; m.slot != nil && (isOwn || !taken[p] && !m.copied) {
+				table.Tensors = append(table.Tensors, m.slot.tensors(o.Settings.Rule, number, p.Weight)...)
+				taken[p] = taken[p] || m.slot.Count() > 0
 			}
+		}
+		if isOwn || len(table.Tensors) > before {
+			number++
 		}
 	}
 	for i, s := range t.unclaimed() {
-		table.Tensors = append(table.Tensors, s.tensors(len(t.Optimizers)+i, params)...)
+		table.Tensors = append(table.Tensors, s.tensors(number+i, params)...)
 	}
 	return table, nil
 }
@@ -56,7 +64,8 @@ func (t *Training) Table(r *Residence) (Table, error) {
 func (t *Training) fields() []Field {
 	fields := append(t.Progress.fields(),
 		NewField("ran", &t.Ran), NewField("open", &t.Open), NewField("too_large", &t.TooLarge), NewField("cured", &t.Cured),
-		t.overflowField(), t.faultyField())
+		NewField("scale_updated", &t.ScaleUpdated), NewField("earlier_streak", &t.earlierStreak),
+		t.overflowField(), t.faultyField(), t.tentativeField())
 	if !t.Shard.IsWhole() {
 		fields = append(fields, NewField("window_runs", &t.WindowRuns), NewField("usual_runs", &t.UsualRuns), NewField("unaveraged", &t.Unaveraged))
 	}
@@ -64,6 +73,31 @@ func (t *Training) fields() []Field {
 		fields = append(fields, scalerField(s))
 	}
 	return fields
+}
+
+// tentativeField must be set after the weights.
+func (t *Training) tentativeField() Field {
+	type saved struct {
+		Counts Counts `json:"counts"`
+		Runs   int    `json:"runs"`
+	}
+	get := func() any {
+		if !t.mayReopen() {
+			return nil
+		}
+		return saved{t.tentative.counts, t.tentative.runs}
+	}
+	return Field{"tentative", get, func(text json.RawMessage) (func(), error) {
+		var s *saved
+		parsed, err := NewField("", &s).Parse(text)
+		return func() {
+			parsed()
+			t.tentative = nil
+			if s != nil {
+				t.tentative = &tentative{s.Counts, s.Runs, t.sampleWeights()}
+			}
+		}, err
+	}}
 }
 
 // HasFaults reports whether any gradient has held Inf or NaN in this window.
@@ -109,181 +143,4 @@ func (t *Training) faultyField() Field {
 			}
 		}, err
 	}}
-}
-
-// savedSolver is what a checkpoint holds of one solver.
-type savedSolver struct {
-	rule     update.Rule
-	memories map[*Param]*Memory
-}
-
-func (s *savedSolver) tensors(number int, params []*Param) (all []*Tensor) {
-	for _, p := range params {
-		if m := s.memories[p]; m != nil {
-			all = append(all, m.tensors(s.rule, number, p.Weight)...)
-		}
-	}
-	return all
-}
-
-// restored is a checkpoint that was loaded.
-type restored struct {
-	// unclaimed is the solvers' state that waits for its solver's first step.
-	unclaimed []*savedSolver
-	// hasSolver says that any solver has come since.
-	hasSolver bool
-}
-
-func (t *Training) unclaimed() []*savedSolver {
-	if t.restored == nil {
-		return nil
-	}
-	return t.restored.unclaimed
-}
-
-// Loading is a checkpoint on its way into a training.
-type Loading struct {
-	// Table lists where its tensors and fields go.
-	Table
-	training *Training
-	undo     undoLog
-	solvers  []*savedSolver
-	// sums holds the gradients of the half parameters.
-	sums map[*Param]*Tensor
-}
-
-// NewLoading changes nothing. rules holds that of each solver whose state is to be taken from the file.
-func (t *Training) NewLoading(rules []update.Rule) *Loading {
-	l := &Loading{Table: Table{Fields: t.fields()}, training: t, undo: undoLog{}, sums: map[*Param]*Tensor{}}
-	params := t.Params()
-	for _, p := range params {
-		l.Tensors = append(l.Tensors, p.Weight)
-	}
-	for _, p := range params {
-		gradient := p.Gradient
-		if gradient.Type.IsHalf() {
-			gradient = &Tensor{Name: p.Sum.Name, Kind: Sum, Shape: p.Sum.Shape, Type: mem.F32}
-			l.sums[p] = gradient
-		}
-		l.Tensors = append(l.Tensors, gradient)
-	}
-	for _, n := range t.Norms() {
-		l.Tensors = append(l.Tensors, n.Running[:]...)
-		for part, statistic := range n.Running {
-			if !t.Eval { // or else its runs change no statistic, so it must never take one back
-				l.undo[statistic] = newChange(n, part)
-				l.Tensors = append(l.Tensors, l.undo[statistic].before)
-			}
-		}
-	}
-	for number, rule := range rules {
-		s := &savedSolver{rule, map[*Param]*Memory{}}
-		for _, p := range params {
-			s.memories[p] = new(Memory)
-			for _, part := range s.memories[p].parts() {
-				part.Shard = t.Shard
-			}
-		}
-		l.solvers = append(l.solvers, s)
-		l.Tensors = append(l.Tensors, s.tensors(number, params)...)
-	}
-	return l
-}
-
-// Commit follows the loading of the table. The given optimizers get the first solvers' state, in their
-// order. The rest waits for Claim. r must hold nothing.
-func (l *Loading) Commit(r *Residence, optimizers []*Optimizer) error {
-	t := l.training
-	for statistic, c := range l.undo {
-		c.after = slices.Clone(bytesOf(statistic))
-	}
-	t.undo, t.tentative = l.undo, nil
-	t.settled, t.ownSteps = true, false
-	t.ScaleUpdated, t.earlierStreak = false, 0
-	t.Progress.History, t.Latest.Cause = History{}, nil
-	t.restored = new(restored)
-	t.Optimizers = slices.Clone(optimizers)
-	for number, s := range l.solvers {
-		maps.DeleteFunc(s.memories, func(_ *Param, m *Memory) bool { return m.Count() == 0 && !m.Moments[0].IsBound() })
-		if number < len(optimizers) {
-			t.restore(r, optimizers[number], s.memories)
-		} else if len(s.memories) > 0 {
-			t.restored.unclaimed = append(t.restored.unclaimed, s)
-		}
-	}
-	for _, p := range t.Params() {
-		p.Cleared = false
-	}
-	for p, sum := range l.sums {
-		if err := p.Clear(r); err != nil {
-			return err
-		}
-		if !sum.IsBound() {
-			continue
-		}
-		p.Sum.Bind(sum.home)
-		p.Cleared = false
-		if err := p.ShowSum(r); err != nil {
-			return err
-		}
-		if p.showsAll(r.host) {
-			p.Sum.Bind(mem.View{})
-		}
-	}
-	return nil
-}
-
-// restore gives o the memories, and makes it forget what it knows of the training's other parameters.
-func (t *Training) restore(r *Residence, o *Optimizer, memories map[*Param]*Memory) {
-	params := t.Params()
-	matches, _ := o.match(r.host, params) // what was in doubt is replaced
-	for i, s := range o.claimAll(params, matches) {
-		s.Memory = Memory{}
-		if m := memories[params[i]]; m != nil {
-			s.Memory = *m
-		}
-		s.progress[t.mode()] = t.Progress
-	}
-	o.restored, o.Streak = t.restored, 0
-}
-
-// Claim gives an optimizer, in its first step after a load, its state from the checkpoint: the first
-// that is of its rule, and for any of the given parameters. It reports whether this is that step, and
-// whether only another rule had state for them.
-func (t *Training) Claim(r *Residence, o *Optimizer, given []*Param) (first, otherRule bool) {
-	if t.restored == nil {
-		return false, false
-	}
-	t.restored.hasSolver = true
-	if o.restored == t.restored {
-		return false, false
-	}
-	unclaimed := t.restored.unclaimed
-	overlaps := func(s *savedSolver) bool {
-		return slices.ContainsFunc(given, func(p *Param) bool { return s.memories[p] != nil })
-	}
-	at := slices.IndexFunc(unclaimed, func(s *savedSolver) bool { return s.rule == o.Settings.Rule && overlaps(s) })
-	if at < 0 {
-		t.restore(r, o, nil)
-		return true, slices.ContainsFunc(unclaimed, overlaps)
-	}
-	t.restore(r, o, unclaimed[at].memories)
-	t.restored.unclaimed = slices.Delete(unclaimed, at, at+1)
-	return true, false
-}
-
-// SteppedWithoutMoments reports whether the program has stepped the model itself, while a checkpoint's
-// moments still wait for a solver.
-func (t *Training) SteppedWithoutMoments() bool {
-	if t.restored == nil || t.restored.hasSolver || t.tentative == nil {
-		return false
-	}
-	// Data with a gradient is a parameter too, but has no moments, and changes without a step.
-	for i, p := range t.Params() {
-		hasMoments := func(s *savedSolver) bool { return s.rule.Moments() > 0 && s.memories[p] != nil }
-		if slices.ContainsFunc(t.unclaimed(), hasMoments) && !t.tentative.hasSample(i, p) {
-			return true
-		}
-	}
-	return false
 }

@@ -87,16 +87,10 @@ func alter(t *testing.T, field reflect.Value) {
 	}
 }
 
-// lost is the fields that a checkpoint lacks. The skipped tests below show what depends on them.
-var lost = map[string]bool{"Window.ScaleUpdated": true, "Window.earlierStreak": true}
-
 // One field changes at a time, so that a row which names the wrong one is noticed too.
 func TestACheckpointHoldsEveryFieldOfProgressAndWindow(t *testing.T) {
 	for name := range fieldsOf(NewTraining(false, 1)) {
 		t.Run(name, func(t *testing.T) {
-			if lost[name] {
-				t.Skip("known fault: the table has no row for it")
-			}
 			saved, loaded := newModel(), newModel()
 			saved.Shard.Others, loaded.Shard.Others = 1, 1 // some rows are only for clusters
 			alter(t, fieldsOf(saved.Training)[name])
@@ -143,7 +137,6 @@ func TestAWindowThatWasSavedOpenCanBeTakenBack(t *testing.T) {
 }
 
 func TestAWindowThatWasSavedReopenedIsCountedOnce(t *testing.T) {
-	t.Skip("known fault: ScaleUpdated is not saved, so the resumed scaler counts one clean step more")
 	requireSameCourse(t, func(m *model) {
 		m.run(false)
 		m.run(true)
@@ -151,7 +144,6 @@ func TestAWindowThatWasSavedReopenedIsCountedOnce(t *testing.T) {
 }
 
 func TestTentativeStepsThatWereSavedCanBeReopened(t *testing.T) {
-	t.Skip("known fault: tentative steps are saved as final, without their undo log")
 	requireSameCourse(t, func(m *model) { m.run(false) }, func(m *model) {
 		m.Reopen()
 		m.EndStep(true)
@@ -159,7 +151,6 @@ func TestTentativeStepsThatWereSavedCanBeReopened(t *testing.T) {
 }
 
 func TestAStreakThatWasSavedBetweenTwoSolversGoesOn(t *testing.T) {
-	t.Skip("known fault: earlierStreak is not saved, so the streak starts again")
 	requireSameCourse(t, func(m *model) {
 		m.run(true)
 		m.EndStep(true)

@@ -47,7 +47,7 @@ type Training struct {
 	// settled says that Progress is the model's own, so that a solver brings no other.
 	settled bool
 	// restored is nil unless a checkpoint was loaded.
-	restored *restored
+	restored *Restored
 }
 
 // NewTraining returns one that has not begun.

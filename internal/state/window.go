@@ -43,10 +43,13 @@ func (t *Training) weightsChanged() bool {
 	return t.tentative != nil && !slices.Equal(t.tentative.weights, t.sampleWeights())
 }
 
-// MayHaveUnknownSolver reports whether the program seems to step the model itself.
-func (t *Training) MayHaveUnknownSolver() bool {
+func (t *Training) mayReopen() bool { return t.tentative != nil && !t.weightsChanged() }
+
+// MayHaveUnknownSolver reports whether the program seems to step the model itself. knowsAny says
+// that it has shown us a solver, or the state of one.
+func (t *Training) MayHaveUnknownSolver(knowsAny bool) bool {
 	// The samples may miss a sparse update.
-	manyRuns := t.tentative != nil && t.tentative.runs > 1 && len(t.Optimizers) == 0
+	manyRuns := t.tentative != nil && t.tentative.runs > 1 && !knowsAny
 	return t.ownSteps || t.weightsChanged() || manyRuns
 }
 
@@ -139,6 +142,13 @@ func (t *Training) EndStep(skipped bool) {
 	t.closeWindow(skipped)
 }
 
+// EndOwnStep counts a step that the program has taken itself, if any run has awaited one.
+func (t *Training) EndOwnStep() {
+	if t.Open {
+		t.closeWindow(t.HasFaults())
+	}
+}
+
 func (t *Training) countFurtherStep(skipped bool) {
 	p := t.Progress
 	p.Lock()
@@ -211,12 +221,16 @@ func (t *Training) ScaleCanFall() bool {
 func (t *Training) IsAwaitingStep() bool { return t.Open || t.tentative != nil }
 
 // Inherit gives a new training a copy of its model's progress, which a solver may still replace.
-func (t *Training) Inherit(earlier *Progress) {
-	if t.IsNew() {
-		metadata := t.Progress.Metadata
-		t.Progress = earlier.Clone()
-		if metadata != nil {
-			t.Progress.Metadata = metadata
-		}
+func (t *Training) Inherit(earlier *Progress, withSeed bool) {
+	if !t.IsNew() {
+		return
+	}
+	own := t.Progress
+	t.Progress = earlier.Clone()
+	if own.Metadata != nil {
+		t.Progress.Metadata = own.Metadata
+	}
+	if !withSeed {
+		t.Progress.Seed = own.Seed
 	}
 }

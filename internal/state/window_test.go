@@ -108,9 +108,9 @@ func TestTheScalerCountsAReopenedWindowOnce(t *testing.T) {
 func TestATentativeStepStandsOnceTheWeightsChange(t *testing.T) {
 	m := newModel()
 	m.run(false)
-	require.False(t, m.MayHaveUnknownSolver())
+	require.False(t, m.MayHaveUnknownSolver(false))
 	numbersOf(m.w.Weight)[0] = 5
-	require.True(t, m.MayHaveUnknownSolver())
+	require.True(t, m.MayHaveUnknownSolver(false))
 
 	m.run(true)
 	m.EndStep(true)
