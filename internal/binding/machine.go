@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"math/rand/v2"
 	"slices"
 
@@ -16,7 +15,6 @@ import (
 	"github.com/ampgorgonia/amp/internal/importer"
 	"github.com/ampgorgonia/amp/internal/state"
 	"github.com/ampgorgonia/amp/internal/stock"
-	"github.com/ampgorgonia/amp/internal/tensors"
 )
 
 // Config is a machine's options.
@@ -264,87 +262,4 @@ func (m *Machine) Check(nodes ...*G.Node) error {
 		}
 	}
 	return nil
-}
-
-// Let binds a value to an input, later than any binding in a graph that shares it.
-func (m *Machine) Let(n *G.Node, value any) error {
-	w := m.state.weights[n.ID()]
-	if w == nil {
-		return G.Let(n, value)
-	}
-	return m.with(func() error {
-		w.link.sync()
-		return errors.Join(G.Let(n, value), w.read(m.training.Residence()))
-	})
-}
-
-// Set binds the value of b to a, unless b is computed from a gradient that was not finite.
-func (m *Machine) Set(a, b *G.Node) error {
-	if err := Fetch(G.Nodes{a, b}); err != nil {
-		return err
-	}
-	if b.Value() == nil {
-		return fmt.Errorf("node %v has no value; run the machine first, and name the node to WithPublished if it is no root", importer.Name{Node: b})
-	}
-	m.training.usesSet = m.training.usesSet || m.IsBackward(b)
-	if len(m.outcome.Faulty) == 0 || !m.IsBackward(b) {
-		rebind(a, tensors.Alias(b.Value()))
-	}
-	return nil
-}
-
-// Freeze lets the machine round and pack some inputs once.
-func (m *Machine) Freeze(inputs G.Nodes) error {
-	if err := Fetch(inputs); err != nil {
-		return err
-	}
-	for _, n := range inputs {
-		m.frozen[n], m.weights[n] = true, m.state.weightOf(n)
-	}
-	m.Session.Invalidate()
-	return m.with(m.refresh)
-}
-
-// Thaw makes the next run read the frozen inputs again.
-func (m *Machine) Thaw() {
-	for n := range m.frozen {
-		m.weights[n].Touch()
-	}
-}
-
-// Download brings all that an accelerator holds alone back to the nodes.
-func (m *Machine) Download() error { return fetchOthers(m.inputs, nil) }
-
-// Status is how far training has come.
-type Status struct {
-	state.Counts
-	state.Latest
-	Scale    float64
-	Metadata map[string]string
-	History  []state.Sample
-	Shard    cluster.Shard
-}
-
-// Status returns copies, and works after Close too.
-func (m *Machine) Status(withLists bool) Status {
-	t := m.training
-	t.Scaling = m.Config.Scaling
-	s := Status{Counts: t.Counts(), Latest: t.Latest, Scale: t.Scale()}
-	if group := m.group(); group != nil {
-		s.Shard = group.Shard()
-	}
-	if withLists {
-		t.Progress.Lock()
-		defer t.Progress.Unlock()
-		s.Metadata, s.History = maps.Clone(t.Progress.Metadata), slices.Clone(t.Progress.History.Samples)
-	}
-	return s
-}
-
-// SetMetadata gives checkpoints text to carry.
-func (m *Machine) SetMetadata(metadata map[string]string) {
-	p := m.training.Progress
-	p.Lock()
-	defer p.Unlock()
-	p.Metadata = maps.Clone(metadata)
 }
