@@ -1,3 +1,5 @@
+//go:build !oldgorgonia
+
 package ampgorgonia_test
 
 import (

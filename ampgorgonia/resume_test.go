@@ -149,3 +149,54 @@ func TestTheSolversOwnStepWithoutTheLoadedMomentsIsAnError(t *testing.T) {
 		require.ErrorContains(t, c.vm.RunAll(), "own Step was called without the moments")
 	}
 }
+
+// stepEach gives each solver a run and a step of its parameters, in turn.
+func (n *net) stepEach(t *testing.T, vm G.VM, solvers []G.Solver, params []G.Nodes) error {
+	for i, solver := range solvers {
+		run(t, vm)
+		if err := ampgorgonia.Step(solver, G.NodesToValueGrads(params[i])); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func TestTwoSolversGetTheirOwnMomentsOrAnError(t *testing.T) {
+	for name, c := range map[string]struct {
+		sets       [2][2]int
+		givenOrder []int
+		failure    string
+	}{
+		"the same weights":             {sets: [2][2]int{{0, 3}, {0, 3}}, failure: "several like solvers"},
+		"the same weights, given":      {sets: [2][2]int{{0, 3}, {0, 3}}, givenOrder: []int{0, 1}},
+		"a trunk in common":            {sets: [2][2]int{{0, 2}, {1, 3}}},
+		"other weights, given wrongly": {sets: [2][2]int{{0, 1}, {1, 3}}, givenOrder: []int{1, 0}, failure: "in the order"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			setsOf := func(n *net) []G.Nodes {
+				return []G.Nodes{n.params[c.sets[0][0]:c.sets[0][1]], n.params[c.sets[1][0]:c.sets[1][1]]}
+			}
+			n, solvers, path := newNet(t, tensor.Float32), []G.Solver{adam(), adam()}, temporary(t)
+			vm := tape(n, false)
+			for range 3 {
+				require.NoError(t, n.stepEach(t, vm, solvers, setsOf(n)))
+			}
+			require.NoError(t, vm.SaveCheckpoint(path))
+			require.NoError(t, n.stepEach(t, vm, solvers, setsOf(n)))
+
+			resumed, others := newNet(t, tensor.Float32), []G.Solver{adam(), adam()}
+			other := tape(resumed, false)
+			for _, i := range c.givenOrder {
+				other.Solver(others[i])
+			}
+			require.NoError(t, other.LoadCheckpoint(path))
+			err := resumed.stepEach(t, other, others, setsOf(resumed))
+			if c.failure != "" {
+				require.ErrorContains(t, err, c.failure)
+				return
+			}
+			require.NoError(t, err)
+			require.Equal(t, values(n.params...), values(resumed.params...))
+		})
+	}
+}

@@ -191,3 +191,24 @@ func TestClonesKeepTheirMomentsWhenBothStepsTakeTurns(t *testing.T) {
 	}
 	require.InDeltaSlice(t, values(steady.params...), values(n.params...), 1e-4)
 }
+
+func TestANewSolverThatIsGivenToANewMachineStartsAnotherTrial(t *testing.T) {
+	n := newRamp(t, tensor.Float32, 0, 1e6)
+	for range 2 {
+		vm := tape(n, true, fp16)
+		solver := given(vm, adam())
+		require.Equal(t, ampgorgonia.Stats{Scale: 65536}, vm.Stats())
+		n.train(t, vm, solver, 3)
+		require.NoError(t, vm.Close())
+	}
+}
+
+func TestTheSkipsOfAnEarlierTrialDoNotCountAgainstTheNext(t *testing.T) {
+	warnings(t)
+	n := newRamp(t, tensor.Float32, 0, math.NaN())
+	for range 3 {
+		vm := tape(n, true, ampgorgonia.WithMaxSkips(3))
+		n.train(t, vm, fused(adam()), 2)
+		require.NoError(t, vm.Close())
+	}
+}

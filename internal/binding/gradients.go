@@ -24,6 +24,8 @@ type gradient struct {
 	// nodes is the parameter's, in each graph that trains it.
 	nodes []ref[G.Node]
 
+	usage usage
+
 	// private says that it is an evaluation machine's own, which its nodes show only on loan.
 	private bool
 	// onDeriv says that value is shown by the node that G.Grad returned, and not as a dual value.

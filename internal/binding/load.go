@@ -94,13 +94,13 @@ func (l *loader) fit(named G.Nodes) (err error) {
 	}
 	l.loading = l.training.NewLoading(rules)
 	table := l.loading.Table
-	table.Tensors = append(table.Tensors, l.others.table.Tensors...)
-	saved.Renumber(table.Tensors)
-	var local []string
-	if err := saved.Field(localField, &local); err != nil {
+	var data []string
+	if err := saved.Field(dataField, &data); err != nil {
 		return err
 	}
-	saved.Leave(&table, local)
+	table.Remove(data)
+	table.Tensors = append(table.Tensors, l.others.table.Tensors...)
+	saved.Renumber(table.Tensors)
 	saved.NameStatistics(l.member.Norms)
 	saved.NameStatistics(l.allNorms())
 	if l.onlyEvaluates() {
@@ -138,7 +138,7 @@ func (l *loader) allNorms() (all []*state.Norm) {
 func (l *loader) fitSolvers() ([]update.Rule, error) {
 	rules, given := l.saved.Rules(), l.solvers.given()
 	if len(rules) > len(l.solvers.list) && !l.Config.ExpectsOwnSolver {
-		return nil, fmt.Errorf("the checkpoint has the moments of more solvers than the machine's %d; give each to Wrap or Solver first, or use LoadWeights", len(l.solvers.list))
+		return nil, fmt.Errorf("the checkpoint has the moments of more solvers than the machine's %d; give each to Wrap or Solver first, in the order in which they came, or use LoadWeights", len(l.solvers.list))
 	}
 	for number, known := range given {
 		rule := known.state.Settings.Rule

@@ -66,6 +66,7 @@ type Machine struct {
 	// outcome is that of the latest run. warned says that untrained statistics have been logged.
 	outcome engine.Outcome
 	warned  bool
+	closed  bool
 }
 
 // newMachine reads the graph, and binds nothing yet.
@@ -115,11 +116,7 @@ func (m *Machine) findTraining(s *solverState) *training {
 	if t := m.state.find(k, s); t != nil && !m.hasOwnGradients() && !m.guest {
 		return t
 	}
-	var seed uint64
-	if m.Config.RandomSeed {
-		seed = rand.Uint64()
-	}
-	t := newTraining(k, s, seed)
+	t := newTraining(k, s, m.newSeed())
 	t.anonymous = m.state.anonymous
 	if m.guest {
 		return t
@@ -130,6 +127,14 @@ func (m *Machine) findTraining(s *solverState) *training {
 	}
 	m.state.keep(t)
 	return t
+}
+
+// newSeed is that of a training whose machine has none.
+func (m *Machine) newSeed() uint64 {
+	if m.Config.RandomSeed {
+		return rand.Uint64()
+	}
+	return 0
 }
 
 // compile takes the machine out of its training again if it fails.
@@ -245,7 +250,7 @@ func (m *Machine) leave() (err error) {
 		err = m.training.fetch()
 	}
 	m.Session.Close()
-	m.results = nil
+	m.results, m.closed = nil, true
 	m.state.owner.Close()
 	if m.state.owner.IsClosed() {
 		err = errors.Join(err, fetchOthers(m.inputs, nil))

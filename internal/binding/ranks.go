@@ -10,7 +10,6 @@ import (
 	"github.com/ampgorgonia/amp/internal/cluster"
 	"github.com/ampgorgonia/amp/internal/engine"
 	"github.com/ampgorgonia/amp/internal/importer"
-	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/parallel"
 	"github.com/ampgorgonia/amp/internal/state"
 )
@@ -35,7 +34,7 @@ func (m *Machine) assignRankRoles() {
 		return
 	}
 	m.first = map[*state.Param]G.Value{}
-	inCost, meetsData := nodeSet{}, m.paramsThatMeetData()
+	inCost, meetsData := nodeSet{}, m.meetsData()
 	for _, n := range m.Walk(m.Costs) {
 		inCost[n] = len(m.Children(n)) > 0 // a constant may serve both passes
 	}
@@ -57,31 +56,6 @@ func (m *Machine) assignRankRoles() {
 			p.Role = state.Unsure
 		}
 	}
-}
-
-// paramsThatMeetData returns those that are joined with something that follows from an input without a
-// gradient, or with a product that does not follow from themselves.
-func (m *Machine) paramsThatMeetData() nodeSet {
-	fromData, fromProduct, found := nodeSet{}, nodeSet{}, nodeSet{}
-	for _, n := range m.Nodes {
-		if m.IsBackward(n) {
-			continue
-		}
-		operands := m.Operands(n)
-		isData := n.Op() == nil && !m.isParam[n] && mem.Count(n.Shape()) > 1
-		fromData[n] = isData || slices.ContainsFunc(operands, func(x *G.Node) bool { return fromData[x] })
-		fromProduct[n] = m.IsProduct(n) || slices.ContainsFunc(operands, func(x *G.Node) bool { return fromProduct[x] })
-		for _, operand := range operands {
-			p := m.SoleInput(operand)
-			if !m.isParam[p] || found[p] {
-				continue
-			}
-			found[p] = slices.ContainsFunc(operands, func(other *G.Node) bool {
-				return (fromData[other] || fromProduct[other]) && !slices.Contains(m.Walk(G.Nodes{other}), p)
-			})
-		}
-	}
-	return found
 }
 
 // joinTeam gives all ranks the weights of rank 0, in the first call.

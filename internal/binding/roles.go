@@ -24,6 +24,8 @@ type Roles struct {
 	inputs, reads G.Nodes
 	isParam       map[*G.Node]bool
 	hasFloat64    bool
+	// nearData is nil until meetsData is asked.
+	nearData nodeSet
 	// stepped says that steps of ours clear the gradients.
 	stepped bool
 }

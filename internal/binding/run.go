@@ -99,11 +99,17 @@ func (m *Machine) findMovedSlices() (found bool) {
 func (m *Machine) prepareGradients() error {
 	r := m.training.Residence()
 	for i, n := range m.Params {
+		g := m.gradients[i]
+		isNewData := m.observe(n, g)
 		var err error
-		if g := m.gradients[i]; m.addsUp(n) {
+		if m.addsUp(n) {
 			err = g.prepareToAdd(r, n, m.Config.ReplacesGradients)
 		} else {
 			err = g.prepareToReplace(r, n, m.OwnsGradientNode(n))
+		}
+		// Under Wrap nobody has asked for the sum over the batches, and no step would ever clear it.
+		if err == nil && isNewData && !m.Config.ReplacesGradients && !m.Config.VM.Duals.Contains(n) {
+			err = g.Clear(r)
 		}
 		if err != nil {
 			return err

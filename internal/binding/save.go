@@ -111,6 +111,10 @@ func (m *Machine) table(named G.Nodes) (state.Table, *others, error) {
 		return state.Table{}, nil, err
 	}
 	table, err := t.Table(t.Residence(), earlier...)
+	if data := m.dataNames(named); len(data) > 0 {
+		table.Remove(data)
+		table.Fields = append(table.Fields, state.NewField(dataField, &data))
+	}
 	table.Tensors = append(table.Tensors, o.table.Tensors...)
 	if len(fixed) > 0 {
 		table.Fields = append(table.Fields, state.NewField(fixedField, &fixed))
@@ -118,8 +122,8 @@ func (m *Machine) table(named G.Nodes) (state.Table, *others, error) {
 	return table, o, err
 }
 
-// localField names the tensors that were each rank's own data. Loading leaves those alone.
-const localField = "local"
+// dataField names the tensors of data that has a gradient. The file lacks those, and loading leaves them alone.
+const dataField = "data"
 
 func (m *Machine) saveInTeam(path string, named G.Nodes) (incomplete string, err error) {
 	team := m.training.Team
@@ -132,9 +136,6 @@ func (m *Machine) saveInTeam(path string, named G.Nodes) (incomplete string, err
 	table, o, err := m.table(named)
 	if err := team.Check(err); err != nil {
 		return "", err
-	}
-	if local := team.LocalNames(); len(local) > 0 {
-		table.Fields = append(table.Fields, state.NewField(localField, &local))
 	}
 	if err := team.Save(table, path); err != nil {
 		return "", err

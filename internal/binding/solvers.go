@@ -52,7 +52,11 @@ type solverState struct {
 	// object and objectType lead back to the solver, if that is a pointer.
 	object     ref[byte]
 	objectType reflect.Type
+	// number is higher for a solver that was first seen later.
+	number uint64
 }
+
+var solversSeen atomic.Uint64
 
 func stateOfOptimizer(o *state.Optimizer) *solverState { return o.Ref.(*solverState) }
 
@@ -82,7 +86,7 @@ func stateOfSolver(solver G.Solver, anonymous map[reflect.Type]*solverState) (*s
 		s = anonymous[reflect.TypeOf(solver)]
 	}
 	if s.Solver == "" {
-		s.Solver, s.Ref = fmt.Sprintf("%T", solver), s
+		s.Solver, s.Ref, s.number = fmt.Sprintf("%T", solver), s, solversSeen.Add(1)
 		s.object, s.objectType = refTo(addressOf(solver)), reflect.TypeOf(solver)
 	}
 	s.Settings = settings.Settings
@@ -122,6 +126,9 @@ func (m *Machine) AddSolver(solver G.Solver) error {
 func (m *Machine) addSolver(solver G.Solver, s *solverState) {
 	t, o := m.training, &s.Optimizer
 	if !m.isStepped() && !slices.Contains(t.Optimizers, o) {
+		if m.startsAnotherTrial(o) {
+			t.Restart(m.newSeed())
+		}
 		t.Optimizers = nil // they were earlier machines'
 	}
 	t.AddOptimizer(o)
@@ -133,6 +140,13 @@ func (m *Machine) addSolver(solver G.Solver, s *solverState) {
 	if t.IsNew() {
 		_ = m.with(func() error { return nil }) // for the progress that the solver has; a run reports any error
 	}
+}
+
+// startsAnotherTrial reports whether a new machine has a new solver, after the graph's earlier training has ended.
+func (m *Machine) startsAnotherTrial(o *state.Optimizer) bool {
+	t := m.training
+	latest := t.machine.get()
+	return o.IsNew() && len(t.Optimizers) > 0 && (latest == nil || latest.closed) && t.Team == nil && !t.AwaitsClaim()
 }
 
 // Solver returns the first that the machine was given, or nil.
@@ -169,7 +183,20 @@ func (t *training) admit(solver G.Solver, s *solverState, params []*state.Param)
 		}
 		return true
 	})
-	t.AddOptimizer(o)
+	if len(known.list) == 0 && o.IsNew() {
+		t.EndStreak() // which was an earlier machine's and solver's
+	}
+	if !slices.Contains(t.Optimizers, o) {
+		// One that seemed to be replaced may come back. Checkpoints have it in its old place.
+		at := slices.IndexFunc(t.Optimizers, func(other *state.Optimizer) bool {
+			i := known.find(other)
+			return stateOfOptimizer(other).number > s.number && (i < 0 || !known.list[i].given)
+		})
+		if at < 0 {
+			at = len(t.Optimizers)
+		}
+		t.Optimizers = slices.Insert(t.Optimizers, at, o)
+	}
 	if known.find(o) < 0 {
 		known.list = append(known.list, knownSolver{solver: solver, state: s})
 	}

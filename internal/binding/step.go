@@ -114,7 +114,10 @@ func (s *stepping) begin(t *training) (err error) {
 	if err := s.state.takeBack(s.host, s.solver); err != nil {
 		return err
 	}
-	loaded, otherRule := t.Claim(t.Residence(), o, s.Params)
+	loaded, otherRule, err := t.Claim(t.Residence(), o, s.Params)
+	if err != nil {
+		return err
+	}
 	if otherRule {
 		slog.Warn(startsAfresh, "solver", o.Solver)
 	}
@@ -217,7 +220,9 @@ func StepAlone(host kernel.Backend, solver G.Solver, model []G.ValueGrad) (fault
 		return -1, err
 	}
 	for _, t := range s.others {
-		t.Claim(t.Residence(), &s.state.Optimizer, s.Params)
+		if _, _, err := t.Claim(t.Residence(), &s.state.Optimizer, s.Params); err != nil {
+			return -1, err
+		}
 	}
 	if err := s.claimSlots(); err != nil {
 		return -1, err

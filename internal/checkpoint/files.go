@@ -115,12 +115,6 @@ func (s *Saved) drop(unwanted func(name string) bool) {
 	s.file.Tensors = slices.DeleteFunc(s.file.Tensors, func(t store.Tensor) bool { return unwanted(t.Name) })
 }
 
-// Leave takes some tensors out of the file and of a table, so that loading leaves them as they are.
-func (s *Saved) Leave(table *state.Table, names []string) {
-	s.drop(func(name string) bool { return slices.Contains(names, name) })
-	table.Tensors = slices.DeleteFunc(slices.Clone(table.Tensors), func(t *state.Tensor) bool { return slices.Contains(names, t.Name) })
-}
-
 // DropSpareState forgets the tensors other than weights that the table does not list.
 func (s *Saved) DropSpareState(table state.Table) {
 	listed := map[string]bool{}

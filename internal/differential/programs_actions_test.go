@@ -267,12 +267,12 @@ func (p *program) resume() {
 	old, path := p.net, p.newFile()
 	if p.changed {
 		// A machine that has not stepped yet may suspect another solver. Its file must be whole all the same.
-		if err := p.ourTrainer().SaveCheckpoint(path); !errors.Is(err, ampgorgonia.ErrIncomplete) || p.lines == twoLines && !p.midStep {
+		if err := p.ourTrainer().SaveCheckpoint(path, p.namedData()...); !errors.Is(err, ampgorgonia.ErrIncomplete) || p.lines == twoLines && !p.midStep {
 			check(err)
 		}
 		p.closeGraphs()
 		p.build(p.newWeight)
-		check(p.ourTrainer().LoadCheckpoint(path))
+		check(p.ourTrainer().LoadCheckpoint(path, p.namedData()...))
 		for _, s := range p.solvers {
 			s.restart()
 		}
@@ -287,6 +287,14 @@ func (p *program) resume() {
 	}
 	p.letData()
 	p.run(p.trainer)
+}
+
+// namedData puts the sum of the data's gradients in the checkpoint of one rank.
+func (p *program) namedData() G.Nodes {
+	if p.ranks > 1 || !p.dataHasGradient {
+		return nil
+	}
+	return G.Nodes{p.data}
 }
 
 // clonedInsteadOfNew draws new weights too, so that both programs go on to draw the same.

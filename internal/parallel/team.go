@@ -58,14 +58,9 @@ func (t *Team) isUndecided(p *state.Param) bool { return !p.Role.IsData() && t.i
 // mayBeWeight reports whether p is each rank's own, though the program's solver might step it.
 func (t *Team) mayBeWeight(p *state.Param) bool { return p.Role == state.Omitted || t.isUndecided(p) }
 
-// LocalNames returns those of the tensors that are each rank's own.
-func (t *Team) LocalNames() (names []string) {
-	for _, p := range t.training.Params() {
-		if t.isLocal(p) && (p.Role.IsData() || t.training.IsSettled()) {
-			names = append(names, p.Weight.Name, p.Gradient.Name)
-		}
-	}
-	return names
+// IsData reports whether p is each rank's own, and steps have had the chance to show that it is a weight.
+func (t *Team) IsData(p *state.Param) bool {
+	return t.isLocal(p) && (p.Role.IsData() || t.training.IsSettled())
 }
 
 // members lists the parameters that the ranks have in common. The last come first, as the backward pass

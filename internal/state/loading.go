@@ -1,6 +1,7 @@
 package state
 
 import (
+	"errors"
 	"maps"
 	"slices"
 
@@ -143,6 +144,7 @@ func (l *Loading) Commit(r *Residence, optimizers []*Optimizer) error {
 		t.restored.stepped = slices.AppendSeq(t.restored.stepped, maps.Keys(s.memories))
 		if number < len(optimizers) {
 			t.restore(r, optimizers[number], s)
+			optimizers[number].restoredByOrder = true
 		} else if len(s.memories) > 0 {
 			t.restored.unclaimed = append(t.restored.unclaimed, s)
 		}
@@ -187,29 +189,67 @@ func (t *Training) restore(r *Residence, o *Optimizer, saved *savedSolver) {
 	o.Streak = 0
 }
 
-// Claim gives an optimizer, in its first step after a load, its state from the checkpoint: the first
-// that is of its rule, and for any of the given parameters. It reports whether this is that step, and
-// whether only another rule had state for them.
-func (t *Training) Claim(r *Residence, o *Optimizer, given []*Param) (first, otherRule bool) {
+var (
+	errLikeSolvers = errors.New("the checkpoint has the moments of several like solvers for these parameters; " +
+		"give each solver to Machine.Solver before loading, in the order of their first steps")
+	errSolverOrder = errors.New("the checkpoint has these parameters' moments for another of the machine's solvers; " +
+		"give the solvers in the order in which they came before it was saved")
+)
+
+// Claim gives an optimizer, in its first step after a load, its state from the checkpoint: that of its rule
+// for the given parameters. It reports whether this is that step, and whether only another rule had state for them.
+func (t *Training) Claim(r *Residence, o *Optimizer, given []*Param) (first, otherRule bool, err error) {
 	if t.restored == nil {
-		return false, false
+		return false, false, nil
 	}
 	t.restored.hasSolver = true
 	if o.restored[t.restored.number] {
-		return false, false
+		return false, false, t.checkOrder(o, given)
 	}
 	unclaimed := t.restored.unclaimed
-	overlaps := func(s *savedSolver) bool {
-		return slices.ContainsFunc(given, func(p *Param) bool { return s.memoryOf(p) != nil })
-	}
-	at := slices.IndexFunc(unclaimed, func(s *savedSolver) bool { return s.rule == o.Settings.Rule && overlaps(s) })
-	if at < 0 {
+	overlapping := slices.DeleteFunc(slices.Clone(unclaimed), func(s *savedSolver) bool { return s.count(given) == 0 })
+	fitting := slices.DeleteFunc(slices.Clone(overlapping), func(s *savedSolver) bool { return s.rule != o.Settings.Rule })
+	if len(fitting) == 0 {
 		t.restore(r, o, new(savedSolver))
-		return true, slices.ContainsFunc(unclaimed, overlaps)
+		return true, len(overlapping) > 0, nil
 	}
-	t.restore(r, o, unclaimed[at])
-	t.restored.unclaimed = slices.Delete(unclaimed, at, at+1)
-	return true, false
+	slices.SortStableFunc(fitting, func(a, b *savedSolver) int { return a.distance(given) - b.distance(given) })
+	if len(fitting) > 1 && fitting[0].distance(given) == fitting[1].distance(given) && o.Settings.Rule.Moments() > 0 {
+		return false, false, errLikeSolvers
+	}
+	t.restore(r, o, fitting[0])
+	t.restored.unclaimed = slices.DeleteFunc(unclaimed, func(s *savedSolver) bool { return s == fitting[0] })
+	return true, false, nil
+}
+
+// count is for how many of the parameters the solver has anything.
+func (s *savedSolver) count(params []*Param) (count int) {
+	for _, p := range params {
+		if s.memoryOf(p) != nil {
+			count++
+		}
+	}
+	return count
+}
+
+// distance counts the parameters that are only the solver's, or only among the given ones.
+func (s *savedSolver) distance(given []*Param) int {
+	return len(s.memories) + len(given) - 2*s.count(given)
+}
+
+// checkOrder returns an error if o has been given the state that belongs to another solver.
+func (t *Training) checkOrder(o *Optimizer, given []*Param) error {
+	if !o.restoredByOrder {
+		return nil
+	}
+	hasGiven := func(other *Optimizer) bool {
+		return other.Settings.Rule == o.Settings.Rule && slices.ContainsFunc(given, other.knows)
+	}
+	if o.Settings.Rule.Moments() > 0 && !hasGiven(o) && slices.ContainsFunc(t.Params(), o.knows) && slices.ContainsFunc(t.Optimizers, hasGiven) {
+		return errSolverOrder
+	}
+	o.restoredByOrder = false
+	return nil
 }
 
 // SteppedWithoutMoments reports whether the program has stepped the model itself, while a checkpoint's

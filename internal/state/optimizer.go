@@ -35,6 +35,8 @@ type Optimizer struct {
 	abandoned int
 	// restored holds the numbers of the loads of which it has had its part. Each of its models has its own.
 	restored map[uint64]bool
+	// restoredByOrder says that it has got that part by its place alone, and has not stepped since.
+	restoredByOrder bool
 }
 
 // Slot is an optimizer's memory of one weight, and what tells whose it is.
@@ -252,14 +254,18 @@ func (t *Training) AddOptimizer(o *Optimizer) {
 // Replaces reports whether o, in its first step, takes the place of an earlier solver: one of the same
 // rule, all of whose parameters it is given. Programs make a new solver to change the learning rate.
 func (o *Optimizer) Replaces(earlier *Optimizer, given, all []*Param) bool {
-	if len(o.slots) > 0 || o == earlier || o.Settings.Rule != earlier.Settings.Rule {
+	if !o.IsNew() || o == earlier || o.Settings.Rule != earlier.Settings.Rule {
 		return false
 	}
-	// A load gives a solver a slot for every parameter, also for those that it has never updated.
-	knows := func(p *Param) bool {
-		s := earlier.byKey[p.Key]
-		return s != nil && (s.steps > 0 || s.Count() > 0)
-	}
-	leftOut := func(p *Param) bool { return knows(p) && !slices.Contains(given, p) }
-	return slices.ContainsFunc(given, knows) && !slices.ContainsFunc(all, leftOut)
+	leftOut := func(p *Param) bool { return earlier.knows(p) && !slices.Contains(given, p) }
+	return slices.ContainsFunc(given, earlier.knows) && !slices.ContainsFunc(all, leftOut)
+}
+
+// IsNew reports whether the solver has neither stepped nor been given a checkpoint.
+func (o *Optimizer) IsNew() bool { return len(o.slots) == 0 }
+
+// knows reports whether o has updated p. A load gives it a slot for the others too.
+func (o *Optimizer) knows(p *Param) bool {
+	s := o.byKey[p.Key]
+	return s != nil && (s.steps > 0 || s.Count() > 0)
 }

@@ -191,7 +191,7 @@ func TestLoadedMomentsWaitForASolverOfTheirRule(t *testing.T) {
 	reload(t, saved.Training, between.Training, update.Momentum)
 	reload(t, between.Training, loaded.Training, update.Momentum) // before any solver has claimed them
 	claim := func(o *Optimizer) [2]bool {
-		first, otherRule := loaded.Claim(residenceOf(t), o, loaded.Params())
+		first, otherRule, _ := loaded.Claim(residenceOf(t), o, loaded.Params())
 		return [2]bool{first, otherRule}
 	}
 

@@ -3,6 +3,7 @@ package state
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 
 	"github.com/ampgorgonia/amp/internal/mem"
 )
@@ -31,6 +32,11 @@ func NewField[T any](name string, at *T) Field {
 		}
 		return func() { *at = value }, err
 	}}
+}
+
+// Remove takes out the tensors of some names.
+func (t *Table) Remove(names []string) {
+	t.Tensors = slices.DeleteFunc(slices.Clone(t.Tensors), func(tensor *Tensor) bool { return slices.Contains(names, tensor.Name) })
 }
 
 // Distinct returns the tensors, with only the first of those that have one name and one memory.

@@ -177,6 +177,23 @@ func (t *Training) CarryOn(earlier *Progress) {
 	t.settled = true
 }
 
+// Restart begins the counts, the scale and the random numbers anew.
+func (t *Training) Restart(seed uint64) {
+	metadata := t.Progress.Metadata
+	t.Progress, t.tentative = NewProgress(seed), nil
+	t.Progress.Metadata = metadata
+}
+
+// EndStreak forgets the latest skips in a row.
+func (t *Training) EndStreak() {
+	t.Progress.Lock()
+	defer t.Progress.Unlock()
+	t.Progress.Streak = 0
+}
+
+// AwaitsClaim reports whether a checkpoint has state for a solver that has not stepped yet.
+func (t *Training) AwaitsClaim() bool { return len(t.unclaimed()) > 0 }
+
 // IsSettled reports whether the training has had a step of ours, a checkpoint or its model's progress.
 func (t *Training) IsSettled() bool { return t.settled }
 

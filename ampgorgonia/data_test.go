@@ -1,0 +1,62 @@
+package ampgorgonia_test
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	G "gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+
+	"github.com/ampgorgonia/amp/ampgorgonia"
+)
+
+// newSalient has a gradient for its batch too.
+func newSalient(t *testing.T, rows int) *net {
+	n := &net{g: G.NewGraph()}
+	n.x = named(n.g, "x", dense(tensor.Float32, wave(rows*3, 0, 1), rows, 3))
+	n.params = G.Nodes{named(n.g, "w1", dense(tensor.Float32, wave(9, 1, 1), 3, 3)), named(n.g, "w2", dense(tensor.Float32, wave(6, 2, 1), 3, 2))}
+	n.cost = must(G.Mean(must(G.Square(must(G.Mul(must(G.Tanh(must(G.Mul(n.x, n.params[0])))), n.params[1]))))))
+	differentiate(t, n.cost, n.x, n.params[0], n.params[1])
+	return n
+}
+
+func (n *net) letBatch(t *testing.T, phase float64) {
+	require.NoError(t, G.Let(n.x, dense(tensor.Float32, wave(n.x.Shape().TotalSize(), phase, 1), n.x.Shape()...)))
+}
+
+func TestACheckpointLeavesOutDataThatHasAGradient(t *testing.T) {
+	for firstStepped := range 2 {
+		n, solver, path := newSalient(t, 4), adam(), temporary(t)
+		all := n.params
+		n.params = all[firstStepped:]
+		vm := ampgorgonia.NewTapeMachine(n.g)
+		for batch := range 3 {
+			n.letBatch(t, float64(batch))
+			n.train(t, vm, fused(solver), 1)
+		}
+		require.NoError(t, vm.SaveCheckpoint(path))
+		n.letBatch(t, 9)
+		bound := slices.Clone(values(n.x))
+		require.NoError(t, vm.LoadCheckpoint(path))
+		require.Equal(t, bound, values(n.x))
+
+		larger := newSalient(t, 8)
+		clear(elements(larger.params[0]))
+		require.NoError(t, ampgorgonia.NewTapeMachine(larger.g).LoadCheckpoint(path))
+		require.Equal(t, values(all...), values(larger.params...))
+		require.NoError(t, ampgorgonia.LoadWeights(path, larger.params))
+	}
+}
+
+func TestUnderWrapTheGradientOfDataIsThatOfItsBatch(t *testing.T) {
+	n, stock := newSalient(t, 4), newSalient(t, 4)
+	vm, reference := wrap(t, n.g, nil, fp32), G.NewTapeMachine(stock.g)
+	for batch := range 3 {
+		n.letBatch(t, float64(batch))
+		stock.letBatch(t, float64(batch))
+		run(t, vm)
+		run(t, reference)
+		require.InDeltaSlice(t, gradient(t, stock.x), gradient(t, n.x), 1e-6)
+	}
+}
