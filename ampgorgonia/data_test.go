@@ -31,7 +31,7 @@ func TestACheckpointLeavesOutDataThatHasAGradient(t *testing.T) {
 		all := n.params
 		n.params = all[firstStepped:]
 		vm := ampgorgonia.NewTapeMachine(n.g)
-		for batch := range 3 {
+		for batch := range 1 + 2*firstStepped {
 			n.letBatch(t, float64(batch))
 			n.train(t, vm, fused(solver), 1)
 		}

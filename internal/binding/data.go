@@ -16,24 +16,32 @@ import (
 type usage struct {
 	home   mem.ViewKey
 	sample uint32
-	seen   bool
+	// loads is that count when it was seen. A file may have changed it since.
+	loads uint64
+	seen  bool
 	// ownStepped says that it has been changed as a solver does it, and fed that it has been changed as data is.
 	ownStepped, fed bool
 }
 
-// observe reports whether the program has put other data in n since the last run.
+func (u *usage) see(home mem.View) {
+	u.home, u.sample, u.loads, u.seen = home.Key(), state.SampleOf(home), loads.Load(), true
+}
+
+// observe reports whether the program has put other data in n since the last run, or since the first machine was made.
 func (m *Machine) observe(n *G.Node, g *gradient) bool {
 	u, r := &g.usage, m.training.Residence()
 	if g.Stepped || u.ownStepped || !g.Weight.IsBound() || r.Holds(g.Weight.Home()) {
 		return false
 	}
 	before := *u
-	u.home, u.sample, u.seen = g.Weight.Home().Key(), g.Weight.Sample(), true
+	u.see(g.Weight.Home())
 	inPlace := u.home == before.home
 	switch {
-	case !before.seen || inPlace && u.sample == before.sample:
+	case inPlace && u.sample == before.sample, u.loads != before.loads && !u.fed:
 		return false
-	case inPlace && g.Gradient.IsBound() && state.IsZero(r.Host(), g.Gradient.Home()):
+	case inPlace && !g.Gradient.IsBound(): // a weight may get its first numbers so
+		return false
+	case inPlace && state.IsZero(r.Host(), g.Gradient.Home()):
 		u.ownStepped = true
 		return false
 	}

@@ -170,6 +170,9 @@ func (m *Machine) open(e *engine.Engine, shared map[*G.Node]*gradient) {
 		default:
 			g = s.gradientOf(n)
 		}
+		if !g.usage.seen {
+			g.usage.see(homeOf(n.Value(), n.Shape()))
+		}
 		if g.value == nil {
 			g.onDeriv = !m.addsUp(n) && m.OwnsGradientNode(n)
 		}
