@@ -60,3 +60,37 @@ func TestUnderWrapTheGradientOfDataIsThatOfItsBatch(t *testing.T) {
 		require.InDeltaSlice(t, gradient(t, stock.x), gradient(t, n.x), 1e-6)
 	}
 }
+
+func TestABatchStaysOneThroughCheckpoints(t *testing.T) {
+	slopes := func(n *net, vm *ampgorgonia.Machine) (all []float64) {
+		for batch := range 3 {
+			copy(elements(n.x), dense(tensor.Float32, wave(12, float64(batch+5), 1), 12).Float32s())
+			n.train(t, vm, vm, 1)
+			all = append(all, gradient(t, n.x)...)
+		}
+		return all
+	}
+	for steps := range 3 {
+		n, path := newSalient(t, 4), temporary(t)
+		vm := wrap(t, n.g, adam())
+		for batch := range steps {
+			n.letBatch(t, float64(batch))
+			n.train(t, vm, vm, 1)
+		}
+		require.NoError(t, vm.SaveCheckpoint(path, n.x))
+		want := slopes(n, vm)
+		resumed := newSalient(t, 4)
+		other := wrap(t, resumed.g, adam())
+		for range 2 {
+			require.NoError(t, other.LoadCheckpoint(path, resumed.x))
+			require.Equal(t, want, slopes(resumed, other))
+		}
+
+		require.NoError(t, vm.SaveCheckpoint(path))
+		fresh := newSalient(t, 4)
+		other = wrap(t, fresh.g, adam())
+		require.NoError(t, other.LoadCheckpoint(path))
+		require.NoError(t, other.SaveCheckpoint(path))
+		require.NoError(t, ampgorgonia.LoadWeights(path, fresh.params), "the file has no batch")
+	}
+}

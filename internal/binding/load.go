@@ -55,6 +55,8 @@ type loader struct {
 	set     func() error
 	// afresh is the solvers for which the file has another rule's state.
 	afresh []string
+	// data and batches are the file's fields of those names.
+	data, batches []string
 }
 
 func (l *loader) close() {
@@ -94,11 +96,10 @@ func (l *loader) fit(named G.Nodes) (err error) {
 	}
 	l.loading = l.training.NewLoading(rules)
 	table := l.loading.Table
-	var data []string
-	if err := saved.Field(dataField, &data); err != nil {
+	if err := errors.Join(saved.Field(dataField, &l.data), saved.Field(batchesField, &l.batches)); err != nil {
 		return err
 	}
-	table.Remove(data)
+	table.Remove(l.data)
 	table.Tensors = append(table.Tensors, l.others.table.Tensors...)
 	saved.Renumber(table.Tensors)
 	saved.NameStatistics(l.member.Norms)
@@ -159,15 +160,17 @@ func (l *loader) commit() error {
 	if err := l.makeValues(); err != nil {
 		return err
 	}
-	defer loads.Add(1)
-	if err := l.set(); err != nil {
+	err := l.set()
+	loads.Add(1)
+	if err != nil {
 		return err
 	}
+	t.restoreUsage(l.data, l.batches)
 	var optimizers []*state.Optimizer
 	for _, known := range l.solvers.given() {
 		optimizers = append(optimizers, &known.state.Optimizer)
 	}
-	err := l.loading.Commit(t.Residence(), optimizers)
+	err = l.loading.Commit(t.Residence(), optimizers)
 	for _, known := range l.solvers.list {
 		err = errors.Join(err, known.state.lendLoaded(host, known, t.Restored().HasState()))
 	}

@@ -7,7 +7,7 @@ import (
 )
 
 var errOwnSolverAfterLoad = errors.New("the weights were stepped without the checkpoint's moments, which reach a solver only through ampgorgonia.Step; " +
-	"step with that, or load the file with LoadWeights")
+	"step with that, or load the file with LoadWeights; a program that edits weights before its first step must give its solver to Machine.Solver")
 
 // Run computes the graph, and publishes its values and gradients.
 func (m *Machine) Run() (engine.Outcome, error) {
@@ -100,7 +100,8 @@ func (m *Machine) prepareGradients() error {
 	r := m.training.Residence()
 	for i, n := range m.Params {
 		g := m.gradients[i]
-		isNewData := m.observe(n, g)
+		m.observe(n, g)
+		g.usage.ran, g.usage.restored = true, false
 		var err error
 		if m.addsUp(n) {
 			err = g.prepareToAdd(r, n, m.Config.ReplacesGradients)
@@ -108,7 +109,7 @@ func (m *Machine) prepareGradients() error {
 			err = g.prepareToReplace(r, n, m.OwnsGradientNode(n))
 		}
 		// Under Wrap nobody has asked for the sum over the batches, and no step would ever clear it.
-		if err == nil && isNewData && !m.Config.ReplacesGradients && !m.Config.VM.Duals.Contains(n) {
+		if err == nil && g.isBatch() && !m.Config.ReplacesGradients && !m.Config.VM.Duals.Contains(n) {
 			err = g.Clear(r)
 		}
 		if err != nil {

@@ -111,19 +111,13 @@ func (m *Machine) table(named G.Nodes) (state.Table, *others, error) {
 		return state.Table{}, nil, err
 	}
 	table, err := t.Table(t.Residence(), earlier...)
-	if data := m.dataNames(named); len(data) > 0 {
-		table.Remove(data)
-		table.Fields = append(table.Fields, state.NewField(dataField, &data))
-	}
+	m.addDataFields(&table, named)
 	table.Tensors = append(table.Tensors, o.table.Tensors...)
 	if len(fixed) > 0 {
 		table.Fields = append(table.Fields, state.NewField(fixedField, &fixed))
 	}
 	return table, o, err
 }
-
-// dataField names the tensors of data that has a gradient. The file lacks those, and loading leaves them alone.
-const dataField = "data"
 
 func (m *Machine) saveInTeam(path string, named G.Nodes) (incomplete string, err error) {
 	team := m.training.Team
