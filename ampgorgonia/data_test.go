@@ -49,16 +49,42 @@ func TestACheckpointLeavesOutDataThatHasAGradient(t *testing.T) {
 	}
 }
 
-func TestUnderWrapTheGradientOfDataIsThatOfItsBatch(t *testing.T) {
-	n, stock := newSalient(t, 4), newSalient(t, 4)
-	vm, reference := wrap(t, n.g, nil, fp32), G.NewTapeMachine(stock.g)
-	for batch := range 3 {
-		n.letBatch(t, float64(batch))
-		stock.letBatch(t, float64(batch))
-		run(t, vm)
-		run(t, reference)
-		require.InDeltaSlice(t, gradient(t, stock.x), gradient(t, n.x), 1e-6)
+// newFactors has no data but its target, so nothing in the graph says that both factors are weights.
+func newFactors(t *testing.T) *net {
+	n := &net{g: G.NewGraph()}
+	n.params = G.Nodes{named(n.g, "u", dense(tensor.Float32, wave(12, 0, 1), 4, 3)), named(n.g, "v", dense(tensor.Float32, wave(6, 2, 1), 3, 2))}
+	n.cost = weighed(must(G.Mul(n.params[0], n.params[1])))
+	differentiate(t, n.cost, n.params...)
+	return n
+}
+
+func TestUnderWrapTheGradientOfAnEditedInputStillAddsUp(t *testing.T) {
+	n := newFactors(t)
+	vm := wrap(t, n.g, adam(), fp32)
+	run(t, vm)
+	once := slices.Clone(gradient(t, n.params[0]))
+	copy(elements(n.params[0]), dense(tensor.Float32, wave(12, 5, 1), 12).Float32s())
+	run(t, vm)
+	run(t, vm)
+	for i, sum := range gradient(t, n.params[0]) {
+		require.InDelta(t, 3*once[i], sum, 1e-5)
 	}
+}
+
+func TestACheckpointHoldsAFactorThatIsUpdatedByHand(t *testing.T) {
+	n, path := newFactors(t), temporary(t)
+	vm := wrap(t, n.g, adam(), fp32)
+	for range 5 {
+		run(t, vm)
+		require.NoError(t, vm.Step(G.NodesToValueGrads(n.params[1:])))
+		for i := range elements(n.params[0]) {
+			elements(n.params[0])[i] *= 0.9
+		}
+	}
+	require.NoError(t, vm.SaveCheckpoint(path))
+	resumed := newFactors(t)
+	require.NoError(t, wrap(t, resumed.g, adam(), fp32).LoadCheckpoint(path))
+	require.Equal(t, values(n.params...), values(resumed.params...))
 }
 
 func TestABatchStaysOneThroughCheckpoints(t *testing.T) {

@@ -1,6 +1,7 @@
 package ampgorgonia_test
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -68,6 +69,10 @@ func TestACheckpointThatLacksAFrozenWeightIsNotLoadedBesideAnother(t *testing.T)
 	}
 	n, frozen := build(1, true)
 	vm, lacking, whole := wrap(t, n.g, adam(), ampgorgonia.WithPublished(n.logits)), temporary(t), temporary(t)
+	first := slices.Clone(elements(frozen))
+	clear(elements(frozen))
+	output(n, vm) // a trial run, before the weight has its numbers
+	copy(elements(frozen), first)
 	output(n, vm)
 	n.step(t, vm)
 	require.NoError(t, vm.SaveCheckpoint(lacking))
@@ -199,4 +204,17 @@ func TestTwoSolversGetTheirOwnMomentsOrAnError(t *testing.T) {
 			require.Equal(t, values(n.params...), values(resumed.params...))
 		})
 	}
+}
+
+func TestACheckpointOfTwoSolversThatHaveEachSteppedOnceIsNotMistaken(t *testing.T) {
+	n, path := newNet(t, tensor.Float32), temporary(t)
+	vm := tape(n, false)
+	require.NoError(t, n.stepEach(t, vm, []G.Solver{adam(), adam()}, []G.Nodes{n.params, n.params}))
+	require.NoError(t, vm.SaveCheckpoint(path))
+
+	resumed, solvers := newNet(t, tensor.Float32), []G.Solver{adam(), adam()}
+	other, sets := tape(resumed, false), []G.Nodes{resumed.params, resumed.params}
+	require.NoError(t, other.LoadCheckpoint(path))
+	require.NoError(t, resumed.stepEach(t, other, solvers, sets))
+	require.ErrorContains(t, resumed.stepEach(t, other, solvers, sets), "take turns")
 }

@@ -3,30 +3,33 @@ package binding
 import (
 	"slices"
 
+	"gonum.org/v1/gonum/floats"
 	G "gorgonia.org/gorgonia"
 
+	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/state"
 )
 
 // Programs also take the gradient of a batch, for saliency or adversarial training. Such an input is no
-// weight: a checkpoint must not write over it, and its gradient is of one batch. Only its use can tell.
+// weight, so a checkpoint must not write over it. Only its use can tell.
 
 // usage is what has been seen of a parameter that no step of ours has been given.
 type usage struct {
 	home   mem.ViewKey
-	sample uint32
+	sample []float64
 	// loads is that count when it was seen. A file may have changed it since.
 	loads uint64
 	// ran says that there has been a run, and restored that a checkpoint was loaded after it.
 	seen, ran, restored bool
-	// ownStepped says that it has been changed as a solver does it, and fed that it has been changed as data is.
-	// varies says that this came after a run.
-	ownStepped, fed, varies bool
+	// ownStepped says that it has been changed as a solver does it.
+	ownStepped bool
+	// replaced counts the times that it got unrelated numbers, as data does, and adjusted its smaller changes.
+	replaced, adjusted int
 }
 
-func (u *usage) see(home mem.View) {
-	u.home, u.sample, u.loads, u.seen = home.Key(), state.SampleOf(home), loads.Load(), true
+func (u *usage) see(host kernel.Backend, home mem.View) {
+	u.home, u.sample, u.loads, u.seen = home.Key(), state.SampledNumbers(host, home), loads.Load(), true
 }
 
 // observe notes what the program has done to n since it was last seen.
@@ -36,37 +39,44 @@ func (m *Machine) observe(n *G.Node, g *gradient) {
 		return
 	}
 	before := *u
-	u.see(g.Weight.Home())
+	u.see(r.Host(), g.Weight.Home())
 	inPlace := u.home == before.home
 	switch {
-	case inPlace && u.sample == before.sample, u.loads != before.loads:
+	case inPlace && floats.Same(u.sample, before.sample), u.loads != before.loads:
 	case inPlace && !u.ran: // a weight may get its first numbers so
 	case inPlace && !u.restored && g.Gradient.IsBound() && state.IsZero(r.Host(), g.Gradient.Home()):
 		u.ownStepped = true
-	case mem.Count(n.Shape()) > 1 && !m.meetsData()[n]:
-		u.fed, u.varies = true, u.varies || u.ran
+	case mem.Count(n.Shape()) == 1 || m.meetsData()[n]:
+	case u.ran && resembles(u.sample, before.sample):
+		u.adjusted++
+	default:
+		u.replaced++
 	}
 }
 
+// resembles reports whether numbers have changed by less than they differ among themselves, as a weight's do.
+func resembles(now, before []float64) bool {
+	if len(now) != len(before) || slices.Equal(now, before) {
+		return false
+	}
+	mean := slices.Repeat([]float64{floats.Sum(before) / float64(len(before))}, len(before))
+	return floats.Distance(now, before, 2) < floats.Distance(mean, before, 2)/2
+}
+
+// isData allows for a weight's first updates by hand to be large, and for a batch to be perturbed.
+func (u *usage) isData() bool { return u.replaced > 0 && u.adjusted == 0 || u.replaced > largeUpdates }
+
+const largeUpdates = 3
+
 func (g *gradient) isStepped() bool { return g.Stepped || g.usage.ownStepped }
 
-// isBatch reports whether each run may find other data.
-func (g *gradient) isBatch() bool { return g.usage.varies && !g.isStepped() }
+// dataField names the tensors that a checkpoint leaves out as data.
+const dataField = "data"
 
-// The fields of a checkpoint: the tensors that it leaves out as data, and the inputs that are batches.
-const dataField, batchesField = "data", "batches"
-
-// addDataFields takes the data out of a table, and says so.
-func (m *Machine) addDataFields(table *state.Table, named G.Nodes) {
-	var batches []string
+// leaveOutData takes the data out of a table, and says so.
+func (m *Machine) leaveOutData(table *state.Table, named G.Nodes) {
 	for i, g := range m.gradients {
 		m.observe(m.Params[i], g)
-		if g.isBatch() {
-			batches = append(batches, g.Weight.Name)
-		}
-	}
-	if len(batches) > 0 {
-		table.Fields = append(table.Fields, state.NewField(batchesField, &batches))
 	}
 	if data := m.dataNames(named); len(data) > 0 {
 		table.Remove(data)
@@ -74,14 +84,15 @@ func (m *Machine) addDataFields(table *state.Table, named G.Nodes) {
 	}
 }
 
-// restoreUsage takes those fields, after a load.
-func (t *training) restoreUsage(data, batches []string) {
+// restoreUsage takes that field, after a load.
+func (t *training) restoreUsage(data []string) {
 	for _, g := range t.gradients {
 		u := &g.usage
-		u.see(g.Weight.Home())
+		u.see(t.Residence().Host(), g.Weight.Home())
 		u.ran, u.restored = t.Ran, true
-		u.varies = u.varies || slices.Contains(batches, g.Weight.Name)
-		u.fed = u.fed || u.varies || slices.Contains(data, g.Weight.Name)
+		if slices.Contains(data, g.Weight.Name) {
+			u.replaced = largeUpdates + 1
+		}
 	}
 }
 
@@ -95,7 +106,7 @@ func (m *Machine) dataNames(named G.Nodes) (names []string) {
 	for _, g := range t.gradients {
 		isNamed := false
 		g.eachNode(func(n *G.Node) { isNamed = isNamed || named.Contains(n) })
-		isData := hasWeights && !g.isStepped() && g.usage.fed
+		isData := hasWeights && !g.isStepped() && g.usage.isData()
 		if !isNamed && (isData || t.Team != nil && t.Team.IsData(g.Param)) {
 			names = append(names, g.Weight.Name, g.Gradient.Name)
 		}

@@ -22,20 +22,26 @@ import (
 // feed is what runs have seen of an input that has no gradient.
 type feed struct {
 	sample uint32
-	// varies says that it has had other elements, so that it is data.
-	varies bool
+	// loads is that count when it was seen. changes counts those that no load explains.
+	loads   uint64
+	changes int
 }
+
+// varies reports whether the input is data. A weight may get other numbers once, after a first trial run.
+func (f *feed) varies() bool { return f != nil && f.changes > 1 }
 
 func (f *feed) matches(home mem.View) bool { return f.sample == state.SampleOf(home) }
 
 func (s *graphState) noteFeed(n *G.Node, home mem.View) {
 	f, sample := s.fed[n.ID()], state.SampleOf(home)
 	if f == nil {
-		s.fed[n.ID()] = &feed{sample: sample}
+		s.fed[n.ID()] = &feed{sample: sample, loads: loads.Load()}
 		return
 	}
-	f.varies = f.varies || sample != f.sample
-	f.sample = sample
+	if sample != f.sample && f.loads == loads.Load() {
+		f.changes++
+	}
+	f.sample, f.loads = sample, loads.Load()
 }
 
 // FixedWeights returns the inputs that are frozen, and those without a gradient that the graph uses as
@@ -51,7 +57,7 @@ func (m *Machine) FixedWeights(module *importer.Module) map[*G.Node]bool {
 		}
 		return n
 	}
-	varies := func(n *G.Node) bool { return m.state.fed[n.ID()] != nil && m.state.fed[n.ID()].varies }
+	varies := func(n *G.Node) bool { return m.state.fed[n.ID()].varies() }
 	values := module.Graph.Values
 	fromData, fromProduct, toProduct := make([]bool, len(values)), make([]bool, len(values)), make([]bool, len(values))
 	for _, v := range values {

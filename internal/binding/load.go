@@ -55,8 +55,8 @@ type loader struct {
 	set     func() error
 	// afresh is the solvers for which the file has another rule's state.
 	afresh []string
-	// data and batches are the file's fields of those names.
-	data, batches []string
+	// data is the file's field of that name.
+	data []string
 }
 
 func (l *loader) close() {
@@ -96,7 +96,7 @@ func (l *loader) fit(named G.Nodes) (err error) {
 	}
 	l.loading = l.training.NewLoading(rules)
 	table := l.loading.Table
-	if err := errors.Join(saved.Field(dataField, &l.data), saved.Field(batchesField, &l.batches)); err != nil {
+	if err := saved.Field(dataField, &l.data); err != nil {
 		return err
 	}
 	table.Remove(l.data)
@@ -165,7 +165,7 @@ func (l *loader) commit() error {
 	if err != nil {
 		return err
 	}
-	t.restoreUsage(l.data, l.batches)
+	t.restoreUsage(l.data)
 	var optimizers []*state.Optimizer
 	for _, known := range l.solvers.given() {
 		optimizers = append(optimizers, &known.state.Optimizer)

@@ -171,7 +171,7 @@ func (m *Machine) open(e *engine.Engine, shared map[*G.Node]*gradient) {
 			g = s.gradientOf(n)
 		}
 		if !g.usage.seen {
-			g.usage.see(homeOf(n.Value(), n.Shape()))
+			g.usage.see(e.Host, homeOf(n.Value(), n.Shape()))
 		}
 		if g.value == nil {
 			g.onDeriv = !m.addsUp(n) && m.OwnsGradientNode(n)

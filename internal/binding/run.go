@@ -108,10 +108,6 @@ func (m *Machine) prepareGradients() error {
 		} else {
 			err = g.prepareToReplace(r, n, m.OwnsGradientNode(n))
 		}
-		// Under Wrap nobody has asked for the sum over the batches, and no step would ever clear it.
-		if err == nil && g.isBatch() && !m.Config.ReplacesGradients && !m.Config.VM.Duals.Contains(n) {
-			err = g.Clear(r)
-		}
 		if err != nil {
 			return err
 		}

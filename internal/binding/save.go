@@ -111,7 +111,7 @@ func (m *Machine) table(named G.Nodes) (state.Table, *others, error) {
 		return state.Table{}, nil, err
 	}
 	table, err := t.Table(t.Residence(), earlier...)
-	m.addDataFields(&table, named)
+	m.leaveOutData(&table, named)
 	table.Tensors = append(table.Tensors, o.table.Tensors...)
 	if len(fixed) > 0 {
 		table.Fields = append(table.Fields, state.NewField(fixedField, &fixed))

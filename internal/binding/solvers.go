@@ -167,7 +167,7 @@ func (m *Machine) SolverSettings() update.Settings {
 }
 
 // admit makes a solver one of the training's, in a step of the given parameters.
-func (t *training) admit(solver G.Solver, s *solverState, params []*state.Param) {
+func (t *training) admit(solver G.Solver, s *solverState, params []*state.Param) error {
 	o := &s.Optimizer
 	known := new(solvers)
 	if m := t.machine.get(); m != nil {
@@ -181,6 +181,7 @@ func (t *training) admit(solver G.Solver, s *solverState, params []*state.Param)
 		if at >= 0 {
 			known.list = slices.Delete(known.list, at, at+1)
 		}
+		t.Retire(earlier)
 		return true
 	})
 	if len(known.list) == 0 && o.IsNew() {
@@ -200,4 +201,5 @@ func (t *training) admit(solver G.Solver, s *solverState, params []*state.Param)
 	if known.find(o) < 0 {
 		known.list = append(known.list, knownSolver{solver: solver, state: s})
 	}
+	return t.Reinstate(o)
 }

@@ -103,7 +103,9 @@ func (t *training) step(solver G.Solver, model []G.ValueGrad) error {
 func (s *stepping) begin(t *training) (err error) {
 	for _, each := range append(s.others, t) {
 		each.Reopen()
-		each.admit(s.solver, s.state, s.Params)
+		if err := each.admit(s.solver, s.state, s.Params); err != nil {
+			return err
+		}
 	}
 	if t.Team != nil {
 		if err := t.prepareTeamForStep(); err != nil {

@@ -51,6 +51,8 @@ type Restored struct {
 	unclaimed []*savedSolver
 	// hasSolver says that any solver has come since.
 	hasSolver bool
+	// lacksSolver says that one had been replaced before it was saved.
+	lacksSolver bool
 }
 
 // Restored returns nil unless a checkpoint was loaded.
@@ -137,7 +139,7 @@ func (l *Loading) Commit(r *Residence, optimizers []*Optimizer) error {
 	t.undo = l.undo
 	t.settled, t.ownSteps = true, false
 	t.Progress.History, t.Latest.Cause = History{}, nil
-	t.restored = &Restored{number: versions.Add(1)}
+	t.restored = &Restored{number: versions.Add(1), lacksSolver: t.retired > 0}
 	t.Optimizers = slices.Clone(optimizers)
 	for number, s := range l.solvers {
 		maps.DeleteFunc(s.memories, func(_ *Param, m *Memory) bool { return m.Count() == 0 && !m.Moments[0].IsBound() })

@@ -37,6 +37,8 @@ type Optimizer struct {
 	restored map[uint64]bool
 	// restoredByOrder says that it has got that part by its place alone, and has not stepped since.
 	restoredByOrder bool
+	// replaced says that another solver has seemed to take its place.
+	replaced bool
 }
 
 // Slot is an optimizer's memory of one weight, and what tells whose it is.
@@ -260,6 +262,28 @@ func (o *Optimizer) Replaces(earlier *Optimizer, given, all []*Param) bool {
 	leftOut := func(p *Param) bool { return earlier.knows(p) && !slices.Contains(given, p) }
 	return slices.ContainsFunc(given, earlier.knows) && !slices.ContainsFunc(all, leftOut)
 }
+
+// Retire notes that an optimizer has been replaced, so that checkpoints lack it.
+func (t *Training) Retire(o *Optimizer) {
+	o.replaced = true
+	t.retired++
+}
+
+// Reinstate takes that back. It returns an error if o has been given what a checkpoint had of another.
+func (t *Training) Reinstate(o *Optimizer) error {
+	if !o.replaced {
+		return nil
+	}
+	if t.restored != nil && t.restored.lacksSolver && o.restored[t.restored.number] && o.Settings.Rule.Moments() > 0 {
+		return errSolverLeftOut
+	}
+	o.replaced = false
+	t.retired--
+	return nil
+}
+
+var errSolverLeftOut = errors.New("the checkpoint lacks one of several like solvers that take turns, since that had seemed to be replaced; " +
+	"give each solver to Machine.Solver, before saving and before loading")
 
 // IsNew reports whether the solver has neither stepped nor been given a checkpoint.
 func (o *Optimizer) IsNew() bool { return len(o.slots) == 0 }

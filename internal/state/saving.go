@@ -65,7 +65,7 @@ func (t *Training) fields() []Field {
 	fields := append(t.Progress.fields(),
 		NewField("ran", &t.Ran), NewField("open", &t.Open), NewField("too_large", &t.TooLarge), NewField("cured", &t.Cured),
 		NewField("scale_updated", &t.ScaleUpdated), NewField("earlier_streak", &t.earlierStreak),
-		t.overflowField(), t.faultyField(), t.tentativeField())
+		NewField("retired", &t.retired), t.overflowField(), t.faultyField(), t.tentativeField())
 	if !t.Shard.IsWhole() {
 		fields = append(fields, NewField("window_runs", &t.WindowRuns), NewField("usual_runs", &t.UsualRuns), NewField("unaveraged", &t.Unaveraged))
 	}

@@ -96,14 +96,29 @@ func (t *Tensor) Checksum(host kernel.Backend) uint32 {
 func (t *Tensor) Sample() uint32 { return SampleOf(t.home) }
 
 // SampleOf is Sample for any view.
-func SampleOf(v mem.View) uint32 {
+func SampleOf(v mem.View) uint32 { return crc32.ChecksumIEEE(sampledBytes(v)) }
+
+func sampledBytes(v mem.View) []byte {
 	const samples, largest = 16, 8
 	if v.Data == nil {
-		return 0
+		return nil
 	}
 	picked := make([]byte, 0, samples*largest)
 	for i, count := 0, v.Layout.Count(); i < count; i += 1 + count/samples {
 		picked = append(picked, mem.As[byte](v.Slice(v.Layout.At(i), 1))...)
 	}
-	return crc32.ChecksumIEEE(picked)
+	return picked
+}
+
+// SampledNumbers returns the elements that SampleOf looks at.
+func SampledNumbers(host kernel.Backend, v mem.View) []float64 {
+	picked := sampledBytes(v)
+	if len(picked) == 0 {
+		return nil
+	}
+	elements := mem.Alloc(v.Type, len(picked)/v.Type.Size())
+	copy(mem.As[byte](elements), picked)
+	numbers := make([]float64, elements.Len)
+	host.Copy(mem.Of(mem.F64, numbers).Whole(), elements.Whole())
+	return numbers
 }

@@ -46,6 +46,8 @@ type Training struct {
 	ownSteps bool
 	// settled says that Progress is the model's own, so that a solver brings no other.
 	settled bool
+	// retired counts the optimizers that were replaced.
+	retired int
 	// restored is nil unless a checkpoint was loaded.
 	restored *Restored
 }
