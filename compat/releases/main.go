@@ -1,13 +1,12 @@
 // Command releases runs the tests against each supported release of gorgonia and tensor, and prints
-// a table. Run it from the root of a checkout.
+// a table. Then it runs gorgonia's own tests on our machine. Run it from the root of a checkout.
 package main
 
 import (
+	"flag"
 	"fmt"
 	"log"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"strings"
 )
 
@@ -19,6 +18,18 @@ var (
 
 func main() {
 	log.SetFlags(0)
+	only := flag.Bool("upstream", false, "run only gorgonia's own tests")
+	flag.Parse()
+	passed := *only || testPairs()
+	if err := testUpstream(); err != nil {
+		log.Fatal(err)
+	}
+	if !passed {
+		os.Exit(1)
+	}
+}
+
+func testPairs() (passed bool) {
 	table, failed := fmt.Sprintf("| gorgonia | tensor %s |\n|---|---|---|\n", strings.Join(tensors, " | tensor ")), false
 	for _, gorgonia := range gorgonias {
 		table += "| " + gorgonia
@@ -34,41 +45,30 @@ func main() {
 		table += " |\n"
 	}
 	fmt.Print(table)
-	if failed {
-		os.Exit(1)
-	}
+	return !failed
 }
 
-// test asks for the releases as a user's go.mod would, so it also shows that ours does not raise them.
+// test also shows that our go.mod does not raise the releases.
 func test(gorgonia, tensor string) error {
 	dir, err := os.MkdirTemp("", "releases")
 	if err != nil {
 		return err
 	}
 	defer func() { _ = os.RemoveAll(dir) }()
-	for _, name := range []string{"go.mod", "go.sum"} {
-		data, err := os.ReadFile(name)
-		if err == nil {
-			err = os.WriteFile(filepath.Join(dir, name), data, 0o600)
-		}
-		if err != nil {
-			return err
-		}
+	modfile, err := require(dir, gorgonia, tensor)
+	if err != nil {
+		return err
 	}
-	modfile := "-modfile=" + filepath.Join(dir, "go.mod")
 	test := []string{"test", modfile, "-mod=mod"}
 	if gorgonia != gorgonias[len(gorgonias)-1] {
 		test = append(test, "-tags=oldgorgonia")
 	}
 	for _, args := range [][]string{
-		{"mod", "edit", modfile, "-require=gorgonia.org/gorgonia@" + gorgonia, "-require=gorgonia.org/tensor@" + tensor},
 		append(test[:len(test):len(test)], "./compat", "-gorgonia="+gorgonia, "-tensor="+tensor),
 		append(test, suite...),
 	} {
-		command := exec.Command("go", args...)
-		command.Env = append(os.Environ(), "GOWORK=off")
-		if output, err := command.CombinedOutput(); err != nil {
-			return fmt.Errorf("go %s: %w\n%s", strings.Join(args, " "), err, output)
+		if _, err := runGo(args...); err != nil {
+			return err
 		}
 	}
 	return nil
