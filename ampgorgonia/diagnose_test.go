@@ -113,7 +113,10 @@ func TestHealing(t *testing.T) {
 	var log bytes.Buffer
 	vm := wrap(t, n.g, G.NewAdamSolver(G.WithLearnRate(5e-7)), fp16, ampgorgonia.WithHealing(slog.New(slog.NewTextHandler(&log, nil))))
 	costs := n.train(t, vm, vm, 60)
-	require.Equal(t, 2, bytes.Count(log.Bytes(), []byte("moved a node to fp32")), "the product that overflows, and the one that reads it")
-	require.Equal(t, 2, vm.Stats().Skipped)
+	require.Equal(t, 1, bytes.Count(log.Bytes(), []byte("moved nodes to fp32")))
+	plan, err := vm.Explain()
+	require.NoError(t, err)
+	require.Len(t, plan.Moved, 1, "the product that reads the large numbers")
+	require.Zero(t, vm.Stats().Skipped, "the run is repeated")
 	require.Less(t, costs[59], costs[2]/10)
 }

@@ -23,6 +23,8 @@ type Plan struct {
 	Nodes []NodePlan
 	// Memory is what a step needs, and FP32Memory what it would need with tensor.Float32.
 	Memory, FP32Memory Memory
+	// Moved is the nodes that checks have moved to a wider type so far.
+	Moved G.Nodes
 	// Warnings names what will be slow: the foreign ops on large tensors.
 	Warnings []string
 }
@@ -55,7 +57,11 @@ func (m *Machine) Explain() (_ *Plan, err error) {
 	module := binding.Imported(own)
 	p := &Plan{Kernels: m.bound.Engine.Device.Name(), Precision: tensors.DtypeOf(m.config.format), Memory: m.memory(own), FP32Memory: m.memory(wide)}
 	why, stored := autocast.Decide(module.Graph), map[*G.Node]mem.Type{}
+	moved := m.bound.Moved()
 	for _, n := range m.bound.Nodes {
+		if moved[n] {
+			p.Moved = append(p.Moved, n)
+		}
 		v := module.ValueOf(n)
 		if v == nil || m.bound.IsBackward(n) || v.Op == ir.Constant {
 			continue
@@ -72,6 +78,11 @@ func (m *Machine) Explain() (_ *Plan, err error) {
 			plan.Reason = "the precision is fp32"
 		} else if m.config.format.IsHalf() && why[base.ID].IsHalf() {
 			stored[n] = m.config.format
+		}
+		if moved[module.NodeOf(base)] {
+			plan.Reason = "moved, since a narrower type changed the result"
+		} else if base.Origin.Small {
+			plan.Reason = "a product too small to gain"
 		}
 		if plan.Stored = n.Dtype(); stored[n] != mem.Bytes {
 			plan.Stored = tensors.DtypeOf(stored[n])

@@ -22,6 +22,7 @@ var (
 	must       = G.Must
 	precisions = []tensor.Dtype{tensor.Float32, dtypes.BFloat16, dtypes.Float16}
 	fp32, fp16 = ampgorgonia.WithPrecision(tensor.Float32), ampgorgonia.WithPrecision(dtypes.Float16)
+	bf16       = ampgorgonia.WithPrecision(dtypes.BFloat16)
 	unscaled   = ampgorgonia.WithScaler(scaler.None())
 )
 
@@ -92,7 +93,12 @@ func differentiate(t *testing.T, cost *G.Node, params ...*G.Node) G.Nodes {
 	return grads
 }
 
+// wrap asks for bf16, unless the options say otherwise. By default the small graphs of most tests would have no half value.
 func wrap(t *testing.T, g *G.ExprGraph, solver G.Solver, opts ...ampgorgonia.Option) *ampgorgonia.Machine {
+	return byDefault(t, g, solver, append([]ampgorgonia.Option{bf16}, opts...)...)
+}
+
+func byDefault(t *testing.T, g *G.ExprGraph, solver G.Solver, opts ...ampgorgonia.Option) *ampgorgonia.Machine {
 	vm, err := ampgorgonia.Wrap(g, solver, opts...)
 	require.NoError(t, err)
 	return vm

@@ -51,7 +51,7 @@ func TestIntegerArithmeticIsExactAndNotForeign(t *testing.T) {
 
 func TestManyLookupsShareTheGradientOfTheirTable(t *testing.T) {
 	const rows, width = 20000, 256
-	for dt, most := range map[tensor.Dtype]int{tensor.Float32: 2 << 20, tensor.Float64: 30 << 20} {
+	for dt, most := range map[tensor.Dtype]int{tensor.Float32: 2 << 20, tensor.Float64: 4 << 20} {
 		g := G.NewGraph()
 		table := named(g, "table", tensor.New(tensor.Of(dt), tensor.WithShape(rows, width)))
 		h := named(g, "h", tensor.New(tensor.Of(dt), tensor.WithShape(2, width)))
@@ -59,7 +59,7 @@ func TestManyLookupsShareTheGradientOfTheirTable(t *testing.T) {
 			h = must(G.Add(h, must(G.ByIndices(table, integers(g, []int{0, step}, 2), 0))))
 		}
 		differentiate(t, must(G.Sum(h)), table)
-		vm := wrap(t, g, adam())
+		vm := byDefault(t, g, adam())
 		require.Less(t, activations(t, vm), most)
 		run(t, vm)
 		run(t, vm)

@@ -35,7 +35,11 @@ func (m *Machine) memory(c *engine.Compiled) (sizes Memory) {
 			sizes.Gradients += mem.Count(n.Shape()) * mem.F32.Size() // which has the range for it
 		}
 		_, own := shard.Span(mem.Count(n.Shape()))
-		sizes.Moments += solver.StateBytes(importer.TypeOf(n)) * own
+		settings := solver
+		if !m.config.resident {
+			settings = solver.OnHost(importer.TypeOf(n), mem.Count(n.Shape()), c.Narrowed)
+		}
+		sizes.Moments += settings.StateBytes(importer.TypeOf(n)) * own
 	}
 	for n := range fixed {
 		sizes.Weights += bytes(n)

@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
 	"github.com/ampgorgonia/amp/casting"
 	"github.com/ampgorgonia/amp/internal/binding"
+	"github.com/ampgorgonia/amp/internal/check"
 	"github.com/ampgorgonia/amp/internal/cluster"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/stock"
@@ -22,7 +24,10 @@ import (
 type Option func(*config) error
 
 type config struct {
-	format    mem.Type
+	format mem.Type
+	// fixed says that the format was asked for. tolerance is nil unless it was.
+	fixed     bool
+	tolerance *check.Tolerance
 	vmOptions []G.VMOpt
 	policy    casting.Policy
 	scaler    *scaler.Scaler
@@ -64,17 +69,31 @@ func (c *config) apply(opts []Option) error {
 	return nil
 }
 
-// WithPrecision sets the format of the half-precision values: dtypes.BFloat16, which is the
-// default, or dtypes.Float16. With tensor.Float32 the same kernels run without any. With
-// tensor.Float64 the whole graph runs in float64, slowly, for tests and gradient checks.
+// WithPrecision asks for the fixed policy: every product, however small, rounds to dtypes.BFloat16 or
+// dtypes.Float16, all else is in fp32, and nothing is compared with the declared dtype unless [WithTolerance] asks.
+// With tensor.Float32 or tensor.Float64 the whole graph runs in that.
 func WithPrecision(dt tensor.Dtype) Option {
 	return func(c *config) (err error) {
-		if dt == tensor.Float64 {
+		if c.fixed = true; dt == tensor.Float64 {
 			c.format = mem.F64
 			return nil
 		}
 		c.format, err = tensors.Precision(dt)
 		return err
+	}
+}
+
+// WithTolerance sets how far the published values, the cost and the gradients may be from those of the
+// declared dtype, before nodes are moved to a wider type. A value is judged by how it varies, and a gradient by
+// its norm. The default is 0.1 for values and 0.5 for gradients. It turns the check on under [WithPrecision] too.
+func WithTolerance(share float64) Option {
+	return func(c *config) error {
+		if !(share >= 0 && share <= math.MaxFloat32) {
+			return fmt.Errorf("the tolerance is %v, but must be finite and at least 0; WithPrecision alone turns the check off", share)
+		}
+		tolerance := check.Of(share)
+		c.tolerance = &tolerance
+		return nil
 	}
 }
 
@@ -138,9 +157,9 @@ func WithPublished(nodes ...*G.Node) Option {
 	}
 }
 
-// WithHealing moves a node to fp32 when half precision makes it non-finite and no loss scale can
-// help. That step is skipped, or its run repeated, and training goes on. Each move is logged as a warning, to
-// slog.Default() if logger is nil.
+// WithHealing makes the fixed policy move nodes to fp32 when half precision makes a result non-finite and no
+// loss scale can help. That run is repeated, or its step skipped, and training goes on. Under any policy, moves are
+// logged as warnings to logger, or to slog.Default() if that is nil.
 func WithHealing(logger *slog.Logger) Option {
 	return func(c *config) error {
 		c.healing = cmp.Or(logger, slog.Default())

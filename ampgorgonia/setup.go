@@ -1,12 +1,15 @@
 package ampgorgonia
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
 	G "gorgonia.org/gorgonia"
 
 	"github.com/ampgorgonia/amp/internal/binding"
+	"github.com/ampgorgonia/amp/internal/check"
+	"github.com/ampgorgonia/amp/internal/compile/autocast"
 	"github.com/ampgorgonia/amp/internal/engine"
 	"github.com/ampgorgonia/amp/internal/importer"
 	"github.com/ampgorgonia/amp/internal/mem"
@@ -109,11 +112,15 @@ func (s *setup) bindingConfig(hasSolver bool) binding.Config {
 	if c.vm.Eval && !hasSolver {
 		scaling = scaling.Detached()
 	}
+	narrowing, tolerance := autocast.Everywhere, c.tolerance
+	if !c.fixed {
+		narrowing, tolerance = autocast.WherePays, cmp.Or(tolerance, &check.Default)
+	}
 	return binding.Config{
 		Habits: c.habits, VM: c.vm, Policy: s.policy, Published: c.published,
 		Scaling: scaling, MaxSkips: c.maxSkips, Seed: c.seed, Group: c.group, Resident: c.resident,
 		Options: engine.Options{
-			Format: c.format, Budget: c.budget, HasBudget: c.hasBudget, Profile: c.profile,
+			Format: c.format, Narrowing: narrowing, Tolerance: tolerance, Budget: c.budget, HasBudget: c.hasBudget, Profile: c.profile,
 			WatchNaN: c.vm.WatchNaN, WatchInf: c.vm.WatchInf, Healing: c.healing,
 		},
 	}

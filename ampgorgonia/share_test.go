@@ -152,7 +152,7 @@ func TestEachGraphHealsItsOwnNodes(t *testing.T) {
 func TestTapeMachinesShareToo(t *testing.T) {
 	var states [][]float64
 	for _, start := range []func(n *sized) *ampgorgonia.Machine{
-		func(n *sized) *ampgorgonia.Machine { return wrap(t, n.g, nil) },
+		func(n *sized) *ampgorgonia.Machine { return byDefault(t, n.g, nil) },
 		func(n *sized) *ampgorgonia.Machine { return tape(&n.net, false) },
 		func(n *sized) *ampgorgonia.Machine { return tape(&n.net, true) },
 	} {

@@ -123,7 +123,7 @@ func TestHealingOutlastsItsMachine(t *testing.T) {
 		stats = passing.Stats()
 		require.NoError(t, passing.Close())
 	}
-	require.Equal(t, 2, stats.Skipped)
+	require.Zero(t, stats.Skipped)
 	require.Equal(t, vm.Stats(), stats)
 	require.Equal(t, values(steady.params...), values(n.params...))
 }

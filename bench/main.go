@@ -21,7 +21,7 @@ var (
 	rounds   = flag.Int("rounds", 3, "how often each figure is measured; the median is shown")
 	seconds  = flag.Float64("seconds", 0.5, "the least time to spend on one measurement")
 	python   = flag.String("python", "python3", "a Python that has PyTorch")
-	parts    = flag.String("parts", "matmul,steps,floors,sweep,solvers,scaling,serving,large", "which tables to measure; there are also kernels, cluster, gpu and baseline")
+	parts    = flag.String("parts", "matmul,steps,floors,sweep,solvers,scaling,serving,large,float64", "which tables to measure; there are also checks, kernels, cluster, gpu and baseline")
 	mpirun   = flag.String("mpirun", "mpirun", "the launcher of MPICH or Open MPI, for the part cluster")
 	compiled = flag.Bool("compiled", true, "also measure torch.compile, which needs a C++ compiler")
 	layers   = flag.Int("layers", 200, "the number of random layers in the sweep")
@@ -58,10 +58,11 @@ func report() error {
 		"matmul": b.matmulTable, "steps": b.stepTables, "scaling": b.scalingTable,
 		"solvers": b.solverTable, "baseline": b.baselineTable, "gpu": b.gpuTable, "floors": b.floorTable, "sweep": b.sweepTables,
 		"serving": b.servingTables, "large": b.largeTables, "cluster": b.clusterTables, "kernels": b.kernelTable,
+		"checks": b.checkTable, "float64": b.float64Table,
 	}
 	chosen := strings.Split(*parts, ",")
 	if slices.ContainsFunc(chosen, func(part string) bool { return tables[part] == nil }) {
-		return fmt.Errorf("-parts is %q, but the parts are matmul, steps, floors, sweep, solvers, scaling, serving, large, kernels, cluster, baseline and gpu", *parts)
+		return fmt.Errorf("-parts is %q, but the parts are matmul, steps, floors, sweep, solvers, scaling, serving, large, float64, checks, kernels, cluster, baseline and gpu", *parts)
 	}
 	if slices.Contains(chosen, "baseline") && *baseline == "" {
 		return errors.New("the part baseline needs -baseline")

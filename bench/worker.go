@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"gonum.org/v1/gonum/blas"
@@ -24,7 +25,8 @@ import (
 	"github.com/ampgorgonia/amp/kernels/cuda"
 )
 
-var precisions = map[string]tensor.Dtype{"fp32": tensor.Float32, "bf16": dtypes.BFloat16, "fp16": dtypes.Float16}
+// precisions lacks "default", whose dtype is zero.
+var precisions = map[string]tensor.Dtype{"fp32": tensor.Float32, "bf16": dtypes.BFloat16, "fp16": dtypes.Float16, "fp64": tensor.Float64}
 
 var solvers = map[string]func() G.Solver{
 	"Adam":     func() G.Solver { return G.NewAdamSolver() },
@@ -77,7 +79,7 @@ func work() error {
 			step, err = matmulStep(who, dt, number(3), number(4), number(5), flag.Arg(6))
 		}
 	default:
-		step, activations, err = workloadStep(who, dt, workloads.BuildScaled(what, number(3)), cmp.Or(flag.Arg(4), "Adam"))
+		step, activations, err = workloadStep(who, dt, buildWorkload(what, number(3)), cmp.Or(flag.Arg(4), "Adam"))
 	}
 	if err != nil {
 		return err
@@ -92,6 +94,13 @@ func work() error {
 	seconds, err := medianTime(step, *seconds, func() {})
 	fmt.Println(seconds, activations)
 	return err
+}
+
+func buildWorkload(name string, batches int) *workloads.Model {
+	if name, found := strings.CutPrefix(name, inFloat64); found {
+		return workloads.BuildFloat64(name)
+	}
+	return workloads.BuildScaled(name, batches)
 }
 
 func median(values []float64) float64 {
@@ -130,7 +139,10 @@ func workloadStep(who string, dt tensor.Dtype, m *workloads.Model, solverName st
 		vm := G.NewTapeMachine(m.Graph)
 		return func() error { return m.Step(vm, solver) }, 0, nil
 	}
-	opts := []ampgorgonia.Option{ampgorgonia.WithPrecision(dt)}
+	var opts []ampgorgonia.Option
+	if dt.Type != nil {
+		opts = append(opts, ampgorgonia.WithPrecision(dt))
+	}
 	if who == "gpu" {
 		opts = append(opts, ampgorgonia.WithDevice(cuda.GPU(0)), ampgorgonia.WithResidentWeights())
 	}

@@ -14,9 +14,11 @@ import (
 type Report struct {
 	// Policy is the policy that was given, with the kept nodes added.
 	Policy Policy
-	// Kept is the products and lookups that stay in fp32 for the samples' sake.
+	// Kept is the products and lookups that stay in fp32, since half precision changed the outputs.
 	Kept []Kept
-	// KeptWeights is the weights that stay out of FP8 for their sake.
+	// Float64 is the nodes between products that stay in float64, since fp32 changed them.
+	Float64 G.Nodes
+	// KeptWeights is the weights that stay out of FP8 for the samples' sake.
 	KeptWeights []Kept
 	// Error is the largest error on the samples, as WithSamples measures it, or NaN without any.
 	Error float64
@@ -25,17 +27,27 @@ type Report struct {
 // Kept is a node that stays in a wider format.
 type Kept struct {
 	Node *G.Node
-	// Error is what the samples' error became with the node in the narrower one. It is +Inf if a
+	// Error is what the error became with the node in the narrower one. It is +Inf if a
 	// number overflowed.
 	Error float64
 }
 
 // String lists the kept nodes, with the reasons.
 func (r *Report) String() string {
+	text := fmt.Sprintf("largest error on the samples: %.3g", r.Error)
 	if math.IsNaN(r.Error) {
-		return "converted without samples\n"
+		text = "converted without samples"
 	}
-	text := fmt.Sprintf("largest error on the samples: %.3g; nodes kept in fp32: %d\n", r.Error, len(r.Kept)) + listKept(r.Kept)
+	if !math.IsNaN(r.Error) || len(r.Kept) > 0 {
+		text += fmt.Sprintf("; nodes kept in fp32: %d", len(r.Kept))
+	}
+	text += "\n" + listKept(r.Kept)
+	if len(r.Float64) > 0 {
+		text += fmt.Sprintf("nodes kept in float64: %d\n", len(r.Float64))
+	}
+	for _, n := range r.Float64 {
+		text += fmt.Sprintf("  %s\n", importer.Name{Node: n}.Label())
+	}
 	if len(r.KeptWeights) > 0 {
 		text += fmt.Sprintf("weights kept out of FP8: %d\n", len(r.KeptWeights)) + listKept(r.KeptWeights)
 	}
@@ -56,6 +68,10 @@ func listKept(all []Kept) (text string) {
 // ConvertModel makes a half-precision model that computes the outputs from the inputs. Every other
 // input node that the outputs need is a weight, and must have its value. Dropout and batch
 // normalisation are in evaluation mode. The graph stays as it is, and can be dropped afterwards.
+//
+// The model is compared with the declared dtypes, on the samples or else on the values that the inputs hold,
+// and the nodes that would change its outputs stay in a wider type. In a float64 graph, so does the work before the
+// first product and after the last.
 func ConvertModel(inputs, outputs G.Nodes, opts ...Option) (_ *Model, _ *Report, err error) {
 	defer named(&err)
 	c, err := newConfig(opts)
@@ -63,21 +79,15 @@ func ConvertModel(inputs, outputs G.Nodes, opts ...Option) (_ *Model, _ *Report,
 	if err := errors.Join(err, s.check()); err != nil {
 		return nil, nil, err
 	}
-	s.report = Report{Policy: c.policy, Error: math.NaN()}
-	if c.samples != nil {
-		if err := s.run(); err != nil {
-			return nil, nil, err
-		}
-	}
-	d, _, err := s.draftOf(choice{s.report.Policy, s.notFP8})
+	s.report.Error = math.NaN()
+	d, err := s.run()
 	if err != nil {
 		return nil, nil, err
 	}
-	m, err := d.finish()
-	if err != nil {
-		return nil, nil, err
+	if s.report.Policy = s.chosen.policy; c.samples == nil {
+		s.report.Error = math.NaN()
 	}
 	d.module.Untrained().Warn()
 	report := s.report // a pointer into s would keep the samples alive
-	return m, &report, nil
+	return d.Model, &report, nil
 }

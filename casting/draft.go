@@ -44,23 +44,39 @@ type draft struct {
 	// sources and fp8 are by port.
 	sources map[int]*importer.Input
 	fp8     map[int]quantise.Weight
-	// choices is the nodes at which there is a choice of precision, and narrowed the weights that only
-	// those read.
-	choices, narrowed G.Nodes
+	format  mem.Type
+	// lookups is those in tables that are rounded.
+	lookups []*ir.Value
+	// narrowed is the weights that only half products and lookups read, and scalable those of them that can be FP8.
+	narrowed, scalable G.Nodes
+	// borrows says that the weights may stay in the graph's memory.
+	borrows bool
 }
 
-func (s signature) draft(format mem.Type, policy Policy) (*draft, error) {
-	reader, settings, err := newReader(s.outputs[0].Graph(), policy)
+func (d *draft) nodesOf(values []*ir.Value) (nodes G.Nodes) {
+	for _, v := range values {
+		if n := d.module.NodeOf(v); !nodes.Contains(n) {
+			nodes = append(nodes, n)
+		}
+	}
+	return nodes
+}
+
+func (s signature) draft(c choice) (*draft, error) {
+	reader, settings, err := newReader(s.outputs[0].Graph(), c.policy)
 	if err != nil {
 		return nil, err
 	}
-	settings.Eval = true
+	settings.Eval, settings.Narrowing, settings.Wide = true, c.narrowing, map[*G.Node]bool{}
+	for _, n := range c.float64 {
+		settings.Wide[n] = true
+	}
 	module, err := reader.Import(importer.Request{Inputs: s.inputs, Values: s.outputs}, settings)
 	if err != nil {
 		return nil, err
 	}
 	source := &serve.Source{Callees: binding.Callees(module, false), FoldsFirstAxis: reader.FoldsFirstAxis(s.inputs, s.outputs)}
-	m := &Model{source: source, recipe: s.recipe(reader, format, policy)}
+	m := &Model{source: source, recipe: s.recipe(reader, c)}
 	if m.host, err = cpu.Backend(); err != nil {
 		return nil, err
 	}
@@ -73,13 +89,21 @@ func (s signature) draft(format mem.Type, policy Policy) (*draft, error) {
 			m.outputs[i].name = n.Name()
 		}
 	}
-	d := &draft{Model: m, module: module, sources: map[int]*importer.Input{}, fp8: map[int]quantise.Weight{}}
-	m.source.Graph, err = compile.Settle(d.chooseTypes(format), format)
-	return d, err
+	d := &draft{Model: m, module: module, format: c.format, sources: map[int]*importer.Input{}, fp8: map[int]quantise.Weight{}}
+	if m.source.Graph, err = compile.Settle(d.chooseTypes(c.format), c.format); err != nil || !c.weights.IsFP8() {
+		return d, err
+	}
+	d.scalable = d.quantise(func(n *G.Node) mem.Type {
+		if c.notFP8.Contains(n) {
+			return c.format
+		}
+		return c.weights
+	})
+	return d, nil
 }
 
 // chooseTypes makes half the weights that only half products and lookups read, since those round
-// them anyway. The others, biases and normalisation parameters among them, are fp32.
+// them anyway. The others, biases and normalisation parameters among them, are fp32, unless float64 nodes read them.
 func (d *draft) chooseTypes(format mem.Type) *ir.Graph {
 	g, wide, values := d.module.Graph, map[*ir.Value]bool{}, map[int]*ir.Value{}
 	for _, out := range g.Outputs {
@@ -87,8 +111,8 @@ func (d *draft) chooseTypes(format mem.Type) *ir.Graph {
 	}
 	for _, v := range g.Values {
 		narrows := autocast.IsHalfProduct(v) || v.Op == ir.Gather && v.Origin.Class != ir.Full
-		if narrows && !d.choices.Contains(d.module.NodeOf(v)) {
-			d.choices = append(d.choices, d.module.NodeOf(v))
+		if narrows && v.Op == ir.Gather && v.Type.IsFloat() {
+			d.lookups = append(d.lookups, v)
 		}
 		for _, arg := range v.Args {
 			wide[arg.Base()] = wide[arg.Base()] || !narrows && v.Base() == v
@@ -110,7 +134,7 @@ func (d *draft) chooseTypes(format mem.Type) *ir.Graph {
 				d.narrowed = append(d.narrowed, in.Node)
 			}
 		}
-		if v.Type.IsFloat() && !v.Type.IsHalf() {
+		if v.Type == mem.F32 || v.Type == mem.F64 && !v.Origin.Wide {
 			if v.Type = format; wide[v] {
 				v.Type = mem.F32
 			}
@@ -146,7 +170,7 @@ func (d *draft) quantise(typeOf func(n *G.Node) mem.Type) (able G.Nodes) {
 }
 
 // finish gives the weights that have no memory yet the graph's values.
-func (d *draft) finish() (*Model, error) {
+func (d *draft) finish() error {
 	scales := map[int]mem.Buffer{}
 	for i := range d.source.Weights {
 		w := &d.source.Weights[i]
@@ -158,7 +182,7 @@ func (d *draft) finish() (*Model, error) {
 		}
 		view, err := binding.InputOf(d.sources[w.Port]).Current()
 		if err != nil {
-			return nil, fmt.Errorf("%w, or name it as an input of the model", err)
+			return fmt.Errorf("%w, or name it as an input of the model", err)
 		}
 		if fp8, ok := d.fp8[w.Port]; ok {
 			w.Buffer, scales[fp8.ScalePort], err = fp8.Round(d.host, view, w.Shape)
@@ -166,12 +190,12 @@ func (d *draft) finish() (*Model, error) {
 			w.Buffer, err = store.Converted(d.host, view, w.Buffer.Type)
 		}
 		if err != nil {
-			return nil, fmt.Errorf("weight %q: %w", w.Name, err)
+			return fmt.Errorf("weight %q: %w", w.Name, err)
 		}
-		if w.Buffer.Data == view.Data {
+		if w.Buffer.Data == view.Data && !d.borrows {
 			w.Buffer = mem.Alloc(view.Type, w.Buffer.Len)
 			d.host.Copy(w.Buffer.Whole(), view)
 		}
 	}
-	return d.Model, d.start()
+	return d.start()
 }

@@ -89,8 +89,9 @@ func chain(bound bool, rows int) (x *G.Node, products G.Nodes, out *G.Node) {
 func TestConversionKeepsOnlyWhatNeedsFP32(t *testing.T) {
 	x, products, out := chain(true, 5)
 	fp16 := casting.WithPrecision(dtypes.Float16)
-	_, _, err := casting.ConvertModel(G.Nodes{x}, G.Nodes{out}, fp16)
-	require.ErrorContains(t, err, `weight "w3"`)
+	_, report, err := casting.ConvertModel(G.Nodes{x}, G.Nodes{out}, fp16)
+	require.NoError(t, err)
+	require.Equal(t, products[3], report.Kept[0].Node, "the value that the input holds serves as a sample")
 
 	model, report, err := casting.ConvertModel(G.Nodes{x}, G.Nodes{out}, fp16, casting.WithSamples(0.01, []G.Value{x.Value()}))
 	require.NoError(t, err)

@@ -93,11 +93,11 @@ func (s signature) load(file *store.File, saved savedModel) (*Model, error) {
 	if err != nil {
 		return nil, err
 	}
-	format, policy, err := saved.apply(reader.Walk(s.outputs))
+	c, err := saved.apply(reader.Walk(s.outputs))
 	if err != nil {
 		return nil, err
 	}
-	d, err := s.draft(format, policy)
+	d, err := s.draft(c)
 	if err != nil {
 		return nil, err
 	}
@@ -107,7 +107,10 @@ func (s signature) load(file *store.File, saved savedModel) (*Model, error) {
 	if err := saved.checkStructure(d.recipe); err != nil {
 		return nil, err
 	}
-	return d.finish()
+	if err := d.finish(); err != nil {
+		return nil, err
+	}
+	return d.Model, nil
 }
 
 // take gives the weights their memory from a file, but for the constants, which the graph has.

@@ -68,7 +68,7 @@ func WithPolicy(policy Policy) Option {
 
 // WithSamples makes ConvertModel keep in fp32 the nodes that need it, and out of FP8 the weights that
 // need that. Each sample has a value for each input. On every sample, each output must stay within
-// tolerance of fp32's, as a share of that output's largest magnitude.
+// tolerance of the declared dtype's, as a share of that output's largest magnitude.
 func WithSamples(tolerance float64, samples ...[]G.Value) Option {
 	return func(c *config) error {
 		if c.samples, c.tolerance = samples, tolerance; len(samples) == 0 || !(tolerance >= 0) {

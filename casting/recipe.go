@@ -7,6 +7,7 @@ import (
 
 	G "gorgonia.org/gorgonia"
 
+	"github.com/ampgorgonia/amp/internal/compile/autocast"
 	"github.com/ampgorgonia/amp/internal/importer"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/store"
@@ -17,6 +18,10 @@ type recipe struct {
 	Precision string           `json:"precision"`
 	Ops       map[string]Class `json:"ops"`
 	Nodes     []savedNode      `json:"nodes"`
+	// OuterFloat64 says that float64 nodes stay so before the first product and after the last. Float64 is the
+	// others that do.
+	OuterFloat64 bool        `json:"outer_float64,omitempty"`
+	Float64      []savedNode `json:"float64,omitempty"`
 	// Format version 1 lacks these digests.
 	Structure string `json:"structure"`
 	Dialect   string `json:"dialect"`
@@ -30,28 +35,39 @@ type savedNode struct {
 	Class Class  `json:"class"`
 }
 
-func (s signature) recipe(r *importer.Reader, format mem.Type, policy Policy) recipe {
-	saved := recipe{Precision: store.Dtypes[format], Ops: policy.Ops, Structure: r.Structure(s.inputs, s.outputs), Dialect: importer.Dialect()}
+func (s signature) recipe(r *importer.Reader, c choice) recipe {
+	saved := recipe{Precision: store.Dtypes[c.format], Ops: c.policy.Ops, OuterFloat64: c.narrowing == autocast.AtProducts, Structure: r.Structure(s.inputs, s.outputs), Dialect: importer.Dialect()}
 	for i, n := range r.Walk(s.outputs) {
-		if class, ok := policy.Nodes[n]; ok {
+		if class, ok := c.policy.Nodes[n]; ok {
 			saved.Nodes = append(saved.Nodes, savedNode{i, fmt.Sprintf("%T", n.Op()), class})
+		}
+		if c.float64.Contains(n) {
+			saved.Float64 = append(saved.Float64, savedNode{i, fmt.Sprintf("%T", n.Op()), FP32})
 		}
 	}
 	return saved
 }
 
-func (saved recipe) apply(nodes G.Nodes) (mem.Type, Policy, error) {
-	policy, format := Policy{saved.Ops, map[*G.Node]Class{}}, slices.Index(store.Dtypes[:mem.F64], saved.Precision)
+func (saved recipe) apply(nodes G.Nodes) (choice, error) {
+	format := slices.Index(store.Dtypes[:mem.F64], saved.Precision)
+	c := choice{format: mem.Type(format), policy: Policy{saved.Ops, map[*G.Node]Class{}}}
 	if format < 0 {
-		return 0, policy, fmt.Errorf("the precision %q is unknown", saved.Precision)
+		return c, fmt.Errorf("the precision %q is unknown", saved.Precision)
 	}
-	for _, n := range saved.Nodes {
+	if saved.OuterFloat64 {
+		c.narrowing = autocast.AtProducts
+	}
+	for i, n := range slices.Concat(saved.Nodes, saved.Float64) {
 		if n.Place < 0 || n.Place >= len(nodes) || fmt.Sprintf("%T", nodes[n.Place].Op()) != n.Op {
-			return 0, policy, fmt.Errorf("the policy is for another graph: this one has no %s as its node %d", n.Op, n.Place)
+			return c, fmt.Errorf("the policy is for another graph: this one has no %s as its node %d", n.Op, n.Place)
 		}
-		policy.Nodes[nodes[n.Place]] = n.Class
+		if i < len(saved.Nodes) {
+			c.policy.Nodes[nodes[n.Place]] = n.Class
+		} else {
+			c.float64 = append(c.float64, nodes[n.Place])
+		}
 	}
-	return mem.Type(format), policy, nil
+	return c, nil
 }
 
 // checkStructure passes what it cannot compare.

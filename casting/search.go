@@ -1,6 +1,7 @@
 package casting
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -9,151 +10,175 @@ import (
 
 	G "gorgonia.org/gorgonia"
 
+	"github.com/ampgorgonia/amp/internal/check"
+	"github.com/ampgorgonia/amp/internal/compile/autocast"
+	"github.com/ampgorgonia/amp/internal/ir"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/store"
-	"github.com/ampgorgonia/amp/internal/tensors"
 )
 
-// search starts with every choice in fp32. It moves groups of them to half precision, and cuts a
-// group in two when that costs too much. So it takes a few trials for each node that it keeps. Then
-// it moves the weights to FP8 in the same way.
+// maxTrials bounds the search on the values that the inputs hold. With samples it goes on to the end.
+const maxTrials = 32
+
+// search compares a model with its declared dtypes, and widens the nodes at fault. With samples it then
+// keeps out of FP8 the weights that need that.
 type search struct {
 	signature
 	config
-	want   [][]float32
+	*judge
+	chosen choice
 	report Report
-	notFP8 G.Nodes
+	// errorWith holds the error of the latest failed trial that had a node in its narrower type.
+	errorWith map[*G.Node]float64
+	// firstError is that with all of them so.
+	firstError float64
 }
 
-// choice is what a search varies.
+// choice is all that a conversion decides.
 type choice struct {
-	policy Policy
-	notFP8 G.Nodes
+	format    mem.Type
+	narrowing autocast.Narrowing
+	policy    Policy
+	float64   G.Nodes
+	// weights is FP8, or else no weight is. Those of notFP8 are not either.
+	weights mem.Type
+	notFP8  G.Nodes
 }
 
-// draftOf also returns the weights that could be FP8.
-func (s *search) draftOf(c choice) (*draft, G.Nodes, error) {
-	d, err := s.draft(s.format, c.policy)
-	if err != nil || !s.weights.IsFP8() {
-		return d, nil, err
+// run returns the model that it has chosen.
+func (s *search) run() (*draft, error) {
+	s.chosen = choice{format: s.format, narrowing: autocast.AtProducts, policy: s.policy}
+	if s.samples == nil { // which alone can say what FP8 may cost
+		s.chosen.weights = s.weights
 	}
-	return d, d.quantise(func(n *G.Node) mem.Type {
-		if c.notFP8.Contains(n) {
-			return s.format
+	s.errorWith = map[*G.Node]float64{}
+	d, err := s.draft(s.chosen)
+	if err != nil {
+		return nil, err
+	}
+	narrowed := d.narrowedNodes()
+	if s.judge, err = s.newJudge(narrowed); err != nil {
+		return nil, err
+	}
+	if s.judge != nil {
+		score, err := s.score(d)
+		if err != nil {
+			return nil, err
 		}
-		return s.weights
-	}), nil
+		if s.report.Error = score.reported; score.passes && s.chosen.weights == s.weights {
+			return d, nil
+		}
+		if !score.passes {
+			if err := s.widen(d, narrowed); err != nil {
+				return nil, err
+			}
+		}
+	}
+	if s.chosen.weights = s.weights; s.samples != nil && s.weights.IsFP8() {
+		if err := s.keepOutOfFP8(); err != nil {
+			return nil, err
+		}
+	}
+	if d, err = s.draft(s.chosen); err != nil {
+		return nil, err
+	}
+	return d, d.finish()
 }
 
-func (s *search) run() error {
-	reference, err := s.draft(mem.F32, s.policy)
-	if err == nil {
-		s.want, err = s.results(reference)
+// narrowedNodes counts a lookup among those that round, since its table is stored in half precision.
+func (d *draft) narrowedNodes() check.Narrowed {
+	narrowed := check.FindNarrowed(d.module.Graph, d.format)
+	if d.format.IsHalf() {
+		narrowed.Half = append(narrowed.Half, d.lookups...)
+		slices.SortFunc(narrowed.Half, func(x, y *ir.Value) int { return x.ID - y.ID })
 	}
+	return narrowed
+}
+
+func (s *search) widen(d *draft, narrowed check.Narrowed) error {
+	trials := maxTrials
+	if s.samples != nil {
+		trials = math.MaxInt
+		narrowed.Half = slices.DeleteFunc(narrowed.Half, func(v *ir.Value) bool {
+			_, isSet := s.policy.Nodes[d.module.NodeOf(v)]
+			return isSet
+		})
+	}
+	half, plain := d.nodesOf(narrowed.Half), s.chosen
+	with := func(moves check.Moves) choice {
+		c := plain
+		c.float64, c.policy.Nodes = d.nodesOf(moves.Float64), map[*G.Node]Class{}
+		maps.Copy(c.policy.Nodes, s.policy.Nodes)
+		for _, n := range d.nodesOf(moves.FP32) {
+			c.policy.Nodes[n] = FP32
+		}
+		return c
+	}
+	moves, err := narrowed.Search(trials, func(moves check.Moves) (bool, error) {
+		return s.try(with(moves), slices.DeleteFunc(slices.Clone(half), d.nodesOf(moves.FP32).Contains))
+	})
 	if err != nil {
 		return err
 	}
-	if math.IsInf(s.distance(s.want), 0) {
-		return errors.New("the samples give NaN in fp32")
-	}
-	s.report.Policy, s.notFP8 = Policy{Ops: s.policy.Ops, Nodes: map[*G.Node]Class{}}, reference.narrowed
-	maps.Copy(s.report.Policy.Nodes, s.policy.Nodes)
-	choices := slices.DeleteFunc(reference.choices, func(n *G.Node) bool { _, set := s.policy.Nodes[n]; return set })
-	for _, n := range choices {
-		s.report.Policy.Nodes[n] = FP32
-	}
-	if s.report.Error, err = s.trial(choice{s.report.Policy, s.notFP8}); err != nil {
-		return err
-	} else if s.report.Error > s.tolerance {
-		return fmt.Errorf("what the policy itself puts in half precision gives an error of %.3g, past the tolerance", s.report.Error)
-	}
-	if s.report.Kept, err = s.narrow(choices); err != nil {
-		return err
-	}
-	_, weights, err := s.draftOf(choice{s.report.Policy, s.notFP8})
-	if err == nil {
-		s.report.KeptWeights, err = s.narrow(weights)
+	s.chosen = with(moves)
+	s.report.Kept, s.report.Float64 = s.kept(d.nodesOf(moves.FP32)), s.chosen.float64
+	score, err := s.trial(s.chosen)
+	if s.report.Error = score.reported; err == nil && !score.passes && s.samples != nil {
+		return fmt.Errorf("what the policy itself puts in half precision gives an error of %.3g, past the tolerance", score.size)
 	}
 	return err
 }
 
-// narrow takes products and lookups, or weights. It returns those that stay as they are.
-func (s *search) narrow(group G.Nodes) ([]Kept, error) {
-	if len(group) == 0 {
-		return nil, nil
-	}
-	c := choice{Policy{s.report.Policy.Ops, maps.Clone(s.report.Policy.Nodes)}, slices.DeleteFunc(slices.Clone(s.notFP8), group.Contains)}
-	for _, n := range group {
-		if n.Op() != nil {
-			delete(c.policy.Nodes, n)
-		}
-	}
-	switch distance, err := s.trial(c); {
-	case err != nil:
-		return nil, err
-	case distance <= s.tolerance:
-		s.report.Policy, s.notFP8, s.report.Error = c.policy, c.notFP8, distance
-		return nil, nil
-	case len(group) == 1:
-		return []Kept{{group[0], distance}}, nil
-	}
-	first, err := s.narrow(group[:len(group)/2])
+func (s *search) keepOutOfFP8() error {
+	d, err := s.draft(s.chosen)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	second, err := s.narrow(group[len(group)/2:])
-	return append(first, second...), err
+	s.byVariation = false // the samples' own tolerance says what FP8 may cost
+	c := s.chosen
+	s.chosen.notFP8, err = check.Needed(d.scalable, math.MaxInt, func(kept []*G.Node) (bool, error) {
+		c.notFP8 = kept
+		return s.try(c, slices.DeleteFunc(slices.Clone(d.scalable), c.notFP8.Contains))
+	})
+	s.report.KeptWeights = s.kept(s.chosen.notFP8)
+	return err
 }
 
-func (s *search) trial(c choice) (float64, error) {
-	d, _, err := s.draftOf(c)
-	if err != nil {
-		return 0, err
+// try takes the nodes that are narrow in this trial.
+func (s *search) try(c choice, narrow G.Nodes) (passes bool, err error) {
+	score, err := s.trial(c)
+	if score.hasRoom {
+		s.report.Error = score.reported
+		return true, err
 	}
-	got, err := s.results(d)
-	if errors.Is(err, store.ErrOverflow) {
-		return math.Inf(1), nil
-	} else if err != nil {
-		return 0, err
+	for _, n := range narrow {
+		s.errorWith[n] = score.size
 	}
-	return s.distance(got), nil
+	return false, err
 }
 
-// results returns each output for each sample.
-func (s *search) results(d *draft) (all [][]float32, err error) {
-	m, err := d.finish()
-	if err != nil {
-		return nil, err
+func (s *search) kept(nodes G.Nodes) (all []Kept) {
+	for _, n := range nodes {
+		all = append(all, Kept{n, cmp.Or(s.errorWith[n], s.firstError)})
 	}
-	for i, sample := range s.samples {
-		outputs, err := m.run(sample)
-		if err != nil {
-			return nil, fmt.Errorf("sample %d: %w", i, err)
-		}
-		for _, value := range outputs {
-			if view, _ := tensors.View(value); view.Type != mem.Bytes {
-				all = append(all, make([]float32, view.Len))
-				m.host.Copy(mem.Of(mem.F32, all[len(all)-1]).Whole(), view)
-			}
-		}
-	}
-	return all, nil
+	return all
 }
 
-func (s *search) distance(got [][]float32) (worst float64) {
-	for i, want := range s.want {
-		off, scale := 0.0, math.SmallestNonzeroFloat32
-		for j, x := range want {
-			if got[i][j] != x {
-				off = max(off, math.Abs(float64(got[i][j])-float64(x)))
-			}
-			if magnitude := math.Abs(float64(x)); magnitude <= math.MaxFloat32 {
-				scale = max(scale, magnitude)
-			}
-		}
-		if worst = max(worst, off/scale); math.IsNaN(worst) {
-			return math.Inf(1)
-		}
+func (s *search) trial(c choice) (score, error) {
+	d, err := s.draft(c)
+	if err != nil {
+		return score{}, err
 	}
-	return worst
+	return s.score(d)
+}
+
+// score finishes the draft.
+func (s *search) score(d *draft) (result score, err error) {
+	if err = d.finish(); errors.Is(err, store.ErrOverflow) {
+		result, err = score{size: math.Inf(1), reported: math.Inf(1)}, nil
+	} else if err == nil {
+		result, err = s.compare(d.Model)
+	}
+	s.firstError = cmp.Or(s.firstError, result.size)
+	return result, err
 }

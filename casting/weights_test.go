@@ -96,7 +96,8 @@ func TestSamplesKeepOutOfFP8WhatNeedsIt(t *testing.T) {
 	require.InDeltaSlice(t, tensor.Ones(G.Float32, 64).Data(), exact.Value().Data(), 1e-6, "the file holds 448, and a scale")
 
 	fine.Value().Data().([]float32)[3] = float32(math.Inf(1))
-	_, _, err = casting.ConvertModel(G.Nodes{x}, G.Nodes{out}, casting.WithWeights(dtypes.Float8E4M3))
+	unbound := G.NewMatrix(g, G.Float32, G.WithShape(x.Shape()...), G.WithName("unbound"))
+	_, _, err = casting.ConvertModel(G.Nodes{unbound}, G.Nodes{must(G.Mul(unbound, fine))}, casting.WithWeights(dtypes.Float8E4M3))
 	require.ErrorContains(t, err, `weight "fine": it holds Inf or NaN`)
 	_, _, err = casting.ConvertModel(G.Nodes{x}, G.Nodes{out}, casting.WithWeights(dtypes.BFloat16))
 	require.ErrorContains(t, err, "WithWeights takes")

@@ -12,6 +12,7 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/ampgorgonia/amp/ampgorgonia"
+	"github.com/ampgorgonia/amp/dtypes"
 )
 
 func TestTheCompilerPrintsWhatTheArchitectureShows(t *testing.T) {
@@ -28,7 +29,7 @@ func TestTheCompilerPrintsWhatTheArchitectureShows(t *testing.T) {
 	require.NoError(t, err)
 	defer func(before *os.File) { os.Stderr = before }(os.Stderr)
 	os.Stderr = file
-	_, err = ampgorgonia.Wrap(g, G.NewAdamSolver(), ampgorgonia.WithPublished())
+	_, err = ampgorgonia.Wrap(g, G.NewAdamSolver(), ampgorgonia.WithPublished(), ampgorgonia.WithPrecision(dtypes.BFloat16))
 	require.NoError(t, err)
 	require.NoError(t, file.Close())
 	printed, err := os.ReadFile(file.Name())

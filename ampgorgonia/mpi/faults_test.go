@@ -12,6 +12,7 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/ampgorgonia/amp/ampgorgonia"
+	"github.com/ampgorgonia/amp/casting"
 	"github.com/ampgorgonia/amp/scaler"
 )
 
@@ -100,6 +101,34 @@ func TestHealingHappensOnAllRanks(t *testing.T) {
 		}
 		require.NotEqual(r, before, explain())
 		require.False(r, n.vm.Stats().LastSkipped)
+		r.requireSame(n.weights())
+	})
+}
+
+func TestWhatOneRanksCheckMovesIsMovedOnAll(t *testing.T) {
+	on(t, 3, func(r rank) {
+		half := ampgorgonia.WithPolicy(casting.Policy{Ops: map[string]casting.Class{"matmul": casting.Half}})
+		n := r.net(spec{}).wrap(G.NewVanillaSolver(G.WithLearnRate(1e-6)), half).train(2)
+		moved := func() string {
+			plan, err := n.vm.Explain()
+			require.NoError(r, err)
+			return fmt.Sprint(plan.Moved)
+		}
+		require.Equal(r, "[]", moved())
+		for _, reach := range []float32{0, 100} { // the second brings a check on one rank
+			x := n.x.Value().Data().([]float32)
+			for i := range x {
+				if r.Rank() == 1 && reach > 0 {
+					x[i] = 0.3 + x[i]/1000
+					n.y.Value().Data().([]float32)[0] = reach
+				}
+			}
+			n.vm.Reset()
+			require.NoError(r, errors.Join(n.vm.RunAll(), n.tryStep()))
+			require.NoError(r, r.Group().Same([]string{moved(), fmt.Sprint(n.vm.Stats())}))
+		}
+		require.NotEqual(r, "[]", moved())
+		require.Zero(r, n.vm.Stats().Skipped)
 		r.requireSame(n.weights())
 	})
 }

@@ -22,7 +22,7 @@ const batch = 100
 
 var picture = flag.String("picture", "", "a PNG `file` for test images above their reconstructions")
 
-func main() { run.Main(3000, "bf16", train) }
+func main() { run.Main(3000, "default", train) }
 
 func train(s *run.Settings) error {
 	trainSet, testSet, err := fashion.Load("")
@@ -48,7 +48,7 @@ func train(s *run.Settings) error {
 	}
 
 	solver := G.NewAdamSolver(G.WithLearnRate(1e-3))
-	vm, err := ampgorgonia.Wrap(g, solver, ampgorgonia.WithPrecision(s.Precision)) // was G.NewTapeMachine(g, G.BindDualValues(weights...))
+	vm, err := ampgorgonia.Wrap(g, solver, s.Options()...) // was G.NewTapeMachine(g, G.BindDualValues(weights...))
 	if err != nil {
 		return err
 	}

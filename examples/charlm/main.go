@@ -35,7 +35,7 @@ var (
 	stateBytes = flag.Int("bytes", 16, "of state for each parameter: 16, 12 with bf16 moments, or 8 with bf16 parameters too")
 )
 
-func main() { run.Main(1200, "bf16", train) }
+func main() { run.Main(1200, "default", train) }
 
 // load returns the text as indices into its alphabet.
 func load() (text []int, alphabet []rune, err error) {
@@ -104,8 +104,7 @@ func train(s *run.Settings) error {
 	if _, err := G.Grad(cost, net.Params...); err != nil {
 		return err
 	}
-	precision := ampgorgonia.WithPrecision(s.Precision)
-	vm, err := ampgorgonia.Wrap(net.Graph, solver, precision, ampgorgonia.WithSeed(s.Seed))
+	vm, err := ampgorgonia.Wrap(net.Graph, solver, s.Options(ampgorgonia.WithSeed(s.Seed))...)
 	if err != nil {
 		return err
 	}
@@ -135,7 +134,7 @@ func train(s *run.Settings) error {
 		}
 	}
 
-	judge, err := ampgorgonia.Wrap(net.Graph.SubgraphRoots(cost), nil, precision)
+	judge, err := ampgorgonia.Wrap(net.Graph.SubgraphRoots(cost), nil, s.Options()...)
 	if err != nil {
 		return err
 	}
@@ -159,7 +158,7 @@ func sample(s *run.Settings, build model, weights G.Nodes, prompt []int, alphabe
 	net := newNet(s)
 	x, inputs := net.Input("x", context, len(alphabet))
 	logits := build(net, x, 1)
-	vm, err := ampgorgonia.Wrap(net.Graph, nil, ampgorgonia.WithPrecision(s.Precision))
+	vm, err := ampgorgonia.Wrap(net.Graph, nil, s.Options()...)
 	for i := 0; err == nil && i < len(weights); i++ {
 		err = G.Let(net.Params[i], weights[i].Value())
 	}

@@ -24,7 +24,7 @@ var (
 	threads    = flag.Int("threads", 1, "for each process")
 )
 
-func main() { run.Main(300, "bf16", trainTogether) }
+func main() { run.Main(300, "default", trainTogether) }
 
 func trainTogether(s *run.Settings) error {
 	world, err := mpi.Init()
@@ -53,8 +53,7 @@ func train(s *run.Settings, world *mpi.World) error {
 	if _, err := G.Grad(cost, net.Params...); err != nil {
 		return err
 	}
-	precision := ampgorgonia.WithPrecision(s.Precision)
-	vm, err := ampgorgonia.Wrap(net.Graph, G.NewAdamSolver(), precision, ampgorgonia.WithThreads(*threads), ampgorgonia.WithCluster(world))
+	vm, err := ampgorgonia.Wrap(net.Graph, G.NewAdamSolver(), s.Options(ampgorgonia.WithThreads(*threads), ampgorgonia.WithCluster(world))...)
 	if err != nil {
 		return err
 	}
@@ -83,7 +82,7 @@ func train(s *run.Settings, world *mpi.World) error {
 		return nil
 	}
 
-	predictor, err := ampgorgonia.Wrap(net.Graph.SubgraphRoots(logits), nil, precision)
+	predictor, err := ampgorgonia.Wrap(net.Graph.SubgraphRoots(logits), nil, s.Options()...)
 	if err != nil {
 		return err
 	}

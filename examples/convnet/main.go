@@ -23,7 +23,7 @@ const batch = 100
 
 var dir = flag.String("data", "", "a `folder` with the full set, of which an epoch is 600 steps; the default is the embedded subset")
 
-func main() { run.Main(400, "bf16", train) }
+func main() { run.Main(400, "default", train) }
 
 func model(net *layers.Net, h *G.Node) *G.Node {
 	weight := func(name string, fanIn int, shape ...int) *G.Node {
@@ -53,8 +53,7 @@ func train(s *run.Settings) error {
 	if _, err := G.Grad(cost, net.Params...); err != nil {
 		return err
 	}
-	precision := ampgorgonia.WithPrecision(s.Precision)
-	vm, err := ampgorgonia.Wrap(net.Graph, G.NewAdamSolver(G.WithLearnRate(1e-3)), precision, ampgorgonia.WithSeed(s.Seed))
+	vm, err := ampgorgonia.Wrap(net.Graph, G.NewAdamSolver(G.WithLearnRate(1e-3)), s.Options(ampgorgonia.WithSeed(s.Seed))...)
 	if err != nil {
 		return err
 	}
@@ -66,7 +65,7 @@ func train(s *run.Settings) error {
 	}); err != nil {
 		return err
 	}
-	predictor, err := ampgorgonia.Wrap(net.Graph.SubgraphRoots(logits), nil, precision, ampgorgonia.WithVMOptions(G.EvalMode()))
+	predictor, err := ampgorgonia.Wrap(net.Graph.SubgraphRoots(logits), nil, s.Options(ampgorgonia.WithVMOptions(G.EvalMode()))...)
 	if err != nil {
 		return err
 	}

@@ -60,7 +60,7 @@ func compare() error {
 		steps     int
 	}{
 		{"stock gorgonia", tensor.Dtype{}, min(*steps, stockSteps)},
-		{"fp32", tensor.Float32, *steps}, {"bf16", dtypes.BFloat16, *steps}, {"fp16", dtypes.Float16, *steps},
+		{"fp32", tensor.Float32, *steps}, {"default", dtypes.BFloat16, *steps}, {"fp16", dtypes.Float16, *steps},
 	} {
 		row, err := train(mode.name, mode.precision, mode.steps, trainSet, testSet)
 		if err != nil {
@@ -89,6 +89,9 @@ func train(name string, precision tensor.Dtype, steps int, trainSet, testSet *fa
 	solver := G.NewAdamSolver(G.WithLearnRate(1e-3))
 	var vm G.VM
 	inPrecision := ampgorgonia.VMOpt(ampgorgonia.WithPrecision(precision))
+	if precision == dtypes.BFloat16 {
+		inPrecision = ampgorgonia.VMOpt() // which the default uses where it pays
+	}
 	if precision.Type == nil {
 		vm = G.NewTapeMachine(net.Graph, G.BindDualValues(net.Params...))
 	} else {

@@ -23,7 +23,7 @@ var (
 	checkpoint = flag.String("checkpoint", "", "a `file` to resume from if it exists, and to save to")
 )
 
-func main() { run.Main(400, "bf16", train) }
+func main() { run.Main(400, "default", train) }
 
 // resnet is the model for one batch size. Its weights have the same names for any.
 type resnet struct {
@@ -76,7 +76,7 @@ func train(s *run.Settings) error {
 	if _, err := G.Grad(cost, net.Params...); err != nil {
 		return err
 	}
-	vm, err := ampgorgonia.Wrap(net.Graph, G.NewAdamSolver(G.WithLearnRate(2e-3)), ampgorgonia.WithPrecision(s.Precision))
+	vm, err := ampgorgonia.Wrap(net.Graph, G.NewAdamSolver(G.WithLearnRate(2e-3)), s.Options()...)
 	if err != nil {
 		return err
 	}

@@ -1,7 +1,6 @@
 package binding
 
 import (
-	"maps"
 	"regexp"
 	"slices"
 
@@ -31,16 +30,15 @@ func (g graph) Import(p engine.Precision) (*engine.Module, error) {
 	if g.only != nil {
 		request = importer.Request{Totals: g.Costs, Values: g.only}
 	}
-	settings := g.settings(p)
-	imported, err := g.Reader.Import(request, settings)
+	imported, err := g.Reader.Import(request, g.settings(p))
 	if err != nil {
 		return nil, err
 	}
 	module := &engine.Module{
 		Graph: imported.Graph, Callees: Callees(imported, g.Config.SetsModes), Source: imported,
-		CostPorts: imported.TotalPorts, ValuePorts: imported.ValuePorts, HasFloat64: g.hasFloat64,
+		CostPorts: imported.TotalPorts, ValuePorts: imported.ValuePorts,
 		Inputs: g.newFeeder(imported).inputs,
-		NodeOf: func(v *ir.Value) engine.Node { return g.describe(imported.NodeOf(v), settings.Policy) },
+		NodeOf: func(v *ir.Value) engine.Node { return g.describe(imported.NodeOf(v)) },
 	}
 	if g.member == nil { // the machine is only trying whether it compiles
 		return module, nil
@@ -61,16 +59,13 @@ func (g graph) Import(p engine.Precision) (*engine.Module, error) {
 func (m *Machine) settings(p engine.Precision) importer.Settings {
 	s := importer.Settings{
 		Policy: m.Config.Policy, Eval: m.Config.VM.Eval, Modes: m.modes.current, Frozen: m.frozen,
-		Wide: m.named(p.Moves.Float64), AllWide: p.Format == mem.F64, Moving: map[*G.Node]bool{},
+		Narrowing: p.Narrowing, FP32: m.named(p.Moves.FP32), Wide: m.named(p.Moves.Float64), AllWide: p.Format == mem.F64, Moving: map[*G.Node]bool{},
 	}
 	for id := range m.state.moving {
 		s.Moving[m.node(id)] = true
 	}
-	if len(p.Moves.FP32) > 0 {
-		s.Policy.Nodes = maps.Clone(s.Policy.Nodes)
-		for n := range m.named(p.Moves.FP32) {
-			s.Policy.Nodes[n] = ir.Full
-		}
+	if p.Once {
+		s.Frozen = nil
 	}
 	return s
 }
@@ -103,9 +98,15 @@ func (m *Machine) named(names []string) map[*G.Node]bool {
 	return nodes
 }
 
-func (m *Machine) describe(n *G.Node, policy importer.Policy) engine.Node {
+// Moved returns the nodes that checks have moved to a wider type.
+func (m *Machine) Moved() map[*G.Node]bool {
+	moves := m.training.Moves()
+	return m.named(slices.Concat(moves.FP32, moves.Float64))
+}
+
+func (m *Machine) describe(n *G.Node) engine.Node {
 	return engine.Node{
-		Name: n.Name(), MoveName: m.moveName(n), Label: importer.Name{Node: n}.String(), Ref: refTo(n), InFP32: policy.Nodes[n] == ir.Full,
+		Name: n.Name(), MoveName: m.moveName(n), Label: importer.Name{Node: n}.String(), Ref: refTo(n),
 	}
 }
 
@@ -124,29 +125,6 @@ func NodeOf(cause *state.Cause, near *G.Node) *G.Node {
 	return nil
 }
 
-// Region looks further back if the nodes around the start have moved already.
-func (g graph) Region(start engine.Node, moved []string, all bool) (names []string) {
-	wide := g.named(moved)
-	fresh := func(nodes G.Nodes) G.Nodes {
-		return slices.DeleteFunc(slices.Clone(nodes), func(n *G.Node) bool { return wide[n] || g.IsBackward(n) })
-	}
-	region := fresh(g.Reader.Region(g.Nodes, start.Ref.(ref[G.Node]).get()))
-	if len(region) == 0 {
-		var border G.Nodes
-		for n := range wide {
-			border = append(border, fresh(g.Children(n))...)
-		}
-		region = fresh(g.Reader.Region(g.Nodes, border...))
-	}
-	if len(region) == 0 || all {
-		region = fresh(g.Nodes)
-	}
-	for _, n := range region {
-		names = append(names, g.moveName(n))
-	}
-	return names
-}
-
 // Plan returns what the next run would use, and the same in fp32. Neither is loaded.
 func (m *Machine) Plan() (own, inFP32 *engine.Compiled, err error) {
 	err = m.with(func() error {
@@ -154,7 +132,9 @@ func (m *Machine) Plan() (own, inFP32 *engine.Compiled, err error) {
 			return err
 		}
 		own = m.Session.Current()
-		inFP32, err = m.Session.Compile(m.graphOf(nil), mem.F32, false)
+		if inFP32, err = m.Session.Compile(m.graphOf(nil), mem.F32, false); err == nil {
+			inFP32.Narrowed = true
+		}
 		return err
 	})
 	return own, inFP32, err

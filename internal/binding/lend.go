@@ -17,7 +17,7 @@ import (
 
 // A program may step one of gorgonia's solvers both through us and by its own Step, in any order. So we take
 // over the moments that the solver has gathered, and lend it ours after each step: the same memory for a
-// float32 tensor, and otherwise a copy.
+// tensor of its type, and otherwise a copy.
 
 // lentMoments is what a solver has of ours, by the positions in its latest step.
 type lentMoments struct {
@@ -115,7 +115,7 @@ func (s *solverState) copyIn(host kernel.Backend, slot *state.Slot, moments [2]G
 	for i, view := range views {
 		own := &slot.Moments[i]
 		if !own.IsBound() {
-			own.Bind(mem.Alloc(mem.F32, count).Whole())
+			own.Bind(mem.Alloc(view.Type, count).Whole())
 		}
 		if view.Data != own.Home().Data {
 			host.Copy(own.Home(), view)
@@ -202,11 +202,15 @@ func (s *solverState) lend(host kernel.Backend, solver G.Solver) error {
 func (l like) show(host kernel.Backend, moment mem.View, old G.Value) G.Value {
 	view, err := tensors.View(old)
 	fits := err == nil && old.Dtype() == l.dtype && old.Shape().Eq(l.shape)
-	if l.dtype == tensor.Float32 && moment.Type == mem.F32 && !l.scalar {
+	if moment.Type == tensors.TypeOf(l.dtype) && !l.scalar {
 		if fits && view.Data == moment.Data {
 			return old
 		}
-		return tensor.New(tensor.WithShape(l.shape...), tensor.WithBacking(mem.As[float32](moment.Buffer)))
+		var backing any = mem.As[float32](moment.Buffer)
+		if moment.Type == mem.F64 {
+			backing = mem.As[float64](moment.Buffer)
+		}
+		return tensor.New(tensor.WithShape(l.shape...), tensor.WithBacking(backing))
 	}
 	if !fits {
 		var buffer mem.Buffer

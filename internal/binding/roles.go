@@ -6,7 +6,6 @@ import (
 
 	G "gorgonia.org/gorgonia"
 
-	"github.com/ampgorgonia/amp/internal/importer"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/stock"
 )
@@ -23,7 +22,6 @@ type Roles struct {
 	// inputs is those of the whole graph.
 	inputs, reads G.Nodes
 	isParam       map[*G.Node]bool
-	hasFloat64    bool
 	// nearData is nil until meetsData is asked.
 	nearData nodeSet
 	// stepped says that steps of ours clear the gradients.
@@ -56,7 +54,6 @@ func (m *Machine) assignRoles(sorted G.Nodes, stepped bool) {
 		}
 	}
 	for _, n := range m.Nodes {
-		m.hasFloat64 = m.hasFloat64 || importer.TypeOf(n) == mem.F64
 		if n.Op() != nil || !m.isMember(n.Deriv()) {
 			continue
 		}

@@ -171,7 +171,7 @@ func (s *Saved) Match(host kernel.Backend, table state.Table) (set func() error,
 	stored := s.file.ByName()
 	var wanted []store.Want
 	for _, t := range tensors {
-		if typ, _ := stored[t.Name].Float(); t.Kind == state.Moment && t.Type == mem.F32 && typ == mem.BF16 {
+		if typ, _ := stored[t.Name].Float(); t.Kind == state.Moment && t.Type == mem.F32 && (typ == mem.BF16 || typ == mem.F64) {
 			t.Type = typ // the next update gives it the solver's
 		}
 		wanted = append(wanted, store.Want{Name: t.Name, Shape: s.shapeOf(t), Type: t.Type, Optional: t.Kind != state.Weight})

@@ -191,9 +191,9 @@ func TestTheFieldsOfVersion1(t *testing.T) {
 	for name, want := range map[string]string{"streak": "0", "cured": "true", "last_skipped": "false", "ran": "true", "open": "true"} {
 		require.Equal(t, want, string(s.fields[name]), name)
 	}
-	count := &state.Tensor{Name: "amp/adam/0/count/w", Kind: state.Moment}
+	count := &state.Tensor{Name: "amp/adam/0/count/w", Kind: state.Moment, Type: mem.F64}
 	load(t, s, tableOf(count))
-	require.Equal(t, []float32{5}, numbersOf(count))
+	require.Equal(t, []float64{5}, mem.As[float64](count.Home().Buffer))
 }
 
 func TestNumberedStatisticsGetNamesOnlyIfAllFit(t *testing.T) {

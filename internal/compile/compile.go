@@ -28,6 +28,7 @@ type Config struct {
 	Scaling *autodiff.Scaling
 	// Probe checks every value for Inf and NaN, not only the checked outputs.
 	Probe bool
+	Watch Watch
 	// Budget, unless 0, is the size that the arena should be within. The caller must check that it is.
 	Budget int
 	// Verify checks the graph after each pass, the addresses in the end among it.

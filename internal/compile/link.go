@@ -12,6 +12,7 @@ import (
 type linker struct {
 	*Executable
 	config  Config
+	watched []bool
 	slotOf  []int
 	buffers []*ir.Value
 }
@@ -30,7 +31,7 @@ func (l *linker) Slot(v *ir.Value) int {
 }
 
 func (l *linker) Flag(v *ir.Value) (kernel.Operand, bool) {
-	if !v.Checked && !l.config.Probe || v.IsInteger() {
+	if !v.Checked && !l.config.Probe && !l.watched[v.ID] || v.IsInteger() {
 		return kernel.Operand{}, false
 	}
 	word := mem.Dense(1)
@@ -73,7 +74,7 @@ func (l *linker) size(v *ir.Value) int {
 }
 
 func link(g *ir.Graph, schedule *fuse.Schedule, c Config) *Executable {
-	l := &linker{Executable: &Executable{Ports: portsOf(g)}, config: c, slotOf: make([]int, len(g.Values))}
+	l := &linker{Executable: &Executable{Ports: portsOf(g)}, config: c, watched: watched(g, c.Watch), slotOf: make([]int, len(g.Values))}
 	for _, v := range g.Values {
 		if v.Op == ir.Input {
 			l.probe(v)

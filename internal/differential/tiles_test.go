@@ -12,6 +12,7 @@ import (
 	G "gorgonia.org/gorgonia"
 
 	"github.com/ampgorgonia/amp/ampgorgonia"
+	"github.com/ampgorgonia/amp/dtypes"
 )
 
 // tiled holds models with several tiles of 64 rows, and masks that wipe out columns in blocks of 64.
@@ -124,7 +125,7 @@ func TestRandomGraphsInTiles(t *testing.T) {
 }
 
 func kernels(t *testing.T, m *model) string {
-	vm, err := ampgorgonia.Wrap(m.g, G.NewVanillaSolver(), ampgorgonia.WithPublished(), ampgorgonia.WithProfile())
+	vm, err := ampgorgonia.Wrap(m.g, G.NewVanillaSolver(), ampgorgonia.WithPublished(), ampgorgonia.WithProfile(), ampgorgonia.WithPrecision(dtypes.BFloat16))
 	require.NoError(t, err, m.text)
 	defer func() { require.NoError(t, vm.Close()) }()
 	return vm.Profile().String()

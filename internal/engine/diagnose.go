@@ -60,19 +60,6 @@ func (r *running) lowerScale() (bool, error) {
 	return tooLarge && r.trainer.LowerScale(), err
 }
 
-// healNow is a remedy. The scale has fallen as far as it can by then.
-func (r *running) healNow() (bool, error) {
-	if !r.CannotSkip || r.Healing == nil || len(r.current.faultyParams()) == 0 {
-		return false, nil
-	}
-	tooLarge, err := r.scaleWasTooLarge()
-	if err != nil {
-		return false, err
-	}
-	found, err := r.findCause(tooLarge, true)
-	return err == nil && r.heal(found), err
-}
-
 // investigate learns what it must about a run whose gradients were not finite. mayWarn says that it is
 // time for a warning, unless the scale will cure the fault.
 func (r *running) investigate(mayWarn bool) error {
@@ -83,37 +70,22 @@ func (r *running) investigate(mayWarn bool) error {
 	}
 	t.TooLarge = t.TooLarge || tooLarge
 	falls := tooLarge && t.ScaleCanFall()
-	heals := r.Healing != nil && !falls && !r.CannotSkip
 	fails := !r.CannotSkip && t.longestStreak()+1 >= t.MaxSkips
 	r.Warn = mayWarn && !falls
-	if !heals && !fails && !r.Warn {
+	if !fails && !r.Warn {
 		return nil
 	}
-	found, err := r.findCause(tooLarge, heals || fails)
+	found, err := r.findCause(tooLarge, fails)
 	if err != nil {
 		return err
 	}
-	t.Latest.Cause = nil
-	if found != nil {
-		t.Latest.Cause = &found.Cause
-	}
-	if heals && r.heal(found) {
-		t.Cured, t.TooLarge, r.Warn = true, false, false
-	}
+	t.Latest.Cause = found
 	return nil
-}
-
-// finding is a cause, and its node.
-type finding struct {
-	state.Cause
-	node Node
-	// narrow says that fp16 had a part in it.
-	narrow bool
 }
 
 // findCause returns nil if it finds none. A probe stores what a run need not, such as attention's scores.
 // So a large one is run only if the cause is needed, and is not simply a NaN in an input.
-func (r *running) findCause(tooLarge, needed bool) (*finding, error) {
+func (r *running) findCause(tooLarge, needed bool) (*state.Cause, error) {
 	const affordable = 32 << 20
 	probe, err := r.Compile(r.graph, r.Format, true)
 	if err != nil {
@@ -124,11 +96,11 @@ func (r *running) findCause(tooLarge, needed bool) (*finding, error) {
 			return found, nil
 		}
 	}
-	trace := func(adjust func()) (*finding, error) {
+	trace := func(adjust func()) (*state.Cause, error) {
 		_, err := r.try(probe, adjust)
 		return r.explain(probe, probe.Source(isGradient), tooLarge), err
 	}
-	var withoutScale *finding
+	var withoutScale *state.Cause
 	if r.trainer.Scaling.IsOn() && !tooLarge {
 		if withoutScale, err = trace(func() { probe.seed = 0 }); err != nil {
 			return nil, err
@@ -142,7 +114,7 @@ func (r *running) findCause(tooLarge, needed bool) (*finding, error) {
 	return found, err
 }
 
-func (r *running) findNaNInput() *finding {
+func (r *running) findNaNInput() *state.Cause {
 	c := r.current
 	for _, v := range c.Module.Graph.Values {
 		hasNaN := func(in Input) bool { return in.Port == v.Port && r.holdsNaN(in) }
@@ -169,13 +141,13 @@ func (r *running) holdsNaN(in Input) bool {
 	return false
 }
 
-func (r *running) explain(c *Compiled, f *Fault, tooLarge bool) *finding {
+func (r *running) explain(c *Compiled, f *Fault, tooLarge bool) *state.Cause {
 	if f == nil {
 		return nil
 	}
 	v, node := f.Value, c.Module.NodeOf(f.Value)
-	found := &finding{node: node, narrow: r.Format == mem.F16 && f.Narrow}
-	found.Cause = state.Cause{Node: node.Name, Ref: node.Ref, Phase: state.InForward, NaN: f.NaN, Scale: r.trainer.Scale()}
+	inFP16 := r.Format == mem.F16 && f.Narrow
+	found := &state.Cause{Node: node.Name, Ref: node.Ref, Phase: state.InForward, NaN: f.NaN, Scale: r.trainer.Scale()}
 	if v.Backward {
 		found.Phase = state.InBackward
 	}
@@ -186,9 +158,9 @@ func (r *running) explain(c *Compiled, f *Fault, tooLarge bool) *finding {
 		found.Reason = state.ForeignOp
 	case tooLarge && r.trainer.ScaleCanFall():
 		found.Reason = state.ScaleTooLarge
-	case found.narrow && v.Backward:
+	case inFP16 && v.Backward:
 		found.Reason = state.GradientPastFP16
-	case found.narrow:
+	case inFP16:
 		found.Reason = state.ValuePastFP16
 	case v.Op == ir.Map && !v.Backward:
 		found.Reason, found.Function = state.OutsideDomain, v.Name()
@@ -196,17 +168,6 @@ func (r *running) explain(c *Compiled, f *Fault, tooLarge bool) *finding {
 		found.Reason = state.PastFP32
 	}
 	return found
-}
-
-// heal moves the node at fault to fp32, and reports whether that was still to be done.
-func (r *running) heal(found *finding) bool {
-	if found == nil || !found.narrow || found.node.InFP32 {
-		return false
-	}
-	r.trainer.Move(state.Moves{FP32: []string{found.node.MoveName}})
-	r.scaleIsCause = nil
-	r.Healing.Warn("moved a node to fp32", "node", found.node.Label, "phase", found.Phase.String(), "nan", found.NaN, "step", r.trainer.Counts().Steps+1)
-	return true
 }
 
 // checkWatches does not watch a scaled backward pass, since that overflows by design.
@@ -222,5 +183,5 @@ func (r *running) checkWatches() error {
 	if source == nil {
 		return nil
 	}
-	return &Error{Cause: &r.explain(r.current, source, false).Cause}
+	return &Error{Cause: r.explain(r.current, source, false)}
 }

@@ -33,7 +33,7 @@ func digestOfStep(forms []update.Form, why purpose, c compile.Config) digest {
 
 func (e *encoder) config(c compile.Config) {
 	e.text(c.Device.Name(), os.Getenv("AMP_DEBUG"))
-	e.ints(int(c.Format), c.Budget)
+	e.ints(int(c.Format), int(c.Watch), c.Budget)
 	e.flags(c.Probe, c.Verify, c.Scaling != nil)
 	if c.Scaling != nil {
 		e.ints(c.Scaling.Seed, c.Scaling.Divisor)
@@ -116,6 +116,6 @@ func (e *encoder) origin(o *ir.Origin) {
 	if !seen {
 		e.ints(o.Node, int(o.Class))
 		e.text(o.Name, o.Kind)
-		e.flags(o.Wide)
+		e.flags(o.Wide, o.Asked, o.Float64, o.Narrow, o.Small)
 	}
 }

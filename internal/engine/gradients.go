@@ -62,28 +62,75 @@ func (r *running) finishSums() (err error) {
 	return err
 }
 
-// keepGradients returns a function that takes back what a run has added to the gradients, if it may be repeated.
-func (r *running) keepGradients() (restore func() error, err error) {
-	if !r.mayRepeat() {
-		return nil, nil
+// earlier is what the gradients held before a run.
+type earlier struct {
+	// cleared is those that were zero. restore, unless nil, gives the others their elements back.
+	cleared map[*state.Param]bool
+	restore func() error
+	// startedAtZero says that all are known to have been zero.
+	startedAtZero bool
+	// lost is those that a repeated run could not give theirs back.
+	lost []*state.Param
+}
+
+// keepGradients copies them only if the run may well be repeated.
+func (r *running) keepGradients() (err error) {
+	if r.current.checks == nil && !r.mayRepeat() {
+		return nil
 	}
-	residence := r.trainer.residence
-	var cleared, others []mem.View
+	r.cleared = map[*state.Param]bool{}
+	var others []mem.View
 	for _, g := range r.current.Module.Gradients {
-		home := r.target(g.Param).Home()
-		if residence.Holds(home) && g.Param.Cleared { // a download would cost more than the run
-			cleared = append(cleared, home)
+		if home := r.target(g.Param).Home(); r.isCleared(g.Param, home) {
+			r.cleared[g.Param] = true
 		} else {
 			others = append(others, home)
 		}
 	}
-	restoreOthers, err := residence.Snapshot(others)
-	return func() error {
-		for _, home := range cleared {
-			residence.Clear(home)
+	r.startedAtZero = r.due && len(others) == 0
+	if r.mayRepeat() {
+		r.restore, err = r.trainer.residence.Snapshot(others)
+	}
+	return err
+}
+
+// isCleared trusts a step, unless there is to be a check: the first few elements tell whether the program has
+// written there since.
+func (r *running) isCleared(p *state.Param, home mem.View) bool {
+	const few = 256
+	switch {
+	case r.trainer.residence.Holds(home): // a download would cost more than the run
+		return p.Cleared
+	case r.due || !p.Cleared:
+		return state.IsZero(r.engine.Host, home)
+	}
+	return state.IsZero(r.engine.Host, home.Slice(0, min(few, home.Len)).Whole())
+}
+
+// restoreGradients takes back what the run has added.
+func (r *running) restoreGradients() error {
+	r.lost = nil
+	for _, g := range r.current.Module.Gradients {
+		if r.cleared[g.Param] {
+			r.trainer.residence.Clear(r.target(g.Param).Home())
+		} else if r.restore == nil {
+			r.trainer.residence.Clear(r.target(g.Param).Home())
+			r.lost = append(r.lost, g.Param)
 		}
-		return restoreOthers()
-	}, err
+	}
+	if r.restore == nil {
+		return nil
+	}
+	return r.restore()
+}
+
+// giveUpLost makes the step be skipped, as it would have been without the remedy.
+func (r *running) giveUpLost() (err error) {
+	for _, p := range r.lost {
+		r.trainer.Cured = true
+		err = errors.Join(err, r.trainer.MarkFaulty(r.trainer.residence, p))
+	}
+	return err
 }
 
 func (r *running) bindOutputs() error {

@@ -15,9 +15,9 @@ type Measurement struct {
 	Faulty int
 }
 
-// measure looks once more, at another magnitude, if the squares have left the range of fp32.
+// measure looks once more, at another magnitude, if the squares have left the range of their type.
 func (u *Updater) measure(gradients []mem.View) (Measurement, error) {
-	const shift = 1 / update.LeastSquares
+	const shift, wideShift = 1 / update.LeastSquares, 0x1p-600
 	if len(gradients) == 0 {
 		return Measurement{Faulty: -1}, nil
 	}
@@ -26,6 +26,9 @@ func (u *Updater) measure(gradients []mem.View) (Measurement, error) {
 	case err != nil:
 	case m.Faulty >= 0:
 		m, err = u.measureTimes(gradients, 1/shift)
+		if err == nil && m.Faulty >= 0 && gradients[m.Faulty].Type == mem.F64 {
+			m, err = u.measureTimes(gradients, wideShift)
+		}
 	case m.Norm*m.Norm < update.LeastSquares:
 		m, err = u.measureTimes(gradients, shift)
 	}
@@ -35,7 +38,7 @@ func (u *Updater) measure(gradients []mem.View) (Measurement, error) {
 func (u *Updater) measureTimes(gradients []mem.View, factor float64) (Measurement, error) {
 	forms := make([]update.Form, len(gradients))
 	for i, g := range gradients {
-		forms[i] = update.Form{Count: g.Layout.Count(), GradientType: g.Type}
+		forms[i] = update.Form{Count: g.Layout.Count(), GradientType: g.Type, Wide: g.Type == mem.F64 && u.engine.Device.SharesHostMemory()}
 	}
 	program, err := u.program(forms, purpose{factor: factor})
 	if err != nil {
@@ -52,11 +55,12 @@ func (u *Updater) measureTimes(gradients []mem.View, factor float64) (Measuremen
 		return Measurement{}, err
 	}
 	squares := 0.0
-	for i, sum := range program.numbers {
+	for i, narrow := range program.numbers {
+		sum := float64(narrow) + program.wide[i] // one of which is not written
 		if sum-sum != 0 {
-			return Measurement{float64(sum), i}, nil
+			return Measurement{sum, i}, nil
 		}
-		squares += float64(sum)
+		squares += sum
 	}
 	return Measurement{math.Sqrt(squares) / factor, -1}, nil
 }

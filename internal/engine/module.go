@@ -3,6 +3,7 @@ package engine
 import (
 	"slices"
 
+	"github.com/ampgorgonia/amp/internal/compile/autocast"
 	"github.com/ampgorgonia/amp/internal/ir"
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
@@ -13,17 +14,17 @@ import (
 type Graph interface {
 	// Import returns what a run computes.
 	Import(Precision) (*Module, error)
-	// Region returns the nodes to move to float64 next, for a fault that began at a node. If all is set,
-	// that is all which have not moved yet.
-	Region(start Node, moved []string, all bool) []string
 }
 
 // Precision is the types in which a graph is computed.
 type Precision struct {
-	Format mem.Type
-	Moves  state.Moves
+	Format    mem.Type
+	Narrowing autocast.Narrowing
+	Moves     state.Moves
 	// Scaled says that the loss is scaled. The ports of fp16 gradients are then fp32, which has the range for them.
 	Scaled bool
+	// Once says that the module runs once, so that a copy of a frozen input would not pay.
+	Once bool
 }
 
 // Node is a node of the user's graph.
@@ -32,8 +33,6 @@ type Node struct {
 	Name, MoveName, Label string
 	// Ref is the binding's handle for it, which keeps nothing alive.
 	Ref any
-	// InFP32 says that the policy keeps it so already.
-	InFP32 bool
 }
 
 // Module is a graph of values, and what its ports are for.
@@ -44,8 +43,6 @@ type Module struct {
 	CostPorts, ValuePorts []int
 	Gradients             []GradientPort
 	Norms                 []NormPorts
-	// HasFloat64 says that nodes may have to move to float64.
-	HasFloat64 bool
 
 	// Source is what the binding has made the module from.
 	Source any

@@ -2,7 +2,6 @@ package engine
 
 import (
 	"errors"
-	"math"
 	"math/bits"
 	"slices"
 
@@ -16,8 +15,8 @@ type Run struct {
 	Values func() ([]mem.Buffer, error)
 	// Stepped says that a step of ours will follow. Otherwise the run counts as a step.
 	Stepped bool
-	// CannotSkip says that the program may step whatever comes out. So a run that a lower scale or
-	// healing would cure is repeated, and one that stays faulty is no error.
+	// CannotSkip says that the program may step whatever comes out. So a run that a lower scale
+	// would cure is repeated, and one that stays faulty is no error.
 	CannotSkip bool
 	// Together says that the other ranks run too.
 	Together bool
@@ -45,7 +44,8 @@ type running struct {
 	shared []*state.Param
 	// scaleIsCause, unless nil, holds the gradients that would be finite at a lower scale.
 	scaleIsCause func(*state.Param) bool
-	widening     widening
+	checking
+	earlier
 }
 
 // Run computes the graph, adds to the gradients, and moves the batch norms' statistics.
@@ -82,6 +82,7 @@ func (r *running) prepare() (err error) {
 		return err
 	}
 	r.values, err = r.Values()
+	r.planCheck()
 	return err
 }
 
@@ -108,10 +109,13 @@ func (r *running) computeTogether() error {
 	}
 	var finish func() error
 	r.afterStep, finish = exchange.DuringRun(r.current.lastStepOf)
-	err = r.compute()
+	err = r.runOnce()
 	r.afterStep = nil
 	if err := finish(); err != nil {
 		return err
+	}
+	if err == nil {
+		err = r.repeat()
 	}
 	return r.withOthersFaults(func() error { return exchange.Conclude(r.judgeAfter(err)) })
 }
@@ -148,47 +152,54 @@ func (c *Compiled) lastStepOf(p *state.Param) int {
 	return c.lastSteps[p]
 }
 
+// mayRepeat reports whether the run must be ready to be repeated. Any other is repeated only after an Inf or a NaN,
+// when the step that follows can be skipped.
 func (r *running) mayRepeat() bool {
-	return r.mayWiden() || r.CannotSkip && (r.trainer.Scaling.IsOn() || r.Healing != nil)
+	checks := r.current.checks
+	return r.due || checks != nil && (!r.Stepped || len(checks.Regions) > 0) || r.CannotSkip && r.trainer.Scaling.IsOn()
 }
 
-// compute is the one loop that repeats a run. It goes on for as long as a remedy has changed something.
 func (r *running) compute() error {
-	restore, err := r.keepGradients()
-	if err != nil {
+	if err := r.keepGradients(); err != nil {
 		return err
 	}
+	if err := r.runOnce(); err != nil {
+		return err
+	}
+	return r.repeat()
+}
+
+func (r *running) runOnce() error {
+	if r.due {
+		r.current.foreign.record(nil)
+	}
+	if err := r.bindOutputs(); err != nil {
+		return err
+	}
+	return r.current.Run()
+}
+
+// repeat is the one loop that repeats a run. It goes on for as long as a remedy has changed something.
+func (r *running) repeat() error {
 	for {
-		if err := r.bindOutputs(); err != nil {
-			return err
+		changed, err := r.lowerScale()
+		if !changed && err == nil {
+			changed, err = r.check()
 		}
-		if err := r.current.Run(); err != nil {
-			return err
-		}
-		changed, err := r.remedy()
+		r.current.foreign.forget()
 		if err != nil || !changed {
 			return err
 		}
-		if err := errors.Join(restore(), r.Refresh()); err != nil {
+		if err := errors.Join(r.restoreGradients(), r.Refresh()); err != nil {
 			return err
 		}
 		if err := r.bindInputs(r.current); err != nil {
 			return err
 		}
-	}
-}
-
-// remedy applies the first that may cure an Inf or a NaN of the run, and reports whether there was one.
-func (r *running) remedy() (changed bool, err error) {
-	if !r.mayRepeat() {
-		return false, nil
-	}
-	for _, apply := range []func() (bool, error){r.lowerScale, r.healNow, r.widen} {
-		if changed, err := apply(); changed || err != nil {
-			return changed, err
+		if err := r.runOnce(); err != nil {
+			return err
 		}
 	}
-	return false, nil
 }
 
 func (r *running) judgeAfter(err error) error {
@@ -204,16 +215,14 @@ func (r *running) judge() error {
 	if err := r.finishSums(); err != nil {
 		return err
 	}
-	t.Latest.Loss = math.NaN()
-	if len(c.costs) > 0 {
-		t.Latest.Loss = float64(c.costs[0])
-	}
+	t.Latest.Loss, t.Narrowed = c.cost(), c.Narrowed
 	r.forgetReplacedFaults()
 	err := r.checkWatches()
 	if err == nil {
 		err = r.recordFaults()
 	}
 	t.CountRun()
+	r.countForChecks()
 	if err != nil || len(r.Faulty) > 0 && len(r.Faulty) == len(c.Module.Gradients) {
 		return err
 	}
@@ -241,7 +250,7 @@ func (r *running) recordFaults() error {
 	r.Faulty = r.current.faultyParams()
 	if len(r.Faulty) == 0 {
 		r.faultyRuns = 0
-		return nil
+		return r.giveUpLost()
 	}
 	r.faultyRuns++
 	r.InARow = r.faultyRuns
@@ -251,7 +260,7 @@ func (r *running) recordFaults() error {
 	for _, p := range r.Faulty {
 		err = errors.Join(err, t.MarkFaulty(t.residence, p))
 	}
-	return err
+	return errors.Join(err, r.giveUpLost())
 }
 
 // isPowerOfTwo picks the first of a streak of bad runs, and ever fewer of the later ones.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/ampgorgonia/amp/internal/compile/autocast"
 	"github.com/ampgorgonia/amp/internal/ir"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/pointwise"
@@ -73,8 +74,8 @@ func (m *model) Import(precision Precision) (*Module, error) {
 	// With two rows, the backward pass is a product in half precision too.
 	rows := b.Place([]*ir.Value{b.Reshape(x, 1, 2)}, []ir.Box{ir.NewBox(2)}, 2, 2)
 	product := b.MatMul(rows, b.Reshape(w, 2, 1), mem.F32)
-	b.Origin = &ir.Origin{Name: "cost", Class: ir.Full}
-	b.Origin.Wide = precision.Format == mem.F64 || slices.Contains(precision.Moves.Float64, "cost")
+	b.Origin = &ir.Origin{Node: 1, Name: "cost", Class: ir.Full, Float64: weights == mem.F64}
+	b.Origin.Wide = precision.Narrowing == autocast.Nowhere && b.Origin.Float64 || slices.Contains(precision.Moves.Float64, "cost")
 	second := b.With(pointwise.Mul, b.Map(pointwise.Mul, z, v), m.gain)
 	cost := b.Reduce(pointwise.Add, b.Map(pointwise.Add, b.Reshape(product, 2), second), 0)
 	gradients := weights
@@ -83,22 +84,21 @@ func (m *model) Import(precision Precision) (*Module, error) {
 	}
 	return &Module{
 		Graph: b.Graph([]ir.Output{
-			{Value: cost, Port: costPort}, {Value: x, Port: meanPort}, {Value: z, Port: variancePort},
+			{Value: cost, Port: costPort, Type: mem.F64}, {Value: x, Port: meanPort}, {Value: z, Port: variancePort},
 			{Value: b.Gradient(cost, w), Port: wGradientPort, Type: gradients, Accumulate: true, Checked: true},
 			{Value: b.Gradient(cost, v), Port: vGradientPort, Type: gradients, Accumulate: true, Checked: true},
 		}),
-		CostPorts:  []int{costPort},
-		Gradients:  []GradientPort{{wGradientPort, m.w}, {vGradientPort, m.v}},
-		Norms:      []NormPorts{{[2]int{meanPort, variancePort}, m.norm, 0.5}},
-		Inputs:     m.inputs,
-		NodeOf:     nodeOf,
-		HasFloat64: weights == mem.F64,
+		CostPorts: []int{costPort},
+		Gradients: []GradientPort{{wGradientPort, m.w}, {vGradientPort, m.v}},
+		Norms:     []NormPorts{{[2]int{meanPort, variancePort}, m.norm, 0.5}},
+		Inputs:    m.inputs,
+		NodeOf:    nodeOf,
 	}, nil
 }
 
 func nodeOf(v *ir.Value) Node {
 	name := v.Origin.Name
-	return Node{Name: name, MoveName: name, Ref: name, InFP32: v.Origin.Class == ir.Full}
+	return Node{Name: name, MoveName: name, Ref: name}
 }
 
 func (m *model) inputs(func(int) bool) ([]Input, error) {
@@ -109,13 +109,6 @@ func (m *model) inputs(func(int) bool) ([]Input, error) {
 		input(xPort, mem.Of(mem.F32, m.x), false), input(zPort, mem.Of(mem.F32, m.z), false),
 		input(wPort, m.w.Weight.Home().Buffer, true), input(vPort, m.v.Weight.Home().Buffer, true),
 	}, nil
-}
-
-func (m *model) Region(start Node, moved []string, _ bool) []string {
-	if slices.Contains(moved, start.MoveName) {
-		return nil
-	}
-	return []string{start.MoveName}
 }
 
 // moveToAccelerator must come before the first run.

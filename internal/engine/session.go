@@ -3,9 +3,12 @@ package engine
 import (
 	"fmt"
 	"log/slog"
+	"math"
 	"unsafe"
 
+	"github.com/ampgorgonia/amp/internal/check"
 	"github.com/ampgorgonia/amp/internal/compile"
+	"github.com/ampgorgonia/amp/internal/compile/autocast"
 	"github.com/ampgorgonia/amp/internal/compile/autodiff"
 	"github.com/ampgorgonia/amp/internal/ir"
 	"github.com/ampgorgonia/amp/internal/mem"
@@ -14,14 +17,17 @@ import (
 
 // Options is how a session computes.
 type Options struct {
-	Format mem.Type
+	Format    mem.Type
+	Narrowing autocast.Narrowing
+	// Tolerance is nil for a fixed policy that is not compared with the declared types.
+	Tolerance *check.Tolerance
 	// Budget bounds the activations, if HasBudget.
 	Budget    int
 	HasBudget bool
 	Profile   bool
 	// WatchNaN and WatchInf make such a value an error.
 	WatchNaN, WatchInf bool
-	// Healing is nil unless nodes may move to fp32.
+	// Healing, unless nil, moves nodes that make a result not finite, and logs all moves.
 	Healing *slog.Logger
 }
 
@@ -37,10 +43,8 @@ type Session struct {
 	// current is nil before the first compilation. outdated says that the next run needs another.
 	current  *Compiled
 	outdated bool
-	// incurable is the latest faults that float64 was found to have too. float64Runs counts the runs in a
-	// row that had any faults in float64 outputs, and faultyRuns those with gradients that were not finite.
-	incurable               faults
-	float64Runs, faultyRuns int
+	// faultyRuns counts the latest runs with gradients that were not finite.
+	faultyRuns int
 	// afterStep, unless nil, is told how far the run has come.
 	afterStep func(index int)
 }
@@ -53,8 +57,13 @@ func NewSession(e *Engine, t *Trainer, g Graph, o Options) *Session {
 // Compiled is a module, its program, and the memory of its small ports.
 type Compiled struct {
 	*Program
-	Module    *Module
+	Module *Module
+	// Narrowed says that some node is narrower than it is declared.
+	Narrowed  bool
 	precision Precision
+	// checks is nil unless its runs are compared with the declared types.
+	checks  *checks
+	foreign foreignCalls
 
 	// frozen is the version of each frozen input in the last run, by port.
 	frozen map[int]uint64
@@ -62,7 +71,7 @@ type Compiled struct {
 	// lastSteps is the executable's, once a run has been exchanged as it went.
 	lastSteps map[*state.Param]int
 
-	costs   []float32
+	costs   []float64
 	batches []state.Statistics
 	// A backward pass starts from seed, and its results are divided by divisor.
 	seed, divisor float32
@@ -71,6 +80,14 @@ type Compiled struct {
 
 // Activations is the bytes of the arena and of the published values.
 func (c *Compiled) Activations() int { return c.Arena.Size + c.Module.PublishedBytes() }
+
+// cost is the first of the last run, or NaN if there is none.
+func (c *Compiled) cost() float64 {
+	if len(c.costs) == 0 {
+		return math.NaN()
+	}
+	return c.costs[0]
+}
 
 // Current returns what the latest run used, or nil.
 func (s *Session) Current() *Compiled { return s.current }
@@ -88,11 +105,11 @@ func (s *Session) Close() {
 
 // Precision returns that of the next run, but in the given format.
 func (s *Session) Precision(format mem.Type) Precision {
-	moves := s.trainer.Moves()
-	if s.Format != mem.F16 {
-		moves.FP32 = nil // they were too narrow only in fp16
+	p := Precision{Format: format, Moves: s.trainer.Moves(), Scaled: s.trainer.Scaling.IsOn()}
+	if format == s.Format {
+		p.Narrowing = s.Narrowing
 	}
-	return Precision{Format: format, Moves: moves, Scaled: s.trainer.Scaling.IsOn()}
+	return p
 }
 
 // Refresh compiles the graph, unless nothing has changed that it depends on.
@@ -124,9 +141,19 @@ func (s *Session) Refresh() error {
 // CompileOwn returns what the next run would use, and insists on the budget. Other variants come as close
 // to that as they can.
 func (s *Session) CompileOwn() (*Compiled, error) {
-	c, err := s.Compile(s.graph, s.Format, s.watches())
-	if err != nil || !s.HasBudget || c.Activations() <= s.Budget {
-		return c, err
+	precision := s.Precision(s.Format)
+	module, err := s.graph.Import(precision)
+	if err != nil {
+		return nil, err
+	}
+	narrowed := check.FindNarrowed(module.Graph, s.Format)
+	checks := s.checksOf(module, narrowed)
+	c, err := s.compile(module, precision, compile.Config{Probe: s.watches(), Watch: checks.watch(s.Format), Budget: s.arenaBudget(module)})
+	if err != nil {
+		return nil, err
+	}
+	if c.checks, c.Narrowed = checks, !narrowed.IsEmpty(); !s.HasBudget || c.Activations() <= s.Budget {
+		return c, nil
 	}
 	return nil, fmt.Errorf("the memory budget cannot be met: the least that can is %d bytes, of which the published values take %d",
 		c.Activations(), c.Module.PublishedBytes())
@@ -139,12 +166,20 @@ func (s *Session) Compile(g Graph, format mem.Type, probe bool) (*Compiled, erro
 	if err != nil {
 		return nil, err
 	}
-	config := compile.Config{Format: format, Probe: probe}
+	return s.compile(module, precision, compile.Config{Probe: probe, Budget: s.arenaBudget(module)})
+}
+
+func (s *Session) arenaBudget(m *Module) int {
+	if !s.HasBudget {
+		return 0
+	}
+	return max(1, s.Budget-m.PublishedBytes())
+}
+
+func (s *Session) compile(module *Module, precision Precision, config compile.Config) (*Compiled, error) {
+	config.Format = precision.Format
 	if precision.Scaled {
 		config.Scaling = &autodiff.Scaling{Seed: ir.SeedPort, Divisor: ir.DivisorPort}
-	}
-	if s.HasBudget {
-		config.Budget = max(1, s.Budget-module.PublishedBytes())
 	}
 	executable, err := s.engine.Compile(module.Graph, config)
 	if err != nil {
@@ -155,14 +190,15 @@ func (s *Session) Compile(g Graph, format mem.Type, probe bool) (*Compiled, erro
 
 func (s *Session) newCompiled(m *Module, x *compile.Executable, precision Precision) *Compiled {
 	c := &Compiled{
-		Program: s.engine.NewProgram(x, m.Callees), Module: m, precision: precision,
-		frozen: map[int]uint64{}, costs: make([]float32, len(m.CostPorts)), batches: make([]state.Statistics, len(m.Norms)),
+		Module: m, precision: precision,
+		frozen: map[int]uint64{}, costs: make([]float64, len(m.CostPorts)), batches: make([]state.Statistics, len(m.Norms)),
 	}
+	c.Program = s.engine.NewProgram(x, c.foreign.around(m.Callees))
 	c.Bind(ir.KeyPort, mem.Of(mem.F32, c.key[:]))
 	c.Bind(ir.SeedPort, mem.Of(mem.F32, unsafe.Slice(&c.seed, 1)))
 	c.Bind(ir.DivisorPort, mem.Of(mem.F32, unsafe.Slice(&c.divisor, 1)))
 	for i, port := range m.CostPorts {
-		c.Bind(port, mem.Of(mem.F32, c.costs[i:]))
+		c.Bind(port, mem.Of(mem.F64, c.costs[i:]))
 	}
 	for i, n := range m.Norms {
 		for part, running := range n.Norm.Statistics() {
@@ -209,11 +245,19 @@ func (s *Session) bindInput(c *Compiled, in Input) error {
 // Try runs c once on the inputs as they are, at the given loss scale, and closes it. It writes only to new
 // memory, so it changes no state. It returns the published values.
 func (s *Session) Try(c *Compiled, scale float64) ([]mem.Buffer, error) {
-	return s.try(c, func() { c.setScale(scale) })
+	ports, err := s.try(c, func() { c.setScale(scale) })
+	if err != nil {
+		return nil, err
+	}
+	values := make([]mem.Buffer, len(c.Module.ValuePorts))
+	for i, port := range c.Module.ValuePorts {
+		values[i] = ports[port]
+	}
+	return values, nil
 }
 
-// try lets adjust change the small ports.
-func (s *Session) try(c *Compiled, adjust func()) ([]mem.Buffer, error) {
+// try lets adjust change the small ports, and returns all outputs by port.
+func (s *Session) try(c *Compiled, adjust func()) (map[int]mem.Buffer, error) {
 	defer c.Close()
 	if err := s.bindInputs(c); err != nil {
 		return nil, err
@@ -228,9 +272,5 @@ func (s *Session) try(c *Compiled, adjust func()) ([]mem.Buffer, error) {
 		scratch[out.Port] = buffer
 		c.Bind(out.Port, buffer)
 	}
-	values := make([]mem.Buffer, len(c.Module.ValuePorts))
-	for i, port := range c.Module.ValuePorts {
-		values[i] = scratch[port]
-	}
-	return values, c.Run()
+	return scratch, c.Run()
 }

@@ -95,7 +95,7 @@ type Step struct {
 
 // Step updates the parameters unless one of their gradients is not finite, and clears those gradients.
 func (t *Trainer) Step(s Step) error {
-	s.Seed, s.Shard = t.Progress.Seed, t.Shard
+	s.Seed, s.Shard, s.Narrowed = t.Progress.Seed, t.Shard, t.Narrowed
 	if t.Team != nil {
 		if err := t.Team.MeetForStep(s.Params, s.Settings, s.MaxNorm, s.Repeat); err != nil {
 			return err

@@ -21,6 +21,8 @@ type Update struct {
 	MaxNorm float64
 	// Seed decides, with the parameters' counts of updates, how bf16 state is rounded.
 	Seed uint64
+	// Narrowed says that the gradients come from a run in narrower types than were declared.
+	Narrowed bool
 	// Shard is the elements of each parameter that are updated. Only their gradients are cleared.
 	Shard cluster.Shard
 }
@@ -86,8 +88,9 @@ type stepProgram struct {
 	*Program
 	forms []update.Form
 	purpose
-	// numbers is what port 0 takes or gives.
+	// numbers is what port 0 takes or gives, and wide the same in float64.
 	numbers []float32
+	wide    []float64
 	key     [2]uint32
 	verdict [2]float32
 }
@@ -157,8 +160,13 @@ func (u *Updater) compile(forms []update.Form, why purpose) (*stepProgram, error
 		return nil, err
 	}
 	p.Program = u.engine.NewProgram(executable, nil)
+	p.wide = make([]float64, len(p.numbers))
 	p.Bind(update.NumbersPort, mem.Of(mem.F32, p.numbers))
+	if p.factor != 0 && update.AnyWide(forms) {
+		p.Bind(update.NumbersPort, mem.Of(mem.F64, p.wide))
+	}
 	if p.factor == 0 {
+		p.Bind(update.WideNumbersPort(len(forms)), mem.Of(mem.F64, p.wide))
 		p.Bind(update.KeyPort, mem.Of(mem.F32, p.key[:]))
 		p.Bind(update.VerdictPort, mem.Of(mem.F32, p.verdict[:]))
 	}
@@ -218,14 +226,14 @@ func (u *Updater) tryAtOnce(up Update) (norm float64, done bool, err error) {
 func (u *Updater) prepare(up Update, scale float64, guarded bool) (*stepProgram, error) {
 	forms := make([]update.Form, len(up.Params))
 	for i, p := range up.Params {
-		s, weight := up.Settings[i], p.Weight.Home()
+		s, weight := u.settings(up, i), p.Weight.Home()
 		if err := up.Slots[i].Prepare(u.residence, p.Weight, s, up.Shard); err != nil {
 			return nil, err
 		}
 		_, count := up.Shard.Span(weight.Layout.Count())
 		forms[i] = update.Form{
 			Rule: s.Rule, Count: count, WeightType: weight.Type, GradientType: p.Exact().Home().Type,
-			MomentType: s.MomentType, Scalar: s.Scalar, Master: s.HasMaster(weight.Type),
+			MomentType: s.MomentType, Scalar: s.Scalar, Master: s.HasMaster(weight.Type), Wide: s.MomentType == mem.F64,
 		}
 	}
 	program, err := u.program(forms, purpose{guarded: guarded})
@@ -233,13 +241,26 @@ func (u *Updater) prepare(up Update, scale float64, guarded bool) (*stepProgram,
 		return nil, err
 	}
 	for i := range up.Params {
-		update.FillNumbers(program.numbers[i*update.NumbersEach:], up.Settings[i], up.Slots[i].Count()+1, scale)
+		if first, count := i*update.NumbersEach, up.Slots[i].Count()+1; forms[i].Wide {
+			update.FillNumbers(program.wide[first:], u.settings(up, i), count, scale)
+		} else {
+			update.FillNumbers(program.numbers[first:], up.Settings[i], count, scale)
+		}
 		if err := u.bind(program, up, i); err != nil {
 			return nil, err
 		}
 	}
 	program.key = roundingKey(up)
 	return program, nil
+}
+
+// settings leaves float64 to the CPU, since an accelerator would send each such step there.
+func (u *Updater) settings(up Update, i int) update.Settings {
+	if u.engine.Device.SharesHostMemory() {
+		weight := up.Params[i].Weight.Home()
+		return up.Settings[i].OnHost(weight.Type, weight.Layout.Count(), up.Narrowed)
+	}
+	return up.Settings[i]
 }
 
 // roundingKey needs no state of its own, so a resumed run has the same one.

@@ -24,6 +24,8 @@ type importer struct {
 	tapped map[*G.Node]bool
 	// statistics is the outputs of the batch norms.
 	statistics []ir.Output
+	// made is the origins so far.
+	made []*ir.Origin
 	// serving is the node on whose behalf those of another graph are being imported.
 	serving        *G.Node
 	ports, streams int
@@ -85,8 +87,8 @@ func (im *importer) value(n *G.Node) *ir.Value {
 	} else {
 		fail(n, "its shape is %v, but its op gives %v", n.Shape(), v.Shape)
 	}
-	if class, ok := im.Policy.Nodes[n]; ok && !v.Base().Op.IsLeaf() && !v.Base().Origin.Wide {
-		v.Base().Origin.Class = class
+	if class, ok := im.Policy.Nodes[n]; ok && !v.Base().Op.IsLeaf() {
+		v.Base().Origin.Class, v.Base().Origin.Asked = class, true
 	}
 	if im.tapped[n] {
 		v = im.Tap(v)
@@ -126,10 +128,9 @@ func (im *importer) gradient(cost, of *G.Node) *ir.Value {
 func (im *importer) begin(n *G.Node, kind string) {
 	n = cmp.Or(im.serving, n)
 	im.Origin = &ir.Origin{Node: len(im.origins), Name: im.mention(n), Kind: kind, Class: im.Policy.class(kind)}
-	if im.AllWide || im.Wide[n] {
-		im.Origin.Class, im.Origin.Wide = ir.Full, true
-	}
-	im.origins = append(im.origins, n)
+	_, im.Origin.Asked = im.Policy.Ops[kind]
+	im.Origin.Float64 = im.declaresFloat64(n)
+	im.origins, im.made = append(im.origins, n), append(im.made, im.Origin)
 }
 
 // onBehalfOf runs f, which imports nodes of another graph for n, given the values of some of them.

@@ -6,6 +6,7 @@ import (
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
+	"github.com/ampgorgonia/amp/internal/compile/autocast"
 	"github.com/ampgorgonia/amp/internal/ir"
 	"github.com/ampgorgonia/amp/internal/mem"
 )
@@ -15,7 +16,7 @@ type Request struct {
 	// Inputs come first among the module's inputs, in this order. They are read from ports, even
 	// those that have an op.
 	Inputs G.Nodes
-	// The module writes the sum of each of Totals, and each of Values. It adds the gradient of each
+	// The module writes the sum of each of Totals as float64, and each of Values. It adds the gradient of each
 	// of Gradients to what its port holds, and checks that.
 	Totals, Values, Gradients G.Nodes
 	// WideFP16 makes the ports of fp16 gradients fp32.
@@ -33,10 +34,11 @@ type Settings struct {
 	Modes  map[*G.Node]bool
 	Frozen map[*G.Node]bool
 	// Moving holds the slices whose places are an input, so that moving them compiles nothing.
-	Moving map[*G.Node]bool
-	// Wide holds the nodes that are computed in float64, and AllWide says that every one is.
-	Wide    map[*G.Node]bool
-	AllWide bool
+	Moving    map[*G.Node]bool
+	Narrowing autocast.Narrowing
+	// FP32 and Wide hold the nodes that were moved to fp32 and to float64. AllWide says that every one is in float64.
+	FP32, Wide map[*G.Node]bool
+	AllWide    bool
 }
 
 // Module is a graph of values, and what ties its ports to gorgonia's nodes.
@@ -90,7 +92,7 @@ func (im *importer) answer(request Request) {
 	}
 	// The totals come first, so that the forward pass has the same order whatever is published.
 	for _, n := range request.Totals {
-		output(&im.TotalPorts, ir.Output{Value: im.total(n)})
+		output(&im.TotalPorts, ir.Output{Value: im.total(n), Type: mem.F64})
 	}
 	for _, n := range request.Values {
 		output(&im.ValuePorts, ir.Output{Value: im.value(n), Type: TypeOf(n)})
@@ -108,9 +110,11 @@ func (im *importer) answer(request Request) {
 	} else {
 		im.Module.Graph = im.Builder.Graph(outputs)
 	}
+	firstDerived := len(im.made)
 	for id, passes := range im.Module.Graph.BackwardPasses() {
 		im.derive(im.Module.Graph.Values[id], passes)
 	}
+	im.chooseWidths(firstDerived, im.Inputs[:len(request.Inputs)])
 }
 
 // NodeOf returns the node that a value serves, before or after any pass.

@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/pointwise"
@@ -43,6 +44,9 @@ type ListedOutput struct {
 	Type  string `json:"type"`
 }
 
+// wideSuffix ends the op of a value that is computed in float64. A reader that knows no such values refuses it.
+const wideSuffix = "/fp64"
+
 // List returns g as data.
 func (g *Graph) List() Listing {
 	var l Listing
@@ -53,6 +57,9 @@ func (g *Graph) List() Listing {
 			l.Nodes = append(l.Nodes, v.Origin.Name)
 		}
 		listed := ListedValue{Op: v.Op.String(), Shape: v.Shape, Type: v.Type.String(), Pinned: v.Pinned, Ints: v.Ints, Port: v.Port, Node: nodes[v.Origin.Name]}
+		if v.Origin.Wide {
+			listed.Op += wideSuffix
+		}
 		for _, arg := range v.Args {
 			listed.Args = append(listed.Args, arg.ID)
 		}
@@ -97,9 +104,9 @@ func (l Listing) Graph() (*Graph, error) {
 	if len(l.Values) > maxValues {
 		return nil, fmt.Errorf("it has %d values, past the limit of %d", len(l.Values), maxValues)
 	}
-	g, origins := &Graph{}, make([]Origin, len(l.Nodes))
+	g, origins := &Graph{}, make([]Origin, 2*len(l.Nodes))
 	for i, name := range l.Nodes {
-		origins[i] = Origin{Node: i, Name: name}
+		origins[2*i], origins[2*i+1] = Origin{Node: i, Name: name}, Origin{Node: i, Name: name, Wide: true}
 	}
 	for i, listed := range l.Values {
 		v, err := listed.value(g.Values, origins)
@@ -118,10 +125,12 @@ func (l Listing) Graph() (*Graph, error) {
 	return g, nil
 }
 
+// value takes two origins for each node, of which the second is wide.
 func (listed ListedValue) value(earlier []*Value, origins []Origin) (*Value, error) {
 	v := &Value{ID: len(earlier), Shape: listed.Shape, Pinned: listed.Pinned, Ints: listed.Ints, Port: listed.Port}
 	var errs [3]error
-	v.Op, errs[0] = byName(listed.Op, Scatter+1)
+	op, isWide := strings.CutSuffix(listed.Op, wideSuffix)
+	v.Op, errs[0] = byName(op, Scatter+1)
 	v.Type, errs[1] = byName(listed.Type, mem.Bytes+1)
 	switch v.Op {
 	case Map, Reduce:
@@ -134,10 +143,12 @@ func (listed ListedValue) value(earlier []*Value, origins []Origin) (*Value, err
 	if err := errors.Join(errs[:]...); err != nil {
 		return nil, err
 	}
-	if listed.Node < 0 || listed.Node >= len(origins) || slices.ContainsFunc(listed.Args, func(id int) bool { return id < 0 || id >= v.ID }) {
+	if listed.Node < 0 || listed.Node >= len(origins)/2 || slices.ContainsFunc(listed.Args, func(id int) bool { return id < 0 || id >= v.ID }) {
 		return nil, errors.New("it refers to what does not come before it")
 	}
-	v.Origin = &origins[listed.Node]
+	if v.Origin = &origins[2*listed.Node]; isWide {
+		v.Origin = &origins[2*listed.Node+1]
+	}
 	for _, id := range listed.Args {
 		v.Args = append(v.Args, earlier[id])
 	}

@@ -127,9 +127,16 @@ type Origin struct {
 	Kind string
 	// Class is what the policy asks for the node's values.
 	Class Class
-	// Wide says that fp32 is too narrow for the node. Its class is then Full.
-	Wide bool
+	// Asked says that the user has chosen that class.
+	Asked bool
+	// Float64 says that the node is declared so, and Wide that it is computed so. Its class is then Full.
+	Float64, Wide bool
+	// Narrow marks a node that gains from a narrower type, and Small a product that is too small to.
+	Narrow, Small bool
 }
+
+// KeepDeclared makes the node compute in its declared type, or in fp32 if that is narrower.
+func (o *Origin) KeepDeclared() { o.Class, o.Wide = Full, o.Float64 }
 
 // Class is a rule for choosing a value's type.
 type Class uint8

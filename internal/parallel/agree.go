@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
+	"github.com/ampgorgonia/amp/internal/check"
 	"github.com/ampgorgonia/amp/internal/cluster"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/state"
@@ -16,11 +18,12 @@ import (
 
 // report is what one rank has to say about the step to come.
 type report struct {
-	Ran, Open, TooLarge, Cured, ScaleUpdated bool
+	Ran, Open, TooLarge, Cured, ScaleUpdated, Narrowed bool
 
 	Draws  uint64
 	Scaler scaler.State
 	Moves  state.Moves
+	Checks check.Schedules
 	// Faulty holds the places of the members whose gradients were not finite.
 	Faulty []int
 	Latest state.Latest
@@ -31,8 +34,11 @@ type report struct {
 func (t *Team) report(own error) report {
 	s := t.training
 	r := report{
-		Ran: s.Ran, Open: s.Open, TooLarge: s.TooLarge && s.HasFaults(), Cured: s.Cured, ScaleUpdated: s.ScaleUpdated,
+		Ran: s.Ran, Open: s.Open, TooLarge: s.TooLarge && s.HasFaults(), Cured: s.Cured, ScaleUpdated: s.ScaleUpdated, Narrowed: s.Narrowed,
 		Draws: s.Progress.Draws, Moves: s.Moves(), Latest: s.Latest,
+	}
+	for _, graph := range s.Scheduled {
+		r.Checks.Set(graph, s.Schedule(graph))
 	}
 	if s.Scaling.IsOn() {
 		r.Scaler = s.Scaler().State()
@@ -71,7 +77,7 @@ func (t *Team) mergeProgress(all []report) error {
 	s := t.training
 	lowest, moves := all[0].Scaler, state.Moves{}
 	for _, r := range all {
-		s.Ran = s.Ran || r.Ran
+		s.Ran, s.Narrowed = s.Ran || r.Ran, s.Narrowed || r.Narrowed
 		s.Progress.Draws = max(s.Progress.Draws, r.Draws)
 		s.Latest.Norm = max(s.Latest.Norm, r.Latest.Norm)
 		moves = moves.Union(r.Moves)
@@ -80,10 +86,28 @@ func (t *Team) mergeProgress(all []report) error {
 		}
 	}
 	s.Progress.Moves = moves
+	t.mergeSchedules(all)
 	if !s.Scaling.IsOn() {
 		return nil
 	}
 	return s.Scaler().Restore(lowest)
+}
+
+// mergeSchedules lets rank 0's checkpoint stand for all.
+func (t *Team) mergeSchedules(all []report) {
+	joined := check.Schedules{}
+	for _, r := range all {
+		for graph, schedule := range r.Checks {
+			if earlier, known := joined[graph]; known {
+				schedule = earlier.Join(schedule)
+			}
+			joined[graph] = schedule
+		}
+	}
+	for _, graph := range slices.Sorted(maps.Keys(joined)) {
+		t.training.SetSchedule(graph, joined[graph])
+	}
+	t.training.Scheduled = nil
 }
 
 func (t *Team) mergeWindows(all []report) (err error) {

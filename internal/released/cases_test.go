@@ -74,7 +74,7 @@ var checkpoints = map[string]checkpoint{
 		holds: []string{"seed", "draws"},
 	},
 	"float64-graph": {
-		begin: inFloat64, tolerance: 1e-9,
+		begin: inFloat64, tolerance: inFP32, // in which the updates were recorded
 		holds: []string{"w1 F64", "amp/running/mean/gain F64"},
 	},
 

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/ampgorgonia/amp/internal/check"
 	"github.com/ampgorgonia/amp/scaler"
 )
 
@@ -55,6 +56,7 @@ type Progress struct {
 	// Scaler is the one that fp16 gets by default.
 	Scaler   scaler.Scaler
 	Moves    Moves
+	Checks   check.Schedules
 	Metadata map[string]string
 	History  History
 }
@@ -71,7 +73,7 @@ func (p *Progress) Clone() *Progress {
 	defer p.Unlock()
 	return &Progress{
 		Counts: p.Counts, Seed: p.Seed, Draws: p.Draws, Scaler: p.Scaler,
-		Moves: p.Moves, Metadata: maps.Clone(p.Metadata), History: p.History.clone(),
+		Moves: p.Moves, Checks: maps.Clone(p.Checks), Metadata: maps.Clone(p.Metadata), History: p.History.clone(),
 	}
 }
 
@@ -87,6 +89,11 @@ func (p *Progress) absorb(other *Progress, runs int) {
 	}
 	p.Draws = max(p.Draws+uint64(runs), other.Draws)
 	p.Moves = p.Moves.Union(other.Moves)
+	for _, graph := range slices.Sorted(maps.Keys(other.Checks)) {
+		if s := other.Checks[graph]; s.Runs > p.Checks[graph].Runs {
+			p.Checks.Set(graph, s)
+		}
+	}
 	if other.Scaler.Scale() < p.Scaler.Scale() {
 		p.Scaler = other.Scaler
 	}
@@ -104,7 +111,7 @@ func (p *Progress) fields() []Field {
 	return []Field{
 		NewField("steps", &p.Steps), NewField("skipped", &p.Skipped), NewField("last_skipped", &p.LastSkipped), NewField("streak", &p.Streak),
 		NewField("seed", &p.Seed), NewField("draws", &p.Draws), NewField("metadata", &p.Metadata),
-		NewField("healed", &p.Moves.FP32), NewField("widened", &p.Moves.Float64),
+		NewField("healed", &p.Moves.FP32), NewField("widened", &p.Moves.Float64), NewField("checks", &p.Checks),
 	}
 }
 

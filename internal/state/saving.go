@@ -63,7 +63,7 @@ func (t *Training) Table(r *Residence, earlier ...*Optimizer) (Table, error) {
 
 func (t *Training) fields() []Field {
 	fields := append(t.Progress.fields(),
-		NewField("ran", &t.Ran), NewField("open", &t.Open), NewField("too_large", &t.TooLarge), NewField("cured", &t.Cured),
+		NewField("ran", &t.Ran), NewField("open", &t.Open), NewField("too_large", &t.TooLarge), NewField("cured", &t.Cured), NewField("narrowed", &t.Narrowed),
 		NewField("scale_updated", &t.ScaleUpdated), NewField("earlier_streak", &t.earlierStreak),
 		NewField("retired", &t.retired), t.overflowField(), t.faultyField(), t.tentativeField())
 	if !t.Shard.IsWhole() {

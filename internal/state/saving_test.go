@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/ampgorgonia/amp/internal/check"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/update"
 	"github.com/ampgorgonia/amp/scaler"
@@ -80,6 +81,8 @@ func alter(t *testing.T, field reflect.Value) {
 		*at = []string{"node"}
 	case *map[string]string:
 		*at = map[string]string{"epoch": "3"}
+	case *check.Schedules:
+		*at = check.Schedules{"graph": {Runs: 3, Next: 17, Gap: 16, Cost: 0.1, LowCost: 0.01, Signed: true, Sizes: check.Sizes{4: 9}, Harmless: []int{1}, Incurable: []int{2}, Alarms: 1}}
 	case *scaler.Scaler:
 		require.NoError(t, at.Restore(scaler.State{Scale: 8, CleanSteps: 5}))
 	default:

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/ampgorgonia/amp/internal/check"
 	"github.com/ampgorgonia/amp/internal/cluster"
 	"github.com/ampgorgonia/amp/scaler"
 )
@@ -30,6 +31,8 @@ type Training struct {
 	Progress *Progress
 	Window
 	Latest Latest
+	// Scheduled is the graphs whose schedules have changed since the ranks last agreed.
+	Scheduled []string
 	// Eval says that the runs change no statistic.
 	Eval bool
 	// Scaling and Shard are those of the machine that was used last.
@@ -158,6 +161,23 @@ func (t *Training) Move(more Moves) {
 	t.Progress.Lock()
 	defer t.Progress.Unlock()
 	t.Progress.Moves = t.Progress.Moves.Union(more)
+}
+
+// Schedule returns that of the checks of a graph.
+func (t *Training) Schedule(graph string) check.Schedule {
+	t.Progress.Lock()
+	defer t.Progress.Unlock()
+	return t.Progress.Checks[graph]
+}
+
+// SetSchedule changes it.
+func (t *Training) SetSchedule(graph string, s check.Schedule) {
+	t.Progress.Lock()
+	defer t.Progress.Unlock()
+	t.Progress.Checks.Set(graph, s)
+	if !t.Shard.IsWhole() && !slices.Contains(t.Scheduled, graph) {
+		t.Scheduled = append(t.Scheduled, graph)
+	}
 }
 
 // Counts returns those so far.

@@ -6,9 +6,11 @@ import "slices"
 type Window struct {
 	// Ran says that there has been a run, and Open that there has been one since the last step.
 	Ran, Open bool
-	// TooLarge says that the scale has made a gradient overflow, and Cured that healing has removed
-	// the cause of an overflow.
+	// TooLarge says that the scale has made a gradient overflow, and Cured that moving nodes has removed
+	// the cause of a skip.
 	TooLarge, Cured bool
+	// Narrowed says that the latest run was in narrower types than were declared.
+	Narrowed bool
 	// ScaleUpdated says that the scaler has counted this window already.
 	ScaleUpdated bool
 	// WindowRuns counts the runs since the last step, and UsualRuns those before it.

@@ -34,11 +34,11 @@ type numbers [numberCount]float64
 
 // FillNumbers writes those of a parameter's update, which is counted from 1. scale multiplies the
 // gradient; in a guarded update it is the limit of the norm instead.
-func FillNumbers(into []float32, s Settings, count int, scale float64) {
+func FillNumbers[T float32 | float64](into []T, s Settings, count int, scale float64) {
 	n := numbers{normScale: scale, l1: s.L1, l2: s.L2, perBatch: 1 / s.Batch, lowest: -s.Clip, highest: s.Clip}
 	rules[s.Rule].numbers(&n, s, float64(count))
 	for i, x := range n {
-		into[i] = float32(x)
+		into[i] = T(x)
 	}
 }
 
@@ -48,6 +48,8 @@ type Form struct {
 	Count                                int
 	WeightType, GradientType, MomentType mem.Type
 	Scalar, Master                       bool
+	// Wide says that the arithmetic is in float64.
+	Wide bool
 }
 
 // The first ports of an update serve all parameters.
@@ -71,6 +73,9 @@ const (
 // Port is the number of one of a parameter's ports.
 func Port(param, port int) int { return commonPorts + param*PortsEach + port }
 
+// WideNumbersPort follows the ports of so many parameters. It takes the numbers in float64.
+func WideNumbersPort(params int) int { return Port(params, 0) }
+
 // formula builds the update of one parameter.
 type formula struct {
 	*ir.Builder
@@ -86,8 +91,12 @@ type formula struct {
 
 // Graph changes each weight, keeps the new moments, and clears the gradients.
 func Graph(forms []Form, guarded bool) *ir.Graph {
-	b := &ir.Builder{Origin: &ir.Origin{Name: "the update"}}
-	all := b.Input(NumbersPort, mem.F32, len(forms)*int(numberCount))
+	origins := originsOf("the update")
+	b := &ir.Builder{Origin: origins[false]}
+	all := map[bool]*ir.Value{
+		false: b.Input(NumbersPort, mem.F32, len(forms)*NumbersEach),
+		true:  b.Input(WideNumbersPort(len(forms)), mem.F64, len(forms)*NumbersEach),
+	}
 	var outputs []ir.Output
 	var g *guard
 	if guarded {
@@ -98,11 +107,17 @@ func Graph(forms []Form, guarded bool) *ir.Graph {
 		if form.Count == 0 { // the other ranks have all of it
 			continue
 		}
-		f := &formula{Builder: b, Form: form, param: i, numbers: all, guard: g}
+		b.Origin = origins[form.Wide]
+		f := &formula{Builder: b, Form: form, param: i, numbers: all[form.Wide], guard: g}
 		f.build()
 		outputs = append(outputs, f.outputs...)
 	}
 	return b.Graph(outputs)
+}
+
+// originsOf returns an origin for fp32, and under true one for float64.
+func originsOf(name string) map[bool]*ir.Origin {
+	return map[bool]*ir.Origin{false: {Name: name}, true: {Name: name, Wide: true}}
 }
 
 func (f *formula) build() {
@@ -185,12 +200,17 @@ func (f *formula) clipped(g *ir.Value) *ir.Value {
 	return f.Map(pw.Min, f.Map(pw.Max, g, f.number(lowest)), f.number(highest))
 }
 
-// bound is far past any useful weight or gradient, and its square is finite in fp32. So a float64
+// bound is far past any useful weight or gradient, and its square is finite in the moments. So a
 // gradient cannot fill a moment with Inf, and a factor of 0 cannot turn an infinite weight into NaN.
-const bound = 0x1p60
+func bound(moments mem.Type) float64 {
+	if moments == mem.F64 {
+		return 0x1p500
+	}
+	return 0x1p60
+}
 
 func (f *formula) bounded(x *ir.Value) *ir.Value {
-	return f.With(pw.Min, f.With(pw.Max, x, -bound), bound)
+	return f.With(pw.Min, f.With(pw.Max, x, -bound(f.MomentType)), bound(f.MomentType))
 }
 
 // regularised returns clip((g + L1·sign(x) + L2·x) / batch).

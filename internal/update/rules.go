@@ -5,6 +5,7 @@ import (
 	"math"
 
 	"github.com/ampgorgonia/amp/internal/ir"
+	"github.com/ampgorgonia/amp/internal/mem"
 	pw "github.com/ampgorgonia/amp/internal/pointwise"
 )
 
@@ -57,7 +58,12 @@ func (r Rule) String() string { return rules[r].name }
 func (r Rule) MomentName(moment int) string { return rules[r].moments[moment] }
 
 // smallest keeps 0/0 from a weight, where epsilon is 0.
-const smallest = 0x1p-126
+func smallest(moments mem.Type) float64 {
+	if moments == mem.F64 {
+		return 0x1p-1022
+	}
+	return 0x1p-126
+}
 
 // adam is AdamW too:
 //
@@ -75,10 +81,10 @@ func adam(f *formula) *ir.Value {
 
 func adamNumbers(n *numbers, s Settings, count float64) {
 	rootCorrection := math.Sqrt(1 - math.Pow(s.Beta2, count))
-	n[lowest], n[highest] = max(n[lowest], -bound), min(n[highest], bound)
+	n[lowest], n[highest] = max(n[lowest], -bound(s.MomentType)), min(n[highest], bound(s.MomentType))
 	n[keepMean], n[gainMean] = s.Beta1, 1-s.Beta1
 	n[keepSquare], n[gainSquare] = s.Beta2, 1-s.Beta2
-	n[epsilon] = max(s.Epsilon*rootCorrection, smallest)
+	n[epsilon] = max(s.Epsilon*rootCorrection, smallest(s.MomentType))
 	n[rate] = -s.LearnRate * rootCorrection / (1 - math.Pow(s.Beta1, count))
 	n[decay] = -s.LearnRate * s.WeightDecay
 }
@@ -96,7 +102,7 @@ func byRootOfSquares(f *formula) *ir.Value {
 
 func rmsPropNumbers(n *numbers, s Settings, _ float64) {
 	n[keepSquare], n[gainSquare] = s.Beta2, 1-s.Beta2
-	n[epsilon], n[rate], n[decay] = max(s.Epsilon, smallest), -s.LearnRate, -s.L2
+	n[epsilon], n[rate], n[decay] = max(s.Epsilon, smallest(s.MomentType)), -s.LearnRate, -s.L2
 	if s.Scalar { // which gorgonia does not clip
 		n[lowest], n[highest] = math.Inf(-1), math.Inf(1)
 	}
@@ -104,7 +110,7 @@ func rmsPropNumbers(n *numbers, s Settings, _ float64) {
 
 func adaGradNumbers(n *numbers, s Settings, _ float64) {
 	n[keepSquare], n[gainSquare] = 1, 1
-	n[epsilon], n[rate], n[decay] = max(s.Epsilon, smallest), -s.LearnRate, -s.L2
+	n[epsilon], n[rate], n[decay] = max(s.Epsilon, smallest(s.MomentType)), -s.LearnRate, -s.L2
 	if s.Scalar { // whose past squares gorgonia forgets
 		n[keepSquare] = 0
 	}

@@ -17,7 +17,7 @@ type Settings struct {
 	// Scalar says that the parameter is one of gorgonia's scalars, which some of its solvers treat
 	// in another way than tensors.
 	Scalar bool
-	// MomentType is fp32 or bf16. NoMaster says that a bf16 parameter has no master copy. Whatever
+	// MomentType is fp32 or bf16, until OnHost. NoMaster says that a bf16 parameter has no master copy. Whatever
 	// is then kept in bf16 alone is rounded stochastically.
 	MomentType mem.Type
 	NoMaster   bool
@@ -25,6 +25,16 @@ type Settings struct {
 
 // HasMaster reports whether a parameter of the given type has an fp32 master copy.
 func (s Settings) HasMaster(t mem.Type) bool { return t == mem.F16 || t == mem.BF16 && !s.NoMaster }
+
+// OnHost returns the settings of a parameter that the CPU updates. One of float64 is updated so, unless it is
+// large and its gradient comes from a narrowed run, which has no more digits than fp32 anyway.
+func (s Settings) OnHost(t mem.Type, count int, narrowed bool) Settings {
+	const large = 1 << 16
+	if t == mem.F64 && s.MomentType == mem.F32 && (count < large || !narrowed) {
+		s.MomentType = mem.F64
+	}
+	return s
+}
 
 // StateBytes is what the solver keeps for each element of a parameter of the given type.
 func (s Settings) StateBytes(t mem.Type) int {

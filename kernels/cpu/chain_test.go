@@ -49,7 +49,7 @@ func updated(t *testing.T, device kernel.Backend, rule update.Rule, moments, typ
 	p := state.NewParam(state.Key{}, &state.Tensor{Shape: []int{n}, Type: typ})
 	p.Weight.Bind(weight.Whole())
 	p.Gradient.Bind(gradient.Whole())
-	step := engine.Update{MaxNorm: 3, Params: []*state.Param{p}, Settings: []update.Settings{settings}, Slots: []*state.Slot{{}}}
+	step := engine.Update{Narrowed: true, MaxNorm: 3, Params: []*state.Param{p}, Settings: []update.Settings{settings}, Slots: []*state.Slot{{}}}
 	updater := engine.NewUpdater(engine.OnHost(device))
 	fill(weight)
 	for range 3 {
@@ -71,6 +71,9 @@ func TestEachUpdateHasAChainWithTheInterpretersBits(t *testing.T) {
 						continue // only package optim does without master copies
 					}
 					for _, n := range []int{2, 32, 2*chainSize + 19} {
+						if typ == mem.F64 {
+							n += 1 << 16 // a smaller one is updated in float64
+						}
 						s := &spy{backend: b}
 						require.Equal(t, updated(t, &backend{set: &interpreted}, rule, moments, typ, n), updated(t, s, rule, moments, typ, n))
 						require.Equal(t, 1, s.chains, "rule %d, %d elements of %v", rule, n, typ)

@@ -4,6 +4,7 @@ import (
 	"unsafe"
 
 	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/kernels/cpu/internal/wide"
 )
 
 // scratch is one thread's working memory.
@@ -15,6 +16,7 @@ type scratch struct {
 	lane                    lane
 	fetch                   fetch
 	values                  [][]float32
+	wide                    wide.Scratch
 }
 
 // area grows to the largest size asked of it. Growing loses its contents.

@@ -5,7 +5,8 @@ import (
 
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
-	"github.com/ampgorgonia/amp/internal/wide"
+	"github.com/ampgorgonia/amp/kernels/cpu/internal/simd"
+	"github.com/ampgorgonia/amp/kernels/cpu/internal/wide"
 )
 
 // sequence is a function for each step. None keeps an address after it has run.
@@ -40,11 +41,19 @@ func (b *backend) prepare(step kernel.Step, callees kernel.Callees) func(kernel.
 	case *kernel.Gather:
 		return b.prepareGather(step)
 	case *kernel.Wide:
-		return func(slots kernel.Slots) error { return wide.Run(step, slots) }
+		return wide.Prepare(step, &b.set.Double, b.wideThreads)
 	case *kernel.Call:
 		return prepareCall(step, callees)
 	}
 	return nil
+}
+
+// wideThreads keeps subnormal numbers, since a float64 program gets gorgonia's range.
+func (b *backend) wideThreads(task wide.Task) func(parts int) {
+	job := taskFunc(func(s *scratch, index int) {
+		simd.KeepSubnormals(func() { task(&s.wide, index) })
+	})
+	return func(parts int) { b.parallel(job, parts) }
 }
 
 func prepareCall(call *kernel.Call, callees kernel.Callees) func(kernel.Slots) error {

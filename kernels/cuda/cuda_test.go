@@ -56,7 +56,8 @@ func newNet(dt tensor.Dtype, middle func(*G.Node) (*G.Node, error)) *net {
 }
 
 func (n *net) wrap(t *testing.T, solver G.Solver, opts ...ampgorgonia.Option) *ampgorgonia.Machine {
-	vm, err := ampgorgonia.Wrap(n.x.Graph(), solver, opts...)
+	// By default so small a net would have no half value.
+	vm, err := ampgorgonia.Wrap(n.x.Graph(), solver, append([]ampgorgonia.Option{ampgorgonia.WithPrecision(dtypes.BFloat16)}, opts...)...)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, vm.Close()) })
 	return vm
@@ -86,6 +87,23 @@ func (n *net) weights() (all []float64) {
 
 func adam() G.Solver {
 	return G.NewAdamSolver(G.WithLearnRate(0.01), G.WithEps(1e-4), G.WithL2Reg(0.01))
+}
+
+func TestTheCheckMovesNodesOnAGPU(t *testing.T) {
+	needGPU(t)
+	for _, dt := range []tensor.Dtype{tensor.Float32, tensor.Float64} {
+		for _, opts := range [][]ampgorgonia.Option{{onGPU}, {onGPU, resident}} {
+			want, n := newNet(dt, G.Tanh), newNet(dt, G.Tanh)
+			want.train(t, want.wrap(t, adam(), ampgorgonia.WithPrecision(dt)), 18)
+			vm := n.wrap(t, adam(), append(opts, ampgorgonia.WithTolerance(map[tensor.Dtype]float64{tensor.Float32: 1e-5, tensor.Float64: 1e-12}[dt]))...)
+			n.train(t, vm, 18)
+			plan, err := vm.Explain()
+			require.NoError(t, err)
+			require.NotEmpty(t, plan.Moved)
+			require.NoError(t, vm.Close())
+			require.InDeltaSlice(t, want.weights(), n.weights(), 1e-4)
+		}
+	}
 }
 
 func TestTrainsAsTheCPUDoes(t *testing.T) {

@@ -1,9 +1,11 @@
 package cuda
 
 import (
+	"errors"
+
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
-	"github.com/ampgorgonia/amp/internal/wide"
+	"github.com/ampgorgonia/amp/kernels/cpu"
 )
 
 // callHost brings a foreign op's arguments down, and sends its result up.
@@ -25,7 +27,7 @@ func (s *sequence) callHost(c *kernel.Call) error {
 }
 
 // runOnHost brings down every slot that a step names, and sends them all up again.
-func (s *sequence) runOnHost(step *kernel.Wide) error {
+func (s *sequence) runOnHost(step *kernel.Wide, onHost kernel.Sequence) error {
 	sizes := map[int]int{}
 	for _, o := range step.Operands() {
 		sizes[o.Slot] = max(sizes[o.Slot], o.Layout.End()*o.Type.Size())
@@ -41,13 +43,21 @@ func (s *sequence) runOnHost(step *kernel.Wide) error {
 	if err := s.Wait(); err != nil {
 		return err
 	}
-	if err := wide.Run(step, host); err != nil {
-		return err
+	if err := onHost.Run(host); err != nil {
+		return errors.Unwrap(err) // its index is of another sequence
 	}
 	for slot := range sizes {
 		s.Upload(buffer(s.slots, slot), buffer(host, slot))
 	}
 	return nil
+}
+
+func loadOnHost(step *kernel.Wide) (kernel.Sequence, error) {
+	host, err := cpu.Backend()
+	if err != nil {
+		return nil, err
+	}
+	return host.Load([]kernel.Step{step}, 0, nil)
 }
 
 func needsHost(step kernel.Step) bool {

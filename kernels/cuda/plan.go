@@ -78,7 +78,11 @@ func (p *planner) plan(step kernel.Step) error {
 			p.add(func() error { return p.callHost(step) })
 		}
 	case *kernel.Wide:
-		p.add(func() error { return p.runOnHost(step) })
+		onHost, err := loadOnHost(step)
+		if err != nil {
+			return err
+		}
+		p.add(func() error { return p.runOnHost(step, onHost) })
 	}
 	return nil
 }

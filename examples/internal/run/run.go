@@ -28,6 +28,16 @@ type Settings struct {
 	Seed      uint64
 	curves    []any
 	silent    bool
+	// fixed says that the flags have asked for the fixed policy.
+	fixed bool
+}
+
+// Options returns those of a machine, with the precision that the flags ask for.
+func (s *Settings) Options(more ...ampgorgonia.Option) []ampgorgonia.Option {
+	if s.fixed {
+		return append(more, ampgorgonia.WithPrecision(s.Precision))
+	}
+	return more
 }
 
 // Silence turns off the reports and the plot, for all processes but one.
@@ -39,12 +49,13 @@ func Main(steps int, precision string, example func(*Settings) error) {
 	var s Settings
 	flag.IntVar(&s.Steps, "steps", steps, "training steps")
 	flag.Uint64Var(&s.Seed, "seed", 1, "the seed of all that is random")
-	flag.StringVar(&precision, "precision", precision, "bf16, fp16 or fp32")
+	flag.StringVar(&precision, "precision", precision, "default, or the fixed policy in bf16, fp16 or fp32")
 	file := flag.String("plot", "", "a PNG `file` for a plot of the loss")
 	flag.Parse()
-	s.Precision = map[string]tensor.Dtype{"bf16": dtypes.BFloat16, "fp16": dtypes.Float16, "fp32": tensor.Float32}[precision]
+	s.Precision = map[string]tensor.Dtype{"default": dtypes.BFloat16, "bf16": dtypes.BFloat16, "fp16": dtypes.Float16, "fp32": tensor.Float32}[precision]
+	s.fixed = precision != "default"
 	if s.Precision.Type == nil || s.Steps < 1 || flag.NArg() > 0 {
-		log.Fatal("-precision must be bf16, fp16 or fp32, -steps at least 1, and there are no other arguments")
+		log.Fatal("-precision must be default, bf16, fp16 or fp32, -steps at least 1, and there are no other arguments")
 	}
 	err := example(&s)
 	if err == nil && *file != "" && !s.silent {

@@ -28,6 +28,9 @@ func Address(g *ir.Graph) *ir.Graph {
 		a.Origin, a.Backward = v.Origin, v.Backward
 		a.value(v)
 		for _, i := range due[v.ID] {
+			if a.Origin = v.Origin; g.Outputs[i].Value.Origin.Wide {
+				a.Origin = g.Outputs[i].Value.Origin
+			}
 			puts[i].Value = a.output(g.Outputs[i], readers[g.Outputs[i].Port])
 			a.written[puts[i].Port] = puts[i].Value
 		}
@@ -83,7 +86,7 @@ func (a addresser) output(out ir.Output, readers []*ir.Value) *ir.Value {
 	if before := a.written[out.Port]; before != nil {
 		after = append(after, before)
 	}
-	if v := out.Value; v.Op == ir.Scatter && out.Accumulate && !out.Checked && out.Type == mem.F32 && !v.Origin.Wide {
+	if v := out.Value; v.Op == ir.Scatter && out.Accumulate && !out.Checked && takesRows(out) {
 		return a.putRows(v, a.args(v), port, true, after...)
 	}
 	args := append([]*ir.Value{a.value(out.Value), port}, after...)

@@ -33,7 +33,13 @@ func Products(g *ir.Graph) *ir.Graph {
 	}
 	turned, frozen := turnedCopies{}, frozenCopies{}
 	return ir.Rewrite(g, func(b *ir.Builder, v *ir.Value, args []*ir.Value) *ir.Value {
-		if v.Op != ir.MatMul || len(v.Shape) != 2 || v.Origin.Wide {
+		if v.Op != ir.MatMul || len(v.Shape) != 2 {
+			return b.Like(v, args...)
+		}
+		if v.Origin.Wide { // which packs for itself
+			if sum := inParts(b, v, args); sum != nil {
+				return sum
+			}
 			return b.Like(v, args...)
 		}
 		rows := v.Shape[0]

@@ -12,7 +12,7 @@ import (
 // SplitScatters lets the gradient of a lookup add its rows straight into the table's gradient. Such
 // an output becomes several to the same port: the scatters, the rest, and a zero that checks the sum.
 func SplitScatters(g *ir.Graph) *ir.Graph {
-	if g.HasWide() || !slices.ContainsFunc(g.Values, func(v *ir.Value) bool { return v.Op == ir.Scatter }) {
+	if !slices.ContainsFunc(g.Values, func(v *ir.Value) bool { return v.Op == ir.Scatter }) {
 		return g
 	}
 	s := splitter{Builder: new(ir.Builder), uses: g.Uses(), replaced: make([]*ir.Value, len(g.Values))}
@@ -41,10 +41,15 @@ type splitter struct {
 	replaced []*ir.Value
 }
 
+// takesRows reports whether there is a kernel that scatters into the port of an output.
+func takesRows(out ir.Output) bool {
+	return out.Type == mem.F32 || out.Type == mem.F64 && out.Value.Origin.Wide
+}
+
 func (s splitter) output(out ir.Output) (parts []ir.Output) {
 	v := out.Value
 	out.Value = s.replaced[v.ID]
-	if !out.Accumulate || out.Type != mem.F32 {
+	if !out.Accumulate || !takesRows(out) {
 		return []ir.Output{out}
 	}
 	rest, scatters := s.split(v, nil)
@@ -53,7 +58,7 @@ func (s splitter) output(out ir.Output) (parts []ir.Output) {
 	}
 	for _, part := range append(scatters, rest) {
 		if part != nil {
-			parts = append(parts, ir.Output{Value: part, Port: out.Port, Accumulate: true})
+			parts = append(parts, ir.Output{Value: part, Port: out.Port, Type: out.Type, Accumulate: true})
 		}
 	}
 	out.Value = s.Constant(0, v.Shape...)

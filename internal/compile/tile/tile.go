@@ -68,7 +68,7 @@ func Apply(g *ir.Graph, wanted func(product *ir.Value) bool) *ir.Graph {
 
 func findFamilies(g *ir.Graph, wanted func(*ir.Value) bool) (families []*family) {
 	seeds := slices.DeleteFunc(slices.Clone(g.Values), func(v *ir.Value) bool { return v.Op != ir.MatMul || !wanted(v) })
-	if len(seeds) == 0 || g.HasWide() {
+	if len(seeds) == 0 {
 		return nil
 	}
 	needs := newGraph(g)
@@ -79,7 +79,7 @@ func findFamilies(g *ir.Graph, wanted func(*ir.Value) bool) (families []*family)
 		}
 		f := newFamily(needs, seed)
 		all := slices.AppendSeq(slices.Clone(f.exits), maps.Keys(f.members))
-		usable := !f.spoilt && f.isSoftmax() && !slices.ContainsFunc(all, func(v *ir.Value) bool { return taken[v] })
+		usable := !f.spoilt && f.isSoftmax() && !slices.ContainsFunc(all, func(v *ir.Value) bool { return taken[v] || v.Origin.Wide })
 		maps.Copy(tried, f.members)
 		if !usable {
 			continue

@@ -26,6 +26,7 @@ func Test(t *testing.T, s Subject) {
 		"in place": checkInPlace, "fp64 sums": checkAddTo, "random numbers": checkUniform, "gather": checkGather,
 		"calls": checkCalls, "column sums": checkColumnSums, "softmax": checkSoftmax,
 		"product": checkProduct, "sums of ones": checkSumsOfOnes, "float64": checkWide,
+		"float64 product": checkWideProduct, "float64 sweep": checkWideSweep,
 	} {
 		t.Run(name, func(t *testing.T) {
 			rapid.Check(t, func(t *rapid.T) {

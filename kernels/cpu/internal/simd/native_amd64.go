@@ -10,14 +10,21 @@ import (
 	"github.com/ampgorgonia/amp/internal/mem"
 )
 
+const maskExceptions, flushToZero, denormalsAreZero = 0x1f80, 1 << 15, 1 << 6
+
 // FlushSubnormals runs f with the CPU reading and writing subnormal fp32 numbers as zero, since
 // many CPUs take a hundred times as long over them.
 func FlushSubnormals(f func()) {
-	const maskExceptions, flushToZero, denormalsAreZero = 0x1f80, 1 << 15, 1 << 6
 	// The mode belongs to the thread, so no other goroutine may have the thread meanwhile.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	defer swapMXCSR(swapMXCSR(maskExceptions | flushToZero | denormalsAreZero))
+	f()
+}
+
+// KeepSubnormals runs f as Go does, within FlushSubnormals.
+func KeepSubnormals(f func()) {
+	defer swapMXCSR(swapMXCSR(maskExceptions))
 	f()
 }
 

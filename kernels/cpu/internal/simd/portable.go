@@ -9,7 +9,7 @@ import (
 func portable() *Set {
 	s := &Set{
 		Name: "portable", RowSum: rowSum, RowMax: rowMax, Spread: spread, Finite: finite, Largest: largest,
-		Uniform: uniform, Transpose: transposer(portableLanes),
+		Uniform: uniform, Transpose: transposer(portableLanes), Double: portableDouble(),
 	}
 	for f := range pointwise.Count {
 		if f.Arity() == 1 {

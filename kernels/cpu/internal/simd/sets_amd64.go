@@ -122,6 +122,33 @@ func newAVX2() *Set {
 	s.Gemm[mem.F16].Along[mem.E5M2], s.Gemm[mem.F16].Across[mem.E5M2] = packE5M2AsF32AVX2, packE5M2AsF32AVX2
 	s.Streams[mem.BF16][mem.E5M2] = s.Streams[mem.F32][mem.E5M2]
 	s.Streams[mem.F16][mem.E5M2] = s.Streams[mem.F32][mem.E5M2]
+	s.Double.Rows, s.Double.Lanes = 4, 4
+	s.Double.setLoop(pointwise.Abs, absDoubleAVX2)
+	s.Double.setLoop(pointwise.Sign, signDoubleAVX2)
+	s.Double.setLoop(pointwise.Neg, negDoubleAVX2)
+	s.Double.setLoop(pointwise.Square, squareDoubleAVX2)
+	s.Double.setLoop(pointwise.Cube, cubeDoubleAVX2)
+	s.Double.setLoop(pointwise.Sqrt, sqrtDoubleAVX2)
+	s.Double.setLoop(pointwise.Inverse, inverseDoubleAVX2)
+	s.Double.setLoop(pointwise.InverseSqrt, inverseSqrtDoubleAVX2)
+	s.Double.setLoop(pointwise.Relu, reluDoubleAVX2)
+	s.Double.setLoop(pointwise.Add, addDoubleAVX2)
+	s.Double.setLoop(pointwise.Sub, subDoubleAVX2)
+	s.Double.setLoop(pointwise.Mul, mulDoubleAVX2)
+	s.Double.setLoop(pointwise.Div, divDoubleAVX2)
+	s.Double.setLoop(pointwise.Min, minDoubleAVX2)
+	s.Double.setLoop(pointwise.Max, maxDoubleAVX2)
+	s.Double.setLoop(pointwise.Lt, ltDoubleAVX2)
+	s.Double.setLoop(pointwise.Gt, gtDoubleAVX2)
+	s.Double.setLoop(pointwise.Le, leDoubleAVX2)
+	s.Double.setLoop(pointwise.Ge, geDoubleAVX2)
+	s.Double.setLoop(pointwise.Eq, eqDoubleAVX2)
+	s.Double.setLoop(pointwise.Ne, neDoubleAVX2)
+	s.Double.setLoop(pointwise.ReluGrad, reluGradDoubleAVX2)
+	s.Double.setLoop(pointwise.SigmoidGrad, sigmoidGradDoubleAVX2)
+	s.Double.Tiles[0] = tile1DoubleAVX2
+	s.Double.Tiles[1] = tile2DoubleAVX2
+	s.Double.Tiles[2] = tile3DoubleAVX2
 	return s
 }
 
@@ -238,5 +265,32 @@ func newAVX512() *Set {
 	s.Gemm[mem.F16].Along[mem.E5M2], s.Gemm[mem.F16].Across[mem.E5M2] = packE5M2AsF32AVX512, packE5M2AsF32AVX512
 	s.Streams[mem.BF16][mem.E5M2] = s.Streams[mem.F32][mem.E5M2]
 	s.Streams[mem.F16][mem.E5M2] = s.Streams[mem.F32][mem.E5M2]
+	s.Double.Rows, s.Double.Lanes = 8, 8
+	s.Double.setLoop(pointwise.Abs, absDoubleAVX512)
+	s.Double.setLoop(pointwise.Sign, signDoubleAVX512)
+	s.Double.setLoop(pointwise.Neg, negDoubleAVX512)
+	s.Double.setLoop(pointwise.Square, squareDoubleAVX512)
+	s.Double.setLoop(pointwise.Cube, cubeDoubleAVX512)
+	s.Double.setLoop(pointwise.Sqrt, sqrtDoubleAVX512)
+	s.Double.setLoop(pointwise.Inverse, inverseDoubleAVX512)
+	s.Double.setLoop(pointwise.InverseSqrt, inverseSqrtDoubleAVX512)
+	s.Double.setLoop(pointwise.Relu, reluDoubleAVX512)
+	s.Double.setLoop(pointwise.Add, addDoubleAVX512)
+	s.Double.setLoop(pointwise.Sub, subDoubleAVX512)
+	s.Double.setLoop(pointwise.Mul, mulDoubleAVX512)
+	s.Double.setLoop(pointwise.Div, divDoubleAVX512)
+	s.Double.setLoop(pointwise.Min, minDoubleAVX512)
+	s.Double.setLoop(pointwise.Max, maxDoubleAVX512)
+	s.Double.setLoop(pointwise.Lt, ltDoubleAVX512)
+	s.Double.setLoop(pointwise.Gt, gtDoubleAVX512)
+	s.Double.setLoop(pointwise.Le, leDoubleAVX512)
+	s.Double.setLoop(pointwise.Ge, geDoubleAVX512)
+	s.Double.setLoop(pointwise.Eq, eqDoubleAVX512)
+	s.Double.setLoop(pointwise.Ne, neDoubleAVX512)
+	s.Double.setLoop(pointwise.ReluGrad, reluGradDoubleAVX512)
+	s.Double.setLoop(pointwise.SigmoidGrad, sigmoidGradDoubleAVX512)
+	s.Double.Tiles[0] = tile1DoubleAVX512
+	s.Double.Tiles[1] = tile2DoubleAVX512
+	s.Double.Tiles[2] = tile3DoubleAVX512
 	return s
 }

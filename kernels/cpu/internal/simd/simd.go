@@ -45,6 +45,7 @@ type Set struct {
 	// Streams is indexed by the format to which the matrix is rounded, then by its stored type. It
 	// is empty where one half format would be rounded to the other.
 	Streams [mem.F64][mem.Bytes]Stream
+	Double  Double
 	// Peak runs rounds times PeakFlops operations of fp32 multiply-add on registers alone.
 	Peak      func(rounds int)
 	PeakFlops int

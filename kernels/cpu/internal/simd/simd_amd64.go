@@ -488,6 +488,136 @@ func dotE5M2AsF32AVX2(c []float32, a []float32, b *byte, pitch int)
 //go:noescape
 func packE5M2AsF32AVX2(dst *byte, src *byte, rows int, width int, dstPitch int, srcPitch int, groupPitch int)
 
+// absDoubleAVX2 is a doubleLoop.
+//
+//go:noescape
+func absDoubleAVX2(dst *float64, x *float64, y *float64, vectors int)
+
+// signDoubleAVX2 is a doubleLoop.
+//
+//go:noescape
+func signDoubleAVX2(dst *float64, x *float64, y *float64, vectors int)
+
+// negDoubleAVX2 is a doubleLoop.
+//
+//go:noescape
+func negDoubleAVX2(dst *float64, x *float64, y *float64, vectors int)
+
+// squareDoubleAVX2 is a doubleLoop.
+//
+//go:noescape
+func squareDoubleAVX2(dst *float64, x *float64, y *float64, vectors int)
+
+// cubeDoubleAVX2 is a doubleLoop.
+//
+//go:noescape
+func cubeDoubleAVX2(dst *float64, x *float64, y *float64, vectors int)
+
+// sqrtDoubleAVX2 is a doubleLoop.
+//
+//go:noescape
+func sqrtDoubleAVX2(dst *float64, x *float64, y *float64, vectors int)
+
+// inverseDoubleAVX2 is a doubleLoop.
+//
+//go:noescape
+func inverseDoubleAVX2(dst *float64, x *float64, y *float64, vectors int)
+
+// inverseSqrtDoubleAVX2 is a doubleLoop.
+//
+//go:noescape
+func inverseSqrtDoubleAVX2(dst *float64, x *float64, y *float64, vectors int)
+
+// reluDoubleAVX2 is a doubleLoop.
+//
+//go:noescape
+func reluDoubleAVX2(dst *float64, x *float64, y *float64, vectors int)
+
+// addDoubleAVX2 is a doubleLoop.
+//
+//go:noescape
+func addDoubleAVX2(dst *float64, x *float64, y *float64, vectors int)
+
+// subDoubleAVX2 is a doubleLoop.
+//
+//go:noescape
+func subDoubleAVX2(dst *float64, x *float64, y *float64, vectors int)
+
+// mulDoubleAVX2 is a doubleLoop.
+//
+//go:noescape
+func mulDoubleAVX2(dst *float64, x *float64, y *float64, vectors int)
+
+// divDoubleAVX2 is a doubleLoop.
+//
+//go:noescape
+func divDoubleAVX2(dst *float64, x *float64, y *float64, vectors int)
+
+// minDoubleAVX2 is a doubleLoop.
+//
+//go:noescape
+func minDoubleAVX2(dst *float64, x *float64, y *float64, vectors int)
+
+// maxDoubleAVX2 is a doubleLoop.
+//
+//go:noescape
+func maxDoubleAVX2(dst *float64, x *float64, y *float64, vectors int)
+
+// ltDoubleAVX2 is a doubleLoop.
+//
+//go:noescape
+func ltDoubleAVX2(dst *float64, x *float64, y *float64, vectors int)
+
+// gtDoubleAVX2 is a doubleLoop.
+//
+//go:noescape
+func gtDoubleAVX2(dst *float64, x *float64, y *float64, vectors int)
+
+// leDoubleAVX2 is a doubleLoop.
+//
+//go:noescape
+func leDoubleAVX2(dst *float64, x *float64, y *float64, vectors int)
+
+// geDoubleAVX2 is a doubleLoop.
+//
+//go:noescape
+func geDoubleAVX2(dst *float64, x *float64, y *float64, vectors int)
+
+// eqDoubleAVX2 is a doubleLoop.
+//
+//go:noescape
+func eqDoubleAVX2(dst *float64, x *float64, y *float64, vectors int)
+
+// neDoubleAVX2 is a doubleLoop.
+//
+//go:noescape
+func neDoubleAVX2(dst *float64, x *float64, y *float64, vectors int)
+
+// reluGradDoubleAVX2 is a doubleLoop.
+//
+//go:noescape
+func reluGradDoubleAVX2(dst *float64, x *float64, y *float64, vectors int)
+
+// sigmoidGradDoubleAVX2 is a doubleLoop.
+//
+//go:noescape
+func sigmoidGradDoubleAVX2(dst *float64, x *float64, y *float64, vectors int)
+
+// tile1DoubleAVX2 is a DoubleTile.
+//
+//go:noescape
+func tile1DoubleAVX2(c *float64, a *float64, b *float64, depth int, cPitch int, aPitch int, aStep int)
+
+// tile2DoubleAVX2 is a DoubleTile.
+//
+//go:noescape
+func tile2DoubleAVX2(c *float64, a *float64, b *float64, depth int, cPitch int, aPitch int, aStep int)
+
+// tile3DoubleAVX2 is a DoubleTile.
+//
+//go:noescape
+func tile3DoubleAVX2(c *float64, a *float64, b *float64, depth int, cPitch int, aPitch int, aStep int)
+
 // absAVX512 equals Unary[pointwise.Abs] of the portable set.
 //
 //go:noescape
@@ -1045,3 +1175,133 @@ func dotE5M2AsF32AVX512(c []float32, a []float32, b *byte, pitch int)
 //
 //go:noescape
 func packE5M2AsF32AVX512(dst *byte, src *byte, rows int, width int, dstPitch int, srcPitch int, groupPitch int)
+
+// absDoubleAVX512 is a doubleLoop.
+//
+//go:noescape
+func absDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
+
+// signDoubleAVX512 is a doubleLoop.
+//
+//go:noescape
+func signDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
+
+// negDoubleAVX512 is a doubleLoop.
+//
+//go:noescape
+func negDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
+
+// squareDoubleAVX512 is a doubleLoop.
+//
+//go:noescape
+func squareDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
+
+// cubeDoubleAVX512 is a doubleLoop.
+//
+//go:noescape
+func cubeDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
+
+// sqrtDoubleAVX512 is a doubleLoop.
+//
+//go:noescape
+func sqrtDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
+
+// inverseDoubleAVX512 is a doubleLoop.
+//
+//go:noescape
+func inverseDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
+
+// inverseSqrtDoubleAVX512 is a doubleLoop.
+//
+//go:noescape
+func inverseSqrtDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
+
+// reluDoubleAVX512 is a doubleLoop.
+//
+//go:noescape
+func reluDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
+
+// addDoubleAVX512 is a doubleLoop.
+//
+//go:noescape
+func addDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
+
+// subDoubleAVX512 is a doubleLoop.
+//
+//go:noescape
+func subDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
+
+// mulDoubleAVX512 is a doubleLoop.
+//
+//go:noescape
+func mulDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
+
+// divDoubleAVX512 is a doubleLoop.
+//
+//go:noescape
+func divDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
+
+// minDoubleAVX512 is a doubleLoop.
+//
+//go:noescape
+func minDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
+
+// maxDoubleAVX512 is a doubleLoop.
+//
+//go:noescape
+func maxDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
+
+// ltDoubleAVX512 is a doubleLoop.
+//
+//go:noescape
+func ltDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
+
+// gtDoubleAVX512 is a doubleLoop.
+//
+//go:noescape
+func gtDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
+
+// leDoubleAVX512 is a doubleLoop.
+//
+//go:noescape
+func leDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
+
+// geDoubleAVX512 is a doubleLoop.
+//
+//go:noescape
+func geDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
+
+// eqDoubleAVX512 is a doubleLoop.
+//
+//go:noescape
+func eqDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
+
+// neDoubleAVX512 is a doubleLoop.
+//
+//go:noescape
+func neDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
+
+// reluGradDoubleAVX512 is a doubleLoop.
+//
+//go:noescape
+func reluGradDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
+
+// sigmoidGradDoubleAVX512 is a doubleLoop.
+//
+//go:noescape
+func sigmoidGradDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
+
+// tile1DoubleAVX512 is a DoubleTile.
+//
+//go:noescape
+func tile1DoubleAVX512(c *float64, a *float64, b *float64, depth int, cPitch int, aPitch int, aStep int)
+
+// tile2DoubleAVX512 is a DoubleTile.
+//
+//go:noescape
+func tile2DoubleAVX512(c *float64, a *float64, b *float64, depth int, cPitch int, aPitch int, aStep int)
+
+// tile3DoubleAVX512 is a DoubleTile.
+//
+//go:noescape
+func tile3DoubleAVX512(c *float64, a *float64, b *float64, depth int, cPitch int, aPitch int, aStep int)

@@ -10874,6 +10874,745 @@ end484:
 	VZEROUPPER
 	RET
 
+// func absDoubleAVX2(dst *float64, x *float64, y *float64, vectors int)
+// Requires: AVX
+TEXT ·absDoubleAVX2(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ y+16(FP), DX
+	MOVQ vectors+24(FP), BX
+
+repeat486:
+	VMOVUPS (CX), Y0
+	VMOVUPS (DX), Y1
+	VANDPS  x8000000000000000<>+0(SB), Y0, Y1
+	VXORPS  Y1, Y0, Y0
+	VMOVUPS Y0, (AX)
+	ADDQ    $0x20, AX
+	ADDQ    $0x20, CX
+	ADDQ    $0x20, DX
+	DECQ    BX
+	JNZ     repeat486
+	VZEROUPPER
+	RET
+
+DATA x8000000000000000<>+0(SB)/8, $0x8000000000000000
+DATA x8000000000000000<>+8(SB)/8, $0x8000000000000000
+DATA x8000000000000000<>+16(SB)/8, $0x8000000000000000
+DATA x8000000000000000<>+24(SB)/8, $0x8000000000000000
+DATA x8000000000000000<>+32(SB)/8, $0x8000000000000000
+DATA x8000000000000000<>+40(SB)/8, $0x8000000000000000
+DATA x8000000000000000<>+48(SB)/8, $0x8000000000000000
+DATA x8000000000000000<>+56(SB)/8, $0x8000000000000000
+GLOBL x8000000000000000<>(SB), RODATA|NOPTR, $64
+
+// func signDoubleAVX2(dst *float64, x *float64, y *float64, vectors int)
+// Requires: AVX
+TEXT ·signDoubleAVX2(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ y+16(FP), DX
+	MOVQ vectors+24(FP), BX
+
+repeat487:
+	VMOVUPS   (CX), Y0
+	VMOVUPS   (DX), Y1
+	VCMPPD    $0x03, Y0, Y0, Y1
+	VCMPPD    $0x1e, x0000000000000000<>+0(SB), Y0, Y2
+	VMOVUPS   x0000000000000000<>+0(SB), Y3
+	VBLENDVPD Y2, x3ff0000000000000<>+0(SB), Y3, Y2
+	VCMPPD    $0x11, x0000000000000000<>+0(SB), Y0, Y3
+	VMOVUPS   x0000000000000000<>+0(SB), Y4
+	VBLENDVPD Y3, x3ff0000000000000<>+0(SB), Y4, Y3
+	VSUBPD    Y3, Y2, Y2
+	VBLENDVPD Y1, Y0, Y2, Y0
+	VMOVUPS   Y0, (AX)
+	ADDQ      $0x20, AX
+	ADDQ      $0x20, CX
+	ADDQ      $0x20, DX
+	DECQ      BX
+	JNZ       repeat487
+	VZEROUPPER
+	RET
+
+DATA x0000000000000000<>+0(SB)/8, $0x0000000000000000
+DATA x0000000000000000<>+8(SB)/8, $0x0000000000000000
+DATA x0000000000000000<>+16(SB)/8, $0x0000000000000000
+DATA x0000000000000000<>+24(SB)/8, $0x0000000000000000
+DATA x0000000000000000<>+32(SB)/8, $0x0000000000000000
+DATA x0000000000000000<>+40(SB)/8, $0x0000000000000000
+DATA x0000000000000000<>+48(SB)/8, $0x0000000000000000
+DATA x0000000000000000<>+56(SB)/8, $0x0000000000000000
+GLOBL x0000000000000000<>(SB), RODATA|NOPTR, $64
+
+DATA x3ff0000000000000<>+0(SB)/8, $0x3ff0000000000000
+DATA x3ff0000000000000<>+8(SB)/8, $0x3ff0000000000000
+DATA x3ff0000000000000<>+16(SB)/8, $0x3ff0000000000000
+DATA x3ff0000000000000<>+24(SB)/8, $0x3ff0000000000000
+DATA x3ff0000000000000<>+32(SB)/8, $0x3ff0000000000000
+DATA x3ff0000000000000<>+40(SB)/8, $0x3ff0000000000000
+DATA x3ff0000000000000<>+48(SB)/8, $0x3ff0000000000000
+DATA x3ff0000000000000<>+56(SB)/8, $0x3ff0000000000000
+GLOBL x3ff0000000000000<>(SB), RODATA|NOPTR, $64
+
+// func negDoubleAVX2(dst *float64, x *float64, y *float64, vectors int)
+// Requires: AVX
+TEXT ·negDoubleAVX2(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ y+16(FP), DX
+	MOVQ vectors+24(FP), BX
+
+repeat488:
+	VMOVUPS (CX), Y0
+	VMOVUPS (DX), Y1
+	VXORPS  x8000000000000000<>+0(SB), Y0, Y0
+	VMOVUPS Y0, (AX)
+	ADDQ    $0x20, AX
+	ADDQ    $0x20, CX
+	ADDQ    $0x20, DX
+	DECQ    BX
+	JNZ     repeat488
+	VZEROUPPER
+	RET
+
+// func squareDoubleAVX2(dst *float64, x *float64, y *float64, vectors int)
+// Requires: AVX
+TEXT ·squareDoubleAVX2(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ y+16(FP), DX
+	MOVQ vectors+24(FP), BX
+
+repeat489:
+	VMOVUPS (CX), Y0
+	VMOVUPS (DX), Y1
+	VMULPD  Y0, Y0, Y0
+	VMOVUPS Y0, (AX)
+	ADDQ    $0x20, AX
+	ADDQ    $0x20, CX
+	ADDQ    $0x20, DX
+	DECQ    BX
+	JNZ     repeat489
+	VZEROUPPER
+	RET
+
+// func cubeDoubleAVX2(dst *float64, x *float64, y *float64, vectors int)
+// Requires: AVX
+TEXT ·cubeDoubleAVX2(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ y+16(FP), DX
+	MOVQ vectors+24(FP), BX
+
+repeat490:
+	VMOVUPS (CX), Y0
+	VMOVUPS (DX), Y1
+	VMULPD  Y0, Y0, Y1
+	VMULPD  Y0, Y1, Y0
+	VMOVUPS Y0, (AX)
+	ADDQ    $0x20, AX
+	ADDQ    $0x20, CX
+	ADDQ    $0x20, DX
+	DECQ    BX
+	JNZ     repeat490
+	VZEROUPPER
+	RET
+
+// func sqrtDoubleAVX2(dst *float64, x *float64, y *float64, vectors int)
+// Requires: AVX
+TEXT ·sqrtDoubleAVX2(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ y+16(FP), DX
+	MOVQ vectors+24(FP), BX
+
+repeat491:
+	VMOVUPS (CX), Y0
+	VMOVUPS (DX), Y1
+	VSQRTPD Y0, Y0
+	VMOVUPS Y0, (AX)
+	ADDQ    $0x20, AX
+	ADDQ    $0x20, CX
+	ADDQ    $0x20, DX
+	DECQ    BX
+	JNZ     repeat491
+	VZEROUPPER
+	RET
+
+// func inverseDoubleAVX2(dst *float64, x *float64, y *float64, vectors int)
+// Requires: AVX
+TEXT ·inverseDoubleAVX2(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ y+16(FP), DX
+	MOVQ vectors+24(FP), BX
+
+repeat492:
+	VMOVUPS (CX), Y0
+	VMOVUPS (DX), Y1
+	VMOVUPS x3ff0000000000000<>+0(SB), Y1
+	VDIVPD  Y0, Y1, Y0
+	VMOVUPS Y0, (AX)
+	ADDQ    $0x20, AX
+	ADDQ    $0x20, CX
+	ADDQ    $0x20, DX
+	DECQ    BX
+	JNZ     repeat492
+	VZEROUPPER
+	RET
+
+// func inverseSqrtDoubleAVX2(dst *float64, x *float64, y *float64, vectors int)
+// Requires: AVX
+TEXT ·inverseSqrtDoubleAVX2(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ y+16(FP), DX
+	MOVQ vectors+24(FP), BX
+
+repeat493:
+	VMOVUPS (CX), Y0
+	VMOVUPS (DX), Y1
+	VSQRTPD Y0, Y0
+	VMOVUPS x3ff0000000000000<>+0(SB), Y1
+	VDIVPD  Y0, Y1, Y0
+	VMOVUPS Y0, (AX)
+	ADDQ    $0x20, AX
+	ADDQ    $0x20, CX
+	ADDQ    $0x20, DX
+	DECQ    BX
+	JNZ     repeat493
+	VZEROUPPER
+	RET
+
+// func reluDoubleAVX2(dst *float64, x *float64, y *float64, vectors int)
+// Requires: AVX
+TEXT ·reluDoubleAVX2(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ y+16(FP), DX
+	MOVQ vectors+24(FP), BX
+
+repeat494:
+	VMOVUPS   (CX), Y0
+	VMOVUPS   (DX), Y1
+	VCMPPD    $0x11, x0000000000000000<>+0(SB), Y0, Y1
+	VANDPS    x8000000000000000<>+0(SB), Y0, Y2
+	VXORPS    Y2, Y0, Y0
+	VBLENDVPD Y1, x8000000000000000<>+0(SB), Y0, Y0
+	VMOVUPS   Y0, (AX)
+	ADDQ      $0x20, AX
+	ADDQ      $0x20, CX
+	ADDQ      $0x20, DX
+	DECQ      BX
+	JNZ       repeat494
+	VZEROUPPER
+	RET
+
+// func addDoubleAVX2(dst *float64, x *float64, y *float64, vectors int)
+// Requires: AVX
+TEXT ·addDoubleAVX2(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ y+16(FP), DX
+	MOVQ vectors+24(FP), BX
+
+repeat495:
+	VMOVUPS (CX), Y0
+	VMOVUPS (DX), Y1
+	VADDPD  Y1, Y0, Y0
+	VMOVUPS Y0, (AX)
+	ADDQ    $0x20, AX
+	ADDQ    $0x20, CX
+	ADDQ    $0x20, DX
+	DECQ    BX
+	JNZ     repeat495
+	VZEROUPPER
+	RET
+
+// func subDoubleAVX2(dst *float64, x *float64, y *float64, vectors int)
+// Requires: AVX
+TEXT ·subDoubleAVX2(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ y+16(FP), DX
+	MOVQ vectors+24(FP), BX
+
+repeat496:
+	VMOVUPS (CX), Y0
+	VMOVUPS (DX), Y1
+	VSUBPD  Y1, Y0, Y0
+	VMOVUPS Y0, (AX)
+	ADDQ    $0x20, AX
+	ADDQ    $0x20, CX
+	ADDQ    $0x20, DX
+	DECQ    BX
+	JNZ     repeat496
+	VZEROUPPER
+	RET
+
+// func mulDoubleAVX2(dst *float64, x *float64, y *float64, vectors int)
+// Requires: AVX
+TEXT ·mulDoubleAVX2(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ y+16(FP), DX
+	MOVQ vectors+24(FP), BX
+
+repeat497:
+	VMOVUPS (CX), Y0
+	VMOVUPS (DX), Y1
+	VMULPD  Y1, Y0, Y0
+	VMOVUPS Y0, (AX)
+	ADDQ    $0x20, AX
+	ADDQ    $0x20, CX
+	ADDQ    $0x20, DX
+	DECQ    BX
+	JNZ     repeat497
+	VZEROUPPER
+	RET
+
+// func divDoubleAVX2(dst *float64, x *float64, y *float64, vectors int)
+// Requires: AVX
+TEXT ·divDoubleAVX2(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ y+16(FP), DX
+	MOVQ vectors+24(FP), BX
+
+repeat498:
+	VMOVUPS (CX), Y0
+	VMOVUPS (DX), Y1
+	VDIVPD  Y1, Y0, Y0
+	VMOVUPS Y0, (AX)
+	ADDQ    $0x20, AX
+	ADDQ    $0x20, CX
+	ADDQ    $0x20, DX
+	DECQ    BX
+	JNZ     repeat498
+	VZEROUPPER
+	RET
+
+// func minDoubleAVX2(dst *float64, x *float64, y *float64, vectors int)
+// Requires: AVX
+TEXT ·minDoubleAVX2(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ y+16(FP), DX
+	MOVQ vectors+24(FP), BX
+
+repeat499:
+	VMOVUPS   (CX), Y0
+	VMOVUPS   (DX), Y1
+	VCMPPD    $0x00, Y1, Y0, Y2
+	VORPS     Y1, Y0, Y3
+	VCMPPD    $0x11, Y1, Y0, Y4
+	VBLENDVPD Y4, Y0, Y1, Y1
+	VBLENDVPD Y2, Y3, Y1, Y1
+	VCMPPD    $0x03, Y0, Y0, Y2
+	VBLENDVPD Y2, Y0, Y1, Y0
+	VMOVUPS   Y0, (AX)
+	ADDQ      $0x20, AX
+	ADDQ      $0x20, CX
+	ADDQ      $0x20, DX
+	DECQ      BX
+	JNZ       repeat499
+	VZEROUPPER
+	RET
+
+// func maxDoubleAVX2(dst *float64, x *float64, y *float64, vectors int)
+// Requires: AVX
+TEXT ·maxDoubleAVX2(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ y+16(FP), DX
+	MOVQ vectors+24(FP), BX
+
+repeat500:
+	VMOVUPS   (CX), Y0
+	VMOVUPS   (DX), Y1
+	VCMPPD    $0x00, Y1, Y0, Y2
+	VANDPS    Y1, Y0, Y3
+	VCMPPD    $0x1e, Y1, Y0, Y4
+	VBLENDVPD Y4, Y0, Y1, Y1
+	VBLENDVPD Y2, Y3, Y1, Y1
+	VCMPPD    $0x03, Y0, Y0, Y2
+	VBLENDVPD Y2, Y0, Y1, Y0
+	VMOVUPS   Y0, (AX)
+	ADDQ      $0x20, AX
+	ADDQ      $0x20, CX
+	ADDQ      $0x20, DX
+	DECQ      BX
+	JNZ       repeat500
+	VZEROUPPER
+	RET
+
+// func ltDoubleAVX2(dst *float64, x *float64, y *float64, vectors int)
+// Requires: AVX
+TEXT ·ltDoubleAVX2(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ y+16(FP), DX
+	MOVQ vectors+24(FP), BX
+
+repeat501:
+	VMOVUPS   (CX), Y0
+	VMOVUPS   (DX), Y1
+	VCMPPD    $0x11, Y1, Y0, Y0
+	VMOVUPS   x0000000000000000<>+0(SB), Y1
+	VBLENDVPD Y0, x3ff0000000000000<>+0(SB), Y1, Y0
+	VMOVUPS   Y0, (AX)
+	ADDQ      $0x20, AX
+	ADDQ      $0x20, CX
+	ADDQ      $0x20, DX
+	DECQ      BX
+	JNZ       repeat501
+	VZEROUPPER
+	RET
+
+// func gtDoubleAVX2(dst *float64, x *float64, y *float64, vectors int)
+// Requires: AVX
+TEXT ·gtDoubleAVX2(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ y+16(FP), DX
+	MOVQ vectors+24(FP), BX
+
+repeat502:
+	VMOVUPS   (CX), Y0
+	VMOVUPS   (DX), Y1
+	VCMPPD    $0x1e, Y1, Y0, Y0
+	VMOVUPS   x0000000000000000<>+0(SB), Y1
+	VBLENDVPD Y0, x3ff0000000000000<>+0(SB), Y1, Y0
+	VMOVUPS   Y0, (AX)
+	ADDQ      $0x20, AX
+	ADDQ      $0x20, CX
+	ADDQ      $0x20, DX
+	DECQ      BX
+	JNZ       repeat502
+	VZEROUPPER
+	RET
+
+// func leDoubleAVX2(dst *float64, x *float64, y *float64, vectors int)
+// Requires: AVX
+TEXT ·leDoubleAVX2(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ y+16(FP), DX
+	MOVQ vectors+24(FP), BX
+
+repeat503:
+	VMOVUPS   (CX), Y0
+	VMOVUPS   (DX), Y1
+	VCMPPD    $0x12, Y1, Y0, Y0
+	VMOVUPS   x0000000000000000<>+0(SB), Y1
+	VBLENDVPD Y0, x3ff0000000000000<>+0(SB), Y1, Y0
+	VMOVUPS   Y0, (AX)
+	ADDQ      $0x20, AX
+	ADDQ      $0x20, CX
+	ADDQ      $0x20, DX
+	DECQ      BX
+	JNZ       repeat503
+	VZEROUPPER
+	RET
+
+// func geDoubleAVX2(dst *float64, x *float64, y *float64, vectors int)
+// Requires: AVX
+TEXT ·geDoubleAVX2(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ y+16(FP), DX
+	MOVQ vectors+24(FP), BX
+
+repeat504:
+	VMOVUPS   (CX), Y0
+	VMOVUPS   (DX), Y1
+	VCMPPD    $0x1d, Y1, Y0, Y0
+	VMOVUPS   x0000000000000000<>+0(SB), Y1
+	VBLENDVPD Y0, x3ff0000000000000<>+0(SB), Y1, Y0
+	VMOVUPS   Y0, (AX)
+	ADDQ      $0x20, AX
+	ADDQ      $0x20, CX
+	ADDQ      $0x20, DX
+	DECQ      BX
+	JNZ       repeat504
+	VZEROUPPER
+	RET
+
+// func eqDoubleAVX2(dst *float64, x *float64, y *float64, vectors int)
+// Requires: AVX
+TEXT ·eqDoubleAVX2(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ y+16(FP), DX
+	MOVQ vectors+24(FP), BX
+
+repeat505:
+	VMOVUPS   (CX), Y0
+	VMOVUPS   (DX), Y1
+	VCMPPD    $0x00, Y1, Y0, Y0
+	VMOVUPS   x0000000000000000<>+0(SB), Y1
+	VBLENDVPD Y0, x3ff0000000000000<>+0(SB), Y1, Y0
+	VMOVUPS   Y0, (AX)
+	ADDQ      $0x20, AX
+	ADDQ      $0x20, CX
+	ADDQ      $0x20, DX
+	DECQ      BX
+	JNZ       repeat505
+	VZEROUPPER
+	RET
+
+// func neDoubleAVX2(dst *float64, x *float64, y *float64, vectors int)
+// Requires: AVX
+TEXT ·neDoubleAVX2(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ y+16(FP), DX
+	MOVQ vectors+24(FP), BX
+
+repeat506:
+	VMOVUPS   (CX), Y0
+	VMOVUPS   (DX), Y1
+	VCMPPD    $0x04, Y1, Y0, Y0
+	VMOVUPS   x0000000000000000<>+0(SB), Y1
+	VBLENDVPD Y0, x3ff0000000000000<>+0(SB), Y1, Y0
+	VMOVUPS   Y0, (AX)
+	ADDQ      $0x20, AX
+	ADDQ      $0x20, CX
+	ADDQ      $0x20, DX
+	DECQ      BX
+	JNZ       repeat506
+	VZEROUPPER
+	RET
+
+// func reluGradDoubleAVX2(dst *float64, x *float64, y *float64, vectors int)
+// Requires: AVX
+TEXT ·reluGradDoubleAVX2(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ y+16(FP), DX
+	MOVQ vectors+24(FP), BX
+
+repeat507:
+	VMOVUPS   (CX), Y0
+	VMOVUPS   (DX), Y1
+	VANDPS    x8000000000000000<>+0(SB), Y1, Y1
+	VORPS     x3ff0000000000000<>+0(SB), Y1, Y1
+	VCMPPD    $0x11, x0000000000000000<>+0(SB), Y1, Y1
+	VBLENDVPD Y1, x0000000000000000<>+0(SB), Y0, Y0
+	VMOVUPS   Y0, (AX)
+	ADDQ      $0x20, AX
+	ADDQ      $0x20, CX
+	ADDQ      $0x20, DX
+	DECQ      BX
+	JNZ       repeat507
+	VZEROUPPER
+	RET
+
+// func sigmoidGradDoubleAVX2(dst *float64, x *float64, y *float64, vectors int)
+// Requires: AVX
+TEXT ·sigmoidGradDoubleAVX2(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ y+16(FP), DX
+	MOVQ vectors+24(FP), BX
+
+repeat508:
+	VMOVUPS (CX), Y0
+	VMOVUPS (DX), Y1
+	VMULPD  Y1, Y0, Y0
+	VMOVUPS x3ff0000000000000<>+0(SB), Y2
+	VSUBPD  Y1, Y2, Y1
+	VMULPD  Y1, Y0, Y0
+	VMOVUPS Y0, (AX)
+	ADDQ    $0x20, AX
+	ADDQ    $0x20, CX
+	ADDQ    $0x20, DX
+	DECQ    BX
+	JNZ     repeat508
+	VZEROUPPER
+	RET
+
+// func tile1DoubleAVX2(c *float64, a *float64, b *float64, depth int, cPitch int, aPitch int, aStep int)
+// Requires: AVX, FMA3
+TEXT ·tile1DoubleAVX2(SB), NOSPLIT, $0-56
+	MOVQ    c+0(FP), AX
+	MOVQ    a+8(FP), CX
+	MOVQ    b+16(FP), DX
+	MOVQ    cPitch+32(FP), BX
+	MOVQ    aPitch+40(FP), SI
+	MOVQ    aStep+48(FP), DI
+	MOVQ    AX, R8
+	VMOVUPD (R8), Y0
+	ADDQ    BX, R8
+	VMOVUPD (R8), Y1
+	ADDQ    BX, R8
+	VMOVUPD (R8), Y2
+	ADDQ    BX, R8
+	VMOVUPD (R8), Y3
+	ADDQ    BX, R8
+	LEAQ    (CX)(SI*2), R8
+	MOVQ    depth+24(FP), R9
+
+repeat509:
+	VMOVUPD      (DX), Y4
+	VBROADCASTSD (CX), Y5
+	VFMADD231PD  Y4, Y5, Y0
+	VBROADCASTSD (CX)(SI*1), Y5
+	VFMADD231PD  Y4, Y5, Y1
+	VBROADCASTSD (R8), Y5
+	VFMADD231PD  Y4, Y5, Y2
+	VBROADCASTSD (R8)(SI*1), Y5
+	VFMADD231PD  Y4, Y5, Y3
+	ADDQ         DI, CX
+	ADDQ         DI, R8
+	ADDQ         $0x00000020, DX
+	DECQ         R9
+	JNZ          repeat509
+	VMOVUPD      Y0, (AX)
+	ADDQ         BX, AX
+	VMOVUPD      Y1, (AX)
+	ADDQ         BX, AX
+	VMOVUPD      Y2, (AX)
+	ADDQ         BX, AX
+	VMOVUPD      Y3, (AX)
+	ADDQ         BX, AX
+	VZEROUPPER
+	RET
+
+// func tile2DoubleAVX2(c *float64, a *float64, b *float64, depth int, cPitch int, aPitch int, aStep int)
+// Requires: AVX, FMA3
+TEXT ·tile2DoubleAVX2(SB), NOSPLIT, $0-56
+	MOVQ    c+0(FP), AX
+	MOVQ    a+8(FP), CX
+	MOVQ    b+16(FP), DX
+	MOVQ    cPitch+32(FP), BX
+	MOVQ    aPitch+40(FP), SI
+	MOVQ    aStep+48(FP), DI
+	MOVQ    AX, R8
+	VMOVUPD (R8), Y0
+	VMOVUPD 32(R8), Y1
+	ADDQ    BX, R8
+	VMOVUPD (R8), Y2
+	VMOVUPD 32(R8), Y3
+	ADDQ    BX, R8
+	VMOVUPD (R8), Y4
+	VMOVUPD 32(R8), Y5
+	ADDQ    BX, R8
+	VMOVUPD (R8), Y6
+	VMOVUPD 32(R8), Y7
+	ADDQ    BX, R8
+	LEAQ    (CX)(SI*2), R8
+	MOVQ    depth+24(FP), R9
+
+repeat510:
+	VMOVUPD      (DX), Y8
+	VMOVUPD      32(DX), Y9
+	VBROADCASTSD (CX), Y10
+	VFMADD231PD  Y8, Y10, Y0
+	VFMADD231PD  Y9, Y10, Y1
+	VBROADCASTSD (CX)(SI*1), Y10
+	VFMADD231PD  Y8, Y10, Y2
+	VFMADD231PD  Y9, Y10, Y3
+	VBROADCASTSD (R8), Y10
+	VFMADD231PD  Y8, Y10, Y4
+	VFMADD231PD  Y9, Y10, Y5
+	VBROADCASTSD (R8)(SI*1), Y10
+	VFMADD231PD  Y8, Y10, Y6
+	VFMADD231PD  Y9, Y10, Y7
+	ADDQ         DI, CX
+	ADDQ         DI, R8
+	ADDQ         $0x00000040, DX
+	DECQ         R9
+	JNZ          repeat510
+	VMOVUPD      Y0, (AX)
+	VMOVUPD      Y1, 32(AX)
+	ADDQ         BX, AX
+	VMOVUPD      Y2, (AX)
+	VMOVUPD      Y3, 32(AX)
+	ADDQ         BX, AX
+	VMOVUPD      Y4, (AX)
+	VMOVUPD      Y5, 32(AX)
+	ADDQ         BX, AX
+	VMOVUPD      Y6, (AX)
+	VMOVUPD      Y7, 32(AX)
+	ADDQ         BX, AX
+	VZEROUPPER
+	RET
+
+// func tile3DoubleAVX2(c *float64, a *float64, b *float64, depth int, cPitch int, aPitch int, aStep int)
+// Requires: AVX, FMA3
+TEXT ·tile3DoubleAVX2(SB), NOSPLIT, $0-56
+	MOVQ    c+0(FP), AX
+	MOVQ    a+8(FP), CX
+	MOVQ    b+16(FP), DX
+	MOVQ    cPitch+32(FP), BX
+	MOVQ    aPitch+40(FP), SI
+	MOVQ    aStep+48(FP), DI
+	MOVQ    AX, R8
+	VMOVUPD (R8), Y0
+	VMOVUPD 32(R8), Y1
+	VMOVUPD 64(R8), Y2
+	ADDQ    BX, R8
+	VMOVUPD (R8), Y3
+	VMOVUPD 32(R8), Y4
+	VMOVUPD 64(R8), Y5
+	ADDQ    BX, R8
+	VMOVUPD (R8), Y6
+	VMOVUPD 32(R8), Y7
+	VMOVUPD 64(R8), Y8
+	ADDQ    BX, R8
+	VMOVUPD (R8), Y9
+	VMOVUPD 32(R8), Y10
+	VMOVUPD 64(R8), Y11
+	ADDQ    BX, R8
+	LEAQ    (CX)(SI*2), R8
+	MOVQ    depth+24(FP), R9
+
+repeat511:
+	VMOVUPD      (DX), Y12
+	VMOVUPD      32(DX), Y13
+	VMOVUPD      64(DX), Y14
+	VBROADCASTSD (CX), Y15
+	VFMADD231PD  Y12, Y15, Y0
+	VFMADD231PD  Y13, Y15, Y1
+	VFMADD231PD  Y14, Y15, Y2
+	VBROADCASTSD (CX)(SI*1), Y15
+	VFMADD231PD  Y12, Y15, Y3
+	VFMADD231PD  Y13, Y15, Y4
+	VFMADD231PD  Y14, Y15, Y5
+	VBROADCASTSD (R8), Y15
+	VFMADD231PD  Y12, Y15, Y6
+	VFMADD231PD  Y13, Y15, Y7
+	VFMADD231PD  Y14, Y15, Y8
+	VBROADCASTSD (R8)(SI*1), Y15
+	VFMADD231PD  Y12, Y15, Y9
+	VFMADD231PD  Y13, Y15, Y10
+	VFMADD231PD  Y14, Y15, Y11
+	ADDQ         DI, CX
+	ADDQ         DI, R8
+	ADDQ         $0x00000060, DX
+	DECQ         R9
+	JNZ          repeat511
+	VMOVUPD      Y0, (AX)
+	VMOVUPD      Y1, 32(AX)
+	VMOVUPD      Y2, 64(AX)
+	ADDQ         BX, AX
+	VMOVUPD      Y3, (AX)
+	VMOVUPD      Y4, 32(AX)
+	VMOVUPD      Y5, 64(AX)
+	ADDQ         BX, AX
+	VMOVUPD      Y6, (AX)
+	VMOVUPD      Y7, 32(AX)
+	VMOVUPD      Y8, 64(AX)
+	ADDQ         BX, AX
+	VMOVUPD      Y9, (AX)
+	VMOVUPD      Y10, 32(AX)
+	VMOVUPD      Y11, 64(AX)
+	ADDQ         BX, AX
+	VZEROUPPER
+	RET
+
 // func absAVX512(dst []float32, x []float32)
 // Requires: AVX, AVX512DQ, AVX512F, BMI2
 TEXT ·absAVX512(SB), NOSPLIT, $0-48
@@ -10888,24 +11627,24 @@ TEXT ·absAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail487
+	JAE   tail513
 
-vector486:
+vector512:
 	VMOVUPS (CX)(SI*4), Z0
 	VANDPS  x7fffffff<>+0(SB), Z0, Z0
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector486
+	JB      vector512
 
-tail487:
+tail513:
 	TESTQ     BX, BX
-	JZ        end488
+	JZ        end514
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VANDPS    x7fffffff<>+0(SB), Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end488:
+end514:
 	VZEROUPPER
 	RET
 
@@ -10923,9 +11662,9 @@ TEXT ·signAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail490
+	JAE   tail516
 
-vector489:
+vector515:
 	VMOVUPS   (CX)(SI*4), Z0
 	VANDPS    x80000000<>+0(SB), Z0, Z1
 	VORPS     x3f800000<>+0(SB), Z1, Z1
@@ -10936,11 +11675,11 @@ vector489:
 	VMOVUPS   Z0, (AX)(SI*4)
 	ADDQ      $+16, SI
 	CMPQ      SI, DX
-	JB        vector489
+	JB        vector515
 
-tail490:
+tail516:
 	TESTQ     BX, BX
-	JZ        end491
+	JZ        end517
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VANDPS    x80000000<>+0(SB), Z0, Z1
 	VORPS     x3f800000<>+0(SB), Z1, Z1
@@ -10950,7 +11689,7 @@ tail490:
 	VBLENDMPS Z0, Z1, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end491:
+end517:
 	VZEROUPPER
 	RET
 
@@ -10968,24 +11707,24 @@ TEXT ·ceilAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail493
+	JAE   tail519
 
-vector492:
+vector518:
 	VMOVUPS     (CX)(SI*4), Z0
 	VRNDSCALEPS $0x0a, Z0, Z0
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector492
+	JB          vector518
 
-tail493:
+tail519:
 	TESTQ       BX, BX
-	JZ          end494
+	JZ          end520
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VRNDSCALEPS $0x0a, Z0, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end494:
+end520:
 	VZEROUPPER
 	RET
 
@@ -11003,24 +11742,24 @@ TEXT ·floorAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail496
+	JAE   tail522
 
-vector495:
+vector521:
 	VMOVUPS     (CX)(SI*4), Z0
 	VRNDSCALEPS $0x09, Z0, Z0
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector495
+	JB          vector521
 
-tail496:
+tail522:
 	TESTQ       BX, BX
-	JZ          end497
+	JZ          end523
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VRNDSCALEPS $0x09, Z0, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end497:
+end523:
 	VZEROUPPER
 	RET
 
@@ -11038,9 +11777,9 @@ TEXT ·sinAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail499
+	JAE   tail525
 
-vector498:
+vector524:
 	VMOVUPS     (CX)(SI*4), Z0
 	VANDPS      x7fffffff<>+0(SB), Z0, Z1
 	VMULPS      x3ea2f983<>+0(SB), Z1, Z2
@@ -11076,11 +11815,11 @@ vector498:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector498
+	JB          vector524
 
-tail499:
+tail525:
 	TESTQ       BX, BX
-	JZ          end500
+	JZ          end526
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VANDPS      x7fffffff<>+0(SB), Z0, Z1
 	VMULPS      x3ea2f983<>+0(SB), Z1, Z2
@@ -11115,7 +11854,7 @@ tail499:
 	VXORPS      Z0, Z1, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end500:
+end526:
 	VZEROUPPER
 	RET
 
@@ -11133,9 +11872,9 @@ TEXT ·cosAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail502
+	JAE   tail528
 
-vector501:
+vector527:
 	VMOVUPS     (CX)(SI*4), Z0
 	VANDPS      x7fffffff<>+0(SB), Z0, Z0
 	VMULPS      x3ea2f983<>+0(SB), Z0, Z1
@@ -11171,11 +11910,11 @@ vector501:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector501
+	JB          vector527
 
-tail502:
+tail528:
 	TESTQ       BX, BX
-	JZ          end503
+	JZ          end529
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VANDPS      x7fffffff<>+0(SB), Z0, Z0
 	VMULPS      x3ea2f983<>+0(SB), Z0, Z1
@@ -11210,7 +11949,7 @@ tail502:
 	VXORPS      x80000000<>+0(SB), Z0, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end503:
+end529:
 	VZEROUPPER
 	RET
 
@@ -11228,9 +11967,9 @@ TEXT ·expAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail505
+	JAE   tail531
 
-vector504:
+vector530:
 	VMOVUPS     (CX)(SI*4), Z0
 	VCMPPS      $0x11, xc2d00000<>+0(SB), Z0, K2
 	VBLENDMPS   x00000000<>+0(SB), Z0, K2, Z0
@@ -11263,11 +12002,11 @@ vector504:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector504
+	JB          vector530
 
-tail505:
+tail531:
 	TESTQ       BX, BX
-	JZ          end506
+	JZ          end532
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VCMPPS      $0x11, xc2d00000<>+0(SB), Z0, K2
 	VBLENDMPS   x00000000<>+0(SB), Z0, K2, Z0
@@ -11299,7 +12038,7 @@ tail505:
 	VBLENDMPS   x00000000<>+0(SB), Z0, K2, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end506:
+end532:
 	VZEROUPPER
 	RET
 
@@ -11317,9 +12056,9 @@ TEXT ·logAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail508
+	JAE   tail534
 
-vector507:
+vector533:
 	VMOVUPS     (CX)(SI*4), Z0
 	VCMPPS      $0x11, x00800000<>+0(SB), Z0, K2
 	VMULPS      x4b000000<>+0(SB), Z0, Z1
@@ -11357,11 +12096,11 @@ vector507:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector507
+	JB          vector533
 
-tail508:
+tail534:
 	TESTQ       BX, BX
-	JZ          end509
+	JZ          end535
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VCMPPS      $0x11, x00800000<>+0(SB), Z0, K2
 	VMULPS      x4b000000<>+0(SB), Z0, Z1
@@ -11398,7 +12137,7 @@ tail508:
 	VBLENDMPS   xff800000<>+0(SB), Z1, K2, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end509:
+end535:
 	VZEROUPPER
 	RET
 
@@ -11416,9 +12155,9 @@ TEXT ·log2AVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail511
+	JAE   tail537
 
-vector510:
+vector536:
 	VMOVUPS     (CX)(SI*4), Z0
 	VCMPPS      $0x11, x00800000<>+0(SB), Z0, K2
 	VMULPS      x4b000000<>+0(SB), Z0, Z1
@@ -11456,11 +12195,11 @@ vector510:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector510
+	JB          vector536
 
-tail511:
+tail537:
 	TESTQ       BX, BX
-	JZ          end512
+	JZ          end538
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VCMPPS      $0x11, x00800000<>+0(SB), Z0, K2
 	VMULPS      x4b000000<>+0(SB), Z0, Z1
@@ -11497,7 +12236,7 @@ tail511:
 	VBLENDMPS   xff800000<>+0(SB), Z1, K2, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end512:
+end538:
 	VZEROUPPER
 	RET
 
@@ -11515,24 +12254,24 @@ TEXT ·negAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail514
+	JAE   tail540
 
-vector513:
+vector539:
 	VMOVUPS (CX)(SI*4), Z0
 	VXORPS  x80000000<>+0(SB), Z0, Z0
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector513
+	JB      vector539
 
-tail514:
+tail540:
 	TESTQ     BX, BX
-	JZ        end515
+	JZ        end541
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VXORPS    x80000000<>+0(SB), Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end515:
+end541:
 	VZEROUPPER
 	RET
 
@@ -11550,24 +12289,24 @@ TEXT ·squareAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail517
+	JAE   tail543
 
-vector516:
+vector542:
 	VMOVUPS (CX)(SI*4), Z0
 	VMULPS  Z0, Z0, Z0
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector516
+	JB      vector542
 
-tail517:
+tail543:
 	TESTQ     BX, BX
-	JZ        end518
+	JZ        end544
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VMULPS    Z0, Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end518:
+end544:
 	VZEROUPPER
 	RET
 
@@ -11585,24 +12324,24 @@ TEXT ·sqrtAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail520
+	JAE   tail546
 
-vector519:
+vector545:
 	VMOVUPS (CX)(SI*4), Z0
 	VSQRTPS Z0, Z0
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector519
+	JB      vector545
 
-tail520:
+tail546:
 	TESTQ     BX, BX
-	JZ        end521
+	JZ        end547
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VSQRTPS   Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end521:
+end547:
 	VZEROUPPER
 	RET
 
@@ -11620,26 +12359,26 @@ TEXT ·inverseAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail523
+	JAE   tail549
 
-vector522:
+vector548:
 	VMOVUPS (CX)(SI*4), Z0
 	VMOVUPS x3f800000<>+0(SB), Z1
 	VDIVPS  Z0, Z1, Z0
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector522
+	JB      vector548
 
-tail523:
+tail549:
 	TESTQ     BX, BX
-	JZ        end524
+	JZ        end550
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VMOVUPS   x3f800000<>+0(SB), Z1
 	VDIVPS    Z0, Z1, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end524:
+end550:
 	VZEROUPPER
 	RET
 
@@ -11657,9 +12396,9 @@ TEXT ·inverseSqrtAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail526
+	JAE   tail552
 
-vector525:
+vector551:
 	VMOVUPS (CX)(SI*4), Z0
 	VSQRTPS Z0, Z0
 	VMOVUPS x3f800000<>+0(SB), Z1
@@ -11667,18 +12406,18 @@ vector525:
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector525
+	JB      vector551
 
-tail526:
+tail552:
 	TESTQ     BX, BX
-	JZ        end527
+	JZ        end553
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VSQRTPS   Z0, Z0
 	VMOVUPS   x3f800000<>+0(SB), Z1
 	VDIVPS    Z0, Z1, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end527:
+end553:
 	VZEROUPPER
 	RET
 
@@ -11696,26 +12435,26 @@ TEXT ·cubeAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail529
+	JAE   tail555
 
-vector528:
+vector554:
 	VMOVUPS (CX)(SI*4), Z0
 	VMULPS  Z0, Z0, Z1
 	VMULPS  Z0, Z1, Z0
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector528
+	JB      vector554
 
-tail529:
+tail555:
 	TESTQ     BX, BX
-	JZ        end530
+	JZ        end556
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VMULPS    Z0, Z0, Z1
 	VMULPS    Z0, Z1, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end530:
+end556:
 	VZEROUPPER
 	RET
 
@@ -11733,9 +12472,9 @@ TEXT ·tanhAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail532
+	JAE   tail558
 
-vector531:
+vector557:
 	VMOVUPS     (CX)(SI*4), Z0
 	VANDPS      x7fffffff<>+0(SB), Z0, Z1
 	VMOVUPS     x41200000<>+0(SB), Z2
@@ -11774,11 +12513,11 @@ vector531:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector531
+	JB          vector557
 
-tail532:
+tail558:
 	TESTQ       BX, BX
-	JZ          end533
+	JZ          end559
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VANDPS      x7fffffff<>+0(SB), Z0, Z1
 	VMOVUPS     x41200000<>+0(SB), Z2
@@ -11816,7 +12555,7 @@ tail532:
 	VORPS       Z0, Z1, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end533:
+end559:
 	VZEROUPPER
 	RET
 
@@ -11834,9 +12573,9 @@ TEXT ·sigmoidAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail535
+	JAE   tail561
 
-vector534:
+vector560:
 	VMOVUPS     (CX)(SI*4), Z0
 	VORPS       x80000000<>+0(SB), Z0, Z1
 	VCMPPS      $0x11, xc2d00000<>+0(SB), Z1, K2
@@ -11875,11 +12614,11 @@ vector534:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector534
+	JB          vector560
 
-tail535:
+tail561:
 	TESTQ       BX, BX
-	JZ          end536
+	JZ          end562
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VORPS       x80000000<>+0(SB), Z0, Z1
 	VCMPPS      $0x11, xc2d00000<>+0(SB), Z1, K2
@@ -11917,7 +12656,7 @@ tail535:
 	VDIVPS      Z1, Z0, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end536:
+end562:
 	VZEROUPPER
 	RET
 
@@ -11935,9 +12674,9 @@ TEXT ·log1pAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail538
+	JAE   tail564
 
-vector537:
+vector563:
 	VMOVUPS     (CX)(SI*4), Z0
 	VADDPS      x3f800000<>+0(SB), Z0, Z1
 	VCMPPS      $0x11, x00800000<>+0(SB), Z1, K2
@@ -11983,11 +12722,11 @@ vector537:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector537
+	JB          vector563
 
-tail538:
+tail564:
 	TESTQ       BX, BX
-	JZ          end539
+	JZ          end565
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VADDPS      x3f800000<>+0(SB), Z0, Z1
 	VCMPPS      $0x11, x00800000<>+0(SB), Z1, K2
@@ -12032,7 +12771,7 @@ tail538:
 	VBLENDMPS   Z0, Z1, K2, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end539:
+end565:
 	VZEROUPPER
 	RET
 
@@ -12050,9 +12789,9 @@ TEXT ·expm1AVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail541
+	JAE   tail567
 
-vector540:
+vector566:
 	VMOVUPS     (CX)(SI*4), Z0
 	VMOVUPS     x42b20000<>+0(SB), Z1
 	VMINPS      Z0, Z1, Z0
@@ -12088,11 +12827,11 @@ vector540:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector540
+	JB          vector566
 
-tail541:
+tail567:
 	TESTQ       BX, BX
-	JZ          end542
+	JZ          end568
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VMOVUPS     x42b20000<>+0(SB), Z1
 	VMINPS      Z0, Z1, Z0
@@ -12127,7 +12866,7 @@ tail541:
 	VADDPS      Z0, Z0, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end542:
+end568:
 	VZEROUPPER
 	RET
 
@@ -12145,9 +12884,9 @@ TEXT ·softplusAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail544
+	JAE   tail570
 
-vector543:
+vector569:
 	VMOVUPS     (CX)(SI*4), Z0
 	VMOVUPS     x00000000<>+0(SB), Z1
 	VMAXPS      Z0, Z1, Z1
@@ -12225,11 +12964,11 @@ vector543:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector543
+	JB          vector569
 
-tail544:
+tail570:
 	TESTQ       BX, BX
-	JZ          end545
+	JZ          end571
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VMOVUPS     x00000000<>+0(SB), Z1
 	VMAXPS      Z0, Z1, Z1
@@ -12306,7 +13045,7 @@ tail544:
 	VADDPS      Z0, Z1, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end545:
+end571:
 	VZEROUPPER
 	RET
 
@@ -12324,9 +13063,9 @@ TEXT ·reluAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail547
+	JAE   tail573
 
-vector546:
+vector572:
 	VMOVUPS   (CX)(SI*4), Z0
 	VCMPPS    $0x11, x00000000<>+0(SB), Z0, K2
 	VANDPS    x7fffffff<>+0(SB), Z0, Z0
@@ -12334,18 +13073,18 @@ vector546:
 	VMOVUPS   Z0, (AX)(SI*4)
 	ADDQ      $+16, SI
 	CMPQ      SI, DX
-	JB        vector546
+	JB        vector572
 
-tail547:
+tail573:
 	TESTQ     BX, BX
-	JZ        end548
+	JZ        end574
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VCMPPS    $0x11, x00000000<>+0(SB), Z0, K2
 	VANDPS    x7fffffff<>+0(SB), Z0, Z0
 	VBLENDMPS x80000000<>+0(SB), Z0, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end548:
+end574:
 	VZEROUPPER
 	RET
 
@@ -12364,26 +13103,26 @@ TEXT ·addAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail550
+	JAE   tail576
 
-vector549:
+vector575:
 	VMOVUPS (CX)(DI*4), Z0
 	VMOVUPS (DX)(DI*4), Z1
 	VADDPS  Z1, Z0, Z0
 	VMOVUPS Z0, (AX)(DI*4)
 	ADDQ    $+16, DI
 	CMPQ    DI, BX
-	JB      vector549
+	JB      vector575
 
-tail550:
+tail576:
 	TESTQ     SI, SI
-	JZ        end551
+	JZ        end577
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VADDPS    Z1, Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end551:
+end577:
 	VZEROUPPER
 	RET
 
@@ -12402,26 +13141,26 @@ TEXT ·subAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail553
+	JAE   tail579
 
-vector552:
+vector578:
 	VMOVUPS (CX)(DI*4), Z0
 	VMOVUPS (DX)(DI*4), Z1
 	VSUBPS  Z1, Z0, Z0
 	VMOVUPS Z0, (AX)(DI*4)
 	ADDQ    $+16, DI
 	CMPQ    DI, BX
-	JB      vector552
+	JB      vector578
 
-tail553:
+tail579:
 	TESTQ     SI, SI
-	JZ        end554
+	JZ        end580
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VSUBPS    Z1, Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end554:
+end580:
 	VZEROUPPER
 	RET
 
@@ -12440,26 +13179,26 @@ TEXT ·mulAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail556
+	JAE   tail582
 
-vector555:
+vector581:
 	VMOVUPS (CX)(DI*4), Z0
 	VMOVUPS (DX)(DI*4), Z1
 	VMULPS  Z1, Z0, Z0
 	VMOVUPS Z0, (AX)(DI*4)
 	ADDQ    $+16, DI
 	CMPQ    DI, BX
-	JB      vector555
+	JB      vector581
 
-tail556:
+tail582:
 	TESTQ     SI, SI
-	JZ        end557
+	JZ        end583
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VMULPS    Z1, Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end557:
+end583:
 	VZEROUPPER
 	RET
 
@@ -12478,26 +13217,26 @@ TEXT ·divAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail559
+	JAE   tail585
 
-vector558:
+vector584:
 	VMOVUPS (CX)(DI*4), Z0
 	VMOVUPS (DX)(DI*4), Z1
 	VDIVPS  Z1, Z0, Z0
 	VMOVUPS Z0, (AX)(DI*4)
 	ADDQ    $+16, DI
 	CMPQ    DI, BX
-	JB      vector558
+	JB      vector584
 
-tail559:
+tail585:
 	TESTQ     SI, SI
-	JZ        end560
+	JZ        end586
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VDIVPS    Z1, Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end560:
+end586:
 	VZEROUPPER
 	RET
 
@@ -12516,9 +13255,9 @@ TEXT ·powAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail562
+	JAE   tail588
 
-vector561:
+vector587:
 	VMOVUPS     (CX)(DI*4), Z0
 	VMOVUPS     (DX)(DI*4), Z1
 	VANDPS      x7fffffff<>+0(SB), Z0, Z2
@@ -12647,11 +13386,11 @@ vector561:
 	VMOVUPS     Z0, (AX)(DI*4)
 	ADDQ        $+16, DI
 	CMPQ        DI, BX
-	JB          vector561
+	JB          vector587
 
-tail562:
+tail588:
 	TESTQ       SI, SI
-	JZ          end563
+	JZ          end589
 	VMOVUPS.Z   (CX)(DI*4), K1, Z0
 	VMOVUPS.Z   (DX)(DI*4), K1, Z1
 	VANDPS      x7fffffff<>+0(SB), Z0, Z2
@@ -12779,7 +13518,7 @@ tail562:
 	VBLENDMPS   x3f800000<>+0(SB), Z0, K2, Z0
 	VMOVUPS     Z0, K1, (AX)(DI*4)
 
-end563:
+end589:
 	VZEROUPPER
 	RET
 
@@ -12798,9 +13537,9 @@ TEXT ·minAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail565
+	JAE   tail591
 
-vector564:
+vector590:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x03, Z0, Z0, K2
@@ -12809,11 +13548,11 @@ vector564:
 	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector564
+	JB        vector590
 
-tail565:
+tail591:
 	TESTQ     SI, SI
-	JZ        end566
+	JZ        end592
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x03, Z0, Z0, K2
@@ -12821,7 +13560,7 @@ tail565:
 	VBLENDMPS Z0, Z1, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end566:
+end592:
 	VZEROUPPER
 	RET
 
@@ -12840,9 +13579,9 @@ TEXT ·maxAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail568
+	JAE   tail594
 
-vector567:
+vector593:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x03, Z0, Z0, K2
@@ -12851,11 +13590,11 @@ vector567:
 	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector567
+	JB        vector593
 
-tail568:
+tail594:
 	TESTQ     SI, SI
-	JZ        end569
+	JZ        end595
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x03, Z0, Z0, K2
@@ -12863,7 +13602,7 @@ tail568:
 	VBLENDMPS Z0, Z1, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end569:
+end595:
 	VZEROUPPER
 	RET
 
@@ -12882,9 +13621,9 @@ TEXT ·ltAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail571
+	JAE   tail597
 
-vector570:
+vector596:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x11, Z1, Z0, K2
@@ -12893,11 +13632,11 @@ vector570:
 	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector570
+	JB        vector596
 
-tail571:
+tail597:
 	TESTQ     SI, SI
-	JZ        end572
+	JZ        end598
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x11, Z1, Z0, K2
@@ -12905,7 +13644,7 @@ tail571:
 	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end572:
+end598:
 	VZEROUPPER
 	RET
 
@@ -12924,9 +13663,9 @@ TEXT ·gtAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail574
+	JAE   tail600
 
-vector573:
+vector599:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x1e, Z1, Z0, K2
@@ -12935,11 +13674,11 @@ vector573:
 	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector573
+	JB        vector599
 
-tail574:
+tail600:
 	TESTQ     SI, SI
-	JZ        end575
+	JZ        end601
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x1e, Z1, Z0, K2
@@ -12947,7 +13686,7 @@ tail574:
 	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end575:
+end601:
 	VZEROUPPER
 	RET
 
@@ -12966,9 +13705,9 @@ TEXT ·leAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail577
+	JAE   tail603
 
-vector576:
+vector602:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x12, Z1, Z0, K2
@@ -12977,11 +13716,11 @@ vector576:
 	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector576
+	JB        vector602
 
-tail577:
+tail603:
 	TESTQ     SI, SI
-	JZ        end578
+	JZ        end604
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x12, Z1, Z0, K2
@@ -12989,7 +13728,7 @@ tail577:
 	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end578:
+end604:
 	VZEROUPPER
 	RET
 
@@ -13008,9 +13747,9 @@ TEXT ·geAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail580
+	JAE   tail606
 
-vector579:
+vector605:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x1d, Z1, Z0, K2
@@ -13019,11 +13758,11 @@ vector579:
 	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector579
+	JB        vector605
 
-tail580:
+tail606:
 	TESTQ     SI, SI
-	JZ        end581
+	JZ        end607
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x1d, Z1, Z0, K2
@@ -13031,7 +13770,7 @@ tail580:
 	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end581:
+end607:
 	VZEROUPPER
 	RET
 
@@ -13050,9 +13789,9 @@ TEXT ·eqAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail583
+	JAE   tail609
 
-vector582:
+vector608:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x00, Z1, Z0, K2
@@ -13061,11 +13800,11 @@ vector582:
 	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector582
+	JB        vector608
 
-tail583:
+tail609:
 	TESTQ     SI, SI
-	JZ        end584
+	JZ        end610
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x00, Z1, Z0, K2
@@ -13073,7 +13812,7 @@ tail583:
 	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end584:
+end610:
 	VZEROUPPER
 	RET
 
@@ -13092,9 +13831,9 @@ TEXT ·neAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail586
+	JAE   tail612
 
-vector585:
+vector611:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x04, Z1, Z0, K2
@@ -13103,11 +13842,11 @@ vector585:
 	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector585
+	JB        vector611
 
-tail586:
+tail612:
 	TESTQ     SI, SI
-	JZ        end587
+	JZ        end613
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x04, Z1, Z0, K2
@@ -13115,7 +13854,7 @@ tail586:
 	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end587:
+end613:
 	VZEROUPPER
 	RET
 
@@ -13134,9 +13873,9 @@ TEXT ·reluGradAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail589
+	JAE   tail615
 
-vector588:
+vector614:
 	VMOVUPS (CX)(DI*4), Z0
 	VMOVUPS (DX)(DI*4), Z1
 	VPSRAD  $0x1f, Z1, Z1
@@ -13144,18 +13883,18 @@ vector588:
 	VMOVUPS Z0, (AX)(DI*4)
 	ADDQ    $+16, DI
 	CMPQ    DI, BX
-	JB      vector588
+	JB      vector614
 
-tail589:
+tail615:
 	TESTQ     SI, SI
-	JZ        end590
+	JZ        end616
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VPSRAD    $0x1f, Z1, Z1
 	VANDNPS   Z0, Z1, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end590:
+end616:
 	VZEROUPPER
 	RET
 
@@ -13174,9 +13913,9 @@ TEXT ·tanhGradAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail592
+	JAE   tail618
 
-vector591:
+vector617:
 	VMOVUPS     (CX)(DI*4), Z0
 	VMOVUPS     (DX)(DI*4), Z1
 	VXORPS      x80000000<>+0(SB), Z1, Z2
@@ -13186,11 +13925,11 @@ vector591:
 	VMOVUPS     Z0, (AX)(DI*4)
 	ADDQ        $+16, DI
 	CMPQ        DI, BX
-	JB          vector591
+	JB          vector617
 
-tail592:
+tail618:
 	TESTQ       SI, SI
-	JZ          end593
+	JZ          end619
 	VMOVUPS.Z   (CX)(DI*4), K1, Z0
 	VMOVUPS.Z   (DX)(DI*4), K1, Z1
 	VXORPS      x80000000<>+0(SB), Z1, Z2
@@ -13199,7 +13938,7 @@ tail592:
 	VMULPS      Z2, Z0, Z0
 	VMOVUPS     Z0, K1, (AX)(DI*4)
 
-end593:
+end619:
 	VZEROUPPER
 	RET
 
@@ -13218,9 +13957,9 @@ TEXT ·sigmoidGradAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail595
+	JAE   tail621
 
-vector594:
+vector620:
 	VMOVUPS (CX)(DI*4), Z0
 	VMOVUPS (DX)(DI*4), Z1
 	VMOVUPS x3f800000<>+0(SB), Z2
@@ -13230,11 +13969,11 @@ vector594:
 	VMOVUPS Z0, (AX)(DI*4)
 	ADDQ    $+16, DI
 	CMPQ    DI, BX
-	JB      vector594
+	JB      vector620
 
-tail595:
+tail621:
 	TESTQ     SI, SI
-	JZ        end596
+	JZ        end622
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VMOVUPS   x3f800000<>+0(SB), Z2
@@ -13243,7 +13982,7 @@ tail595:
 	VMULPS    Z1, Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end596:
+end622:
 	VZEROUPPER
 	RET
 
@@ -13262,9 +14001,9 @@ TEXT ·ditherAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail598
+	JAE   tail624
 
-vector597:
+vector623:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VADDPS    x3f800000<>+0(SB), Z1, Z1
@@ -13277,11 +14016,11 @@ vector597:
 	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector597
+	JB        vector623
 
-tail598:
+tail624:
 	TESTQ     SI, SI
-	JZ        end599
+	JZ        end625
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VADDPS    x3f800000<>+0(SB), Z1, Z1
@@ -13293,7 +14032,7 @@ tail598:
 	VBLENDMPS Z0, Z1, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end599:
+end625:
 	VZEROUPPER
 	RET
 
@@ -13313,29 +14052,29 @@ TEXT ·widenF32AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat600:
+repeat626:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail602
+	JAE  tail628
 
-vector601:
+vector627:
 	VMOVUPS (CX)(R9*4), Z0
 	VMOVUPS Z0, (AX)(R9*4)
 	ADDQ    $+16, R9
 	CMPQ    R9, SI
-	JB      vector601
+	JB      vector627
 
-tail602:
+tail628:
 	TESTQ     DI, DI
-	JZ        end603
+	JZ        end629
 	VMOVUPS.Z (CX)(R9*4), K1, Z0
 	VMOVUPS   Z0, K1, (AX)(R9*4)
 
-end603:
+end629:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat600
+	JNZ  repeat626
 	VZEROUPPER
 	RET
 
@@ -13355,32 +14094,32 @@ TEXT ·widenBF16AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat604:
+repeat630:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail606
+	JAE  tail632
 
-vector605:
+vector631:
 	VPMOVZXWD (CX)(R9*2), Z0
 	VPSLLD    $0x10, Z0, Z0
 	VMOVUPS   Z0, (AX)(R9*4)
 	ADDQ      $+16, R9
 	CMPQ      R9, SI
-	JB        vector605
+	JB        vector631
 
-tail606:
+tail632:
 	TESTQ       DI, DI
-	JZ          end607
+	JZ          end633
 	VMOVDQU16.Z (CX)(R9*2), K1, Y0
 	VPMOVZXWD   Y0, Z0
 	VPSLLD      $0x10, Z0, Z0
 	VMOVUPS     Z0, K1, (AX)(R9*4)
 
-end607:
+end633:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat604
+	JNZ  repeat630
 	VZEROUPPER
 	RET
 
@@ -13400,12 +14139,12 @@ TEXT ·narrowBF16AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat608:
+repeat634:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail610
+	JAE  tail636
 
-vector609:
+vector635:
 	VMOVUPS   (CX)(R9*4), Z0
 	VPSRLD    $0x10, Z0, Z1
 	VANDPS    x00000001<>+0(SB), Z1, Z1
@@ -13419,11 +14158,11 @@ vector609:
 	VMOVUPS   Y0, (AX)(R9*2)
 	ADDQ      $+16, R9
 	CMPQ      R9, SI
-	JB        vector609
+	JB        vector635
 
-tail610:
+tail636:
 	TESTQ     DI, DI
-	JZ        end611
+	JZ        end637
 	VMOVUPS.Z (CX)(R9*4), K1, Z0
 	VPSRLD    $0x10, Z0, Z1
 	VANDPS    x00000001<>+0(SB), Z1, Z1
@@ -13436,11 +14175,11 @@ tail610:
 	VPMOVDW   Z0, Y0
 	VMOVDQU16 Y0, K1, (AX)(R9*2)
 
-end611:
+end637:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat608
+	JNZ  repeat634
 	VZEROUPPER
 	RET
 
@@ -13460,30 +14199,30 @@ TEXT ·widenF16AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat612:
+repeat638:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail614
+	JAE  tail640
 
-vector613:
+vector639:
 	VCVTPH2PS (CX)(R9*2), Z0
 	VMOVUPS   Z0, (AX)(R9*4)
 	ADDQ      $+16, R9
 	CMPQ      R9, SI
-	JB        vector613
+	JB        vector639
 
-tail614:
+tail640:
 	TESTQ       DI, DI
-	JZ          end615
+	JZ          end641
 	VMOVDQU16.Z (CX)(R9*2), K1, Y0
 	VCVTPH2PS   Y0, Z0
 	VMOVUPS     Z0, K1, (AX)(R9*4)
 
-end615:
+end641:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat612
+	JNZ  repeat638
 	VZEROUPPER
 	RET
 
@@ -13503,31 +14242,31 @@ TEXT ·narrowF16AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat616:
+repeat642:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail618
+	JAE  tail644
 
-vector617:
+vector643:
 	VMOVUPS   (CX)(R9*4), Z0
 	VCVTPS2PH $0x00, Z0, Y0
 	VMOVUPS   Y0, (AX)(R9*2)
 	ADDQ      $+16, R9
 	CMPQ      R9, SI
-	JB        vector617
+	JB        vector643
 
-tail618:
+tail644:
 	TESTQ     DI, DI
-	JZ        end619
+	JZ        end645
 	VMOVUPS.Z (CX)(R9*4), K1, Z0
 	VCVTPS2PH $0x00, Z0, Y0
 	VMOVDQU16 Y0, K1, (AX)(R9*2)
 
-end619:
+end645:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat616
+	JNZ  repeat642
 	VZEROUPPER
 	RET
 
@@ -13547,12 +14286,12 @@ TEXT ·widenF64AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat620:
+repeat646:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail622
+	JAE  tail648
 
-vector621:
+vector647:
 	VMOVUPS      x00000000<>+0(SB), Z0
 	VMOVUPD      (CX)(R9*8), Z1
 	VCVTPD2PS    Z1, Y1
@@ -13563,11 +14302,11 @@ vector621:
 	VMOVUPS      Z0, (AX)(R9*4)
 	ADDQ         $+16, R9
 	CMPQ         R9, SI
-	JB           vector621
+	JB           vector647
 
-tail622:
+tail648:
 	TESTQ        DI, DI
-	JZ           end623
+	JZ           end649
 	VMOVUPS      x00000000<>+0(SB), Z0
 	KSHIFTRW     $0x00, K1, K2
 	VMOVUPD.Z    (CX)(R9*8), K2, Z1
@@ -13579,11 +14318,11 @@ tail622:
 	VINSERTF32X8 $0x01, Y1, Z0, Z0
 	VMOVUPS      Z0, K1, (AX)(R9*4)
 
-end623:
+end649:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat620
+	JNZ  repeat646
 	VZEROUPPER
 	RET
 
@@ -13603,12 +14342,12 @@ TEXT ·narrowF64AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat624:
+repeat650:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail626
+	JAE  tail652
 
-vector625:
+vector651:
 	VMOVUPS       (CX)(R9*4), Z0
 	VEXTRACTF32X8 $0x00, Z0, Y1
 	VCVTPS2PD     Y1, Z1
@@ -13618,11 +14357,11 @@ vector625:
 	VMOVUPD       Z0, 64(AX)(R9*8)
 	ADDQ          $+16, R9
 	CMPQ          R9, SI
-	JB            vector625
+	JB            vector651
 
-tail626:
+tail652:
 	TESTQ         DI, DI
-	JZ            end627
+	JZ            end653
 	VMOVUPS.Z     (CX)(R9*4), K1, Z0
 	KSHIFTRW      $0x00, K1, K2
 	VEXTRACTF32X8 $0x00, Z0, Y1
@@ -13633,11 +14372,11 @@ tail626:
 	VCVTPS2PD     Y0, Z0
 	VMOVUPD       Z0, K2, 64(AX)(R9*8)
 
-end627:
+end653:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat624
+	JNZ  repeat650
 	VZEROUPPER
 	RET
 
@@ -13656,7 +14395,7 @@ TEXT ·rowSumAVX512(SB), NOSPLIT, $0-56
 	KMOVW DI, K1
 	MOVQ  dst_len+8(FP), DI
 
-repeat628:
+repeat654:
 	VMOVUPS x00000000<>+0(SB), Z0
 	VMOVUPS x00000000<>+0(SB), Z1
 	VMOVUPS x00000000<>+0(SB), Z2
@@ -13664,9 +14403,9 @@ repeat628:
 	MOVQ    BX, R9
 	XORQ    R8, R8
 	ANDQ    $-64, R9
-	JZ      rest630
+	JZ      rest656
 
-four629:
+four655:
 	VMOVUPS (CX)(R8*4), Z4
 	VADDPS  Z0, Z4, Z0
 	VMOVUPS Z0, Z0
@@ -13681,34 +14420,34 @@ four629:
 	VMOVUPS Z3, Z3
 	ADDQ    $+64, R8
 	CMPQ    R8, R9
-	JB      four629
+	JB      four655
 	VADDPS  Z1, Z0, Z0
 	VADDPS  Z3, Z2, Z1
 	VADDPS  Z1, Z0, Z0
 	VMOVUPS Z0, Z0
 
-rest630:
+rest656:
 	CMPQ R8, BX
-	JAE  tail632
+	JAE  tail658
 
-vector631:
+vector657:
 	VMOVUPS (CX)(R8*4), Z1
 	VADDPS  Z0, Z1, Z0
 	VMOVUPS Z0, Z0
 	ADDQ    $+16, R8
 	CMPQ    R8, BX
-	JB      vector631
+	JB      vector657
 
-tail632:
+tail658:
 	TESTQ     SI, SI
-	JZ        end633
+	JZ        end659
 	VMOVUPS.Z (CX)(R8*4), K1, Z1
 	VMOVUPS   x00000000<>+0(SB), Z2
 	VBLENDMPS Z1, Z2, K1, Z1
 	VADDPS    Z0, Z1, Z0
 	VMOVUPS   Z0, Z0
 
-end633:
+end659:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -13721,7 +14460,7 @@ end633:
 	ADDQ       $+4, AX
 	LEAQ       (CX)(DX*4), CX
 	DECQ       DI
-	JNZ        repeat628
+	JNZ        repeat654
 	VZEROUPPER
 	RET
 
@@ -13740,7 +14479,7 @@ TEXT ·rowMaxAVX512(SB), NOSPLIT, $0-56
 	KMOVW DI, K1
 	MOVQ  dst_len+8(FP), DI
 
-repeat634:
+repeat660:
 	VMOVUPS xff800000<>+0(SB), Z0
 	VMOVUPS xff800000<>+0(SB), Z1
 	VMOVUPS xff800000<>+0(SB), Z2
@@ -13748,9 +14487,9 @@ repeat634:
 	MOVQ    BX, R9
 	XORQ    R8, R8
 	ANDQ    $-64, R9
-	JZ      rest636
+	JZ      rest662
 
-four635:
+four661:
 	VMOVUPS   (CX)(R8*4), Z4
 	VCMPPS    $0x03, Z4, Z4, K2
 	VMAXPS    Z0, Z4, Z0
@@ -13773,7 +14512,7 @@ four635:
 	VMOVUPS   Z3, Z3
 	ADDQ      $+64, R8
 	CMPQ      R8, R9
-	JB        four635
+	JB        four661
 	VCMPPS    $0x03, Z0, Z0, K2
 	VMAXPS    Z1, Z0, Z1
 	VBLENDMPS Z0, Z1, K2, Z0
@@ -13785,11 +14524,11 @@ four635:
 	VBLENDMPS Z0, Z1, K2, Z0
 	VMOVUPS   Z0, Z0
 
-rest636:
+rest662:
 	CMPQ R8, BX
-	JAE  tail638
+	JAE  tail664
 
-vector637:
+vector663:
 	VMOVUPS   (CX)(R8*4), Z1
 	VCMPPS    $0x03, Z1, Z1, K2
 	VMAXPS    Z0, Z1, Z0
@@ -13797,11 +14536,11 @@ vector637:
 	VMOVUPS   Z0, Z0
 	ADDQ      $+16, R8
 	CMPQ      R8, BX
-	JB        vector637
+	JB        vector663
 
-tail638:
+tail664:
 	TESTQ     SI, SI
-	JZ        end639
+	JZ        end665
 	VMOVUPS.Z (CX)(R8*4), K1, Z1
 	VMOVUPS   xff800000<>+0(SB), Z2
 	VBLENDMPS Z1, Z2, K1, Z1
@@ -13810,7 +14549,7 @@ tail638:
 	VBLENDMPS Z1, Z0, K2, Z0
 	VMOVUPS   Z0, Z0
 
-end639:
+end665:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VCMPPS     $0x03, Z0, Z0, K2
 	VMAXPS     Z1, Z0, Z1
@@ -13831,7 +14570,7 @@ end639:
 	ADDQ       $+4, AX
 	LEAQ       (CX)(DX*4), CX
 	DECQ       DI
-	JNZ        repeat634
+	JNZ        repeat660
 	VZEROUPPER
 	RET
 
@@ -13850,28 +14589,28 @@ TEXT ·spreadAVX512(SB), NOSPLIT, $0-56
 	KMOVW DI, K1
 	MOVQ  x_len+32(FP), DI
 
-repeat640:
+repeat666:
 	VBROADCASTSS (CX), Z0
 	XORQ         R8, R8
 	CMPQ         R8, BX
-	JAE          tail642
+	JAE          tail668
 
-vector641:
+vector667:
 	VMOVUPS Z0, (AX)(R8*4)
 	ADDQ    $+16, R8
 	CMPQ    R8, BX
-	JB      vector641
+	JB      vector667
 
-tail642:
+tail668:
 	TESTQ   SI, SI
-	JZ      end643
+	JZ      end669
 	VMOVUPS Z0, K1, (AX)(R8*4)
 
-end643:
+end669:
 	ADDQ $+4, CX
 	LEAQ (AX)(DX*4), AX
 	DECQ DI
-	JNZ  repeat640
+	JNZ  repeat666
 	VZEROUPPER
 	RET
 
@@ -13889,24 +14628,24 @@ TEXT ·finiteAVX512(SB), NOSPLIT, $0-25
 	KMOVW   BX, K1
 	XORQ    BX, BX
 	CMPQ    BX, CX
-	JAE     tail645
+	JAE     tail671
 
-vector644:
+vector670:
 	VMOVUPS (AX)(BX*4), Z1
 	VSUBPS  Z1, Z1, Z1
 	VORPS   Z1, Z0, Z0
 	ADDQ    $+16, BX
 	CMPQ    BX, CX
-	JB      vector644
+	JB      vector670
 
-tail645:
+tail671:
 	TESTQ     DX, DX
-	JZ        end646
+	JZ        end672
 	VMOVUPS.Z (AX)(BX*4), K1, Z1
 	VSUBPS    Z1, Z1, Z1
 	VORPS     Z1, Z0, Z0
 
-end646:
+end672:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VORPS      Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -13940,9 +14679,9 @@ TEXT ·largestAVX512(SB), NOSPLIT, $0-28
 	MOVQ    AX, SI
 	XORQ    BX, BX
 	ANDQ    $-64, SI
-	JZ      rest648
+	JZ      rest674
 
-four647:
+four673:
 	VMOVUPS (DX)(BX*4), Z4
 	VANDPS  x7fffffff<>+0(SB), Z4, Z4
 	VPMAXUD Z0, Z4, Z0
@@ -13961,7 +14700,7 @@ four647:
 	VMOVUPS Z3, Z3
 	ADDQ    $+64, BX
 	CMPQ    BX, SI
-	JB      four647
+	JB      four673
 	VANDPS  x7fffffff<>+0(SB), Z0, Z0
 	VPMAXUD Z1, Z0, Z0
 	VANDPS  x7fffffff<>+0(SB), Z2, Z1
@@ -13970,22 +14709,22 @@ four647:
 	VPMAXUD Z1, Z0, Z0
 	VMOVUPS Z0, Z0
 
-rest648:
+rest674:
 	CMPQ BX, AX
-	JAE  tail650
+	JAE  tail676
 
-vector649:
+vector675:
 	VMOVUPS (DX)(BX*4), Z1
 	VANDPS  x7fffffff<>+0(SB), Z1, Z1
 	VPMAXUD Z0, Z1, Z0
 	VMOVUPS Z0, Z0
 	ADDQ    $+16, BX
 	CMPQ    BX, AX
-	JB      vector649
+	JB      vector675
 
-tail650:
+tail676:
 	TESTQ     CX, CX
-	JZ        end651
+	JZ        end677
 	VMOVUPS.Z (DX)(BX*4), K1, Z1
 	VMOVUPS   x00000000<>+0(SB), Z2
 	VBLENDMPS Z1, Z2, K1, Z1
@@ -13993,7 +14732,7 @@ tail650:
 	VPMAXUD   Z0, Z1, Z0
 	VMOVUPS   Z0, Z0
 
-end651:
+end677:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VANDPS     x7fffffff<>+0(SB), Z0, Z0
 	VPMAXUD    Z1, Z0, Z0
@@ -14033,9 +14772,9 @@ TEXT ·uniformAVX512(SB), NOSPLIT, $0-36
 	KMOVW        BX, K1
 	XORQ         BX, BX
 	CMPQ         BX, CX
-	JAE          tail653
+	JAE          tail679
 
-vector652:
+vector678:
 	VXORPS    Z0, Z2, Z3
 	VPSRLD    $0x10, Z3, Z4
 	VXORPS    Z4, Z3, Z3
@@ -14054,11 +14793,11 @@ vector652:
 	VPADDD    x00000010<>+0(SB), Z2, Z2
 	ADDQ      $+16, BX
 	CMPQ      BX, CX
-	JB        vector652
+	JB        vector678
 
-tail653:
+tail679:
 	TESTQ     DX, DX
-	JZ        end654
+	JZ        end680
 	VXORPS    Z0, Z2, Z0
 	VPSRLD    $0x10, Z0, Z3
 	VXORPS    Z3, Z0, Z0
@@ -14076,7 +14815,7 @@ tail653:
 	VMOVUPS   Z0, K1, (AX)(BX*4)
 	VPADDD    x00000010<>+0(SB), Z2, Z2
 
-end654:
+end680:
 	VZEROUPPER
 	RET
 
@@ -14127,7 +14866,7 @@ TEXT ·adamChangeAVX512(SB), NOSPLIT, $0-16
 	VBROADCASTSS (DX), Z14
 	XORQ         DX, DX
 
-vector655:
+vector681:
 	MOVQ       (AX), BX
 	PREFETCHT0 1024(BX)(DX*4)
 	VMOVUPS    (BX)(DX*4), Z15
@@ -14177,7 +14916,7 @@ vector655:
 	VMOVUPS    Z16, (BX)(DX*4)
 	ADDQ       $+16, DX
 	CMPQ       DX, CX
-	JB         vector655
+	JB         vector681
 	VZEROUPPER
 	RET
 
@@ -14218,7 +14957,7 @@ TEXT ·adamUpdateAVX512(SB), NOSPLIT, $0-16
 	VBROADCASTSS (DX), Z14
 	XORQ         DX, DX
 
-vector656:
+vector682:
 	MOVQ       (AX), BX
 	PREFETCHT0 1024(BX)(DX*4)
 	VMOVUPS    (BX)(DX*4), Z15
@@ -14272,7 +15011,7 @@ vector656:
 	VMOVUPS    Z16, (BX)(DX*4)
 	ADDQ       $+16, DX
 	CMPQ       DX, CX
-	JB         vector656
+	JB         vector682
 	VZEROUPPER
 	RET
 
@@ -14307,7 +15046,7 @@ TEXT ·rootOfSquaresChangeAVX512(SB), NOSPLIT, $0-16
 	VBROADCASTSS (DX), Z11
 	XORQ         DX, DX
 
-vector657:
+vector683:
 	MOVQ       (AX), BX
 	PREFETCHT0 1024(BX)(DX*4)
 	VMOVUPS    (BX)(DX*4), Z12
@@ -14340,7 +15079,7 @@ vector657:
 	VMOVUPS    Z12, (BX)(DX*4)
 	ADDQ       $+16, DX
 	CMPQ       DX, CX
-	JB         vector657
+	JB         vector683
 	VZEROUPPER
 	RET
 
@@ -14375,7 +15114,7 @@ TEXT ·rootOfSquaresUpdateAVX512(SB), NOSPLIT, $0-16
 	VBROADCASTSS (DX), Z11
 	XORQ         DX, DX
 
-vector658:
+vector684:
 	MOVQ       (AX), BX
 	PREFETCHT0 1024(BX)(DX*4)
 	VMOVUPS    (BX)(DX*4), Z12
@@ -14412,7 +15151,7 @@ vector658:
 	VMOVUPS    Z12, (BX)(DX*4)
 	ADDQ       $+16, DX
 	CMPQ       DX, CX
-	JB         vector658
+	JB         vector684
 	VZEROUPPER
 	RET
 
@@ -14443,7 +15182,7 @@ TEXT ·momentumChangeAVX512(SB), NOSPLIT, $0-16
 	VBROADCASTSS (DX), Z9
 	XORQ         DX, DX
 
-vector659:
+vector685:
 	MOVQ       (AX), BX
 	PREFETCHT0 1024(BX)(DX*4)
 	VMOVUPS    (BX)(DX*4), Z10
@@ -14473,7 +15212,7 @@ vector659:
 	VMOVUPS    Z10, (BX)(DX*4)
 	ADDQ       $+16, DX
 	CMPQ       DX, CX
-	JB         vector659
+	JB         vector685
 	VZEROUPPER
 	RET
 
@@ -14504,7 +15243,7 @@ TEXT ·momentumUpdateAVX512(SB), NOSPLIT, $0-16
 	VBROADCASTSS (DX), Z9
 	XORQ         DX, DX
 
-vector660:
+vector686:
 	MOVQ       (AX), BX
 	PREFETCHT0 1024(BX)(DX*4)
 	VMOVUPS    (BX)(DX*4), Z10
@@ -14540,7 +15279,7 @@ vector660:
 	VMOVUPS    Z11, (BX)(DX*4)
 	ADDQ       $+16, DX
 	CMPQ       DX, CX
-	JB         vector660
+	JB         vector686
 	VZEROUPPER
 	RET
 
@@ -14569,7 +15308,7 @@ TEXT ·plainChangeAVX512(SB), NOSPLIT, $0-16
 	VBROADCASTSS (DX), Z8
 	XORQ         DX, DX
 
-vector661:
+vector687:
 	MOVQ       (AX), BX
 	PREFETCHT0 1024(BX)(DX*4)
 	VMOVUPS    (BX)(DX*4), Z9
@@ -14597,7 +15336,7 @@ vector661:
 	VMOVUPS    Z9, (BX)(DX*4)
 	ADDQ       $+16, DX
 	CMPQ       DX, CX
-	JB         vector661
+	JB         vector687
 	VZEROUPPER
 	RET
 
@@ -14626,7 +15365,7 @@ TEXT ·plainUpdateAVX512(SB), NOSPLIT, $0-16
 	VBROADCASTSS (DX), Z8
 	XORQ         DX, DX
 
-vector662:
+vector688:
 	MOVQ       (AX), BX
 	PREFETCHT0 1024(BX)(DX*4)
 	VMOVUPS    (BX)(DX*4), Z9
@@ -14658,7 +15397,7 @@ vector662:
 	VMOVUPS    Z9, (BX)(DX*4)
 	ADDQ       $+16, DX
 	CMPQ       DX, CX
-	JB         vector662
+	JB         vector688
 	VZEROUPPER
 	RET
 
@@ -14679,35 +15418,35 @@ TEXT ·packF32AsF32AVX512(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat663:
+repeat689:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail665
+	JAE  tail691
 
-vector664:
+vector690:
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS    (CX)(R12*4), Z0
 	VMOVUPS    Z0, (R10)
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector664
+	JB         vector690
 
-tail665:
+tail691:
 	TESTQ      R8, R8
-	JZ         end666
+	JZ         end692
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS.Z  (CX)(R12*4), K1, Z0
 	VMOVUPS    Z0, (R10)
 	ADDQ       SI, R10
 
-end666:
+end692:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat663
+	JNZ  repeat689
 	VZEROUPPER
 	RET
 
@@ -14728,14 +15467,14 @@ TEXT ·packBF16AsF32AVX512(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat667:
+repeat693:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail669
+	JAE  tail695
 
-vector668:
+vector694:
 	PREFETCHT0 (R11)(R12*2)
 	VPMOVZXWD  (CX)(R12*2), Z0
 	VPSLLD     $0x10, Z0, Z0
@@ -14743,11 +15482,11 @@ vector668:
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector668
+	JB         vector694
 
-tail669:
+tail695:
 	TESTQ       R8, R8
-	JZ          end670
+	JZ          end696
 	PREFETCHT0  (R11)(R12*2)
 	VMOVDQU16.Z (CX)(R12*2), K1, Y0
 	VPMOVZXWD   Y0, Z0
@@ -14755,11 +15494,11 @@ tail669:
 	VMOVUPS     Z0, (R10)
 	ADDQ        SI, R10
 
-end670:
+end696:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat667
+	JNZ  repeat693
 	VZEROUPPER
 	RET
 
@@ -14780,36 +15519,36 @@ TEXT ·packF16AsF32AVX512(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat671:
+repeat697:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail673
+	JAE  tail699
 
-vector672:
+vector698:
 	PREFETCHT0 (R11)(R12*2)
 	VCVTPH2PS  (CX)(R12*2), Z0
 	VMOVUPS    Z0, (R10)
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector672
+	JB         vector698
 
-tail673:
+tail699:
 	TESTQ       R8, R8
-	JZ          end674
+	JZ          end700
 	PREFETCHT0  (R11)(R12*2)
 	VMOVDQU16.Z (CX)(R12*2), K1, Y0
 	VCVTPH2PS   Y0, Z0
 	VMOVUPS     Z0, (R10)
 	ADDQ        SI, R10
 
-end674:
+end700:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat671
+	JNZ  repeat697
 	VZEROUPPER
 	RET
 
@@ -14830,14 +15569,14 @@ TEXT ·packF32AsBF16AVX512(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat675:
+repeat701:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail677
+	JAE  tail703
 
-vector676:
+vector702:
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS    (CX)(R12*4), Z0
 	VPSRLD     $0x10, Z0, Z1
@@ -14852,11 +15591,11 @@ vector676:
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector676
+	JB         vector702
 
-tail677:
+tail703:
 	TESTQ      R8, R8
-	JZ         end678
+	JZ         end704
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS.Z  (CX)(R12*4), K1, Z0
 	VPSRLD     $0x10, Z0, Z1
@@ -14870,11 +15609,11 @@ tail677:
 	VMOVUPS    Z0, (R10)
 	ADDQ       SI, R10
 
-end678:
+end704:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat675
+	JNZ  repeat701
 	VZEROUPPER
 	RET
 
@@ -14895,14 +15634,14 @@ TEXT ·packF32AsF16AVX512(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat679:
+repeat705:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail681
+	JAE  tail707
 
-vector680:
+vector706:
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS    (CX)(R12*4), Z0
 	VCVTPS2PH  $0x00, Z0, Y0
@@ -14911,11 +15650,11 @@ vector680:
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector680
+	JB         vector706
 
-tail681:
+tail707:
 	TESTQ      R8, R8
-	JZ         end682
+	JZ         end708
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS.Z  (CX)(R12*4), K1, Z0
 	VCVTPS2PH  $0x00, Z0, Y0
@@ -14923,11 +15662,11 @@ tail681:
 	VMOVUPS    Z0, (R10)
 	ADDQ       SI, R10
 
-end682:
+end708:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat679
+	JNZ  repeat705
 	VZEROUPPER
 	RET
 
@@ -14971,7 +15710,7 @@ TEXT ·tile1AVX512(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), R9
 	PCALIGN    $0x20
 
-repeat683:
+repeat709:
 	VMOVUPS      (CX), Z24
 	VBROADCASTSS (AX), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -14992,10 +15731,10 @@ repeat683:
 	ADDQ         DX, AX
 	ADDQ         $+64, CX
 	DECQ         R9
-	JNZ          repeat683
+	JNZ          repeat709
 	MOVB         accumulate+64(FP), AL
 	TESTB        AL, AL
-	JZ           store684
+	JZ           store710
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -15015,7 +15754,7 @@ repeat683:
 	VADDPS       (AX), Z7, Z7
 	ADDQ         CX, AX
 
-store684:
+store710:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -15093,7 +15832,7 @@ TEXT ·tile2AVX512(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), R10
 	PCALIGN    $0x20
 
-repeat685:
+repeat711:
 	VMOVUPS      (CX), Z24
 	VMOVUPS      (CX)(BX*1), Z25
 	VBROADCASTSS (AX), Z27
@@ -15123,10 +15862,10 @@ repeat685:
 	ADDQ         DX, AX
 	ADDQ         $+64, CX
 	DECQ         R10
-	JNZ          repeat685
+	JNZ          repeat711
 	MOVB         accumulate+64(FP), AL
 	TESTB        AL, AL
-	JZ           store686
+	JZ           store712
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -15154,7 +15893,7 @@ repeat685:
 	VADDPS       64(AX), Z15, Z15
 	ADDQ         CX, AX
 
-store686:
+store712:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -15256,7 +15995,7 @@ TEXT ·tile3AVX512(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), R10
 	PCALIGN    $0x20
 
-repeat687:
+repeat713:
 	VMOVUPS      (CX), Z24
 	VMOVUPS      (CX)(BX*1), Z25
 	VMOVUPS      (CX)(BX*2), Z26
@@ -15295,10 +16034,10 @@ repeat687:
 	ADDQ         DX, AX
 	ADDQ         $+64, CX
 	DECQ         R10
-	JNZ          repeat687
+	JNZ          repeat713
 	MOVB         accumulate+64(FP), AL
 	TESTB        AL, AL
-	JZ           store688
+	JZ           store714
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -15334,7 +16073,7 @@ repeat687:
 	VADDPS       128(AX), Z23, Z23
 	ADDQ         CX, AX
 
-store688:
+store714:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -15416,7 +16155,7 @@ TEXT ·fetchingTile1F32AVX512(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R11
 	PCALIGN    $0x20
 
-repeat689:
+repeat715:
 	VMOVUPS      (BX), Z24
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
@@ -15439,10 +16178,10 @@ repeat689:
 	ADDQ         SI, DX
 	ADDQ         $+64, BX
 	DECQ         R11
-	JNZ          repeat689
+	JNZ          repeat715
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store690
+	JZ           store716
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -15462,7 +16201,7 @@ repeat689:
 	VADDPS       (AX), Z7, Z7
 	ADDQ         CX, AX
 
-store690:
+store716:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -15544,7 +16283,7 @@ TEXT ·fetchingTile2F32AVX512(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R12
 	PCALIGN    $0x20
 
-repeat691:
+repeat717:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      (BX)(DI*1), Z25
 	PREFETCHT1   (AX)
@@ -15577,10 +16316,10 @@ repeat691:
 	ADDQ         SI, DX
 	ADDQ         $+64, BX
 	DECQ         R12
-	JNZ          repeat691
+	JNZ          repeat717
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store692
+	JZ           store718
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -15608,7 +16347,7 @@ repeat691:
 	VADDPS       64(AX), Z15, Z15
 	ADDQ         CX, AX
 
-store692:
+store718:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -15714,7 +16453,7 @@ TEXT ·fetchingTile3F32AVX512(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R12
 	PCALIGN    $0x20
 
-repeat693:
+repeat719:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      (BX)(DI*1), Z25
 	VMOVUPS      (BX)(DI*2), Z26
@@ -15757,10 +16496,10 @@ repeat693:
 	ADDQ         SI, DX
 	ADDQ         $+64, BX
 	DECQ         R12
-	JNZ          repeat693
+	JNZ          repeat719
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store694
+	JZ           store720
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -15796,7 +16535,7 @@ repeat693:
 	VADDPS       128(AX), Z23, Z23
 	ADDQ         CX, AX
 
-store694:
+store720:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -15878,7 +16617,7 @@ TEXT ·fetchingTile1BF16AVX512(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R11
 	PCALIGN    $0x20
 
-repeat695:
+repeat721:
 	VPMOVZXWD    (BX), Z24
 	VPSLLD       $0x10, Z24, Z24
 	PREFETCHT1   (AX)
@@ -15902,10 +16641,10 @@ repeat695:
 	ADDQ         SI, DX
 	ADDQ         $+32, BX
 	DECQ         R11
-	JNZ          repeat695
+	JNZ          repeat721
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store696
+	JZ           store722
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -15925,7 +16664,7 @@ repeat695:
 	VADDPS       (AX), Z7, Z7
 	ADDQ         CX, AX
 
-store696:
+store722:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -16007,7 +16746,7 @@ TEXT ·fetchingTile2BF16AVX512(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R12
 	PCALIGN    $0x20
 
-repeat697:
+repeat723:
 	VPMOVZXWD    (BX), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VPMOVZXWD    (BX)(DI*1), Z25
@@ -16042,10 +16781,10 @@ repeat697:
 	ADDQ         SI, DX
 	ADDQ         $+32, BX
 	DECQ         R12
-	JNZ          repeat697
+	JNZ          repeat723
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store698
+	JZ           store724
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -16073,7 +16812,7 @@ repeat697:
 	VADDPS       64(AX), Z15, Z15
 	ADDQ         CX, AX
 
-store698:
+store724:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -16179,7 +16918,7 @@ TEXT ·fetchingTile3BF16AVX512(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R12
 	PCALIGN    $0x20
 
-repeat699:
+repeat725:
 	VPMOVZXWD    (BX), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VPMOVZXWD    (BX)(DI*1), Z25
@@ -16225,10 +16964,10 @@ repeat699:
 	ADDQ         SI, DX
 	ADDQ         $+32, BX
 	DECQ         R12
-	JNZ          repeat699
+	JNZ          repeat725
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store700
+	JZ           store726
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -16264,7 +17003,7 @@ repeat699:
 	VADDPS       128(AX), Z23, Z23
 	ADDQ         CX, AX
 
-store700:
+store726:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -16346,7 +17085,7 @@ TEXT ·fetchingTile1F16AVX512(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R11
 	PCALIGN    $0x20
 
-repeat701:
+repeat727:
 	VCVTPH2PS    (BX), Z24
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
@@ -16369,10 +17108,10 @@ repeat701:
 	ADDQ         SI, DX
 	ADDQ         $+32, BX
 	DECQ         R11
-	JNZ          repeat701
+	JNZ          repeat727
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store702
+	JZ           store728
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -16392,7 +17131,7 @@ repeat701:
 	VADDPS       (AX), Z7, Z7
 	ADDQ         CX, AX
 
-store702:
+store728:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -16474,7 +17213,7 @@ TEXT ·fetchingTile2F16AVX512(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R12
 	PCALIGN    $0x20
 
-repeat703:
+repeat729:
 	VCVTPH2PS    (BX), Z24
 	VCVTPH2PS    (BX)(DI*1), Z25
 	PREFETCHT1   (AX)
@@ -16507,10 +17246,10 @@ repeat703:
 	ADDQ         SI, DX
 	ADDQ         $+32, BX
 	DECQ         R12
-	JNZ          repeat703
+	JNZ          repeat729
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store704
+	JZ           store730
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -16538,7 +17277,7 @@ repeat703:
 	VADDPS       64(AX), Z15, Z15
 	ADDQ         CX, AX
 
-store704:
+store730:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -16644,7 +17383,7 @@ TEXT ·fetchingTile3F16AVX512(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R12
 	PCALIGN    $0x20
 
-repeat705:
+repeat731:
 	VCVTPH2PS    (BX), Z24
 	VCVTPH2PS    (BX)(DI*1), Z25
 	VCVTPH2PS    (BX)(DI*2), Z26
@@ -16687,10 +17426,10 @@ repeat705:
 	ADDQ         SI, DX
 	ADDQ         $+32, BX
 	DECQ         R12
-	JNZ          repeat705
+	JNZ          repeat731
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store706
+	JZ           store732
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -16726,7 +17465,7 @@ repeat705:
 	VADDPS       128(AX), Z23, Z23
 	ADDQ         CX, AX
 
-store706:
+store732:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -16783,7 +17522,7 @@ TEXT ·peakAVX512(SB), NOSPLIT, $0-8
 	VMOVUPS x3e99999a<>+0(SB), Z13
 	MOVQ    rounds+0(FP), AX
 
-repeat707:
+repeat733:
 	VFMADD231PS Z12, Z13, Z0
 	VFMADD231PS Z12, Z13, Z1
 	VFMADD231PS Z12, Z13, Z2
@@ -16797,7 +17536,7 @@ repeat707:
 	VFMADD231PS Z12, Z13, Z10
 	VFMADD231PS Z12, Z13, Z11
 	DECQ        AX
-	JNZ         repeat707
+	JNZ         repeat733
 	VZEROUPPER
 	RET
 
@@ -16841,7 +17580,7 @@ TEXT ·tile1BF16(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), R9
 	PCALIGN    $0x20
 
-repeat708:
+repeat734:
 	VMOVUPS      (CX), Z24
 	VBROADCASTSS (AX), Z27
 
@@ -16886,10 +17625,10 @@ repeat708:
 	ADDQ   DX, AX
 	ADDQ   $+64, CX
 	DECQ   R9
-	JNZ    repeat708
+	JNZ    repeat734
 	MOVB   accumulate+64(FP), AL
 	TESTB  AL, AL
-	JZ     store709
+	JZ     store735
 	MOVQ   c+0(FP), AX
 	MOVQ   cPitch+32(FP), CX
 	VADDPS (AX), Z0, Z0
@@ -16909,7 +17648,7 @@ repeat708:
 	VADDPS (AX), Z7, Z7
 	ADDQ   CX, AX
 
-store709:
+store735:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -16987,7 +17726,7 @@ TEXT ·tile2BF16(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), R10
 	PCALIGN    $0x20
 
-repeat710:
+repeat736:
 	VMOVUPS      (CX), Z24
 	VMOVUPS      (CX)(BX*1), Z25
 	VBROADCASTSS (AX), Z27
@@ -17065,10 +17804,10 @@ repeat710:
 	ADDQ   DX, AX
 	ADDQ   $+64, CX
 	DECQ   R10
-	JNZ    repeat710
+	JNZ    repeat736
 	MOVB   accumulate+64(FP), AL
 	TESTB  AL, AL
-	JZ     store711
+	JZ     store737
 	MOVQ   c+0(FP), AX
 	MOVQ   cPitch+32(FP), CX
 	VADDPS (AX), Z0, Z0
@@ -17096,7 +17835,7 @@ repeat710:
 	VADDPS 64(AX), Z15, Z15
 	ADDQ   CX, AX
 
-store711:
+store737:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -17198,7 +17937,7 @@ TEXT ·tile3BF16(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), R10
 	PCALIGN    $0x20
 
-repeat712:
+repeat738:
 	VMOVUPS      (CX), Z24
 	VMOVUPS      (CX)(BX*1), Z25
 	VMOVUPS      (CX)(BX*2), Z26
@@ -17309,10 +18048,10 @@ repeat712:
 	ADDQ   DX, AX
 	ADDQ   $+64, CX
 	DECQ   R10
-	JNZ    repeat712
+	JNZ    repeat738
 	MOVB   accumulate+64(FP), AL
 	TESTB  AL, AL
-	JZ     store713
+	JZ     store739
 	MOVQ   c+0(FP), AX
 	MOVQ   cPitch+32(FP), CX
 	VADDPS (AX), Z0, Z0
@@ -17348,7 +18087,7 @@ repeat712:
 	VADDPS 128(AX), Z23, Z23
 	ADDQ   CX, AX
 
-store713:
+store739:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -17430,7 +18169,7 @@ TEXT ·fetchingTile1Pairs(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R11
 	PCALIGN    $0x20
 
-repeat714:
+repeat740:
 	VMOVUPS      (BX), Z24
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
@@ -17477,10 +18216,10 @@ repeat714:
 	ADDQ   SI, DX
 	ADDQ   $+64, BX
 	DECQ   R11
-	JNZ    repeat714
+	JNZ    repeat740
 	MOVB   accumulate+80(FP), AL
 	TESTB  AL, AL
-	JZ     store715
+	JZ     store741
 	MOVQ   c+0(FP), AX
 	MOVQ   cPitch+32(FP), CX
 	VADDPS (AX), Z0, Z0
@@ -17500,7 +18239,7 @@ repeat714:
 	VADDPS (AX), Z7, Z7
 	ADDQ   CX, AX
 
-store715:
+store741:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -17582,7 +18321,7 @@ TEXT ·fetchingTile2Pairs(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R12
 	PCALIGN    $0x20
 
-repeat716:
+repeat742:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      (BX)(DI*1), Z25
 	PREFETCHT1   (AX)
@@ -17663,10 +18402,10 @@ repeat716:
 	ADDQ   SI, DX
 	ADDQ   $+64, BX
 	DECQ   R12
-	JNZ    repeat716
+	JNZ    repeat742
 	MOVB   accumulate+80(FP), AL
 	TESTB  AL, AL
-	JZ     store717
+	JZ     store743
 	MOVQ   c+0(FP), AX
 	MOVQ   cPitch+32(FP), CX
 	VADDPS (AX), Z0, Z0
@@ -17694,7 +18433,7 @@ repeat716:
 	VADDPS 64(AX), Z15, Z15
 	ADDQ   CX, AX
 
-store717:
+store743:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -17800,7 +18539,7 @@ TEXT ·fetchingTile3Pairs(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R12
 	PCALIGN    $0x20
 
-repeat718:
+repeat744:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      (BX)(DI*1), Z25
 	VMOVUPS      (BX)(DI*2), Z26
@@ -17915,10 +18654,10 @@ repeat718:
 	ADDQ   SI, DX
 	ADDQ   $+64, BX
 	DECQ   R12
-	JNZ    repeat718
+	JNZ    repeat744
 	MOVB   accumulate+80(FP), AL
 	TESTB  AL, AL
-	JZ     store719
+	JZ     store745
 	MOVQ   c+0(FP), AX
 	MOVQ   cPitch+32(FP), CX
 	VADDPS (AX), Z0, Z0
@@ -17954,7 +18693,7 @@ repeat718:
 	VADDPS 128(AX), Z23, Z23
 	ADDQ   CX, AX
 
-store719:
+store745:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -18008,13 +18747,13 @@ TEXT ·narrowBF16Natively(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat720:
+repeat746:
 	XORQ R9, R9
 
-pairs721:
+pairs747:
 	LEAQ      32(R9), R10
 	CMPQ      R10, SI
-	JA        rest722
+	JA        rest748
 	VMOVUPS   (CX)(R9*4), Z30
 	VMOVUPS   64(CX)(R9*4), Z31
 	VPTESTNMD x7f800000<>+0(SB), Z30, K2
@@ -18022,20 +18761,20 @@ pairs721:
 	VPTESTMD  x007fffff<>+0(SB), Z30, K2, K2
 	VPTESTMD  x007fffff<>+0(SB), Z31, K3, K3
 	KORTESTW  K2, K3
-	JNZ       rest722
+	JNZ       rest748
 
 	// VCVTNE2PS2BF16 Z30, Z31, Z30
 	LONG    $0x40070262
 	WORD    $0xf672
 	VMOVUPS Z30, (AX)(R9*2)
 	MOVQ    R10, R9
-	JMP     pairs721
+	JMP     pairs747
 
-rest722:
+rest748:
 	CMPQ R9, SI
-	JAE  tail724
+	JAE  tail750
 
-vector723:
+vector749:
 	VMOVUPS   (CX)(R9*4), Z0
 	VPSRLD    $0x10, Z0, Z1
 	VANDPS    x00000001<>+0(SB), Z1, Z1
@@ -18049,11 +18788,11 @@ vector723:
 	VMOVUPS   Y0, (AX)(R9*2)
 	ADDQ      $+16, R9
 	CMPQ      R9, SI
-	JB        vector723
+	JB        vector749
 
-tail724:
+tail750:
 	TESTQ     DI, DI
-	JZ        end725
+	JZ        end751
 	VMOVUPS.Z (CX)(R9*4), K1, Z0
 	VPSRLD    $0x10, Z0, Z1
 	VANDPS    x00000001<>+0(SB), Z1, Z1
@@ -18066,11 +18805,11 @@ tail724:
 	VPMOVDW   Z0, Y0
 	VMOVDQU16 Y0, K1, (AX)(R9*2)
 
-end725:
+end751:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat720
+	JNZ  repeat746
 	VZEROUPPER
 	RET
 
@@ -18101,14 +18840,14 @@ TEXT ·packF32Along(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat726:
+repeat752:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail728
+	JAE  tail754
 
-vector727:
+vector753:
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS    (CX)(R12*4), Z0
 	VMOVUPS    Z0, Z30
@@ -18121,11 +18860,11 @@ vector727:
 	ADDQ    SI, R10
 	ADDQ    $+16, R12
 	CMPQ    R12, DI
-	JB      vector727
+	JB      vector753
 
-tail728:
+tail754:
 	TESTQ      R8, R8
-	JZ         end729
+	JZ         end755
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS.Z  (CX)(R12*4), K1, Z0
 	VMOVUPS    Z0, Z30
@@ -18137,11 +18876,11 @@ tail728:
 	VMOVUPS Y30, (R10)
 	ADDQ    SI, R10
 
-end729:
+end755:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat726
+	JNZ  repeat752
 	VZEROUPPER
 	RET
 
@@ -18162,36 +18901,36 @@ TEXT ·packBF16Along(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat730:
+repeat756:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail732
+	JAE  tail758
 
-vector731:
+vector757:
 	PREFETCHT0 (R11)(R12*2)
 	VMOVUPS    (CX)(R12*2), Y0
 	VMOVUPS    Y0, (R10)
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector731
+	JB         vector757
 
-tail732:
+tail758:
 	TESTQ       R8, R8
-	JZ          end733
+	JZ          end759
 	PREFETCHT0  (R11)(R12*2)
 	VMOVDQU16.Z (CX)(R12*2), K1, Y0
 	VMOVUPS     Y0, Y0
 	VMOVUPS     Y0, (R10)
 	ADDQ        SI, R10
 
-end733:
+end759:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat730
+	JNZ  repeat756
 	VZEROUPPER
 	RET
 
@@ -18222,9 +18961,9 @@ TEXT ·packF32Pairs(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 	SHRQ  $0x01, R9
-	JZ    last734
+	JZ    last760
 
-repeat736:
+repeat762:
 	MOVQ CX, R10
 	ADDQ BX, R10
 	MOVQ AX, R11
@@ -18232,9 +18971,9 @@ repeat736:
 	LEAQ (R12)(BX*1), R13
 	XORQ R14, R14
 	CMPQ R14, DI
-	JAE  tail738
+	JAE  tail764
 
-vector737:
+vector763:
 	PREFETCHT0 (R12)(R14*4)
 	PREFETCHT0 (R13)(R14*4)
 	VMOVUPS    (CX)(R14*4), Z1
@@ -18251,11 +18990,11 @@ vector737:
 	ADDQ    SI, R11
 	ADDQ    $+16, R14
 	CMPQ    R14, DI
-	JB      vector737
+	JB      vector763
 
-tail738:
+tail764:
 	TESTQ      R8, R8
-	JZ         end739
+	JZ         end765
 	PREFETCHT0 (R12)(R14*4)
 	PREFETCHT0 (R13)(R14*4)
 	VMOVUPS.Z  (CX)(R14*4), K1, Z1
@@ -18271,23 +19010,23 @@ tail738:
 	VMOVUPS Z0, (R11)
 	ADDQ    SI, R11
 
-end739:
+end765:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*2), CX
 	DECQ R9
-	JNZ  repeat736
+	JNZ  repeat762
 
-last734:
+last760:
 	MOVQ  rows+16(FP), R9
 	TESTQ $0x00000001, R9
-	JZ    end735
+	JZ    end761
 	MOVQ  AX, R9
 	LEAQ  (CX)(BX*4), R10
 	XORQ  R11, R11
 	CMPQ  R11, DI
-	JAE   tail741
+	JAE   tail767
 
-vector740:
+vector766:
 	PREFETCHT0 (R10)(R11*4)
 	VMOVUPS    (CX)(R11*4), Z1
 	VMOVUPS    x00000000<>+0(SB), Z0
@@ -18303,11 +19042,11 @@ vector740:
 	ADDQ    SI, R9
 	ADDQ    $+16, R11
 	CMPQ    R11, DI
-	JB      vector740
+	JB      vector766
 
-tail741:
+tail767:
 	TESTQ      R8, R8
-	JZ         end742
+	JZ         end768
 	PREFETCHT0 (R10)(R11*4)
 	VMOVUPS.Z  (CX)(R11*4), K1, Z1
 	VMOVUPS    x00000000<>+0(SB), Z0
@@ -18322,11 +19061,11 @@ tail741:
 	VMOVUPS Z0, (R9)
 	ADDQ    SI, R9
 
-end742:
+end768:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 
-end735:
+end761:
 	VZEROUPPER
 	RET
 
@@ -18347,9 +19086,9 @@ TEXT ·packBF16Pairs(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 	SHRQ  $0x01, R9
-	JZ    last743
+	JZ    last769
 
-repeat745:
+repeat771:
 	MOVQ CX, R10
 	ADDQ BX, R10
 	MOVQ AX, R11
@@ -18357,9 +19096,9 @@ repeat745:
 	LEAQ (R12)(BX*1), R13
 	XORQ R14, R14
 	CMPQ R14, DI
-	JAE  tail747
+	JAE  tail773
 
-vector746:
+vector772:
 	PREFETCHT0 (R12)(R14*2)
 	PREFETCHT0 (R13)(R14*2)
 	VPMOVZXWD  (CX)(R14*2), Z0
@@ -18370,11 +19109,11 @@ vector746:
 	ADDQ       SI, R11
 	ADDQ       $+16, R14
 	CMPQ       R14, DI
-	JB         vector746
+	JB         vector772
 
-tail747:
+tail773:
 	TESTQ       R8, R8
-	JZ          end748
+	JZ          end774
 	PREFETCHT0  (R12)(R14*2)
 	PREFETCHT0  (R13)(R14*2)
 	VMOVDQU16.Z (CX)(R14*2), K1, Y0
@@ -18386,23 +19125,23 @@ tail747:
 	VMOVUPS     Z0, (R11)
 	ADDQ        SI, R11
 
-end748:
+end774:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*2), CX
 	DECQ R9
-	JNZ  repeat745
+	JNZ  repeat771
 
-last743:
+last769:
 	MOVQ  rows+16(FP), R9
 	TESTQ $0x00000001, R9
-	JZ    end744
+	JZ    end770
 	MOVQ  AX, R9
 	LEAQ  (CX)(BX*4), R10
 	XORQ  R11, R11
 	CMPQ  R11, DI
-	JAE   tail750
+	JAE   tail776
 
-vector749:
+vector775:
 	PREFETCHT0 (R10)(R11*2)
 	VPMOVZXWD  (CX)(R11*2), Z0
 	VMOVUPS    x00000000<>+0(SB), Z1
@@ -18412,11 +19151,11 @@ vector749:
 	ADDQ       SI, R9
 	ADDQ       $+16, R11
 	CMPQ       R11, DI
-	JB         vector749
+	JB         vector775
 
-tail750:
+tail776:
 	TESTQ       R8, R8
-	JZ          end751
+	JZ          end777
 	PREFETCHT0  (R10)(R11*2)
 	VMOVDQU16.Z (CX)(R11*2), K1, Y0
 	VPMOVZXWD   Y0, Z0
@@ -18426,11 +19165,11 @@ tail750:
 	VMOVUPS     Z0, (R9)
 	ADDQ        SI, R9
 
-end751:
+end777:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 
-end744:
+end770:
 	VZEROUPPER
 	RET
 
@@ -18451,9 +19190,9 @@ TEXT ·packE4M3Pairs(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 	SHRQ  $0x01, R9
-	JZ    last752
+	JZ    last778
 
-repeat754:
+repeat780:
 	MOVQ CX, R10
 	ADDQ BX, R10
 	MOVQ AX, R11
@@ -18461,9 +19200,9 @@ repeat754:
 	LEAQ (R12)(BX*1), R13
 	XORQ R14, R14
 	CMPQ R14, DI
-	JAE  tail756
+	JAE  tail782
 
-vector755:
+vector781:
 	PREFETCHT0 (R12)(R14*1)
 	PREFETCHT0 (R13)(R14*1)
 	VPMOVSXBW  (CX)(R14*1), Y0
@@ -18484,11 +19223,11 @@ vector755:
 	ADDQ       SI, R11
 	ADDQ       $+16, R14
 	CMPQ       R14, DI
-	JB         vector755
+	JB         vector781
 
-tail756:
+tail782:
 	TESTQ      R8, R8
-	JZ         end757
+	JZ         end783
 	PREFETCHT0 (R12)(R14*1)
 	PREFETCHT0 (R13)(R14*1)
 	VMOVDQU8.Z (CX)(R14*1), K1, X0
@@ -18510,23 +19249,23 @@ tail756:
 	VMOVUPS    Z0, (R11)
 	ADDQ       SI, R11
 
-end757:
+end783:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*2), CX
 	DECQ R9
-	JNZ  repeat754
+	JNZ  repeat780
 
-last752:
+last778:
 	MOVQ  rows+16(FP), R9
 	TESTQ $0x00000001, R9
-	JZ    end753
+	JZ    end779
 	MOVQ  AX, R9
 	LEAQ  (CX)(BX*4), R10
 	XORQ  R11, R11
 	CMPQ  R11, DI
-	JAE   tail759
+	JAE   tail785
 
-vector758:
+vector784:
 	PREFETCHT0 (R10)(R11*1)
 	VPMOVSXBW  (CX)(R11*1), Y0
 	VPSLLW     $0x07, Y0, Y0
@@ -18541,11 +19280,11 @@ vector758:
 	ADDQ       SI, R9
 	ADDQ       $+16, R11
 	CMPQ       R11, DI
-	JB         vector758
+	JB         vector784
 
-tail759:
+tail785:
 	TESTQ      R8, R8
-	JZ         end760
+	JZ         end786
 	PREFETCHT0 (R10)(R11*1)
 	VMOVDQU8.Z (CX)(R11*1), K1, X0
 	VPMOVSXBW  X0, Y0
@@ -18560,11 +19299,11 @@ tail759:
 	VMOVUPS    Z0, (R9)
 	ADDQ       SI, R9
 
-end760:
+end786:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 
-end753:
+end779:
 	VZEROUPPER
 	RET
 
@@ -18585,14 +19324,14 @@ TEXT ·packE4M3Along(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat761:
+repeat787:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail763
+	JAE  tail789
 
-vector762:
+vector788:
 	PREFETCHT0 (R11)(R12*1)
 	VPMOVSXBW  (CX)(R12*1), Y0
 	VPSLLW     $0x07, Y0, Y0
@@ -18610,11 +19349,11 @@ vector762:
 	ADDQ    SI, R10
 	ADDQ    $+16, R12
 	CMPQ    R12, DI
-	JB      vector762
+	JB      vector788
 
-tail763:
+tail789:
 	TESTQ      R8, R8
-	JZ         end764
+	JZ         end790
 	PREFETCHT0 (R11)(R12*1)
 	VMOVDQU8.Z (CX)(R12*1), K1, X0
 	VPMOVSXBW  X0, Y0
@@ -18632,11 +19371,11 @@ tail763:
 	VMOVUPS Y30, (R10)
 	ADDQ    SI, R10
 
-end764:
+end790:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat761
+	JNZ  repeat787
 	VZEROUPPER
 	RET
 
@@ -18657,9 +19396,9 @@ TEXT ·packE5M2Pairs(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 	SHRQ  $0x01, R9
-	JZ    last765
+	JZ    last791
 
-repeat767:
+repeat793:
 	MOVQ CX, R10
 	ADDQ BX, R10
 	MOVQ AX, R11
@@ -18667,9 +19406,9 @@ repeat767:
 	LEAQ (R12)(BX*1), R13
 	XORQ R14, R14
 	CMPQ R14, DI
-	JAE  tail769
+	JAE  tail795
 
-vector768:
+vector794:
 	PREFETCHT0 (R12)(R14*1)
 	PREFETCHT0 (R13)(R14*1)
 	VPMOVSXBW  (CX)(R14*1), Y0
@@ -18684,11 +19423,11 @@ vector768:
 	ADDQ       SI, R11
 	ADDQ       $+16, R14
 	CMPQ       R14, DI
-	JB         vector768
+	JB         vector794
 
-tail769:
+tail795:
 	TESTQ      R8, R8
-	JZ         end770
+	JZ         end796
 	PREFETCHT0 (R12)(R14*1)
 	PREFETCHT0 (R13)(R14*1)
 	VMOVDQU8.Z (CX)(R14*1), K1, X0
@@ -18704,23 +19443,23 @@ tail769:
 	VMOVUPS    Z0, (R11)
 	ADDQ       SI, R11
 
-end770:
+end796:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*2), CX
 	DECQ R9
-	JNZ  repeat767
+	JNZ  repeat793
 
-last765:
+last791:
 	MOVQ  rows+16(FP), R9
 	TESTQ $0x00000001, R9
-	JZ    end766
+	JZ    end792
 	MOVQ  AX, R9
 	LEAQ  (CX)(BX*4), R10
 	XORQ  R11, R11
 	CMPQ  R11, DI
-	JAE   tail772
+	JAE   tail798
 
-vector771:
+vector797:
 	PREFETCHT0 (R10)(R11*1)
 	VPMOVSXBW  (CX)(R11*1), Y0
 	VPSLLW     $0x08, Y0, Y0
@@ -18732,11 +19471,11 @@ vector771:
 	ADDQ       SI, R9
 	ADDQ       $+16, R11
 	CMPQ       R11, DI
-	JB         vector771
+	JB         vector797
 
-tail772:
+tail798:
 	TESTQ      R8, R8
-	JZ         end773
+	JZ         end799
 	PREFETCHT0 (R10)(R11*1)
 	VMOVDQU8.Z (CX)(R11*1), K1, X0
 	VPMOVSXBW  X0, Y0
@@ -18748,11 +19487,11 @@ tail772:
 	VMOVUPS    Z0, (R9)
 	ADDQ       SI, R9
 
-end773:
+end799:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 
-end766:
+end792:
 	VZEROUPPER
 	RET
 
@@ -18773,14 +19512,14 @@ TEXT ·packE5M2Along(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat774:
+repeat800:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail776
+	JAE  tail802
 
-vector775:
+vector801:
 	PREFETCHT0 (R11)(R12*1)
 	VPMOVSXBW  (CX)(R12*1), Y0
 	VPSLLW     $0x08, Y0, Y0
@@ -18795,11 +19534,11 @@ vector775:
 	ADDQ    SI, R10
 	ADDQ    $+16, R12
 	CMPQ    R12, DI
-	JB      vector775
+	JB      vector801
 
-tail776:
+tail802:
 	TESTQ      R8, R8
-	JZ         end777
+	JZ         end803
 	PREFETCHT0 (R11)(R12*1)
 	VMOVDQU8.Z (CX)(R12*1), K1, X0
 	VPMOVSXBW  X0, Y0
@@ -18814,11 +19553,11 @@ tail776:
 	VMOVUPS Y30, (R10)
 	ADDQ    SI, R10
 
-end777:
+end803:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat774
+	JNZ  repeat800
 	VZEROUPPER
 	RET
 
@@ -18841,7 +19580,7 @@ TEXT ·axpyByLookup(SB), NOSPLIT, $0-72
 	MOVQ    pitch+56(FP), DI
 	SHRQ    $0x02, BX
 
-repeat778:
+repeat804:
 	MOVQ         SI, R8
 	ADDQ         DI, SI
 	MOVQ         SI, R9
@@ -18862,7 +19601,7 @@ repeat778:
 	VMOVUPS      Z0, Z19
 	XORQ         R12, R12
 
-line779:
+line805:
 	LEAQ       (R12)(DI*8), R13
 	PREFETCHT1 (R8)(R13*1)
 	VMOVUPS    (AX)(R12*4), Z18
@@ -18948,10 +19687,10 @@ line779:
 	VMOVUPS Z15, 192(AX)(R12*4)
 	ADDQ    $+64, R12
 	CMPQ    R12, DX
-	JB      line779
+	JB      line805
 	ADDQ    $+16, CX
 	DECQ    BX
-	JNZ     repeat778
+	JNZ     repeat804
 	VZEROUPPER
 	RET
 
@@ -19003,7 +19742,7 @@ TEXT ·dotByLookup(SB), NOSPLIT, $0-72
 	MOVQ    pitch+56(FP), DI
 	SHRQ    $0x02, BX
 
-repeat780:
+repeat806:
 	MOVQ   SI, R8
 	ADDQ   DI, SI
 	MOVQ   SI, R9
@@ -19023,7 +19762,7 @@ repeat780:
 	LEAQ   (R8)(DI*4), R12
 	XORQ   R13, R13
 
-line781:
+line807:
 	VMOVUPS (CX)(R13*4), Z21
 	VMOVUPS 64(CX)(R13*4), Z23
 
@@ -19106,7 +19845,7 @@ line781:
 	WORD       $0xe452
 	ADDQ       $+64, R13
 	CMPQ       R13, DX
-	JB         line781
+	JB         line807
 	VADDPS     Z18, Z19, Z0
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
@@ -19153,7 +19892,7 @@ line781:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	DECQ       BX
-	JNZ        repeat780
+	JNZ        repeat806
 	VZEROUPPER
 	RET
 
@@ -19183,9 +19922,9 @@ TEXT ·axpyF32AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows782:
+rows808:
 	CMPQ         SI, $+4
-	JB           end783
+	JB           end809
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -19202,9 +19941,9 @@ rows782:
 	SHLQ         $0x02, R13
 	MOVQ         $+16, R14
 	CMPQ         R14, DX
-	JA           rest785
+	JA           rest811
 
-line784:
+line810:
 	LEAQ        -64(R13)(R14*4), R15
 	PREFETCHT1  (R9)(R15*1)
 	PREFETCHT1  (R10)(R15*1)
@@ -19222,14 +19961,14 @@ line784:
 	VMOVUPS     Z4, -64(AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JBE         line784
+	JBE         line810
 
-rest785:
+rest811:
 	SUBQ $+16, R14
 	CMPQ R14, DX
-	JAE  tail787
+	JAE  tail813
 
-vector786:
+vector812:
 	VMOVUPS     (AX)(R14*4), Z4
 	VMOVUPS     (R9)(R14*4), Z5
 	VFMADD231PS Z5, Z0, Z4
@@ -19242,11 +19981,11 @@ vector786:
 	VMOVUPS     Z4, (AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector786
+	JB          vector812
 
-tail787:
+tail813:
 	TESTQ       BX, BX
-	JZ          end788
+	JZ          end814
 	VMOVUPS.Z   (AX)(R14*4), K1, Z4
 	VMOVUPS.Z   (R9)(R14*4), K1, Z5
 	VFMADD231PS Z5, Z0, Z4
@@ -19258,15 +19997,15 @@ tail787:
 	VFMADD231PS Z0, Z3, Z4
 	VMOVUPS     Z4, K1, (AX)(R14*4)
 
-end788:
+end814:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows782
+	JMP  rows808
 
-end783:
-rows789:
+end809:
+rows815:
 	CMPQ         SI, $+1
-	JB           end790
+	JB           end816
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
@@ -19274,9 +20013,9 @@ rows789:
 	SHLQ         $0x02, R10
 	MOVQ         $+16, R11
 	CMPQ         R11, DX
-	JA           rest792
+	JA           rest818
 
-line791:
+line817:
 	LEAQ        -64(R10)(R11*4), R12
 	PREFETCHT1  (R9)(R12*1)
 	VMOVUPS     -64(AX)(R11*4), Z1
@@ -19285,36 +20024,36 @@ line791:
 	VMOVUPS     Z1, -64(AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JBE         line791
+	JBE         line817
 
-rest792:
+rest818:
 	SUBQ $+16, R11
 	CMPQ R11, DX
-	JAE  tail794
+	JAE  tail820
 
-vector793:
+vector819:
 	VMOVUPS     (AX)(R11*4), Z1
 	VMOVUPS     (R9)(R11*4), Z2
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, (AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector793
+	JB          vector819
 
-tail794:
+tail820:
 	TESTQ       BX, BX
-	JZ          end795
+	JZ          end821
 	VMOVUPS.Z   (AX)(R11*4), K1, Z1
 	VMOVUPS.Z   (R9)(R11*4), K1, Z2
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, K1, (AX)(R11*4)
 
-end795:
+end821:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows789
+	JMP  rows815
 
-end790:
+end816:
 	VZEROUPPER
 	RET
 
@@ -19334,9 +20073,9 @@ TEXT ·dotF32AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows796:
+rows822:
 	CMPQ    SI, $+4
-	JB      end797
+	JB      end823
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -19353,9 +20092,9 @@ rows796:
 	LEAQ    (R9)(R13*4), R13
 	MOVQ    $+16, R14
 	CMPQ    R14, DX
-	JA      rest799
+	JA      rest825
 
-line798:
+line824:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
 	PREFETCHT1  128(R13)
@@ -19372,14 +20111,14 @@ line798:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JBE         line798
+	JBE         line824
 
-rest799:
+rest825:
 	SUBQ $+16, R14
 	CMPQ R14, DX
-	JAE  tail801
+	JAE  tail827
 
-vector800:
+vector826:
 	VMOVUPS     (CX)(R14*4), Z4
 	VMOVUPS     (R9)(R14*4), Z5
 	VFMADD231PS Z5, Z4, Z0
@@ -19391,11 +20130,11 @@ vector800:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector800
+	JB          vector826
 
-tail801:
+tail827:
 	TESTQ       BX, BX
-	JZ          end802
+	JZ          end828
 	VMOVUPS.Z   (CX)(R14*4), K1, Z4
 	VMOVUPS.Z   (R9)(R14*4), K1, Z5
 	VFMADD231PS Z5, Z4, Z0
@@ -19406,7 +20145,7 @@ tail801:
 	VMOVUPS.Z   (R12)(R14*4), K1, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end802:
+end828:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -19449,12 +20188,12 @@ end802:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows796
+	JMP        rows822
 
-end797:
-rows803:
+end823:
+rows829:
 	CMPQ    SI, $+1
-	JB      end804
+	JB      end830
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
@@ -19462,9 +20201,9 @@ rows803:
 	LEAQ    (R9)(R10*1), R10
 	MOVQ    $+16, R11
 	CMPQ    R11, DX
-	JA      rest806
+	JA      rest832
 
-line805:
+line831:
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
 	VMOVUPS     -64(CX)(R11*4), Z1
@@ -19472,29 +20211,29 @@ line805:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JBE         line805
+	JBE         line831
 
-rest806:
+rest832:
 	SUBQ $+16, R11
 	CMPQ R11, DX
-	JAE  tail808
+	JAE  tail834
 
-vector807:
+vector833:
 	VMOVUPS     (CX)(R11*4), Z1
 	VMOVUPS     (R9)(R11*4), Z2
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector807
+	JB          vector833
 
-tail808:
+tail834:
 	TESTQ       BX, BX
-	JZ          end809
+	JZ          end835
 	VMOVUPS.Z   (CX)(R11*4), K1, Z1
 	VMOVUPS.Z   (R9)(R11*4), K1, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end809:
+end835:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -19507,9 +20246,9 @@ end809:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows803
+	JMP        rows829
 
-end804:
+end830:
 	VZEROUPPER
 	RET
 
@@ -19529,9 +20268,9 @@ TEXT ·axpyBF16AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows810:
+rows836:
 	CMPQ         SI, $+4
-	JB           end811
+	JB           end837
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -19548,9 +20287,9 @@ rows810:
 	SHLQ         $0x02, R13
 	MOVQ         $+32, R14
 	CMPQ         R14, DX
-	JA           rest813
+	JA           rest839
 
-line812:
+line838:
 	LEAQ        -64(R13)(R14*2), R15
 	PREFETCHT1  (R9)(R15*1)
 	PREFETCHT1  (R10)(R15*1)
@@ -19586,14 +20325,14 @@ line812:
 	VMOVUPS     Z4, -64(AX)(R14*4)
 	ADDQ        $+32, R14
 	CMPQ        R14, DX
-	JBE         line812
+	JBE         line838
 
-rest813:
+rest839:
 	SUBQ $+32, R14
 	CMPQ R14, DX
-	JAE  tail815
+	JAE  tail841
 
-vector814:
+vector840:
 	VMOVUPS     (AX)(R14*4), Z4
 	VPMOVZXWD   (R9)(R14*2), Z5
 	VPSLLD      $0x10, Z5, Z5
@@ -19610,11 +20349,11 @@ vector814:
 	VMOVUPS     Z4, (AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector814
+	JB          vector840
 
-tail815:
+tail841:
 	TESTQ       BX, BX
-	JZ          end816
+	JZ          end842
 	VMOVUPS.Z   (AX)(R14*4), K1, Z4
 	VMOVDQU16.Z (R9)(R14*2), K1, Y5
 	VPMOVZXWD   Y5, Z5
@@ -19634,15 +20373,15 @@ tail815:
 	VFMADD231PS Z0, Z3, Z4
 	VMOVUPS     Z4, K1, (AX)(R14*4)
 
-end816:
+end842:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows810
+	JMP  rows836
 
-end811:
-rows817:
+end837:
+rows843:
 	CMPQ         SI, $+1
-	JB           end818
+	JB           end844
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
@@ -19650,9 +20389,9 @@ rows817:
 	SHLQ         $0x02, R10
 	MOVQ         $+32, R11
 	CMPQ         R11, DX
-	JA           rest820
+	JA           rest846
 
-line819:
+line845:
 	LEAQ        -64(R10)(R11*2), R12
 	PREFETCHT1  (R9)(R12*1)
 	VMOVUPS     -128(AX)(R11*4), Z1
@@ -19667,14 +20406,14 @@ line819:
 	VMOVUPS     Z1, -64(AX)(R11*4)
 	ADDQ        $+32, R11
 	CMPQ        R11, DX
-	JBE         line819
+	JBE         line845
 
-rest820:
+rest846:
 	SUBQ $+32, R11
 	CMPQ R11, DX
-	JAE  tail822
+	JAE  tail848
 
-vector821:
+vector847:
 	VMOVUPS     (AX)(R11*4), Z1
 	VPMOVZXWD   (R9)(R11*2), Z2
 	VPSLLD      $0x10, Z2, Z2
@@ -19682,11 +20421,11 @@ vector821:
 	VMOVUPS     Z1, (AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector821
+	JB          vector847
 
-tail822:
+tail848:
 	TESTQ       BX, BX
-	JZ          end823
+	JZ          end849
 	VMOVUPS.Z   (AX)(R11*4), K1, Z1
 	VMOVDQU16.Z (R9)(R11*2), K1, Y2
 	VPMOVZXWD   Y2, Z2
@@ -19694,12 +20433,12 @@ tail822:
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, K1, (AX)(R11*4)
 
-end823:
+end849:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows817
+	JMP  rows843
 
-end818:
+end844:
 	VZEROUPPER
 	RET
 
@@ -19719,9 +20458,9 @@ TEXT ·dotBF16AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows824:
+rows850:
 	CMPQ    SI, $+4
-	JB      end825
+	JB      end851
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -19738,9 +20477,9 @@ rows824:
 	LEAQ    (R9)(R13*4), R13
 	MOVQ    $+32, R14
 	CMPQ    R14, DX
-	JA      rest827
+	JA      rest853
 
-line826:
+line852:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
 	PREFETCHT1  128(R13)
@@ -19774,14 +20513,14 @@ line826:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+32, R14
 	CMPQ        R14, DX
-	JBE         line826
+	JBE         line852
 
-rest827:
+rest853:
 	SUBQ $+32, R14
 	CMPQ R14, DX
-	JAE  tail829
+	JAE  tail855
 
-vector828:
+vector854:
 	VMOVUPS     (CX)(R14*4), Z4
 	VPMOVZXWD   (R9)(R14*2), Z5
 	VPSLLD      $0x10, Z5, Z5
@@ -19797,11 +20536,11 @@ vector828:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector828
+	JB          vector854
 
-tail829:
+tail855:
 	TESTQ       BX, BX
-	JZ          end830
+	JZ          end856
 	VMOVUPS.Z   (CX)(R14*4), K1, Z4
 	VMOVDQU16.Z (R9)(R14*2), K1, Y5
 	VPMOVZXWD   Y5, Z5
@@ -19820,7 +20559,7 @@ tail829:
 	VPSLLD      $0x10, Z5, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end830:
+end856:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -19863,12 +20602,12 @@ end830:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows824
+	JMP        rows850
 
-end825:
-rows831:
+end851:
+rows857:
 	CMPQ    SI, $+1
-	JB      end832
+	JB      end858
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
@@ -19876,9 +20615,9 @@ rows831:
 	LEAQ    (R9)(R10*1), R10
 	MOVQ    $+32, R11
 	CMPQ    R11, DX
-	JA      rest834
+	JA      rest860
 
-line833:
+line859:
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
 	VMOVUPS     -128(CX)(R11*4), Z1
@@ -19891,32 +20630,32 @@ line833:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+32, R11
 	CMPQ        R11, DX
-	JBE         line833
+	JBE         line859
 
-rest834:
+rest860:
 	SUBQ $+32, R11
 	CMPQ R11, DX
-	JAE  tail836
+	JAE  tail862
 
-vector835:
+vector861:
 	VMOVUPS     (CX)(R11*4), Z1
 	VPMOVZXWD   (R9)(R11*2), Z2
 	VPSLLD      $0x10, Z2, Z2
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector835
+	JB          vector861
 
-tail836:
+tail862:
 	TESTQ       BX, BX
-	JZ          end837
+	JZ          end863
 	VMOVUPS.Z   (CX)(R11*4), K1, Z1
 	VMOVDQU16.Z (R9)(R11*2), K1, Y2
 	VPMOVZXWD   Y2, Z2
 	VPSLLD      $0x10, Z2, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end837:
+end863:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -19929,9 +20668,9 @@ end837:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows831
+	JMP        rows857
 
-end832:
+end858:
 	VZEROUPPER
 	RET
 
@@ -19951,9 +20690,9 @@ TEXT ·axpyF16AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows838:
+rows864:
 	CMPQ         SI, $+4
-	JB           end839
+	JB           end865
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -19970,9 +20709,9 @@ rows838:
 	SHLQ         $0x02, R13
 	MOVQ         $+32, R14
 	CMPQ         R14, DX
-	JA           rest841
+	JA           rest867
 
-line840:
+line866:
 	LEAQ        -64(R13)(R14*2), R15
 	PREFETCHT1  (R9)(R15*1)
 	PREFETCHT1  (R10)(R15*1)
@@ -20000,14 +20739,14 @@ line840:
 	VMOVUPS     Z4, -64(AX)(R14*4)
 	ADDQ        $+32, R14
 	CMPQ        R14, DX
-	JBE         line840
+	JBE         line866
 
-rest841:
+rest867:
 	SUBQ $+32, R14
 	CMPQ R14, DX
-	JAE  tail843
+	JAE  tail869
 
-vector842:
+vector868:
 	VMOVUPS     (AX)(R14*4), Z4
 	VCVTPH2PS   (R9)(R14*2), Z5
 	VFMADD231PS Z5, Z0, Z4
@@ -20020,11 +20759,11 @@ vector842:
 	VMOVUPS     Z4, (AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector842
+	JB          vector868
 
-tail843:
+tail869:
 	TESTQ       BX, BX
-	JZ          end844
+	JZ          end870
 	VMOVUPS.Z   (AX)(R14*4), K1, Z4
 	VMOVDQU16.Z (R9)(R14*2), K1, Y5
 	VCVTPH2PS   Y5, Z5
@@ -20040,15 +20779,15 @@ tail843:
 	VFMADD231PS Z0, Z3, Z4
 	VMOVUPS     Z4, K1, (AX)(R14*4)
 
-end844:
+end870:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows838
+	JMP  rows864
 
-end839:
-rows845:
+end865:
+rows871:
 	CMPQ         SI, $+1
-	JB           end846
+	JB           end872
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
@@ -20056,9 +20795,9 @@ rows845:
 	SHLQ         $0x02, R10
 	MOVQ         $+32, R11
 	CMPQ         R11, DX
-	JA           rest848
+	JA           rest874
 
-line847:
+line873:
 	LEAQ        -64(R10)(R11*2), R12
 	PREFETCHT1  (R9)(R12*1)
 	VMOVUPS     -128(AX)(R11*4), Z1
@@ -20071,37 +20810,37 @@ line847:
 	VMOVUPS     Z1, -64(AX)(R11*4)
 	ADDQ        $+32, R11
 	CMPQ        R11, DX
-	JBE         line847
+	JBE         line873
 
-rest848:
+rest874:
 	SUBQ $+32, R11
 	CMPQ R11, DX
-	JAE  tail850
+	JAE  tail876
 
-vector849:
+vector875:
 	VMOVUPS     (AX)(R11*4), Z1
 	VCVTPH2PS   (R9)(R11*2), Z2
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, (AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector849
+	JB          vector875
 
-tail850:
+tail876:
 	TESTQ       BX, BX
-	JZ          end851
+	JZ          end877
 	VMOVUPS.Z   (AX)(R11*4), K1, Z1
 	VMOVDQU16.Z (R9)(R11*2), K1, Y2
 	VCVTPH2PS   Y2, Z2
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, K1, (AX)(R11*4)
 
-end851:
+end877:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows845
+	JMP  rows871
 
-end846:
+end872:
 	VZEROUPPER
 	RET
 
@@ -20121,9 +20860,9 @@ TEXT ·dotF16AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows852:
+rows878:
 	CMPQ    SI, $+4
-	JB      end853
+	JB      end879
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -20140,9 +20879,9 @@ rows852:
 	LEAQ    (R9)(R13*4), R13
 	MOVQ    $+32, R14
 	CMPQ    R14, DX
-	JA      rest855
+	JA      rest881
 
-line854:
+line880:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
 	PREFETCHT1  128(R13)
@@ -20168,14 +20907,14 @@ line854:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+32, R14
 	CMPQ        R14, DX
-	JBE         line854
+	JBE         line880
 
-rest855:
+rest881:
 	SUBQ $+32, R14
 	CMPQ R14, DX
-	JAE  tail857
+	JAE  tail883
 
-vector856:
+vector882:
 	VMOVUPS     (CX)(R14*4), Z4
 	VCVTPH2PS   (R9)(R14*2), Z5
 	VFMADD231PS Z5, Z4, Z0
@@ -20187,11 +20926,11 @@ vector856:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector856
+	JB          vector882
 
-tail857:
+tail883:
 	TESTQ       BX, BX
-	JZ          end858
+	JZ          end884
 	VMOVUPS.Z   (CX)(R14*4), K1, Z4
 	VMOVDQU16.Z (R9)(R14*2), K1, Y5
 	VCVTPH2PS   Y5, Z5
@@ -20206,7 +20945,7 @@ tail857:
 	VCVTPH2PS   Y5, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end858:
+end884:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -20249,12 +20988,12 @@ end858:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows852
+	JMP        rows878
 
-end853:
-rows859:
+end879:
+rows885:
 	CMPQ    SI, $+1
-	JB      end860
+	JB      end886
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
@@ -20262,9 +21001,9 @@ rows859:
 	LEAQ    (R9)(R10*1), R10
 	MOVQ    $+32, R11
 	CMPQ    R11, DX
-	JA      rest862
+	JA      rest888
 
-line861:
+line887:
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
 	VMOVUPS     -128(CX)(R11*4), Z1
@@ -20275,30 +21014,30 @@ line861:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+32, R11
 	CMPQ        R11, DX
-	JBE         line861
+	JBE         line887
 
-rest862:
+rest888:
 	SUBQ $+32, R11
 	CMPQ R11, DX
-	JAE  tail864
+	JAE  tail890
 
-vector863:
+vector889:
 	VMOVUPS     (CX)(R11*4), Z1
 	VCVTPH2PS   (R9)(R11*2), Z2
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector863
+	JB          vector889
 
-tail864:
+tail890:
 	TESTQ       BX, BX
-	JZ          end865
+	JZ          end891
 	VMOVUPS.Z   (CX)(R11*4), K1, Z1
 	VMOVDQU16.Z (R9)(R11*2), K1, Y2
 	VCVTPH2PS   Y2, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end865:
+end891:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -20311,9 +21050,9 @@ end865:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows859
+	JMP        rows885
 
-end860:
+end886:
 	VZEROUPPER
 	RET
 
@@ -20333,9 +21072,9 @@ TEXT ·axpyF32AsBF16AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows866:
+rows892:
 	CMPQ         SI, $+4
-	JB           end867
+	JB           end893
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -20352,9 +21091,9 @@ rows866:
 	SHLQ         $0x02, R13
 	MOVQ         $+16, R14
 	CMPQ         R14, DX
-	JA           rest869
+	JA           rest895
 
-line868:
+line894:
 	LEAQ        -64(R13)(R14*4), R15
 	PREFETCHT1  (R9)(R15*1)
 	PREFETCHT1  (R10)(R15*1)
@@ -20404,14 +21143,14 @@ line868:
 	VMOVUPS     Z4, -64(AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JBE         line868
+	JBE         line894
 
-rest869:
+rest895:
 	SUBQ $+16, R14
 	CMPQ R14, DX
-	JAE  tail871
+	JAE  tail897
 
-vector870:
+vector896:
 	VMOVUPS     (AX)(R14*4), Z4
 	VMOVUPS     (R9)(R14*4), Z5
 	VPSRLD      $0x10, Z5, Z6
@@ -20456,11 +21195,11 @@ vector870:
 	VMOVUPS     Z4, (AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector870
+	JB          vector896
 
-tail871:
+tail897:
 	TESTQ       BX, BX
-	JZ          end872
+	JZ          end898
 	VMOVUPS.Z   (AX)(R14*4), K1, Z4
 	VMOVUPS.Z   (R9)(R14*4), K1, Z5
 	VPSRLD      $0x10, Z5, Z6
@@ -20504,15 +21243,15 @@ tail871:
 	VFMADD231PS Z0, Z3, Z4
 	VMOVUPS     Z4, K1, (AX)(R14*4)
 
-end872:
+end898:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows866
+	JMP  rows892
 
-end867:
-rows873:
+end893:
+rows899:
 	CMPQ         SI, $+1
-	JB           end874
+	JB           end900
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
@@ -20520,9 +21259,9 @@ rows873:
 	SHLQ         $0x02, R10
 	MOVQ         $+16, R11
 	CMPQ         R11, DX
-	JA           rest876
+	JA           rest902
 
-line875:
+line901:
 	LEAQ        -64(R10)(R11*4), R12
 	PREFETCHT1  (R9)(R12*1)
 	VMOVUPS     -64(AX)(R11*4), Z1
@@ -20539,14 +21278,14 @@ line875:
 	VMOVUPS     Z1, -64(AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JBE         line875
+	JBE         line901
 
-rest876:
+rest902:
 	SUBQ $+16, R11
 	CMPQ R11, DX
-	JAE  tail878
+	JAE  tail904
 
-vector877:
+vector903:
 	VMOVUPS     (AX)(R11*4), Z1
 	VMOVUPS     (R9)(R11*4), Z2
 	VPSRLD      $0x10, Z2, Z3
@@ -20561,11 +21300,11 @@ vector877:
 	VMOVUPS     Z1, (AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector877
+	JB          vector903
 
-tail878:
+tail904:
 	TESTQ       BX, BX
-	JZ          end879
+	JZ          end905
 	VMOVUPS.Z   (AX)(R11*4), K1, Z1
 	VMOVUPS.Z   (R9)(R11*4), K1, Z2
 	VPSRLD      $0x10, Z2, Z3
@@ -20579,12 +21318,12 @@ tail878:
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, K1, (AX)(R11*4)
 
-end879:
+end905:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows873
+	JMP  rows899
 
-end874:
+end900:
 	VZEROUPPER
 	RET
 
@@ -20604,9 +21343,9 @@ TEXT ·dotF32AsBF16AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows880:
+rows906:
 	CMPQ    SI, $+4
-	JB      end881
+	JB      end907
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -20623,9 +21362,9 @@ rows880:
 	LEAQ    (R9)(R13*4), R13
 	MOVQ    $+16, R14
 	CMPQ    R14, DX
-	JA      rest883
+	JA      rest909
 
-line882:
+line908:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
 	PREFETCHT1  128(R13)
@@ -20674,14 +21413,14 @@ line882:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JBE         line882
+	JBE         line908
 
-rest883:
+rest909:
 	SUBQ $+16, R14
 	CMPQ R14, DX
-	JAE  tail885
+	JAE  tail911
 
-vector884:
+vector910:
 	VMOVUPS     (CX)(R14*4), Z4
 	VMOVUPS     (R9)(R14*4), Z5
 	VPSRLD      $0x10, Z5, Z6
@@ -20725,11 +21464,11 @@ vector884:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector884
+	JB          vector910
 
-tail885:
+tail911:
 	TESTQ       BX, BX
-	JZ          end886
+	JZ          end912
 	VMOVUPS.Z   (CX)(R14*4), K1, Z4
 	VMOVUPS.Z   (R9)(R14*4), K1, Z5
 	VPSRLD      $0x10, Z5, Z6
@@ -20772,7 +21511,7 @@ tail885:
 	VANDPS      xffff0000<>+0(SB), Z5, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end886:
+end912:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -20815,12 +21554,12 @@ end886:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows880
+	JMP        rows906
 
-end881:
-rows887:
+end907:
+rows913:
 	CMPQ    SI, $+1
-	JB      end888
+	JB      end914
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
@@ -20828,9 +21567,9 @@ rows887:
 	LEAQ    (R9)(R10*1), R10
 	MOVQ    $+16, R11
 	CMPQ    R11, DX
-	JA      rest890
+	JA      rest916
 
-line889:
+line915:
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
 	VMOVUPS     -64(CX)(R11*4), Z1
@@ -20846,14 +21585,14 @@ line889:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JBE         line889
+	JBE         line915
 
-rest890:
+rest916:
 	SUBQ $+16, R11
 	CMPQ R11, DX
-	JAE  tail892
+	JAE  tail918
 
-vector891:
+vector917:
 	VMOVUPS     (CX)(R11*4), Z1
 	VMOVUPS     (R9)(R11*4), Z2
 	VPSRLD      $0x10, Z2, Z3
@@ -20867,11 +21606,11 @@ vector891:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector891
+	JB          vector917
 
-tail892:
+tail918:
 	TESTQ       BX, BX
-	JZ          end893
+	JZ          end919
 	VMOVUPS.Z   (CX)(R11*4), K1, Z1
 	VMOVUPS.Z   (R9)(R11*4), K1, Z2
 	VPSRLD      $0x10, Z2, Z3
@@ -20884,7 +21623,7 @@ tail892:
 	VANDPS      xffff0000<>+0(SB), Z2, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end893:
+end919:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -20897,9 +21636,9 @@ end893:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows887
+	JMP        rows913
 
-end888:
+end914:
 	VZEROUPPER
 	RET
 
@@ -20919,9 +21658,9 @@ TEXT ·axpyF32AsF16AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows894:
+rows920:
 	CMPQ         SI, $+4
-	JB           end895
+	JB           end921
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -20938,9 +21677,9 @@ rows894:
 	SHLQ         $0x02, R13
 	MOVQ         $+16, R14
 	CMPQ         R14, DX
-	JA           rest897
+	JA           rest923
 
-line896:
+line922:
 	LEAQ        -64(R13)(R14*4), R15
 	PREFETCHT1  (R9)(R15*1)
 	PREFETCHT1  (R10)(R15*1)
@@ -20966,14 +21705,14 @@ line896:
 	VMOVUPS     Z4, -64(AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JBE         line896
+	JBE         line922
 
-rest897:
+rest923:
 	SUBQ $+16, R14
 	CMPQ R14, DX
-	JAE  tail899
+	JAE  tail925
 
-vector898:
+vector924:
 	VMOVUPS     (AX)(R14*4), Z4
 	VMOVUPS     (R9)(R14*4), Z5
 	VCVTPS2PH   $0x00, Z5, Y5
@@ -20994,11 +21733,11 @@ vector898:
 	VMOVUPS     Z4, (AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector898
+	JB          vector924
 
-tail899:
+tail925:
 	TESTQ       BX, BX
-	JZ          end900
+	JZ          end926
 	VMOVUPS.Z   (AX)(R14*4), K1, Z4
 	VMOVUPS.Z   (R9)(R14*4), K1, Z5
 	VCVTPS2PH   $0x00, Z5, Y5
@@ -21018,15 +21757,15 @@ tail899:
 	VFMADD231PS Z0, Z3, Z4
 	VMOVUPS     Z4, K1, (AX)(R14*4)
 
-end900:
+end926:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows894
+	JMP  rows920
 
-end895:
-rows901:
+end921:
+rows927:
 	CMPQ         SI, $+1
-	JB           end902
+	JB           end928
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
@@ -21034,9 +21773,9 @@ rows901:
 	SHLQ         $0x02, R10
 	MOVQ         $+16, R11
 	CMPQ         R11, DX
-	JA           rest904
+	JA           rest930
 
-line903:
+line929:
 	LEAQ        -64(R10)(R11*4), R12
 	PREFETCHT1  (R9)(R12*1)
 	VMOVUPS     -64(AX)(R11*4), Z1
@@ -21047,14 +21786,14 @@ line903:
 	VMOVUPS     Z1, -64(AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JBE         line903
+	JBE         line929
 
-rest904:
+rest930:
 	SUBQ $+16, R11
 	CMPQ R11, DX
-	JAE  tail906
+	JAE  tail932
 
-vector905:
+vector931:
 	VMOVUPS     (AX)(R11*4), Z1
 	VMOVUPS     (R9)(R11*4), Z2
 	VCVTPS2PH   $0x00, Z2, Y2
@@ -21063,11 +21802,11 @@ vector905:
 	VMOVUPS     Z1, (AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector905
+	JB          vector931
 
-tail906:
+tail932:
 	TESTQ       BX, BX
-	JZ          end907
+	JZ          end933
 	VMOVUPS.Z   (AX)(R11*4), K1, Z1
 	VMOVUPS.Z   (R9)(R11*4), K1, Z2
 	VCVTPS2PH   $0x00, Z2, Y2
@@ -21075,12 +21814,12 @@ tail906:
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, K1, (AX)(R11*4)
 
-end907:
+end933:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows901
+	JMP  rows927
 
-end902:
+end928:
 	VZEROUPPER
 	RET
 
@@ -21100,9 +21839,9 @@ TEXT ·dotF32AsF16AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows908:
+rows934:
 	CMPQ    SI, $+4
-	JB      end909
+	JB      end935
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -21119,9 +21858,9 @@ rows908:
 	LEAQ    (R9)(R13*4), R13
 	MOVQ    $+16, R14
 	CMPQ    R14, DX
-	JA      rest911
+	JA      rest937
 
-line910:
+line936:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
 	PREFETCHT1  128(R13)
@@ -21146,14 +21885,14 @@ line910:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JBE         line910
+	JBE         line936
 
-rest911:
+rest937:
 	SUBQ $+16, R14
 	CMPQ R14, DX
-	JAE  tail913
+	JAE  tail939
 
-vector912:
+vector938:
 	VMOVUPS     (CX)(R14*4), Z4
 	VMOVUPS     (R9)(R14*4), Z5
 	VCVTPS2PH   $0x00, Z5, Y5
@@ -21173,11 +21912,11 @@ vector912:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector912
+	JB          vector938
 
-tail913:
+tail939:
 	TESTQ       BX, BX
-	JZ          end914
+	JZ          end940
 	VMOVUPS.Z   (CX)(R14*4), K1, Z4
 	VMOVUPS.Z   (R9)(R14*4), K1, Z5
 	VCVTPS2PH   $0x00, Z5, Y5
@@ -21196,7 +21935,7 @@ tail913:
 	VCVTPH2PS   Y5, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end914:
+end940:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -21239,12 +21978,12 @@ end914:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows908
+	JMP        rows934
 
-end909:
-rows915:
+end935:
+rows941:
 	CMPQ    SI, $+1
-	JB      end916
+	JB      end942
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
@@ -21252,9 +21991,9 @@ rows915:
 	LEAQ    (R9)(R10*1), R10
 	MOVQ    $+16, R11
 	CMPQ    R11, DX
-	JA      rest918
+	JA      rest944
 
-line917:
+line943:
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
 	VMOVUPS     -64(CX)(R11*4), Z1
@@ -21264,14 +22003,14 @@ line917:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JBE         line917
+	JBE         line943
 
-rest918:
+rest944:
 	SUBQ $+16, R11
 	CMPQ R11, DX
-	JAE  tail920
+	JAE  tail946
 
-vector919:
+vector945:
 	VMOVUPS     (CX)(R11*4), Z1
 	VMOVUPS     (R9)(R11*4), Z2
 	VCVTPS2PH   $0x00, Z2, Y2
@@ -21279,18 +22018,18 @@ vector919:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector919
+	JB          vector945
 
-tail920:
+tail946:
 	TESTQ       BX, BX
-	JZ          end921
+	JZ          end947
 	VMOVUPS.Z   (CX)(R11*4), K1, Z1
 	VMOVUPS.Z   (R9)(R11*4), K1, Z2
 	VCVTPS2PH   $0x00, Z2, Y2
 	VCVTPH2PS   Y2, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end921:
+end947:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -21303,9 +22042,9 @@ end921:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows915
+	JMP        rows941
 
-end916:
+end942:
 	VZEROUPPER
 	RET
 
@@ -21325,12 +22064,12 @@ TEXT ·widenE4M3AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat922:
+repeat948:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail924
+	JAE  tail950
 
-vector923:
+vector949:
 	VPMOVSXBW  (CX)(R9*1), Y0
 	VPSLLW     $0x07, Y0, Y0
 	VPADDW     x00800080<>+0(SB), Y0, Y1
@@ -21340,11 +22079,11 @@ vector923:
 	VMOVUPS    Z0, (AX)(R9*4)
 	ADDQ       $+16, R9
 	CMPQ       R9, SI
-	JB         vector923
+	JB         vector949
 
-tail924:
+tail950:
 	TESTQ      DI, DI
-	JZ         end925
+	JZ         end951
 	VMOVDQU8.Z (CX)(R9*1), K1, X0
 	VPMOVSXBW  X0, Y0
 	VPSLLW     $0x07, Y0, Y0
@@ -21354,11 +22093,11 @@ tail924:
 	VMULPS     x43800000<>+0(SB), Z0, Z0
 	VMOVUPS    Z0, K1, (AX)(R9*4)
 
-end925:
+end951:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat922
+	JNZ  repeat948
 	VZEROUPPER
 	RET
 
@@ -21380,9 +22119,9 @@ TEXT ·axpyE4M3AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ    b+48(FP), DI
 	MOVQ    pitch+56(FP), R8
 
-rows926:
+rows952:
 	CMPQ         SI, $+4
-	JB           end927
+	JB           end953
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -21403,9 +22142,9 @@ rows926:
 	SHLQ         $0x02, R13
 	MOVQ         $+64, R14
 	CMPQ         R14, DX
-	JA           rest929
+	JA           rest955
 
-line928:
+line954:
 	LEAQ        -64(R13)(R14*1), R15
 	PREFETCHT1  (R9)(R15*1)
 	PREFETCHT1  (R10)(R15*1)
@@ -21517,14 +22256,14 @@ line928:
 	VMOVUPS     Z6, -64(AX)(R14*4)
 	ADDQ        $+64, R14
 	CMPQ        R14, DX
-	JBE         line928
+	JBE         line954
 
-rest929:
+rest955:
 	SUBQ $+64, R14
 	CMPQ R14, DX
-	JAE  tail931
+	JAE  tail957
 
-vector930:
+vector956:
 	VMOVUPS     (AX)(R14*4), Z6
 	VPMOVSXBW   (R9)(R14*1), Y7
 	VPSLLW      $0x07, Y7, Y7
@@ -21553,11 +22292,11 @@ vector930:
 	VMOVUPS     Z6, (AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector930
+	JB          vector956
 
-tail931:
+tail957:
 	TESTQ       BX, BX
-	JZ          end932
+	JZ          end958
 	VMOVUPS.Z   (AX)(R14*4), K1, Z6
 	VMOVDQU8.Z  (R9)(R14*1), K1, X7
 	VPMOVSXBW   X7, Y7
@@ -21589,15 +22328,15 @@ tail931:
 	VFMADD231PS Z2, Z5, Z6
 	VMOVUPS     Z6, K1, (AX)(R14*4)
 
-end932:
+end958:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows926
+	JMP  rows952
 
-end927:
-rows933:
+end953:
+rows959:
 	CMPQ         SI, $+1
-	JB           end934
+	JB           end960
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z2
@@ -21606,9 +22345,9 @@ rows933:
 	SHLQ         $0x02, R10
 	MOVQ         $+64, R11
 	CMPQ         R11, DX
-	JA           rest936
+	JA           rest962
 
-line935:
+line961:
 	LEAQ        -64(R10)(R11*1), R12
 	PREFETCHT1  (R9)(R12*1)
 	VMOVUPS     -256(AX)(R11*4), Z3
@@ -21645,14 +22384,14 @@ line935:
 	VMOVUPS     Z3, -64(AX)(R11*4)
 	ADDQ        $+64, R11
 	CMPQ        R11, DX
-	JBE         line935
+	JBE         line961
 
-rest936:
+rest962:
 	SUBQ $+64, R11
 	CMPQ R11, DX
-	JAE  tail938
+	JAE  tail964
 
-vector937:
+vector963:
 	VMOVUPS     (AX)(R11*4), Z3
 	VPMOVSXBW   (R9)(R11*1), Y4
 	VPSLLW      $0x07, Y4, Y4
@@ -21663,11 +22402,11 @@ vector937:
 	VMOVUPS     Z3, (AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector937
+	JB          vector963
 
-tail938:
+tail964:
 	TESTQ       BX, BX
-	JZ          end939
+	JZ          end965
 	VMOVUPS.Z   (AX)(R11*4), K1, Z3
 	VMOVDQU8.Z  (R9)(R11*1), K1, X4
 	VPMOVSXBW   X4, Y4
@@ -21678,12 +22417,12 @@ tail938:
 	VFMADD231PS Z4, Z2, Z3
 	VMOVUPS     Z3, K1, (AX)(R11*4)
 
-end939:
+end965:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows933
+	JMP  rows959
 
-end934:
+end960:
 	VZEROUPPER
 	RET
 
@@ -21705,9 +22444,9 @@ TEXT ·dotE4M3AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ    b+48(FP), DI
 	MOVQ    pitch+56(FP), R8
 
-rows940:
+rows966:
 	CMPQ    SI, $+4
-	JB      end941
+	JB      end967
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -21724,9 +22463,9 @@ rows940:
 	LEAQ    (R9)(R13*4), R13
 	MOVQ    $+64, R14
 	CMPQ    R14, DX
-	JA      rest943
+	JA      rest969
 
-line942:
+line968:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
 	PREFETCHT1  128(R13)
@@ -21834,14 +22573,14 @@ line942:
 	VFMADD231PS Z7, Z6, Z5
 	ADDQ        $+64, R14
 	CMPQ        R14, DX
-	JBE         line942
+	JBE         line968
 
-rest943:
+rest969:
 	SUBQ $+64, R14
 	CMPQ R14, DX
-	JAE  tail945
+	JAE  tail971
 
-vector944:
+vector970:
 	VMOVUPS     (CX)(R14*4), Z6
 	VPMOVSXBW   (R9)(R14*1), Y7
 	VPSLLW      $0x07, Y7, Y7
@@ -21869,11 +22608,11 @@ vector944:
 	VFMADD231PS Z7, Z6, Z5
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector944
+	JB          vector970
 
-tail945:
+tail971:
 	TESTQ       BX, BX
-	JZ          end946
+	JZ          end972
 	VMOVUPS.Z   (CX)(R14*4), K1, Z6
 	VMOVDQU8.Z  (R9)(R14*1), K1, X7
 	VPMOVSXBW   X7, Y7
@@ -21904,7 +22643,7 @@ tail945:
 	VCVTPH2PS   Y7, Z7
 	VFMADD231PS Z7, Z6, Z5
 
-end946:
+end972:
 	VMULPS     x43800000<>+0(SB), Z2, Z2
 	VSHUFF32X4 $0x4e, Z2, Z2, Z6
 	VADDPS     Z6, Z2, Z2
@@ -21951,12 +22690,12 @@ end946:
 	VMOVSS     X2, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows940
+	JMP        rows966
 
-end941:
-rows947:
+end967:
+rows973:
 	CMPQ    SI, $+1
-	JB      end948
+	JB      end974
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z2
@@ -21964,9 +22703,9 @@ rows947:
 	LEAQ    (R9)(R10*1), R10
 	MOVQ    $+64, R11
 	CMPQ    R11, DX
-	JA      rest950
+	JA      rest976
 
-line949:
+line975:
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
 	VMOVUPS     -256(CX)(R11*4), Z3
@@ -21999,14 +22738,14 @@ line949:
 	VFMADD231PS Z4, Z3, Z2
 	ADDQ        $+64, R11
 	CMPQ        R11, DX
-	JBE         line949
+	JBE         line975
 
-rest950:
+rest976:
 	SUBQ $+64, R11
 	CMPQ R11, DX
-	JAE  tail952
+	JAE  tail978
 
-vector951:
+vector977:
 	VMOVUPS     (CX)(R11*4), Z3
 	VPMOVSXBW   (R9)(R11*1), Y4
 	VPSLLW      $0x07, Y4, Y4
@@ -22016,11 +22755,11 @@ vector951:
 	VFMADD231PS Z4, Z3, Z2
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector951
+	JB          vector977
 
-tail952:
+tail978:
 	TESTQ       BX, BX
-	JZ          end953
+	JZ          end979
 	VMOVUPS.Z   (CX)(R11*4), K1, Z3
 	VMOVDQU8.Z  (R9)(R11*1), K1, X4
 	VPMOVSXBW   X4, Y4
@@ -22030,7 +22769,7 @@ tail952:
 	VCVTPH2PS   Y4, Z4
 	VFMADD231PS Z4, Z3, Z2
 
-end953:
+end979:
 	VMULPS     x43800000<>+0(SB), Z2, Z2
 	VSHUFF32X4 $0x4e, Z2, Z2, Z3
 	VADDPS     Z3, Z2, Z2
@@ -22044,9 +22783,9 @@ end953:
 	VMOVSS     X2, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows947
+	JMP        rows973
 
-end948:
+end974:
 	VZEROUPPER
 	RET
 
@@ -22067,14 +22806,14 @@ TEXT ·packE4M3AsF32AVX512(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat954:
+repeat980:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail956
+	JAE  tail982
 
-vector955:
+vector981:
 	PREFETCHT0 (R11)(R12*1)
 	VPMOVSXBW  (CX)(R12*1), Y0
 	VPSLLW     $0x07, Y0, Y0
@@ -22086,11 +22825,11 @@ vector955:
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector955
+	JB         vector981
 
-tail956:
+tail982:
 	TESTQ      R8, R8
-	JZ         end957
+	JZ         end983
 	PREFETCHT0 (R11)(R12*1)
 	VMOVDQU8.Z (CX)(R12*1), K1, X0
 	VPMOVSXBW  X0, Y0
@@ -22102,11 +22841,11 @@ tail956:
 	VMOVUPS    Z0, (R10)
 	ADDQ       SI, R10
 
-end957:
+end983:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat954
+	JNZ  repeat980
 	VZEROUPPER
 	RET
 
@@ -22126,34 +22865,34 @@ TEXT ·widenE5M2AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat958:
+repeat984:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail960
+	JAE  tail986
 
-vector959:
+vector985:
 	VPMOVSXBW (CX)(R9*1), Y0
 	VPSLLW    $0x08, Y0, Y0
 	VCVTPH2PS Y0, Z0
 	VMOVUPS   Z0, (AX)(R9*4)
 	ADDQ      $+16, R9
 	CMPQ      R9, SI
-	JB        vector959
+	JB        vector985
 
-tail960:
+tail986:
 	TESTQ      DI, DI
-	JZ         end961
+	JZ         end987
 	VMOVDQU8.Z (CX)(R9*1), K1, X0
 	VPMOVSXBW  X0, Y0
 	VPSLLW     $0x08, Y0, Y0
 	VCVTPH2PS  Y0, Z0
 	VMOVUPS    Z0, K1, (AX)(R9*4)
 
-end961:
+end987:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat958
+	JNZ  repeat984
 	VZEROUPPER
 	RET
 
@@ -22173,9 +22912,9 @@ TEXT ·axpyE5M2AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows962:
+rows988:
 	CMPQ         SI, $+4
-	JB           end963
+	JB           end989
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -22192,9 +22931,9 @@ rows962:
 	SHLQ         $0x02, R13
 	MOVQ         $+64, R14
 	CMPQ         R14, DX
-	JA           rest965
+	JA           rest991
 
-line964:
+line990:
 	LEAQ        -64(R13)(R14*1), R15
 	PREFETCHT1  (R9)(R15*1)
 	PREFETCHT1  (R10)(R15*1)
@@ -22274,14 +23013,14 @@ line964:
 	VMOVUPS     Z4, -64(AX)(R14*4)
 	ADDQ        $+64, R14
 	CMPQ        R14, DX
-	JBE         line964
+	JBE         line990
 
-rest965:
+rest991:
 	SUBQ $+64, R14
 	CMPQ R14, DX
-	JAE  tail967
+	JAE  tail993
 
-vector966:
+vector992:
 	VMOVUPS     (AX)(R14*4), Z4
 	VPMOVSXBW   (R9)(R14*1), Y5
 	VPSLLW      $0x08, Y5, Y5
@@ -22302,11 +23041,11 @@ vector966:
 	VMOVUPS     Z4, (AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector966
+	JB          vector992
 
-tail967:
+tail993:
 	TESTQ       BX, BX
-	JZ          end968
+	JZ          end994
 	VMOVUPS.Z   (AX)(R14*4), K1, Z4
 	VMOVDQU8.Z  (R9)(R14*1), K1, X5
 	VPMOVSXBW   X5, Y5
@@ -22330,15 +23069,15 @@ tail967:
 	VFMADD231PS Z0, Z3, Z4
 	VMOVUPS     Z4, K1, (AX)(R14*4)
 
-end968:
+end994:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows962
+	JMP  rows988
 
-end963:
-rows969:
+end989:
+rows995:
 	CMPQ         SI, $+1
-	JB           end970
+	JB           end996
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
@@ -22346,9 +23085,9 @@ rows969:
 	SHLQ         $0x02, R10
 	MOVQ         $+64, R11
 	CMPQ         R11, DX
-	JA           rest972
+	JA           rest998
 
-line971:
+line997:
 	LEAQ        -64(R10)(R11*1), R12
 	PREFETCHT1  (R9)(R12*1)
 	VMOVUPS     -256(AX)(R11*4), Z1
@@ -22377,14 +23116,14 @@ line971:
 	VMOVUPS     Z1, -64(AX)(R11*4)
 	ADDQ        $+64, R11
 	CMPQ        R11, DX
-	JBE         line971
+	JBE         line997
 
-rest972:
+rest998:
 	SUBQ $+64, R11
 	CMPQ R11, DX
-	JAE  tail974
+	JAE  tail1000
 
-vector973:
+vector999:
 	VMOVUPS     (AX)(R11*4), Z1
 	VPMOVSXBW   (R9)(R11*1), Y2
 	VPSLLW      $0x08, Y2, Y2
@@ -22393,11 +23132,11 @@ vector973:
 	VMOVUPS     Z1, (AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector973
+	JB          vector999
 
-tail974:
+tail1000:
 	TESTQ       BX, BX
-	JZ          end975
+	JZ          end1001
 	VMOVUPS.Z   (AX)(R11*4), K1, Z1
 	VMOVDQU8.Z  (R9)(R11*1), K1, X2
 	VPMOVSXBW   X2, Y2
@@ -22406,12 +23145,12 @@ tail974:
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, K1, (AX)(R11*4)
 
-end975:
+end1001:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows969
+	JMP  rows995
 
-end970:
+end996:
 	VZEROUPPER
 	RET
 
@@ -22431,9 +23170,9 @@ TEXT ·dotE5M2AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows976:
+rows1002:
 	CMPQ    SI, $+4
-	JB      end977
+	JB      end1003
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -22450,9 +23189,9 @@ rows976:
 	LEAQ    (R9)(R13*4), R13
 	MOVQ    $+64, R14
 	CMPQ    R14, DX
-	JA      rest979
+	JA      rest1005
 
-line978:
+line1004:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
 	PREFETCHT1  128(R13)
@@ -22528,14 +23267,14 @@ line978:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+64, R14
 	CMPQ        R14, DX
-	JBE         line978
+	JBE         line1004
 
-rest979:
+rest1005:
 	SUBQ $+64, R14
 	CMPQ R14, DX
-	JAE  tail981
+	JAE  tail1007
 
-vector980:
+vector1006:
 	VMOVUPS     (CX)(R14*4), Z4
 	VPMOVSXBW   (R9)(R14*1), Y5
 	VPSLLW      $0x08, Y5, Y5
@@ -22555,11 +23294,11 @@ vector980:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector980
+	JB          vector1006
 
-tail981:
+tail1007:
 	TESTQ       BX, BX
-	JZ          end982
+	JZ          end1008
 	VMOVUPS.Z   (CX)(R14*4), K1, Z4
 	VMOVDQU8.Z  (R9)(R14*1), K1, X5
 	VPMOVSXBW   X5, Y5
@@ -22582,7 +23321,7 @@ tail981:
 	VCVTPH2PS   Y5, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end982:
+end1008:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -22625,12 +23364,12 @@ end982:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows976
+	JMP        rows1002
 
-end977:
-rows983:
+end1003:
+rows1009:
 	CMPQ    SI, $+1
-	JB      end984
+	JB      end1010
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
@@ -22638,9 +23377,9 @@ rows983:
 	LEAQ    (R9)(R10*1), R10
 	MOVQ    $+64, R11
 	CMPQ    R11, DX
-	JA      rest986
+	JA      rest1012
 
-line985:
+line1011:
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
 	VMOVUPS     -256(CX)(R11*4), Z1
@@ -22665,14 +23404,14 @@ line985:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+64, R11
 	CMPQ        R11, DX
-	JBE         line985
+	JBE         line1011
 
-rest986:
+rest1012:
 	SUBQ $+64, R11
 	CMPQ R11, DX
-	JAE  tail988
+	JAE  tail1014
 
-vector987:
+vector1013:
 	VMOVUPS     (CX)(R11*4), Z1
 	VPMOVSXBW   (R9)(R11*1), Y2
 	VPSLLW      $0x08, Y2, Y2
@@ -22680,11 +23419,11 @@ vector987:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector987
+	JB          vector1013
 
-tail988:
+tail1014:
 	TESTQ       BX, BX
-	JZ          end989
+	JZ          end1015
 	VMOVUPS.Z   (CX)(R11*4), K1, Z1
 	VMOVDQU8.Z  (R9)(R11*1), K1, X2
 	VPMOVSXBW   X2, Y2
@@ -22692,7 +23431,7 @@ tail988:
 	VCVTPH2PS   Y2, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end989:
+end1015:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -22705,9 +23444,9 @@ end989:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows983
+	JMP        rows1009
 
-end984:
+end1010:
 	VZEROUPPER
 	RET
 
@@ -22728,14 +23467,14 @@ TEXT ·packE5M2AsF32AVX512(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat990:
+repeat1016:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail992
+	JAE  tail1018
 
-vector991:
+vector1017:
 	PREFETCHT0 (R11)(R12*1)
 	VPMOVSXBW  (CX)(R12*1), Y0
 	VPSLLW     $0x08, Y0, Y0
@@ -22744,11 +23483,11 @@ vector991:
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector991
+	JB         vector1017
 
-tail992:
+tail1018:
 	TESTQ      R8, R8
-	JZ         end993
+	JZ         end1019
 	PREFETCHT0 (R11)(R12*1)
 	VMOVDQU8.Z (CX)(R12*1), K1, X0
 	VPMOVSXBW  X0, Y0
@@ -22757,10 +23496,839 @@ tail992:
 	VMOVUPS    Z0, (R10)
 	ADDQ       SI, R10
 
-end993:
+end1019:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat990
+	JNZ  repeat1016
+	VZEROUPPER
+	RET
+
+// func absDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·absDoubleAVX512(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ y+16(FP), DX
+	MOVQ vectors+24(FP), BX
+
+repeat1020:
+	VMOVUPS (CX), Z0
+	VMOVUPS (DX), Z1
+	VANDPS  x8000000000000000<>+0(SB), Z0, Z1
+	VXORPS  Z1, Z0, Z0
+	VMOVUPS Z0, (AX)
+	ADDQ    $0x40, AX
+	ADDQ    $0x40, CX
+	ADDQ    $0x40, DX
+	DECQ    BX
+	JNZ     repeat1020
+	VZEROUPPER
+	RET
+
+// func signDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
+// Requires: AVX, AVX512F
+TEXT ·signDoubleAVX512(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ y+16(FP), DX
+	MOVQ vectors+24(FP), BX
+
+repeat1021:
+	VMOVUPS   (CX), Z0
+	VMOVUPS   (DX), Z1
+	VCMPPD    $0x03, Z0, Z0, K1
+	VCMPPD    $0x1e, x0000000000000000<>+0(SB), Z0, K2
+	VMOVUPS   x0000000000000000<>+0(SB), Z1
+	VBLENDMPD x3ff0000000000000<>+0(SB), Z1, K2, Z1
+	VCMPPD    $0x11, x0000000000000000<>+0(SB), Z0, K2
+	VMOVUPS   x0000000000000000<>+0(SB), Z2
+	VBLENDMPD x3ff0000000000000<>+0(SB), Z2, K2, Z2
+	VSUBPD    Z2, Z1, Z1
+	VBLENDMPD Z0, Z1, K1, Z0
+	VMOVUPS   Z0, (AX)
+	ADDQ      $0x40, AX
+	ADDQ      $0x40, CX
+	ADDQ      $0x40, DX
+	DECQ      BX
+	JNZ       repeat1021
+	VZEROUPPER
+	RET
+
+// func negDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·negDoubleAVX512(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ y+16(FP), DX
+	MOVQ vectors+24(FP), BX
+
+repeat1022:
+	VMOVUPS (CX), Z0
+	VMOVUPS (DX), Z1
+	VXORPS  x8000000000000000<>+0(SB), Z0, Z0
+	VMOVUPS Z0, (AX)
+	ADDQ    $0x40, AX
+	ADDQ    $0x40, CX
+	ADDQ    $0x40, DX
+	DECQ    BX
+	JNZ     repeat1022
+	VZEROUPPER
+	RET
+
+// func squareDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
+// Requires: AVX, AVX512F
+TEXT ·squareDoubleAVX512(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ y+16(FP), DX
+	MOVQ vectors+24(FP), BX
+
+repeat1023:
+	VMOVUPS (CX), Z0
+	VMOVUPS (DX), Z1
+	VMULPD  Z0, Z0, Z0
+	VMOVUPS Z0, (AX)
+	ADDQ    $0x40, AX
+	ADDQ    $0x40, CX
+	ADDQ    $0x40, DX
+	DECQ    BX
+	JNZ     repeat1023
+	VZEROUPPER
+	RET
+
+// func cubeDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
+// Requires: AVX, AVX512F
+TEXT ·cubeDoubleAVX512(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ y+16(FP), DX
+	MOVQ vectors+24(FP), BX
+
+repeat1024:
+	VMOVUPS (CX), Z0
+	VMOVUPS (DX), Z1
+	VMULPD  Z0, Z0, Z1
+	VMULPD  Z0, Z1, Z0
+	VMOVUPS Z0, (AX)
+	ADDQ    $0x40, AX
+	ADDQ    $0x40, CX
+	ADDQ    $0x40, DX
+	DECQ    BX
+	JNZ     repeat1024
+	VZEROUPPER
+	RET
+
+// func sqrtDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
+// Requires: AVX, AVX512F
+TEXT ·sqrtDoubleAVX512(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ y+16(FP), DX
+	MOVQ vectors+24(FP), BX
+
+repeat1025:
+	VMOVUPS (CX), Z0
+	VMOVUPS (DX), Z1
+	VSQRTPD Z0, Z0
+	VMOVUPS Z0, (AX)
+	ADDQ    $0x40, AX
+	ADDQ    $0x40, CX
+	ADDQ    $0x40, DX
+	DECQ    BX
+	JNZ     repeat1025
+	VZEROUPPER
+	RET
+
+// func inverseDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
+// Requires: AVX, AVX512F
+TEXT ·inverseDoubleAVX512(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ y+16(FP), DX
+	MOVQ vectors+24(FP), BX
+
+repeat1026:
+	VMOVUPS (CX), Z0
+	VMOVUPS (DX), Z1
+	VMOVUPS x3ff0000000000000<>+0(SB), Z1
+	VDIVPD  Z0, Z1, Z0
+	VMOVUPS Z0, (AX)
+	ADDQ    $0x40, AX
+	ADDQ    $0x40, CX
+	ADDQ    $0x40, DX
+	DECQ    BX
+	JNZ     repeat1026
+	VZEROUPPER
+	RET
+
+// func inverseSqrtDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
+// Requires: AVX, AVX512F
+TEXT ·inverseSqrtDoubleAVX512(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ y+16(FP), DX
+	MOVQ vectors+24(FP), BX
+
+repeat1027:
+	VMOVUPS (CX), Z0
+	VMOVUPS (DX), Z1
+	VSQRTPD Z0, Z0
+	VMOVUPS x3ff0000000000000<>+0(SB), Z1
+	VDIVPD  Z0, Z1, Z0
+	VMOVUPS Z0, (AX)
+	ADDQ    $0x40, AX
+	ADDQ    $0x40, CX
+	ADDQ    $0x40, DX
+	DECQ    BX
+	JNZ     repeat1027
+	VZEROUPPER
+	RET
+
+// func reluDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·reluDoubleAVX512(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ y+16(FP), DX
+	MOVQ vectors+24(FP), BX
+
+repeat1028:
+	VMOVUPS   (CX), Z0
+	VMOVUPS   (DX), Z1
+	VCMPPD    $0x11, x0000000000000000<>+0(SB), Z0, K1
+	VANDPS    x8000000000000000<>+0(SB), Z0, Z1
+	VXORPS    Z1, Z0, Z0
+	VBLENDMPD x8000000000000000<>+0(SB), Z0, K1, Z0
+	VMOVUPS   Z0, (AX)
+	ADDQ      $0x40, AX
+	ADDQ      $0x40, CX
+	ADDQ      $0x40, DX
+	DECQ      BX
+	JNZ       repeat1028
+	VZEROUPPER
+	RET
+
+// func addDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
+// Requires: AVX, AVX512F
+TEXT ·addDoubleAVX512(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ y+16(FP), DX
+	MOVQ vectors+24(FP), BX
+
+repeat1029:
+	VMOVUPS (CX), Z0
+	VMOVUPS (DX), Z1
+	VADDPD  Z1, Z0, Z0
+	VMOVUPS Z0, (AX)
+	ADDQ    $0x40, AX
+	ADDQ    $0x40, CX
+	ADDQ    $0x40, DX
+	DECQ    BX
+	JNZ     repeat1029
+	VZEROUPPER
+	RET
+
+// func subDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
+// Requires: AVX, AVX512F
+TEXT ·subDoubleAVX512(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ y+16(FP), DX
+	MOVQ vectors+24(FP), BX
+
+repeat1030:
+	VMOVUPS (CX), Z0
+	VMOVUPS (DX), Z1
+	VSUBPD  Z1, Z0, Z0
+	VMOVUPS Z0, (AX)
+	ADDQ    $0x40, AX
+	ADDQ    $0x40, CX
+	ADDQ    $0x40, DX
+	DECQ    BX
+	JNZ     repeat1030
+	VZEROUPPER
+	RET
+
+// func mulDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
+// Requires: AVX, AVX512F
+TEXT ·mulDoubleAVX512(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ y+16(FP), DX
+	MOVQ vectors+24(FP), BX
+
+repeat1031:
+	VMOVUPS (CX), Z0
+	VMOVUPS (DX), Z1
+	VMULPD  Z1, Z0, Z0
+	VMOVUPS Z0, (AX)
+	ADDQ    $0x40, AX
+	ADDQ    $0x40, CX
+	ADDQ    $0x40, DX
+	DECQ    BX
+	JNZ     repeat1031
+	VZEROUPPER
+	RET
+
+// func divDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
+// Requires: AVX, AVX512F
+TEXT ·divDoubleAVX512(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ y+16(FP), DX
+	MOVQ vectors+24(FP), BX
+
+repeat1032:
+	VMOVUPS (CX), Z0
+	VMOVUPS (DX), Z1
+	VDIVPD  Z1, Z0, Z0
+	VMOVUPS Z0, (AX)
+	ADDQ    $0x40, AX
+	ADDQ    $0x40, CX
+	ADDQ    $0x40, DX
+	DECQ    BX
+	JNZ     repeat1032
+	VZEROUPPER
+	RET
+
+// func minDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·minDoubleAVX512(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ y+16(FP), DX
+	MOVQ vectors+24(FP), BX
+
+repeat1033:
+	VMOVUPS   (CX), Z0
+	VMOVUPS   (DX), Z1
+	VCMPPD    $0x00, Z1, Z0, K1
+	VORPS     Z1, Z0, Z2
+	VCMPPD    $0x11, Z1, Z0, K2
+	VBLENDMPD Z0, Z1, K2, Z1
+	VBLENDMPD Z2, Z1, K1, Z1
+	VCMPPD    $0x03, Z0, Z0, K1
+	VBLENDMPD Z0, Z1, K1, Z0
+	VMOVUPS   Z0, (AX)
+	ADDQ      $0x40, AX
+	ADDQ      $0x40, CX
+	ADDQ      $0x40, DX
+	DECQ      BX
+	JNZ       repeat1033
+	VZEROUPPER
+	RET
+
+// func maxDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·maxDoubleAVX512(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ y+16(FP), DX
+	MOVQ vectors+24(FP), BX
+
+repeat1034:
+	VMOVUPS   (CX), Z0
+	VMOVUPS   (DX), Z1
+	VCMPPD    $0x00, Z1, Z0, K1
+	VANDPS    Z1, Z0, Z2
+	VCMPPD    $0x1e, Z1, Z0, K2
+	VBLENDMPD Z0, Z1, K2, Z1
+	VBLENDMPD Z2, Z1, K1, Z1
+	VCMPPD    $0x03, Z0, Z0, K1
+	VBLENDMPD Z0, Z1, K1, Z0
+	VMOVUPS   Z0, (AX)
+	ADDQ      $0x40, AX
+	ADDQ      $0x40, CX
+	ADDQ      $0x40, DX
+	DECQ      BX
+	JNZ       repeat1034
+	VZEROUPPER
+	RET
+
+// func ltDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
+// Requires: AVX, AVX512F
+TEXT ·ltDoubleAVX512(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ y+16(FP), DX
+	MOVQ vectors+24(FP), BX
+
+repeat1035:
+	VMOVUPS   (CX), Z0
+	VMOVUPS   (DX), Z1
+	VCMPPD    $0x11, Z1, Z0, K1
+	VMOVUPS   x0000000000000000<>+0(SB), Z0
+	VBLENDMPD x3ff0000000000000<>+0(SB), Z0, K1, Z0
+	VMOVUPS   Z0, (AX)
+	ADDQ      $0x40, AX
+	ADDQ      $0x40, CX
+	ADDQ      $0x40, DX
+	DECQ      BX
+	JNZ       repeat1035
+	VZEROUPPER
+	RET
+
+// func gtDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
+// Requires: AVX, AVX512F
+TEXT ·gtDoubleAVX512(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ y+16(FP), DX
+	MOVQ vectors+24(FP), BX
+
+repeat1036:
+	VMOVUPS   (CX), Z0
+	VMOVUPS   (DX), Z1
+	VCMPPD    $0x1e, Z1, Z0, K1
+	VMOVUPS   x0000000000000000<>+0(SB), Z0
+	VBLENDMPD x3ff0000000000000<>+0(SB), Z0, K1, Z0
+	VMOVUPS   Z0, (AX)
+	ADDQ      $0x40, AX
+	ADDQ      $0x40, CX
+	ADDQ      $0x40, DX
+	DECQ      BX
+	JNZ       repeat1036
+	VZEROUPPER
+	RET
+
+// func leDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
+// Requires: AVX, AVX512F
+TEXT ·leDoubleAVX512(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ y+16(FP), DX
+	MOVQ vectors+24(FP), BX
+
+repeat1037:
+	VMOVUPS   (CX), Z0
+	VMOVUPS   (DX), Z1
+	VCMPPD    $0x12, Z1, Z0, K1
+	VMOVUPS   x0000000000000000<>+0(SB), Z0
+	VBLENDMPD x3ff0000000000000<>+0(SB), Z0, K1, Z0
+	VMOVUPS   Z0, (AX)
+	ADDQ      $0x40, AX
+	ADDQ      $0x40, CX
+	ADDQ      $0x40, DX
+	DECQ      BX
+	JNZ       repeat1037
+	VZEROUPPER
+	RET
+
+// func geDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
+// Requires: AVX, AVX512F
+TEXT ·geDoubleAVX512(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ y+16(FP), DX
+	MOVQ vectors+24(FP), BX
+
+repeat1038:
+	VMOVUPS   (CX), Z0
+	VMOVUPS   (DX), Z1
+	VCMPPD    $0x1d, Z1, Z0, K1
+	VMOVUPS   x0000000000000000<>+0(SB), Z0
+	VBLENDMPD x3ff0000000000000<>+0(SB), Z0, K1, Z0
+	VMOVUPS   Z0, (AX)
+	ADDQ      $0x40, AX
+	ADDQ      $0x40, CX
+	ADDQ      $0x40, DX
+	DECQ      BX
+	JNZ       repeat1038
+	VZEROUPPER
+	RET
+
+// func eqDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
+// Requires: AVX, AVX512F
+TEXT ·eqDoubleAVX512(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ y+16(FP), DX
+	MOVQ vectors+24(FP), BX
+
+repeat1039:
+	VMOVUPS   (CX), Z0
+	VMOVUPS   (DX), Z1
+	VCMPPD    $0x00, Z1, Z0, K1
+	VMOVUPS   x0000000000000000<>+0(SB), Z0
+	VBLENDMPD x3ff0000000000000<>+0(SB), Z0, K1, Z0
+	VMOVUPS   Z0, (AX)
+	ADDQ      $0x40, AX
+	ADDQ      $0x40, CX
+	ADDQ      $0x40, DX
+	DECQ      BX
+	JNZ       repeat1039
+	VZEROUPPER
+	RET
+
+// func neDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
+// Requires: AVX, AVX512F
+TEXT ·neDoubleAVX512(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ y+16(FP), DX
+	MOVQ vectors+24(FP), BX
+
+repeat1040:
+	VMOVUPS   (CX), Z0
+	VMOVUPS   (DX), Z1
+	VCMPPD    $0x04, Z1, Z0, K1
+	VMOVUPS   x0000000000000000<>+0(SB), Z0
+	VBLENDMPD x3ff0000000000000<>+0(SB), Z0, K1, Z0
+	VMOVUPS   Z0, (AX)
+	ADDQ      $0x40, AX
+	ADDQ      $0x40, CX
+	ADDQ      $0x40, DX
+	DECQ      BX
+	JNZ       repeat1040
+	VZEROUPPER
+	RET
+
+// func reluGradDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·reluGradDoubleAVX512(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ y+16(FP), DX
+	MOVQ vectors+24(FP), BX
+
+repeat1041:
+	VMOVUPS   (CX), Z0
+	VMOVUPS   (DX), Z1
+	VANDPS    x8000000000000000<>+0(SB), Z1, Z1
+	VORPS     x3ff0000000000000<>+0(SB), Z1, Z1
+	VCMPPD    $0x11, x0000000000000000<>+0(SB), Z1, K1
+	VBLENDMPD x0000000000000000<>+0(SB), Z0, K1, Z0
+	VMOVUPS   Z0, (AX)
+	ADDQ      $0x40, AX
+	ADDQ      $0x40, CX
+	ADDQ      $0x40, DX
+	DECQ      BX
+	JNZ       repeat1041
+	VZEROUPPER
+	RET
+
+// func sigmoidGradDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
+// Requires: AVX, AVX512F
+TEXT ·sigmoidGradDoubleAVX512(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ y+16(FP), DX
+	MOVQ vectors+24(FP), BX
+
+repeat1042:
+	VMOVUPS (CX), Z0
+	VMOVUPS (DX), Z1
+	VMULPD  Z1, Z0, Z0
+	VMOVUPS x3ff0000000000000<>+0(SB), Z2
+	VSUBPD  Z1, Z2, Z1
+	VMULPD  Z1, Z0, Z0
+	VMOVUPS Z0, (AX)
+	ADDQ    $0x40, AX
+	ADDQ    $0x40, CX
+	ADDQ    $0x40, DX
+	DECQ    BX
+	JNZ     repeat1042
+	VZEROUPPER
+	RET
+
+// func tile1DoubleAVX512(c *float64, a *float64, b *float64, depth int, cPitch int, aPitch int, aStep int)
+// Requires: AVX, AVX512F
+TEXT ·tile1DoubleAVX512(SB), NOSPLIT, $0-56
+	MOVQ    c+0(FP), AX
+	MOVQ    a+8(FP), CX
+	MOVQ    b+16(FP), DX
+	MOVQ    cPitch+32(FP), BX
+	MOVQ    aPitch+40(FP), SI
+	MOVQ    aStep+48(FP), DI
+	MOVQ    AX, R8
+	VMOVUPD (R8), Z0
+	ADDQ    BX, R8
+	VMOVUPD (R8), Z1
+	ADDQ    BX, R8
+	VMOVUPD (R8), Z2
+	ADDQ    BX, R8
+	VMOVUPD (R8), Z3
+	ADDQ    BX, R8
+	VMOVUPD (R8), Z4
+	ADDQ    BX, R8
+	VMOVUPD (R8), Z5
+	ADDQ    BX, R8
+	VMOVUPD (R8), Z6
+	ADDQ    BX, R8
+	VMOVUPD (R8), Z7
+	ADDQ    BX, R8
+	LEAQ    (CX)(SI*2), R8
+	LEAQ    (R8)(SI*2), R9
+	LEAQ    (R9)(SI*2), R10
+	MOVQ    depth+24(FP), R11
+
+repeat1043:
+	VMOVUPD      (DX), Z8
+	VBROADCASTSD (CX), Z9
+	VFMADD231PD  Z8, Z9, Z0
+	VBROADCASTSD (CX)(SI*1), Z9
+	VFMADD231PD  Z8, Z9, Z1
+	VBROADCASTSD (R8), Z9
+	VFMADD231PD  Z8, Z9, Z2
+	VBROADCASTSD (R8)(SI*1), Z9
+	VFMADD231PD  Z8, Z9, Z3
+	VBROADCASTSD (R9), Z9
+	VFMADD231PD  Z8, Z9, Z4
+	VBROADCASTSD (R9)(SI*1), Z9
+	VFMADD231PD  Z8, Z9, Z5
+	VBROADCASTSD (R10), Z9
+	VFMADD231PD  Z8, Z9, Z6
+	VBROADCASTSD (R10)(SI*1), Z9
+	VFMADD231PD  Z8, Z9, Z7
+	ADDQ         DI, CX
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DI, R10
+	ADDQ         $0x00000040, DX
+	DECQ         R11
+	JNZ          repeat1043
+	VMOVUPD      Z0, (AX)
+	ADDQ         BX, AX
+	VMOVUPD      Z1, (AX)
+	ADDQ         BX, AX
+	VMOVUPD      Z2, (AX)
+	ADDQ         BX, AX
+	VMOVUPD      Z3, (AX)
+	ADDQ         BX, AX
+	VMOVUPD      Z4, (AX)
+	ADDQ         BX, AX
+	VMOVUPD      Z5, (AX)
+	ADDQ         BX, AX
+	VMOVUPD      Z6, (AX)
+	ADDQ         BX, AX
+	VMOVUPD      Z7, (AX)
+	ADDQ         BX, AX
+	VZEROUPPER
+	RET
+
+// func tile2DoubleAVX512(c *float64, a *float64, b *float64, depth int, cPitch int, aPitch int, aStep int)
+// Requires: AVX, AVX512F
+TEXT ·tile2DoubleAVX512(SB), NOSPLIT, $0-56
+	MOVQ    c+0(FP), AX
+	MOVQ    a+8(FP), CX
+	MOVQ    b+16(FP), DX
+	MOVQ    cPitch+32(FP), BX
+	MOVQ    aPitch+40(FP), SI
+	MOVQ    aStep+48(FP), DI
+	MOVQ    AX, R8
+	VMOVUPD (R8), Z0
+	VMOVUPD 64(R8), Z1
+	ADDQ    BX, R8
+	VMOVUPD (R8), Z2
+	VMOVUPD 64(R8), Z3
+	ADDQ    BX, R8
+	VMOVUPD (R8), Z4
+	VMOVUPD 64(R8), Z5
+	ADDQ    BX, R8
+	VMOVUPD (R8), Z6
+	VMOVUPD 64(R8), Z7
+	ADDQ    BX, R8
+	VMOVUPD (R8), Z8
+	VMOVUPD 64(R8), Z9
+	ADDQ    BX, R8
+	VMOVUPD (R8), Z10
+	VMOVUPD 64(R8), Z11
+	ADDQ    BX, R8
+	VMOVUPD (R8), Z12
+	VMOVUPD 64(R8), Z13
+	ADDQ    BX, R8
+	VMOVUPD (R8), Z14
+	VMOVUPD 64(R8), Z15
+	ADDQ    BX, R8
+	LEAQ    (CX)(SI*2), R8
+	LEAQ    (R8)(SI*2), R9
+	LEAQ    (R9)(SI*2), R10
+	MOVQ    depth+24(FP), R11
+
+repeat1044:
+	VMOVUPD      (DX), Z16
+	VMOVUPD      64(DX), Z17
+	VBROADCASTSD (CX), Z18
+	VFMADD231PD  Z16, Z18, Z0
+	VFMADD231PD  Z17, Z18, Z1
+	VBROADCASTSD (CX)(SI*1), Z18
+	VFMADD231PD  Z16, Z18, Z2
+	VFMADD231PD  Z17, Z18, Z3
+	VBROADCASTSD (R8), Z18
+	VFMADD231PD  Z16, Z18, Z4
+	VFMADD231PD  Z17, Z18, Z5
+	VBROADCASTSD (R8)(SI*1), Z18
+	VFMADD231PD  Z16, Z18, Z6
+	VFMADD231PD  Z17, Z18, Z7
+	VBROADCASTSD (R9), Z18
+	VFMADD231PD  Z16, Z18, Z8
+	VFMADD231PD  Z17, Z18, Z9
+	VBROADCASTSD (R9)(SI*1), Z18
+	VFMADD231PD  Z16, Z18, Z10
+	VFMADD231PD  Z17, Z18, Z11
+	VBROADCASTSD (R10), Z18
+	VFMADD231PD  Z16, Z18, Z12
+	VFMADD231PD  Z17, Z18, Z13
+	VBROADCASTSD (R10)(SI*1), Z18
+	VFMADD231PD  Z16, Z18, Z14
+	VFMADD231PD  Z17, Z18, Z15
+	ADDQ         DI, CX
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DI, R10
+	ADDQ         $0x00000080, DX
+	DECQ         R11
+	JNZ          repeat1044
+	VMOVUPD      Z0, (AX)
+	VMOVUPD      Z1, 64(AX)
+	ADDQ         BX, AX
+	VMOVUPD      Z2, (AX)
+	VMOVUPD      Z3, 64(AX)
+	ADDQ         BX, AX
+	VMOVUPD      Z4, (AX)
+	VMOVUPD      Z5, 64(AX)
+	ADDQ         BX, AX
+	VMOVUPD      Z6, (AX)
+	VMOVUPD      Z7, 64(AX)
+	ADDQ         BX, AX
+	VMOVUPD      Z8, (AX)
+	VMOVUPD      Z9, 64(AX)
+	ADDQ         BX, AX
+	VMOVUPD      Z10, (AX)
+	VMOVUPD      Z11, 64(AX)
+	ADDQ         BX, AX
+	VMOVUPD      Z12, (AX)
+	VMOVUPD      Z13, 64(AX)
+	ADDQ         BX, AX
+	VMOVUPD      Z14, (AX)
+	VMOVUPD      Z15, 64(AX)
+	ADDQ         BX, AX
+	VZEROUPPER
+	RET
+
+// func tile3DoubleAVX512(c *float64, a *float64, b *float64, depth int, cPitch int, aPitch int, aStep int)
+// Requires: AVX, AVX512F
+TEXT ·tile3DoubleAVX512(SB), NOSPLIT, $0-56
+	MOVQ    c+0(FP), AX
+	MOVQ    a+8(FP), CX
+	MOVQ    b+16(FP), DX
+	MOVQ    cPitch+32(FP), BX
+	MOVQ    aPitch+40(FP), SI
+	MOVQ    aStep+48(FP), DI
+	MOVQ    AX, R8
+	VMOVUPD (R8), Z0
+	VMOVUPD 64(R8), Z1
+	VMOVUPD 128(R8), Z2
+	ADDQ    BX, R8
+	VMOVUPD (R8), Z3
+	VMOVUPD 64(R8), Z4
+	VMOVUPD 128(R8), Z5
+	ADDQ    BX, R8
+	VMOVUPD (R8), Z6
+	VMOVUPD 64(R8), Z7
+	VMOVUPD 128(R8), Z8
+	ADDQ    BX, R8
+	VMOVUPD (R8), Z9
+	VMOVUPD 64(R8), Z10
+	VMOVUPD 128(R8), Z11
+	ADDQ    BX, R8
+	VMOVUPD (R8), Z12
+	VMOVUPD 64(R8), Z13
+	VMOVUPD 128(R8), Z14
+	ADDQ    BX, R8
+	VMOVUPD (R8), Z15
+	VMOVUPD 64(R8), Z16
+	VMOVUPD 128(R8), Z17
+	ADDQ    BX, R8
+	VMOVUPD (R8), Z18
+	VMOVUPD 64(R8), Z19
+	VMOVUPD 128(R8), Z20
+	ADDQ    BX, R8
+	VMOVUPD (R8), Z21
+	VMOVUPD 64(R8), Z22
+	VMOVUPD 128(R8), Z23
+	ADDQ    BX, R8
+	LEAQ    (CX)(SI*2), R8
+	LEAQ    (R8)(SI*2), R9
+	LEAQ    (R9)(SI*2), R10
+	MOVQ    depth+24(FP), R11
+
+repeat1045:
+	VMOVUPD      (DX), Z24
+	VMOVUPD      64(DX), Z25
+	VMOVUPD      128(DX), Z26
+	VBROADCASTSD (CX), Z27
+	VFMADD231PD  Z24, Z27, Z0
+	VFMADD231PD  Z25, Z27, Z1
+	VFMADD231PD  Z26, Z27, Z2
+	VBROADCASTSD (CX)(SI*1), Z27
+	VFMADD231PD  Z24, Z27, Z3
+	VFMADD231PD  Z25, Z27, Z4
+	VFMADD231PD  Z26, Z27, Z5
+	VBROADCASTSD (R8), Z27
+	VFMADD231PD  Z24, Z27, Z6
+	VFMADD231PD  Z25, Z27, Z7
+	VFMADD231PD  Z26, Z27, Z8
+	VBROADCASTSD (R8)(SI*1), Z27
+	VFMADD231PD  Z24, Z27, Z9
+	VFMADD231PD  Z25, Z27, Z10
+	VFMADD231PD  Z26, Z27, Z11
+	VBROADCASTSD (R9), Z27
+	VFMADD231PD  Z24, Z27, Z12
+	VFMADD231PD  Z25, Z27, Z13
+	VFMADD231PD  Z26, Z27, Z14
+	VBROADCASTSD (R9)(SI*1), Z27
+	VFMADD231PD  Z24, Z27, Z15
+	VFMADD231PD  Z25, Z27, Z16
+	VFMADD231PD  Z26, Z27, Z17
+	VBROADCASTSD (R10), Z27
+	VFMADD231PD  Z24, Z27, Z18
+	VFMADD231PD  Z25, Z27, Z19
+	VFMADD231PD  Z26, Z27, Z20
+	VBROADCASTSD (R10)(SI*1), Z27
+	VFMADD231PD  Z24, Z27, Z21
+	VFMADD231PD  Z25, Z27, Z22
+	VFMADD231PD  Z26, Z27, Z23
+	ADDQ         DI, CX
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DI, R10
+	ADDQ         $0x000000c0, DX
+	DECQ         R11
+	JNZ          repeat1045
+	VMOVUPD      Z0, (AX)
+	VMOVUPD      Z1, 64(AX)
+	VMOVUPD      Z2, 128(AX)
+	ADDQ         BX, AX
+	VMOVUPD      Z3, (AX)
+	VMOVUPD      Z4, 64(AX)
+	VMOVUPD      Z5, 128(AX)
+	ADDQ         BX, AX
+	VMOVUPD      Z6, (AX)
+	VMOVUPD      Z7, 64(AX)
+	VMOVUPD      Z8, 128(AX)
+	ADDQ         BX, AX
+	VMOVUPD      Z9, (AX)
+	VMOVUPD      Z10, 64(AX)
+	VMOVUPD      Z11, 128(AX)
+	ADDQ         BX, AX
+	VMOVUPD      Z12, (AX)
+	VMOVUPD      Z13, 64(AX)
+	VMOVUPD      Z14, 128(AX)
+	ADDQ         BX, AX
+	VMOVUPD      Z15, (AX)
+	VMOVUPD      Z16, 64(AX)
+	VMOVUPD      Z17, 128(AX)
+	ADDQ         BX, AX
+	VMOVUPD      Z18, (AX)
+	VMOVUPD      Z19, 64(AX)
+	VMOVUPD      Z20, 128(AX)
+	ADDQ         BX, AX
+	VMOVUPD      Z21, (AX)
+	VMOVUPD      Z22, 64(AX)
+	VMOVUPD      Z23, 128(AX)
+	ADDQ         BX, AX
 	VZEROUPPER
 	RET

@@ -75,6 +75,33 @@ func addNEONLoops(s *Set) {
 	s.Chains[5] = momentumUpdateNEON
 	s.Chains[6] = plainChangeNEON
 	s.Chains[7] = plainUpdateNEON
+	s.Double.Rows, s.Double.Lanes = 4, 4
+	s.Double.setLoop(pointwise.Abs, absDoubleNEON)
+	s.Double.setLoop(pointwise.Sign, signDoubleNEON)
+	s.Double.setLoop(pointwise.Neg, negDoubleNEON)
+	s.Double.setLoop(pointwise.Square, squareDoubleNEON)
+	s.Double.setLoop(pointwise.Cube, cubeDoubleNEON)
+	s.Double.setLoop(pointwise.Sqrt, sqrtDoubleNEON)
+	s.Double.setLoop(pointwise.Inverse, inverseDoubleNEON)
+	s.Double.setLoop(pointwise.InverseSqrt, inverseSqrtDoubleNEON)
+	s.Double.setLoop(pointwise.Relu, reluDoubleNEON)
+	s.Double.setLoop(pointwise.Add, addDoubleNEON)
+	s.Double.setLoop(pointwise.Sub, subDoubleNEON)
+	s.Double.setLoop(pointwise.Mul, mulDoubleNEON)
+	s.Double.setLoop(pointwise.Div, divDoubleNEON)
+	s.Double.setLoop(pointwise.Min, minDoubleNEON)
+	s.Double.setLoop(pointwise.Max, maxDoubleNEON)
+	s.Double.setLoop(pointwise.Lt, ltDoubleNEON)
+	s.Double.setLoop(pointwise.Gt, gtDoubleNEON)
+	s.Double.setLoop(pointwise.Le, leDoubleNEON)
+	s.Double.setLoop(pointwise.Ge, geDoubleNEON)
+	s.Double.setLoop(pointwise.Eq, eqDoubleNEON)
+	s.Double.setLoop(pointwise.Ne, neDoubleNEON)
+	s.Double.setLoop(pointwise.ReluGrad, reluGradDoubleNEON)
+	s.Double.setLoop(pointwise.SigmoidGrad, sigmoidGradDoubleNEON)
+	s.Double.Tiles[0] = tile1DoubleNEON
+	s.Double.Tiles[1] = tile2DoubleNEON
+	s.Double.Tiles[2] = tile3DoubleNEON
 }
 
 //go:noescape
@@ -289,6 +316,84 @@ func plainChangeNEON(addresses **float32, n int)
 
 //go:noescape
 func plainUpdateNEON(addresses **float32, n int)
+
+//go:noescape
+func absDoubleNEON(dst, x, y *float64, vectors int)
+
+//go:noescape
+func signDoubleNEON(dst, x, y *float64, vectors int)
+
+//go:noescape
+func negDoubleNEON(dst, x, y *float64, vectors int)
+
+//go:noescape
+func squareDoubleNEON(dst, x, y *float64, vectors int)
+
+//go:noescape
+func cubeDoubleNEON(dst, x, y *float64, vectors int)
+
+//go:noescape
+func sqrtDoubleNEON(dst, x, y *float64, vectors int)
+
+//go:noescape
+func inverseDoubleNEON(dst, x, y *float64, vectors int)
+
+//go:noescape
+func inverseSqrtDoubleNEON(dst, x, y *float64, vectors int)
+
+//go:noescape
+func reluDoubleNEON(dst, x, y *float64, vectors int)
+
+//go:noescape
+func addDoubleNEON(dst, x, y *float64, vectors int)
+
+//go:noescape
+func subDoubleNEON(dst, x, y *float64, vectors int)
+
+//go:noescape
+func mulDoubleNEON(dst, x, y *float64, vectors int)
+
+//go:noescape
+func divDoubleNEON(dst, x, y *float64, vectors int)
+
+//go:noescape
+func minDoubleNEON(dst, x, y *float64, vectors int)
+
+//go:noescape
+func maxDoubleNEON(dst, x, y *float64, vectors int)
+
+//go:noescape
+func ltDoubleNEON(dst, x, y *float64, vectors int)
+
+//go:noescape
+func gtDoubleNEON(dst, x, y *float64, vectors int)
+
+//go:noescape
+func leDoubleNEON(dst, x, y *float64, vectors int)
+
+//go:noescape
+func geDoubleNEON(dst, x, y *float64, vectors int)
+
+//go:noescape
+func eqDoubleNEON(dst, x, y *float64, vectors int)
+
+//go:noescape
+func neDoubleNEON(dst, x, y *float64, vectors int)
+
+//go:noescape
+func reluGradDoubleNEON(dst, x, y *float64, vectors int)
+
+//go:noescape
+func sigmoidGradDoubleNEON(dst, x, y *float64, vectors int)
+
+//go:noescape
+func tile1DoubleNEON(c, a, b *float64, depth, cPitch, aPitch, aStep int)
+
+//go:noescape
+func tile2DoubleNEON(c, a, b *float64, depth, cPitch, aPitch, aStep int)
+
+//go:noescape
+func tile3DoubleNEON(c, a, b *float64, depth, cPitch, aPitch, aStep int)
 
 //go:noescape
 func tile1NEON(c, a, b *byte, depth, cPitch, aPitch, aStep, panelPitch int, accumulate bool)

@@ -34,6 +34,7 @@ func main() {
 		v.gemm()
 		v.streams()
 		v.fp8()
+		x86Double{v}.routines()
 		fmt.Fprintf(&tables, "\nfunc new%s() *Set {\ns := portable()\n%sreturn s\n}\n", v.name, &v.table)
 	}
 	writeGo(filepath.Join(dir, "sets_amd64.go"), tables.String())

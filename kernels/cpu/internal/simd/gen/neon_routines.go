@@ -82,6 +82,7 @@ func writeNEON(dir string) {
 	v.loop("finite", 32, 0, 0, func(h int) { x := at("R1", h); v.store(single, "R0", h, v.or(at("R0", h), v.sub(x, x))) })
 	v.loop("largest", 32, 0, 0, func(h int) { v.store(single, "R0", h, v.max(at("R0", h), v.abs(at("R1", h)))) })
 	v.chains()
+	neonDouble{v}.routines()
 	for panels := 1; panels <= maxPanels; panels++ {
 		v.tile(panels)
 	}

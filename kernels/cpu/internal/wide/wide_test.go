@@ -9,6 +9,7 @@ import (
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
 	pw "github.com/ampgorgonia/amp/internal/pointwise"
+	"github.com/ampgorgonia/amp/kernels/cpu/internal/simd"
 )
 
 // tiny is lost beside 1 in fp32, and bigInt in float64.
@@ -20,9 +21,20 @@ func operand[T any](slots *kernel.Slots, t mem.Type, elements []T) kernel.Operan
 	return kernel.Operand{Slot: len(*slots) - 1, Type: t, Layout: mem.Dense(len(elements))}
 }
 
+func runAlone(step *kernel.Wide, slots kernel.Slots) error {
+	alone := func(task Task) func(int) {
+		return func(parts int) {
+			for i := range parts {
+				task(new(Scratch), i)
+			}
+		}
+	}
+	return Prepare(step, &simd.Available()[0].Double, alone)(slots)
+}
+
 func run(t *testing.T, slots kernel.Slots, step kernel.Step) {
 	t.Helper()
-	require.NoError(t, Run(&kernel.Wide{Step: step}, slots))
+	require.NoError(t, runAlone(&kernel.Wide{Step: step}, slots))
 }
 
 func row(cols int, code ...kernel.Instr) *kernel.Fused {
@@ -177,7 +189,7 @@ func TestGather(t *testing.T) {
 
 	integers := make([]int, 8)
 	step = lookup(&s, mem.Int, []int{bigInt, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12}, integers, 2, 0)
-	require.NoError(t, Run(&kernel.Wide{Step: step, Integer: true}, s))
+	require.NoError(t, runAlone(&kernel.Wide{Step: step, Integer: true}, s))
 	require.Equal(t, []int{5, 6, bigInt, 2, 11, 12, 7, 8}, integers)
 }
 
@@ -199,7 +211,7 @@ func TestAnIndexOutsideTheTableIsAnError(t *testing.T) {
 		for _, index := range []int{-1, 3} {
 			var s kernel.Slots
 			step := lookup(&s, mem.Int, make([]int, 12), make([]int, 8), 0, index)
-			require.ErrorContains(t, Run(&kernel.Wide{Step: step, Integer: integer}, s), "at position 1, is outside an axis of size 3")
+			require.ErrorContains(t, runAlone(&kernel.Wide{Step: step, Integer: integer}, s), "at position 1, is outside an axis of size 3")
 		}
 	}
 }
@@ -212,7 +224,7 @@ func mapIntegers[T any](fn pw.Fn, x, y []int, t mem.Type) ([]T, error) {
 		kernel.Instr{Op: kernel.Load, At: operand(&s, mem.Int, y)},
 		kernel.Instr{Op: kernel.Map, Fn: fn, X: 0, Y: 1},
 		kernel.Instr{Op: kernel.Store, X: 2, At: operand(&s, t, got)})
-	return got, Run(&kernel.Wide{Step: step, Integer: true}, s)
+	return got, runAlone(&kernel.Wide{Step: step, Integer: true}, s)
 }
 
 func TestArithmeticOnIntegersIsExact(t *testing.T) {

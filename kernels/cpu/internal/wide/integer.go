@@ -9,21 +9,21 @@ import (
 	"github.com/ampgorgonia/amp/internal/pointwise"
 )
 
-func runOnIntegers(step kernel.Step, m memory) error {
+func runOnIntegers(step kernel.Step, slots kernel.Slots) error {
 	if g, ok := step.(*kernel.Gather); ok {
-		return gatherIntegers(g, m)
+		return gatherIntegers(g, slots)
 	}
 	f := step.(*kernel.Fused)
 	values := make([]int, len(f.Code))
-	for element := range f.Rows * f.Cols {
+	for index := range f.Rows * f.Cols {
 		for i := range f.Code {
 			switch in := &f.Code[i]; {
 			case in.Op == kernel.Load:
-				values[i] = *(*int)(m.element(in.At, element))
+				values[i] = *(*int)(element(slots, in.At, index))
 			case in.Op == kernel.Store && in.At.Type == mem.Bool:
-				*(*bool)(m.element(in.At, element)) = values[in.X] != 0
+				*(*bool)(element(slots, in.At, index)) = values[in.X] != 0
 			case in.Op == kernel.Store:
-				*(*int)(m.element(in.At, element)) = values[in.X]
+				*(*int)(element(slots, in.At, index)) = values[in.X]
 			case in.Fn == pointwise.Div && values[in.Y] == 0:
 				return errors.New("an integer is divided by zero")
 			default:
@@ -48,8 +48,8 @@ func onIntegers(fn pointwise.Fn, x, y int) int {
 	return int(fn.Eval(float64(cmp.Compare(x, y)), 0)) // a comparison
 }
 
-func gatherIntegers(g *kernel.Gather, m memory) error {
-	table, indices, picked := mem.As[int](m.Buffer(g.Table)), mem.As[int](m.Buffer(g.Indices)), mem.As[int](m.Buffer(g.Picked))
+func gatherIntegers(g *kernel.Gather, slots kernel.Slots) error {
+	table, indices, picked := mem.As[int](slots.Buffer(g.Table)), mem.As[int](slots.Buffer(g.Indices)), mem.As[int](slots.Buffer(g.Picked))
 	if err := kernel.CheckIndices(indices, g.Size); err != nil {
 		return err
 	}

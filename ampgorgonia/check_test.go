@@ -1,0 +1,347 @@
+package ampgorgonia_test
+
+import (
+	"bytes"
+	"fmt"
+	"log/slog"
+	"math"
+	"math/rand/v2"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"gonum.org/v1/gonum/floats"
+	"gonum.org/v1/gonum/stat"
+	G "gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+
+	"github.com/ampgorgonia/amp/ampgorgonia"
+)
+
+// These tests are about graphs with large products, where only a check can tell that a result is wrong.
+
+// layer is a linear fit whose columns of weights sum to zero, so that an offset of the features cancels.
+type layer struct {
+	*net
+	rows, in, out int
+}
+
+func newLayer(t *testing.T, dt tensor.Dtype, offset float64, rows, in, out int, middle func(*G.Node) *G.Node) *layer {
+	l := &layer{&net{g: G.NewGraph()}, rows, in, out}
+	rng := rand.New(rand.NewPCG(7, 8))
+	weights := normals(rng, in*out, 0, 0.1)
+	for i := range len(weights) / 2 {
+		weights[len(weights)/2+i] = -weights[i]
+	}
+	l.params = G.Nodes{named(l.g, "w", dense(dt, weights, in, out))}
+	l.x = named(l.g, "x", l.batch(dt, offset))
+	l.logits = must(G.Mul(l.x, l.params[0]))
+	if middle != nil {
+		l.logits = middle(l.logits)
+	}
+	l.cost = must(G.Mean(must(G.Square(must(G.Sub(l.logits, named(l.g, "y", dense(dt, normals(rng, rows*out, 0, 1), rows, out))))))))
+	differentiate(t, l.cost, l.params...)
+	return l
+}
+
+func smallestLargeLayer(t *testing.T, dt tensor.Dtype, offset float64) *layer {
+	return newLayer(t, dt, offset, 256, 128, 32, nil)
+}
+
+func (l *layer) batch(dt tensor.Dtype, offset float64) *tensor.Dense {
+	return dense(dt, normals(rand.New(rand.NewPCG(9, 10)), l.rows*l.in, offset, 1), l.rows, l.in)
+}
+
+// results is the output, the cost and the gradient.
+func (l *layer) results(t *testing.T) [][]float64 {
+	return [][]float64{values(l.logits), values(l.cost), gradient(t, l.params[0])}
+}
+
+func (l *layer) onStock(t *testing.T) [][]float64 {
+	var output G.Value
+	G.Read(l.logits, &output)
+	run(t, G.NewTapeMachine(l.g, G.BindDualValues(l.params...)))
+	return [][]float64{numbers(output), values(l.cost), gradient(t, l.params[0])}
+}
+
+func requireNear(t *testing.T, want, got [][]float64, share float64) {
+	t.Helper()
+	for i := range want {
+		require.LessOrEqual(t, floats.Distance(want[i], got[i], 2), share*floats.Norm(want[i], 2), "result %d", i)
+	}
+}
+
+func moved(t *testing.T, vm *ampgorgonia.Machine) G.Nodes {
+	plan, err := vm.Explain()
+	require.NoError(t, err)
+	return plan.Moved
+}
+
+// comparisons returns an option, and a function that lists the runs that were compared.
+func comparisons() (ampgorgonia.Option, func() []int) {
+	var log bytes.Buffer
+	return ampgorgonia.WithHealing(slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelDebug}))), func() (runs []int) {
+		for _, after := range strings.Split(log.String(), " run=")[1:] {
+			var number int
+			_, _ = fmt.Sscan(after, &number)
+			runs = append(runs, number)
+		}
+		return runs
+	}
+}
+
+func TestALargeLayerOnFeaturesWithAnOffset(t *testing.T) {
+	for dt, c := range map[tensor.Dtype]struct {
+		offset float64
+		to     string
+	}{tensor.Float32: {2000, "fp32"}, tensor.Float64: {1.7e9, "float64"}} {
+		log := warnings(t)
+		want := newLayer(t, dt, c.offset, 2048, 256, 128, nil).onStock(t)
+		l := newLayer(t, dt, c.offset, 2048, 256, 128, nil)
+		vm := ampgorgonia.NewTapeMachine(l.g, G.BindDualValues(l.params...))
+		run(t, vm)
+		requireNear(t, want, l.results(t), 0.01)
+		run(t, vm)
+		require.Equal(t, 1, strings.Count(log.String(), "\n"), log.String())
+		require.Contains(t, log.String(), "moved nodes to "+c.to)
+		require.Contains(t, log.String(), `matmul with \"w\"`)
+		require.Equal(t, G.Nodes{l.logits}, moved(t, vm))
+	}
+}
+
+func TestAValueIsJudgedByHowItVaries(t *testing.T) {
+	warnings(t)
+	g, rng := G.NewGraph(), rand.New(rand.NewPCG(1, 1))
+	features, weights := normals(rng, 512*64, 0, 1), normals(rng, 64*32, 0, 6)
+	for row := range 512 {
+		features[row*64] = 1
+	}
+	for col := range 32 {
+		weights[col] = 450_000 + 1000*float64(col)
+	}
+	prices := must(G.Mul(input(g, features, 512, 64), input(g, weights, 64, 32)))
+	want := evaluate(t, prices, fp32)
+	require.Less(t, floats.Distance(want, evaluate(t, prices), 2), 0.01*floats.Norm(want, 2), "by its size the error is small")
+	require.InDeltaSlice(t, want, oneLine(t, prices), 1)
+}
+
+func TestTheToleranceDecides(t *testing.T) {
+	warnings(t)
+	want := smallestLargeLayer(t, tensor.Float64, 0).onStock(t)
+	for _, tolerance := range []float64{0.05, 1e-4, 1e-10, 0} {
+		for _, policy := range [][]ampgorgonia.Option{nil, {bf16}, {fp16}, {fp32}} {
+			l := smallestLargeLayer(t, tensor.Float64, 0)
+			vm := byDefault(t, l.g, adam(), append(policy, ampgorgonia.WithTolerance(tolerance))...)
+			run(t, vm)
+			requireNear(t, want, l.results(t), max(tolerance, 1e-13))
+			if tolerance == 0.05 {
+				require.Empty(t, moved(t, vm))
+			}
+		}
+	}
+	for _, bad := range []float64{-1, math.NaN(), math.Inf(1)} {
+		_, err := ampgorgonia.Wrap(smallestLargeLayer(t, tensor.Float32, 0).g, nil, ampgorgonia.WithTolerance(bad))
+		require.ErrorContains(t, err, "the tolerance is")
+	}
+}
+
+func TestTheFixedPolicyIsNotCompared(t *testing.T) {
+	l := smallestLargeLayer(t, tensor.Float32, 2000)
+	option, compared := comparisons()
+	vm := wrap(t, l.g, adam(), option)
+	run(t, vm)
+	require.Empty(t, compared())
+	require.Empty(t, moved(t, vm))
+}
+
+func TestChecksGetRarerWhateverMachineRuns(t *testing.T) {
+	l, solver := smallestLargeLayer(t, tensor.Float32, 0), G.NewVanillaSolver(G.WithLearnRate(0))
+	option, compared := comparisons()
+	for range 23 {
+		vm := byDefault(t, l.g, solver, option)
+		l.train(t, vm, vm, 100)
+		require.NoError(t, vm.Close())
+	}
+	require.Equal(t, []int{1, 17, 273, 1273, 2273}, compared())
+}
+
+func TestAnInputThatGrowsBringsACheck(t *testing.T) {
+	warnings(t)
+	l := smallestLargeLayer(t, tensor.Float32, 0)
+	vm := byDefault(t, l.g, G.NewVanillaSolver(G.WithLearnRate(0)))
+	l.train(t, vm, vm, 3)
+	require.Empty(t, moved(t, vm))
+	require.NoError(t, G.Let(l.x, l.batch(tensor.Float32, 2000)))
+	run(t, vm)
+	requireNear(t, smallestLargeLayer(t, tensor.Float32, 2000).onStock(t), l.results(t), 0.01)
+}
+
+func TestWeightsOfZeroDoNotPassForACheck(t *testing.T) {
+	warnings(t)
+	l := smallestLargeLayer(t, tensor.Float32, 2000)
+	weights := l.params[0].Value().Data().([]float32)
+	later := append([]float32{}, weights...)
+	clear(weights)
+	vm := byDefault(t, l.g, G.NewVanillaSolver(G.WithLearnRate(0)))
+	l.train(t, vm, vm, 1)
+	copy(weights, later)
+	run(t, vm)
+	requireNear(t, smallestLargeLayer(t, tensor.Float32, 2000).onStock(t), l.results(t), 0.01)
+}
+
+func TestAFitThatHasNearlyConverged(t *testing.T) {
+	const rows, in, out, noise = 512, 64, 32, 1e-4
+	warnings(t)
+	n, rng := &net{g: G.NewGraph()}, rand.New(rand.NewPCG(11, 12))
+	x, exact := dense(tensor.Float64, normals(rng, rows*in, 0, 1), rows, in), dense(tensor.Float64, normals(rng, in*out, 0, 1), in, out)
+	y, err := x.MatMul(exact)
+	require.NoError(t, err)
+	floats.Add(y.Float64s(), normals(rng, rows*out, 0, noise))
+	n.params = G.Nodes{wide(n.g, "w", normals(rng, in*out, 0, 0.1), in, out)}
+	n.cost = must(G.Mean(must(G.Square(must(G.Sub(must(G.Mul(named(n.g, "x", x), n.params[0])), named(n.g, "y", y)))))))
+	differentiate(t, n.cost, n.params...)
+	vm := ampgorgonia.NewTapeMachine(n.g, G.BindDualValues(n.params...))
+	n.train(t, vm, fused(G.NewVanillaSolver(G.WithLearnRate(4))), 10)
+	require.Empty(t, moved(t, vm), "half precision serves until the fit is close")
+	costs := n.train(t, vm, fused(G.NewVanillaSolver(G.WithLearnRate(4))), 190)
+	require.InEpsilon(t, noise*math.Sqrt(1-float64(in)/rows), math.Sqrt(costs[189]), 0.05)
+}
+
+// overflowing is Exp(h) / Sum(Exp(h)) between two large products. Past 88 the sum is Inf in fp32, and the result 0.
+func overflowing(t *testing.T) (n *net, heat func()) {
+	n, rng := &net{g: G.NewGraph()}, rand.New(rand.NewPCG(13, 14))
+	shift := wide(n.g, "shift", []float64{0}, 1, 1)
+	n.params = G.Nodes{wide(n.g, "w1", normals(rng, 128*64, 0, 0.01), 128, 64), wide(n.g, "w2", normals(rng, 64*64, 0, 10), 64, 64)}
+	h := must(G.Mul(wide(n.g, "x", normals(rng, 256*128, 0, 1), 256, 128), n.params[0]))
+	powers := must(G.Exp(must(G.BroadcastAdd(h, must(G.Mul(shift, G.NewConstant(87.0))), nil, []byte{0, 1}))))
+	n.hidden = must(G.BroadcastHadamardDiv(powers, must(G.Reshape(must(G.Sum(powers, 1)), tensor.Shape{256, 1})), nil, []byte{1}))
+	n.logits = must(G.Mul(n.hidden, n.params[1]))
+	n.cost = must(G.Mean(must(G.Square(n.logits))))
+	differentiate(t, n.cost, n.params...)
+	return n, func() { shift.Value().Data().([]float64)[0] = 1 }
+}
+
+func TestAnInfThatEndsFiniteBringsACheckAtOnce(t *testing.T) {
+	warnings(t)
+	n, heat := overflowing(t)
+	vm := byDefault(t, n.g, G.NewVanillaSolver(), ampgorgonia.WithTolerance(0.5))
+	run(t, vm)
+	want := [][]float64{values(n.cost), gradient(t, n.params[1])}
+	floats.Scale(2, want[1])
+	require.Empty(t, moved(t, vm))
+	heat()
+	run(t, vm)
+	requireNear(t, want, [][]float64{values(n.cost), gradient(t, n.params[1])}, 0.02)
+	require.NotEmpty(t, moved(t, vm))
+}
+
+func TestAnInfThatIsMeantBringsOneCheck(t *testing.T) {
+	l := newLayer(t, tensor.Float32, 0, 256, 128, 32, func(h *G.Node) *G.Node {
+		mask := must(G.Log(input(h.Graph(), append(make([]float64, 1), normals(rand.New(rand.NewPCG(1, 1)), 256*32-1, 1, 0)...), 256, 32)))
+		return must(G.Sigmoid(must(G.Add(h, mask))))
+	})
+	option, compared := comparisons()
+	vm := byDefault(t, l.g, adam(), option, ampgorgonia.WithPublished(l.cost))
+	l.train(t, vm, vm, 10)
+	require.Equal(t, []int{1}, compared())
+	require.Empty(t, moved(t, vm))
+}
+
+func TestACheckAddsEachGradientOnce(t *testing.T) {
+	warnings(t)
+	want := smallestLargeLayer(t, tensor.Float32, 2000).onStock(t)[2]
+	l := smallestLargeLayer(t, tensor.Float32, 0)
+	vm := byDefault(t, l.g, adam())
+	run(t, vm)
+	require.NoError(t, G.Let(l.x, l.batch(tensor.Float32, 2000)))
+	earlier := gradient(t, l.params[0])
+	floats.Scale(1e6, earlier) // so that it shows beside the next
+	grad, err := l.params[0].Grad()
+	require.NoError(t, err)
+	copy(grad.Data().([]float32), dense(tensor.Float32, earlier, len(earlier)).Float32s())
+	run(t, vm)
+	floats.Add(want, earlier)
+	requireNear(t, [][]float64{want}, [][]float64{gradient(t, l.params[0])}, 0.01)
+}
+
+func TestACheckChangesNoBit(t *testing.T) {
+	train := func(opts ...ampgorgonia.Option) ([]float64, int) {
+		calls := 0
+		l := newLayer(t, tensor.Float32, 0, 256, 128, 32, func(h *G.Node) *G.Node {
+			return must(G.ApplyOp(counted{doubling, &calls}, must(G.Dropout(h, 0.5))))
+		})
+		vm := byDefault(t, l.g, adam(), opts...)
+		costs := l.train(t, vm, vm, 20)
+		require.Empty(t, moved(t, vm))
+		return append(costs, values(l.params...)...), calls
+	}
+	want, wantCalls := train(bf16)
+	got, calls := train()
+	require.Equal(t, want, got)
+	require.Equal(t, wantCalls, calls, "a custom op may have state")
+}
+
+// counted counts the calls of an op.
+type counted struct {
+	G.SDOp
+	calls *int
+}
+
+func (c counted) Do(args ...G.Value) (G.Value, error) {
+	*c.calls++
+	return c.SDOp.Do(args...)
+}
+
+func TestAnErrorBeforeACustomOpIsSeen(t *testing.T) {
+	warnings(t)
+	build := func() *layer {
+		return newLayer(t, tensor.Float32, 2000, 256, 128, 32, func(h *G.Node) *G.Node { return must(G.ApplyOp(doubling, h)) })
+	}
+	l, exact := build(), build()
+	run(t, byDefault(t, l.g, adam(), ampgorgonia.WithPublished(l.logits, l.cost)))
+	run(t, wrap(t, exact.g, adam(), fp32))
+	requireNear(t, exact.results(t), l.results(t), 1e-6)
+}
+
+func TestResumingKeepsMovesAndTheirTimes(t *testing.T) {
+	warnings(t)
+	for _, saveAfter := range []int{2, 5, 17} {
+		// The features get their offset after step 3, too small a one for a check at once.
+		train := func(l *layer, vm *ampgorgonia.Machine, from, to int) (costs []float64) {
+			for step := from; step < to; step++ {
+				batch := l.batch(tensor.Float32, 0)
+				if step >= 3 {
+					batch = dense(tensor.Float32, normals(rand.New(rand.NewPCG(1, 1)), l.rows*l.in, 4, 0.01), l.rows, l.in)
+				}
+				require.NoError(t, G.Let(l.x, batch))
+				costs = append(costs, l.train(t, vm, vm, 1)...)
+			}
+			return append(costs, values(l.params...)...)
+		}
+		open := func() (*layer, *ampgorgonia.Machine) {
+			l := smallestLargeLayer(t, tensor.Float32, 0)
+			return l, byDefault(t, l.g, G.NewAdamSolver(G.WithLearnRate(1e-7)))
+		}
+		l, vm := open()
+		path := temporary(t)
+		train(l, vm, 0, saveAfter)
+		require.NoError(t, vm.SaveCheckpoint(path))
+		want := train(l, vm, saveAfter, 22)
+		require.NotEmpty(t, moved(t, vm))
+
+		l, vm = open()
+		require.NoError(t, vm.LoadCheckpoint(path))
+		require.Equal(t, saveAfter >= 17, len(moved(t, vm)) > 0)
+		require.Equal(t, want, train(l, vm, saveAfter, 22))
+	}
+}
+
+func TestAnAccuracyIsNoCauseToMove(t *testing.T) {
+	l := newLayer(t, tensor.Float32, 0, 256, 128, 32, nil)
+	above := must(G.Gt(l.logits, constant(0), true))
+	share := must(G.Mean(above))
+	vm := byDefault(t, l.g, adam(), ampgorgonia.WithPublished(above, share))
+	run(t, vm)
+	require.Empty(t, moved(t, vm))
+	require.InDelta(t, stat.Mean(values(above), nil), values(share)[0], 1e-6)
+}

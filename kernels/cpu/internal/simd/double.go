@@ -1,0 +1,77 @@
+package simd
+
+import (
+	"math"
+	"unsafe"
+
+	"github.com/ampgorgonia/amp/internal/pointwise"
+)
+
+// Double is the routines that compute in float64.
+type Double struct {
+	// Map computes len(dst) elements. dst may be an argument. A function of one argument takes x twice.
+	Map [pointwise.Count]func(dst, x, y []float64)
+	// Tiles[i] takes Rows rows, and i+1 vectors of Lanes columns.
+	Rows, Lanes int
+	Tiles       [MaxPanels]DoubleTile
+}
+
+// DoubleTile adds a product to c. An element of a is at a + row*aPitch + k*aStep, and b is dense.
+type DoubleTile func(c, a, b *float64, depth, cPitch, aPitch, aStep int)
+
+// doubleLoop computes whole vectors.
+type doubleLoop func(dst, x, y *float64, vectors int)
+
+// setLoop leaves the last few elements to the portable routine.
+func (d *Double) setLoop(fn pointwise.Fn, loop doubleLoop) {
+	rest, lanes := d.Map[fn], d.Lanes
+	d.Map[fn] = func(dst, x, y []float64) {
+		whole := len(dst) &^ (lanes - 1)
+		if whole > 0 {
+			loop(&dst[0], &x[0], &y[0], whole/lanes)
+		}
+		if whole < len(dst) {
+			rest(dst[whole:], x[whole:], y[whole:])
+		}
+	}
+}
+
+func portableDouble() Double {
+	d := Double{Rows: 4, Lanes: 4}
+	for fn := range pointwise.Count {
+		d.Map[fn] = func(dst, x, y []float64) {
+			for i := range dst {
+				dst[i] = fn.Eval(x[i], y[i])
+			}
+		}
+	}
+	d.Map[pointwise.Add] = func(dst, x, y []float64) {
+		for i := range dst {
+			dst[i] = x[i] + y[i]
+		}
+	}
+	d.Map[pointwise.Mul] = func(dst, x, y []float64) {
+		for i := range dst {
+			dst[i] = x[i] * y[i]
+		}
+	}
+	for i := range d.Tiles {
+		d.Tiles[i] = portableDoubleTile(d.Rows, (i+1)*d.Lanes)
+	}
+	return d
+}
+
+func portableDoubleTile(rows, width int) DoubleTile {
+	return func(c, a, b *float64, depth, cPitch, aPitch, aStep int) {
+		matrix := unsafe.Slice(b, depth*width)
+		for r := range rows {
+			sums := unsafe.Slice((*float64)(unsafe.Add(unsafe.Pointer(c), r*cPitch)), width)
+			for k := range depth {
+				factor := *(*float64)(unsafe.Add(unsafe.Pointer(a), r*aPitch+k*aStep))
+				for j, x := range matrix[k*width:][:width] {
+					sums[j] = math.FMA(factor, x, sums[j])
+				}
+			}
+		}
+	}
+}
