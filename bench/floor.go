@@ -52,7 +52,7 @@ func (b *bench) floorTable() string {
 		rate = max(rate, 2*float64(side*side*side)/seconds)
 	}
 	bandwidth := b.get("ours", "-", "bandwidth").figure
-	rows := [][]string{{fmt.Sprintf("at %.0f GFLOP/s and %.1f GB/s", rate/1e9, bandwidth/1e9), "GFLOP", "MB", "floor, ms", "floor ÷ bf16"}}
+	rows := [][]string{{fmt.Sprintf("at %.0f GFLOP/s and %.1f GB/s", rate/1e9, bandwidth/1e9), "GFLOP", "MB", "floor, ms", "floor ÷ default"}}
 	for _, name := range workloads.Names {
 		work := b.get("ours", "-", "work "+name)
 		floor := max(work.figure/rate, work.beside/bandwidth)

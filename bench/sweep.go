@@ -57,7 +57,7 @@ func measureLayers(all []layerTimes) error {
 func timeLayers(dt tensor.Dtype, names []string) error {
 	for _, name := range names {
 		m := workloads.Build(name)
-		vm, err := wrap(m, solvers["Adam"](), ampgorgonia.WithPrecision(dt), ampgorgonia.WithPublished())
+		vm, err := wrap(m, solvers["Adam"](), append(inPrecision(dt), ampgorgonia.WithPublished())...)
 		if err != nil {
 			return fmt.Errorf("%s: %w", name, err)
 		}
@@ -87,7 +87,7 @@ func (b *bench) sweepTables() string {
 		return ""
 	}
 	slices.SortFunc(b.layers, func(x, y layerTimes) int { return cmp.Compare(x.gain(), y.gain()) })
-	summary := [][]string{{"faster PyTorch ÷ bf16", "layers", "least", "median", "most", "under 1", "median, our fp32 ÷ bf16"}}
+	summary := [][]string{{"faster PyTorch ÷ default", "layers", "least", "median", "most", "under 1", "median, our fp32 ÷ default"}}
 	for _, kind := range []string{"conv", "attention", "dense", "frozen", ""} {
 		var gains, halfGains []float64
 		for _, l := range b.layers {
@@ -100,7 +100,7 @@ func (b *bench) sweepTables() string {
 				ratio(gains[0]), ratio(median(gains)), ratio(gains[len(gains)-1]), strconv.Itoa(losses), ratio(median(halfGains))})
 		}
 	}
-	worst := heading("the worst ten, ms a step", sweepColumns, "faster PyTorch ÷ bf16")
+	worst := heading("the worst ten, ms a step", sweepColumns, "faster PyTorch ÷ default")
 	for _, l := range b.layers[:min(10, len(b.layers))] {
 		row := []string{"`" + l.name + "`"}
 		for _, c := range sweepColumns {

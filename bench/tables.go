@@ -22,7 +22,8 @@ type column struct{ title, who, precision string }
 
 var (
 	stock         = column{"stock", "stock", "fp32"}
-	ours          = []column{{"fp32", "ours", "fp32"}, {"bf16", "ours", "bf16"}, {"fp16", "ours", "fp16"}}
+	ours          = []column{{"fp32", "ours", "fp32"}, {"default", "ours", "default"}, {"fp16", "ours", "fp16"}}
+	fixedBF16     = column{"bf16", "ours", "bf16"}
 	eagerTorch    = []column{{"PyTorch fp32", "torch", "fp32"}, {"PyTorch bf16", "torch", "bf16"}}
 	compiledTorch = []column{{"compiled fp32", "compiled", "fp32"}, {"compiled bf16", "compiled", "bf16"}}
 )
@@ -67,6 +68,7 @@ func (b *bench) limits() string {
 
 func (b *bench) matmulTable() string {
 	columns := b.columns(column{"gonum", "gonum", "fp32"})
+	columns[2] = fixedBF16 // the operands are declared so
 	if cpu.X86.HasAVX512F {
 		columns = slices.Insert(columns, 4, column{"bf16 on AVX2", "avx2", "bf16"})
 	}
@@ -144,7 +146,7 @@ func (b *bench) withGains(rows [][]string, title string, gains []float64) string
 
 func (b *bench) timeTable() string {
 	columns := slices.Concat([]column{stock}, ours, b.peers())
-	rows := heading("ms a step", columns, "stock ÷ bf16")
+	rows := heading("ms a step", columns, "stock ÷ default")
 	var gains []float64
 	for _, name := range workloads.Names {
 		row := b.timeRow(columns, name)
@@ -152,12 +154,12 @@ func (b *bench) timeTable() string {
 		rows = append(rows, append(row, fmt.Sprintf("%.0f", b.step(stock, name).figure/half)))
 		gains = append(gains, b.fastest(b.peers(), name)/half)
 	}
-	return b.withGains(rows, "fastest PyTorch ÷ bf16", gains)
+	return b.withGains(rows, "fastest PyTorch ÷ default", gains)
 }
 
 func (b *bench) memoryTable() string {
 	columns := b.columns(stock)
-	rows := heading("peak resident MB", columns, "bf16 ÷ stock", "activations, fp32", "activations, bf16", "ratio")
+	rows := heading("peak resident MB", columns, "default ÷ stock", "activations, fp32", "activations, default", "ratio")
 	for _, name := range workloads.Names {
 		row := []string{name}
 		for _, c := range columns {
@@ -171,9 +173,9 @@ func (b *bench) memoryTable() string {
 }
 
 func (b *bench) scalingTable() string {
-	rows := [][]string{{"only the result published, bf16", "ms", "activations, MB", "four times the batch: time", "activations", "peak resident"}}
+	rows := [][]string{{"only the result published", "ms", "activations, MB", "four times the batch: time", "activations", "peak resident"}}
 	for _, name := range workloads.Names {
-		one, four := b.get("quiet", "bf16", name+" 1"), b.get("quiet", "bf16", name+" 4")
+		one, four := b.get("quiet", "default", name+" 1"), b.get("quiet", "default", name+" 4")
 		times := func(ratio float64) string { return fmt.Sprintf("%.1f×", ratio) }
 		rows = append(rows, []string{name, fmt.Sprintf("%.1f", 1e3*one.figure), fmt.Sprintf("%.1f", one.beside/1e6),
 			times(four.figure / one.figure), times(four.beside / one.beside), times(four.resident / one.resident)})
@@ -194,10 +196,11 @@ func (b *bench) solverTable() string {
 }
 
 func (b *bench) baselineTable() string {
-	rows := heading("time ÷ the baseline's", ours)
+	columns := []column{ours[0], fixedBF16, ours[2]} // which every release knows
+	rows := heading("time ÷ the baseline's", columns)
 	for _, name := range workloads.Names {
 		row := []string{name}
-		for _, c := range ours {
+		for _, c := range columns {
 			now, then := job{who: c.who, precision: c.precision, what: name + " 1"}, job{who: "baseline", precision: c.precision, what: name + " 1"}
 			row = append(row, ratio(b.pairedRatio(now, then)))
 		}

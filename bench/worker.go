@@ -139,10 +139,7 @@ func workloadStep(who string, dt tensor.Dtype, m *workloads.Model, solverName st
 		vm := G.NewTapeMachine(m.Graph)
 		return func() error { return m.Step(vm, solver) }, 0, nil
 	}
-	var opts []ampgorgonia.Option
-	if dt.Type != nil {
-		opts = append(opts, ampgorgonia.WithPrecision(dt))
-	}
+	opts := inPrecision(dt)
 	if who == "gpu" {
 		opts = append(opts, ampgorgonia.WithDevice(cuda.GPU(0)), ampgorgonia.WithResidentWeights())
 	}
@@ -151,6 +148,13 @@ func workloadStep(who string, dt tensor.Dtype, m *workloads.Model, solverName st
 	}
 	vm, activations, err := wrapAndExplain(m, solver, opts...)
 	return func() error { return m.Step(vm, vm) }, activations, err
+}
+
+func inPrecision(dt tensor.Dtype) []ampgorgonia.Option {
+	if dt.Type == nil {
+		return nil
+	}
+	return []ampgorgonia.Option{ampgorgonia.WithPrecision(dt)}
 }
 
 func wrapAndExplain(m *workloads.Model, solver G.Solver, opts ...ampgorgonia.Option) (vm *ampgorgonia.Machine, activations int, err error) {

@@ -120,7 +120,6 @@ func (r *running) check() (moved bool, err error) {
 	}
 	if !r.due {
 		if excused, err := r.isExcused(faults); excused || err != nil {
-			r.schedule.Excuse(faults, inResults)
 			return false, err
 		}
 	}

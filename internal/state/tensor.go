@@ -99,11 +99,11 @@ func (t *Tensor) Sample() uint32 { return SampleOf(t.home) }
 func SampleOf(v mem.View) uint32 { return crc32.ChecksumIEEE(sampledBytes(v)) }
 
 func sampledBytes(v mem.View) []byte {
-	const samples, largest = 16, 8
+	const samples = 16
 	if v.Data == nil {
 		return nil
 	}
-	picked := make([]byte, 0, samples*largest)
+	picked := make([]byte, 0, samples*v.Type.Size())
 	for i, count := 0, v.Layout.Count(); i < count; i += 1 + count/samples {
 		picked = append(picked, mem.As[byte](v.Slice(v.Layout.At(i), 1))...)
 	}
