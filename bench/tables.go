@@ -173,22 +173,23 @@ func (b *bench) memoryTable() string {
 }
 
 func (b *bench) scalingTable() string {
-	rows := [][]string{{"only the result published", "ms", "activations, MB", "four times the batch: time", "activations", "peak resident"}}
+	rows := [][]string{{"only the result published", "activations, MB", "four times the batch: time", "activations", "peak resident"}}
 	for _, name := range workloads.Names {
 		one, four := b.get("quiet", "default", name+" 1"), b.get("quiet", "default", name+" 4")
 		times := func(ratio float64) string { return fmt.Sprintf("%.1f×", ratio) }
-		rows = append(rows, []string{name, fmt.Sprintf("%.1f", 1e3*one.figure), fmt.Sprintf("%.1f", one.beside/1e6),
+		rows = append(rows, []string{name, fmt.Sprintf("%.1f", one.beside/1e6),
 			times(four.figure / one.figure), times(four.beside / one.beside), times(four.resident / one.resident)})
 	}
 	return markdown(rows)
 }
 
 func (b *bench) solverTable() string {
-	rows := heading("ms a step of mlp", ours)
-	for _, solver := range []string{"Adam", "RMSProp", "Momentum", "AdaGrad", "plain"} {
+	rows := heading("a step of mlp ÷ that with Adam", ours)
+	for _, solver := range []string{"RMSProp", "Momentum", "AdaGrad", "plain"} {
 		row := []string{solver}
 		for _, c := range ours {
-			row = append(row, fmt.Sprintf("%.2f", 1e3*b.get(c.who, c.precision, "mlp 1 "+solver).figure))
+			with := func(solver string) float64 { return b.get(c.who, c.precision, "mlp 1 "+solver).figure }
+			row = append(row, ratio(with(solver)/with("Adam")))
 		}
 		rows = append(rows, row)
 	}
