@@ -3,10 +3,12 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"flag"
 	"fmt"
 	"log/slog"
+	"runtime"
 	"slices"
 	"strings"
 	"time"
@@ -28,7 +30,7 @@ func (b *bench) checkTable() string {
 	if b.round < *rounds { // one round takes minutes
 		return ""
 	}
-	rows := [][]string{{"Workload", "checks", "largest error of a value", "of a gradient", "first move", "time of checks", "other steps ÷ fixed bf16"}}
+	rows := [][]string{{"Workload", "checks", "largest error of a value", "of a gradient", "first move", "time of checks", "of steps with a move", "other steps ÷ fixed bf16"}}
 	for _, name := range strings.Split(*checkedNames, ",") {
 		if !slices.Contains(workloads.Names, name) {
 			b.err = fmt.Errorf("there is no workload %q", name)
@@ -46,15 +48,16 @@ func (b *bench) checkTable() string {
 // checkLog is a slog.Handler that collects what the checks report.
 type checkLog struct {
 	slog.Handler
-	step, checks, firstMove int
-	values, gradients       float64
+	step, checks, moves, firstMove int
+	values, gradients              float64
 }
 
 func (l *checkLog) Enabled(context.Context, slog.Level) bool { return true }
 
 func (l *checkLog) Handle(_ context.Context, r slog.Record) error {
-	if r.Level == slog.LevelWarn && l.firstMove == 0 {
-		l.firstMove = l.step
+	if r.Level == slog.LevelWarn {
+		l.moves++
+		l.firstMove = cmp.Or(l.firstMove, l.step)
 	}
 	r.Attrs(func(a slog.Attr) bool {
 		switch a.Key {
@@ -82,10 +85,21 @@ func watchChecks(name string) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
+	// Frozen copies are shared, so a third machine makes them, and neither first step pays for that.
+	third, err := timedSteps(name, ampgorgonia.WithPrecision(dtypes.BFloat16))
+	if err != nil {
+		return nil, err
+	}
+	defer runtime.KeepAlive(third)
+	if _, err := third(); err != nil {
+		return nil, err
+	}
 	var plain, withCheck, ratios []float64
+	var total, searches float64
 	for log.step = 1; log.step <= *checkedSteps; log.step++ {
-		before := log.checks
+		before, moves := log.checks, log.moves
 		seconds, err := checked()
+		total += seconds
 		other := seconds
 		if err == nil && log.step <= pairs {
 			other, err = fixed()
@@ -94,9 +108,13 @@ func watchChecks(name string) ([]string, error) {
 		switch {
 		case err != nil:
 			return nil, err
+		case log.moves > moves:
+			searches += seconds
+			plain = nil // the steps are slower from here on
+			continue
 		case log.step == 1: // which has other costs under any policy
 			withCheck = append(withCheck, seconds-other)
-		case log.checks > before:
+		case log.checks > before && plain != nil:
 			withCheck = append(withCheck, seconds-median(plain))
 		default:
 			plain = append(plain, seconds)
@@ -113,8 +131,7 @@ func watchChecks(name string) ([]string, error) {
 		move = fmt.Sprint("step ", log.firstMove)
 	}
 	percent := func(x float64) string { return fmt.Sprintf("%.1f%%", 100*x) }
-	share := extra / median(plain) / float64(*checkedSteps)
-	return []string{name, fmt.Sprint(log.checks), percent(log.values), percent(log.gradients), move, percent(share), ratio(median(ratios))}, nil
+	return []string{name, fmt.Sprint(log.checks), percent(log.values), percent(log.gradients), move, percent(extra / total), percent(searches / total), ratio(median(ratios))}, nil
 }
 
 func timedSteps(name string, opts ...ampgorgonia.Option) (func() (float64, error), error) {

@@ -235,6 +235,7 @@ func (u *Updater) prepare(up Update, scale float64, guarded bool) (*stepProgram,
 			Rule: s.Rule, Count: count, WeightType: weight.Type, GradientType: p.Exact().Home().Type,
 			MomentType: s.MomentType, Scalar: s.Scalar, Master: s.HasMaster(weight.Type), Wide: s.MomentType == mem.F64,
 		}
+		forms[i].Bare = forms[i].Wide && s.L1 == 0 && s.L2 == 0 && s.WeightDecay == 0
 	}
 	program, err := u.program(forms, purpose{guarded: guarded})
 	if err != nil {

@@ -50,6 +50,8 @@ type Form struct {
 	Scalar, Master                       bool
 	// Wide says that the arithmetic is in float64.
 	Wide bool
+	// Bare leaves out the terms of L1, L2 and weight decay, which are half the work of an interpreted update.
+	Bare bool
 }
 
 // The first ports of an update serve all parameters.
@@ -215,6 +217,9 @@ func (f *formula) bounded(x *ir.Value) *ir.Value {
 
 // regularised returns clip((g + L1·sign(x) + L2·x) / batch).
 func (f *formula) regularised(x *ir.Value) *ir.Value {
+	if f.Bare {
+		return f.clipped(f.times(f.gradient, perBatch))
+	}
 	sign := f.Map(pw.Sign, x)
 	if f.Scalar && f.Rule != Adam { // gorgonia gives a scalar of 0 the sign 1
 		sign = f.add(sign, f.With(pw.Eq, x, 0))
@@ -225,6 +230,9 @@ func (f *formula) regularised(x *ir.Value) *ir.Value {
 
 // decayed adds the weight's decay to a change.
 func (f *formula) decayed(change *ir.Value) *ir.Value {
+	if f.Bare {
+		return change
+	}
 	return f.add(change, f.times(f.bounded(f.weight), decay))
 }
 

@@ -16,8 +16,8 @@ type Double struct {
 	Tiles       [MaxPanels]DoubleTile
 }
 
-// DoubleTile adds a product to c. An element of a is at a + row*aPitch + k*aStep, and b is dense.
-type DoubleTile func(c, a, b *float64, depth, cPitch, aPitch, aStep int)
+// DoubleTile adds a product to c. Row r starts rows[r] elements after a, and b is dense. cPitch and aStep are in bytes.
+type DoubleTile func(c, a, b *float64, rows *int, depth, cPitch, aStep int)
 
 // doubleLoop computes whole vectors.
 type doubleLoop func(dst, x, y *float64, vectors int)
@@ -61,13 +61,13 @@ func portableDouble() Double {
 	return d
 }
 
-func portableDoubleTile(rows, width int) DoubleTile {
-	return func(c, a, b *float64, depth, cPitch, aPitch, aStep int) {
+func portableDoubleTile(height, width int) DoubleTile {
+	return func(c, a, b *float64, rows *int, depth, cPitch, aStep int) {
 		matrix := unsafe.Slice(b, depth*width)
-		for r := range rows {
+		for r, start := range unsafe.Slice(rows, height) {
 			sums := unsafe.Slice((*float64)(unsafe.Add(unsafe.Pointer(c), r*cPitch)), width)
 			for k := range depth {
-				factor := *(*float64)(unsafe.Add(unsafe.Pointer(a), r*aPitch+k*aStep))
+				factor := *(*float64)(unsafe.Add(unsafe.Pointer(a), 8*start+k*aStep))
 				for j, x := range matrix[k*width:][:width] {
 					sums[j] = math.FMA(factor, x, sums[j])
 				}

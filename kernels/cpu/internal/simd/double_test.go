@@ -49,11 +49,15 @@ func TestDoubleTilesAddTheirProducts(t *testing.T) {
 					width := (i + 1) * d.Lanes
 					pitch := width + 3
 					a, b, got, want := random(2*d.Rows*depth), random(depth*width), random(d.Rows*pitch), random(d.Rows*pitch)
-					tile(&got[0], &a[0], &b[0], depth, 8*pitch, 8*2*depth, 8*2)
+					starts := make([]int, d.Rows)
+					for row := range starts {
+						starts[row] = 2 * depth * (row * 3 % d.Rows)
+					}
+					tile(&got[0], &a[0], &b[0], &starts[0], depth, 8*pitch, 8*2)
 					for at := range d.Rows * width {
 						row, col := at/width, at%width
 						for k := range depth {
-							want[row*pitch+col] += a[2*(row*depth+k)] * b[k*width+col]
+							want[row*pitch+col] += a[starts[row]+2*k] * b[k*width+col]
 						}
 					}
 					require.InDeltaSlice(t, want, got, 1e-13)

@@ -606,17 +606,17 @@ func sigmoidGradDoubleAVX2(dst *float64, x *float64, y *float64, vectors int)
 // tile1DoubleAVX2 is a DoubleTile.
 //
 //go:noescape
-func tile1DoubleAVX2(c *float64, a *float64, b *float64, depth int, cPitch int, aPitch int, aStep int)
+func tile1DoubleAVX2(c *float64, a *float64, b *float64, rows *int, depth int, cPitch int, aStep int)
 
 // tile2DoubleAVX2 is a DoubleTile.
 //
 //go:noescape
-func tile2DoubleAVX2(c *float64, a *float64, b *float64, depth int, cPitch int, aPitch int, aStep int)
+func tile2DoubleAVX2(c *float64, a *float64, b *float64, rows *int, depth int, cPitch int, aStep int)
 
 // tile3DoubleAVX2 is a DoubleTile.
 //
 //go:noescape
-func tile3DoubleAVX2(c *float64, a *float64, b *float64, depth int, cPitch int, aPitch int, aStep int)
+func tile3DoubleAVX2(c *float64, a *float64, b *float64, rows *int, depth int, cPitch int, aStep int)
 
 // absAVX512 equals Unary[pointwise.Abs] of the portable set.
 //
@@ -1294,14 +1294,14 @@ func sigmoidGradDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
 // tile1DoubleAVX512 is a DoubleTile.
 //
 //go:noescape
-func tile1DoubleAVX512(c *float64, a *float64, b *float64, depth int, cPitch int, aPitch int, aStep int)
+func tile1DoubleAVX512(c *float64, a *float64, b *float64, rows *int, depth int, cPitch int, aStep int)
 
 // tile2DoubleAVX512 is a DoubleTile.
 //
 //go:noescape
-func tile2DoubleAVX512(c *float64, a *float64, b *float64, depth int, cPitch int, aPitch int, aStep int)
+func tile2DoubleAVX512(c *float64, a *float64, b *float64, rows *int, depth int, cPitch int, aStep int)
 
 // tile3DoubleAVX512 is a DoubleTile.
 //
 //go:noescape
-func tile3DoubleAVX512(c *float64, a *float64, b *float64, depth int, cPitch int, aPitch int, aStep int)
+func tile3DoubleAVX512(c *float64, a *float64, b *float64, rows *int, depth int, cPitch int, aStep int)

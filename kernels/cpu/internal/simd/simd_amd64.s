@@ -11433,183 +11433,204 @@ repeat508:
 	VZEROUPPER
 	RET
 
-// func tile1DoubleAVX2(c *float64, a *float64, b *float64, depth int, cPitch int, aPitch int, aStep int)
+// func tile1DoubleAVX2(c *float64, a *float64, b *float64, rows *int, depth int, cPitch int, aStep int)
 // Requires: AVX, FMA3
 TEXT ·tile1DoubleAVX2(SB), NOSPLIT, $0-56
 	MOVQ    c+0(FP), AX
-	MOVQ    a+8(FP), CX
-	MOVQ    b+16(FP), DX
-	MOVQ    cPitch+32(FP), BX
-	MOVQ    aPitch+40(FP), SI
-	MOVQ    aStep+48(FP), DI
-	MOVQ    AX, R8
-	VMOVUPD (R8), Y0
-	ADDQ    BX, R8
-	VMOVUPD (R8), Y1
-	ADDQ    BX, R8
-	VMOVUPD (R8), Y2
-	ADDQ    BX, R8
-	VMOVUPD (R8), Y3
-	ADDQ    BX, R8
-	LEAQ    (CX)(SI*2), R8
-	MOVQ    depth+24(FP), R9
+	MOVQ    cPitch+40(FP), CX
+	VMOVUPD (AX), Y0
+	ADDQ    CX, AX
+	VMOVUPD (AX), Y1
+	ADDQ    CX, AX
+	VMOVUPD (AX), Y2
+	ADDQ    CX, AX
+	VMOVUPD (AX), Y3
+	ADDQ    CX, AX
+	MOVQ    a+8(FP), AX
+	MOVQ    rows+24(FP), CX
+	MOVQ    (CX), DX
+	SHLQ    $0x03, DX
+	MOVQ    8(CX), BX
+	SHLQ    $0x03, BX
+	MOVQ    16(CX), SI
+	SHLQ    $0x03, SI
+	MOVQ    24(CX), CX
+	SHLQ    $0x03, CX
+	MOVQ    b+16(FP), DI
+	MOVQ    aStep+48(FP), R8
+	MOVQ    depth+32(FP), R9
 
 repeat509:
-	VMOVUPD      (DX), Y4
-	VBROADCASTSD (CX), Y5
+	VMOVUPD      (DI), Y4
+	VBROADCASTSD (DX)(AX*1), Y5
 	VFMADD231PD  Y4, Y5, Y0
-	VBROADCASTSD (CX)(SI*1), Y5
+	VBROADCASTSD (BX)(AX*1), Y5
 	VFMADD231PD  Y4, Y5, Y1
-	VBROADCASTSD (R8), Y5
+	VBROADCASTSD (SI)(AX*1), Y5
 	VFMADD231PD  Y4, Y5, Y2
-	VBROADCASTSD (R8)(SI*1), Y5
+	VBROADCASTSD (CX)(AX*1), Y5
 	VFMADD231PD  Y4, Y5, Y3
-	ADDQ         DI, CX
-	ADDQ         DI, R8
-	ADDQ         $0x00000020, DX
+	ADDQ         R8, AX
+	ADDQ         $0x00000020, DI
 	DECQ         R9
 	JNZ          repeat509
+	MOVQ         c+0(FP), AX
+	MOVQ         cPitch+40(FP), CX
 	VMOVUPD      Y0, (AX)
-	ADDQ         BX, AX
+	ADDQ         CX, AX
 	VMOVUPD      Y1, (AX)
-	ADDQ         BX, AX
+	ADDQ         CX, AX
 	VMOVUPD      Y2, (AX)
-	ADDQ         BX, AX
+	ADDQ         CX, AX
 	VMOVUPD      Y3, (AX)
-	ADDQ         BX, AX
+	ADDQ         CX, AX
 	VZEROUPPER
 	RET
 
-// func tile2DoubleAVX2(c *float64, a *float64, b *float64, depth int, cPitch int, aPitch int, aStep int)
+// func tile2DoubleAVX2(c *float64, a *float64, b *float64, rows *int, depth int, cPitch int, aStep int)
 // Requires: AVX, FMA3
 TEXT ·tile2DoubleAVX2(SB), NOSPLIT, $0-56
 	MOVQ    c+0(FP), AX
-	MOVQ    a+8(FP), CX
-	MOVQ    b+16(FP), DX
-	MOVQ    cPitch+32(FP), BX
-	MOVQ    aPitch+40(FP), SI
-	MOVQ    aStep+48(FP), DI
-	MOVQ    AX, R8
-	VMOVUPD (R8), Y0
-	VMOVUPD 32(R8), Y1
-	ADDQ    BX, R8
-	VMOVUPD (R8), Y2
-	VMOVUPD 32(R8), Y3
-	ADDQ    BX, R8
-	VMOVUPD (R8), Y4
-	VMOVUPD 32(R8), Y5
-	ADDQ    BX, R8
-	VMOVUPD (R8), Y6
-	VMOVUPD 32(R8), Y7
-	ADDQ    BX, R8
-	LEAQ    (CX)(SI*2), R8
-	MOVQ    depth+24(FP), R9
+	MOVQ    cPitch+40(FP), CX
+	VMOVUPD (AX), Y0
+	VMOVUPD 32(AX), Y1
+	ADDQ    CX, AX
+	VMOVUPD (AX), Y2
+	VMOVUPD 32(AX), Y3
+	ADDQ    CX, AX
+	VMOVUPD (AX), Y4
+	VMOVUPD 32(AX), Y5
+	ADDQ    CX, AX
+	VMOVUPD (AX), Y6
+	VMOVUPD 32(AX), Y7
+	ADDQ    CX, AX
+	MOVQ    a+8(FP), AX
+	MOVQ    rows+24(FP), CX
+	MOVQ    (CX), DX
+	SHLQ    $0x03, DX
+	MOVQ    8(CX), BX
+	SHLQ    $0x03, BX
+	MOVQ    16(CX), SI
+	SHLQ    $0x03, SI
+	MOVQ    24(CX), CX
+	SHLQ    $0x03, CX
+	MOVQ    b+16(FP), DI
+	MOVQ    aStep+48(FP), R8
+	MOVQ    depth+32(FP), R9
 
 repeat510:
-	VMOVUPD      (DX), Y8
-	VMOVUPD      32(DX), Y9
-	VBROADCASTSD (CX), Y10
+	VMOVUPD      (DI), Y8
+	VMOVUPD      32(DI), Y9
+	VBROADCASTSD (DX)(AX*1), Y10
 	VFMADD231PD  Y8, Y10, Y0
 	VFMADD231PD  Y9, Y10, Y1
-	VBROADCASTSD (CX)(SI*1), Y10
+	VBROADCASTSD (BX)(AX*1), Y10
 	VFMADD231PD  Y8, Y10, Y2
 	VFMADD231PD  Y9, Y10, Y3
-	VBROADCASTSD (R8), Y10
+	VBROADCASTSD (SI)(AX*1), Y10
 	VFMADD231PD  Y8, Y10, Y4
 	VFMADD231PD  Y9, Y10, Y5
-	VBROADCASTSD (R8)(SI*1), Y10
+	VBROADCASTSD (CX)(AX*1), Y10
 	VFMADD231PD  Y8, Y10, Y6
 	VFMADD231PD  Y9, Y10, Y7
-	ADDQ         DI, CX
-	ADDQ         DI, R8
-	ADDQ         $0x00000040, DX
+	ADDQ         R8, AX
+	ADDQ         $0x00000040, DI
 	DECQ         R9
 	JNZ          repeat510
+	MOVQ         c+0(FP), AX
+	MOVQ         cPitch+40(FP), CX
 	VMOVUPD      Y0, (AX)
 	VMOVUPD      Y1, 32(AX)
-	ADDQ         BX, AX
+	ADDQ         CX, AX
 	VMOVUPD      Y2, (AX)
 	VMOVUPD      Y3, 32(AX)
-	ADDQ         BX, AX
+	ADDQ         CX, AX
 	VMOVUPD      Y4, (AX)
 	VMOVUPD      Y5, 32(AX)
-	ADDQ         BX, AX
+	ADDQ         CX, AX
 	VMOVUPD      Y6, (AX)
 	VMOVUPD      Y7, 32(AX)
-	ADDQ         BX, AX
+	ADDQ         CX, AX
 	VZEROUPPER
 	RET
 
-// func tile3DoubleAVX2(c *float64, a *float64, b *float64, depth int, cPitch int, aPitch int, aStep int)
+// func tile3DoubleAVX2(c *float64, a *float64, b *float64, rows *int, depth int, cPitch int, aStep int)
 // Requires: AVX, FMA3
 TEXT ·tile3DoubleAVX2(SB), NOSPLIT, $0-56
 	MOVQ    c+0(FP), AX
-	MOVQ    a+8(FP), CX
-	MOVQ    b+16(FP), DX
-	MOVQ    cPitch+32(FP), BX
-	MOVQ    aPitch+40(FP), SI
-	MOVQ    aStep+48(FP), DI
-	MOVQ    AX, R8
-	VMOVUPD (R8), Y0
-	VMOVUPD 32(R8), Y1
-	VMOVUPD 64(R8), Y2
-	ADDQ    BX, R8
-	VMOVUPD (R8), Y3
-	VMOVUPD 32(R8), Y4
-	VMOVUPD 64(R8), Y5
-	ADDQ    BX, R8
-	VMOVUPD (R8), Y6
-	VMOVUPD 32(R8), Y7
-	VMOVUPD 64(R8), Y8
-	ADDQ    BX, R8
-	VMOVUPD (R8), Y9
-	VMOVUPD 32(R8), Y10
-	VMOVUPD 64(R8), Y11
-	ADDQ    BX, R8
-	LEAQ    (CX)(SI*2), R8
-	MOVQ    depth+24(FP), R9
+	MOVQ    cPitch+40(FP), CX
+	VMOVUPD (AX), Y0
+	VMOVUPD 32(AX), Y1
+	VMOVUPD 64(AX), Y2
+	ADDQ    CX, AX
+	VMOVUPD (AX), Y3
+	VMOVUPD 32(AX), Y4
+	VMOVUPD 64(AX), Y5
+	ADDQ    CX, AX
+	VMOVUPD (AX), Y6
+	VMOVUPD 32(AX), Y7
+	VMOVUPD 64(AX), Y8
+	ADDQ    CX, AX
+	VMOVUPD (AX), Y9
+	VMOVUPD 32(AX), Y10
+	VMOVUPD 64(AX), Y11
+	ADDQ    CX, AX
+	MOVQ    a+8(FP), AX
+	MOVQ    rows+24(FP), CX
+	MOVQ    (CX), DX
+	SHLQ    $0x03, DX
+	MOVQ    8(CX), BX
+	SHLQ    $0x03, BX
+	MOVQ    16(CX), SI
+	SHLQ    $0x03, SI
+	MOVQ    24(CX), CX
+	SHLQ    $0x03, CX
+	MOVQ    b+16(FP), DI
+	MOVQ    aStep+48(FP), R8
+	MOVQ    depth+32(FP), R9
 
 repeat511:
-	VMOVUPD      (DX), Y12
-	VMOVUPD      32(DX), Y13
-	VMOVUPD      64(DX), Y14
-	VBROADCASTSD (CX), Y15
+	VMOVUPD      (DI), Y12
+	VMOVUPD      32(DI), Y13
+	VMOVUPD      64(DI), Y14
+	VBROADCASTSD (DX)(AX*1), Y15
 	VFMADD231PD  Y12, Y15, Y0
 	VFMADD231PD  Y13, Y15, Y1
 	VFMADD231PD  Y14, Y15, Y2
-	VBROADCASTSD (CX)(SI*1), Y15
+	VBROADCASTSD (BX)(AX*1), Y15
 	VFMADD231PD  Y12, Y15, Y3
 	VFMADD231PD  Y13, Y15, Y4
 	VFMADD231PD  Y14, Y15, Y5
-	VBROADCASTSD (R8), Y15
+	VBROADCASTSD (SI)(AX*1), Y15
 	VFMADD231PD  Y12, Y15, Y6
 	VFMADD231PD  Y13, Y15, Y7
 	VFMADD231PD  Y14, Y15, Y8
-	VBROADCASTSD (R8)(SI*1), Y15
+	VBROADCASTSD (CX)(AX*1), Y15
 	VFMADD231PD  Y12, Y15, Y9
 	VFMADD231PD  Y13, Y15, Y10
 	VFMADD231PD  Y14, Y15, Y11
-	ADDQ         DI, CX
-	ADDQ         DI, R8
-	ADDQ         $0x00000060, DX
+	ADDQ         R8, AX
+	ADDQ         $0x00000060, DI
 	DECQ         R9
 	JNZ          repeat511
+	MOVQ         c+0(FP), AX
+	MOVQ         cPitch+40(FP), CX
 	VMOVUPD      Y0, (AX)
 	VMOVUPD      Y1, 32(AX)
 	VMOVUPD      Y2, 64(AX)
-	ADDQ         BX, AX
+	ADDQ         CX, AX
 	VMOVUPD      Y3, (AX)
 	VMOVUPD      Y4, 32(AX)
 	VMOVUPD      Y5, 64(AX)
-	ADDQ         BX, AX
+	ADDQ         CX, AX
 	VMOVUPD      Y6, (AX)
 	VMOVUPD      Y7, 32(AX)
 	VMOVUPD      Y8, 64(AX)
-	ADDQ         BX, AX
+	ADDQ         CX, AX
 	VMOVUPD      Y9, (AX)
 	VMOVUPD      Y10, 32(AX)
 	VMOVUPD      Y11, 64(AX)
-	ADDQ         BX, AX
+	ADDQ         CX, AX
 	VZEROUPPER
 	RET
 
@@ -24033,302 +24054,335 @@ repeat1042:
 	VZEROUPPER
 	RET
 
-// func tile1DoubleAVX512(c *float64, a *float64, b *float64, depth int, cPitch int, aPitch int, aStep int)
+// func tile1DoubleAVX512(c *float64, a *float64, b *float64, rows *int, depth int, cPitch int, aStep int)
 // Requires: AVX, AVX512F
 TEXT ·tile1DoubleAVX512(SB), NOSPLIT, $0-56
 	MOVQ    c+0(FP), AX
-	MOVQ    a+8(FP), CX
-	MOVQ    b+16(FP), DX
-	MOVQ    cPitch+32(FP), BX
-	MOVQ    aPitch+40(FP), SI
-	MOVQ    aStep+48(FP), DI
-	MOVQ    AX, R8
-	VMOVUPD (R8), Z0
-	ADDQ    BX, R8
-	VMOVUPD (R8), Z1
-	ADDQ    BX, R8
-	VMOVUPD (R8), Z2
-	ADDQ    BX, R8
-	VMOVUPD (R8), Z3
-	ADDQ    BX, R8
-	VMOVUPD (R8), Z4
-	ADDQ    BX, R8
-	VMOVUPD (R8), Z5
-	ADDQ    BX, R8
-	VMOVUPD (R8), Z6
-	ADDQ    BX, R8
-	VMOVUPD (R8), Z7
-	ADDQ    BX, R8
-	LEAQ    (CX)(SI*2), R8
-	LEAQ    (R8)(SI*2), R9
-	LEAQ    (R9)(SI*2), R10
-	MOVQ    depth+24(FP), R11
+	MOVQ    cPitch+40(FP), CX
+	VMOVUPD (AX), Z0
+	ADDQ    CX, AX
+	VMOVUPD (AX), Z1
+	ADDQ    CX, AX
+	VMOVUPD (AX), Z2
+	ADDQ    CX, AX
+	VMOVUPD (AX), Z3
+	ADDQ    CX, AX
+	VMOVUPD (AX), Z4
+	ADDQ    CX, AX
+	VMOVUPD (AX), Z5
+	ADDQ    CX, AX
+	VMOVUPD (AX), Z6
+	ADDQ    CX, AX
+	VMOVUPD (AX), Z7
+	ADDQ    CX, AX
+	MOVQ    a+8(FP), AX
+	MOVQ    rows+24(FP), CX
+	MOVQ    (CX), DX
+	SHLQ    $0x03, DX
+	MOVQ    8(CX), BX
+	SHLQ    $0x03, BX
+	MOVQ    16(CX), SI
+	SHLQ    $0x03, SI
+	MOVQ    24(CX), DI
+	SHLQ    $0x03, DI
+	MOVQ    32(CX), R8
+	SHLQ    $0x03, R8
+	MOVQ    40(CX), R9
+	SHLQ    $0x03, R9
+	MOVQ    48(CX), R10
+	SHLQ    $0x03, R10
+	MOVQ    56(CX), CX
+	SHLQ    $0x03, CX
+	MOVQ    b+16(FP), R11
+	MOVQ    aStep+48(FP), R12
+	MOVQ    depth+32(FP), R13
 
 repeat1043:
-	VMOVUPD      (DX), Z8
-	VBROADCASTSD (CX), Z9
+	VMOVUPD      (R11), Z8
+	VBROADCASTSD (DX)(AX*1), Z9
 	VFMADD231PD  Z8, Z9, Z0
-	VBROADCASTSD (CX)(SI*1), Z9
+	VBROADCASTSD (BX)(AX*1), Z9
 	VFMADD231PD  Z8, Z9, Z1
-	VBROADCASTSD (R8), Z9
+	VBROADCASTSD (SI)(AX*1), Z9
 	VFMADD231PD  Z8, Z9, Z2
-	VBROADCASTSD (R8)(SI*1), Z9
+	VBROADCASTSD (DI)(AX*1), Z9
 	VFMADD231PD  Z8, Z9, Z3
-	VBROADCASTSD (R9), Z9
+	VBROADCASTSD (R8)(AX*1), Z9
 	VFMADD231PD  Z8, Z9, Z4
-	VBROADCASTSD (R9)(SI*1), Z9
+	VBROADCASTSD (R9)(AX*1), Z9
 	VFMADD231PD  Z8, Z9, Z5
-	VBROADCASTSD (R10), Z9
+	VBROADCASTSD (R10)(AX*1), Z9
 	VFMADD231PD  Z8, Z9, Z6
-	VBROADCASTSD (R10)(SI*1), Z9
+	VBROADCASTSD (CX)(AX*1), Z9
 	VFMADD231PD  Z8, Z9, Z7
-	ADDQ         DI, CX
-	ADDQ         DI, R8
-	ADDQ         DI, R9
-	ADDQ         DI, R10
-	ADDQ         $0x00000040, DX
-	DECQ         R11
+	ADDQ         R12, AX
+	ADDQ         $0x00000040, R11
+	DECQ         R13
 	JNZ          repeat1043
+	MOVQ         c+0(FP), AX
+	MOVQ         cPitch+40(FP), CX
 	VMOVUPD      Z0, (AX)
-	ADDQ         BX, AX
+	ADDQ         CX, AX
 	VMOVUPD      Z1, (AX)
-	ADDQ         BX, AX
+	ADDQ         CX, AX
 	VMOVUPD      Z2, (AX)
-	ADDQ         BX, AX
+	ADDQ         CX, AX
 	VMOVUPD      Z3, (AX)
-	ADDQ         BX, AX
+	ADDQ         CX, AX
 	VMOVUPD      Z4, (AX)
-	ADDQ         BX, AX
+	ADDQ         CX, AX
 	VMOVUPD      Z5, (AX)
-	ADDQ         BX, AX
+	ADDQ         CX, AX
 	VMOVUPD      Z6, (AX)
-	ADDQ         BX, AX
+	ADDQ         CX, AX
 	VMOVUPD      Z7, (AX)
-	ADDQ         BX, AX
+	ADDQ         CX, AX
 	VZEROUPPER
 	RET
 
-// func tile2DoubleAVX512(c *float64, a *float64, b *float64, depth int, cPitch int, aPitch int, aStep int)
+// func tile2DoubleAVX512(c *float64, a *float64, b *float64, rows *int, depth int, cPitch int, aStep int)
 // Requires: AVX, AVX512F
 TEXT ·tile2DoubleAVX512(SB), NOSPLIT, $0-56
 	MOVQ    c+0(FP), AX
-	MOVQ    a+8(FP), CX
-	MOVQ    b+16(FP), DX
-	MOVQ    cPitch+32(FP), BX
-	MOVQ    aPitch+40(FP), SI
-	MOVQ    aStep+48(FP), DI
-	MOVQ    AX, R8
-	VMOVUPD (R8), Z0
-	VMOVUPD 64(R8), Z1
-	ADDQ    BX, R8
-	VMOVUPD (R8), Z2
-	VMOVUPD 64(R8), Z3
-	ADDQ    BX, R8
-	VMOVUPD (R8), Z4
-	VMOVUPD 64(R8), Z5
-	ADDQ    BX, R8
-	VMOVUPD (R8), Z6
-	VMOVUPD 64(R8), Z7
-	ADDQ    BX, R8
-	VMOVUPD (R8), Z8
-	VMOVUPD 64(R8), Z9
-	ADDQ    BX, R8
-	VMOVUPD (R8), Z10
-	VMOVUPD 64(R8), Z11
-	ADDQ    BX, R8
-	VMOVUPD (R8), Z12
-	VMOVUPD 64(R8), Z13
-	ADDQ    BX, R8
-	VMOVUPD (R8), Z14
-	VMOVUPD 64(R8), Z15
-	ADDQ    BX, R8
-	LEAQ    (CX)(SI*2), R8
-	LEAQ    (R8)(SI*2), R9
-	LEAQ    (R9)(SI*2), R10
-	MOVQ    depth+24(FP), R11
+	MOVQ    cPitch+40(FP), CX
+	VMOVUPD (AX), Z0
+	VMOVUPD 64(AX), Z1
+	ADDQ    CX, AX
+	VMOVUPD (AX), Z2
+	VMOVUPD 64(AX), Z3
+	ADDQ    CX, AX
+	VMOVUPD (AX), Z4
+	VMOVUPD 64(AX), Z5
+	ADDQ    CX, AX
+	VMOVUPD (AX), Z6
+	VMOVUPD 64(AX), Z7
+	ADDQ    CX, AX
+	VMOVUPD (AX), Z8
+	VMOVUPD 64(AX), Z9
+	ADDQ    CX, AX
+	VMOVUPD (AX), Z10
+	VMOVUPD 64(AX), Z11
+	ADDQ    CX, AX
+	VMOVUPD (AX), Z12
+	VMOVUPD 64(AX), Z13
+	ADDQ    CX, AX
+	VMOVUPD (AX), Z14
+	VMOVUPD 64(AX), Z15
+	ADDQ    CX, AX
+	MOVQ    a+8(FP), AX
+	MOVQ    rows+24(FP), CX
+	MOVQ    (CX), DX
+	SHLQ    $0x03, DX
+	MOVQ    8(CX), BX
+	SHLQ    $0x03, BX
+	MOVQ    16(CX), SI
+	SHLQ    $0x03, SI
+	MOVQ    24(CX), DI
+	SHLQ    $0x03, DI
+	MOVQ    32(CX), R8
+	SHLQ    $0x03, R8
+	MOVQ    40(CX), R9
+	SHLQ    $0x03, R9
+	MOVQ    48(CX), R10
+	SHLQ    $0x03, R10
+	MOVQ    56(CX), CX
+	SHLQ    $0x03, CX
+	MOVQ    b+16(FP), R11
+	MOVQ    aStep+48(FP), R12
+	MOVQ    depth+32(FP), R13
 
 repeat1044:
-	VMOVUPD      (DX), Z16
-	VMOVUPD      64(DX), Z17
-	VBROADCASTSD (CX), Z18
+	VMOVUPD      (R11), Z16
+	VMOVUPD      64(R11), Z17
+	VBROADCASTSD (DX)(AX*1), Z18
 	VFMADD231PD  Z16, Z18, Z0
 	VFMADD231PD  Z17, Z18, Z1
-	VBROADCASTSD (CX)(SI*1), Z18
+	VBROADCASTSD (BX)(AX*1), Z18
 	VFMADD231PD  Z16, Z18, Z2
 	VFMADD231PD  Z17, Z18, Z3
-	VBROADCASTSD (R8), Z18
+	VBROADCASTSD (SI)(AX*1), Z18
 	VFMADD231PD  Z16, Z18, Z4
 	VFMADD231PD  Z17, Z18, Z5
-	VBROADCASTSD (R8)(SI*1), Z18
+	VBROADCASTSD (DI)(AX*1), Z18
 	VFMADD231PD  Z16, Z18, Z6
 	VFMADD231PD  Z17, Z18, Z7
-	VBROADCASTSD (R9), Z18
+	VBROADCASTSD (R8)(AX*1), Z18
 	VFMADD231PD  Z16, Z18, Z8
 	VFMADD231PD  Z17, Z18, Z9
-	VBROADCASTSD (R9)(SI*1), Z18
+	VBROADCASTSD (R9)(AX*1), Z18
 	VFMADD231PD  Z16, Z18, Z10
 	VFMADD231PD  Z17, Z18, Z11
-	VBROADCASTSD (R10), Z18
+	VBROADCASTSD (R10)(AX*1), Z18
 	VFMADD231PD  Z16, Z18, Z12
 	VFMADD231PD  Z17, Z18, Z13
-	VBROADCASTSD (R10)(SI*1), Z18
+	VBROADCASTSD (CX)(AX*1), Z18
 	VFMADD231PD  Z16, Z18, Z14
 	VFMADD231PD  Z17, Z18, Z15
-	ADDQ         DI, CX
-	ADDQ         DI, R8
-	ADDQ         DI, R9
-	ADDQ         DI, R10
-	ADDQ         $0x00000080, DX
-	DECQ         R11
+	ADDQ         R12, AX
+	ADDQ         $0x00000080, R11
+	DECQ         R13
 	JNZ          repeat1044
+	MOVQ         c+0(FP), AX
+	MOVQ         cPitch+40(FP), CX
 	VMOVUPD      Z0, (AX)
 	VMOVUPD      Z1, 64(AX)
-	ADDQ         BX, AX
+	ADDQ         CX, AX
 	VMOVUPD      Z2, (AX)
 	VMOVUPD      Z3, 64(AX)
-	ADDQ         BX, AX
+	ADDQ         CX, AX
 	VMOVUPD      Z4, (AX)
 	VMOVUPD      Z5, 64(AX)
-	ADDQ         BX, AX
+	ADDQ         CX, AX
 	VMOVUPD      Z6, (AX)
 	VMOVUPD      Z7, 64(AX)
-	ADDQ         BX, AX
+	ADDQ         CX, AX
 	VMOVUPD      Z8, (AX)
 	VMOVUPD      Z9, 64(AX)
-	ADDQ         BX, AX
+	ADDQ         CX, AX
 	VMOVUPD      Z10, (AX)
 	VMOVUPD      Z11, 64(AX)
-	ADDQ         BX, AX
+	ADDQ         CX, AX
 	VMOVUPD      Z12, (AX)
 	VMOVUPD      Z13, 64(AX)
-	ADDQ         BX, AX
+	ADDQ         CX, AX
 	VMOVUPD      Z14, (AX)
 	VMOVUPD      Z15, 64(AX)
-	ADDQ         BX, AX
+	ADDQ         CX, AX
 	VZEROUPPER
 	RET
 
-// func tile3DoubleAVX512(c *float64, a *float64, b *float64, depth int, cPitch int, aPitch int, aStep int)
+// func tile3DoubleAVX512(c *float64, a *float64, b *float64, rows *int, depth int, cPitch int, aStep int)
 // Requires: AVX, AVX512F
 TEXT ·tile3DoubleAVX512(SB), NOSPLIT, $0-56
 	MOVQ    c+0(FP), AX
-	MOVQ    a+8(FP), CX
-	MOVQ    b+16(FP), DX
-	MOVQ    cPitch+32(FP), BX
-	MOVQ    aPitch+40(FP), SI
-	MOVQ    aStep+48(FP), DI
-	MOVQ    AX, R8
-	VMOVUPD (R8), Z0
-	VMOVUPD 64(R8), Z1
-	VMOVUPD 128(R8), Z2
-	ADDQ    BX, R8
-	VMOVUPD (R8), Z3
-	VMOVUPD 64(R8), Z4
-	VMOVUPD 128(R8), Z5
-	ADDQ    BX, R8
-	VMOVUPD (R8), Z6
-	VMOVUPD 64(R8), Z7
-	VMOVUPD 128(R8), Z8
-	ADDQ    BX, R8
-	VMOVUPD (R8), Z9
-	VMOVUPD 64(R8), Z10
-	VMOVUPD 128(R8), Z11
-	ADDQ    BX, R8
-	VMOVUPD (R8), Z12
-	VMOVUPD 64(R8), Z13
-	VMOVUPD 128(R8), Z14
-	ADDQ    BX, R8
-	VMOVUPD (R8), Z15
-	VMOVUPD 64(R8), Z16
-	VMOVUPD 128(R8), Z17
-	ADDQ    BX, R8
-	VMOVUPD (R8), Z18
-	VMOVUPD 64(R8), Z19
-	VMOVUPD 128(R8), Z20
-	ADDQ    BX, R8
-	VMOVUPD (R8), Z21
-	VMOVUPD 64(R8), Z22
-	VMOVUPD 128(R8), Z23
-	ADDQ    BX, R8
-	LEAQ    (CX)(SI*2), R8
-	LEAQ    (R8)(SI*2), R9
-	LEAQ    (R9)(SI*2), R10
-	MOVQ    depth+24(FP), R11
+	MOVQ    cPitch+40(FP), CX
+	VMOVUPD (AX), Z0
+	VMOVUPD 64(AX), Z1
+	VMOVUPD 128(AX), Z2
+	ADDQ    CX, AX
+	VMOVUPD (AX), Z3
+	VMOVUPD 64(AX), Z4
+	VMOVUPD 128(AX), Z5
+	ADDQ    CX, AX
+	VMOVUPD (AX), Z6
+	VMOVUPD 64(AX), Z7
+	VMOVUPD 128(AX), Z8
+	ADDQ    CX, AX
+	VMOVUPD (AX), Z9
+	VMOVUPD 64(AX), Z10
+	VMOVUPD 128(AX), Z11
+	ADDQ    CX, AX
+	VMOVUPD (AX), Z12
+	VMOVUPD 64(AX), Z13
+	VMOVUPD 128(AX), Z14
+	ADDQ    CX, AX
+	VMOVUPD (AX), Z15
+	VMOVUPD 64(AX), Z16
+	VMOVUPD 128(AX), Z17
+	ADDQ    CX, AX
+	VMOVUPD (AX), Z18
+	VMOVUPD 64(AX), Z19
+	VMOVUPD 128(AX), Z20
+	ADDQ    CX, AX
+	VMOVUPD (AX), Z21
+	VMOVUPD 64(AX), Z22
+	VMOVUPD 128(AX), Z23
+	ADDQ    CX, AX
+	MOVQ    a+8(FP), AX
+	MOVQ    rows+24(FP), CX
+	MOVQ    (CX), DX
+	SHLQ    $0x03, DX
+	MOVQ    8(CX), BX
+	SHLQ    $0x03, BX
+	MOVQ    16(CX), SI
+	SHLQ    $0x03, SI
+	MOVQ    24(CX), DI
+	SHLQ    $0x03, DI
+	MOVQ    32(CX), R8
+	SHLQ    $0x03, R8
+	MOVQ    40(CX), R9
+	SHLQ    $0x03, R9
+	MOVQ    48(CX), R10
+	SHLQ    $0x03, R10
+	MOVQ    56(CX), CX
+	SHLQ    $0x03, CX
+	MOVQ    b+16(FP), R11
+	MOVQ    aStep+48(FP), R12
+	MOVQ    depth+32(FP), R13
 
 repeat1045:
-	VMOVUPD      (DX), Z24
-	VMOVUPD      64(DX), Z25
-	VMOVUPD      128(DX), Z26
-	VBROADCASTSD (CX), Z27
+	VMOVUPD      (R11), Z24
+	VMOVUPD      64(R11), Z25
+	VMOVUPD      128(R11), Z26
+	VBROADCASTSD (DX)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
 	VFMADD231PD  Z25, Z27, Z1
 	VFMADD231PD  Z26, Z27, Z2
-	VBROADCASTSD (CX)(SI*1), Z27
+	VBROADCASTSD (BX)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z3
 	VFMADD231PD  Z25, Z27, Z4
 	VFMADD231PD  Z26, Z27, Z5
-	VBROADCASTSD (R8), Z27
+	VBROADCASTSD (SI)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z6
 	VFMADD231PD  Z25, Z27, Z7
 	VFMADD231PD  Z26, Z27, Z8
-	VBROADCASTSD (R8)(SI*1), Z27
+	VBROADCASTSD (DI)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z9
 	VFMADD231PD  Z25, Z27, Z10
 	VFMADD231PD  Z26, Z27, Z11
-	VBROADCASTSD (R9), Z27
+	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z12
 	VFMADD231PD  Z25, Z27, Z13
 	VFMADD231PD  Z26, Z27, Z14
-	VBROADCASTSD (R9)(SI*1), Z27
+	VBROADCASTSD (R9)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z15
 	VFMADD231PD  Z25, Z27, Z16
 	VFMADD231PD  Z26, Z27, Z17
-	VBROADCASTSD (R10), Z27
+	VBROADCASTSD (R10)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z18
 	VFMADD231PD  Z25, Z27, Z19
 	VFMADD231PD  Z26, Z27, Z20
-	VBROADCASTSD (R10)(SI*1), Z27
+	VBROADCASTSD (CX)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z21
 	VFMADD231PD  Z25, Z27, Z22
 	VFMADD231PD  Z26, Z27, Z23
-	ADDQ         DI, CX
-	ADDQ         DI, R8
-	ADDQ         DI, R9
-	ADDQ         DI, R10
-	ADDQ         $0x000000c0, DX
-	DECQ         R11
+	ADDQ         R12, AX
+	ADDQ         $0x000000c0, R11
+	DECQ         R13
 	JNZ          repeat1045
+	MOVQ         c+0(FP), AX
+	MOVQ         cPitch+40(FP), CX
 	VMOVUPD      Z0, (AX)
 	VMOVUPD      Z1, 64(AX)
 	VMOVUPD      Z2, 128(AX)
-	ADDQ         BX, AX
+	ADDQ         CX, AX
 	VMOVUPD      Z3, (AX)
 	VMOVUPD      Z4, 64(AX)
 	VMOVUPD      Z5, 128(AX)
-	ADDQ         BX, AX
+	ADDQ         CX, AX
 	VMOVUPD      Z6, (AX)
 	VMOVUPD      Z7, 64(AX)
 	VMOVUPD      Z8, 128(AX)
-	ADDQ         BX, AX
+	ADDQ         CX, AX
 	VMOVUPD      Z9, (AX)
 	VMOVUPD      Z10, 64(AX)
 	VMOVUPD      Z11, 128(AX)
-	ADDQ         BX, AX
+	ADDQ         CX, AX
 	VMOVUPD      Z12, (AX)
 	VMOVUPD      Z13, 64(AX)
 	VMOVUPD      Z14, 128(AX)
-	ADDQ         BX, AX
+	ADDQ         CX, AX
 	VMOVUPD      Z15, (AX)
 	VMOVUPD      Z16, 64(AX)
 	VMOVUPD      Z17, 128(AX)
-	ADDQ         BX, AX
+	ADDQ         CX, AX
 	VMOVUPD      Z18, (AX)
 	VMOVUPD      Z19, 64(AX)
 	VMOVUPD      Z20, 128(AX)
-	ADDQ         BX, AX
+	ADDQ         CX, AX
 	VMOVUPD      Z21, (AX)
 	VMOVUPD      Z22, 64(AX)
 	VMOVUPD      Z23, 128(AX)
-	ADDQ         BX, AX
+	ADDQ         CX, AX
 	VZEROUPPER
 	RET

@@ -387,13 +387,13 @@ func reluGradDoubleNEON(dst, x, y *float64, vectors int)
 func sigmoidGradDoubleNEON(dst, x, y *float64, vectors int)
 
 //go:noescape
-func tile1DoubleNEON(c, a, b *float64, depth, cPitch, aPitch, aStep int)
+func tile1DoubleNEON(c, a, b *float64, rows *int, depth, cPitch, aStep int)
 
 //go:noescape
-func tile2DoubleNEON(c, a, b *float64, depth, cPitch, aPitch, aStep int)
+func tile2DoubleNEON(c, a, b *float64, rows *int, depth, cPitch, aStep int)
 
 //go:noescape
-func tile3DoubleNEON(c, a, b *float64, depth, cPitch, aPitch, aStep int)
+func tile3DoubleNEON(c, a, b *float64, rows *int, depth, cPitch, aStep int)
 
 //go:noescape
 func tile1NEON(c, a, b *byte, depth, cPitch, aPitch, aStep, panelPitch int, accumulate bool)

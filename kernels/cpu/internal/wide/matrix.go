@@ -48,17 +48,40 @@ func offsets(into []int, l mem.Layout, first, count int) []int {
 	return into
 }
 
-// packRows packs slabs of the given height, each in the order in which its elements lie. It returns how far apart
-// two rows of a slab are, and two of its columns.
-func (s source) packRows(dst []float64, rows, cols []int, height int) (rowPitch, step int) {
+// slabs is some rows of a left operand, as a tile reads them.
+type slabs struct {
+	first *float64
+	// starts holds where each row begins, up to a whole slab, and step is from one column to the next.
+	starts []int
+	step   int
+}
+
+// inPlace takes neighbouring columns. It repeats the last row to fill a slab.
+func (s source) inPlace(starts, rows, cols []int, height int) slabs {
+	starts = starts[:0]
+	for row := range roundUp(len(rows), height) {
+		starts = append(starts, rows[min(row, len(rows)-1)]-rows[0])
+	}
+	return slabs{(*float64)(mem.Buffer(s).Slice(rows[0]+cols[0], 1).Data), starts, 1}
+}
+
+// packRows packs slabs of the given height, each in the order in which its elements lie.
+func (s source) packRows(dst []float64, starts, rows, cols []int, height int) slabs {
+	starts = starts[:0]
 	if neighbours(rows) <= neighbours(cols) {
 		s.pack(dst, rows, cols, len(cols))
-		return len(cols), 1
+		for row := range roundUp(len(rows), height) {
+			starts = append(starts, row*len(cols))
+		}
+		return slabs{&dst[0], starts, 1}
 	}
 	for row := 0; row < len(rows); row += height {
 		s.pack(dst[row*len(cols):][:height*len(cols)], cols, rows[row:min(row+height, len(rows))], height)
+		for i := range height {
+			starts = append(starts, row*len(cols)+i)
+		}
 	}
-	return 1, height
+	return slabs{&dst[0], starts, height}
 }
 
 // neighbours counts the first places that follow each other.

@@ -15,6 +15,8 @@ const (
 	blockRows, blockCols, blockDepth = 256, 192, 128
 	// Blocks are halved until there are enoughBlocks, for as long as each has leastWork multiplications.
 	enoughBlocks, leastWork = 8, 1 << 17
+	// Rows of the left operand are read where they lie, if so many of their elements are neighbours.
+	longRun = 32
 	// fewRows multiply faster without packing.
 	fewRows = 3
 )
@@ -100,20 +102,27 @@ func (p *product) multiply(s *Scratch, result []float64, pitch int, t *term, bat
 	left, right := t.a.start(p.slots, batch), t.b.start(p.slots, batch)
 	s.rows, s.cols = offsets(s.rows, t.a.rows, b.row, b.rows), offsets(s.cols, t.b.cols, b.col, b.cols)
 	panel, height := simd.MaxPanels*p.set.Lanes, p.set.Rows
-	for first := 0; first < t.depth; first += blockDepth {
-		depth := min(blockDepth, t.depth-first)
-		packedA, packedB := s.a.take(roundUp(b.rows, height)*depth), s.b.take(pitch*depth)
-		s.depth = offsets(s.depth, t.a.cols, first, depth)
-		rowPitch, step := left.packRows(packedA, s.rows, s.depth, height)
+	for first := 0; first < t.depth; first += len(s.depth) {
+		s.depth = offsets(s.depth, t.a.cols, first, min(blockDepth, t.depth-first))
+		var a slabs
+		if run := neighbours(s.depth); left.Type == mem.F64 && run >= min(longRun, len(s.depth)) {
+			s.depth = s.depth[:run]
+			a = left.inPlace(s.starts, s.rows, s.depth, height)
+		} else {
+			a = left.packRows(s.a.take(roundUp(b.rows, height)*len(s.depth)), s.starts, s.rows, s.depth, height)
+		}
+		s.starts = a.starts
+		depth := len(s.depth)
+		packedB := s.b.take(pitch * depth)
 		s.depth = offsets(s.depth, t.b.rows, first, depth)
 		for col := 0; col < b.cols; col += panel {
 			width := min(panel, pitch-col)
 			right.pack(packedB[col*depth:][:width*depth], s.depth, s.cols[col:min(col+panel, b.cols)], width)
 		}
-		for col := 0; col < b.cols; col += panel {
-			tile := p.set.Tiles[min(panel, pitch-col)/p.set.Lanes-1]
-			for row := 0; row < b.rows; row += height {
-				tile(&result[row*pitch+col], &packedA[row*depth], &packedB[col*depth], depth, pitch*size, rowPitch*size, step*size)
+		for row := 0; row < b.rows; row += height {
+			for col := 0; col < b.cols; col += panel {
+				tile := p.set.Tiles[min(panel, pitch-col)/p.set.Lanes-1]
+				tile(&result[row*pitch+col], a.first, &packedB[col*depth], &a.starts[row], depth, pitch*size, a.step*size)
 			}
 		}
 	}

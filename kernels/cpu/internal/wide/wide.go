@@ -31,9 +31,9 @@ func Prepare(w *kernel.Wide, set *simd.Double, threads Threads) func(kernel.Slot
 
 // Scratch is one thread's working memory.
 type Scratch struct {
-	registers, sums, a, b, c area
-	values                   [][]float64
-	rows, cols, depth        []int
+	registers, sums, a, b, c  area
+	values                    [][]float64
+	rows, cols, depth, starts []int
 }
 
 // area grows to the largest size asked of it. Growing loses its contents.

@@ -70,5 +70,5 @@ func doubleFormulas(v doubleOps) []doubleFormula {
 // The signatures of a doubleLoop and of a DoubleTile.
 const (
 	doubleLoop = "dst, x, y *float64, vectors int"
-	doubleTile = "c, a, b *float64, depth, cPitch, aPitch, aStep int"
+	doubleTile = "c, a, b *float64, rows *int, depth, cPitch, aStep int"
 )

@@ -64,30 +64,33 @@ func (v neonDouble) routines() {
 // tile has b in V24 to V29, and V30 and V31 take turns for a.
 func (v neonDouble) tile(rows, vectors int) {
 	name, width := fmt.Sprintf("tile%dDoubleNEON", vectors), 2*vectors
-	v.begin(name, doubleTile, "c", "a", "b", "depth", "cPitch", "aPitch", "aStep")
+	v.begin(name, doubleTile, "c", "a", "b", "rows", "depth", "cPitch", "aStep")
 	v.set("s.Double.Tiles[%d] = %s", vectors-1, name)
 	eachSum := func(format string) {
 		v.line("MOVD R0, R8")
 		for sum := range rows * width {
 			v.line(format, sum, 16*(sum%width))
 			if sum%width == width-1 {
-				v.line("ADD R4, R8")
+				v.line("ADD R5, R8")
 			}
 		}
 	}
 	eachSum("FMOVQ %[2]d(R8), F%[1]d")
-	v.line("ADD R5, R1, R9\n\tADD R5, R9, R10\n\tADD R5, R10, R11")
+	bases := []string{"R9", "R10", "R11", "R12"}
+	for r, base := range bases {
+		v.line("MOVD %d(R3), %s\n\tADD %[2]s<<3, R1, %[2]s", 8*r, base)
+	}
 	v.label("loop")
 	for i := range vectors {
 		v.line("VLD1.P 32(R2), [V%d.D2, V%d.D2]", 24+2*i, 25+2*i)
 	}
-	for r, base := range []string{"R1", "R9", "R10", "R11"} {
+	for r, base := range bases {
 		v.line("VLD1R (%s), [V%d.D2]\n\tADD R6, %[1]s", base, 30+r%2)
 		for i := range width {
 			v.line("VFMLA V%d.D2, V%d.D2, V%d.D2", 24+i, 30+r%2, r*width+i)
 		}
 	}
-	v.line("SUBS $1, R3\n\tBNE loop")
+	v.line("SUBS $1, R4\n\tBNE loop")
 	eachSum("FMOVQ F%d, %d(R8)")
 	v.line("RET")
 }

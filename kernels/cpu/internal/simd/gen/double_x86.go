@@ -70,9 +70,8 @@ func (v x86Double) tile(width, bytes int) {
 	name := fmt.Sprintf("tile%dDouble%s", width, v.name)
 	function(name, "func("+doubleTile+")", "is a DoubleTile.")
 	v.set("Double.Tiles[%d] = %s", width-1, name)
-	c, a, b, cPitch, aPitch, aStep := param("c"), param("a"), param("b"), param("cPitch"), param("aPitch"), param("aStep")
 	eachSum := func(do func(sum reg.VecPhysical, at Mem)) {
-		row := clone(c)
+		row, cPitch := param("c"), param("cPitch")
 		for r := range v.rows {
 			for i := range width {
 				do(v.physical(r*width+i), Mem{Base: row, Disp: i * bytes})
@@ -81,13 +80,15 @@ func (v x86Double) tile(width, bytes int) {
 		}
 	}
 	eachSum(func(sum reg.VecPhysical, at Mem) { VMOVUPD(at, sum) })
-	// Each base serves two rows.
-	bases := []reg.Register{a}
-	for len(bases) < v.rows/2 {
-		next := GP64()
-		LEAQ(Mem{Base: bases[len(bases)-1], Index: aPitch, Scale: 2}, next)
-		bases = append(bases, next)
+	along, rows := param("a"), param("rows")
+	var bases []reg.Register
+	for r := range v.rows {
+		base := GP64()
+		MOVQ(Mem{Base: rows, Disp: 8 * r}, base)
+		SHLQ(U8(3), base)
+		bases = append(bases, base)
 	}
+	b, aStep := param("b"), param("aStep")
 	sums := v.rows * width
 	factor := v.physical(sums + width)
 	repeat(param("depth"), func() {
@@ -95,18 +96,12 @@ func (v x86Double) tile(width, bytes int) {
 			VMOVUPD(Mem{Base: b, Disp: i * bytes}, v.physical(sums+i))
 		}
 		for r := range v.rows {
-			at := Mem{Base: bases[r/2]}
-			if r%2 == 1 {
-				at.Index, at.Scale = aPitch, 1
-			}
-			VBROADCASTSD(at, factor)
+			VBROADCASTSD(Mem{Base: bases[r], Index: along, Scale: 1}, factor)
 			for i := range width {
 				VFMADD231PD(v.physical(sums+i), factor, v.physical(r*width+i))
 			}
 		}
-		for _, base := range bases {
-			ADDQ(aStep, base)
-		}
+		ADDQ(aStep, along)
 		ADDQ(U32(width*bytes), b)
 	})
 	eachSum(func(sum reg.VecPhysical, at Mem) { VMOVUPD(sum, at) })
