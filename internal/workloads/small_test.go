@@ -69,9 +69,10 @@ func BenchmarkSmallGraphs(b *testing.B) {
 				for i := range steps {
 					m, solver := graph.build.model(dt), G.Solver(G.NewVanillaSolver(G.WithLearnRate(1e-6)))
 					var vm G.VM = ampgorgonia.NewTapeMachine(m.Graph, G.BindDualValues(m.Params...))
-					if i == 0 {
+					switch i {
+					case 0:
 						vm = G.NewTapeMachine(m.Graph, G.BindDualValues(m.Params...))
-					} else if i == 2 {
+					case 2:
 						solver = fusedSolver{solver}
 					}
 					steps[i] = func() error { return m.Step(vm, solver) }
