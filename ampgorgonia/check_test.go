@@ -6,11 +6,13 @@ import (
 	"log/slog"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 	"gonum.org/v1/gonum/floats"
+	"gonum.org/v1/gonum/mat"
 	"gonum.org/v1/gonum/stat"
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
@@ -344,4 +346,119 @@ func TestAnAccuracyIsNoCauseToMove(t *testing.T) {
 	run(t, vm)
 	require.Empty(t, moved(t, vm))
 	require.InDelta(t, stat.Mean(values(above), nil), values(share)[0], 1e-6)
+}
+
+// closeFit sets the targets to what the layer gives in float64, with a little noise.
+func (l *layer) closeFit(t *testing.T, factor float64) {
+	var product mat.Dense
+	product.Mul(mat.NewDense(l.rows, l.in, values(l.x)), mat.NewDense(l.in, l.out, values(l.params[0])))
+	targets := normals(rand.New(rand.NewPCG(3, 4)), l.rows*l.out, 0, 1e-4)
+	floats.AddScaled(targets, factor, product.RawMatrix().Data)
+	require.NoError(t, G.Let(l.g.ByName("y")[0], dense(l.x.Dtype(), targets, l.rows, l.out)))
+}
+
+func TestACloseFitIsSeenThroughACustomOp(t *testing.T) {
+	warnings(t)
+	l := newLayer(t, tensor.Float64, 0, 256, 128, 32, func(h *G.Node) *G.Node { return must(G.ApplyOp(doubling, h)) })
+	l.closeFit(t, 2)
+	run(t, ampgorgonia.NewTapeMachine(l.g, G.BindDualValues(l.params...)))
+	require.InEpsilon(t, 1e-8, values(l.cost)[0], 0.1, "the square of the noise")
+}
+
+func TestARandomCustomOpIsNoCauseToMove(t *testing.T) {
+	rng := rand.New(rand.NewPCG(1, 2))
+	noisy := &custom{"noise", func(x *tensor.Dense) (G.Value, error) {
+		return x.Add(dense(tensor.Float32, normals(rng, x.Size(), 0, 1), x.Shape()...))
+	}}
+	l := newLayer(t, tensor.Float32, 0, 256, 128, 32, func(h *G.Node) *G.Node { return must(G.ApplyOp(noisy, h)) })
+	vm := ampgorgonia.NewTapeMachine(l.g, G.BindDualValues(l.params...))
+	run(t, vm)
+	require.Empty(t, moved(t, vm))
+}
+
+func TestGraphsThatRunRarelyFollowTheChecksOfTraining(t *testing.T) {
+	warnings(t)
+	for _, how := range []string{"trains too", "evaluates", "subgraph"} {
+		l, other := smallestLargeLayer(t, tensor.Float32, 0), newLayer(t, tensor.Float32, 0, 264, 128, 32, nil)
+		solver := G.NewVanillaSolver(G.WithLearnRate(0))
+		vm := byDefault(t, l.g, solver)
+		var rare *ampgorgonia.Machine
+		var err error
+		switch how {
+		case "trains too":
+			rare, err = vm.Share(other.g, other.params)
+		case "evaluates":
+			rare, err = vm.Share(other.g, other.params, ampgorgonia.WithVMOptions(G.EvalMode()))
+		default:
+			other, rare = l, byDefault(t, l.g.SubgraphRoots(l.logits), nil)
+		}
+		require.NoError(t, err)
+		// The offset stays, so that no input grows, and the spread shrinks.
+		feed := func(spread float64) {
+			for _, each := range []*layer{l, other} {
+				features := normals(rand.New(rand.NewPCG(1, 1)), each.rows*each.in, 4, spread)
+				require.NoError(t, G.Let(each.x, dense(tensor.Float32, features, each.rows, each.in)))
+			}
+		}
+		feed(1)
+		l.train(t, vm, vm, 1)
+		run(t, rare)
+		feed(0.01)
+		l.train(t, vm, vm, 16)
+		run(t, rare)
+		var want mat.Dense
+		want.Mul(mat.NewDense(other.rows, other.in, values(other.x)), mat.NewDense(other.in, other.out, values(other.params[0])))
+		require.InDeltaSlice(t, want.RawMatrix().Data, values(other.logits), 1e-4, how)
+	}
+}
+
+func TestEachOutputIsJudgedInItsOwnUnit(t *testing.T) {
+	warnings(t)
+	rng := rand.New(rand.NewPCG(5, 6))
+	const rows, in, out = 512, 256, 8
+	features, weights := normals(rng, rows*in, 0, 1), normals(rng, in*out, 0, 1)
+	// Feature 0 is a latitude, which only output 0 takes, and takes alone.
+	for row := range rows {
+		features[row*in] = 47.6 + 0.05*features[row*in]
+	}
+	clear(weights[:out])
+	for row := range in {
+		weights[row*out] = 0
+	}
+	weights[0] = 1
+	g := G.NewGraph()
+	y := must(G.Mul(named(g, "x", dense(tensor.Float64, features, rows, in)), named(g, "w", dense(tensor.Float64, weights, in, out))))
+	run(t, ampgorgonia.NewTapeMachine(g))
+	for row, got := range slices.Collect(slices.Chunk(values(y), out)) {
+		require.InDelta(t, features[row*in], got[0], 1e-4)
+	}
+}
+
+func TestChannelsAreJudgedApart(t *testing.T) {
+	warnings(t)
+	for _, batch := range []int{1, 4} {
+		build := func() *G.Node {
+			rng, g := rand.New(rand.NewPCG(5, 6)), G.NewGraph()
+			field := named(g, "x", dense(tensor.Float64, normals(rng, batch*8*40*40, 1000, 1), batch, 8, 40, 40))
+			filters := named(g, "w", dense(tensor.Float64, normals(rng, 16*8*9, 0, 0.1), 16, 8, 3, 3))
+			return must(G.Conv2d(field, filters, tensor.Shape{3, 3}, []int{0, 0}, []int{1, 1}, []int{1, 1}))
+		}
+		got, want := build(), build()
+		run(t, byDefault(t, got.Graph(), nil, ampgorgonia.WithPublished(got)))
+		run(t, wrap(t, want.Graph(), nil, ampgorgonia.WithPrecision(tensor.Float64)))
+		require.InDeltaSlice(t, values(want), values(got), 0.01)
+	}
+}
+
+func TestALargeFloat64WeightIsUpdatedInFloat64WhereFP32LacksTheRange(t *testing.T) {
+	for _, c := range []struct{ scale, epsilon float64 }{{1e-20, 1e-30}, {1e25, 1e22}} {
+		rng, g := rand.New(rand.NewPCG(5, 6)), G.NewGraph()
+		w := named(g, "w", dense(tensor.Float64, make([]float64, 256*256), 256, 256))
+		differentiate(t, must(G.Sum(must(G.Mul(named(g, "x", dense(tensor.Float64, normals(rng, 32*256, c.scale, c.scale/8), 32, 256)), w)))), w)
+		run(t, ampgorgonia.NewTapeMachine(g, G.BindDualValues(w)))
+		require.NoError(t, ampgorgonia.Step(G.NewAdamSolver(G.WithEps(c.epsilon)), G.NodesToValueGrads(G.Nodes{w})))
+		for _, got := range values(w) {
+			require.InEpsilon(t, -0.001, got, 0.001, "Adam's first step is its learning rate")
+		}
+	}
 }

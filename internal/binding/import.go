@@ -37,8 +37,9 @@ func (g graph) Import(p engine.Precision) (*engine.Module, error) {
 	module := &engine.Module{
 		Graph: imported.Graph, Callees: Callees(imported, g.Config.SetsModes), Source: imported,
 		CostPorts: imported.TotalPorts, ValuePorts: imported.ValuePorts,
-		Inputs: g.newFeeder(imported).inputs,
-		NodeOf: func(v *ir.Value) engine.Node { return g.describe(imported.NodeOf(v)) },
+		StateOfCallee: func(callee int) (uint64, bool) { return stateOfOp(imported.Calls[callee].Node.Op()) },
+		Inputs:        g.newFeeder(imported).inputs,
+		NodeOf:        func(v *ir.Value) engine.Node { return g.describe(imported.NodeOf(v)) },
 	}
 	if g.member == nil { // the machine is only trying whether it compiles
 		return module, nil

@@ -127,6 +127,9 @@ func (f *feeder) inputs(uses func(port int) bool) ([]engine.Input, error) {
 			f.releaseResults(home.Buffer)
 		}
 		read := engine.Input{Port: in.Port, Home: home, Elements: in.Dense(home, f.Engine.Host), IsParam: f.isParam[in.Node]}
+		if w := f.state.weights[in.Node.ID()]; w != nil && in.Norm == nil && in.Fixed == nil && in.Slice == nil {
+			read.Weight = w.Tensor
+		}
 		if f.frozen[in.Node] {
 			read.Frozen = f.frozenTensor(in.Node, home)
 		} else if !read.IsParam && in.Node.Op() == nil && home.Type.IsFloat() {

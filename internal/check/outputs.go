@@ -29,6 +29,8 @@ type Output struct {
 	Port   int
 	Kind   Kind
 	IsCost bool
+	// IsHidden says that a product reads it, so that its columns have one unit.
+	IsHidden bool
 }
 
 // Kinds returns that of each value of an imported graph, by ID.
@@ -46,6 +48,17 @@ func Kinds(g *ir.Graph) []Kind {
 		}
 	}
 	return kinds
+}
+
+// Hidden tells of each value, by ID, whether a product reads it, or a view of it.
+func Hidden(g *ir.Graph) []bool {
+	hidden := make([]bool, len(g.Values))
+	for _, v := range g.Values {
+		if v.Op == ir.MatMul {
+			hidden[v.Args[0].Base().ID], hidden[v.Args[1].Base().ID] = true, true
+		}
+	}
+	return hidden
 }
 
 func jumps(fn pointwise.Fn) bool { return !fn.HasSlope() }

@@ -33,6 +33,8 @@ type Schedule struct {
 	Harmless  []int `json:"harmless,omitempty"`
 	Incurable []int `json:"incurable,omitempty"`
 	Alarms    int   `json:"alarms,omitempty"`
+	// Followed is how many checks the weights had had in training at the last check of a graph that only reads them.
+	Followed int64 `json:"-"`
 }
 
 // IsDue reports whether the next run is to be checked, given the sizes of its inputs.

@@ -94,6 +94,27 @@ func (r *running) planCheck() {
 		}
 	}
 	r.due = r.schedule.IsDue(r.sizes)
+	if !r.trains() { // such a graph may run rarely, while its weights go far
+		count := int64(0)
+		for _, in := range c.inputs {
+			if in.Weight != nil {
+				count += in.Weight.Checks()
+			}
+		}
+		r.due = r.due || count != r.schedule.Followed
+		r.schedule.Followed = count
+	}
+}
+
+func (r *running) trains() bool { return len(r.current.Module.Gradients) > 0 && !r.trainer.Eval }
+
+// tellReaders brings a check to the other graphs that read the parameters.
+func (r *running) tellReaders() {
+	if r.trains() {
+		for _, g := range r.current.Module.Gradients {
+			g.Param.Weight.CountCheck()
+		}
+	}
 }
 
 // countForChecks follows a run that has come to its end.
@@ -137,6 +158,7 @@ func (r *running) check() (moved bool, err error) {
 		verdict.Inconclusive = verdict.Inconclusive || t.withoutGradients
 		r.schedule.Passed(verdict, c.cost(), r.sizes)
 		r.due = false
+		r.tellReaders()
 	}
 	return false, nil
 }
@@ -189,6 +211,8 @@ func (r *running) move(t *trials, failed check.Verdict) error {
 		r.logMove("float64", found.Float64, failed.Worst)
 	}
 	r.scaleIsCause = nil
+	r.trainer.MakeChecksDue()
+	r.tellReaders()
 	r.schedule.Moved()
 	r.due = c.checks.isScheduled()
 	return nil

@@ -1,16 +1,18 @@
 package engine
 
 import (
+	"slices"
+
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
 )
 
-// foreignCalls stands between a program and the user's ops. Those may have state, or draw random numbers, so a
-// check does not call them again: it gives each trial the results of the first.
+// foreignCalls stands between a program and the user's ops. A trial calls one again only if that has no state and
+// draws no random numbers. Otherwise it gets the result that the run has got.
 type foreignCalls struct {
 	recording bool
-	// calls is those of the latest run that was recorded, and earlier those whose results it was given.
-	calls, earlier []foreignCall
+	// calls is those of the latest run that was recorded, and earlier those that it was a trial of.
+	calls, earlier []*foreignCall
 }
 
 type foreignCall struct {
@@ -18,51 +20,74 @@ type foreignCall struct {
 	callee, turn int
 	args         []mem.Buffer
 	result       mem.Buffer
+	// mayBePure says that nothing has shown the op to have state or to be random. tested says that it has been
+	// given the same arguments again.
+	mayBePure, tested bool
 }
 
 // record applies to the next run. earlier may be nil.
-func (f *foreignCalls) record(earlier []foreignCall) {
+func (f *foreignCalls) record(earlier []*foreignCall) {
 	*f = foreignCalls{recording: true, earlier: earlier}
 }
 
 func (f *foreignCalls) forget() { *f = foreignCalls{} }
 
-func (f *foreignCalls) around(callees kernel.Callees) kernel.Callees {
-	wrapped := make(kernel.Callees, len(callees))
-	for i, callee := range callees {
+func (f *foreignCalls) around(m *Module) kernel.Callees {
+	wrapped := make(kernel.Callees, len(m.Callees))
+	for i, callee := range m.Callees {
 		wrapped[i] = func(result mem.Buffer, args []mem.Buffer) error {
 			if !f.recording {
 				return callee(result, args)
 			}
-			call := foreignCall{callee: i}
+			call := &foreignCall{callee: i}
 			for findCall(f.calls, i, call.turn) != nil {
 				call.turn++
 			}
 			for _, arg := range args {
 				call.args = append(call.args, cloned(arg))
 			}
-			if earlier := findCall(f.earlier, i, call.turn); earlier != nil {
-				copy(mem.As[byte](result), mem.As[byte](earlier.result))
-			} else if err := callee(result, args); err != nil {
-				return err
-			} else {
-				call.result = cloned(result)
-			}
 			f.calls = append(f.calls, call)
-			return nil
+			if earlier := findCall(f.earlier, i, call.turn); earlier != nil {
+				return earlier.again(m, result, args)
+			}
+			return call.first(m, result)
 		}
 	}
 	return wrapped
 }
 
-func findCall(calls []foreignCall, callee, turn int) *foreignCall {
-	for i := range calls {
-		if calls[i].callee == callee && calls[i].turn == turn {
-			return &calls[i]
+func (c *foreignCall) first(m *Module, result mem.Buffer) error {
+	before, known := m.StateOfCallee(c.callee)
+	err := m.Callees[c.callee](result, c.args)
+	after, stillKnown := m.StateOfCallee(c.callee)
+	c.result, c.mayBePure = cloned(result), known && stillKnown && before == after
+	return err
+}
+
+// again gives a trial the result for its own arguments, or else the run's.
+func (c *foreignCall) again(m *Module, result mem.Buffer, args []mem.Buffer) error {
+	callee, differ := m.Callees[c.callee], !slices.EqualFunc(args, c.args, sameBytes)
+	if differ && c.mayBePure && !c.tested {
+		c.tested = true
+		c.mayBePure = callee(result, c.args) == nil && sameBytes(result, c.result)
+	}
+	if differ && c.mayBePure {
+		return callee(result, args)
+	}
+	copy(mem.As[byte](result), mem.As[byte](c.result))
+	return nil
+}
+
+func findCall(calls []*foreignCall, callee, turn int) *foreignCall {
+	for _, call := range calls {
+		if call.callee == callee && call.turn == turn {
+			return call
 		}
 	}
 	return nil
 }
+
+func sameBytes(x, y mem.Buffer) bool { return slices.Equal(mem.As[byte](x), mem.As[byte](y)) }
 
 func cloned(b mem.Buffer) mem.Buffer {
 	copied := mem.Alloc(b.Type, b.Len)

@@ -39,6 +39,8 @@ type Node struct {
 type Module struct {
 	Graph   *ir.Graph
 	Callees kernel.Callees
+	// StateOfCallee returns a digest of what a foreign op remembers, if that can be known.
+	StateOfCallee func(callee int) (digest uint64, known bool)
 
 	CostPorts, ValuePorts []int
 	Gradients             []GradientPort
@@ -60,6 +62,8 @@ type Input struct {
 	Elements mem.Buffer
 	// Frozen is nil unless the input is.
 	Frozen *state.Tensor
+	// Weight is nil unless it is a parameter of any graph, frozen or shared.
+	Weight *state.Tensor
 	// IsParam says that it has a gradient.
 	IsParam bool
 }

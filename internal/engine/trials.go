@@ -16,17 +16,18 @@ type trials struct {
 	*running
 	outputs []*check.Output
 	kinds   []check.Kind
+	hidden  []bool
 	// own is the results of the run's types, and declared those of the graph's.
 	own, declared []check.Result
 	// calls is what the foreign ops were given and returned, in the run's types.
-	calls []foreignCall
+	calls []*foreignCall
 	// withoutGradients starts the backward pass from 0, while the loss scale may be what makes it overflow.
 	withoutGradients bool
 }
 
 func (r *running) newTrials() (t *trials, err error) {
 	c := r.current
-	t = &trials{running: r, kinds: check.Kinds(c.Module.Graph), withoutGradients: r.scaleMayFall()}
+	t = &trials{running: r, kinds: check.Kinds(c.Module.Graph), hidden: check.Hidden(c.Module.Graph), withoutGradients: r.scaleMayFall()}
 	t.findOutputs()
 	if ports := r.ownPorts(); ports != nil && !t.withoutGradients {
 		t.calls = c.foreign.calls
@@ -48,6 +49,7 @@ func (t *trials) findOutputs() {
 	}
 	for _, out := range m.Graph.Outputs {
 		o := &check.Output{Value: out.Value, Port: out.Port, Kind: t.kinds[out.Value.ID], IsCost: costs[out.Value.Base()]}
+		o.IsHidden = t.hidden[out.Value.Base().ID]
 		if out.Accumulate {
 			o.Kind = check.Gradient
 		}
@@ -78,7 +80,8 @@ func (r *running) ownPorts() map[int]mem.Buffer {
 	return ports
 }
 
-// run needs no more memory for activations than the run itself, as far as computing them again allows.
+// run needs no more memory for activations in the declared types than the run itself, as far as computing them again
+// allows. Any other types may become the run's, and have its budget.
 func (t *trials) run(p Precision) ([]check.Result, error) {
 	p.Once = p.Narrowing == autocast.Nowhere
 	module, err := t.graph.Import(p)
@@ -86,7 +89,11 @@ func (t *trials) run(p Precision) ([]check.Result, error) {
 		return nil, err
 	}
 	const plenty = 4 << 20
-	c, err := t.compile(module, p, compile.Config{Budget: max(plenty, t.current.Arena.Size)})
+	var config compile.Config
+	if p.Once || t.HasBudget {
+		config.Budget = max(plenty, t.current.Arena.Size)
+	}
+	c, err := t.compile(module, p, config)
 	if err != nil {
 		return nil, err
 	}
@@ -109,14 +116,14 @@ func (t *trials) try(c *Compiled) ([]check.Result, error) {
 	return t.results(ports, c.foreign.calls), nil
 }
 
-// results ends with the arguments of the foreign ops, since a trial does not call those again.
-func (t *trials) results(ports map[int]mem.Buffer, calls []foreignCall) (all []check.Result) {
+// results ends with the arguments of the foreign ops, since a trial may not call those again.
+func (t *trials) results(ports map[int]mem.Buffer, calls []*foreignCall) (all []check.Result) {
 	host := t.engine.Host
 	for _, o := range t.outputs {
 		all = append(all, check.NewResult(host, o, ports[o.Port]))
 	}
 	for _, first := range t.calls {
-		call := cmp.Or(findCall(calls, first.callee, first.turn), &first)
+		call := cmp.Or(findCall(calls, first.callee, first.turn), first)
 		for i, arg := range call.args {
 			all = append(all, check.NewResult(host, t.argument(call.callee, i), arg))
 		}
@@ -129,7 +136,7 @@ func (t *trials) argument(callee, i int) *check.Output {
 	values := t.current.Module.Graph.Values
 	if at := slices.IndexFunc(values, isCall); at >= 0 {
 		arg := values[at].Args[i]
-		return &check.Output{Value: arg, Kind: t.kinds[arg.ID]}
+		return &check.Output{Value: arg, Kind: t.kinds[arg.ID], IsHidden: true}
 	}
 	step := slices.IndexFunc(t.current.Steps, func(s compile.Step) bool { return isCall(s.Values[0]) })
 	return &check.Output{Value: t.current.Steps[step].Values[0], Kind: check.Derived} // it is of the backward pass

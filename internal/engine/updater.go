@@ -194,6 +194,8 @@ func (u *Updater) Apply(up Update, norm float64) error {
 	if len(up.Params) == 0 {
 		return nil
 	}
+	const leastInFP32, mostInFP32 = 0x1p-60, 0x1p60
+	up.Narrowed = up.Narrowed && (norm == 0 || leastInFP32 < norm && norm < mostInFP32)
 	program, err := u.prepare(up, min(1, up.MaxNorm/norm), false)
 	if err == nil {
 		err = program.Run()
@@ -259,7 +261,8 @@ func (u *Updater) prepare(up Update, scale float64, guarded bool) (*stepProgram,
 func (u *Updater) settings(up Update, i int) update.Settings {
 	if u.engine.Device.SharesHostMemory() {
 		weight := up.Params[i].Weight.Home()
-		return up.Settings[i].OnHost(weight.Type, weight.Layout.Count(), up.Narrowed)
+		wasWide := up.Slots[i].Moments[0].Home().Type == mem.F64 && up.Slots[i].Moments[0].IsBound() // and may be past fp32's range
+		return up.Settings[i].OnHost(weight.Type, weight.Layout.Count(), up.Narrowed && !wasWide)
 	}
 	return up.Settings[i]
 }

@@ -33,6 +33,10 @@ var (
 )
 
 var checkpoints = map[string]checkpoint{
+	"moved-by-a-check": {
+		begin: movedByACheck, tolerance: inFP16,
+		holds: []string{"healed", "widened", "checks", "amp/adam/0/mean/w1 F64"},
+	},
 	"adam": {
 		begin: fused(func() G.Solver { return G.NewAdamSolver(rate) }), tolerance: inFP32,
 		holds: []string{"amp/adam/0/mean/w1 F32", "amp/adam/0/square/w1 F32", "amp/running/mean/gain F32"},

@@ -1,8 +1,8 @@
 // Package released tests that the files which earlier releases wrote still open whole, and carry on
 // as they did then. It holds only tests.
 //
-// Each folder of testdata is from one format version, and never changes. Commit f9f3f66 wrote v2. The
-// release that brings another version adds its own:
+// Each folder of testdata is from one format version, and never changes. Commit f9f3f66 wrote v2, and
+// v2-checked has the fields that the check has added. The release that brings another version adds its own:
 //
 //	go test ./internal/released -run TestWrite -write testdata/v3
 //

@@ -18,13 +18,6 @@ import (
 
 // These files hold nodes that a check has widened. testdata/v2-checked has the first, still in format version 2.
 
-func init() {
-	checkpoints["moved-by-a-check"] = checkpoint{
-		begin: movedByACheck, tolerance: inFP16,
-		holds: []string{"healed", "widened", "checks", "amp/adam/0/mean/w1 F64"},
-	}
-}
-
 var float64Models = map[string]conversion{
 	"moved-by-a-check": {holds: []string{"w1 F64", "w2 F32", "program"}},
 }

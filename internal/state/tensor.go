@@ -42,6 +42,7 @@ type Tensor struct {
 
 	home    mem.View
 	version uint64
+	checks  int64
 }
 
 // Home returns the tensor's memory. It has no Data while the tensor is unbound.
@@ -66,6 +67,12 @@ func (t *Tensor) Version() uint64 { return t.version }
 
 // Touch records that the elements were overwritten.
 func (t *Tensor) Touch() { t.version = versions.Add(1) }
+
+// Checks counts those that a weight has had in training, so that the graphs that only read it can follow.
+func (t *Tensor) Checks() int64 { return atomic.LoadInt64(&t.checks) }
+
+// CountCheck adds one.
+func (t *Tensor) CountCheck() { atomic.AddInt64(&t.checks, 1) }
 
 // versions counts for all tensors, so that no two ever have the same.
 var versions atomic.Uint64

@@ -2,6 +2,7 @@ package state
 
 import (
 	"errors"
+	"maps"
 	"slices"
 
 	"github.com/ampgorgonia/amp/internal/check"
@@ -170,7 +171,19 @@ func (t *Training) Schedule(graph string) check.Schedule {
 	return t.Progress.Checks[graph]
 }
 
-// SetSchedule changes it.
+// MakeChecksDue is for all graphs of the training.
+func (t *Training) MakeChecksDue() {
+	t.Progress.Lock()
+	all := maps.Clone(t.Progress.Checks)
+	t.Progress.Unlock()
+	for _, graph := range slices.Sorted(maps.Keys(all)) {
+		s := all[graph]
+		s.Next = min(s.Next, s.Runs)
+		t.SetSchedule(graph, s)
+	}
+}
+
+// SetSchedule changes that of a graph.
 func (t *Training) SetSchedule(graph string, s check.Schedule) {
 	t.Progress.Lock()
 	defer t.Progress.Unlock()

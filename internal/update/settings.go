@@ -30,10 +30,17 @@ func (s Settings) HasMaster(t mem.Type) bool { return t == mem.F16 || t == mem.B
 // large and its gradient comes from a narrowed run, which has no more digits than fp32 anyway.
 func (s Settings) OnHost(t mem.Type, count int, narrowed bool) Settings {
 	const large = 1 << 16
-	if t == mem.F64 && s.MomentType == mem.F32 && (count < large || !narrowed) {
+	if t == mem.F64 && s.MomentType == mem.F32 && (count < large || !narrowed || !s.fitFP32()) {
 		s.MomentType = mem.F64
 	}
 	return s
+}
+
+// fitFP32 reports whether the gradients whose squares vanish in fp32 count for nothing beside epsilon.
+func (s Settings) fitFP32() bool {
+	const leastEpsilon, largestRate = 1e-15, 1e6
+	squares := s.Rule == Adam || s.Rule == RMSProp || s.Rule == AdaGrad
+	return (!squares || s.Epsilon >= leastEpsilon) && math.Abs(s.LearnRate) <= largestRate
 }
 
 // StateBytes is what the solver keeps for each element of a parameter of the given type.

@@ -85,9 +85,9 @@ func TestWorkloadsMatchTheCPU(t *testing.T) {
 	}
 	for _, name := range names {
 		t.Run(name, func(t *testing.T) {
-			m, fp32 := workloads.BuildSmall(name), ampgorgonia.WithPrecision(tensor.Float32)
+			m, fp32, bf16 := workloads.BuildSmall(name), ampgorgonia.WithPrecision(tensor.Float32), ampgorgonia.WithPrecision(dtypes.BFloat16)
 			want := firstRun(t, m, fp32)
-			wide, half, halfOnCPU := distance(want, firstRun(t, m, fp32, onGPU)), distance(want, firstRun(t, m, onGPU)), distance(want, firstRun(t, m))
+			wide, half, halfOnCPU := distance(want, firstRun(t, m, fp32, onGPU)), distance(want, firstRun(t, m, bf16, onGPU)), distance(want, firstRun(t, m, bf16))
 			t.Logf("fp32 is off by %.2g; bf16 by %.2g, and on the CPU by %.2g", wide, half, halfOnCPU)
 			require.Less(t, wide, halfOnCPU/20)
 			require.Less(t, half, 1.5*halfOnCPU)
