@@ -359,10 +359,25 @@ func (l *layer) closeFit(t *testing.T, factor float64) {
 
 func TestACloseFitIsSeenThroughACustomOp(t *testing.T) {
 	warnings(t)
-	l := newLayer(t, tensor.Float64, 0, 256, 128, 32, func(h *G.Node) *G.Node { return must(G.ApplyOp(doubling, h)) })
-	l.closeFit(t, 2)
+	for _, op := range []G.Op{doubling, counted{doubling, new(int)}} {
+		l := newLayer(t, tensor.Float64, 0, 256, 128, 32, func(h *G.Node) *G.Node { return must(G.ApplyOp(op, h)) })
+		l.closeFit(t, 2)
+		run(t, ampgorgonia.NewTapeMachine(l.g, G.BindDualValues(l.params...)))
+		require.InEpsilon(t, 1e-8, values(l.cost)[0], 0.1, "the square of the noise")
+	}
+}
+
+func TestACustomOpThatMagnifiesAnErrorIsSeen(t *testing.T) {
+	warnings(t)
+	ripple := &custom{"ripple", func(x *tensor.Dense) (G.Value, error) {
+		return x.Apply(func(x float64) float64 { return math.Sin(1000 * x) })
+	}}
+	build := func() *layer {
+		return newLayer(t, tensor.Float64, 0, 256, 128, 32, func(h *G.Node) *G.Node { return must(G.ApplyOp(ripple, h)) })
+	}
+	l := build()
 	run(t, ampgorgonia.NewTapeMachine(l.g, G.BindDualValues(l.params...)))
-	require.InEpsilon(t, 1e-8, values(l.cost)[0], 0.1, "the square of the noise")
+	require.InDeltaSlice(t, build().onStock(t)[0], values(l.logits), 0.01)
 }
 
 func TestARandomCustomOpIsNoCauseToMove(t *testing.T) {

@@ -3,12 +3,13 @@ package engine
 import (
 	"slices"
 
+	"github.com/ampgorgonia/amp/internal/check"
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
 )
 
 // foreignCalls stands between a program and the user's ops. A trial calls one again only if that has no state and
-// draws no random numbers. Otherwise it gets the result that the run has got.
+// draws no random numbers. Otherwise it goes on from the result that the run has got.
 type foreignCalls struct {
 	recording bool
 	// calls is those of the latest run that was recorded, and earlier those that it was a trial of.
@@ -32,7 +33,7 @@ func (f *foreignCalls) record(earlier []*foreignCall) {
 
 func (f *foreignCalls) forget() { *f = foreignCalls{} }
 
-func (f *foreignCalls) around(m *Module) kernel.Callees {
+func (f *foreignCalls) around(host kernel.Backend, m *Module) kernel.Callees {
 	wrapped := make(kernel.Callees, len(m.Callees))
 	for i, callee := range m.Callees {
 		wrapped[i] = func(result mem.Buffer, args []mem.Buffer) error {
@@ -48,7 +49,7 @@ func (f *foreignCalls) around(m *Module) kernel.Callees {
 			}
 			f.calls = append(f.calls, call)
 			if earlier := findCall(f.earlier, i, call.turn); earlier != nil {
-				return earlier.again(m, result, args)
+				return earlier.again(host, m, result, args)
 			}
 			return call.first(m, result)
 		}
@@ -64,8 +65,8 @@ func (c *foreignCall) first(m *Module, result mem.Buffer) error {
 	return err
 }
 
-// again gives a trial the result for its own arguments, or else the run's.
-func (c *foreignCall) again(m *Module, result mem.Buffer, args []mem.Buffer) error {
+// again gives a trial the result for its own arguments, or else an estimate of that.
+func (c *foreignCall) again(host kernel.Backend, m *Module, result mem.Buffer, args []mem.Buffer) error {
 	callee, differ := m.Callees[c.callee], !slices.EqualFunc(args, c.args, sameBytes)
 	if differ && c.mayBePure && !c.tested {
 		c.tested = true
@@ -75,6 +76,11 @@ func (c *foreignCall) again(m *Module, result mem.Buffer, args []mem.Buffer) err
 		return callee(result, args)
 	}
 	copy(mem.As[byte](result), mem.As[byte](c.result))
+	for i, arg := range args {
+		if !sameBytes(arg, c.args[i]) {
+			check.CarryOver(host, result, c.args[i], arg)
+		}
+	}
 	return nil
 }
 

@@ -193,7 +193,7 @@ func (s *Session) newCompiled(m *Module, x *compile.Executable, precision Precis
 		Module: m, precision: precision,
 		frozen: map[int]uint64{}, costs: make([]float64, len(m.CostPorts)), batches: make([]state.Statistics, len(m.Norms)),
 	}
-	c.Program = s.engine.NewProgram(x, c.foreign.around(m))
+	c.Program = s.engine.NewProgram(x, c.foreign.around(s.engine.Host, m))
 	c.Bind(ir.KeyPort, mem.Of(mem.F32, c.key[:]))
 	c.Bind(ir.SeedPort, mem.Of(mem.F32, unsafe.Slice(&c.seed, 1)))
 	c.Bind(ir.DivisorPort, mem.Of(mem.F32, unsafe.Slice(&c.divisor, 1)))
