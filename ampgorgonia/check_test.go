@@ -477,3 +477,60 @@ func TestALargeFloat64WeightIsUpdatedInFloat64WhereFP32LacksTheRange(t *testing.
 		}
 	}
 }
+
+func TestWeightsThatComeAfterTheFirstRunAreChecked(t *testing.T) {
+	warnings(t)
+	const rows, in, out = 256, 128, 32
+	for _, warmUps := range []int{1, 3} {
+		for _, freezes := range []bool{false, true} {
+			// The two halves of the features are nearly equal, and the later weights take their difference.
+			rng := rand.New(rand.NewPCG(1, 2))
+			features, fitted := normals(rng, rows*in, 0, 0.002), make([]float64, in*out)
+			for row := range slices.Chunk(features, in) {
+				common := normals(rng, in/2, 0, 1)
+				floats.Add(row[:in/2], common)
+				floats.Add(row[in/2:], common)
+			}
+			for col := range out {
+				fitted[col*out+col], fitted[(in/2+col)*out+col] = 1, -1
+			}
+			g := G.NewGraph()
+			w := named(g, "w", dense(tensor.Float32, normals(rng, in*out, 0, 0.3), in, out))
+			y := must(G.Mul(named(g, "x", dense(tensor.Float32, features, rows, in)), w))
+			vm := ampgorgonia.NewTapeMachine(g)
+			for range warmUps {
+				run(t, vm)
+			}
+			require.Empty(t, moved(t, vm))
+			require.NoError(t, G.Let(w, dense(tensor.Float32, fitted, in, out)))
+			if freezes {
+				require.NoError(t, vm.Freeze(w))
+			}
+			run(t, vm)
+			for i, got := range values(y) {
+				at := i/out*in + i%out
+				require.InDelta(t, features[at]-features[at+in/2], got, 1e-6)
+			}
+		}
+	}
+}
+
+func TestAMaskIsNoStateAndNoCauseToMove(t *testing.T) {
+	const tokens, width = 512, 16
+	rng, mask := rand.New(rand.NewPCG(1, 2)), make([]float64, tokens*tokens)
+	for i := range mask {
+		if i%tokens > i/tokens {
+			mask[i] = -1e9
+		}
+	}
+	g := G.NewGraph()
+	random := func(name string, rows, cols int) *G.Node {
+		return named(g, name, dense(tensor.Float64, normals(rng, rows*cols, 0, 0.5), rows, cols))
+	}
+	scores := must(G.Add(must(G.Mul(random("q", tokens, width), random("k", width, tokens))), named(g, "mask", dense(tensor.Float64, mask, tokens, tokens))))
+	must(G.Mul(must(G.SoftMax(scores)), random("v", tokens, width)))
+	vm := ampgorgonia.NewTapeMachine(g)
+	run(t, vm)
+	require.Nil(t, scores.Value())
+	require.Empty(t, moved(t, vm))
+}

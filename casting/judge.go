@@ -97,19 +97,39 @@ func (j *judge) compare(m *Model) (score, error) {
 		s.reported = j.distance(m, got)
 		s.size, s.passes = s.reported, s.reported <= j.byMagnitude
 	}
-	for i := 0; i < len(got) && s.passes && j.byVariation; i++ {
-		verdict := check.Compare(m.host, j.results(m, got[i]), j.results(m, j.want[i]), j.limits, 0)
-		s.size, s.passes, s.hasRoom = verdict.Worst.Size, verdict.Passes(), verdict.HasRoom()
+	judgeTogether := func(first, end int) {
+		if s.passes && j.byVariation {
+			verdict := check.Compare(m.host, j.results(m, got[first:end]), j.results(m, j.want[first:end]), j.limits, 0)
+			s.size, s.passes, s.hasRoom = verdict.Worst.Size, verdict.Passes(), verdict.HasRoom()
+		}
+	}
+	for i := range got {
+		judgeTogether(i, i+1)
+	}
+	if len(got) > 1 { // samples of few rows show only together how an output varies
+		judgeTogether(0, len(got))
 	}
 	s.hasRoom = s.passes && (s.hasRoom || hasSamples)
 	return s, nil
 }
 
-func (j *judge) results(m *Model, outputs []G.Value) (all []check.Result) {
-	for i, value := range outputs {
-		view, _ := tensors.View(value) // which the model has made
-		output := &check.Output{Value: &ir.Value{Shape: value.Shape()}, Kind: j.kinds[i]}
-		all = append(all, check.NewResult(m.host, output, view.Buffer))
+// results joins the rows of each output in some samples. A vector or a scalar is one row.
+func (j *judge) results(m *Model, samples [][]G.Value) (all []check.Result) {
+	for i, first := range samples[0] {
+		var joined []byte
+		var view mem.View
+		for _, outputs := range samples {
+			view, _ = tensors.View(outputs[i]) // which the model has made
+			joined = append(joined, mem.As[byte](view.Buffer)...)
+		}
+		elements := mem.Alloc(view.Type, len(joined)/view.Type.Size())
+		copy(mem.As[byte](elements), joined)
+		row := []int(first.Shape())
+		if len(row) > 1 {
+			row = row[1:]
+		}
+		shape := append([]int{elements.Len / mem.Count(row)}, row...)
+		all = append(all, check.NewResult(m.host, &check.Output{Value: &ir.Value{Shape: shape}, Kind: j.kinds[i]}, elements))
 	}
 	return all
 }

@@ -25,3 +25,15 @@ func TestEverySampleIsJudgedByHowItsOutputsVary(t *testing.T) {
 		require.Equal(t, []float64{450_050, 450_100, 450_150, 450_250}, run64(t, model, sample(1)...), "as sample %d", place)
 	}
 }
+
+func TestSamplesOfOneRowShowTogetherHowAnOutputVaries(t *testing.T) {
+	var samples [][]G.Value
+	for year := range 8 {
+		samples = append(samples, []G.Value{tensor.New(tensor.WithShape(1, 2), tensor.WithBacking([]float64{2017 + float64(year), 1}))})
+	}
+	g := G.NewGraph()
+	x := G.NewMatrix(g, G.Float64, G.WithShape(1, 2), G.WithName("x"))
+	y := must(G.Mul(x, wide(g, "w", []float64{1, -1, 0, 0}, 2, 2)))
+	model := converted(t, G.Nodes{x}, G.Nodes{y}, casting.WithSamples(0.01, samples...))
+	require.Equal(t, []float64{2019, -2019}, run64(t, model, samples[2]...))
+}

@@ -7,6 +7,8 @@ import (
 
 	"github.com/ampgorgonia/amp/internal/importer"
 	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/pointwise"
+	"github.com/ampgorgonia/amp/internal/stock"
 )
 
 // A program carries a recurrent state by binding a computed node's value to an input of its shape. Nothing in
@@ -28,7 +30,7 @@ func (m *Machine) addRecurrentStates(publish nodeSet) {
 		}
 	}
 	for _, in := range forward {
-		if in.Op() != nil || m.isParam[in] && len(uses[in]) > 0 || !importer.TypeOf(in).IsFloat() {
+		if in.Op() != nil || m.isParam[in] && len(uses[in]) > 0 || !importer.TypeOf(in).IsFloat() || m.isMask(in, readers) {
 			continue
 		}
 		starts := m.lastUses(in, readers, uses)
@@ -44,6 +46,26 @@ func (m *Machine) addRecurrentStates(publish nodeSet) {
 			}
 		}
 	}
+}
+
+// isMask reports whether an input is only added to the scores of a softmax. Those are large, and no state.
+func (m *Machine) isMask(in *G.Node, readers map[*G.Node]G.Nodes) bool {
+	if shape := in.Shape(); len(shape) < 2 || shape[len(shape)-2]%shape[len(shape)-1] != 0 { // a square for each head
+		return false
+	}
+	is := func(n *G.Node, fns ...pointwise.Fn) bool {
+		return m.Op(n).Kind == stock.Pointwise && slices.Contains(fns, m.Op(n).Fn)
+	}
+	meetsProduct := func(n *G.Node) bool { return slices.ContainsFunc(readers[n], m.IsProduct) }
+	for _, n := range m.within(G.Nodes{in}, readers, 0) {
+		switch {
+		case m.Op(n).Kind == stock.Softmax || is(n, pointwise.Exp):
+			return !slices.ContainsFunc(readers[in], func(reader *G.Node) bool { return !is(reader, pointwise.Add, pointwise.Sub) })
+		case meetsProduct(n):
+			return false
+		}
+	}
+	return false
 }
 
 // lastUses returns the last product with each weight that the input meets first, if several time steps use that weight.

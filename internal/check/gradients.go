@@ -16,7 +16,17 @@ const (
 	// A gradient is judged by its own size, or by this share of the typical one if that is larger. Some are zero but
 	// for their rounding errors, such as that of a bias before a batch norm.
 	leastGradient = 0.1
+	// That of a matrix is not so, and Adam follows it however small it is.
+	leastOfMatrix, leastSide = 1e-6, 8
 )
+
+// leastShare is that for a gradient of some shape.
+func leastShare(shape []int) float64 {
+	if len(shape) > 1 && min(shape[0], mem.Count(shape[1:])) >= leastSide {
+		return leastOfMatrix
+	}
+	return leastGradient
+}
 
 // sketch stands for a gradient, so that a check need not keep two copies of all. Each element is added
 // to one of the sums, with a sign that follows from its place.
@@ -51,7 +61,7 @@ func (s sketch) isFinite() bool {
 func (s sketch) size() float64 { return floats.Norm(s.sums, 2) / math.Sqrt(float64(max(1, s.count))) }
 
 // errorOf returns the Euclidean distance of another gradient, as a share of the norm of s.
-func (s sketch) errorOf(got sketch, typical float64) float64 {
+func (s sketch) errorOf(got sketch, leastSize float64) float64 {
 	switch {
 	case !s.isFinite() || slices.Equal(s.sums, got.sums):
 		return 0
@@ -59,7 +69,7 @@ func (s sketch) errorOf(got sketch, typical float64) float64 {
 		return math.Inf(1)
 	}
 	distance := floats.Distance(s.sums, got.sums, 2) / math.Sqrt(float64(s.count))
-	return lesser(distance/max(s.size(), leastGradient*typical), largestError)
+	return lesser(distance/max(s.size(), leastSize), largestError)
 }
 
 // typicalGradient is the median size of the parameters' gradients.

@@ -26,7 +26,9 @@ func value(got, want []float64, shape ...int) pair {
 	return pair{Output{Value: &ir.Value{Shape: shape}}, got, want}
 }
 
-func gradient(got, want []float64) pair { return pair{Output{Kind: Gradient}, got, want} }
+func gradient(got, want []float64) pair {
+	return pair{Output{Value: &ir.Value{}, Kind: Gradient}, got, want}
+}
 
 func cost(got, want float64) pair {
 	return pair{Output{Value: &ir.Value{}, IsCost: true}, []float64{got}, []float64{want}}
@@ -119,4 +121,11 @@ func TestAGradientNearZeroIsJudgedByATenthOfTheTypicalOne(t *testing.T) {
 	v := compare(t, Default, 0, same(1000), gradient([]float64{0.06}, []float64{0}), same(2))
 	require.InEpsilon(t, 0.3, v.Gradients.Size, 1e-9)
 	require.True(t, v.Passes(), "by the limit of gradients")
+}
+
+func TestTheGradientOfAMatrixIsJudgedByItselfHoweverSmall(t *testing.T) {
+	large := gradient([]float64{1, -1}, []float64{1, -1})
+	small := gradient(slices.Repeat([]float64{3e-5}, 64), slices.Repeat([]float64{1e-5}, 64))
+	small.Value.Shape = []int{8, 8}
+	require.InEpsilon(t, 2, errorOf(t, large, small, large), 1e-9)
 }

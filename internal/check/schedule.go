@@ -33,8 +33,17 @@ type Schedule struct {
 	Harmless  []int `json:"harmless,omitempty"`
 	Incurable []int `json:"incurable,omitempty"`
 	Alarms    int   `json:"alarms,omitempty"`
-	// Followed is how many checks the weights had had in training at the last check of a graph that only reads them.
-	Followed int64 `json:"-"`
+
+	// changes stays in this process.
+	changes *Changes
+}
+
+// Changes is for a graph that does not train. It is changed in place.
+func (s *Schedule) Changes() *Changes {
+	if s.changes == nil {
+		s.changes = &Changes{inputs: map[int]*history{}}
+	}
+	return s.changes
 }
 
 // IsDue reports whether the next run is to be checked, given the sizes of its inputs.

@@ -44,6 +44,9 @@ func (s *Session) checksOf(m *Module, narrowed check.Narrowed) *checks {
 		switch v.Op {
 		case ir.Input:
 			c.shapes[v.Port] = v.Shape
+			if v.Frozen { // which narrows more products
+				key.Write(fmt.Append(nil, v.Shape))
+			}
 		case ir.MatMul, ir.Uniform:
 			key.Write(fmt.Append(nil, v.Shape, v.Ints))
 		}
@@ -93,17 +96,21 @@ func (r *running) planCheck() {
 			r.sizes.Measure(in.Port, in.Elements, c.checks.shapes[in.Port], in.IsParam)
 		}
 	}
-	r.due = r.schedule.IsDue(r.sizes)
-	if !r.trains() { // such a graph may run rarely, while its weights go far
-		count := int64(0)
-		for _, in := range c.inputs {
-			if in.Weight != nil {
-				count += in.Weight.Checks()
-			}
+	otherWeights := !r.trains() && r.hasOtherWeights()
+	r.due = r.schedule.IsDue(r.sizes) || otherWeights
+}
+
+func (r *running) hasOtherWeights() bool {
+	changes, checks := r.schedule.Changes(), int64(0)
+	for _, in := range r.current.inputs {
+		if in.Weight != nil {
+			checks += in.Weight.Checks()
 		}
-		r.due = r.due || count != r.schedule.Followed
-		r.schedule.Followed = count
+		if in.Elements.Type.IsFloat() && !r.trainer.residence.Holds(in.Home) {
+			changes.See(in.Port, in.Elements)
+		}
 	}
+	return changes.IsDue(checks)
 }
 
 func (r *running) trains() bool { return len(r.current.Module.Gradients) > 0 && !r.trainer.Eval }

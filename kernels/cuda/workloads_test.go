@@ -105,7 +105,7 @@ func TestTheWorkOfAStep(t *testing.T) {
 	fmt.Println("| A step of | launches | GEMMs | of those, writing half | clears | copies | waits | different kernels |")
 	for _, name := range allWorkloads {
 		m := workloads.Build(name)
-		vm := wrapWorkload(t, m, onGPU, resident, ampgorgonia.WithPublished())
+		vm := wrapWorkload(t, m, onGPU, resident, ampgorgonia.WithPublished(), ampgorgonia.WithPrecision(dtypes.BFloat16))
 		step := func() { require.NoError(t, m.Step(vm, vm)) }
 		first := s.during(func() { step(); step() })
 		work := s.during(step)
@@ -119,8 +119,9 @@ func TestTheWorkOfAStep(t *testing.T) {
 	requireNoSpills(t, s)
 }
 
-// loadOtherKernels runs what bf16 workloads do not have: fp16, FP8, dithering and every function.
+// loadOtherKernels runs what bf16 workloads do not have: a check, fp16, FP8, dithering and every function.
 func loadOtherKernels(t *testing.T) {
+	firstRun(t, workloads.Build("gpt"), onGPU)
 	m := workloads.Build("mlp")
 	solver, err := optim.NewAdam(optim.WithMoments(dtypes.BFloat16))
 	require.NoError(t, err)
