@@ -534,3 +534,35 @@ func TestAMaskIsNoStateAndNoCauseToMove(t *testing.T) {
 	require.Nil(t, scores.Value())
 	require.Empty(t, moved(t, vm))
 }
+
+func TestAnOpWithStateIsCalledOnceInEachRun(t *testing.T) {
+	warnings(t)
+	for _, offset := range []float64{0, 2000} {
+		calls := 0
+		l := newLayer(t, tensor.Float32, offset, 256, 128, 32, func(h *G.Node) *G.Node {
+			shift := named(h.Graph(), "shift", dense(tensor.Float32, make([]float64, 256*32), 256, 32))
+			return must(G.Add(h, must(G.ApplyOp(counted{doubling, &calls}, shift))))
+		})
+		vm := ampgorgonia.NewTapeMachine(l.g, G.BindDualValues(l.params...))
+		for range 20 { // in which the gradients add up
+			run(t, vm)
+		}
+		require.Equal(t, 20, calls)
+		require.Equal(t, offset > 0, len(moved(t, vm)) > 0)
+	}
+}
+
+func TestRowsThatPadABatchHideNoError(t *testing.T) {
+	warnings(t)
+	const rows, width = 64, 128
+	for _, filled := range []int{62, 32, 8} {
+		rng, g := rand.New(rand.NewPCG(1, 2)), G.NewGraph()
+		features, weights := normals(rng, rows*width, 2000, 1), normals(rng, width*width, 0, 0.1)
+		clear(features[filled*width:])
+		y := must(G.Mul(named(g, "x", dense(tensor.Float64, features, rows, width)), named(g, "w", dense(tensor.Float64, weights, width, width))))
+		run(t, ampgorgonia.NewTapeMachine(g))
+		var want mat.Dense
+		want.Mul(mat.NewDense(rows, width, features), mat.NewDense(width, width, weights))
+		require.InDeltaSlice(t, want.RawMatrix().Data, values(y), 0.02)
+	}
+}

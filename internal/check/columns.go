@@ -67,20 +67,37 @@ type column struct {
 	// spread is their mean distance from the mean.
 	mean, spread float64
 	count        int
-	// ties counts those that equal the one before.
+	// ties counts those that equal the one before, and tied is the latest of them.
 	ties int
+	tied float64
 }
 
+// describe leaves out a value that repeats if that is nearly all the spread, as the rows that pad a batch can be.
 func describe(host kernel.Backend, x mem.Buffer, g grouping) []column {
+	columns := describeSome(host, x, g, func(int, float64) bool { return true })
+	if !slices.ContainsFunc(columns, func(c column) bool { return c.ties > 0 }) {
+		return columns
+	}
+	others := describeSome(host, x, g, func(col int, value float64) bool { return columns[col].ties == 0 || value != columns[col].tied })
+	for col, c := range others {
+		if c.count >= fewRows && c.hasOwnUnit() && offset*c.spread < columns[col].spread {
+			columns[col] = c
+		}
+	}
+	return columns
+}
+
+func describeSome(host kernel.Backend, x mem.Buffer, g grouping, counts func(col int, value float64) bool) []column {
 	columns := make([]column, g.cols)
 	// Measuring from the first element gives a constant column its mean exactly.
 	first, last := make([]float64, g.cols), make([]float64, g.cols)
-	eachFinite(host, x, g, func(col int, value float64) {
+	eachFinite(host, x, g, counts, func(col int, value float64) {
 		c := &columns[col]
 		if c.count == 0 {
 			first[col] = value
 		} else if value == last[col] {
 			c.ties++
+			c.tied = value
 		}
 		c.mean += value - first[col]
 		c.count++
@@ -90,18 +107,18 @@ func describe(host kernel.Backend, x mem.Buffer, g grouping) []column {
 		c := &columns[col]
 		c.mean = first[col] + c.mean/float64(max(1, c.count))
 	}
-	eachFinite(host, x, g, func(col int, value float64) { columns[col].spread += math.Abs(value - columns[col].mean) })
+	eachFinite(host, x, g, counts, func(col int, value float64) { columns[col].spread += math.Abs(value - columns[col].mean) })
 	for col := range columns {
 		columns[col].spread /= float64(max(1, columns[col].count))
 	}
 	return columns
 }
 
-func eachFinite(host kernel.Backend, x mem.Buffer, g grouping, do func(col int, value float64)) {
+func eachFinite(host kernel.Backend, x mem.Buffer, g grouping, counts func(int, float64) bool, do func(col int, value float64)) {
 	at := g.start()
 	eachStretch(host, func(_ int, numbers [][]float64) {
 		for _, value := range numbers[0] {
-			if col := at.next(); isFinite(value) {
+			if col := at.next(); isFinite(value) && counts(col, value) {
 				do(col, value)
 			}
 		}

@@ -16,13 +16,12 @@ const (
 	// A gradient is judged by its own size, or by this share of the typical one if that is larger. Some are zero but
 	// for their rounding errors, such as that of a bias before a batch norm.
 	leastGradient = 0.1
-	// That of a matrix is not so, and Adam follows it however small it is.
+	// That of a matrix of weights is not so, and Adam follows it however small it is.
 	leastOfMatrix, leastSide = 1e-6, 8
 )
 
-// leastShare is that for a gradient of some shape.
-func leastShare(shape []int) float64 {
-	if len(shape) > 1 && min(shape[0], mem.Count(shape[1:])) >= leastSide {
+func leastShare(o *Output) float64 {
+	if shape := o.Value.Shape; o.Kind == Gradient && len(shape) > 1 && min(shape[0], mem.Count(shape[1:])) >= leastSide {
 		return leastOfMatrix
 	}
 	return leastGradient

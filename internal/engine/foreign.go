@@ -12,6 +12,8 @@ import (
 // draws no random numbers. Otherwise it goes on from the result that the run has got.
 type foreignCalls struct {
 	recording bool
+	// repeating says that the run is no trial, and takes the place of the earlier one.
+	repeating bool
 	// calls is those of the latest run that was recorded, and earlier those that it was a trial of.
 	calls, earlier []*foreignCall
 }
@@ -31,6 +33,11 @@ func (f *foreignCalls) record(earlier []*foreignCall) {
 	*f = foreignCalls{recording: true, earlier: earlier}
 }
 
+// recordRepeat is record for a run that counts. An op gets a second call only if its arguments have changed.
+func (f *foreignCalls) recordRepeat(earlier []*foreignCall) {
+	*f = foreignCalls{recording: true, repeating: true, earlier: earlier}
+}
+
 func (f *foreignCalls) forget() { *f = foreignCalls{} }
 
 func (f *foreignCalls) around(host kernel.Backend, m *Module) kernel.Callees {
@@ -48,10 +55,14 @@ func (f *foreignCalls) around(host kernel.Backend, m *Module) kernel.Callees {
 				call.args = append(call.args, cloned(arg))
 			}
 			f.calls = append(f.calls, call)
-			if earlier := findCall(f.earlier, i, call.turn); earlier != nil {
-				return earlier.again(host, m, result, args)
+			earlier := findCall(f.earlier, i, call.turn)
+			if earlier == nil || f.repeating && !slices.EqualFunc(args, earlier.args, sameBytes) {
+				return call.first(m, result)
 			}
-			return call.first(m, result)
+			if f.repeating {
+				*call = *earlier
+			}
+			return earlier.again(host, m, result, args)
 		}
 	}
 	return wrapped

@@ -44,6 +44,8 @@ type running struct {
 	shared []*state.Param
 	// scaleIsCause, unless nil, holds the gradients that would be finite at a lower scale.
 	scaleIsCause func(*state.Param) bool
+	// calls is those of the foreign ops before the run was repeated, if they were recorded.
+	calls []*foreignCall
 	checking
 	earlier
 }
@@ -170,8 +172,8 @@ func (r *running) compute() error {
 }
 
 func (r *running) runOnce() error {
-	if r.due {
-		r.current.foreign.record(nil)
+	if r.due || r.calls != nil {
+		r.current.foreign.recordRepeat(r.calls)
 	}
 	if err := r.bindOutputs(); err != nil {
 		return err
@@ -186,6 +188,7 @@ func (r *running) repeat() error {
 		if !changed && err == nil {
 			changed, err = r.check()
 		}
+		r.calls = r.current.foreign.calls
 		r.current.foreign.forget()
 		if err != nil || !changed {
 			return err

@@ -29,8 +29,8 @@ func (r *running) newTrials() (t *trials, err error) {
 	c := r.current
 	t = &trials{running: r, kinds: check.Kinds(c.Module.Graph), hidden: check.Hidden(c.Module.Graph), withoutGradients: r.scaleMayFall()}
 	t.findOutputs()
+	t.calls = c.foreign.calls
 	if ports := r.ownPorts(); ports != nil && !t.withoutGradients {
-		t.calls = c.foreign.calls
 		t.own = t.results(ports, t.calls)
 	} else if t.own, err = t.try(r.newCompiled(c.Module, c.Executable, c.precision)); err != nil {
 		return nil, err
@@ -110,7 +110,7 @@ func (t *trials) try(c *Compiled) ([]check.Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	if t.own == nil {
+	if t.calls == nil {
 		t.calls = c.foreign.calls
 	}
 	return t.results(ports, c.foreign.calls), nil
