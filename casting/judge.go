@@ -113,7 +113,7 @@ func (j *judge) compare(m *Model) (score, error) {
 	return s, nil
 }
 
-// results joins the rows of each output in some samples. A vector or a scalar is one row.
+// results stacks each output of some samples, or joins its rows if their numbers differ.
 func (j *judge) results(m *Model, samples [][]G.Value) (all []check.Result) {
 	for i, first := range samples[0] {
 		var joined []byte
@@ -125,7 +125,8 @@ func (j *judge) results(m *Model, samples [][]G.Value) (all []check.Result) {
 		elements := mem.Alloc(view.Type, len(joined)/view.Type.Size())
 		copy(mem.As[byte](elements), joined)
 		row := []int(first.Shape())
-		if len(row) > 1 {
+		differs := func(outputs []G.Value) bool { return !slices.Equal(outputs[i].Shape(), first.Shape()) }
+		if len(row) > 1 && (len(samples) == 1 || slices.ContainsFunc(samples, differs)) {
 			row = row[1:]
 		}
 		shape := append([]int{elements.Len / mem.Count(row)}, row...)

@@ -23,14 +23,17 @@ const (
 // grouping sorts the elements of a tensor into columns. It moves on to the next after each run of elements.
 type grouping struct{ cols, run int }
 
-// groupingsOf returns the ways in which a shape may be meant: with features last, with channels second, and with
-// every place a feature of its own.
+// groupingsOf returns the ways in which a shape may be meant: with features last, with channels second, with
+// every place a feature of its own, and with features first.
 func groupingsOf(shape []int) (all []grouping) {
 	count := mem.Count(shape)
 	candidates := []grouping{{1, count}}
 	if len(shape) > 1 {
 		row := count / shape[0]
 		candidates = []grouping{{shape[len(shape)-1], 1}, {shape[1], row / shape[1]}, {row, 1}}
+		if row >= enoughRows {
+			candidates = append(candidates, grouping{shape[0], row})
+		}
 	}
 	for _, g := range candidates {
 		if count/g.cols < fewRows {
@@ -41,6 +44,19 @@ func groupingsOf(shape []int) (all []grouping) {
 		}
 	}
 	return all
+}
+
+// isUsual reports whether a grouping is the usual one for a shape. In any other, a column may mix units, and what
+// stands out in it is no outlier.
+func (g grouping) isUsual(shape []int) bool {
+	switch rank := len(shape); {
+	case rank < 2 || g.run == 1 && g.cols == mem.Count(shape[1:]):
+		return true
+	case rank == 4:
+		return g == grouping{shape[1], shape[2] * shape[3]}
+	default:
+		return g == grouping{shape[rank-1], 1}
+	}
 }
 
 // cursor follows the columns of consecutive elements.
@@ -67,37 +83,20 @@ type column struct {
 	// spread is their mean distance from the mean.
 	mean, spread float64
 	count        int
-	// ties counts those that equal the one before, and tied is the latest of them.
+	// ties counts those that equal the one before.
 	ties int
-	tied float64
 }
 
-// describe leaves out a value that repeats if that is nearly all the spread, as the rows that pad a batch can be.
 func describe(host kernel.Backend, x mem.Buffer, g grouping) []column {
-	columns := describeSome(host, x, g, func(int, float64) bool { return true })
-	if !slices.ContainsFunc(columns, func(c column) bool { return c.ties > 0 }) {
-		return columns
-	}
-	others := describeSome(host, x, g, func(col int, value float64) bool { return columns[col].ties == 0 || value != columns[col].tied })
-	for col, c := range others {
-		if c.count >= fewRows && c.hasOwnUnit() && offset*c.spread < columns[col].spread {
-			columns[col] = c
-		}
-	}
-	return columns
-}
-
-func describeSome(host kernel.Backend, x mem.Buffer, g grouping, counts func(col int, value float64) bool) []column {
 	columns := make([]column, g.cols)
 	// Measuring from the first element gives a constant column its mean exactly.
 	first, last := make([]float64, g.cols), make([]float64, g.cols)
-	eachFinite(host, x, g, counts, func(col int, value float64) {
+	eachFinite(host, x, g, func(col int, value float64) {
 		c := &columns[col]
 		if c.count == 0 {
 			first[col] = value
 		} else if value == last[col] {
 			c.ties++
-			c.tied = value
 		}
 		c.mean += value - first[col]
 		c.count++
@@ -107,18 +106,18 @@ func describeSome(host kernel.Backend, x mem.Buffer, g grouping, counts func(col
 		c := &columns[col]
 		c.mean = first[col] + c.mean/float64(max(1, c.count))
 	}
-	eachFinite(host, x, g, counts, func(col int, value float64) { columns[col].spread += math.Abs(value - columns[col].mean) })
+	eachFinite(host, x, g, func(col int, value float64) { columns[col].spread += math.Abs(value - columns[col].mean) })
 	for col := range columns {
 		columns[col].spread /= float64(max(1, columns[col].count))
 	}
 	return columns
 }
 
-func eachFinite(host kernel.Backend, x mem.Buffer, g grouping, counts func(int, float64) bool, do func(col int, value float64)) {
+func eachFinite(host kernel.Backend, x mem.Buffer, g grouping, do func(col int, value float64)) {
 	at := g.start()
 	eachStretch(host, func(_ int, numbers [][]float64) {
 		for _, value := range numbers[0] {
-			if col := at.next(); isFinite(value) && counts(col, value) {
+			if col := at.next(); isFinite(value) {
 				do(col, value)
 			}
 		}
@@ -133,7 +132,7 @@ func (c column) hasOwnUnit() bool {
 
 // floorSpreads gives a column that hardly varies, such as a dead unit's, the spread of a typical one. If most
 // are constant, as for a batch of equal rows, it is how they differ from each other, or else their size.
-func floorSpreads(columns []column, o *Output, t mem.Type, leastSize float64) {
+func floorSpreads(columns []column, o *Output, t mem.Type, least float64) {
 	step := 0x1p-24
 	if t == mem.F64 {
 		step = 0x1p-53
@@ -160,7 +159,7 @@ func floorSpreads(columns []column, o *Output, t mem.Type, leastSize float64) {
 	median := spreads[(len(spreads)-1)/2]
 	for col, c := range columns {
 		if o.IsHidden || c.count < enoughRows || !c.hasOwnUnit() {
-			columns[col].spread = cmp.Or(max(c.spread, median), max(between, mean), max(math.Abs(centre), leastSize))
+			columns[col].spread = cmp.Or(max(c.spread, median), max(between, mean), max(math.Abs(centre), least))
 		}
 	}
 }

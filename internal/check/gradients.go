@@ -16,15 +16,18 @@ const (
 	// A gradient is judged by its own size, or by this share of the typical one if that is larger. Some are zero but
 	// for their rounding errors, such as that of a bias before a batch norm.
 	leastGradient = 0.1
-	// That of a matrix of weights is not so, and Adam follows it however small it is.
-	leastOfMatrix, leastSide = 1e-6, 8
+	// A matrix of weights is judged by its own unless that is below roundingNoise, since Adam follows a small gradient too.
+	roundingNoise, leastSide = 0x1p-18, 8
 )
 
-func leastShare(o *Output) float64 {
-	if shape := o.Value.Shape; o.Kind == Gradient && len(shape) > 1 && min(shape[0], mem.Count(shape[1:])) >= leastSide {
-		return leastOfMatrix
+// leastSize is the size by which a smaller gradient is judged.
+func leastSize(want Result, typical float64) float64 {
+	shape := want.Value.Shape
+	isMatrix := len(shape) > 1 && min(shape[0], mem.Count(shape[1:])) >= leastSide
+	if want.Kind == Gradient && isMatrix && want.sketch.size() > roundingNoise*typical {
+		return 0
 	}
-	return leastGradient
+	return leastGradient * typical
 }
 
 // sketch stands for a gradient, so that a check need not keep two copies of all. Each element is added
@@ -60,7 +63,7 @@ func (s sketch) isFinite() bool {
 func (s sketch) size() float64 { return floats.Norm(s.sums, 2) / math.Sqrt(float64(max(1, s.count))) }
 
 // errorOf returns the Euclidean distance of another gradient, as a share of the norm of s.
-func (s sketch) errorOf(got sketch, leastSize float64) float64 {
+func (s sketch) errorOf(got sketch, least float64) float64 {
 	switch {
 	case !s.isFinite() || slices.Equal(s.sums, got.sums):
 		return 0
@@ -68,14 +71,14 @@ func (s sketch) errorOf(got sketch, leastSize float64) float64 {
 		return math.Inf(1)
 	}
 	distance := floats.Distance(s.sums, got.sums, 2) / math.Sqrt(float64(s.count))
-	return lesser(distance/max(s.size(), leastSize), largestError)
+	return lesser(distance/max(s.size(), least), largestError)
 }
 
-// typicalGradient is the median size of the parameters' gradients.
+// typicalGradient is the median size of the parameters' gradients. It leaves out those of zero, as from a first state of zeros.
 func typicalGradient(results []Result) float64 {
 	var sizes []float64
 	for _, r := range results {
-		if r.Kind == Gradient && r.sketch.isFinite() {
+		if r.Kind == Gradient && r.sketch.isFinite() && r.sketch.size() > 0 {
 			sizes = append(sizes, r.sketch.size())
 		}
 	}

@@ -118,7 +118,7 @@ func TestASketchKeepsTheDistanceOfGradients(t *testing.T) {
 
 func TestAGradientNearZeroIsJudgedByATenthOfTheTypicalOne(t *testing.T) {
 	same := func(x float64) pair { return gradient([]float64{x, -x}, []float64{x, -x}) }
-	v := compare(t, Default, 0, same(1000), gradient([]float64{0.06}, []float64{0}), same(2))
+	v := compare(t, Default, 0, same(1000), gradient([]float64{0.06}, []float64{1e-12}), same(2), same(0), same(0))
 	require.InEpsilon(t, 0.3, v.Gradients.Size, 1e-9)
 	require.True(t, v.Passes(), "by the limit of gradients")
 }
@@ -128,4 +128,39 @@ func TestTheGradientOfAMatrixIsJudgedByItselfHoweverSmall(t *testing.T) {
 	small := gradient(slices.Repeat([]float64{3e-5}, 64), slices.Repeat([]float64{1e-5}, 64))
 	small.Value.Shape = []int{8, 8}
 	require.InEpsilon(t, 2, errorOf(t, large, small, large), 1e-9)
+
+	zero := gradient(slices.Repeat([]float64{1e-3}, 64), slices.Repeat([]float64{1e-8}, 64))
+	zero.Value.Shape = []int{8, 8}
+	require.InDelta(t, 0.01, errorOf(t, large, zero, large), 1e-6, "unless it is zero but for rounding")
+}
+
+func TestNeitherOutliersNorTheLayoutHideAnError(t *testing.T) {
+	const rows, cols = 256, 16
+	rng := seeded.Rand(1)
+	for _, outliers := range []int{0, 1, 12} {
+		want, turned := make([]float64, rows*cols), make([]float64, rows*cols)
+		for i := range want {
+			row, col := i/cols, i%cols
+			if want[i] = 1000*float64(col-8) + rng.NormFloat64(); row%20 == 3 && row/20 < outliers {
+				want[i] = -1e6
+			}
+			turned[col*rows+row] = want[i]
+		}
+		require.InDelta(t, 0.5, errorOf(t, value(plus(want, []float64{0.5}), want, rows, cols)), 0.15, "%d outliers", outliers)
+		if outliers == 0 {
+			require.InDelta(t, 0.5, errorOf(t, value(plus(turned, []float64{0.5}), turned, cols, rows)), 0.15)
+		}
+	}
+}
+
+func TestALongTailIsNoOutlier(t *testing.T) {
+	const rows, cols = 256, 10
+	rng, want, got := seeded.Rand(1), make([]float64, rows*cols), make([]float64, rows*cols)
+	for i := range want { // the probabilities of a confident classifier, whose logits are off by 0.2
+		want[i] = math.Exp(-12 + 2*rng.NormFloat64())
+		if got[i] = want[i] * 1.2; i/cols%cols == i%cols {
+			want[i], got[i] = 1, 1
+		}
+	}
+	require.Less(t, errorOf(t, value(got, want, rows, cols)), 0.01)
 }

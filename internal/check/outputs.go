@@ -86,7 +86,7 @@ func Compare(host kernel.Backend, got, want []Result, t Tolerance, leastCost flo
 		e := Error{Output: w.Output, Limit: t.Values}
 		switch {
 		case w.Kind >= Derived:
-			e.Size, e.Limit = w.sketch.errorOf(got[i].sketch, typical*leastShare(w.Output)), t.Gradients
+			e.Size, e.Limit = w.sketch.errorOf(got[i].sketch, leastSize(w, typical)), t.Gradients
 			v.Inconclusive = v.Inconclusive || w.Kind == Gradient && !w.sketch.isFinite()
 		case w.IsCost:
 			e.Size = valueError(host, w.Output, got[i].elements, w.elements, leastCost)

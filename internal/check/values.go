@@ -13,13 +13,16 @@ const outlier = 16
 
 // valueError judges each element by how its column varies: 450,806 for 450,856 is far off if the others
 // are within 100 of that. It returns the root mean square of those shares, unless one element is much worse.
-func valueError(host kernel.Backend, o *Output, got, want mem.Buffer, leastSize float64) (worst float64) {
+func valueError(host kernel.Backend, o *Output, got, want mem.Buffer, least float64) (worst float64) {
 	if want.Type == mem.Bytes || slices.Equal(mem.As[byte](got), mem.As[byte](want)) {
 		return 0
 	}
 	for _, g := range groupingsOf(o.Value.Shape) {
 		columns := describe(host, want, g)
-		floorSpreads(columns, o, want.Type, leastSize)
+		if !o.IsHidden && o.Kind == Smooth && g.isUsual(o.Value.Shape) {
+			leaveOutOutliers(host, want, g, columns)
+		}
+		floorSpreads(columns, o, want.Type, least)
 		worst = max(worst, errorByColumns(host, o.Kind, got, want, g, columns))
 	}
 	return worst
