@@ -8,9 +8,13 @@ import (
 
 	G "gorgonia.org/gorgonia"
 
+	"github.com/ampgorgonia/amp/internal/binding"
 	"github.com/ampgorgonia/amp/internal/checkpoint"
+	"github.com/ampgorgonia/amp/internal/converted"
 	"github.com/ampgorgonia/amp/internal/formats"
-	"github.com/ampgorgonia/amp/internal/importer"
+	"github.com/ampgorgonia/amp/internal/kernel"
+	"github.com/ampgorgonia/amp/internal/state"
+	"github.com/ampgorgonia/amp/internal/store"
 )
 
 // LoadWeights reads tensors into the nodes with their names, converting them to each node's dtype.
@@ -18,8 +22,8 @@ import (
 // shards, or a folder with one model.
 //
 // It writes into the tensors that the nodes have, and makes those that they lack. Their batch norms
-// get their statistics too; it logs a warning for those that the file has none for. On an error it
-// changes nothing, and lists the tensors that are missing, surplus or misshapen.
+// get their statistics too. One that the file has none for cannot be evaluated until it has been trained. Quantised
+// weights are multiplied by their scales. On an error it changes nothing, and lists the tensors that are missing, surplus or misshapen.
 func LoadWeights(path string, weights G.Nodes) error {
 	_, err := LoadWeightsWith(path, weights)
 	return err
@@ -32,7 +36,7 @@ func LoadWeightsWith(path string, weights G.Nodes, opts ...LoadOption) (_ *LoadR
 	if err != nil {
 		return nil, err
 	}
-	how, err := adoptionOf(opts, weights)
+	fit, err := fitOf(opts, weights, w)
 	if err != nil {
 		return nil, err
 	}
@@ -41,70 +45,57 @@ func LoadWeightsWith(path string, weights G.Nodes, opts ...LoadOption) (_ *LoadR
 		return nil, err
 	}
 	defer source.Close()
-	saved := checkpoint.NewSaved(source.File)
-	saved.Renumber(w.Tensors)
-	saved.NameStatistics(w.AllNorms)
-	adopted := saved.Adopt(w.Tensors, w.Norms, how)
-	set, err := saved.Match(host, adopted.Table)
-	if err == nil && len(adopted.Sources) == 0 && len(weights) > 0 {
-		err = errors.New("the file has none of the weights")
-	}
+	adopted, err := load(host, source, w, fit)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	if err := w.Load(adopted.Table, set); err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
 	if adopted.Unset != nil {
-		slog.Warn("the file has no statistics for some batch norms, which keep those that they had", "path", path, "norms", adopted.Unset)
+		slog.Warn("the file has no statistics for some batch norms", "path", path, "norms", adopted.Unset)
 	}
-	return &LoadReport{adopted.Sources, adopted.Missing, adopted.Unset, adopted.Surplus, adopted.Tied, source.LeftOut}, nil
-}
-
-// LoadOption configures LoadWeightsWith.
-type LoadOption func(*loading)
-
-type loading struct {
-	checkpoint.Adoption
-	transposed G.Nodes
-}
-
-// IgnoreSurplus passes over the file's tensors that no node takes.
-func IgnoreSurplus() LoadOption { return func(l *loading) { l.IgnoreSurplus = true } }
-
-// AllowMissing leaves as they are the nodes that the file has no tensor for, unless that is all of them.
-func AllowMissing() LoadOption { return func(l *loading) { l.AllowMissing = true } }
-
-// Rename gives the function that turns the name of a node into that of its tensor in the file. Several
-// nodes may take one tensor. A batch norm's statistics follow its scale.
-func Rename(inFile func(node string) string) LoadOption {
-	return func(l *loading) { l.Rename = inFile }
-}
-
-// Transpose names matrices that the file holds transposed, as PyTorch does those of its linear layers.
-func Transpose(matrices ...*G.Node) LoadOption {
-	return func(l *loading) { l.transposed = append(l.transposed, matrices...) }
-}
-
-func adoptionOf(opts []LoadOption, weights G.Nodes) (checkpoint.Adoption, error) {
-	l := loading{Adoption: checkpoint.Adoption{Rename: func(name string) string { return name }, Transposed: map[string]bool{}}}
-	for _, opt := range opts {
-		if opt != nil {
-			opt(&l)
-		}
-		if opt == nil || l.Rename == nil {
-			return l.Adoption, errors.New("an option, or the function of Rename, is nil")
-		}
+	if adopted.Unclaimed != nil {
+		slog.Warn("the file has statistics that no batch norm takes; build the whole graph before loading", "path", path, "tensors", adopted.Unclaimed)
 	}
-	for _, n := range l.transposed {
-		if n == nil {
-			return l.Adoption, errors.New("a node to transpose is nil")
-		} else if !slices.Contains(weights, n) || len(n.Shape()) != 2 {
-			return l.Adoption, fmt.Errorf("node %v cannot be transposed: it is no matrix among the weights", importer.Name{Node: n})
-		}
-		l.Transposed[n.Name()] = true
+	report := &LoadReport{map[string]string{}, adopted.Missing, adopted.Unset, adopted.Surplus, adopted.Tied, source.LeftOut}
+	for name, form := range adopted.Sources {
+		report.Loaded[name] = form.Name
 	}
-	return l.Adoption, nil
+	return report, nil
+}
+
+func load(host kernel.Backend, source *formats.Source, w *binding.Weights, fit checkpoint.Fit) (adopted checkpoint.Adopted, err error) {
+	wanted := map[string]bool{}
+	for _, t := range w.Tensors {
+		wanted[fit.Rename(t.Name)] = true
+	}
+	if err := source.ApplyScales(func(name string) bool { return wanted[name] }); err != nil {
+		return adopted, err
+	}
+	converted.NameStatistics(source.File)
+	saved := checkpoint.NewSaved(source.File)
+	saved.Renumber(w.Tensors)
+	saved.NameStatistics(w.AllNorms)
+	adopted, doubt := saved.Adopt(w.Tensors, w.Norms, fit)
+	set, err := saved.Match(host, adopted.Table)
+	if err = errors.Join(err, doubt); err != nil {
+		return adopted, err
+	} else if len(adopted.Sources) == 0 && len(w.Tensors) > 0 {
+		return adopted, errors.New("the file has none of the weights")
+	}
+	if err := w.Load(adopted.Table, set); err != nil {
+		return adopted, err
+	}
+	for _, norm := range adopted.Bare {
+		norm.Statistics().MarkMissing()
+	}
+	// A file of our own has the nodes' shapes, and says nothing of what another program wants.
+	isOurs := source.Metadata[store.FormatKey] == "" && !slices.ContainsFunc(w.Tensors, func(t *state.Tensor) bool {
+		form, isLoaded := adopted.Sources[t.Name]
+		return isLoaded && (len(form.Ties) > 0 || !slices.Equal(form.Shape, t.Shape))
+	})
+	if !isOurs {
+		w.Remember(adopted.Sources, fit.Rename)
+	}
+	return adopted, nil
 }
 
 // LoadReport says what became of each node, and of each tensor in a file.

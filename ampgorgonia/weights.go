@@ -8,7 +8,9 @@ import (
 
 	"github.com/ampgorgonia/amp/internal/binding"
 	"github.com/ampgorgonia/amp/internal/checkpoint"
+	"github.com/ampgorgonia/amp/internal/formats"
 	"github.com/ampgorgonia/amp/internal/kernel"
+	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/tensors"
 	"github.com/ampgorgonia/amp/kernels/cpu"
 )
@@ -18,15 +20,45 @@ import (
 // The write is atomic. A finite value that dt cannot hold is an error.
 func SaveWeights(path string, weights G.Nodes, dt tensor.Dtype) (err error) {
 	defer named(&err)
-	t := tensors.TypeOf(dt)
-	if !t.IsAnyFloat() {
-		return fmt.Errorf("weights cannot be saved as %v, which is not floating-point", dt.Type)
+	t, err := savedType(dt)
+	if err != nil {
+		return err
 	}
 	host, w, err := weightsOf(weights)
 	if err != nil {
 		return err
 	}
 	return checkpoint.SaveWeights(host, w.Table(), path, t)
+}
+
+// SaveWeightsWith is the inverse of LoadWeightsWith, by the same options. It writes a safetensors file that
+// PyTorch's load_state_dict takes: statistics have PyTorch's names, and biases and scales are vectors. A node
+// that was loaded from another program's file gets the shape and the tied names that it had there.
+func SaveWeightsWith(path string, weights G.Nodes, dt tensor.Dtype, opts ...LoadOption) (err error) {
+	defer named(&err)
+	t, err := savedType(dt)
+	if err != nil {
+		return err
+	} else if formats.HasExtension(path, formats.OtherExtensions...) {
+		return fmt.Errorf("%s would be safetensors under another format's name; end it in .safetensors", path)
+	}
+	host, w, err := weightsOf(weights)
+	if err != nil {
+		return err
+	}
+	fit, err := fitOf(opts, weights, w)
+	if err != nil {
+		return err
+	}
+	return checkpoint.Export(host, w.Tensors, w.Norms, fit, t, path)
+}
+
+func savedType(dt tensor.Dtype) (mem.Type, error) {
+	t := tensors.TypeOf(dt)
+	if !t.IsAnyFloat() {
+		return t, fmt.Errorf("weights cannot be saved as %v, which is not floating-point", dt.Type)
+	}
+	return t, nil
 }
 
 func weightsOf(nodes G.Nodes) (kernel.Backend, *binding.Weights, error) {

@@ -13,9 +13,9 @@ require (
 require (
 	github.com/chewxy/hm v1.0.0 // indirect
 	github.com/ebitengine/purego v0.11.0-alpha.5 // indirect
+	github.com/gofrs/flock v0.12.1 // indirect
 	github.com/google/go-cmp v0.7.0 // indirect
 	github.com/google/uuid v1.3.0 // indirect
-	github.com/nlpodyssey/gopickle v0.2.0 // indirect
 	github.com/x448/float16 v0.8.4 // indirect
 	go4.org/unsafe/assume-no-moving-gc v0.0.0-20231121144256-b99613f794b6 // indirect
 )

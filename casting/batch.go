@@ -7,6 +7,7 @@ import (
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
+	"github.com/ampgorgonia/amp/internal/converted"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/rows"
 	"github.com/ampgorgonia/amp/internal/serve"
@@ -14,8 +15,8 @@ import (
 )
 
 func inputAxes(m *Model, batch *rows.Batch) (axes []int) {
-	for _, in := range m.inputs {
-		axis, hasRows := batch.InputAxes[in.number]
+	for _, in := range m.data.Inputs {
+		axis, hasRows := batch.InputAxes[in.Number]
 		if !hasRows {
 			axis = rows.None
 		}
@@ -27,21 +28,21 @@ func inputAxes(m *Model, batch *rows.Batch) (axes []int) {
 func outputAxes(_ *Model, batch *rows.Batch) []int { return batch.OutputAxes }
 
 // withRows returns the ports for n rows.
-func withRows(ports []port, axes []int, batch *rows.Batch, n int) []port {
+func withRows(ports []converted.Port, axes []int, batch *rows.Batch, n int) []converted.Port {
 	ports = slices.Clone(ports)
 	for i, axis := range axes {
 		if axis != rows.None {
-			ports[i].shape = slices.Clone(ports[i].shape)
-			ports[i].shape[axis] = ports[i].shape[axis] / batch.Count * n
+			ports[i].Shape = slices.Clone(ports[i].Shape)
+			ports[i].Shape[axis] = ports[i].Shape[axis] / batch.Count * n
 		}
 	}
 	return ports
 }
 
 // firstMisfit returns the number of the first value that has another shape than its port, or -1.
-func firstMisfit(ports []port, values []G.Value) int {
+func firstMisfit(ports []converted.Port, values []G.Value) int {
 	for i, value := range values {
-		if !tensors.IsNil(value) && !mem.SameShape(ports[i].shape, value.Shape()) {
+		if !tensors.IsNil(value) && !mem.SameShape(ports[i].Shape, value.Shape()) {
 			return i
 		}
 	}
@@ -51,41 +52,41 @@ func firstMisfit(ports []port, values []G.Value) int {
 // sized is a model for one number of rows.
 type sized struct {
 	*serve.Size
-	inputs, outputs []port
+	inputs, outputs []converted.Port
 }
 
 func (m *Model) sizeFor(values []G.Value) (sized, error) {
-	misfit := firstMisfit(m.inputs, values)
+	misfit := firstMisfit(m.data.Inputs, values)
 	if misfit < 0 {
-		return sized{m.served.OwnSize(), m.inputs, m.outputs}, nil
+		return sized{m.served.OwnSize(), m.data.Inputs, m.data.Outputs}, nil
 	}
-	in, shape := m.inputs[misfit], values[misfit].Shape()
+	in, shape := m.data.Inputs[misfit], values[misfit].Shape()
 	refuse := func(format string, args ...any) error {
-		return fmt.Errorf("input %q: its shape is %v, but its value's is %v; %s", in.name, tensor.Shape(in.shape), shape, fmt.Sprintf(format, args...))
+		return fmt.Errorf("input %q: its shape is %v, but its value's is %v; %s", in.Name, tensor.Shape(in.Shape), shape, fmt.Sprintf(format, args...))
 	}
 	batch, err := m.served.Batch()
 	if err != nil {
 		return sized{}, refuse("the model keeps its size, since %v", err)
 	}
-	axis, hasRows := batch.InputAxes[in.number]
-	mixer := batch.Mixers[in.number]
+	axis, hasRows := batch.InputAxes[in.Number]
+	mixer := batch.Mixers[in.Number]
 	if !hasRows && mixer != "" {
 		return sized{}, refuse("it keeps its size, since node %s needs all of it for each row", mixer)
 	} else if !hasRows {
 		return sized{}, refuse("it has no rows")
 	}
-	n := mem.Count(shape) / (mem.Count(in.shape) / batch.Count)
-	inputs := withRows(m.inputs, inputAxes(m, batch), batch, n)
-	if n < 1 || !mem.SameShape(inputs[misfit].shape, shape) {
-		rule := fmt.Sprintf("only axis %d may change, in steps of %d", axis, in.shape[axis]/batch.Count)
+	n := mem.Count(shape) / (mem.Count(in.Shape) / batch.Count)
+	inputs := withRows(m.data.Inputs, inputAxes(m, batch), batch, n)
+	if n < 1 || !mem.SameShape(inputs[misfit].Shape, shape) {
+		rule := fmt.Sprintf("only axis %d may change, in steps of %d", axis, in.Shape[axis]/batch.Count)
 		if mixer != "" {
 			rule += fmt.Sprintf(", since node %s mixes the first", mixer)
 		}
 		return sized{}, refuse("%s", rule)
 	}
 	if other := firstMisfit(inputs, values); other >= 0 {
-		return sized{}, fmt.Errorf("input %q: its shape is %v for the %d rows of %q, but its value's is %v", inputs[other].name, tensor.Shape(inputs[other].shape), n, in.name, values[other].Shape())
+		return sized{}, fmt.Errorf("input %q: its shape is %v for the %d rows of %q, but its value's is %v", inputs[other].Name, tensor.Shape(inputs[other].Shape), n, in.Name, values[other].Shape())
 	}
 	size, err := m.served.Resized(n)
-	return sized{size, inputs, withRows(m.outputs, batch.OutputAxes, batch, n)}, err
+	return sized{size, inputs, withRows(m.data.Outputs, batch.OutputAxes, batch, n)}, err
 }

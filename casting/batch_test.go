@@ -67,6 +67,17 @@ var rowWise = map[string]func(x *G.Node, n int, name string) *G.Node{
 		state := G.NewMatrix(x.Graph(), G.Float32, G.WithShape(n, 4), G.WithName(name+".state"), G.WithInit(G.Ones()))
 		return must(G.Add(reshape(x, n, 16), must(G.Mul(state, fixed(x.Graph(), name, 4, 16)))))
 	},
+	"over the number of rows": func(x *G.Node, n int, _ string) *G.Node {
+		return must(G.Mul(x, must(G.Sqrt(must(G.Div(must(G.SizeOf(1, x)), must(G.SizeOf(0, x))))))))
+	},
+	"a class token": func(x *G.Node, n int, name string) *G.Node {
+		token := fixed(x.Graph(), name, 1, 1, 4)
+		tokens := token
+		for range n - 1 {
+			tokens = must(G.Concat(0, tokens, token))
+		}
+		return must(G.Slice(must(G.Concat(1, tokens, x)), nil, G.S(0, 4)))
+	},
 	"centred": func(x *G.Node, n int, _ string) *G.Node {
 		tokens := reshape(x, n*4, 4)
 		return must(G.BroadcastSub(tokens, reshape(must(G.Mean(tokens, 1)), n*4, 1), nil, []byte{1}))

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"math/rand/v2"
 
 	G "gorgonia.org/gorgonia"
 
@@ -87,7 +88,11 @@ func ConvertModel(inputs, outputs G.Nodes, opts ...Option) (_ *Model, _ *Report,
 	if s.report.Policy = s.chosen.policy; c.samples == nil {
 		s.report.Error = math.NaN()
 	}
+	if err := d.module.CheckStatistics(); err != nil {
+		return nil, nil, err
+	}
 	d.module.Untrained().Warn()
+	d.Seed(rand.Uint64())
 	report := s.report // a pointer into s would keep the samples alive
 	return d.Model, &report, nil
 }

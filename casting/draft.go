@@ -10,6 +10,7 @@ import (
 	"github.com/ampgorgonia/amp/internal/binding"
 	"github.com/ampgorgonia/amp/internal/compile"
 	"github.com/ampgorgonia/amp/internal/compile/autocast"
+	"github.com/ampgorgonia/amp/internal/converted"
 	"github.com/ampgorgonia/amp/internal/importer"
 	"github.com/ampgorgonia/amp/internal/ir"
 	"github.com/ampgorgonia/amp/internal/mem"
@@ -17,7 +18,6 @@ import (
 	"github.com/ampgorgonia/amp/internal/serve"
 	"github.com/ampgorgonia/amp/internal/state"
 	"github.com/ampgorgonia/amp/internal/store"
-	"github.com/ampgorgonia/amp/kernels/cpu"
 )
 
 // signature is the nodes that a model takes and gives.
@@ -41,9 +41,9 @@ func (s signature) check() error {
 type draft struct {
 	*Model
 	module *importer.Module
-	// sources and fp8 are by port.
+	// sources is by port.
 	sources map[int]*importer.Input
-	fp8     map[int]quantise.Weight
+	recipe  recipe
 	format  mem.Type
 	// lookups is those in tables that are rounded.
 	lookups []*ir.Value
@@ -67,7 +67,7 @@ func (s signature) draft(c choice) (*draft, error) {
 	if err != nil {
 		return nil, err
 	}
-	settings.Eval, settings.Narrowing, settings.Wide = true, c.narrowing, map[*G.Node]bool{}
+	settings.Eval, settings.Converting, settings.Narrowing, settings.Wide = true, true, c.narrowing, map[*G.Node]bool{}
 	for _, n := range c.float64 {
 		settings.Wide[n] = true
 	}
@@ -75,22 +75,22 @@ func (s signature) draft(c choice) (*draft, error) {
 	if err != nil {
 		return nil, err
 	}
-	source := &serve.Source{Callees: binding.Callees(module, false), FoldsFirstAxis: reader.FoldsFirstAxis(s.inputs, s.outputs)}
-	m := &Model{source: source, recipe: s.recipe(reader, c)}
-	if m.host, err = cpu.Backend(); err != nil {
-		return nil, err
-	}
+	data := &converted.Model{Callees: binding.Callees(module, false), FoldsFirstAxis: reader.FoldsFirstAxis(s.inputs, s.outputs), FP8: map[int]quantise.Weight{}}
 	for i, n := range s.inputs {
-		m.inputs = append(m.inputs, port{n.Name(), module.Inputs[i].Port, n.Dtype(), n.Shape().Clone()})
+		data.Inputs = append(data.Inputs, portOf(n, n.Name(), module.Inputs[i].Port))
 	}
 	for i, n := range s.outputs {
-		m.outputs = append(m.outputs, port{fmt.Sprint("output", i), module.ValuePorts[i], n.Dtype(), n.Shape().Clone()})
+		name := fmt.Sprint("output", i)
 		if reader.IsNamed(n) {
-			m.outputs[i].name = n.Name()
+			name = n.Name()
 		}
+		data.Outputs = append(data.Outputs, portOf(n, name, module.ValuePorts[i]))
 	}
-	d := &draft{Model: m, module: module, format: c.format, sources: map[int]*importer.Input{}, fp8: map[int]quantise.Weight{}}
-	if m.source.Graph, err = compile.Settle(d.chooseTypes(c.format), c.format); err != nil || !c.weights.IsFP8() {
+	d := &draft{module: module, format: c.format, sources: map[int]*importer.Input{}, recipe: s.recipe(reader, c)}
+	if d.Model, err = newModel(data); err != nil {
+		return nil, err
+	}
+	if data.Graph, err = compile.Settle(d.chooseTypes(c.format), c.format); err != nil || !c.weights.IsFP8() {
 		return d, err
 	}
 	d.scalable = d.quantise(func(n *G.Node) mem.Type {
@@ -100,6 +100,10 @@ func (s signature) draft(c choice) (*draft, error) {
 		return c.weights
 	})
 	return d, nil
+}
+
+func portOf(n *G.Node, name string, number int) converted.Port {
+	return converted.Port{Name: name, Number: number, Dtype: n.Dtype(), Shape: n.Shape().Clone()}
 }
 
 // chooseTypes makes half the weights that only half products and lookups read, since those round
@@ -121,14 +125,14 @@ func (d *draft) chooseTypes(format mem.Type) *ir.Graph {
 			values[v.Port] = v
 		}
 	}
-	norms := 0
-	for _, in := range d.module.Inputs[len(d.inputs):] {
+	for _, in := range d.module.Inputs[len(d.data.Inputs):] {
 		v, name := values[in.Port], fmt.Sprint(state.ConstantPrefix, in.Port)
 		if v == nil {
 			continue
 		}
 		if in.Norm != nil {
-			name, norms = fmt.Sprint(state.ConvertedPrefix, norms), norms+1
+			name = state.StatisticName(in.Part, in.Norm.Name)
+			d.recipe.Statistics = append(d.recipe.Statistics, name)
 		} else if in.Node.Op() == nil && v.Type.IsFloat() {
 			if name = in.Node.Name(); !wide[v] {
 				d.narrowed = append(d.narrowed, in.Node)
@@ -139,7 +143,7 @@ func (d *draft) chooseTypes(format mem.Type) *ir.Graph {
 				v.Type = mem.F32
 			}
 		}
-		d.source.Weights, d.sources[in.Port] = append(d.source.Weights, serve.Weight{Name: name, Port: in.Port, Shape: in.Shape, Buffer: mem.Buffer{Type: v.Type}}), in
+		d.data.Weights, d.sources[in.Port] = append(d.data.Weights, serve.Weight{Name: name, Port: in.Port, Shape: in.Shape, Buffer: mem.Buffer{Type: v.Type}}), in
 	}
 	// This gives the views of the weights their new types.
 	return ir.Rewrite(g, func(b *ir.Builder, v *ir.Value, args []*ir.Value) *ir.Value { return b.Like(v, args...) })
@@ -148,32 +152,28 @@ func (d *draft) chooseTypes(format mem.Type) *ir.Graph {
 // quantise gives each weight that can have a scale the type that typeOf returns, if that is FP8. It
 // returns all those that can.
 func (d *draft) quantise(typeOf func(n *G.Node) mem.Type) (able G.Nodes) {
-	shapes, nextPort := quantise.ScaleShapes(d.source.Graph), d.outputs[len(d.outputs)-1].number+1
-	for _, in := range d.module.Inputs {
-		nextPort = max(nextPort, in.Port+1)
-	}
-	for i, w := range slices.Clone(d.source.Weights) {
+	shapes := d.data.ScaleShapes()
+	for i, w := range slices.Clone(d.data.Weights) {
 		n := d.sources[w.Port].Node
 		shape, fits := shapes[w.Port]
 		if !fits || !d.narrowed.Contains(n) {
 			continue
 		}
 		if able = append(able, n); typeOf(n).IsFP8() {
-			d.fp8[w.Port] = quantise.Weight{Type: typeOf(n), ScalePort: nextPort, ScaleShape: shape}
-			d.source.Weights[i].Buffer.Type = typeOf(n)
-			d.source.Weights = append(d.source.Weights, serve.Weight{Name: store.ScalePrefix + w.Name, Port: nextPort, Shape: shape, Buffer: mem.Buffer{Type: mem.F32}})
-			nextPort++
+			d.data.SetFP8(i, typeOf(n), shape)
 		}
 	}
-	d.source.Graph = quantise.Apply(d.source.Graph, d.fp8)
 	return able
 }
 
 // finish gives the weights that have no memory yet the graph's values.
-func (d *draft) finish() error {
+func (d *draft) finish() (err error) {
+	if d.data.Recipe, err = d.recipe.fields(); err != nil {
+		return err
+	}
 	scales := map[int]mem.Buffer{}
-	for i := range d.source.Weights {
-		w := &d.source.Weights[i]
+	for i := range d.data.Weights {
+		w := &d.data.Weights[i]
 		if scale, ok := scales[w.Port]; ok {
 			w.Buffer = scale
 		}
@@ -184,7 +184,7 @@ func (d *draft) finish() error {
 		if err != nil {
 			return fmt.Errorf("%w, or name it as an input of the model", err)
 		}
-		if fp8, ok := d.fp8[w.Port]; ok {
+		if fp8, ok := d.data.FP8[w.Port]; ok {
 			w.Buffer, scales[fp8.ScalePort], err = fp8.Round(d.host, view, w.Shape)
 		} else {
 			w.Buffer, err = store.Converted(d.host, view, w.Buffer.Type)

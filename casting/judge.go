@@ -76,6 +76,7 @@ func (s *search) newJudge(narrowed check.Narrowed) (*judge, error) {
 }
 
 func (j *judge) outputsOf(m *Model) (all [][]G.Value, err error) {
+	m.Seed(0) // so that all draw the same
 	for i, batch := range j.batches {
 		outputs, err := m.run(batch)
 		if err != nil {

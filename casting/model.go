@@ -8,44 +8,40 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/ampgorgonia/amp/internal/binding"
+	"github.com/ampgorgonia/amp/internal/bug"
+	"github.com/ampgorgonia/amp/internal/converted"
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/rows"
 	"github.com/ampgorgonia/amp/internal/serve"
 	"github.com/ampgorgonia/amp/internal/tensors"
+	"github.com/ampgorgonia/amp/kernels/cpu"
 )
 
 // Model is a trained graph, converted for inference. It has its own copy of the weights, and holds
 // on to the graph only if that has a foreign op. Any number of goroutines may run it at once.
 type Model struct {
-	source          *serve.Source
-	host            kernel.Backend
-	inputs, outputs []port
-	recipe          recipe
+	data *converted.Model
+	host kernel.Backend
 	// served is nil until the weights have their memory.
 	served *serve.Model
 }
 
-// port is an input or an output.
-type port struct {
-	name   string
-	number int
-	dtype  tensor.Dtype
-	shape  []int
+func newModel(data *converted.Model) (*Model, error) {
+	host, err := cpu.Backend()
+	return &Model{data: data, host: host}, err
 }
 
 // start makes a model whose weights have their memory ready to run.
 func (m *Model) start() (err error) {
-	served := func(ports []port) (all []serve.Port) {
-		for _, p := range ports {
-			all = append(all, serve.Port{Name: p.name, Number: p.number, Shape: p.shape})
-		}
-		return all
-	}
-	m.source.Inputs, m.source.Outputs = served(m.inputs), served(m.outputs)
-	m.served, err = serve.New(m.source, m.host)
+	defer bug.Recover(&err)
+	m.served, err = serve.New(m.data.Source(), m.host)
 	return err
 }
+
+// Seed starts the model's random nodes anew, so that the same runs in the same order give the same
+// samples. Without it, each model draws its own.
+func (m *Model) Seed(seed uint64) { m.served.Seed(seed) }
 
 // Port describes an input or an output of a model.
 type Port struct {
@@ -61,14 +57,14 @@ type Port struct {
 }
 
 // Inputs describes the values that Run takes.
-func (m *Model) Inputs() []Port { return m.describe(m.inputs, inputAxes) }
+func (m *Model) Inputs() []Port { return m.describe(m.data.Inputs, inputAxes) }
 
 // Outputs describes the values that Run returns.
-func (m *Model) Outputs() []Port { return m.describe(m.outputs, outputAxes) }
+func (m *Model) Outputs() []Port { return m.describe(m.data.Outputs, outputAxes) }
 
-func (m *Model) describe(ports []port, axesOf func(*Model, *rows.Batch) []int) (all []Port) {
+func (m *Model) describe(ports []converted.Port, axesOf func(*Model, *rows.Batch) []int) (all []Port) {
 	for _, p := range ports {
-		all = append(all, Port{Name: p.name, Dtype: p.dtype, Shape: slices.Clone(p.shape), BatchAxis: rows.None})
+		all = append(all, Port{Name: p.Name, Dtype: p.Dtype, Shape: slices.Clone(p.Shape), BatchAxis: rows.None})
 	}
 	if batch, err := m.served.Batch(); err == nil {
 		for i, axis := range axesOf(m, batch) {
@@ -89,8 +85,8 @@ func (m *Model) Run(inputs ...G.Value) (_ []G.Value, err error) {
 }
 
 func (m *Model) run(inputs []G.Value) (outputs []G.Value, err error) {
-	if len(inputs) != len(m.inputs) {
-		return nil, fmt.Errorf("the model has %d inputs, but was given %d values", len(m.inputs), len(inputs))
+	if len(inputs) != len(m.data.Inputs) {
+		return nil, fmt.Errorf("the model has %d inputs, but was given %d values", len(m.data.Inputs), len(inputs))
 	}
 	size, err := m.sizeFor(inputs)
 	if err != nil {
@@ -98,7 +94,7 @@ func (m *Model) run(inputs []G.Value) (outputs []G.Value, err error) {
 	}
 	buffers := make([]mem.Buffer, 0, len(inputs)+len(size.outputs))
 	for i, p := range size.inputs {
-		in := binding.NewInput(p.name, p.dtype, p.shape, p.number)
+		in := binding.NewInput(p.Name, p.Dtype, p.Shape, p.Number)
 		view, err := in.View(inputs[i])
 		if err != nil {
 			return nil, err
@@ -106,10 +102,10 @@ func (m *Model) run(inputs []G.Value) (outputs []G.Value, err error) {
 		buffers = append(buffers, in.Dense(view, m.host))
 	}
 	for _, out := range size.outputs {
-		if err := tensors.CheckRoom(out.dtype, out.shape); err != nil {
+		if err := tensors.CheckRoom(out.Dtype, out.Shape); err != nil {
 			return nil, err
 		}
-		value, buffer := tensors.New(out.dtype, out.shape)
+		value, buffer := tensors.New(out.Dtype, out.Shape)
 		outputs, buffers = append(outputs, value), append(buffers, buffer)
 	}
 	results := buffers[len(inputs):]
@@ -124,7 +120,7 @@ func (m *Model) run(inputs []G.Value) (outputs []G.Value, err error) {
 
 // WeightBytes is the memory that the weights take.
 func (m *Model) WeightBytes() (total int) {
-	for _, w := range m.source.Weights {
+	for _, w := range m.data.Weights {
 		total += w.Buffer.Size()
 	}
 	return total

@@ -1,79 +1,71 @@
 package casting
 
 import (
-	"errors"
 	"fmt"
-	"runtime"
 	"slices"
 	"strings"
 
 	G "gorgonia.org/gorgonia"
 
+	"github.com/ampgorgonia/amp/internal/converted"
 	"github.com/ampgorgonia/amp/internal/importer"
 	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/onnx"
 	"github.com/ampgorgonia/amp/internal/state"
 	"github.com/ampgorgonia/amp/internal/store"
 )
-
-// savedModel is the state in a model's file.
-type savedModel struct {
-	recipe
-	// Program is nil in format version 1, and where NeedsGraph says why.
-	Program    *program `json:"program,omitempty"`
-	NeedsGraph string   `json:"needs_graph,omitempty"`
-}
 
 // Save writes the program and the weights, under their nodes' names, to a safetensors file. The
 // write is atomic.
 func (m *Model) Save(path string) (err error) {
 	defer named(&err)
-	defer runtime.KeepAlive(m)
-	file, saved := &store.File{}, savedModel{recipe: m.recipe, NeedsGraph: m.needsGraph()}
-	for _, w := range m.source.Weights {
-		file.Add(m.host, w.Name, w.Shape, w.Buffer.Whole(), w.Buffer.Type)
-	}
-	if saved.NeedsGraph == "" {
-		saved.Program = m.program()
-	}
-	if err := file.Seal(store.Model, saved); err != nil {
+	file, err := m.data.File()
+	if err != nil {
 		return err
 	}
 	return file.Save(path)
+}
+
+// ExportONNX writes the model for opset 19, with its inputs and outputs under their names and with any number of rows
+// that Run takes. Past 2 GB, the weights go to a second file, whose name is path and ".data". A foreign
+// op is an error that names its node.
+func (m *Model) ExportONNX(path string) (err error) {
+	defer named(&err)
+	exported, err := onnx.Export(m.data)
+	if err != nil {
+		return err
+	}
+	return exported.Save(path)
 }
 
 // Open returns the model that Save wrote, and needs no graph. It checks the whole file first. A model
 // with a foreign op, or from a file of format version 1, needs LoadModel.
 func Open(path string) (_ *Model, err error) {
 	defer named(&err)
-	return readModel(path, func(file *store.File, saved savedModel) (*Model, error) {
-		switch {
-		case saved.NeedsGraph != "":
-			return nil, fmt.Errorf("the model needs its graph and LoadModel, since %s", saved.NeedsGraph)
-		case saved.Program == nil:
-			return nil, errors.New("the file holds no program, as in format version 1; give its graph to LoadModel, and save it again")
-		}
-		m, err := saved.Program.model(file)
-		if err != nil {
-			return nil, fmt.Errorf("its program is damaged: %w", err)
-		}
-		m.recipe = saved.recipe
-		return m, m.start()
-	})
+	return readModel(path, open)
 }
 
-func readModel(path string, build func(*store.File, savedModel) (*Model, error)) (m *Model, err error) {
+func open(file *store.File) (*Model, error) {
+	data, err := converted.Read(file)
+	if err != nil {
+		return nil, err
+	}
+	m, err := newModel(data)
+	if err != nil {
+		return nil, err
+	}
+	return m, m.start()
+}
+
+func readModel(path string, build func(*store.File) (*Model, error)) (*Model, error) {
 	file, err := store.Load(path)
 	if err != nil {
 		return nil, err
 	}
-	var saved savedModel
-	if err = file.Unseal(store.Model, &saved); err == nil {
-		m, err = build(file, saved)
-	}
+	m, err := build(file)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	m.source.Memory = file.Memory
 	return m, nil
 }
 
@@ -88,7 +80,11 @@ func LoadModel(path string, inputs, outputs G.Nodes) (_ *Model, err error) {
 	return readModel(path, s.load)
 }
 
-func (s signature) load(file *store.File, saved savedModel) (*Model, error) {
+func (s signature) load(file *store.File) (*Model, error) {
+	var saved recipe
+	if err := file.Unseal(store.Model, &saved); err != nil {
+		return nil, err
+	}
 	reader, err := importer.NewReader(s.outputs[0].Graph())
 	if err != nil {
 		return nil, err
@@ -101,34 +97,45 @@ func (s signature) load(file *store.File, saved savedModel) (*Model, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := d.take(file); err != nil {
-		return nil, err
-	}
-	if err := saved.checkStructure(d.recipe); err != nil {
+	if err := d.take(*file); err != nil {
 		return nil, err
 	}
 	if err := d.finish(); err != nil {
 		return nil, err
 	}
+	if err := d.checkSameAs(saved, file); err != nil {
+		return nil, fmt.Errorf("the model is from another graph: %w; Open runs the model's own", err)
+	}
 	return d.Model, nil
 }
 
 // take gives the weights their memory from a file, but for the constants, which the graph has.
-func (d *draft) take(file *store.File) (err error) {
+func (d *draft) take(file store.File) (err error) {
+	d.data.Memory = file.Memory
 	isConstant := func(name string) bool { return strings.HasPrefix(name, state.ConstantPrefix) }
-	file.Tensors = slices.DeleteFunc(file.Tensors, func(t store.Tensor) bool { return isConstant(t.Name) })
+	file.Tensors = slices.DeleteFunc(slices.Clone(file.Tensors), func(t store.Tensor) bool { return isConstant(t.Name) })
 	var names []string
-	for _, w := range d.source.Weights {
+	for _, w := range d.data.Weights {
 		names = append(names, w.Name)
 	}
+	// The norms may have other names in this graph, but are used in the same order.
+	statistics, places := converted.Statistics(&file), map[int]int{}
+	for i, t := range file.Tensors {
+		if place := slices.Index(statistics, t.Name); place >= 0 && len(statistics) == len(d.recipe.Statistics) {
+			places[i] = place
+		}
+	}
 	file.Renumber(names)
+	for i, place := range places {
+		file.Tensors[i].Name = d.recipe.Statistics[place]
+	}
 	stored := file.ByName()
 	d.quantise(func(n *G.Node) mem.Type {
 		t, _ := stored[n.Name()].Float()
 		return t
 	})
 	var wanted []store.Want
-	for _, w := range d.source.Weights {
+	for _, w := range d.data.Weights {
 		if !isConstant(w.Name) {
 			wanted = append(wanted, store.Want{Name: w.Name, Shape: w.Shape, Type: w.Buffer.Type})
 		}
@@ -136,9 +143,9 @@ func (d *draft) take(file *store.File) (err error) {
 	if err := file.Match(d.host, wanted); err != nil {
 		return err
 	}
-	for i, w := range d.source.Weights {
+	for i, w := range d.data.Weights {
 		if !isConstant(w.Name) && err == nil {
-			d.source.Weights[i].Buffer, err = stored[w.Name].As(d.host, w.Buffer.Type)
+			d.data.Weights[i].Buffer, err = stored[w.Name].As(d.host, w.Buffer.Type)
 		}
 	}
 	return err

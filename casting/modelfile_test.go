@@ -94,8 +94,8 @@ type tamperer struct {
 	state, path string
 }
 
-func newTamperer(t testing.TB, name string) tamperer {
-	file, err := store.Load(filepath.Join("testdata", name+"-v2.safetensors"))
+func newTamperer(t testing.TB, path string) tamperer {
+	file, err := store.Load(path)
 	require.NoError(t, err)
 	return tamperer{file, file.Metadata["amp.state"], filepath.Join(t.TempDir(), "model")}
 }
@@ -113,6 +113,7 @@ func (d tamperer) try(t require.TestingT, state string) bool {
 	if err != nil {
 		return false
 	}
+	require.NotContains(t, fmt.Sprint(model.ExportONNX(d.path)), "internal error")
 	for _, rows := range []int{2, 3} {
 		var inputs []G.Value
 		for _, p := range model.Inputs() {
@@ -132,16 +133,17 @@ func (d tamperer) try(t require.TestingT, state string) bool {
 }
 
 var (
+	tampered   = []string{"testdata/resnet-v2.safetensors", "testdata/llama-v2.safetensors", "../internal/released/testdata/v3/model-e4m3.safetensors"}
 	changeable = regexp.MustCompile(`(?:[:,\[])(-?\d+)|"(?:op|fn|type|round|dtype)":"([^"]*)"`)
 	numbers    = []string{"0", "1", "2", "3", "4", "5", "6", "8", "24", "-1", "2147483647", "9223372036854775807"}
 	words      = strings.Fields(`input constant uniform parameter reshape transpose broadcast slice window map reduce matmul place gather
-		scatter foreign view put add max div cast exp lt fp32 bf16 fp16 fp64 int bool e4m3 bytes float64 uint8 BF16`)
+		scatter conv maxpool softmax standardise normalise size tap foreign view put add max div cast exp lt fp32 bf16 fp16 fp64 int bool e4m3 bytes float64 uint8 BF16`)
 )
 
 func TestAChangedProgramRunsOrIsRefused(t *testing.T) {
 	seeded.FewerChecks(t, 25)
-	for _, name := range []string{"resnet", "llama"} {
-		d := newTamperer(t, name)
+	for _, path := range tampered {
+		d := newTamperer(t, path)
 		require.True(t, d.try(t, d.state))
 		places := changeable.FindAllStringSubmatchIndex(d.state, -1)
 		rapid.Check(t, func(r *rapid.T) {
@@ -158,9 +160,12 @@ func TestAChangedProgramRunsOrIsRefused(t *testing.T) {
 }
 
 func FuzzProgram(f *testing.F) {
-	d := newTamperer(f, "llama")
-	f.Add(d.state)
-	f.Fuzz(func(t *testing.T, state string) { d.try(t, state) })
+	var all []tamperer
+	for i, path := range tampered {
+		all = append(all, newTamperer(f, path))
+		f.Add(uint(i), all[i].state)
+	}
+	f.Fuzz(func(t *testing.T, i uint, state string) { all[i%uint(len(all))].try(t, state) })
 }
 
 func TestAnOpenedModelAddsNothingToTheHeapAndOutlivesCollections(t *testing.T) {

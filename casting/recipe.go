@@ -1,7 +1,7 @@
 package casting
 
 import (
-	"errors"
+	"encoding/json"
 	"fmt"
 	"slices"
 
@@ -25,6 +25,18 @@ type recipe struct {
 	// Format version 1 lacks these digests.
 	Structure string `json:"structure"`
 	Dialect   string `json:"dialect"`
+	// These come with version 3. Statistics names those of the batch norms, in the order of their use.
+	Details    []importer.Detail `json:"details,omitempty"`
+	Statistics []string          `json:"statistics,omitempty"`
+}
+
+func (saved recipe) fields() (fields map[string]json.RawMessage, err error) {
+	text, err := json.Marshal(saved)
+	if err != nil {
+		return nil, err
+	}
+	err = json.Unmarshal(text, &fields)
+	return fields, err
 }
 
 // savedNode finds a node by its place in a walk from the outputs. Its name would not do: that
@@ -37,6 +49,7 @@ type savedNode struct {
 
 func (s signature) recipe(r *importer.Reader, c choice) recipe {
 	saved := recipe{Precision: store.Dtypes[c.format], Ops: c.policy.Ops, OuterFloat64: c.narrowing == autocast.AtProducts, Structure: r.Structure(s.inputs, s.outputs), Dialect: importer.Dialect()}
+	saved.Details = r.Details(s.inputs, s.outputs)
 	for i, n := range r.Walk(s.outputs) {
 		if class, ok := c.policy.Nodes[n]; ok {
 			saved.Nodes = append(saved.Nodes, savedNode{i, fmt.Sprintf("%T", n.Op()), class})
@@ -68,12 +81,4 @@ func (saved recipe) apply(nodes G.Nodes) (choice, error) {
 		}
 	}
 	return c, nil
-}
-
-// checkStructure passes what it cannot compare.
-func (saved recipe) checkStructure(other recipe) error {
-	if saved.Structure != "" && saved.Dialect == other.Dialect && saved.Structure != other.Structure {
-		return errors.New("the model is from another graph: this one has the same weights, but other ops between them; Open runs the model's own")
-	}
-	return nil
 }

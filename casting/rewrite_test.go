@@ -14,7 +14,12 @@ import (
 	"github.com/ampgorgonia/amp/dtypes"
 )
 
-var must = G.Must
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
 
 func wave(g *G.ExprGraph, name string, amplitude float64, shape ...int) *G.Node {
 	data := make([]float32, tensor.Shape(shape).TotalSize())

@@ -2,14 +2,12 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"math"
-	"regexp"
 	"slices"
-	"text/tabwriter"
 	"time"
 
 	"github.com/ampgorgonia/amp/dtypes"
@@ -20,19 +18,6 @@ import (
 	"github.com/ampgorgonia/amp/internal/tensors"
 	"github.com/ampgorgonia/amp/kernels/cpu"
 )
-
-// row is the report on one tensor. Scripts rely on these names.
-type row struct {
-	Name         string  `json:"name"`
-	Shape        []int   `json:"shape"`
-	From         string  `json:"from"`
-	To           string  `json:"to"`
-	BytesBefore  int64   `json:"bytes_before"`
-	Bytes        int64   `json:"bytes"`
-	LargestError float64 `json:"largest_error"`
-	LostToZero   int64   `json:"lost_to_zero"`
-	OutOfRange   int64   `json:"out_of_range"`
-}
 
 // conversion converts tensors while they are written, a piece at a time.
 type conversion struct {
@@ -58,16 +43,19 @@ func newConversion(ctx context.Context, file *store.File, o options, stderr io.W
 	if c.backend, err = cpu.Backend(); err != nil {
 		return nil, err
 	}
-	for _, pattern := range o.keep {
-		if !slices.ContainsFunc(file.Tensors, func(t store.Tensor) bool { return pattern.MatchString(t.Name) }) {
-			_, _ = fmt.Fprintf(stderr, "ampconvert: a -keep pattern (as a regular expression, %s) matches no whole name\n", pattern)
+	o.warnOfIdlePatterns(slices.Collect(maps.Keys(file.ByName())), stderr)
+	// A weight whose scales could not be applied passes through, so they must too.
+	scales := map[string]bool{}
+	for _, companions := range file.Companions() {
+		for _, companion := range companions {
+			scales[companion.Name] = true
 		}
 	}
 	var done, total int64
 	for i, t := range file.Tensors {
 		r, changed := &c.rows[i], &file.Tensors[i]
 		from, isFloat := t.Float()
-		if isFloat && !from.IsFP8() && !slices.ContainsFunc(o.keep, func(pattern *regexp.Regexp) bool { return pattern.MatchString(t.Name) }) {
+		if isFloat && !from.IsFP8() && !o.keeps(t.Name) && !scales[t.Name] {
 			changed.Dtype = store.Dtypes[o.to]
 		}
 		*r = row{Name: t.Name, Shape: append([]int{}, t.Shape...), From: t.Dtype, To: changed.Dtype}
@@ -166,22 +154,4 @@ func (c *conversion) overflows() error {
 		}
 	}
 	return errors.Join(problems...)
-}
-
-func (c *conversion) report(w io.Writer) error {
-	var before, after int64
-	for _, r := range c.rows {
-		before, after = before+r.BytesBefore, after+r.Bytes
-	}
-	if c.json {
-		return json.NewEncoder(w).Encode(map[string]any{"tensors": c.rows, "bytes_before": before, "bytes": after})
-	}
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	// Flush returns any error of these writes.
-	_, _ = fmt.Fprintln(table, "tensor\tshape\tfrom\tto\tbytes\tlargest error\tlost to zero\tout of range")
-	for _, r := range c.rows {
-		_, _ = fmt.Fprintf(table, "%q\t%v\t%s\t%s\t%d\t%.3g\t%d\t%d\n", r.Name, r.Shape, r.From, r.To, r.Bytes, r.LargestError, r.LostToZero, r.OutOfRange)
-	}
-	_, _ = fmt.Fprintf(table, "%d tensors, from %d to %d bytes\n", len(c.rows), before, after)
-	return table.Flush()
 }

@@ -1,9 +1,9 @@
-// Command ampconvert converts the floating-point tensors of a file to bf16, fp16 or fp32.
+// Command ampconvert converts the floating-point tensors of a file to bf16, fp16 or fp32, and a saved model to FP8 or ONNX.
 //
-//	ampconvert -to bf16|fp16|fp32 [flags] IN OUT
+//	ampconvert -to bf16|fp16|fp32|e4m3|e5m2|onnx [flags] IN OUT
 //
-// It reads safetensors, PyTorch's state dicts, gob, .npy and .npz, also in shards. It writes gob if OUT
-// ends in .gob, and otherwise safetensors. Each write is atomic, and OUT may be IN.
+// It reads safetensors, PyTorch's state dicts, gob, .npy and .npz, also in shards. It writes gob or ONNX if OUT
+// ends in .gob or .onnx, and otherwise safetensors. Each write is atomic, and OUT may be IN.
 package main
 
 import (
@@ -16,6 +16,7 @@ import (
 	"os/signal"
 	"syscall"
 
+	"github.com/ampgorgonia/amp/internal/converted"
 	"github.com/ampgorgonia/amp/internal/formats"
 )
 
@@ -38,6 +39,13 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 		return err
 	}
 	defer source.Close()
+	if o.onnx || o.to.IsFP8() {
+		return convertModel(source, o, stdout, stderr)
+	}
+	return convertTensors(ctx, source, o, stdout, stderr)
+}
+
+func convertTensors(ctx context.Context, source *formats.Source, o options, stdout, stderr io.Writer) error {
 	if !o.dryRun {
 		if err := checkNothingIsLost(source, o); err != nil {
 			return err
@@ -50,21 +58,25 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	for _, warning := range warnings {
 		_, _ = fmt.Fprintln(stderr, "ampconvert:", warning)
 	}
+	converted.NameStatistics(source.File)
 	source.BreakSeal()
+	if err := source.ApplyScales(func(string) bool { return false }); err != nil {
+		return fmt.Errorf("%s: %w", o.in, err)
+	}
 	c, err := newConversion(ctx, source.File, o, stderr)
 	if err != nil {
 		return err
 	}
-	if outputs := outputsOf(source, o.out); o.dryRun {
+	if outputs := outputsOf(source, o); o.dryRun {
 		err = tryAll(outputs, c.overflows)
 	} else {
-		err = writeAll(outputs, func() error {
+		err = writeAll(outputs, source, func() error {
 			source.Close() // Windows cannot replace a file that is open
 			return c.overflows()
 		})
 	}
 	if err == nil || o.dryRun && c.overflows() != nil {
-		return errors.Join(c.report(stdout), err)
+		return errors.Join(report(stdout, c.rows, o.json), err)
 	}
 	return err
 }

@@ -6,6 +6,7 @@ import (
 	"encoding/gob"
 	"encoding/json"
 	"io"
+	"maps"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -29,7 +30,9 @@ func convert(args ...string) (string, error) {
 func contents(t *testing.T, path string) map[string]any {
 	file, err := store.Load(path)
 	require.NoError(t, err)
-	all := map[string]any{"": file.Metadata}
+	delete(file.Metadata, markKey)
+	all := map[string]any{"": map[string]string{}}
+	maps.Copy(all[""].(map[string]string), file.Metadata)
 	for _, x := range file.Tensors {
 		data, err := x.Read()
 		require.NoError(t, err)
@@ -170,7 +173,7 @@ func TestCheckpointGivesItsWeightsUnlessCorrupted(t *testing.T) {
 	require.NoError(t, sealed.Save(in))
 	_, err := convert("-to", "bf16", in, out)
 	require.NoError(t, err)
-	require.Equal(t, map[string]any{"": map[string]string(nil), "w": []any{"BF16", []int{1}, []byte{0x80, 0x3f}}}, contents(t, out))
+	require.Equal(t, map[string]any{"": map[string]string{}, "w": []any{"BF16", []int{1}, []byte{0x80, 0x3f}}}, contents(t, out))
 
 	data, err := os.ReadFile(in)
 	require.NoError(t, err)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -19,44 +20,57 @@ import (
 type output struct {
 	path  string
 	write func(io.Writer) error
-	// inNewFolder says that its folder may have to be made.
-	inNewFolder bool
+	// isShard is also true of their index. Its folder may have to be made.
+	isShard bool
 }
 
 // isSharded reports whether the result is shards too. Otherwise it is one file.
 func isSharded(source *formats.Source, out string) bool {
 	info, err := os.Stat(out)
 	isFolder := err == nil && info.IsDir()
-	return source.Index != nil && (isFolder || !strings.EqualFold(filepath.Ext(out), ".gob") && filepath.Ext(out) != ".safetensors")
+	return source.Index != nil && (isFolder || !formats.HasExtension(out, ".gob", ".safetensors"))
 }
 
 // outputsOf takes a source whose tensors write themselves converted.
-func outputsOf(source *formats.Source, out string) []output {
+func outputsOf(source *formats.Source, o options) []output {
 	switch {
-	case isSharded(source, out):
-		return shardsOf(source, out)
-	case strings.EqualFold(filepath.Ext(out), ".gob"):
-		return []output{{path: out, write: func(w io.Writer) error { return formats.WriteGob(w, source.File) }}}
+	case isSharded(source, o.out):
+		return shardsOf(source, o)
+	case formats.HasExtension(o.out, ".gob"):
+		return []output{{path: o.out, write: func(w io.Writer) error { return formats.WriteGob(w, source.File) }}}
 	}
-	return []output{{path: out, write: source.WriteSafetensors}}
+	return []output{{path: o.out, write: marked(source.File, o).WriteSafetensors}}
+}
+
+// marked returns a file with ampconvert's mark, and without a seal.
+func marked(file *store.File, o options) *store.File {
+	changed := &store.File{Tensors: file.Tensors, Metadata: map[string]string{}}
+	maps.Copy(changed.Metadata, file.Metadata)
+	changed.BreakSeal()
+	changed.Metadata[markKey] = markOf(o)
+	return changed
 }
 
 // safetensorsName follows Hugging Face, where pytorch_model.bin has the twin model.safetensors.
 func safetensorsName(path string) string {
 	name := filepath.Base(path)
-	if filepath.Ext(name) == ".safetensors" {
+	if formats.HasExtension(name, ".safetensors") {
 		return name
 	}
 	return strings.TrimPrefix(strings.TrimSuffix(name, filepath.Ext(name)), "pytorch_") + ".safetensors"
 }
 
+func stemOf(index string) string {
+	return formats.WithoutExtension(formats.WithoutExtension(index, ".json"), ".index")
+}
+
 // placesOf returns where the shards go, and their index, if they get one.
 func placesOf(source *formats.Source, out string) (folder, index string) {
 	switch {
-	case filepath.Ext(out) == ".json":
+	case formats.HasExtension(out, ".json"):
 		return filepath.Dir(out), out
 	case source.Index.Path != "":
-		stem := strings.TrimSuffix(strings.TrimSuffix(source.Index.Path, ".json"), ".index")
+		stem := stemOf(source.Index.Path)
 		return out, filepath.Join(out, safetensorsName(stem)+formats.IndexSuffix)
 	case len(source.Parts) > 1:
 		return out, filepath.Join(out, "model.safetensors"+formats.IndexSuffix)
@@ -68,23 +82,19 @@ func placesOf(source *formats.Source, out string) (folder, index string) {
 func shardName(source *formats.Source, number int, index string) string {
 	old := source.Index.Path
 	if old != "" && !sameFile(old, index) && sameFile(filepath.Dir(old), filepath.Dir(index)) {
-		stem := strings.TrimSuffix(strings.TrimSuffix(strings.TrimSuffix(filepath.Base(index), ".json"), ".index"), ".safetensors")
+		stem := formats.WithoutExtension(stemOf(filepath.Base(index)), ".safetensors")
 		return fmt.Sprintf("%s-%05d-of-%05d.safetensors", stem, number+1, len(source.Parts))
 	}
 	return safetensorsName(source.Parts[number].Path)
 }
 
-func shardsOf(source *formats.Source, out string) (outputs []output) {
-	folder, indexPath := placesOf(source, out)
+func shardsOf(source *formats.Source, o options) (outputs []output) {
+	folder, indexPath := placesOf(source, o.out)
 	index := formats.Index{Metadata: map[string]any{}, WeightMap: map[string]string{}}
 	converted, total := source.ByName(), int64(0)
 	for number, part := range source.Parts {
 		name := shardName(source, number, indexPath)
-		part.BreakSeal()
-		shard := &store.File{Metadata: part.Metadata}
-		if part.Format == formats.PyTorch {
-			shard.Metadata = map[string]string{"format": "pt"} // which Python's loaders ask for
-		}
+		shard := marked(&store.File{Metadata: part.Metadata}, o)
 		for _, original := range part.Tensors {
 			if t, kept := converted[original.Name]; kept {
 				size, _ := t.Size() // the readers have checked it
@@ -97,7 +107,7 @@ func shardsOf(source *formats.Source, out string) (outputs []output) {
 		return outputs
 	}
 	maps.Copy(index.Metadata, source.Index.Metadata)
-	index.Metadata["total_size"] = total
+	index.Metadata["total_size"], index.Metadata[markKey] = total, markOf(o)
 	return append(outputs, output{indexPath, func(w io.Writer) error {
 		encoder := json.NewEncoder(w)
 		encoder.SetIndent("", "  ")
@@ -113,37 +123,38 @@ func tryAll(outputs []output, check func() error) (err error) {
 }
 
 // writeAll replaces no file before all are whole and check has passed.
-func writeAll(outputs []output, check func() error) error {
-	drafts, err := writeDrafts(outputs)
-	if err = errors.Join(err, check()); err != nil {
-		for _, draft := range drafts {
-			err = errors.Join(err, draft.Discard())
-		}
+func writeAll(outputs []output, source *formats.Source, check func() error) error {
+	var drafts store.Drafts
+	defer drafts.Discard()
+	if err := errors.Join(writeDrafts(&drafts, outputs), check()); err != nil {
 		return err
 	}
-	for _, draft := range drafts {
-		err = errors.Join(err, draft.Commit())
+	// Should the process end between two renames, no earlier model's shards may be left among the new ones.
+	own := filesOf(source)
+	for _, out := range outputs {
+		if len(outputs) > 1 && !own.has(out.path) {
+			if err := store.RemoveTarget(out.path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+				return err
+			}
+		}
 	}
-	return err
+	return drafts.Commit()
 }
 
-// writeDrafts returns those that were written, also after an error.
-func writeDrafts(outputs []output) (drafts []store.Draft, err error) {
+func writeDrafts(drafts *store.Drafts, outputs []output) error {
 	seen := map[string]bool{}
 	for _, out := range outputs {
 		if seen[out.path] {
-			return drafts, fmt.Errorf("two shards would both be written to %s", out.path)
+			return fmt.Errorf("two shards would both be written to %s", out.path)
 		}
-		if seen[out.path] = true; out.inNewFolder {
+		if seen[out.path] = true; out.isShard {
 			if err := os.MkdirAll(filepath.Dir(out.path), 0o777); err != nil {
-				return drafts, err
+				return err
 			}
 		}
-		draft, err := store.WriteDraft(out.path, out.write)
-		if err != nil {
-			return drafts, err
+		if err := drafts.Write(out.path, out.write); err != nil {
+			return err
 		}
-		drafts = append(drafts, draft)
 	}
-	return drafts, nil
+	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/gob"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -17,6 +18,7 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/ampgorgonia/amp/internal/formats"
+	"github.com/ampgorgonia/amp/internal/store"
 )
 
 // resnet returns a copy of the files that PyTorch wrote.
@@ -150,4 +152,43 @@ func chdir(t *testing.T, folder string) {
 	require.NoError(t, err)
 	require.NoError(t, os.Chdir(folder))
 	t.Cleanup(func() { require.NoError(t, os.Chdir(before)) })
+}
+
+func TestOnlyItsOwnFilesAreReplaced(t *testing.T) {
+	at := resnet(t)
+	chdir(t, at(""))
+	require.NoError(t, errors.Join(os.Link("model.pt", "epoch1.pt"), os.Link("legacy.bin", "epoch2.pt"), os.Mkdir("old", 0o700), os.Link("model.safetensors", "old/a.safetensors")))
+	for _, args := range [][]string{{"model.pt", "half1"}, {"model.pt", "half2"}, {"legacy.bin", "half2"}, {"shards", "new"}, {"bins", "new"}} {
+		_, err := convert(append([]string{"-to", "bf16"}, args...)...)
+		require.NoError(t, err)
+	}
+	require.Equal(t, "pt", contents(t, "half2")[""].(map[string]string)["format"])
+	before := snapshot(t, ".")
+	for want, args := range map[string][]string{
+		"only be read": {"epoch1.pt", "epoch2.pt"}, "legacy.bin exists": {"model.pt", "legacy.bin"}, "model.safetensors exists": {"model.pt", "model.safetensors"},
+		"series": {"half1", "half2"}, "00001-of-00002.safetensors exists": {"bins", "shards"}, "would not load": {"old", "new", "-force"},
+	} {
+		_, err := convert(append([]string{"-to", "bf16"}, args...)...)
+		require.ErrorContains(t, err, want)
+	}
+	require.Equal(t, before, snapshot(t, "."))
+	_, err := convert("-to", "bf16", "-force", "bins", "shards")
+	require.NoError(t, err)
+	require.Equal(t, tensorsAt(t, "half1"), tensorsAt(t, "shards"))
+}
+
+func TestScalesAreAppliedOrPassThroughWhole(t *testing.T) {
+	chdir(t, t.TempDir())
+	two, third := store.Bytes([]byte{0x40}), store.Bytes([]byte{0xab, 0xaa, 0xaa, 0x3e})
+	file := &store.File{Tensors: []store.Tensor{
+		{Name: "a.weight", Dtype: "F8_E4M3", WriteTo: two}, {Name: "a.weight_scale_inv", Dtype: "F32", WriteTo: third},
+		{Name: "b.weight", Dtype: "F8_E4M3", WriteTo: two}, {Name: "b.odd_scale", Dtype: "F32", WriteTo: third},
+	}}
+	require.NoError(t, file.Save("in"))
+	_, err := convert("-to", "bf16", "in", "out")
+	require.NoError(t, err)
+	want := tensorsAt(t, "in")
+	delete(want, "a.weight_scale_inv")
+	want["a.weight"] = []any{"BF16", []int{}, []byte{0x2b, 0x3f}}
+	require.Equal(t, want, tensorsAt(t, "out"))
 }

@@ -24,14 +24,10 @@ var picture = flag.String("picture", "", "a PNG `file` for test images above the
 
 func main() { run.Main(3000, "default", train) }
 
-func train(s *run.Settings) error {
-	trainSet, testSet, err := fashion.Load("")
-	if err != nil {
-		return err
-	}
+func newAutoencoder() (x, out *G.Node, weights G.Nodes) {
 	g := G.NewGraph()
-	x := G.NewMatrix(g, tensor.Float64, G.WithShape(batch, fashion.Pixels), G.WithName("x"))
-	out, weights := x, G.Nodes{}
+	x = G.NewMatrix(g, tensor.Float64, G.WithShape(batch, fashion.Pixels), G.WithName("x"))
+	out = x
 	for _, layer := range []struct {
 		name       string
 		width      int
@@ -40,6 +36,15 @@ func train(s *run.Settings) error {
 		w := G.NewMatrix(g, tensor.Float64, G.WithShape(out.Shape()[1], layer.width), G.WithName(layer.name), G.WithInit(G.GlorotU(1)))
 		out, weights = G.Must(layer.activation(G.Must(G.Mul(out, w)))), append(weights, w)
 	}
+	return x, out, weights
+}
+
+func train(s *run.Settings) error {
+	trainSet, testSet, err := fashion.Load("")
+	if err != nil {
+		return err
+	}
+	x, out, weights := newAutoencoder()
 	cost := G.Must(G.Mean(G.Must(G.Square(G.Must(G.Sub(out, x))))))
 	var loss G.Value
 	G.Read(cost, &loss)
@@ -48,7 +53,7 @@ func train(s *run.Settings) error {
 	}
 
 	solver := G.NewAdamSolver(G.WithLearnRate(1e-3))
-	vm, err := ampgorgonia.Wrap(g, solver, s.Options()...) // was G.NewTapeMachine(g, G.BindDualValues(weights...))
+	vm, err := ampgorgonia.Wrap(x.Graph(), solver, s.Options()...) // was G.NewTapeMachine(g, G.BindDualValues(weights...))
 	if err != nil {
 		return err
 	}

@@ -1,7 +1,9 @@
 package main
 
 import (
+	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -28,6 +30,9 @@ func (a array) value(dt tensor.Dtype) (G.Value, error) {
 	carried := dt
 	if isNarrow(dt) {
 		carried = tensor.Float32
+	}
+	if bytes.Contains(a.Data, []byte("null")) { // which would be read as 0
+		return nil, errors.New("its data holds a null")
 	}
 	elements := reflect.New(reflect.SliceOf(carried.Type))
 	if err := json.Unmarshal(a.Data, elements.Interface()); err != nil {

@@ -4,8 +4,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 	G "gorgonia.org/gorgonia"
 
 	"github.com/ampgorgonia/amp/casting"
@@ -19,7 +22,11 @@ func newHandler(model *casting.Model, limit int64) http.Handler {
 	})
 	mux.HandleFunc("POST /{$}", func(w http.ResponseWriter, r *http.Request) {
 		var request map[string]array
-		if err := json.NewDecoder(http.MaxBytesReader(w, r.Body, limit)).Decode(&request); err != nil {
+		text, err := io.ReadAll(transform.NewReader(http.MaxBytesReader(w, r.Body, limit), unicode.BOMOverride(transform.Nop)))
+		if err == nil {
+			err = json.Unmarshal(text, &request)
+		}
+		if err != nil {
 			answer(w, nil, err)
 			return
 		}

@@ -39,6 +39,9 @@ func TestRequests(t *testing.T) {
 		{"POST", `{"x": {"shape": [-1, -2], "data": [1, 2]}}`, 400, "do not fill"},
 		{"POST", `{"x": {"shape": [1, 2], "data": [[1, 2]]}}`, 400, "a flat list"},
 		{"POST", `{"x": {"shape": [1, 2], "data": [3e38, 3e38]}}`, 400, "+Inf"},
+		{"POST", `{"x": {"shape": [1, 2], "data": [null, 1]}}`, 400, "null"},
+		{"POST", `{"x": {"shape": [1, 2], "data": [1, 2]}} {}`, 400, "after top-level value"},
+		{"POST", "\ufeff{\r\n" + `"x": {"shape": [1, 2], "data": [1, 2]}}` + "\r\n", 200, `"data":[3,3]`},
 		{"POST", `{"y": {}}`, 400, "is missing"},
 		{"POST", `{"x": {"data": [` + strings.Repeat("1,", 100), http.StatusRequestEntityTooLarge, "limit of 100 bytes"},
 	} {

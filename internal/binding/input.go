@@ -137,6 +137,9 @@ func (f *feeder) inputs(uses func(port int) bool) ([]engine.Input, error) {
 		}
 		f.read = append(f.read, read)
 	}
+	if err := f.module.CheckStatistics(); err != nil {
+		return nil, err
+	}
 	f.warned = f.warned || f.module.Untrained().Warn()
 	return f.read, nil
 }

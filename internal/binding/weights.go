@@ -8,6 +8,7 @@ import (
 
 	G "gorgonia.org/gorgonia"
 
+	"github.com/ampgorgonia/amp/internal/checkpoint"
 	"github.com/ampgorgonia/amp/internal/importer"
 	"github.com/ampgorgonia/amp/internal/state"
 	"github.com/ampgorgonia/amp/internal/store"
@@ -36,6 +37,8 @@ type Weights struct {
 	Tensors []*state.Tensor
 	// Norms is the batch norms that belong to the inputs, and AllNorms all of their graphs'.
 	Norms, AllNorms []*state.Norm
+	// Uses is by name.
+	Uses map[string]state.Use
 
 	nodes G.Nodes
 }
@@ -51,14 +54,14 @@ func WeightsOf(nodes G.Nodes) (*Weights, error) {
 	if err := Fetch(nodes); err != nil {
 		return nil, err
 	}
-	w, seen := &Weights{nodes: nodes}, map[*G.ExprGraph]bool{}
+	w, seen := &Weights{nodes: nodes, Uses: map[string]state.Use{}}, map[*G.ExprGraph]bool{}
 	for _, n := range nodes {
 		t := newTensor(n)
 		t.Bind(homeOf(n.Value(), n.Shape()))
 		w.Tensors = append(w.Tensors, t)
 		if g := cmp.Or(n.Graph(), noGraph); !seen[g] {
 			seen[g] = true
-			if err := w.addNorms(g); err != nil {
+			if err := w.read(g); err != nil {
 				return nil, err
 			}
 		}
@@ -66,10 +69,16 @@ func WeightsOf(nodes G.Nodes) (*Weights, error) {
 	return w, nil
 }
 
-func (w *Weights) addNorms(g *G.ExprGraph) error {
+func (w *Weights) read(g *G.ExprGraph) error {
 	r, err := importer.NewReader(g)
 	if err != nil {
 		return err
+	}
+	uses := r.Uses()
+	for _, n := range w.nodes {
+		if use, isInGraph := uses[n]; isInGraph {
+			w.Uses[n.Name()] = use
+		}
 	}
 	for _, described := range r.Norms() {
 		n := state.NewNorm(described.Name, described.Running())
@@ -113,4 +122,25 @@ func (w *Weights) makeValues(table state.Table) error {
 		}
 	}
 	return nil
+}
+
+// Remember keeps with each node what it looked like in the file that it was loaded from, and the name under which it was asked for.
+func (w *Weights) Remember(sources map[string]checkpoint.Form, rename func(string) string) {
+	for _, n := range w.nodes {
+		if form, isLoaded := sources[n.Name()]; isLoaded {
+			form.Name = rename(n.Name())
+			*Attached[checkpoint.Form](n) = form
+		}
+	}
+}
+
+// Forms returns what was remembered of the weights that still go by the same names.
+func (w *Weights) Forms(rename func(string) string) map[string]checkpoint.Form {
+	forms := map[string]checkpoint.Form{}
+	for _, n := range w.nodes {
+		if form := lookUp[checkpoint.Form](n); form != nil && form.Name == rename(n.Name()) {
+			forms[n.Name()] = *form
+		}
+	}
+	return forms
 }

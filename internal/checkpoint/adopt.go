@@ -1,6 +1,8 @@
 package checkpoint
 
 import (
+	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -9,49 +11,55 @@ import (
 	"github.com/ampgorgonia/amp/internal/store"
 )
 
-// Adoption says how a file that another program wrote is to fit some weights.
-type Adoption struct {
-	IgnoreSurplus, AllowMissing bool
-	// Rename gives the file's name for a weight.
-	Rename     func(string) string
-	Transposed map[string]bool
-}
-
-// Adopted is what came of it.
+// Adopted is what came of fitting a file to some weights.
 type Adopted struct {
 	// Table is the tensors that are to be set.
 	state.Table
-	// Sources gives, for each weight that is set, the file's name for it.
-	Sources map[string]string
+	// Sources is by the name of each weight that is set.
+	Sources map[string]Form
 	// Missing is weights, Unset batch norms, and Surplus and Tied tensors of the file.
 	Missing, Unset, Surplus, Tied []string
+	// Bare is the norms that get their weights, but have no statistics and get none.
+	Bare []*state.Norm
+	// Unclaimed is the surplus statistics of weights that are loaded.
+	Unclaimed []string
 }
 
 // adopter moves tensors from a file to one whose names are those of the table.
 type adopter struct {
-	Adoption
+	Fit
 	Adopted
 	from    *store.File
 	tensors map[string]store.Tensor
 	used    map[string]bool
 	taken   []store.Tensor
+	// claims gives, for each layer of PyTorch's, the scale of the norm that has taken its statistics.
+	claims   map[string]string
+	problems []error
 }
 
-// Adopt makes s ready for Match.
-func (s *Saved) Adopt(weights []*state.Tensor, norms []*state.Norm, how Adoption) Adopted {
-	a := &adopter{Adoption: how, from: s.file, tensors: s.file.ByName(), used: map[string]bool{}}
-	a.Sources = map[string]string{}
+// Adopt makes s ready for Match. Its error says what would be lost or misread.
+func (s *Saved) Adopt(weights []*state.Tensor, norms []*state.Norm, fit Fit) (Adopted, error) {
+	a := &adopter{Fit: fit, from: s.file, tensors: s.file.ByName(), used: map[string]bool{}, claims: map[string]string{}}
+	a.Sources = map[string]Form{}
 	a.takeWeights(weights)
 	for _, norm := range norms {
-		a.takeStatistics(norm)
+		a.takeStatistics(norm, len(norms) == 1)
 	}
 	a.sortRest()
+	a.checkCompanions()
+	loaded := slices.DeleteFunc(slices.Clone(weights), func(w *state.Tensor) bool { return a.Sources[w.Name].Name == "" })
+	a.problems = append(a.problems, fit.checkOrientation(loaded, s.file.Metadata))
 	s.file = &store.File{Tensors: a.taken, LeftOut: s.file.LeftOut}
-	s.transposed = how.Transposed
-	if !how.IgnoreSurplus {
+	s.transposed = fit.Transposed
+	if !fit.IgnoreSurplus {
 		s.surplus = a.Surplus
 	}
-	return a.Adopted
+	return a.Adopted, errors.Join(a.problems...)
+}
+
+func (a *adopter) refuse(format string, args ...any) {
+	a.problems = append(a.problems, fmt.Errorf(format, args...))
 }
 
 // find follows the metadata by which Python's safetensors notes a tied tensor that it has left out.
@@ -72,17 +80,17 @@ func (a *adopter) take(t store.Tensor, weight *state.Tensor) {
 
 func (a *adopter) takeWeights(weights []*state.Tensor) {
 	var absent []*state.Tensor
-	filled := map[mem.ViewKey]string{}
+	filled := map[mem.ViewKey]Form{}
 	for _, weight := range weights {
 		t, found := a.find(a.Rename(weight.Name))
 		if !found {
 			absent = append(absent, weight)
 			continue
 		}
+		a.Sources[weight.Name] = Form{Name: t.Name, Shape: append([]int{}, t.Shape...)}
 		if weight.IsBound() {
-			filled[weight.Home().Key()] = t.Name
+			filled[weight.Home().Key()] = a.Sources[weight.Name]
 		}
-		a.Sources[weight.Name] = t.Name
 		a.take(t, weight)
 	}
 	for _, weight := range absent {
@@ -97,38 +105,104 @@ func (a *adopter) takeWeights(weights []*state.Tensor) {
 	}
 }
 
-// takeStatistics knows our own names, and PyTorch's: bn.running_mean goes with bn.weight.
-func (a *adopter) takeStatistics(norm *state.Norm) {
-	name, running := a.Rename(norm.Name), norm.Running
-	layer := name[:strings.LastIndex(name, ".")+1]
-	for _, names := range [][2]string{
+// statisticsNames returns those that a file may have for a norm: ours, and others' in the layer of its scale.
+func (a *adopter) statisticsNames(norm *state.Norm, isOnly bool) [][2]string {
+	name, running := a.normInFile(norm), norm.Running
+	all := [][2]string{
 		{state.Mean: state.StatisticName(state.Mean, name), state.Variance: state.StatisticName(state.Variance, name)},
 		{state.Mean: running[state.Mean].Name, state.Variance: running[state.Variance].Name},
-		{state.Mean: layer + "running_mean", state.Variance: layer + "running_var"},
-	} {
+	}
+	layer := layerOf(name)
+	if scale, isClaimed := a.claims[layer]; !isClaimed || scale == scaleOf(norm) {
+		all = append(all,
+			[2]string{state.Mean: layer + torchStatistics[state.Mean], state.Variance: layer + torchStatistics[state.Variance]},
+			[2]string{state.Mean: layer + "moving_mean", state.Variance: layer + "moving_variance"})
+	}
+	if _, hasMore := a.tensors[state.ConvertedPrefix+"2"]; isOnly && !hasMore {
+		all = append(all, [2]string{state.Variance: state.ConvertedPrefix + "0", state.Mean: state.ConvertedPrefix + "1"})
+	}
+	return all
+}
+
+func (a *adopter) takeStatistics(norm *state.Norm, isOnly bool) {
+	for _, names := range a.statisticsNames(norm, isOnly) {
 		mean, hasMean := a.find(names[state.Mean])
 		variance, hasVariance := a.find(names[state.Variance])
+		if hasMean != hasVariance {
+			a.refuse("the file has only one of %q and %q", names[state.Mean], names[state.Variance])
+		}
 		if hasMean && hasVariance {
-			a.take(mean, running[state.Mean])
-			a.take(variance, running[state.Variance])
+			a.take(mean, norm.Running[state.Mean])
+			a.take(variance, norm.Running[state.Variance])
+			a.claims[layerOf(mean.Name)] = scaleOf(norm)
 			return
 		}
 	}
 	a.Unset = append(a.Unset, norm.Name)
+	_, isLoaded := a.Sources[scaleOf(norm)]
+	switch {
+	case !isLoaded && (a.AllowMissing || scaleOf(norm) != ""):
+	case a.hasNumberedStatistics():
+		a.refuse("the file's statistics have numbers, so nothing tells which are those of %q; give the converted model to casting.LoadModel, and save it again", norm.Name)
+	case norm.Statistics().Untrained():
+		a.Bare = append(a.Bare, norm)
+	case isLoaded && !a.AllowMissing:
+		a.refuse("the file has no statistics for the batch norm %q, whose own belong to other weights; AllowMissing keeps those", norm.Name)
+	}
+}
+
+func (a *adopter) hasNumberedStatistics() bool {
+	return slices.ContainsFunc(a.from.Tensors, func(t store.Tensor) bool { return strings.HasPrefix(t.Name, state.ConvertedPrefix) })
 }
 
 // sortRest tells the surplus from copies of what is loaded.
 func (a *adopter) sortRest() {
-	digests := digests{}
+	originals, ties := newOriginals(a.from.Tensors, a.used), map[string][]string{}
 	for _, t := range a.from.Tensors {
-		layer, isCount := strings.CutSuffix(t.Name, "num_batches_tracked")
-		isCopy := func(loaded store.Tensor) bool { return a.used[loaded.Name] && digests.areTied(t, loaded) }
+		layer, isCount := strings.CutSuffix(t.Name, torchCount)
+		scale, isOurStatistic := state.NormOf(t.Name)
 		switch {
-		case a.used[t.Name] || strings.HasPrefix(t.Name, store.StatePrefix) || isCount && a.used[layer+"running_mean"]:
-		case slices.ContainsFunc(a.from.Tensors, isCopy):
-			a.Tied = append(a.Tied, t.Name)
+		case a.used[t.Name] || isCount && a.used[layer+torchStatistics[state.Mean]]:
+		case isOurStatistic && a.used[scale], strings.HasSuffix(t.Name, torchStatistics[state.Mean]) && a.used[layerOf(t.Name)+"weight"]:
+			a.Surplus, a.Unclaimed = append(a.Surplus, t.Name), append(a.Unclaimed, t.Name)
+		case strings.HasPrefix(t.Name, store.StatePrefix):
 		default:
-			a.Surplus = append(a.Surplus, t.Name)
+			if original := originals.of(t); original != "" {
+				a.Tied, ties[original] = append(a.Tied, t.Name), append(ties[original], t.Name)
+			} else {
+				a.Surplus = append(a.Surplus, t.Name)
+			}
+		}
+	}
+	a.noteTies(ties)
+}
+
+// noteTies gives each source the names for its tensor that no weight has. It takes those of the copies.
+func (a *adopter) noteTies(ties map[string][]string) {
+	for name, other := range a.from.Metadata {
+		if _, isStored := a.tensors[name]; a.used[other] && !isStored && strings.Contains(name, ".") && !strings.HasPrefix(name, "amp.") {
+			ties[other] = append(ties[other], name)
+		}
+	}
+	own := map[string]bool{}
+	for weight := range a.Sources {
+		own[a.Rename(weight)] = true
+	}
+	for weight, form := range a.Sources {
+		form.Ties = slices.DeleteFunc(append([]string{form.Name}, ties[form.Name]...), func(name string) bool { return own[name] })
+		slices.Sort(form.Ties)
+		a.Sources[weight] = form
+	}
+}
+
+// checkCompanions refuses a weight without what gives it its meaning, whatever the options.
+func (a *adopter) checkCompanions() {
+	companions := a.from.Companions()
+	for _, t := range a.from.Tensors {
+		for _, companion := range companions[t.Name] {
+			if a.used[t.Name] && !a.used[companion.Name] && companion.ChangesWeight() {
+				a.refuse("%q seems to scale %q, in a way that is not known here; load it into a node of its own, and apply it", companion.Name, t.Name)
+			}
 		}
 	}
 }

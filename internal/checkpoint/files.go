@@ -179,7 +179,7 @@ func (s *Saved) Match(host kernel.Backend, table state.Table) (set func() error,
 	if err := s.file.Match(host, wanted, s.surplus...); err != nil {
 		return nil, err
 	}
-	if err := s.checkTied(tensors); err != nil {
+	if err := s.checkTied(host, tensors); err != nil {
 		return nil, err
 	}
 	setters := make([]func(), len(table.Fields))

@@ -207,28 +207,34 @@ func TestNumberedStatisticsGetNamesOnlyIfAllFit(t *testing.T) {
 	require.Equal(t, []float32{2}, numbersOf(norm.Running[state.Variance]))
 }
 
+func adopt(t *testing.T, s *Saved, weights []*state.Tensor, norms []*state.Norm, fit Fit) Adopted {
+	adopted, err := s.Adopt(weights, norms, fit)
+	require.NoError(t, err)
+	return adopted
+}
+
 func sameName(name string) string { return name }
 
 func TestAdoptRenamesTransposesAndKnowsPyTorchsStatistics(t *testing.T) {
 	s := plainFile(t, matrix("net.fc", 3, 1, 2, 3, 4, 5, 6),
 		weight("net.bn.running_mean", 7), weight("net.bn.running_var", 8), weight("net.bn.num_batches_tracked", 9))
 	fc, norm := matrix("fc", 2, make([]float32, 6)...), normOf("bn.weight")
-	how := Adoption{Rename: func(name string) string { return "net." + name }, Transposed: map[string]bool{"fc": true}}
-	adopted := s.Adopt([]*state.Tensor{fc}, []*state.Norm{norm, normOf("other.weight")}, how)
+	how := Fit{Rename: func(name string) string { return "net." + name }, Transposed: map[string]bool{"fc": true}}
+	adopted := adopt(t, s, []*state.Tensor{fc}, []*state.Norm{norm, normOf("other.weight")}, how)
 	load(t, s, adopted.Table)
 	require.Equal(t, []float32{1, 3, 5, 2, 4, 6}, numbersOf(fc))
 	require.Equal(t, []float32{7}, numbersOf(norm.Running[state.Mean]))
 	require.Equal(t, []float32{8}, numbersOf(norm.Running[state.Variance]))
-	require.Equal(t, Adopted{Table: adopted.Table, Sources: map[string]string{"fc": "net.fc"}, Unset: []string{"other.weight"}}, adopted)
+	require.Equal(t, Adopted{Table: adopted.Table, Sources: map[string]Form{"fc": {Name: "net.fc", Shape: []int{3, 2}, Ties: []string{}}}, Unset: []string{"other.weight"}}, adopted)
 }
 
 func TestMissingAndSurplusTensorsAreErrorsUnlessAllowed(t *testing.T) {
-	for want, how := range map[string]Adoption{
+	for want, how := range map[string]Fit{
 		"absent": {IgnoreSurplus: true}, "extra": {AllowMissing: true}, "": {IgnoreSurplus: true, AllowMissing: true},
 	} {
 		s, w, absent := plainFile(t, weight("W", 1), weight("extra", 2)), weight("w", 0), weight("absent", 5)
 		how.Rename = strings.ToUpper
-		adopted := s.Adopt([]*state.Tensor{w, absent}, nil, how)
+		adopted := adopt(t, s, []*state.Tensor{w, absent}, nil, how)
 		if want != "" {
 			_, err := s.Match(hostOf(t), adopted.Table)
 			require.ErrorContains(t, err, want)
@@ -246,16 +252,18 @@ func TestATiedWeightNeedsNoTensorOfItsOwn(t *testing.T) {
 	s := plainFile(t, weight("embedding", 1))
 	s.file.Metadata = map[string]string{"noted": "embedding"}
 	numbers, noted := []float32{0}, weight("noted", 0)
-	adopted := s.Adopt([]*state.Tensor{weight("head", numbers...), weight("embedding", numbers...), noted}, nil, Adoption{Rename: sameName})
+	adopted := adopt(t, s, []*state.Tensor{weight("head", numbers...), weight("embedding", numbers...), noted}, nil, Fit{Rename: sameName})
 	load(t, s, adopted.Table)
 	require.Equal(t, []float32{1}, numbers)
 	require.Equal(t, []float32{1}, numbersOf(noted))
-	require.Equal(t, map[string]string{"head": "embedding", "embedding": "embedding", "noted": "embedding"}, adopted.Sources)
+	for _, name := range []string{"head", "embedding", "noted"} {
+		require.Equal(t, "embedding", adopted.Sources[name].Name)
+	}
 }
 
 func TestTiedWeightsRefuseTensorsThatDiffer(t *testing.T) {
 	s, numbers := plainFile(t, weight("embedding", 1), weight("head", 2)), []float32{0}
-	adopted := s.Adopt([]*state.Tensor{weight("embedding", numbers...), weight("head", numbers...)}, nil, Adoption{Rename: sameName})
+	adopted := adopt(t, s, []*state.Tensor{weight("embedding", numbers...), weight("head", numbers...)}, nil, Fit{Rename: sameName})
 	_, err := s.Match(hostOf(t), adopted.Table)
 	require.ErrorContains(t, err, "head")
 }
@@ -269,7 +277,7 @@ func TestOnlyAWholeCopyOfALoadedMatrixCountsAsTied(t *testing.T) {
 	}
 	loaded := []*state.Tensor{long("m", 2), matrix("zeros", 1, 0, 0), weight("vector", 1, 2)}
 	s := plainFile(t, append(loaded, long("copy", 2), long("same start", 3), matrix("more zeros", 1, 0, 0), weight("same vector", 1, 2))...)
-	adopted := s.Adopt(loaded, nil, Adoption{Rename: sameName})
+	adopted := adopt(t, s, loaded, nil, Fit{Rename: sameName})
 	require.Equal(t, []string{"copy"}, adopted.Tied)
 	require.Equal(t, []string{"same start", "more zeros", "same vector"}, adopted.Surplus)
 }

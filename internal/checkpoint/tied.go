@@ -2,68 +2,108 @@ package checkpoint
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"hash"
 	"io"
-	"slices"
 
+	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/state"
 	"github.com/ampgorgonia/amp/internal/store"
 )
 
 // checkTied returns an error if weights that have one memory would get different elements.
-func (s *Saved) checkTied(tensors []*state.Tensor) error {
-	stored, sums := s.file.ByName(), digests{}
-	first := map[mem.ViewKey]string{}
+func (s *Saved) checkTied(host kernel.Backend, tensors []*state.Tensor) error {
+	stored, first := s.file.ByName(), map[mem.ViewKey]*state.Tensor{}
 	for _, t := range tensors {
 		if t.Kind != state.Weight || !t.IsBound() {
 			continue
 		}
 		other, isTied := first[t.Home().Key()]
 		if !isTied {
-			first[t.Home().Key()] = t.Name
+			first[t.Home().Key()] = t
 			continue
 		}
-		a, b := stored[other], stored[t.Name]
-		if a.Dtype == b.Dtype && s.transposed[other] == s.transposed[t.Name] && sums.of(a, true) != sums.of(b, true) {
-			return fmt.Errorf("weights %q and %q have one tensor, but the file has different elements for them", other, t.Name)
+		a, b := stored[other.Name], stored[t.Name]
+		if a.Dtype != b.Dtype || s.transposed[other.Name] != s.transposed[t.Name] {
+			a, b = s.asLoaded(host, other, a), s.asLoaded(host, t, b)
+		}
+		if digestOf(a, true) != digestOf(b, true) {
+			return fmt.Errorf("weights %q and %q have one tensor, but the file has different elements for them", other.Name, t.Name)
 		}
 	}
 	return nil
 }
 
-// digests remembers those of each tensor's start, and of all of it.
-type digests map[digested]string
-
-type digested struct {
-	name  string
-	whole bool
+// asLoaded returns a tensor that writes the bytes which a weight would get.
+func (s *Saved) asLoaded(host kernel.Backend, weight *state.Tensor, stored store.Tensor) store.Tensor {
+	return store.Tensor{WriteTo: func(w io.Writer) error {
+		to := mem.View{Buffer: mem.Alloc(weight.Type, mem.Count(weight.Shape)), Layout: mem.Dense(weight.Shape...)}
+		if s.transposed[weight.Name] {
+			to.Layout = to.Layout.Reversed()
+		}
+		return cmp.Or(stored.CopyTo(host, to), store.Bytes(mem.As[byte](to.Buffer))(w))
+	}}
 }
 
-// areTied reports whether two matrices have the same bytes. Vectors and zeros are often equal by chance.
-func (d digests) areTied(a, b store.Tensor) bool {
-	if len(a.Shape) < 2 || a.Dtype != b.Dtype || !slices.Equal(a.Shape, b.Shape) {
-		return false
-	}
-	return d.of(a, false) == d.of(b, false) && d.of(a, true) == d.of(b, true) && d.of(a, true) != ""
+// originals finds the loaded matrix that has the same bytes as another. Vectors and zeros are often equal by chance.
+type originals struct {
+	// unread and byStart hold the loaded matrices by their dtype and shape, and then by the digest of their start too.
+	unread, byStart map[string][]store.Tensor
+	// wholes remembers their whole digests.
+	wholes map[string]string
 }
 
-// of is empty for zeros, and for what cannot be read.
-func (d digests) of(t store.Tensor, whole bool) string {
-	key := digested{t.Name, whole}
-	if digest, known := d[key]; known {
-		return digest
+func kindOf(t store.Tensor) string { return fmt.Sprint(t.Dtype, t.Shape) }
+
+func newOriginals(tensors []store.Tensor, isLoaded map[string]bool) originals {
+	o := originals{map[string][]store.Tensor{}, map[string][]store.Tensor{}, map[string]string{}}
+	for _, t := range tensors {
+		if isLoaded[t.Name] && len(t.Shape) >= 2 {
+			o.unread[kindOf(t)] = append(o.unread[kindOf(t)], t)
+		}
 	}
+	return o
+}
+
+// of returns the original's name, or is empty.
+func (o originals) of(t store.Tensor) string {
+	kind := kindOf(t)
+	alike, anyAlike := o.unread[kind]
+	if !anyAlike {
+		return ""
+	}
+	for _, loaded := range alike {
+		start := kind + digestOf(loaded, false)
+		o.byStart[start] = append(o.byStart[start], loaded)
+	}
+	o.unread[kind] = nil
+	candidates := o.byStart[kind+digestOf(t, false)]
+	if candidates == nil {
+		return ""
+	}
+	whole := digestOf(t, true)
+	for _, loaded := range candidates {
+		if _, known := o.wholes[loaded.Name]; !known {
+			o.wholes[loaded.Name] = digestOf(loaded, true)
+		}
+		if whole != "" && o.wholes[loaded.Name] == whole {
+			return loaded.Name
+		}
+	}
+	return ""
+}
+
+// digestOf is that of a tensor's start, or of all of it. It is empty for zeros, and for what cannot be read.
+func digestOf(t store.Tensor, whole bool) string {
 	w := &digester{sum: sha256.New(), whole: whole}
 	if err := t.WriteTo(w); w.sawNumber && (err == nil || errors.Is(err, io.ErrShortWrite)) {
-		d[key] = string(w.sum.Sum(nil))
-	} else {
-		d[key] = ""
+		return string(w.sum.Sum(nil))
 	}
-	return d[key]
+	return ""
 }
 
 type digester struct {
@@ -72,7 +112,7 @@ type digester struct {
 }
 
 func (w *digester) Write(data []byte) (int, error) {
-	const start = 1 << 12
+	const start = 1 << 8
 	var stop error
 	if !w.whole {
 		data, stop = data[:min(start, len(data))], io.ErrShortWrite

@@ -51,12 +51,12 @@ var settling = []pass{
 	{"autocast", false, func(g *ir.Graph, c Config) (*ir.Graph, error) { return autocast.Apply(g, c.Format), nil }},
 	// After autocast, since a gradient takes the type of its value.
 	{"differentiate", false, func(g *ir.Graph, c Config) (*ir.Graph, error) { return autodiff.Differentiate(g, c.Scaling) }},
-	// Composites hide their insides from every later pass.
-	{"unwrap", false, always(lower.Unwrap)},
 }
 
 // lowering is those that choose how.
 var lowering = []pass{
+	// Composites hide their insides from every later pass.
+	{"unwrap", false, always(lower.Unwrap)},
 	// Before sum products, so that each product has one term.
 	{"tile", true, tileSoftmaxes},
 	{"sum products", true, always(lower.SumProducts)},
@@ -113,13 +113,13 @@ func Compile(g *ir.Graph, c Config) (_ *Executable, err error) {
 }
 
 // Settle returns a graph in which every value has its type, and which has no backward pass of its own.
-// It can be listed, and is compiled without a format.
+// It keeps its layers, can be listed, and is compiled without a format.
 func Settle(g *ir.Graph, format mem.Type) (_ *ir.Graph, err error) {
 	defer bug.Recover(&err)
 	if g, err = runPasses(g, Config{Format: format}, settling); err != nil {
 		return nil, err
 	}
-	return ir.Rewrite(g, func(b *ir.Builder, v *ir.Value, args []*ir.Value) *ir.Value {
+	return ir.Rewrite(g.Expanded((*ir.Value).IsLayer), func(b *ir.Builder, v *ir.Value, args []*ir.Value) *ir.Value {
 		b.Backward = false
 		return b.Like(v, args...)
 	}), nil

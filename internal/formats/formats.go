@@ -8,12 +8,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/ampgorgonia/amp/internal/store"
-	"github.com/ampgorgonia/amp/kernels/cpu"
 )
 
 // Source is the tensors under a path. They are read when they are asked for, so it must be closed.
@@ -25,7 +24,7 @@ type Source struct {
 	// Index is nil unless the path led to shards.
 	Index *Index
 
-	open []*os.File
+	files openFiles
 }
 
 // Part is one file of a source.
@@ -66,28 +65,14 @@ func Open(path string) (*Source, error) {
 }
 
 // Close may be called more than once.
-func (s *Source) Close() {
-	for _, file := range s.open {
-		_ = file.Close() // it was only read
-	}
-}
+func (s *Source) Close() { s.files.closeFirst(len(s.files.latest)) }
 
 func (s *Source) add(path string) (*store.File, error) {
-	info, err := os.Stat(path)
-	if err != nil {
-		return nil, err
-	} else if !info.Mode().IsRegular() || info.Size() == 0 {
-		return nil, fmt.Errorf("%s: it is empty or not a regular file", path)
-	}
-	in, err := os.Open(path)
+	file, err := s.files.add(path)
 	if err != nil {
 		return nil, err
 	}
-	s.open = append(s.open, in)
-	if info, err = in.Stat(); err != nil { // a save may have replaced it meanwhile
-		return nil, err
-	}
-	part, err := Read(in, info.Size(), path)
+	part, err := Read(file, file.info.Size(), path)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
@@ -104,34 +89,51 @@ func Read(r io.ReaderAt, size int64, path string) (part Part, err error) {
 	if len(part.ByName()) != len(part.Tensors) {
 		return part, errors.New("the name of a tensor comes twice")
 	}
-	if err := part.Verify(); err != nil || !part.IsSealed() {
-		return part, err
+	return part, part.Verify()
+}
+
+// OtherExtensions is those by which other programs would take a file for something other than safetensors.
+var OtherExtensions = []string{".pt", ".pth", ".npy", ".npz", ".onnx", ".gguf", ".h5", ".pkl", ".gob"}
+
+// HasExtension ignores case, since some systems and people write it in capitals.
+func HasExtension(path string, extensions ...string) bool {
+	return slices.ContainsFunc(extensions, func(extension string) bool { return WithoutExtension(path, extension) != path })
+}
+
+// WithoutExtension cuts off an extension in any case.
+func WithoutExtension(path, extension string) string {
+	if stem := len(path) - len(extension); stem >= 0 && strings.EqualFold(path[stem:], extension) {
+		return path[:stem]
 	}
-	backend, err := cpu.Backend()
-	if err != nil {
-		return part, err
-	}
-	return part, part.ApplyScales(backend)
+	return path
 }
 
 // readAny tells the format from the first bytes, since gob and PyTorch files go by any name.
 func readAny(r io.ReaderAt, size int64, path string) (file *store.File, format Format, err error) {
-	head := make([]byte, 32)
+	head := make([]byte, 512)
 	_, _ = r.ReadAt(head, 0) // a short file is refused below
 	starts := func(prefix string) bool { return bytes.HasPrefix(head, []byte(prefix)) }
 	switch {
 	case starts("\x93NUMPY"):
 		open := func() (io.ReadCloser, error) { return io.NopCloser(io.NewSectionReader(r, 0, size)), nil }
-		t, err := readNpy(strings.TrimSuffix(filepath.Base(path), ".npy"), open, size)
+		t, err := readNpy(WithoutExtension(filepath.Base(path), ".npy"), open, size)
 		return &store.File{Tensors: []store.Tensor{t}}, Numpy, err
 	case starts("PK\x03\x04") || starts("PK\x05\x06"):
 		return readZip(r, size)
-	case starts("\x80") && bytes.Contains(head, []byte(legacyMagic)):
+	case starts("\x80") && bytes.Contains(head[:32], []byte(legacyMagic)), starts(legacyMagicText):
 		file, err = readLegacyTorch(r, size)
 		return file, PyTorch, err
 	case starts("version https://git-lfs"):
 		return nil, format, errors.New("it is only a pointer of Git LFS; fetch the file with git lfs pull")
-	case head[8] == '{' && head[7] == 0 || filepath.Ext(path) == ".safetensors":
+	case head[8] == '{' && head[7] == 0:
+		file, err = store.ReadSafetensors(r, size)
+		return file, Safetensors, err
+	case bytes.HasPrefix(head[257:], []byte("ustar")):
+		file, err = readTorchTar(r, size)
+		return file, PyTorch, err
+	case HasExtension(path, ".onnx"):
+		return nil, format, errors.New("ONNX can only be written")
+	case HasExtension(path, ".safetensors"):
 		file, err = store.ReadSafetensors(r, size)
 		return file, Safetensors, err
 	}

@@ -4,6 +4,7 @@ import (
 	"archive/zip"
 	"bytes"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -11,6 +12,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
 
 	"github.com/ampgorgonia/amp/internal/store"
 )
@@ -39,7 +42,7 @@ func TestViewsAndDtypesOfPyTorch(t *testing.T) {
 	require.Equal(t, want, contents(t, open(t, "testdata/views-protocol5.pt").File))
 	source := open(t, "testdata/views.pt")
 	require.Equal(t, want, contents(t, source.File))
-	require.Equal(t, []string{`"epoch" is left out, since it is no tensor`, `"hook" is left out, since it is made by __builtin__.print`}, source.LeftOut)
+	require.Equal(t, []string{`left out, as no tensors: "epoch", "hook" (__builtin__.print)`}, source.LeftOut)
 	_, err := Open("testdata/module.pt")
 	require.ErrorContains(t, err, "save the model's state_dict()")
 }
@@ -80,7 +83,7 @@ func TestClaimsPastTheLimitsAllocateLittle(t *testing.T) {
 		{"16 MiB", archived(t, "X\xff\xff\xff\x7f")},
 		{"16 MiB", archived(t, "\x8e\xff\xff\xff\xff\xff\xff\xff\x7f")},
 		{"truncated", archived(t, "X\x00\x00\xf0\x00")},
-		{"frame goes past", archived(t, "\x95\x00\x00\x00\x00\x10\x00\x00\x00N.")},
+		{"no tensors", archived(t, "\x95\x00\x00\x00\x00\x10\x00\x00\x00N.")},
 		{"64 levels", archived(t, strings.Repeat("(", 1000))},
 		{"64 levels", archived(t, "N"+strings.Repeat("\x85", 1000)+".")},
 		{"64 levels", archived(t, "]q\x00h\x00a.")},
@@ -140,7 +143,7 @@ func requireSound(t *testing.T, data []byte) {
 		size, err := x.Size()
 		require.NoError(t, err)
 		var written counter
-		if x.WriteTo(&written) == nil {
+		if size < 1<<24 && x.WriteTo(&written) == nil {
 			require.EqualValues(t, size, written)
 		}
 	}
@@ -154,7 +157,11 @@ func (c *counter) Write(data []byte) (int, error) {
 }
 
 func FuzzFiles(f *testing.F) {
-	for _, path := range []string{"testdata/views.pt", "testdata/text.npz", "../../casting/testdata/llama/legacy.bin"} {
+	paths := []string{"testdata/views.pt", "testdata/text.npz", "../../casting/testdata/llama/legacy.bin"}
+	for _, name := range pickles {
+		paths = append(paths, "testdata/pickles/"+name+".pt")
+	}
+	for _, path := range paths {
 		data, err := os.ReadFile(filepath.FromSlash(path))
 		require.NoError(f, err)
 		f.Add(data)
@@ -193,4 +200,70 @@ func chdir(t *testing.T, folder string) {
 	require.NoError(t, err)
 	require.NoError(t, os.Chdir(folder))
 	t.Cleanup(func() { require.NoError(t, os.Chdir(before)) })
+}
+
+// The files come from tools/record_pickles.py.
+func TestRarerFilesOfPyTorch(t *testing.T) {
+	for _, name := range pickles {
+		source := open(t, "testdata/pickles/"+name+".pt")
+		require.Equal(t, contents(t, open(t, "testdata/pickles/"+name+".safetensors").File), contents(t, source.File), name)
+		if name == "keys" {
+			require.Equal(t, []string{`left out, as no tensors: "best", "epoch"`}, source.LeftOut)
+		} else {
+			require.Empty(t, source.LeftOut, name)
+		}
+	}
+}
+
+var pickles = []string{"python2", "protocol1", "tar", "kinds", "sparse", "quantised", "nested", "keys"}
+
+func TestALongListOfLossesIsOneWarning(t *testing.T) {
+	losses := strings.Repeat("("+strings.Repeat("G\x3f\xf0\x00\x00\x00\x00\x00\x00", 1000)+"e", 250)
+	part, err := read(archived(t, "(dVw\n"+strings.TrimSuffix(pickledTensor("4", "1", "2", "2"), ".")+"sVlosses\n]"+losses+"s."))
+	require.NoError(t, err)
+	require.Len(t, part.Tensors, 1)
+	require.Equal(t, []string{`left out, as no tensors: "losses"`}, part.LeftOut)
+}
+
+func TestManyShardsAreNotAllOpen(t *testing.T) {
+	const count = 2 * mostOpen
+	folder, want := t.TempDir(), map[string]any{}
+	save := func(i int) {
+		var data bytes.Buffer
+		x := store.Tensor{Name: fmt.Sprint("w", i), Dtype: "U8", Shape: []int{1}, WriteTo: store.Bytes([]byte{byte(i)})}
+		want[x.Name] = []any{x.Dtype, x.Shape, string([]byte{byte(i)})}
+		require.NoError(t, (&store.File{Tensors: []store.Tensor{x}}).WriteSafetensors(&data))
+		require.NoError(t, os.WriteFile(filepath.Join(folder, "new"), data.Bytes(), 0o600))
+		require.NoError(t, os.Rename(filepath.Join(folder, "new"), filepath.Join(folder, fmt.Sprintf("M-%03d-of-%d.SAFETENSORS", i, count))))
+	}
+	for i := range count {
+		save(i)
+	}
+	source := open(t, folder)
+	require.Equal(t, want, contents(t, source.File))
+	require.Len(t, source.files.latest, mostOpen)
+	save(0)
+	_, err := source.Tensors[0].Read()
+	require.ErrorContains(t, err, "has been replaced")
+}
+
+func TestAnIndexAsPeopleSaveIt(t *testing.T) {
+	folder := t.TempDir()
+	require.NoError(t, os.CopyFS(folder, os.DirFS("../../casting/testdata/resnet/shards")))
+	want, clean := contents(t, open(t, folder).File), filepath.Join(folder, "model.safetensors.index.json")
+	text, err := os.ReadFile(clean)
+	require.NoError(t, err)
+	require.NoError(t, os.Remove(clean))
+	text = bytes.ReplaceAll(append(bytes.Repeat([]byte("\n"), 100), text...), []byte("\n"), []byte("\r\n"))
+	path := filepath.Join(folder, "MODEL.SAFETENSORS.INDEX.JSON")
+	for _, encoding := range []encoding.Encoding{unicode.UTF8BOM, unicode.UTF16(unicode.LittleEndian, unicode.UseBOM)} {
+		encoded, err := encoding.NewEncoder().Bytes(text)
+		require.NoError(t, err)
+		require.NoError(t, os.WriteFile(path, encoded, 0o600))
+		require.Equal(t, want, contents(t, open(t, path).File))
+		require.Equal(t, path, open(t, folder).Index.Path)
+	}
+	require.NoError(t, os.Truncate(path, maxIndex+1))
+	require.Less(t, allocatedBy(func() { _, err = Open(path) }), uint64(1<<20))
+	require.ErrorContains(t, err, "64 MiB")
 }

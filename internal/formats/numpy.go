@@ -33,8 +33,8 @@ var errNoNumber = errors.New("not a real number")
 func readNpz(archive *zip.Reader) (*store.File, error) {
 	file := &store.File{}
 	for _, member := range archive.File {
-		name, isArray := strings.CutSuffix(member.Name, ".npy")
-		if !isArray || strings.HasPrefix(name, "__MACOSX/") {
+		name := WithoutExtension(member.Name, ".npy")
+		if name == member.Name || strings.HasPrefix(name, "__MACOSX/") {
 			file.LeftOut = append(file.LeftOut, fmt.Sprintf("%q is left out, since it is no array", member.Name))
 			continue
 		}

@@ -1,7 +1,6 @@
 package formats
 
 import (
-	"bufio"
 	"bytes"
 	"encoding/json"
 	"errors"
@@ -14,6 +13,9 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/ampgorgonia/amp/internal/store"
 )
@@ -40,7 +42,7 @@ func findIndex(path string) (*Index, error) {
 		return nil, err
 	case info.IsDir():
 		return searchFolder(path)
-	case info.Mode().IsRegular() && filepath.Ext(path) == ".json":
+	case info.Mode().IsRegular() && HasExtension(path, ".json"):
 		return ReadIndex(path)
 	}
 	return nil, nil
@@ -53,6 +55,9 @@ func ReadIndex(path string) (*Index, error) {
 		return nil, err
 	}
 	defer func() { _ = file.Close() }()
+	if info, err := file.Stat(); err == nil && info.Size() > maxIndex {
+		return nil, fmt.Errorf("%s: it is past the limit of 64 MiB for an index", path)
+	}
 	index, err := parseIndex(file)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
@@ -66,19 +71,24 @@ func ReadIndex(path string) (*Index, error) {
 // maxIndex is room for several times the 100,000 tensors of the largest models.
 const maxIndex = 64 << 20
 
+// asText reads UTF-8, or what a byte-order mark says.
+func asText(r io.Reader) io.Reader {
+	return transform.NewReader(r, unicode.BOMOverride(transform.Nop))
+}
+
 func parseIndex(file io.Reader) (*Index, error) {
-	r := bufio.NewReader(file)
-	head, _ := r.Peek(64) // a short file is refused below
-	text := bytes.TrimLeft(head, "\ufeff \t\r\n")
-	if !bytes.HasPrefix(text, []byte("{")) || bytes.Contains(text, []byte{0}) {
+	text, err := io.ReadAll(asText(file))
+	if err != nil {
+		return nil, err
+	}
+	const headSize = 64
+	if !bytes.HasPrefix(bytes.TrimSpace(text), []byte("{")) || bytes.Contains(text[:min(headSize, len(text))], []byte{0}) {
 		return nil, nil
 	}
-	_, _ = r.Discard(len(head) - len(text)) // it is in the buffer
-	limited := &io.LimitedReader{R: r, N: maxIndex}
-	decoder, index := json.NewDecoder(limited), &Index{}
+	decoder, index := json.NewDecoder(bytes.NewReader(text)), &Index{}
 	decoder.UseNumber()
 	if err := decoder.Decode(index); err != nil {
-		return nil, fmt.Errorf("it is no index of shards, of at most 64 MiB: %w", err)
+		return nil, fmt.Errorf("it is no index of shards: %w", err)
 	}
 	index.Shards = slices.Compact(slices.Sorted(maps.Values(index.WeightMap)))
 	if index.Shards == nil {
@@ -94,30 +104,48 @@ func parseIndex(file io.Reader) (*Index, error) {
 
 var shardNumber = regexp.MustCompile(`-\d+-of-(\d+)\b`)
 
-// searchFolder prefers safetensors, since a download often has the same model in both formats.
-func searchFolder(folder string) (*Index, error) {
-	entries, err := os.ReadDir(folder)
-	if err != nil {
-		return nil, err
+// modelFiles is in the order of preference. A download often has the same model in both formats.
+var modelFiles = []*regexp.Regexp{
+	regexp.MustCompile(`(?i)\.safetensors\.index\.json$`), regexp.MustCompile(`(?i)\.safetensors$`), regexp.MustCompile(`(?i)\.index\.json$`),
+	regexp.MustCompile(`(?i)^pytorch_model.*\.bin$`), regexp.MustCompile(`(?i)\.pth?$`),
+}
+
+// ModelFiles returns those of a folder's files that count when it is loaded.
+func ModelFiles(names []string) []string {
+	for _, pattern := range modelFiles {
+		isOther := func(name string) bool { return !pattern.MatchString(name) || strings.HasPrefix(name, ".") }
+		if chosen := slices.DeleteFunc(slices.Clone(names), isOther); len(chosen) > 0 {
+			return chosen
+		}
 	}
-	kinds := []string{`\.safetensors\.index\.json$`, `\.safetensors$`, `\.index\.json$`, `^pytorch_model.*\.bin$`, `\.pth?$`}
-	for _, kind := range kinds {
-		var names []string
-		pattern := regexp.MustCompile(kind)
-		for _, entry := range entries {
-			if name := entry.Name(); pattern.MatchString(name) && !strings.HasPrefix(name, ".") {
-				names = append(names, name)
-			}
-		}
-		switch {
-		case names == nil:
-			continue
-		case len(names) == 1 && strings.HasSuffix(names[0], IndexSuffix):
-			return ReadIndex(filepath.Join(folder, names[0]))
-		}
+	return nil
+}
+
+// NamesIn lists a folder.
+func NamesIn(folder string) (names []string, err error) {
+	entries, err := os.ReadDir(folder)
+	for _, entry := range entries {
+		names = append(names, entry.Name())
+	}
+	return names, err
+}
+
+func searchFolder(folder string) (*Index, error) {
+	names, err := NamesIn(folder)
+	switch names = ModelFiles(names); {
+	case err != nil:
+		return nil, err
+	case names == nil:
+		return nil, fmt.Errorf("%s: it is not a regular file, nor a folder with an index, safetensors or PyTorch's files", folder)
+	case len(names) > 1 || !HasExtension(names[0], IndexSuffix):
 		return &Index{folder: folder, Shards: names}, checkShardNames(folder, names)
 	}
-	return nil, fmt.Errorf("%s: it is not a regular file, nor a folder with an index, safetensors or PyTorch's files", folder)
+	path := filepath.Join(folder, names[0])
+	index, err := ReadIndex(path)
+	if index == nil && err == nil {
+		err = fmt.Errorf("%s: it is no JSON", path)
+	}
+	return index, err
 }
 
 // checkShardNames takes one file, or all those that are numbered as in model-00001-of-00002.safetensors.
@@ -157,4 +185,19 @@ func (s *Source) addShards(index *Index) error {
 		}
 	}
 	return nil
+}
+
+// ApplyScales is that of its File, with the size of blocks that the model's config.json gives.
+func (s *Source) ApplyScales(isWanted func(name string) bool) error {
+	var config struct {
+		Quantization struct {
+			Block []int `json:"weight_block_size"`
+		} `json:"quantization_config"`
+	}
+	if file, err := os.Open(filepath.Join(filepath.Dir(s.Parts[0].Path), "config.json")); err == nil {
+		// It may be any program's file, and the scales' shapes mostly tell the size too.
+		_ = json.NewDecoder(asText(io.LimitReader(file, maxIndex))).Decode(&config)
+		_ = file.Close()
+	}
+	return s.File.ApplyScales(config.Quantization.Block, isWanted)
 }

@@ -2,178 +2,270 @@ package formats
 
 import (
 	"cmp"
+	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
+	"iter"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
 
-	"github.com/nlpodyssey/gopickle/types"
-
-	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/store"
 )
-
-// torchTypes holds the names of PyTorch's storages and dtypes.
-var torchTypes = map[string]string{
-	"torch.FloatStorage": "F32", "torch.DoubleStorage": "F64", "torch.HalfStorage": "F16", "torch.BFloat16Storage": "BF16",
-	"torch.LongStorage": "I64", "torch.IntStorage": "I32", "torch.ShortStorage": "I16", "torch.CharStorage": "I8",
-	"torch.ByteStorage": "U8", "torch.BoolStorage": "BOOL", "torch.ComplexFloatStorage": "C64", "torch.storage.UntypedStorage": "U8",
-	"torch.float8_e4m3fn": "F8_E4M3", "torch.float8_e5m2": "F8_E5M2", "torch.float8_e8m0fnu": "F8_E8M0",
-	"torch.float8_e4m3fnuz": "F8_E4M3FNUZ", "torch.float8_e5m2fnuz": "F8_E5M2FNUZ",
-	"torch.uint16": "U16", "torch.uint32": "U32", "torch.uint64": "U64",
-}
-
-// storage is the memory that tensors are views of.
-type storage struct {
-	// dtype is empty if safetensors has none like it.
-	dtype     string
-	size      int64
-	bigEndian bool
-	// copyRange writes some of its bytes.
-	copyRange func(w io.Writer, start, n int64) error
-}
 
 // stateDict gathers the tensors in nested dicts and lists, and joins their keys with dots.
 type stateDict struct {
 	store.File
+	// path is the keys that lead to the value at hand.
+	path []any
+	// found counts the tensors, also those that cannot be read.
+	found int
+	// unread is the tensors that cannot be read, and others the largest entries that hold no tensor.
+	unread, others leftOut
 	// spent bounds the work, since a small pickle can hold the same list any number of times.
 	spent int
 }
 
+// leftOut counts entries, and describes the first few.
+type leftOut struct {
+	count int
+	first []string
+}
+
+const mostDescribed = 8
+
+func (l *leftOut) add(describe func() string) {
+	if l.count++; l.count <= mostDescribed {
+		l.first = append(l.first, describe())
+	}
+}
+
+func (l leftOut) warning(why string) []string {
+	if l.count == 0 {
+		return nil
+	}
+	text := fmt.Sprintf("left out, %s: %s", why, strings.Join(l.first, ", "))
+	if l.count > len(l.first) {
+		text += fmt.Sprintf(", and %d more", l.count-len(l.first))
+	}
+	return []string{text}
+}
+
 func tensorsOf(root any) (*store.File, error) {
-	var s stateDict
-	if err := s.add("", root, 0); err != nil {
+	s := stateDict{File: store.File{Metadata: map[string]string{store.FormatKey: store.FormatPyTorch}}}
+	if err := s.add(root); err != nil {
 		return nil, err
 	}
+	if s.found == 0 && s.others.count == 0 {
+		s.others.add(func() string { return describeEntry("", root) })
+	}
+	s.LeftOut = slices.Concat(s.unread.warning("as tensors that cannot be read"), s.others.warning("as no tensors"))
 	if len(s.Tensors) == 0 && s.LeftOut != nil {
-		return nil, fmt.Errorf("it holds no tensors that can be read without running its code, so save the model's state_dict(): %s", s.LeftOut[0])
+		return nil, fmt.Errorf("it holds no tensors that can be read without running its code, so save the model's state_dict(); %s", s.LeftOut[0])
 	}
 	return &s.File, nil
 }
 
-func (s *stateDict) add(name string, value any, depth int) (err error) {
-	const entrySize = 64
-	if s.spent += entrySize + len(name); s.spent > maxPickle {
+func (s *stateDict) spend(bytes int) error {
+	if s.spent += bytes; s.spent > maxPickle {
 		return errors.New("its entries and their names are past the limit of 16 MiB")
-	} else if depth > maxNesting {
-		return errTooDeep
 	}
-	add := func(key, item any) {
-		if err == nil {
-			err = s.add(joinKey(name, key), item, depth+1)
-		}
-	}
-	switch value := value.(type) {
-	case *types.OrderedDict:
-		for at := value.List.Front(); at != nil; at = at.Next() {
-			entry := at.Value.(*types.OrderedDictEntry)
-			add(entry.Key, entry.Value)
-		}
-	case *types.Dict:
-		for _, entry := range *value {
-			add(entry.Key, entry.Value)
-		}
-	case *types.List:
-		for i, item := range *value {
-			add(i, item)
-		}
-	case *types.Tuple:
-		for i, item := range *value {
-			add(i, item)
-		}
-	case *object:
-		return s.addObject(name, value, depth)
-	default:
-		s.leaveOut(name, "no tensor")
-	}
-	return err
-}
-
-func joinKey(name string, key any) string {
-	text, _ := key.(string)
-	if number, ok := key.(int); ok {
-		text = strconv.Itoa(number)
-	}
-	if name == "" {
-		return text
-	}
-	return name + "." + text
-}
-
-func (s *stateDict) leaveOut(name, what string) {
-	s.LeftOut = append(s.LeftOut, fmt.Sprintf("%q is left out, since it is %.100s", name, what))
-}
-
-func (s *stateDict) addObject(name string, o *object, depth int) error {
-	maker, _ := strings.CutPrefix(o.class, "torch._utils._rebuild_")
-	switch {
-	case strings.HasPrefix(maker, "parameter") && len(o.args) > 0:
-		return s.add(name, o.args[0], depth+1)
-	case maker == "tensor_v2" && len(o.args) >= 6:
-		return s.addTensor(cmp.Or(name, "0"), o.args, nil, o.args[6:])
-	case maker == "tensor_v3" && len(o.args) >= 7:
-		return s.addTensor(cmp.Or(name, "0"), o.args, o.args[6], o.args[7:])
-	}
-	s.leaveOut(name, "made by "+o.class)
 	return nil
 }
 
-// addTensor takes a storage, an offset, a shape and strides. Flags would negate or conjugate the elements.
-func (s *stateDict) addTensor(name string, args []any, dtype any, flags []any) error {
-	from, isStorage := args[0].(*storage)
-	offset, isInt := args[1].(int)
-	layout := mem.Layout{Offset: offset, Shape: naturals(args[2]), Strides: naturals(args[3])}
-	if !isStorage || !isInt || offset < 0 || layout.Shape == nil || len(layout.Strides) != len(layout.Shape) {
-		return fmt.Errorf("tensor %q is malformed", name)
+func (s *stateDict) add(value any) error {
+	const entrySize = 4
+	if err := s.spend(entrySize); err != nil {
+		return err
+	} else if len(s.path) > maxNesting {
+		return errTooDeep
 	}
-	t := store.Tensor{Name: name, Dtype: from.dtype, Shape: layout.Shape}
-	if named, ok := dtype.(*class); ok {
-		t.Dtype = torchTypes[named.name]
+	if o, isObject := value.(*object); isObject && isTensor(o) {
+		return s.addTensor(o)
 	}
-	if t.Dtype == "" || len(flags) > 0 {
-		s.leaveOut(name, "of a type that safetensors lacks")
-		return nil
-	}
-	t, err := from.view(t, layout)
-	s.Tensors = append(s.Tensors, t)
-	return err
-}
-
-// naturals returns nil unless value is a short tuple of numbers from 0 up.
-func naturals(value any) []int {
-	tuple, ok := value.(*types.Tuple)
-	if !ok || tuple.Len() > maxNesting {
-		return nil
-	}
-	all := make([]int, tuple.Len())
-	for i, item := range *tuple {
-		if all[i], ok = item.(int); !ok || all[i] < 0 {
-			return nil
+	// What holds no tensor is reported as a whole, by its parent.
+	var barren [mostDescribed][2]any
+	found, count := s.found, 0
+	for key, item := range contentsOf(value) {
+		before := s.found
+		s.path = append(s.path, key)
+		if err := s.add(item); err != nil {
+			return err
+		}
+		if s.path = s.path[:len(s.path)-1]; s.found > before {
+			continue
+		}
+		if count++; count <= len(barren) {
+			barren[count-1] = [2]any{key, item}
 		}
 	}
-	return all
+	if s.found > found || len(s.path) == 0 {
+		s.leaveOut(barren[:min(count, len(barren))], count)
+	}
+	return nil
 }
 
-// view gives t the elements that a layout picks.
-func (s *storage) view(t store.Tensor, layout mem.Layout) (store.Tensor, error) {
-	size, err := t.Size()
-	if t.WriteTo = store.Bytes(nil); err != nil || slices.Contains(t.Shape, 0) {
-		return t, err
+// leaveOut takes the first few keys and values of so many.
+func (s *stateDict) leaveOut(first [][2]any, count int) {
+	for _, entry := range first {
+		s.path = append(s.path, entry[0])
+		s.others.add(func() string { return describeEntry(s.name(), entry[1]) })
+		s.path = s.path[:len(s.path)-1]
 	}
-	unit := size / int64(layout.Count())
-	reach := float64(layout.Offset) // an integer could overflow
-	for i, side := range layout.Shape {
-		reach += float64(side-1) * float64(layout.Strides[i])
+	s.others.count += count - len(first)
+}
+
+func describeEntry(name string, value any) string {
+	if o, isObject := value.(*object); isObject && o.entries == nil && o.items == nil {
+		return fmt.Sprintf("%.100q (%.100s)", name, o.class)
 	}
-	// Strides of 0 could make a small file stand for a vast tensor.
-	const mostRepeated = 16 << 20
-	if reach >= float64(s.size/unit) || size > max(s.size, mostRepeated) {
-		return t, fmt.Errorf("tensor %q, of shape %v, does not fit the %d bytes of its storage", t.Name, t.Shape, s.size)
+	return fmt.Sprintf("%.100q", name)
+}
+
+// contentsOf goes through anything that is filled like a dict or a list, whatever its class.
+func contentsOf(value any) iter.Seq2[any, any] {
+	return func(yield func(key, item any) bool) {
+		items, _ := value.(tuple)
+		var entries []any
+		if o, isObject := value.(*object); isObject {
+			items, entries = o.items, entriesOf(o)
+		}
+		for i := 0; i < len(entries); i += 2 {
+			if !yield(entries[i], entries[i+1]) {
+				return
+			}
+		}
+		for i, item := range items {
+			if !yield(i, item) {
+				return
+			}
+		}
 	}
-	start := int64(layout.Offset) * unit
-	layout.Offset = 0
-	t.WriteTo = func(w io.Writer) error { return s.copyRange(w, start, int64(layout.End())*unit) }
-	return inOrder(t, layout, s.bigEndian), nil
+}
+
+func entriesOf(o *object) (entries []any) {
+	first := at[*object](o.args, 0)
+	switch {
+	case first != nil && o.class == "collections.Counter":
+		return first.entries
+	case first != nil && o.class == "collections.OrderedDict": // which Python 2 calls with its items
+		for _, pair := range first.items {
+			parts, _ := itemsOf(pair)
+			entries = append(entries, at[any](parts, 0), at[any](parts, 1))
+		}
+		return append(entries, o.entries...)
+	}
+	return o.entries
+}
+
+func (s *stateDict) addTensor(o *object) error {
+	const tensorSize = 64
+	name := cmp.Or(s.name(), "0")
+	tensors, err := rebuild(name, o)
+	if s.found++; errors.As(err, new(unreadable)) {
+		s.unread.add(func() string { return fmt.Sprintf("%.100q (%v)", name, err) })
+	} else if err != nil {
+		return fmt.Errorf("tensor %.100q: %w", name, err)
+	}
+	s.Tensors = append(s.Tensors, tensors...)
+	return s.spend((tensorSize + len(name)) * max(1, len(tensors)))
+}
+
+// name spends what it takes to make, so that the next entry is refused if that was much.
+func (s *stateDict) name() string {
+	keys := make([]string, len(s.path))
+	for i, key := range s.path {
+		keys[i] = keyText(key, false)
+		if s.spent += len(keys[i]); s.spent > maxPickle {
+			break
+		}
+	}
+	return strings.Join(keys, ".")
+}
+
+// keyText writes a key much as Python's str does.
+func keyText(key any, isInner bool) string {
+	switch key := key.(type) {
+	case nil:
+		return "None"
+	case bool:
+		return map[bool]string{true: "True", false: "False"}[key]
+	case string:
+		if isInner {
+			return fmt.Sprintf("'%.200s'", key)
+		}
+		return key
+	case int:
+		return strconv.Itoa(key)
+	case float64:
+		return floatText(key, 64)
+	case tuple:
+		if isInner || len(key) > maxNesting {
+			return "(...)"
+		}
+		parts := make([]string, len(key))
+		for i, part := range key {
+			parts[i] = keyText(part, true)
+		}
+		return "(" + strings.Join(parts, ", ") + ")"
+	case *object:
+		return objectText(key)
+	}
+	return "?"
+}
+
+func floatText(x float64, bits int) string {
+	if x == math.Trunc(x) && math.Abs(x) < 1e16 {
+		return strconv.FormatFloat(x, 'f', 1, bits)
+	}
+	return strconv.FormatFloat(x, 'g', -1, bits)
+}
+
+// objectText knows numpy's scalars, bytes, and what is made from one plain value, as an enum is.
+func objectText(o *object) string {
+	if dtype := at[*object](o.args, 0); dtype != nil && strings.HasSuffix(string(o.class), "multiarray.scalar") {
+		return numpyText(at[string](dtype.args, 0), bytesOf(at[any](o.args, 1)))
+	}
+	switch first := at[any](o.args, 0).(type) {
+	case string, int, float64:
+		return keyText(first, false)
+	}
+	return string(o.class)
+}
+
+// bytesOf also takes the call by which protocol 2 makes bytes from text.
+func bytesOf(value any) (data []byte) {
+	const mostBytes = 1 << 10
+	if text, isText := value.(string); isText {
+		return []byte(text[:min(len(text), mostBytes)])
+	} else if o, isObject := value.(*object); isObject {
+		for _, r := range fmt.Sprintf("%.*s", mostBytes, at[string](o.args, 0)) {
+			data = append(data, byte(r))
+		}
+	}
+	return data
+}
+
+func numpyText(descr string, data []byte) string {
+	var padded [8]byte
+	copy(padded[:], data)
+	switch bits := binary.LittleEndian.Uint64(padded[:]); {
+	case descr == "f8":
+		return floatText(math.Float64frombits(bits), 64)
+	case descr == "f4":
+		return floatText(float64(math.Float32frombits(uint32(bits))), 32)
+	case descr == "b1":
+		return keyText(bits != 0, false)
+	case strings.HasPrefix(descr, "i"):
+		return fmt.Sprint(signed(data))
+	case strings.HasPrefix(descr, "U"):
+		var text []rune
+		for ; len(data) >= 4; data = data[4:] {
+			text = append(text, rune(binary.LittleEndian.Uint32(data)))
+		}
+		return string(text)
+	default:
+		return fmt.Sprint(bits)
+	}
 }

@@ -2,45 +2,14 @@ package formats
 
 import (
 	"archive/zip"
-	"bufio"
 	"bytes"
 	"errors"
 	"fmt"
 	"io"
 	"strings"
 
-	"github.com/nlpodyssey/gopickle/types"
-
 	"github.com/ampgorgonia/amp/internal/store"
 )
-
-// storages holds those that a pickle has named, by their keys.
-type storages map[string]*storage
-
-// named takes PyTorch's ("storage", class, key, device, count), to which its first format adds a None.
-func (all storages) named(id any) (any, error) {
-	fields, _ := id.(*types.Tuple)
-	if fields == nil || fields.Len() < 5 || fields.Get(0) != "storage" {
-		return &object{class: "a class of its own"}, nil
-	}
-	kind, isClass := fields.Get(1).(*class)
-	key, isText := fields.Get(2).(string)
-	count, isInt := fields.Get(4).(int)
-	if !isClass || !isText || !isInt || fields.Len() > 5 && fields.Get(5) != nil {
-		return nil, errors.New("a storage is malformed")
-	}
-	s := &storage{dtype: torchTypes[kind.name]}
-	if s.dtype != "" {
-		var err error
-		if s.size, err = (store.Tensor{Name: key, Dtype: s.dtype, Shape: []int{count}}).Size(); err != nil {
-			return nil, err
-		}
-	}
-	if all[key] == nil {
-		all[key] = s
-	}
-	return all[key], nil
-}
 
 // readTorch reads what torch.save has written since PyTorch 1.6: a pickle, and a member for each storage.
 func readTorch(r io.ReaderAt, archive *zip.Reader, folder string) (*store.File, error) {
@@ -62,9 +31,10 @@ func readTorch(r io.ReaderAt, archive *zip.Reader, folder string) (*store.File, 
 		}
 	}
 	all := storages{}
-	root, _, err := unpickle(bufio.NewReader(&text), all.named)
-	if err != nil {
-		return nil, err
+	u := newUnpickler(&text, all.named)
+	root := u.next()
+	if u.err != nil {
+		return nil, u.err
 	}
 	for key, s := range all {
 		member := members["data/"+key]
@@ -96,35 +66,35 @@ func copyMember(archive io.ReaderAt, member *zip.File) func(w io.Writer, start, 
 	}
 }
 
-// legacyMagic is the number in the first pickle of the format before PyTorch 1.6.
-const legacyMagic = "\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"
+// legacyMagic is the number in the first pickle of the format before PyTorch 1.6. Protocols 0 and 1 have it as text.
+const (
+	legacyMagic     = "\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"
+	legacyMagicText = "L119547037146038801333356L"
+)
 
 // readLegacyTorch reads five pickles, and then each storage after its count.
 func readLegacyTorch(r io.ReaderAt, size int64) (*store.File, error) {
 	const root, keys, countSize = 3, 4, 8
 	var pickles [5]any
-	var offset int64
-	all, in := storages{}, bufio.NewReader(io.NewSectionReader(r, 0, size))
+	all := storages{}
+	u := newUnpickler(io.NewSectionReader(r, 0, size), all.named)
 	for i := range pickles {
-		value, length, err := unpickle(in, all.named)
-		if err != nil {
-			return nil, err
-		}
-		pickles[i], offset = value, offset+length
+		pickles[i] = u.next()
 	}
-	order, _ := pickles[keys].(*types.List)
-	if order == nil || order.Len() != len(all) {
+	if u.err != nil {
+		return nil, u.err
+	}
+	order, _ := itemsOf(pickles[keys])
+	if len(order) != len(all) {
 		return nil, errors.New("its list of storages is malformed")
 	}
-	for _, item := range *order {
-		key, _ := item.(string)
-		s, first := all[key], offset+countSize
-		if s == nil || s.dtype == "" || s.copyRange != nil || s.size > size-first {
-			return nil, fmt.Errorf("the storage %q is truncated, or of an unknown type", key)
+	offset := u.offset
+	for _, key := range order {
+		s, first := all[keyText(key, false)], offset+countSize
+		if s == nil || s.copyRange != nil || s.size > size-first {
+			return nil, fmt.Errorf("the storage %.100q is missing or truncated", keyText(key, false))
 		}
-		s.copyRange = func(w io.Writer, start, n int64) error {
-			return store.CopyN(w, io.NewSectionReader(r, first+start, n), n)
-		}
+		s.lieAt(r, first)
 		offset = first + s.size
 	}
 	return tensorsOf(pickles[root])

@@ -29,11 +29,14 @@ type importer struct {
 	// serving is the node on whose behalf those of another graph are being imported.
 	serving        *G.Node
 	ports, streams int
+	openSizes      map[*G.Node]bool
+	tilings        map[*ir.Value]tiling
 }
 
 func newImporter(r *Reader, s Settings) *importer {
 	return &importer{
-		Reader: r, Builder: new(ir.Builder), Settings: s, ports: ir.FirstFreePort, tapped: map[*G.Node]bool{},
+		Reader: r, Builder: &ir.Builder{MarksLayers: s.Converting}, Settings: s, ports: ir.FirstFreePort,
+		tapped: map[*G.Node]bool{}, tilings: map[*ir.Value]tiling{},
 		Module: &Module{values: map[*G.Node]*ir.Value{}, sources: map[*G.Node]G.Nodes{}},
 	}
 }

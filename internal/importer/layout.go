@@ -107,5 +107,10 @@ func (im *importer) concat(n *G.Node, axis int, parts []*ir.Value) *ir.Value {
 		end += part.Shape[axis]
 	}
 	shape[axis] = end
+	if im.Converting {
+		if copies := im.tiled(parts, axis, shape); copies != nil {
+			return copies
+		}
+	}
 	return im.Place(parts, boxes, shape...)
 }

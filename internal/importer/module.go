@@ -39,6 +39,8 @@ type Settings struct {
 	// FP32 and Wide hold the nodes that were moved to fp32 and to float64. AllWide says that every one is in float64.
 	FP32, Wide map[*G.Node]bool
 	AllWide    bool
+	// Converting is for a converted model: it marks the layers, and what follows the size of the batch.
+	Converting bool
 }
 
 // Module is a graph of values, and what ties its ports to gorgonia's nodes.
@@ -78,6 +80,9 @@ func (im *importer) answer(request Request) {
 	for _, n := range request.Inputs {
 		im.values[n] = im.newInput(n)
 	}
+	if im.Converting {
+		im.findOpenSizes(request)
+	}
 	im.findTaps(slices.Concat(request.Values, request.Totals))
 	for _, param := range request.Gradients {
 		if im.CostOf(param) == nil {
@@ -95,7 +100,7 @@ func (im *importer) answer(request Request) {
 		output(&im.TotalPorts, ir.Output{Value: im.total(n), Type: mem.F64})
 	}
 	for _, n := range request.Values {
-		output(&im.ValuePorts, ir.Output{Value: im.value(n), Type: TypeOf(n)})
+		output(&im.ValuePorts, ir.Output{Value: im.number(n), Type: TypeOf(n)})
 	}
 	for _, n := range request.Gradients {
 		t := TypeOf(n)

@@ -33,8 +33,8 @@ func (im *importer) batchNorm(n *G.Node, op *stock.Op, x *ir.Value) *ir.Value {
 			return im.input(&Input{Node: n, Norm: norm, Part: part, Type: running[part].Type, Shape: perChannel})
 		}
 		// The files of converted models number these inputs, so the variance must stay first.
-		scale := im.Map(pw.InverseSqrt, im.With(pw.Add, statistic(state.Variance), epsilon))
-		return im.Onto(pw.Mul, im.Onto(pw.Sub, x, statistic(state.Mean)), scale)
+		variance := statistic(state.Variance)
+		return im.Normalise(x, statistic(state.Mean), variance, epsilon)
 	}
 	result, mean, variance := im.Standardise(x, epsilon, slices.Delete(ir.Axes(len(x.Shape)), 1, 2)...)
 	samples := float64(x.Count() / x.Shape[1])

@@ -45,7 +45,11 @@ func (im *importer) arguments(n *G.Node, sources ...*G.Node) []*ir.Value {
 	im.sources[n] = sources
 	args := make([]*ir.Value, len(sources))
 	for i, source := range sources {
-		args[i] = im.value(source)
+		if im.Op(n).Kind == stock.Repeat && i > 0 {
+			args[i] = im.value(source)
+		} else {
+			args[i] = im.number(source)
+		}
 	}
 	return args
 }

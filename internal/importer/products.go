@@ -86,5 +86,11 @@ func (im *importer) image(n *G.Node, op *stock.Op, x *ir.Value) *ir.Value {
 	case stock.AveragePool:
 		return im.Transpose(im.AveragePool(channelLast, s), 0, 3, 1, 2)
 	}
-	return im.Mean(x, 2, 3)
+	mean := im.Mean(x, 2, 3)
+	if !im.Converting {
+		return mean
+	}
+	one := [2]int{1, 1}
+	whole := ir.Sliding{Size: [2]int(x.Shape[2:]), Stride: one, Dilation: one, Out: one}
+	return im.Transpose(im.PoolLayer(ir.AveragePoolLayer, im.Transpose(mean, 0, 2, 3, 1), im.Transpose(x, 0, 2, 3, 1), whole), 0, 3, 1, 2)
 }

@@ -63,13 +63,17 @@ func (n *Norm) usable() bool {
 	return mean.Len > 0 && (mean.Type == mem.F32 || mean.Type == mem.F64)
 }
 
-// ForEvaluation gives blank statistics their variance of 1, and leaves the op as it is.
-func (n *Norm) ForEvaluation() state.Statistics {
-	s := n.Running()
-	if s.Blank() {
-		s[state.Variance] = mem.Of(mem.F32, slices.Repeat([]float32{1}, s[state.Variance].Len))
+// ForEvaluation leaves the op as it is.
+func (n *Norm) ForEvaluation() state.Statistics { return n.Running().ForEvaluation() }
+
+// CheckStatistics returns an error if m evaluates a norm whose weights came without them.
+func (m *Module) CheckStatistics() error {
+	for _, in := range m.Inputs {
+		if in.Norm != nil && in.Part == state.Mean && in.Norm.Running().AreMissing() {
+			return fmt.Errorf("the batch norm %q cannot be evaluated, since its weights were loaded from a file without its statistics; load those, or run some batches in training mode", in.Norm.Name)
+		}
 	}
-	return s
+	return nil
 }
 
 // Untrained names batch norms whose statistics were never set.

@@ -35,29 +35,41 @@ func (r *Reader) Walk(outputs G.Nodes) (nodes G.Nodes) {
 // Structure is a digest of which ops join which weights and inputs. It leaves out all that may change
 // with the batch: shapes, repeats and the values of constants. Files hold it, so it never changes.
 func (r *Reader) Structure(inputs, outputs G.Nodes) string {
-	digests := map[*G.Node]string{}
-	digest := func(label string, nodes G.Nodes, commutes bool) string {
-		var parts []string
-		for _, n := range nodes {
-			parts = append(parts, digests[n])
-		}
-		if commutes {
-			slices.Sort(parts)
-		}
-		sum := sha256.Sum256(fmt.Append(nil, label, parts))
-		return fmt.Sprintf("%x", sum[:8])
+	return r.digests(inputs, outputs).of("", outputs, false)
+}
+
+// digests holds the structure up to each node.
+type digests map[*G.Node]string
+
+func (d digests) of(label string, nodes G.Nodes, commutes bool) string {
+	var parts []string
+	for _, n := range nodes {
+		parts = append(parts, d[n])
 	}
+	if commutes {
+		slices.Sort(parts)
+	}
+	sum := sha256.Sum256(fmt.Append(nil, label, parts))
+	return fmt.Sprintf("%x", sum[:8])
+}
+
+func (r *Reader) digests(inputs, outputs G.Nodes) digests {
+	d := digests{}
 	for _, n := range r.Walk(outputs) {
 		switch op := r.Op(n); {
 		case slices.Contains(inputs, n):
-			digests[n] = fmt.Sprint("input ", slices.Index(inputs, n))
+			d[n] = fmt.Sprint("input ", slices.Index(inputs, n))
 		case op.Kind == stock.Reshape || op.Kind == stock.Repeat:
-			digests[n] = digests[r.Children(n)[0]]
+			d[n] = d[r.Children(n)[0]]
 		default:
-			digests[n] = digest(r.structuralLabel(n), r.Operands(n), op.Kind == stock.Pointwise && (op.Fn == pw.Add || op.Fn == pw.Mul))
+			d[n] = d.of(r.structuralLabel(n), r.Operands(n), commutes(op))
 		}
 	}
-	return digest("", outputs, false)
+	return d
+}
+
+func commutes(op *stock.Op) bool {
+	return op.Kind == stock.Pointwise && (op.Fn == pw.Add || op.Fn == pw.Mul)
 }
 
 func (r *Reader) structuralLabel(n *G.Node) string {

@@ -13,6 +13,8 @@ type Builder struct {
 	// Origin and Backward are given to each new value.
 	Origin   *Origin
 	Backward bool
+	// MarksLayers makes composites of the layers that need none for their gradients.
+	MarksLayers bool
 
 	values []*Value
 	known  map[string]*Value

@@ -8,40 +8,54 @@ import (
 // CompositeKind names a group of values that has a better gradient than the chain rule would give it.
 type CompositeKind uint8
 
+// The kinds. Those that are exported are layers.
 const (
 	tap CompositeKind = iota
 	weighted
-	softmax
-	logSoftmax
 	firstMax
-	conv // Ints is a Sliding
-	keptSlope
-	standardise // Ints is the axes
 	firstMaxAlong
+	keptSlope
+	size
+	SoftmaxLayer // Ints is the axis, as in the next
+	LogSoftmaxLayer
+	StandardiseLayer // Ints is the axes, and Number is added to the variance
+	NormaliseLayer   // of x, a mean and a variance; Ints is the axis of the channels, and Number is as above
+	ConvLayer        // of x and a filter; Ints is a Sliding
+	MaxPoolLayer     // Ints is a Sliding and the ImageAxes, as in the next
+	AveragePoolLayer
 	compositeCount
 )
 
 type compositeRow struct {
 	name string
-	// gradient finds the inputs in v.Args[1:], and returns one gradient for each.
+	// gradient finds the inputs in v.Args[1:], and returns one gradient for each. Without it the
+	// gradient goes through the first argument.
 	gradient gradientRule
+	// inputs is how many of them a layer keeps in a file, and 0 for any other composite.
+	inputs int
 }
 
 var composites [compositeCount]compositeRow
 
 func init() {
 	composites = [compositeCount]compositeRow{
-		tap:           {"tap", tapGradient},
-		weighted:      {"weighted", weightedGradient},
-		softmax:       {"softmax", softmaxGradient},
-		logSoftmax:    {"logsoftmax", logSoftmaxGradient},
-		firstMax:      {"firstmax", firstMaxGradient},
-		conv:          {"conv", convGradient},
-		keptSlope:     {"keptslope", keptSlopeGradient},
-		standardise:   {"standardise", standardiseGradient},
-		firstMaxAlong: {"firstmax", firstMaxAlongGradient},
+		tap:              {"tap", tapGradient, 0},
+		weighted:         {"weighted", weightedGradient, 0},
+		firstMax:         {"firstmax", firstMaxGradient, 0},
+		firstMaxAlong:    {"firstmax", firstMaxAlongGradient, 0},
+		keptSlope:        {"keptslope", keptSlopeGradient, 0},
+		size:             {"size", nil, 1},
+		SoftmaxLayer:     {"softmax", softmaxGradient, 1},
+		LogSoftmaxLayer:  {"logsoftmax", logSoftmaxGradient, 1},
+		StandardiseLayer: {"standardise", standardiseGradient, 1},
+		NormaliseLayer:   {"normalise", nil, 3},
+		ConvLayer:        {"conv", convGradient, 2},
+		MaxPoolLayer:     {"maxpool", nil, 1},
+		AveragePoolLayer: {"avgpool", nil, 1},
 	}
 }
+
+func (kind CompositeKind) String() string { return composites[kind].name }
 
 // composite returns result, with a gradient that goes to the inputs instead of through it.
 func (b *Builder) composite(kind CompositeKind, ints []int, result *Value, inputs ...*Value) *Value {
@@ -49,6 +63,9 @@ func (b *Builder) composite(kind CompositeKind, ints []int, result *Value, input
 }
 
 func compositeGradient(b *Builder, v, grad *Value) []*Value {
+	if composites[v.Composite].gradient == nil {
+		return append([]*Value{grad}, make([]*Value, len(v.Args)-1)...)
+	}
 	return append([]*Value{nil}, composites[v.Composite].gradient(b, v, grad)...)
 }
 
@@ -92,7 +109,7 @@ func (b *Builder) belowMax(x *Value, axis int) *Value {
 func (b *Builder) Softmax(x *Value, axis int) *Value {
 	powers := b.Map(pointwise.Exp, b.belowMax(x, axis))
 	result := b.Onto(pointwise.Div, powers, b.Reduce(pointwise.Add, powers, axis))
-	return b.composite(softmax, []int{axis}, result, x)
+	return b.composite(SoftmaxLayer, []int{axis}, result, x)
 }
 
 func softmaxGradient(b *Builder, v, grad *Value) []*Value {
@@ -111,7 +128,7 @@ func (b *Builder) LogSoftmax(x *Value, axis int) *Value {
 	shifted := b.belowMax(x, axis)
 	total := b.Reduce(pointwise.Add, b.Map(pointwise.Exp, shifted), axis)
 	result := b.Onto(pointwise.Sub, shifted, b.Map(pointwise.Log, total))
-	return b.composite(logSoftmax, []int{axis}, result, x)
+	return b.composite(LogSoftmaxLayer, []int{axis}, result, x)
 }
 
 func logSoftmaxGradient(b *Builder, v, grad *Value) []*Value {
@@ -129,7 +146,9 @@ func (b *Builder) Standardise(x *Value, epsilon float64, axes ...int) (result, m
 	variance = b.Mean(b.Map(pointwise.Square, b.shortOf(mean, x)), axes...)
 	scale := b.Map(pointwise.InverseSqrt, b.With(pointwise.Add, variance, epsilon))
 	result = b.Onto(pointwise.Mul, b.Onto(pointwise.Sub, x, mean), scale)
-	return b.composite(standardise, axes, result, x, mean, scale), mean, variance
+	result = b.composite(StandardiseLayer, axes, result, x, mean, scale)
+	result.Number = epsilon
+	return result, mean, variance
 }
 
 // shortOf is mean - x. It is another value than x - mean, so two kernels that each need one of them

@@ -10,7 +10,7 @@ func (b *Builder) Conv(x, filter *Value, s Sliding) *Value {
 	if x.Op == Transpose && x.Shape[3] > fewChannels {
 		x = b.Add(Value{Op: Place, Args: []*Value{x}, Ints: NewBox(4), Shape: x.Shape})
 	}
-	return b.composite(conv, s.ints(), b.conv(b.Window(x, s), filter, mem.F32), x, filter)
+	return b.composite(ConvLayer, s.ints(), b.conv(b.Window(x, s), filter, mem.F32), x, filter)
 }
 
 // conv leaves the windows a view: the product's packing gathers them, a block at a time.

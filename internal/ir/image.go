@@ -12,6 +12,8 @@ type Sliding struct {
 	Before, Out [2]int
 }
 
+const slidingInts = 10
+
 func (s Sliding) ints() []int {
 	return slices.Concat(s.Size[:], s.Stride[:], s.Dilation[:], s.Before[:], s.Out[:])
 }

@@ -13,7 +13,7 @@ import (
 )
 
 // Listing is a graph as a file holds it, in JSON. Its ops, functions and types go by their names,
-// which therefore never change. The graph must have no composite, gradient or address.
+// which therefore never change. The graph must have no gradient or address, and no composite but layers.
 type Listing struct {
 	// Nodes is what messages call the nodes that the values serve.
 	Nodes   []string       `json:"nodes"`
@@ -57,6 +57,9 @@ func (g *Graph) List() Listing {
 			l.Nodes = append(l.Nodes, v.Origin.Name)
 		}
 		listed := ListedValue{Op: v.Op.String(), Shape: v.Shape, Type: v.Type.String(), Pinned: v.Pinned, Ints: v.Ints, Port: v.Port, Node: nodes[v.Origin.Name]}
+		if v.Op == Composite {
+			listed.Op = v.Composite.String()
+		}
 		if v.Origin.Wide {
 			listed.Op += wideSuffix
 		}
@@ -68,7 +71,7 @@ func (g *Graph) List() Listing {
 			listed.Fn = v.Fn.String()
 		case MatMul:
 			listed.Round = v.Round.String()
-		case Constant:
+		case Constant, Composite:
 			listed.Number = strconv.FormatFloat(v.Number, 'g', -1, 64)
 		}
 		l.Values = append(l.Values, listed)
@@ -130,14 +133,17 @@ func (listed ListedValue) value(earlier []*Value, origins []Origin) (*Value, err
 	v := &Value{ID: len(earlier), Shape: listed.Shape, Pinned: listed.Pinned, Ints: listed.Ints, Port: listed.Port}
 	var errs [3]error
 	op, isWide := strings.CutSuffix(listed.Op, wideSuffix)
-	v.Op, errs[0] = byName(op, Scatter+1)
+	if v.Op, errs[0] = byName(op, Scatter+1); errs[0] != nil {
+		v.Op = Composite
+		v.Composite, errs[0] = byName(op, compositeCount)
+	}
 	v.Type, errs[1] = byName(listed.Type, mem.Bytes+1)
 	switch v.Op {
 	case Map, Reduce:
 		v.Fn, errs[2] = byName(listed.Fn, pointwise.Count)
 	case MatMul:
 		v.Round, errs[2] = byName(listed.Round, mem.F64)
-	case Constant:
+	case Constant, Composite:
 		v.Number, errs[2] = strconv.ParseFloat(listed.Number, 64)
 	}
 	if err := errors.Join(errs[:]...); err != nil {
@@ -176,6 +182,8 @@ func (v *Value) hasItsArguments() bool {
 	switch v.Op {
 	case Parameter:
 		return false
+	case Composite:
+		return v.IsLayer() && layerFits(v)
 	case Uniform:
 		return len(v.Args) == 0 && len(v.Ints) == 1
 	case Map, Place:
@@ -197,7 +205,7 @@ func (v *Value) hasSoundTypes() bool {
 		return true
 	case v.Op.IsLeaf():
 		return v.Type == mem.F32
-	case v.Op.IsView():
+	case v.Op.IsView() || v.Op == Composite:
 		return v.Type == v.Args[0].Type
 	case (v.Op == Gather || v.Op == Scatter) && !isInt(v.Args[1].Type):
 		return false

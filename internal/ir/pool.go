@@ -20,6 +20,10 @@ func (b *Builder) MaxPool(x *Value, s Sliding) *Value {
 		// The two commute, and this way round rectifies fewer numbers and keeps fewer.
 		return b.Map(pointwise.Relu, b.MaxPool(x.Args[0], s))
 	}
+	return b.PoolLayer(MaxPoolLayer, b.maxPool(x, s), x, s)
+}
+
+func (b *Builder) maxPool(x *Value, s Sliding) *Value {
 	padded := b.pad(x, s)
 	if inside := b.pad(b.Constant(1, 1, x.Shape[1], x.Shape[2], 1), s); !inside.is(1) {
 		// 0 inside the image, and -Inf in the padding.
@@ -35,6 +39,10 @@ func (b *Builder) MaxPool(x *Value, s Sliding) *Value {
 
 // AveragePool returns the mean of each window, padding included.
 func (b *Builder) AveragePool(x *Value, s Sliding) *Value {
+	return b.PoolLayer(AveragePoolLayer, b.averagePool(x, s), x, s)
+}
+
+func (b *Builder) averagePool(x *Value, s Sliding) *Value {
 	if !s.isSmall() {
 		// Dividing first keeps a sum that is stored in fp16 within its range.
 		return b.poolByAxes(b.pad(x, s), s, func(windows *Value) *Value {

@@ -113,7 +113,7 @@ func (v *Value) Name() string {
 	case v.Op == Reduce:
 		return "max"
 	case v.Op == Composite:
-		return composites[v.Composite].name
+		return v.Composite.String()
 	}
 	return v.Op.String()
 }

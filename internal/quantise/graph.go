@@ -41,6 +41,7 @@ func ScaleShapes(g *ir.Graph) map[int][]int {
 	for _, v := range g.Values {
 		for i, arg := range v.Args {
 			switch base := arg.Base(); {
+			case v.IsSize():
 			case v.Op == ir.MatMul || v.Op == ir.Gather && i == 0:
 				readings[base] = append(readings[base], reading{v, i})
 			case !v.Op.IsView() || v.Op == ir.Window:
@@ -104,7 +105,7 @@ func Apply(g *ir.Graph, weights map[int]Weight) *ir.Graph {
 		}
 		var scales []*ir.Value
 		for i, arg := range v.Args {
-			if w, ok := weights[arg.Base().Port]; ok && arg.Base().Op == ir.Input && !v.Op.IsView() {
+			if w, ok := weights[arg.Base().Port]; ok && arg.Base().Op == ir.Input && !v.Op.IsView() && !v.IsSize() {
 				scales = append(scales, w.scaleOf(b, reading{v, i}, args))
 			}
 		}

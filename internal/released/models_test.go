@@ -25,19 +25,19 @@ type conversion struct {
 var models = map[string]conversion{
 	"bf16": {
 		tolerance: inBF16,
-		holds:     []string{"filter BF16", "w BF16", "amp/statistics/0 F32", "program"},
+		holds:     []string{"filter BF16", "w BF16", "amp/running/variance/gain F32", "program"},
 	},
 	"fp16": {
 		options: []casting.Option{casting.WithPrecision(dtypes.Float16)}, tolerance: inFP16,
-		holds: []string{"filter F16", "w F16", "amp/statistics/0 F32", "program"},
+		holds: []string{"filter F16", "w F16", "amp/running/variance/gain F32", "program"},
 	},
 	"e4m3": {
 		options: []casting.Option{casting.WithWeights(dtypes.Float8E4M3)}, tolerance: inBF16,
-		holds: []string{"filter F8_E4M3", "w F8_E4M3", "amp/scale/w F32", "amp/statistics/0 F32", "program"},
+		holds: []string{"filter F8_E4M3", "w F8_E4M3", "amp/scale/w F32", "amp/running/variance/gain F32", "program"},
 	},
 	"e5m2": {
 		options: []casting.Option{casting.WithWeights(dtypes.Float8E5M2), casting.WithPrecision(dtypes.Float16)}, tolerance: inFP16,
-		holds: []string{"filter F8_E5M2", "w F8_E5M2", "amp/scale/w F32", "amp/statistics/0 F32", "program"},
+		holds: []string{"filter F8_E5M2", "w F8_E5M2", "amp/scale/w F32", "amp/running/variance/gain F32", "program"},
 	},
 }
 

@@ -116,6 +116,9 @@ type storedTensor struct {
 	Bytes []byte
 }
 
+// renamed gives the statistics of a converted classifier the names that they have had since format version 3.
+var renamed = strings.NewReplacer("amp/statistics/0", "amp/running/variance/gain", "amp/statistics/1", "amp/running/mean/gain")
+
 func read(t *testing.T, path string) contents {
 	file, err := store.Load(path)
 	require.NoError(t, err)
@@ -123,10 +126,10 @@ func read(t *testing.T, path string) contents {
 	for _, stored := range file.Tensors {
 		data, err := stored.Read()
 		require.NoError(t, err)
-		c.tensors[stored.Name] = storedTensor{stored.Dtype, stored.Shape, data}
+		c.tensors[renamed.Replace(stored.Name)] = storedTensor{stored.Dtype, stored.Shape, data}
 	}
 	if file.IsSealed() {
-		decoder := json.NewDecoder(strings.NewReader(file.Metadata["amp.state"]))
+		decoder := json.NewDecoder(strings.NewReader(renamed.Replace(file.Metadata["amp.state"])))
 		decoder.UseNumber() // a seed has more digits than a float64
 		require.NoError(t, decoder.Decode(&c.state))
 	}

@@ -15,6 +15,9 @@ type place struct{ axis, inner int }
 // whole is the place in a value of which every row needs all.
 var whole = place{axis: None}
 
+// unused is the place in an argument that is not read.
+var unused = place{axis: None - 1}
+
 // need is a way in which a value is read. For the whole, by is the value that made it so.
 type need struct {
 	place
@@ -29,6 +32,8 @@ type trace struct {
 	needs   [][]need
 	// repeats remembers which weights are the same for each row.
 	repeats map[[2]int]bool
+	// sizes holds those that count the rows.
+	sizes map[*ir.Value]bool
 }
 
 // follow tries a number of rows along an axis of the lead output, and finds a place in each other one.
@@ -57,7 +62,7 @@ func follow(p Program, varies []bool, lead, count, axis int) (*Batch, error) {
 			return nil, reason
 		}
 	}
-	return t.batch(), nil
+	return t.batch(), t.findSizes()
 }
 
 // placesAlong offers the rows as the slowest part of an axis, and as the fastest.
@@ -71,7 +76,7 @@ func (t *trace) placesAlong(v *ir.Value, axes ...int) (places []place) {
 }
 
 func (t *trace) add(v *ir.Value, n need) {
-	if !slices.ContainsFunc(t.needs[v.ID], func(old need) bool { return old.place == n.place }) {
+	if n.place != unused && !slices.ContainsFunc(t.needs[v.ID], func(old need) bool { return old.place == n.place }) {
 		t.needs[v.ID] = append(t.needs[v.ID], n)
 	}
 }
@@ -145,13 +150,21 @@ func (t *trace) isRepeated(v *ir.Value, p place) bool {
 // argumentPlaces returns where each argument has the rows that v has at p, or false if v mixes them.
 func (t *trace) argumentPlaces(v *ir.Value, p place) ([]place, bool) {
 	same := slices.Repeat([]place{p}, len(v.Args))
-	if p == whole || v.Op.IsLeaf() {
+	if v.IsSize() {
+		return []place{p, unused}, true
+	} else if p == whole || v.Op.IsLeaf() {
 		return same, true
 	}
 	x := v.Args[0]
 	switch v.Op {
 	case ir.Map, ir.Reduce:
 		return same, true
+	case ir.Composite:
+		// A layer that treats the rows in its own way is replaced by its expansion.
+		if slices.Contains(v.MixedAxes(), p.axis) {
+			return append(same[:1], slices.Repeat([]place{unused}, len(same)-1)...), true
+		}
+		return append(same[:2], slices.Repeat([]place{whole}, len(same)-2)...), true
 	case ir.Reshape:
 		return t.locate(x.Shape, p.stride(v.Shape))
 	case ir.Transpose:

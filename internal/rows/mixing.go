@@ -55,7 +55,7 @@ func firstMixer(p Program, port int) (mixer *ir.Value) {
 // carry gives v the place at which it has the rows of its arguments, and reports false if it loses them.
 func (t *trace) carry(v *ir.Value, places map[*ir.Value]place) bool {
 	first := slices.IndexFunc(v.Args, func(arg *ir.Value) bool { _, hasRows := places[arg]; return hasRows })
-	if first < 0 {
+	if first < 0 || v.IsSize() {
 		return true
 	}
 	from := places[v.Args[first]]
@@ -68,7 +68,7 @@ func (t *trace) carry(v *ir.Value, places map[*ir.Value]place) bool {
 		needed, ok := t.argumentPlaces(v, p)
 		if ok && v.Shape[p.axis]%(t.count*p.inner) == 0 && slices.EqualFunc(v.Args, needed, func(arg *ir.Value, at place) bool {
 			known, hasRows := places[arg]
-			return !hasRows || known == at
+			return !hasRows || known == at || at == unused
 		}) {
 			places[v] = p
 			return true

@@ -28,7 +28,12 @@ func (t *trace) resized(n int) *ir.Graph {
 }
 
 func (t *trace) resize(b *ir.Builder, v *ir.Value, p place, n int, args []*ir.Value) *ir.Value {
-	if p == whole {
+	switch {
+	case t.sizes[v]:
+		return scaledSize(b, v, n, t.count)
+	case slices.Contains(args, nil):
+		return args[0]
+	case p == whole:
 		return b.Like(v, args...)
 	}
 	changed := *v

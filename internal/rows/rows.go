@@ -91,7 +91,7 @@ func divisors(n int) (all []int) {
 func (p Program) varying(isSource func(*ir.Value) bool) []bool {
 	varies := make([]bool, len(p.Values))
 	for _, v := range p.Values {
-		varies[v.ID] = isSource(v) || slices.ContainsFunc(v.Args, func(arg *ir.Value) bool { return varies[arg.ID] })
+		varies[v.ID] = isSource(v) || !v.IsSize() && slices.ContainsFunc(v.Args, func(arg *ir.Value) bool { return varies[arg.ID] })
 	}
 	return varies
 }

@@ -47,6 +47,8 @@ func stack(p Program) (*Batch, error) {
 func (s stacker) mayMix(v *ir.Value) bool {
 	both := len(v.Args) == 2 && s.varies[v.Args[0].ID] && s.varies[v.Args[1].ID]
 	switch v.Op {
+	case ir.Composite: // only of a first side of 1 is it known to count the rows
+		return v.IsSize() && s.varies[v.Args[1].ID] && (v.Ints[0] == 0) != (v.Args[0].Number == 1)
 	case ir.Foreign, ir.Scatter:
 		return s.varies[v.ID]
 	case ir.Gather:
@@ -64,9 +66,14 @@ func (s stacker) graph(n int) *ir.Graph {
 		for i, arg := range v.Args {
 			args[i] = made[arg.ID]
 		}
-		if b.Origin = v.Origin; s.varies[v.ID] {
+		switch b.Origin = v.Origin; {
+		case v.IsSize() && s.varies[v.Args[1].ID] && v.Ints[0] == 0:
+			made[v.ID] = scaledSize(b, v, n, 1)
+		case v.IsSize():
+			made[v.ID] = args[0]
+		case s.varies[v.ID]:
 			made[v.ID] = b.Reshape(s.stacked(b, v, n, args), slices.Concat([]int{n}, v.Shape)...)
-		} else {
+		default:
 			made[v.ID] = b.Like(v, args...)
 		}
 	}
@@ -86,6 +93,8 @@ func joined(n int, shape []int) []int { return slices.Concat([]int{n * shape[0]}
 func (s stacker) stacked(b *ir.Builder, v *ir.Value, n int, args []*ir.Value) *ir.Value {
 	changed := *v
 	switch {
+	case v.Op == ir.Composite:
+		return s.stackedLayer(b, v, n, args)
 	case v.Op == ir.MatMul && len(v.Shape) == 2 && !s.varies[v.Args[0].ID]:
 		depth, cols := v.Args[1].Shape[0], v.Shape[1]
 		changed.Shape = []int{v.Shape[0], n * cols}
@@ -108,6 +117,26 @@ func (s stacker) stacked(b *ir.Builder, v *ir.Value, n int, args []*ir.Value) *i
 		}
 	}
 	return simplified(b, &changed, args)
+}
+
+// stackedLayer returns the expansion where the layer cannot take all rows at once.
+func (s stacker) stackedLayer(b *ir.Builder, v *ir.Value, n int, args []*ir.Value) *ir.Value {
+	changed := *v
+	switch {
+	case slices.ContainsFunc(v.Args[2:], func(arg *ir.Value) bool { return s.varies[arg.ID] }) || !s.varies[v.Args[1].ID]:
+		return args[0]
+	case !slices.Contains(v.MixedAxes(), 0):
+		changed.Shape = joined(n, v.Shape)
+		args[0], args[1] = b.Reshape(args[0], changed.Shape...), b.Reshape(args[1], joined(n, v.Args[1].Shape)...)
+	case v.Composite == ir.MaxPoolLayer || v.Composite == ir.AveragePoolLayer:
+		return args[0]
+	default:
+		changed.Shape, changed.Ints = args[0].Shape, nil
+		for _, axis := range v.Ints {
+			changed.Ints = append(changed.Ints, axis+1)
+		}
+	}
+	return b.Like(&changed, args...)
 }
 
 // withFirstAxis returns the ints of v for one more axis, which its op leaves alone.

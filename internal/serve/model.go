@@ -4,6 +4,7 @@ package serve
 import (
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -58,6 +59,8 @@ type Model struct {
 	resized recent
 	// idle is the latest program. It outlasts garbage collections, unlike the spare ones.
 	idle atomic.Pointer[program]
+	// The random numbers of a run follow from the seed, and from the count of runs since that was set.
+	seed atomic.Uint64
 	runs atomic.Uint32
 	// turn, unless nil, lets one run at a time use the graph's own ops, or the accelerator.
 	turn *sync.Mutex
@@ -88,7 +91,8 @@ func New(s *Source, host kernel.Backend) (*Model, error) {
 }
 
 func (m *Model) start() (err error) {
-	m.Batch = sync.OnceValues(m.findBatch)
+	m.Seed(rand.Uint64())
+	m.Batch = sync.OnceValues(m.FindBatch)
 	m.own, err = m.compile(m.Graph)
 	return err
 }
@@ -98,14 +102,21 @@ func (m *Model) compile(g *ir.Graph) (*Size, error) {
 	return &Size{executable: executable}, err
 }
 
-func (m *Model) findBatch() (_ *rows.Batch, err error) {
+// Seed starts the random numbers anew.
+func (m *Model) Seed(seed uint64) {
+	m.seed.Store(seed)
+	m.runs.Store(0)
+}
+
+// FindBatch proves which axes follow the number of rows.
+func (s *Source) FindBatch() (_ *rows.Batch, err error) {
 	defer bug.Recover(&err)
-	defer runtime.KeepAlive(m.Source)
-	p := rows.Program{Graph: m.Graph, Inputs: map[int][]int{}, Weights: map[int]mem.Buffer{}, FoldsFirstAxis: m.FoldsFirstAxis}
-	for _, in := range m.Inputs {
+	defer runtime.KeepAlive(s)
+	p := rows.Program{Graph: s.Graph, Inputs: map[int][]int{}, Weights: map[int]mem.Buffer{}, FoldsFirstAxis: s.FoldsFirstAxis}
+	for _, in := range s.Inputs {
 		p.Inputs[in.Number], p.Order = in.Shape, append(p.Order, in.Number)
 	}
-	for _, w := range m.Weights {
+	for _, w := range s.Weights {
 		p.Weights[w.Port] = w.Buffer
 	}
 	batch, err := rows.Find(p)
@@ -113,12 +124,12 @@ func (m *Model) findBatch() (_ *rows.Batch, err error) {
 		return nil, err
 	}
 	// The kernels see the bytes of a dtype that they do not know as one more axis.
-	for _, in := range m.Inputs {
+	for _, in := range s.Inputs {
 		if axis, hasRows := batch.InputAxes[in.Number]; hasRows && axis >= len(in.Shape) {
 			return nil, fmt.Errorf("%q has no axis for rows", in.Name)
 		}
 	}
-	for i, out := range m.Outputs {
+	for i, out := range s.Outputs {
 		if batch.OutputAxes[i] >= len(out.Shape) {
 			return nil, fmt.Errorf("%q has no axis for rows", out.Name)
 		}
@@ -162,7 +173,8 @@ func (m *Model) Run(size *Size, inputs, outputs []mem.Buffer) error {
 	for i, out := range m.Outputs {
 		p.Bind(out.Number, outputs[i])
 	}
-	p.key[1] = m.runs.Add(1) * 0x9e3779b9
+	draw := rand.NewPCG(m.seed.Load(), uint64(m.runs.Add(1))).Uint64()
+	p.key = [2]uint32{uint32(draw >> 32), uint32(draw)}
 	return p.Run()
 }
 

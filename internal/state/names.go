@@ -16,7 +16,7 @@ const (
 	otherPrefix    = store.StatePrefix + "other/"
 	// NumberedPrefix starts the names of statistics in format version 1.
 	NumberedPrefix = store.StatePrefix + "batchnorm/"
-	// ConvertedPrefix starts the names of a converted model's statistics.
+	// ConvertedPrefix starts the names of a converted model's statistics, before format version 3.
 	ConvertedPrefix = store.StatePrefix + "statistics/"
 	// ConstantPrefix starts those of its tensors that come with the graph.
 	ConstantPrefix = store.StatePrefix + "constant/"
@@ -27,6 +27,15 @@ var PartNames = [...]string{Mean: "mean", Variance: "variance"}
 
 // StatisticName names a running statistic of a batch norm.
 func StatisticName(part int, norm string) string { return runningPrefix + PartNames[part] + "/" + norm }
+
+// NormOf is the reverse of StatisticName.
+func NormOf(statistic string) (norm string, ok bool) {
+	if rest, ok := strings.CutPrefix(statistic, runningPrefix); ok {
+		_, norm, ok = strings.Cut(rest, "/")
+		return norm, ok
+	}
+	return "", false
+}
 
 // OtherName names a tensor of another graph whose own name so many earlier tensors have had.
 func OtherName(earlier int, name string) string { return fmt.Sprint(otherPrefix, earlier, "/", name) }

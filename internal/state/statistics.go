@@ -1,6 +1,11 @@
 package state
 
-import "github.com/ampgorgonia/amp/internal/mem"
+import (
+	"math"
+	"slices"
+
+	"github.com/ampgorgonia/amp/internal/mem"
+)
 
 // Statistics is a mean and a variance for each channel of a batch norm, in fp32 or fp64.
 type Statistics [2]mem.Buffer
@@ -44,6 +49,26 @@ func (s Statistics) Blank() bool { return s.equal(0, 0) }
 
 // Untrained reports whether s is blank, or as a stock machine resets it.
 func (s Statistics) Untrained() bool { return s.Blank() || s.equal(0, 1) }
+
+// ForEvaluation returns s, with a variance of 1 if it is blank.
+func (s Statistics) ForEvaluation() Statistics {
+	if s.Blank() {
+		s[Variance] = mem.Of(mem.F32, slices.Repeat([]float32{1}, s[Variance].Len))
+	}
+	return s
+}
+
+// MarkMissing says that the norm has trained weights, but not their statistics. The mark is a mean of -0, so
+// that it goes wherever the statistics do, and ends when training or a load sets them.
+func (s Statistics) MarkMissing() {
+	for i := range s[Mean].Len {
+		set(s[Mean], i, math.Copysign(0, -1))
+		set(s[Variance], i, 1)
+	}
+}
+
+// AreMissing reports whether s has that mark.
+func (s Statistics) AreMissing() bool { return every(s[Mean], math.Signbit) && s.equal(0, 1) }
 
 // Finite reports whether s holds neither Inf nor NaN.
 func (s Statistics) Finite() bool {

@@ -6,10 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"time"
 )
 
@@ -17,15 +17,22 @@ import (
 // happens before that, the earlier file stays. (github.com/google/renameio does this too, but not
 // on Windows.)
 func Replace(path string, write func(io.Writer) error) error {
-	draft, err := WriteDraft(path, write)
-	if err != nil {
+	var drafts Drafts
+	defer drafts.Discard()
+	if err := drafts.Write(path, write); err != nil {
 		return err
 	}
-	return draft.Commit()
+	return drafts.Commit()
 }
 
-// Draft is a whole file that has not taken its place yet.
-type Draft struct{ temporary, target string }
+// Drafts is whole files that have not taken their places yet. It must be discarded in the end.
+type Drafts struct {
+	waiting []draft
+	// claims is by folder.
+	claims map[string]*claim
+}
+
+type draft struct{ temporary, target string }
 
 // targetOf follows a link, unless that leads to a read-only file. Model caches share those.
 func targetOf(path string) (target string, old os.FileInfo, err error) {
@@ -43,21 +50,28 @@ func targetOf(path string) (target string, old os.FileInfo, err error) {
 	return target, old, err
 }
 
-// WriteDraft is the first half of Replace.
-func WriteDraft(path string, write func(io.Writer) error) (_ Draft, err error) {
+// RemoveTarget removes the file that a draft for path would replace.
+func RemoveTarget(path string) error {
+	target, _, err := targetOf(path)
+	if err != nil {
+		return err
+	}
+	return os.Remove(target)
+}
+
+// Write adds a draft.
+func (d *Drafts) Write(path string, write func(io.Writer) error) error {
 	path, old, err := targetOf(path)
 	if err != nil {
-		return Draft{}, err
+		return err
 	}
 	mode := os.FileMode(0o666)
 	if old != nil {
 		mode = old.Mode().Perm()
 	}
-	name := fmt.Sprintf(".amp-%010x.tmp", rand.Uint64N(1<<40))
-	d := Draft{filepath.Join(filepath.Dir(path), name), path}
-	file, err := os.OpenFile(d.temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
+	file, err := d.create(path, mode)
 	if err != nil {
-		return Draft{}, fmt.Errorf("writing %s: %w", path, err)
+		return fmt.Errorf("writing %s: %w", path, err)
 	}
 	w := bufio.NewWriter(file)
 	if err = write(w); err == nil && old != nil {
@@ -67,39 +81,72 @@ func WriteDraft(path string, write func(io.Writer) error) (_ Draft, err error) {
 		err = cmp.Or(w.Flush(), file.Sync())
 	}
 	if err := cmp.Or(err, file.Close()); err != nil {
-		return Draft{}, errors.Join(fmt.Errorf("writing %s: %w", path, err), d.Discard())
-	}
-	return d, nil
-}
-
-// Discard removes d.
-func (d Draft) Discard() error { return os.Remove(d.temporary) }
-
-// Commit puts d in its place. If it cannot, d stays, and the error says where.
-func (d Draft) Commit() error {
-	if runtime.GOOS == "windows" {
-		// It refuses to replace a file while a reader, such as a virus scanner, has it open.
-		return d.rename(os.Rename, 2*time.Second)
-	}
-	if err := d.rename(os.Rename, 0); err != nil {
-		return err
-	}
-	// Some file systems cannot sync a folder, and the file is in its place either way.
-	if folder, err := os.Open(filepath.Dir(d.target)); err == nil {
-		_ = folder.Sync()
-		_ = folder.Close()
+		return fmt.Errorf("writing %s: %w", path, err)
 	}
 	return nil
 }
 
-func (d Draft) rename(rename func(from, to string) error, patience time.Duration) error {
+func (d *Drafts) create(target string, mode os.FileMode) (*os.File, error) {
+	folder := filepath.Dir(target)
+	if d.claims[folder] == nil {
+		c, err := newClaim(folder)
+		if err != nil {
+			return nil, err
+		}
+		if d.claims == nil {
+			d.claims = map[string]*claim{}
+		}
+		d.claims[folder] = c
+	}
+	temporary := d.claims[folder].draftPath(len(d.waiting))
+	d.waiting = append(d.waiting, draft{temporary, target})
+	return os.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
+}
+
+// Discard removes the drafts that are not committed. Any that it cannot are swept up by a later write.
+func (d *Drafts) Discard() {
+	for _, waiting := range d.waiting {
+		_ = os.Remove(waiting.temporary)
+	}
+	for _, c := range d.claims {
+		c.release()
+	}
+	*d = Drafts{}
+}
+
+// Commit puts the drafts in their places, in their order. One that it cannot stays, and the error says where.
+func (d *Drafts) Commit() (err error) {
+	var patience time.Duration
+	if runtime.GOOS == "windows" {
+		// It refuses to replace a file while a reader, such as a virus scanner, has it open.
+		patience = 2 * time.Second
+	}
+	for _, waiting := range d.waiting {
+		err = errors.Join(err, waiting.rename(os.Rename, patience))
+	}
+	d.waiting = nil
+	for path := range d.claims {
+		// Some file systems cannot sync a folder, and the file is in its place either way.
+		if folder, err := os.Open(path); err == nil {
+			_ = folder.Sync()
+			_ = folder.Close()
+		}
+	}
+	return err
+}
+
+func (d draft) rename(rename func(from, to string) error, patience time.Duration) error {
 	err := rename(d.temporary, d.target)
 	for pause := 10 * time.Millisecond; err != nil && pause < patience; pause *= 2 {
 		time.Sleep(pause)
 		err = rename(d.temporary, d.target)
 	}
-	if err != nil {
-		return fmt.Errorf("%s could not be replaced, so the new file is kept as %s: %w", d.target, d.temporary, err)
+	if err == nil {
+		return nil
 	}
-	return nil
+	kept := strings.TrimSuffix(d.temporary, draftSuffix) + ".kept" // which no sweep removes
+	if os.Rename(d.temporary, kept) != nil {
+		kept = d.temporary
+	}
+	return fmt.Errorf("%s could not be replaced, so the new file is kept as %s: %w", d.target, kept, err)
 }

@@ -25,6 +25,12 @@ const MaxHeader = 100_000_000
 
 const metadataKey = "__metadata__"
 
+// FormatKey is the metadata that says whose layout the tensors have. Python's loaders ask for FormatPyTorch.
+const (
+	FormatKey     = "format"
+	FormatPyTorch = "pt"
+)
+
 // bits is the size of each dtype of the format.
 var bits = map[string]int64{
 	"F4": 4, "F6_E2M3": 6, "F6_E3M2": 6, "BOOL": 8, "U8": 8, "I8": 8,

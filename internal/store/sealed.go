@@ -27,7 +27,7 @@ const (
 )
 
 // versions holds the format version in which each kind is written.
-var versions = map[string]int{Checkpoint: 2, Model: 2}
+var versions = map[string]int{Checkpoint: 2, Model: 3}
 
 // Load reads a whole safetensors file into memory.
 func Load(path string) (*File, error) {
@@ -86,6 +86,9 @@ func (f *File) Save(path string) error { return Replace(path, f.WriteSafetensors
 
 // IsSealed reports whether f has any sign of a seal.
 func (f *File) IsSealed() bool { return cmp.Or(f.Metadata[kindKey], f.Metadata[checksumKey]) != "" }
+
+// Kind is that of a sealed file, or else empty.
+func (f *File) Kind() string { return f.Metadata[kindKey] }
 
 // Version is the format version of a sealed file.
 func (f *File) Version() int {

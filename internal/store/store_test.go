@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -92,14 +93,16 @@ func TestReplaceKeepsTheOldFileUntilTheNewOneIsWhole(t *testing.T) {
 func TestNewerVersionIsNamed(t *testing.T) {
 	file := &File{}
 	require.NoError(t, file.Seal(Model, 1))
-	file.Metadata[versionKey] = "3"
-	require.ErrorContains(t, file.Verify(), "format version 3")
+	file.Metadata[versionKey] = "4"
+	require.ErrorContains(t, file.Verify(), "format version 4")
 }
 
 func TestARefusedRenameIsTriedAgainAndLosesNothing(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "file")
-	draft, err := WriteDraft(path, Bytes([]byte("new")))
-	require.NoError(t, err)
+	var drafts Drafts
+	defer drafts.Discard()
+	require.NoError(t, drafts.Write(path, Bytes([]byte("new"))))
+	require.NoError(t, drafts.Write(path, Bytes([]byte("newer"))))
 	refusals := 3
 	whileOpen := func(from, to string) error {
 		if refusals--; refusals >= 0 {
@@ -107,10 +110,31 @@ func TestARefusedRenameIsTriedAgainAndLosesNothing(t *testing.T) {
 		}
 		return os.Rename(from, to)
 	}
-	require.ErrorContains(t, draft.rename(whileOpen, 0), "kept as "+draft.temporary)
-	require.FileExists(t, draft.temporary)
-	require.NoError(t, draft.rename(whileOpen, time.Second))
+	kept := strings.TrimSuffix(drafts.waiting[0].temporary, ".tmp") + ".kept"
+	require.ErrorContains(t, drafts.waiting[0].rename(whileOpen, 0), "kept as "+kept)
+	require.NoError(t, drafts.waiting[1].rename(whileOpen, time.Second))
 	require.FileExists(t, path)
+	drafts.Discard()
+	require.NoError(t, Replace(path, Bytes(nil)))
+	require.FileExists(t, kept)
+}
+
+func TestASaveSweepsUpAfterKilledOnesButNotAfterLiveOnes(t *testing.T) {
+	folder := t.TempDir()
+	var live Drafts
+	require.NoError(t, live.Write(filepath.Join(folder, "live"), Bytes(nil)))
+	for range 12 {
+		var killed Drafts
+		require.NoError(t, killed.Write(filepath.Join(folder, "killed"), Bytes(nil)))
+		require.NoError(t, killed.claims[folder].lock.Close()) // as the end of its process would
+	}
+	require.NoError(t, os.WriteFile(filepath.Join(folder, ".amp-0123456789.tmp"), nil, 0o600))
+	require.NoError(t, Replace(filepath.Join(folder, "clean"), Bytes(nil)))
+	require.NoError(t, live.Commit())
+	live.Discard()
+	left, err := filepath.Glob(filepath.Join(folder, "*"))
+	require.NoError(t, err)
+	require.Equal(t, []string{filepath.Join(folder, "clean"), filepath.Join(folder, "live")}, left)
 }
 
 func TestALinkIsFollowedUnlessItsFileIsReadOnly(t *testing.T) {

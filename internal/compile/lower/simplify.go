@@ -10,12 +10,7 @@ import (
 
 // Unwrap replaces each composite with the value that it equals.
 func Unwrap(g *ir.Graph) *ir.Graph {
-	return ir.Rewrite(g, func(b *ir.Builder, v *ir.Value, args []*ir.Value) *ir.Value {
-		if v.Op == ir.Composite {
-			return args[0]
-		}
-		return b.Like(v, args...)
-	})
+	return g.WithFixedSizes().Expanded(func(*ir.Value) bool { return false })
 }
 
 // SumProducts makes one product of a sum of products, so that they share an accumulator. That

@@ -1,4 +1,4 @@
-package casting
+package converted
 
 import (
 	"errors"
@@ -10,10 +10,10 @@ import (
 	"github.com/ampgorgonia/amp/dtypes"
 	"github.com/ampgorgonia/amp/internal/ir"
 	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/quantise"
 	"github.com/ampgorgonia/amp/internal/serve"
 	"github.com/ampgorgonia/amp/internal/store"
 	"github.com/ampgorgonia/amp/internal/tensors"
-	"github.com/ampgorgonia/amp/kernels/cpu"
 )
 
 // program is all of a model but its weights' elements. Files hold these names.
@@ -31,6 +31,8 @@ type savedPort struct {
 	Port  int    `json:"port"`
 	Dtype string `json:"dtype,omitempty"`
 	Shape []int  `json:"shape,omitempty"`
+	// Scale is the port of an FP8 weight's scale.
+	Scale int `json:"scale,omitempty"`
 }
 
 // portDtypes go by their Go names.
@@ -39,31 +41,31 @@ var portDtypes = []tensor.Dtype{
 	tensor.Int, tensor.Int8, tensor.Int16, tensor.Int32, tensor.Int64, tensor.Uint, tensor.Uint8, tensor.Uint16, tensor.Uint32, tensor.Uint64,
 }
 
-// needsGraph says why m cannot be written as a program, or is empty.
-func (m *Model) needsGraph() string {
-	for _, v := range m.source.Graph.Values {
+// NeedsGraph says why m cannot be written as a program, or is empty.
+func (m *Model) NeedsGraph() string {
+	for _, v := range m.Graph.Values {
 		if v.Op == ir.Foreign {
 			return fmt.Sprintf("node %s is a foreign op", v.Origin.Name)
 		}
 	}
-	for _, p := range slices.Concat(m.inputs, m.outputs) {
-		if !slices.Contains(portDtypes, p.dtype) {
-			return fmt.Sprintf("%q has the foreign dtype %v", p.name, p.dtype)
+	for _, p := range slices.Concat(m.Inputs, m.Outputs) {
+		if !slices.Contains(portDtypes, p.Dtype) {
+			return fmt.Sprintf("%q has the foreign dtype %v", p.Name, p.Dtype)
 		}
 	}
 	return ""
 }
 
 func (m *Model) program() *program {
-	saved := func(ports []port) (all []savedPort) {
+	saved := func(ports []Port) (all []savedPort) {
 		for _, p := range ports {
-			all = append(all, savedPort{p.name, p.number, p.dtype.Name(), p.shape})
+			all = append(all, savedPort{Name: p.Name, Port: p.Number, Dtype: p.Dtype.Name(), Shape: p.Shape})
 		}
 		return all
 	}
-	p := &program{Inputs: saved(m.inputs), Outputs: saved(m.outputs), Graph: m.source.Graph.List(), FoldsFirstAxis: m.source.FoldsFirstAxis}
-	for _, w := range m.source.Weights {
-		p.Weights = append(p.Weights, savedPort{Name: w.Name, Port: w.Port})
+	p := &program{Inputs: saved(m.Inputs), Outputs: saved(m.Outputs), Graph: m.Graph.List(), FoldsFirstAxis: m.FoldsFirstAxis}
+	for _, w := range m.Weights {
+		p.Weights = append(p.Weights, savedPort{Name: w.Name, Port: w.Port, Scale: m.FP8[w.Port].ScalePort})
 	}
 	return p
 }
@@ -88,7 +90,7 @@ func (table portTable) add(p savedPort, memory portMemory) error {
 	return nil
 }
 
-func (table portTable) addAll(saved []savedPort, written bool) (ports []port, err error) {
+func (table portTable) addAll(saved []savedPort, written bool) (ports []Port, err error) {
 	for _, p := range saved {
 		i := slices.IndexFunc(portDtypes, func(dt tensor.Dtype) bool { return dt.Name() == p.Dtype })
 		if i < 0 {
@@ -98,7 +100,7 @@ func (table portTable) addAll(saved []savedPort, written bool) (ports []port, er
 		if err := table.add(p, portMemory{tensors.TypeOf(dt), tensors.Shape(dt, p.Shape), written}); err != nil {
 			return nil, err
 		}
-		ports = append(ports, port{p.Name, p.Port, dt, p.Shape})
+		ports = append(ports, Port{p.Name, p.Port, dt, p.Shape})
 	}
 	return ports, nil
 }
@@ -120,18 +122,23 @@ func (table portTable) addWeights(saved []savedPort, file *store.File) (weights 
 }
 
 // check compares each use of a port with the memory that it will have.
-func (table portTable) check(g *ir.Graph, outputs []port) error {
+func (table portTable) check(m *Model) error {
+	g, outputs := m.Graph, m.Outputs
 	holds := func(port int, typ mem.Type, shape []int, written bool) bool {
 		memory, ok := table[port]
 		return ok && memory.typ == typ && slices.Equal(memory.shape, shape) && memory.written == written
 	}
 	for _, v := range g.Values {
-		if v.Op == ir.Input && !holds(v.Port, v.Type, v.Shape, false) || v.Op != ir.Input && v.Port != ir.KeyPort {
+		typ := v.Type
+		if fp8, isScaled := m.FP8[v.Port]; isScaled && typ.IsFloat() {
+			typ = fp8.Type
+		}
+		if v.Op == ir.Input && !holds(v.Port, typ, v.Shape, false) || v.Op != ir.Input && v.Port != ir.KeyPort {
 			return fmt.Errorf("%v does not fit its port", v)
 		}
 	}
-	if len(outputs) == 0 || !slices.EqualFunc(g.Outputs, outputs, func(out ir.Output, p port) bool {
-		return out.Port == p.number && holds(out.Port, out.Type, out.Value.Shape, true)
+	if len(outputs) == 0 || !slices.EqualFunc(g.Outputs, outputs, func(out ir.Output, p Port) bool {
+		return out.Port == p.Number && holds(out.Port, out.Type, out.Value.Shape, true)
 	}) {
 		return errors.New("the outputs do not fit their ports")
 	}
@@ -140,15 +147,35 @@ func (table portTable) check(g *ir.Graph, outputs []port) error {
 
 // model trusts nothing, since a checksum shows only that nobody has changed the file by mistake.
 func (p *program) model(file *store.File) (*Model, error) {
-	m, table := &Model{source: &serve.Source{FoldsFirstAxis: p.FoldsFirstAxis}}, portTable{}
-	var errs [5]error
-	m.host, errs[0] = cpu.Backend()
-	m.source.Graph, errs[1] = p.Graph.Graph()
-	m.inputs, errs[2] = table.addAll(p.Inputs, false)
-	m.outputs, errs[3] = table.addAll(p.Outputs, true)
-	m.source.Weights, errs[4] = table.addWeights(p.Weights, file)
-	if err := errors.Join(errs[:]...); err != nil {
+	m, table := &Model{FoldsFirstAxis: p.FoldsFirstAxis}, portTable{}
+	var errs [4]error
+	m.Graph, errs[0] = p.Graph.Graph()
+	m.Inputs, errs[1] = table.addAll(p.Inputs, false)
+	m.Outputs, errs[2] = table.addAll(p.Outputs, true)
+	m.Weights, errs[3] = table.addWeights(p.Weights, file)
+	err := errors.Join(errs[:]...)
+	if err == nil {
+		m.FP8, err = table.scales(p.Weights, m.ScaleShapes())
+	}
+	if err != nil {
 		return nil, err
 	}
-	return m, table.check(m.source.Graph, m.outputs)
+	return m, table.check(m)
+}
+
+// scales takes the shape that each port's scale must have.
+func (table portTable) scales(weights []savedPort, shapes map[int][]int) (map[int]quantise.Weight, error) {
+	all := map[int]quantise.Weight{}
+	for _, w := range weights {
+		if w.Scale == 0 {
+			continue
+		}
+		typ, scale, shape := table[w.Port].typ, table[w.Scale], shapes[w.Port]
+		isWeight := slices.ContainsFunc(weights, func(other savedPort) bool { return other.Port == w.Scale })
+		if !typ.IsFP8() || !isWeight || scale.typ != mem.F32 || shape == nil || !slices.Equal(scale.shape, shape) {
+			return nil, fmt.Errorf("%q does not fit its scale", w.Name)
+		}
+		all[w.Port] = quantise.Weight{Type: typ, ScalePort: w.Scale, ScaleShape: shape}
+	}
+	return all, nil
 }

@@ -1,0 +1,122 @@
+package checkpoint
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/ampgorgonia/amp/internal/kernel"
+	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/state"
+	"github.com/ampgorgonia/amp/internal/store"
+)
+
+// exporter is the reverse of an adopter.
+type exporter struct {
+	Fit
+	host kernel.Backend
+	file *store.File
+}
+
+// Export writes weights, in the given type, and their norms' statistics, as PyTorch would have them.
+func Export(host kernel.Backend, weights []*state.Tensor, norms []*state.Norm, fit Fit, as mem.Type, path string) error {
+	if err := fit.checkOrientation(weights, nil); err != nil {
+		return err
+	}
+	e := exporter{fit, host, &store.File{Metadata: map[string]string{store.FormatKey: store.FormatPyTorch}}}
+	for _, w := range weights {
+		if w.IsBound() {
+			e.addWeight(w, as)
+		} else if !fit.AllowMissing {
+			return fmt.Errorf("weight %q has no value of its shape", w.Name)
+		}
+	}
+	e.addNorms(norms)
+	if err := e.mergeRepeats(); err != nil {
+		return err
+	}
+	return e.file.Save(path)
+}
+
+func (e exporter) addWeight(w *state.Tensor, as mem.Type) {
+	home, shape, form := w.Home(), w.Shape, e.Forms[w.Name]
+	if e.Transposed[w.Name] {
+		home.Layout, shape = home.Layout.Reversed(), mem.Dense(shape...).Reversed().Shape
+	}
+	if form.Shape != nil && mem.SameShape(form.Shape, shape) {
+		shape = form.Shape
+	} else {
+		shape = e.usualShape(w, shape)
+	}
+	for _, name := range append([]string{e.Rename(w.Name)}, form.Ties...) {
+		e.file.Add(e.host, name, shape, home, as)
+		if isSquare(w) && e.Uses[w.Name].Kind == state.Factor {
+			e.noteSummed(name, strconv.Itoa(e.summedInFile(w)))
+		}
+	}
+}
+
+// noteSummed leaves the note empty for a matrix that is used both ways round.
+func (e exporter) noteSummed(name, axis string) {
+	if earlier, noted := e.file.Metadata[summedKey+name]; noted && earlier != axis {
+		axis = ""
+	}
+	e.file.Metadata[summedKey+name] = axis
+}
+
+// usualShape makes a vector of a bias or a scale, and (outputs, inputs) of a linear layer that has only one of either.
+func (e exporter) usualShape(w *state.Tensor, shape []int) []int {
+	use, count := e.Uses[w.Name], mem.Count(shape)
+	_, isStated := e.Transposed[w.Name]
+	switch {
+	case len(shape) == 0 || !slices.Contains(shape, count) || isStated:
+		return shape
+	case use.Kind == state.Elementwise || strings.HasSuffix(e.Rename(w.Name), "bias"):
+		return []int{count}
+	case use.Kind == state.Factor:
+		return []int{count / w.Shape[use.Summed], w.Shape[use.Summed]}
+	}
+	return shape
+}
+
+func (e exporter) addNorms(norms []*state.Norm) {
+	inLayer := map[string]int{}
+	for _, norm := range norms {
+		inLayer[layerOf(e.normInFile(norm))]++
+	}
+	for _, norm := range norms {
+		statistics, name := norm.Statistics(), e.normInFile(norm)
+		if statistics.AreMissing() {
+			continue
+		}
+		// Where PyTorch's names would not tell whose they are, they have ours.
+		layer := layerOf(name)
+		likePyTorch := inLayer[layer] == 1 && (layer != "" || name == "weight" || name == "bias")
+		for part, buffer := range statistics.ForEvaluation() {
+			inFile := state.StatisticName(part, name)
+			if likePyTorch {
+				inFile = layer + torchStatistics[part]
+			}
+			e.file.Add(e.host, inFile, []int{buffer.Len}, buffer.Whole(), statistics[part].Type)
+		}
+		if likePyTorch {
+			e.file.Tensors = append(e.file.Tensors, store.Tensor{Name: layer + torchCount, Dtype: "I64", WriteTo: store.Bytes(make([]byte, 8))})
+		}
+	}
+}
+
+// mergeRepeats keeps one of the tensors that have one name, which must be equal.
+func (e exporter) mergeRepeats() (err error) {
+	first := map[string]store.Tensor{}
+	e.file.Tensors = slices.DeleteFunc(e.file.Tensors, func(t store.Tensor) bool {
+		other, isRepeat := first[t.Name]
+		if !isRepeat {
+			first[t.Name] = t
+		} else if !slices.Equal(t.Shape, other.Shape) || digestOf(t, true) != digestOf(other, true) {
+			err = fmt.Errorf("several weights would be saved as %q, but they differ; tie them, or give each a name of its own", t.Name)
+		}
+		return isRepeat
+	})
+	return err
+}

@@ -1,0 +1,144 @@
+// Package converted is a converted model as data: its program and its weights, and their file.
+package converted
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"runtime"
+	"slices"
+
+	"gorgonia.org/tensor"
+
+	"github.com/ampgorgonia/amp/internal/ir"
+	"github.com/ampgorgonia/amp/internal/kernel"
+	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/quantise"
+	"github.com/ampgorgonia/amp/internal/serve"
+	"github.com/ampgorgonia/amp/internal/store"
+)
+
+// Model does not change once its weights have their memory.
+type Model struct {
+	// Graph is settled, and keeps its layers. It reads an FP8 weight as if that were scaled and in the model's precision.
+	Graph           *ir.Graph
+	Inputs, Outputs []Port
+	Weights         []serve.Weight
+	// FP8 is by the port of the weight. In format version 2 it is empty, and the graph has the scales.
+	FP8     map[int]quantise.Weight
+	Callees kernel.Callees
+	// FoldsFirstAxis and Memory are those of a serve.Source.
+	FoldsFirstAxis string
+	Memory         *mem.Block
+	// Recipe says how it was made from its graph. The file holds its keys beside the program.
+	Recipe map[string]json.RawMessage
+}
+
+// Port is an input or an output.
+type Port struct {
+	Name   string
+	Number int
+	Dtype  tensor.Dtype
+	Shape  []int
+}
+
+// The keys of a model's state that this package reads.
+const programKey, needsGraphKey, precisionKey, statisticsKey = "program", "needs_graph", "precision", "statistics"
+
+// Precision is the format of the model's half values, or else fp32.
+func (m *Model) Precision() mem.Type {
+	var name string
+	_ = json.Unmarshal(m.Recipe[precisionKey], &name) // only a damaged file has no name
+	return mem.Type(max(0, slices.Index(store.Dtypes[:mem.F64], name)))
+}
+
+// primitives returns the graph without the layers that only other programs need.
+func (m *Model) primitives() *ir.Graph { return m.Graph.Expanded((*ir.Value).IsSize) }
+
+// Source returns what there is to run.
+func (m *Model) Source() *serve.Source {
+	served := func(ports []Port) (all []serve.Port) {
+		for _, p := range ports {
+			all = append(all, serve.Port{Name: p.Name, Number: p.Number, Shape: p.Shape})
+		}
+		return all
+	}
+	return &serve.Source{
+		Graph: quantise.Apply(m.primitives(), m.FP8), Callees: m.Callees, Inputs: served(m.Inputs), Outputs: served(m.Outputs),
+		Weights: m.Weights, FoldsFirstAxis: m.FoldsFirstAxis, Memory: m.Memory,
+	}
+}
+
+// ScaleShapes returns, by port, that of each weight which could be FP8.
+func (m *Model) ScaleShapes() map[int][]int { return quantise.ScaleShapes(m.primitives()) }
+
+// SetFP8 gives the weight of that number an FP8 type, and adds its scale to the weights. Neither has memory then.
+func (m *Model) SetFP8(number int, t mem.Type, scaleShape []int) {
+	port := 0
+	for _, p := range slices.Concat(m.Inputs, m.Outputs) {
+		port = max(port, p.Number+1)
+	}
+	for _, w := range m.Weights {
+		port = max(port, w.Port+1)
+	}
+	w := &m.Weights[number]
+	w.Buffer = mem.Buffer{Type: t}
+	m.FP8[w.Port] = quantise.Weight{Type: t, ScalePort: port, ScaleShape: scaleShape}
+	m.Weights = append(m.Weights, serve.Weight{Name: store.ScalePrefix + w.Name, Port: port, Shape: scaleShape, Buffer: mem.Buffer{Type: mem.F32}})
+}
+
+// File returns the model under its seal. It reads the model's memory when it is written.
+func (m *Model) File() (*store.File, error) {
+	file, state := &store.File{}, map[string]any{}
+	for key, value := range m.Recipe {
+		state[key] = value
+	}
+	for _, w := range m.Weights {
+		file.Tensors = append(file.Tensors, m.Tensor(w))
+	}
+	if why := m.NeedsGraph(); why != "" {
+		state[needsGraphKey] = why
+	} else {
+		state[programKey] = m.program()
+	}
+	return file, file.Seal(store.Model, state)
+}
+
+// Tensor returns a weight as a file holds it.
+func (m *Model) Tensor(w serve.Weight) store.Tensor {
+	return store.Tensor{Name: w.Name, Dtype: store.Dtypes[w.Buffer.Type], Shape: w.Shape, WriteTo: func(to io.Writer) error {
+		defer runtime.KeepAlive(m.Memory)
+		return store.Bytes(mem.As[byte](w.Buffer))(to)
+	}}
+}
+
+// Read returns the model in a file that store.Load has read. It checks the whole program.
+func Read(file *store.File) (*Model, error) {
+	var saved struct {
+		// Program is nil in format version 1, and where NeedsGraph says why.
+		Program    *program `json:"program"`
+		NeedsGraph string   `json:"needs_graph"`
+	}
+	var recipe map[string]json.RawMessage
+	if err := cmp.Or(file.Unseal(store.Model, &saved), file.Unseal(store.Model, &recipe)); err != nil {
+		return nil, err
+	}
+	switch {
+	case saved.NeedsGraph != "":
+		return nil, fmt.Errorf("the model needs its graph and LoadModel, since %s", saved.NeedsGraph)
+	case saved.Program == nil:
+		return nil, errors.New("the file holds no program, as in format version 1; give its graph to LoadModel, and save it again")
+	}
+	m, err := saved.Program.model(file)
+	if err != nil {
+		return nil, fmt.Errorf("its program is damaged: %w", err)
+	}
+	m.Recipe, m.Memory = recipe, file.Memory
+	delete(m.Recipe, programKey)
+	if file.Version() < 3 {
+		m.nameStatistics()
+	}
+	return m, nil
+}

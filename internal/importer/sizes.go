@@ -1,0 +1,69 @@
+package importer
+
+import (
+	"slices"
+
+	G "gorgonia.org/gorgonia"
+
+	"github.com/ampgorgonia/amp/internal/ir"
+	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/stock"
+)
+
+// This file is for graphs whose batch may change after the import.
+
+// findOpenSizes notes the nodes of G.SizeOf that may count rows. The divisor of a mean does not: if its
+// axis were the batch, its sum would mix the rows.
+func (im *importer) findOpenSizes(request Request) {
+	nodes := im.Walk(request.Values)
+	varies, sums := map[*G.Node]bool{}, map[*G.Node][]*stock.Op{}
+	for _, n := range nodes {
+		varies[n] = request.Inputs.Contains(n) || slices.ContainsFunc(im.Operands(n), func(x *G.Node) bool { return varies[x] })
+		if op := im.Op(n); op.Kind == stock.Reduce {
+			sums[im.Children(n)[0]] = append(sums[im.Children(n)[0]], op)
+		}
+	}
+	im.openSizes = map[*G.Node]bool{}
+	for _, n := range nodes {
+		if im.Op(n).Kind != stock.Size {
+			continue
+		}
+		x, axis := im.Children(n)[0], im.Op(n).Axes[0]
+		folds := func(sum *stock.Op) bool { return len(sum.Axes) == 0 || slices.Contains(sum.Axes, axis) }
+		im.openSizes[n] = varies[x] && axis < len(x.Shape()) && !slices.ContainsFunc(sums[x], folds)
+	}
+}
+
+// number is the value of a node that is read as such, and not as the count of a repeat.
+func (im *importer) number(n *G.Node) *ir.Value {
+	if !im.openSizes[n] {
+		return im.value(n)
+	}
+	x := im.value(im.Children(n)[0])
+	im.begin(n, "layout")
+	return im.Size(x, im.Op(n).Axes[0])
+}
+
+// tiling is a value that is made of copies of another, along an axis.
+type tiling struct {
+	of   *ir.Value
+	axis int
+}
+
+// tiled returns parts that are all copies of one value as a broadcast, which can be made for any batch. It is nil for others.
+func (im *importer) tiled(parts []*ir.Value, axis int, shape []int) *ir.Value {
+	var x *ir.Value
+	for _, part := range parts {
+		if earlier, ok := im.tilings[part]; ok && earlier.axis == axis {
+			part = earlier.of
+		}
+		if x != nil && part != x {
+			return nil
+		}
+		x = part
+	}
+	outer, inner := mem.Count(shape[:axis]), mem.Count(x.Shape[axis:])
+	v := im.Reshape(im.Broadcast(im.Reshape(x, outer, 1, inner), outer, shape[axis]/x.Shape[axis], inner), shape...)
+	im.tilings[v] = tiling{x, axis}
+	return v
+}

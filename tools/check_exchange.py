@@ -1,0 +1,93 @@
+"""Gives PyTorch and ONNX Runtime the files that the tests have left, and compares their outputs with ours.
+
+usage: check_exchange.py FOLDER, after the tests have run with AMP_EXCHANGE=FOLDER.
+"""
+
+import sys
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime  # type: ignore[import-untyped]
+import torch
+from record_files import Llama, ResNet
+from safetensors.numpy import load_file as load_arrays
+from safetensors.torch import load_file
+
+# The relative error of one rounding. That of fp32 allows for sums and functions.
+ROUNDING = {"fp32": 2.0**-19, "fp16": 2.0**-11, "e4m3": 2.0**-11, "bf16": 2.0**-8}
+
+# The ops that some of the models must have.
+LAYERS = {
+    "convnet": {"Conv", "MaxPool"},
+    "resnet": {"Conv", "BatchNormalization"},
+    "gpt": {"Softmax"},
+    "layers": {"Conv", "MaxPool", "AveragePool", "GlobalAveragePool", "BatchNormalization", "LayerNormalization"},
+}
+
+
+def largest(array: np.ndarray) -> float:
+    return float(np.abs(array[np.isfinite(array)]).max(initial=0))
+
+
+def share_of_bound(got: np.ndarray, ours: np.ndarray, fp32: np.ndarray, precision: str) -> float:
+    """A runtime may round less often than we do, so it may be anywhere near our result or that in fp32."""
+    got, ours, fp32 = (x.astype(np.float64).ravel() for x in (got, ours, fp32))
+    targets = [ours] if precision == "e4m3" else [ours, fp32]
+    same = [(got == x) | (np.isnan(got) & np.isnan(x)) for x in targets]
+    off = np.where(np.any(same, axis=0), 0, np.min([np.abs(got - x) for x in targets], axis=0))
+    lost = largest(ours - fp32) / (8 if precision == "e4m3" else 1)
+    return float(np.nan_to_num(off.max(), nan=np.inf)) / (lost + 8 * ROUNDING[precision] * max(largest(fp32), 0.1))
+
+
+def check_onnx(path: Path) -> float:
+    name, precision = path.stem.rsplit(".", 1)
+    onnx.checker.check_model(path, full_check=True)
+    ops = {node.op_type for node in onnx.load(path, load_external_data=False).graph.node}
+    assert ops >= LAYERS.get(name.split("-")[0], set()), ops
+    values = load_arrays(path.with_suffix(".values"))
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    shapes = [port.shape for port in session.get_inputs()]
+    inputs = [values[f"input{i}"] if shape else values[f"input{i}"].reshape(()) for i, shape in enumerate(shapes)]
+    outputs = session.run(None, {port.name: x for port, x in zip(session.get_inputs(), inputs, strict=True)})
+    shares = []
+    for i, got in enumerate(outputs):
+        ours = values[f"output{i}"]
+        assert got.dtype == ours.dtype and got.squeeze().shape == ours.squeeze().shape, (i, got.shape, ours.shape)
+        shares.append(share_of_bound(got, ours, values[f"fp32{i}"], precision))
+    assert max(shares) <= 1, f"the outputs' errors are {shares} times their bounds"
+    return max(shares)
+
+
+def check_state_dict(folder: Path, name: str, model: torch.nn.Module) -> None:
+    model.load_state_dict(load_file(folder / f"{name}.safetensors"), strict=True)
+    values = load_file(folder / f"{name}.values")
+    got = model.eval()(values["input0"]).flatten()
+    torch.testing.assert_close(got, values["output0"].flatten(), atol=2e-5, rtol=0)
+    print(f"{name}: PyTorch is off by {(got - values['output0'].flatten()).abs().max():.1e}")
+
+
+def main() -> None:
+    folder = Path(sys.argv[1])
+    onnxruntime.set_default_logger_severity(3)
+    counts: Counter[str] = Counter()
+    worst: dict[str, float] = {}
+    failed = False
+    for path in sorted(folder.glob("*.onnx")):
+        precision = path.suffixes[-2]
+        counts[precision] += 1
+        try:
+            worst[precision] = max(worst.get(precision, 0), check_onnx(path))
+        except Exception as error:
+            print(f"{path.name}: {error!r:.400}")
+            failed = True
+    for precision, count in counts.items():
+        print(f"{count} models in {precision[1:]} use up to {worst[precision]:.0%} of their bounds")
+    check_state_dict(folder, "resnet", ResNet())
+    check_state_dict(folder, "llama", Llama())
+    sys.exit(failed or not counts)
+
+
+if __name__ == "__main__":
+    main()
