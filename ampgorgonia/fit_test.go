@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	G "gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
 
 	"github.com/ampgorgonia/amp/ampgorgonia"
 	"github.com/ampgorgonia/amp/internal/mem"
@@ -75,6 +76,8 @@ func TestNoOptionDropsAScale(t *testing.T) {
 	one := []float32{3}
 	for want, tensors := range map[string][]store.Tensor{
 		"weight_scale_2": {storedTwos("fc.weight", 2, 3), storedFloats("fc.weight_scale", one), storedFloats("fc.weight_scale_2", one)},
+		"weight_g_idx":   {storedTwos("fc.weight", 2, 3), storedFloats("fc.weight_scale", one), storedFloats("fc.weight_g_idx", one)},
+		"quantizer":      {storedTwos("fc.weight", 2, 3), storedFloats("fc.weight_quantizer._amax", one)},
 		"fc.scales":      {storedTwos("fc.weight", 2, 3), storedFloats("fc.scales", one)},
 		"seems to scale": {storedFloats("fc.weight", oneTo(6), 2, 3), storedFloats("fc.weight_scale", one)},
 		"does not fit":   {storedTwos("fc.weight", 2, 3), storedFloats("fc.weight_scale", oneTo(4), 4)},
@@ -120,6 +123,9 @@ func TestASquareMatrixIsNeverLoadedTheWrongWayRound(t *testing.T) {
 	require.ErrorContains(t, load(linear, both, ampgorgonia.Transpose(both...), ampgorgonia.Untransposed(square)), "both")
 
 	path := filepath.Join(t.TempDir(), "saved")
+	require.NoError(t, load(linear, both, ampgorgonia.Transpose(both...)))
+	require.ErrorContains(t, ampgorgonia.SaveWeightsWith(path, both[:1], G.Float32), "was loaded transposed")
+	require.NoError(t, load(conv1D, both))
 	require.ErrorContains(t, ampgorgonia.SaveWeightsWith(path, both, G.Float32, ampgorgonia.Transpose(other)), doubt)
 	require.NoError(t, ampgorgonia.SaveWeightsWith(path, both[:1], G.Float32))
 	require.NoError(t, load(path, both[:1]))
@@ -131,6 +137,11 @@ func TestASquareMatrixIsNeverLoadedTheWrongWayRound(t *testing.T) {
 	turned := ascending(g, "a.weight", 10, 2, 2)
 	G.Must(G.Mul(ascending(g, "x", 0, 4, 2), G.Must(G.Transpose(turned))))
 	require.NoError(t, load(linear, G.Nodes{turned}, ampgorgonia.IgnoreSurplus()))
+
+	g = G.NewGraph()
+	masked := ascending(g, "a.weight", 10, 2, 2)
+	G.Must(G.Mul(ascending(g, "x", 0, 4, 2), G.Must(G.HadamardProd(masked, ascending(g, "mask", 0, 2, 2)))))
+	require.ErrorContains(t, load(linear, G.Nodes{masked}, ampgorgonia.IgnoreSurplus()), doubt)
 }
 
 func TestSavedWeightsHaveTheShapesOfPyTorch(t *testing.T) {
@@ -160,6 +171,27 @@ func TestTiedNodesRefuseTensorsThatDifferOnceTransposed(t *testing.T) {
 		_, err := ampgorgonia.LoadWeightsWith(path, G.Nodes{first, second}, ampgorgonia.Transpose(second))
 		require.Equal(t, wantErr, err != nil, err)
 	}
+}
+
+func TestATransposedViewIsTiedToo(t *testing.T) {
+	g := G.NewGraph()
+	first := ascending(g, "first", 0, 2, 3)
+	view := first.Value().(*tensor.Dense).ShallowClone()
+	require.NoError(t, view.T())
+	second := G.NodeFromAny(g, view, G.WithName("second"))
+	for wantErr, values := range map[bool][]float32{true: oneTo(6), false: {1, 4, 2, 5, 3, 6}} {
+		path := fileOfPyTorch(t, storedFloats("first", oneTo(6), 2, 3), storedFloats("second", values, 3, 2))
+		require.Equal(t, wantErr, ampgorgonia.LoadWeights(path, G.Nodes{first, second}) != nil)
+	}
+}
+
+func TestAnEqualMatrixIsNotSavedAsATie(t *testing.T) {
+	w, path := ascending(G.NewGraph(), "q.weight", 0, 2, 3), filepath.Join(t.TempDir(), "saved")
+	require.NoError(t, ampgorgonia.LoadWeights(fileOfPyTorch(t, storedFloats("q.weight", oneTo(6), 2, 3), storedFloats("target.weight", oneTo(6), 2, 3)), G.Nodes{w}))
+	require.NoError(t, ampgorgonia.SaveWeightsWith(path, G.Nodes{w}, G.Float32))
+	file, err := store.Load(path)
+	require.NoError(t, err)
+	require.Len(t, file.Tensors, 1)
 }
 
 func BenchmarkLoadingAFewOfManyTensors(b *testing.B) {

@@ -67,7 +67,7 @@ func load(host kernel.Backend, source *formats.Source, w *binding.Weights, fit c
 	for _, t := range w.Tensors {
 		wanted[fit.Rename(t.Name)] = true
 	}
-	if err := source.ApplyScales(func(name string) bool { return wanted[name] }); err != nil {
+	if err := source.ApplyScales(func(_, scale string) bool { return wanted[scale] }); err != nil {
 		return adopted, err
 	}
 	converted.NameStatistics(source.File)
@@ -90,7 +90,7 @@ func load(host kernel.Backend, source *formats.Source, w *binding.Weights, fit c
 	// A file of our own has the nodes' shapes, and says nothing of what another program wants.
 	isOurs := source.Metadata[store.FormatKey] == "" && !slices.ContainsFunc(w.Tensors, func(t *state.Tensor) bool {
 		form, isLoaded := adopted.Sources[t.Name]
-		return isLoaded && (len(form.Ties) > 0 || !slices.Equal(form.Shape, t.Shape))
+		return isLoaded && (len(form.Ties) > 0 || form.Transposed || !slices.Equal(form.Shape, t.Shape))
 	})
 	if !isOurs {
 		w.Remember(adopted.Sources, fit.Rename)

@@ -84,7 +84,7 @@ func (s signature) draft(c choice) (*draft, error) {
 		if reader.IsNamed(n) {
 			name = n.Name()
 		}
-		data.Outputs = append(data.Outputs, portOf(n, name, module.ValuePorts[i]))
+		data.Outputs = append(data.Outputs, portOf(reader.Shaped(n), name, module.ValuePorts[i]))
 	}
 	d := &draft{module: module, format: c.format, sources: map[int]*importer.Input{}, recipe: s.recipe(reader, c)}
 	if d.Model, err = newModel(data); err != nil {

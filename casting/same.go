@@ -21,14 +21,17 @@ func (d *draft) checkSameAs(saved recipe, file *store.File) error {
 	case sameDialect && saved.Structure != d.recipe.Structure:
 		return errors.New("this one has the same weights, but other ops between them")
 	case sameDialect && saved.Details != nil:
-		return importer.CompareDetails(saved.Details, d.recipe.Details, len(d.data.Inputs))
+		// The file's own program keeps its constants at any size.
+		if constantsDiffer, err := importer.CompareDetails(saved.Details, d.recipe.Details, len(d.data.Inputs)); constantsDiffer || err != nil {
+			return err
+		}
 	}
 	return d.compareOutputs(file)
 }
 
-// compareOutputs is for a file that cannot be compared node by node. It passes one whose program cannot run on the graph's inputs.
+// compareOutputs finds what a comparison node by node cannot. It passes a file whose program cannot run on the graph's inputs.
 func (d *draft) compareOutputs(file *store.File) error {
-	// The releases that wrote such files have rounded in other places.
+	// Another release, or another batch, may round in other places.
 	const tolerance = 0.05
 	j := &judge{batches: [][]G.Value{d.randomInputs()}}
 	own, err := open(file)
@@ -43,9 +46,12 @@ func (d *draft) compareOutputs(file *store.File) error {
 	if err != nil {
 		return err
 	}
+	sameCount := func(a, b G.Value) bool { return mem.Count(a.Shape()) == mem.Count(b.Shape()) }
 	sameShape := func(a, b G.Value) bool { return mem.SameShape(a.Shape(), b.Shape()) }
-	if !slices.EqualFunc(got[0], j.want[0], sameShape) {
-		return errors.New("this one has outputs of other shapes")
+	if !slices.EqualFunc(got[0], j.want[0], sameCount) {
+		return errors.New("this one has outputs of other sizes")
+	} else if !slices.EqualFunc(got[0], j.want[0], sameShape) {
+		return nil // a model of one row joins its outputs along their first axes
 	} else if off := j.distance(d.Model, got); off > tolerance {
 		return fmt.Errorf("on random inputs, this one's outputs are off by %.2g of their size", off)
 	}

@@ -70,3 +70,16 @@ func TestEachModelDrawsItsOwnUnlessSeeded(t *testing.T) {
 	first.Seed(8)
 	require.NotEqual(t, sample, runModel(t, first, x.Value()))
 }
+
+func TestLoadModelTellsASliceThatSeemsToGrowWithTheBatch(t *testing.T) {
+	build := func(rows, start int) (inputs, outputs G.Nodes) {
+		x := wave(G.NewGraph(), "x", 1, rows, 3)
+		return G.Nodes{x}, G.Nodes{must(G.Slice(must(G.Mul(x, fixed(x.Graph(), "w", 3, 12))), nil, G.S(start, start+4)))}
+	}
+	path := filepath.Join(t.TempDir(), "model")
+	inputs, outputs := build(4, 4)
+	require.NoError(t, converted(t, inputs, outputs).Save(path))
+	inputs, outputs = build(8, 8)
+	_, err := casting.LoadModel(path, inputs, outputs)
+	require.ErrorContains(t, err, "outputs are off")
+}

@@ -60,6 +60,13 @@ def check_onnx(path: Path) -> float:
     return max(shares)
 
 
+def check_noise(path: Path) -> None:
+    """The model is (x + uniform(0, 1)) times a row of uniform(1, 2), and that row."""
+    product, row = onnxruntime.InferenceSession(path).run(None, {"x": np.zeros((3, 5000), np.float32)})
+    draws = np.concatenate([product / row, row - 1])
+    assert np.abs(draws.mean(axis=1) - 0.5).max() < 0.03 and np.abs(np.corrcoef(draws) - np.eye(4)).max() < 0.1
+
+
 def check_state_dict(folder: Path, name: str, model: torch.nn.Module) -> None:
     model.load_state_dict(load_file(folder / f"{name}.safetensors"), strict=True)
     values = load_file(folder / f"{name}.values")
@@ -84,6 +91,7 @@ def main() -> None:
             failed = True
     for precision, count in counts.items():
         print(f"{count} models in {precision[1:]} use up to {worst[precision]:.0%} of their bounds")
+    check_noise(folder / "noise.model")
     check_state_dict(folder, "resnet", ResNet())
     check_state_dict(folder, "llama", Llama())
     sys.exit(failed or not counts)

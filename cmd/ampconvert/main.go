@@ -60,7 +60,7 @@ func convertTensors(ctx context.Context, source *formats.Source, o options, stdo
 	}
 	converted.NameStatistics(source.File)
 	source.BreakSeal()
-	if err := source.ApplyScales(func(string) bool { return false }); err != nil {
+	if err := source.ApplyScales(func(weight, scale string) bool { return o.keeps(weight) || o.keeps(scale) }); err != nil {
 		return fmt.Errorf("%s: %w", o.in, err)
 	}
 	c, err := newConversion(ctx, source.File, o, stderr)

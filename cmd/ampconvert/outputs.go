@@ -10,6 +10,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/ampgorgonia/amp/internal/formats"
@@ -37,9 +38,22 @@ func outputsOf(source *formats.Source, o options) []output {
 	case isSharded(source, o.out):
 		return shardsOf(source, o)
 	case formats.HasExtension(o.out, ".gob"):
-		return []output{{path: o.out, write: func(w io.Writer) error { return formats.WriteGob(w, source.File) }}}
+		return []output{{path: o.out, write: func(w io.Writer) error { return formats.WriteGob(w, untied(source.File)) }}}
 	}
 	return []output{{path: o.out, write: marked(source.File, o).WriteSafetensors}}
+}
+
+// untied returns a file with a copy of each tensor for the names that only its metadata has, since a gob has none.
+func untied(file *store.File) *store.File {
+	changed, all, ties := &store.File{Tensors: slices.Clone(file.Tensors), Metadata: file.Metadata}, file.ByName(), file.Ties()
+	for _, t := range file.Tensors {
+		for _, t.Name = range ties[t.Name] {
+			if _, isStored := all[t.Name]; !isStored {
+				changed.Tensors = append(changed.Tensors, t)
+			}
+		}
+	}
+	return changed
 }
 
 // marked returns a file with ampconvert's mark, and without a seal.

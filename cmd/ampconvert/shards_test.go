@@ -187,8 +187,18 @@ func TestScalesAreAppliedOrPassThroughWhole(t *testing.T) {
 	require.NoError(t, file.Save("in"))
 	_, err := convert("-to", "bf16", "in", "out")
 	require.NoError(t, err)
+	_, err = convert("-to", "bf16", "-keep", "a.weight", "in", "kept")
+	require.NoError(t, err)
 	want := tensorsAt(t, "in")
+	require.Equal(t, want, tensorsAt(t, "kept"))
 	delete(want, "a.weight_scale_inv")
 	want["a.weight"] = []any{"BF16", []int{}, []byte{0x2b, 0x3f}}
 	require.Equal(t, want, tensorsAt(t, "out"))
+}
+
+func TestAGobHasBothNamesOfTiedWeights(t *testing.T) {
+	out := filepath.Join(t.TempDir(), "model.gob")
+	_, err := convert("-to", "fp32", "../../casting/testdata/llama/model.safetensors", out)
+	require.NoError(t, err)
+	require.Equal(t, tensorsAt(t, "../../casting/testdata/llama/model.pt"), tensorsAt(t, out))
 }

@@ -87,7 +87,7 @@ func (a *adopter) takeWeights(weights []*state.Tensor) {
 			absent = append(absent, weight)
 			continue
 		}
-		a.Sources[weight.Name] = Form{Name: t.Name, Shape: append([]int{}, t.Shape...)}
+		a.Sources[weight.Name] = Form{Name: t.Name, Shape: append([]int{}, t.Shape...), Transposed: a.Transposed[weight.Name]}
 		if weight.IsBound() {
 			filled[weight.Home().Key()] = a.Sources[weight.Name]
 		}
@@ -157,7 +157,7 @@ func (a *adopter) hasNumberedStatistics() bool {
 
 // sortRest tells the surplus from copies of what is loaded.
 func (a *adopter) sortRest() {
-	originals, ties := newOriginals(a.from.Tensors, a.used), map[string][]string{}
+	originals, ties := newOriginals(a.from.Tensors, a.used), a.from.Ties()
 	for _, t := range a.from.Tensors {
 		layer, isCount := strings.CutSuffix(t.Name, torchCount)
 		scale, isOurStatistic := state.NormOf(t.Name)
@@ -166,30 +166,26 @@ func (a *adopter) sortRest() {
 		case isOurStatistic && a.used[scale], strings.HasSuffix(t.Name, torchStatistics[state.Mean]) && a.used[layerOf(t.Name)+"weight"]:
 			a.Surplus, a.Unclaimed = append(a.Surplus, t.Name), append(a.Unclaimed, t.Name)
 		case strings.HasPrefix(t.Name, store.StatePrefix):
+		case slices.ContainsFunc(ties[t.Name], func(other string) bool { return a.used[other] && areEqual(t, a.tensors[other]) }) || originals.has(t):
+			a.Tied = append(a.Tied, t.Name)
 		default:
-			if original := originals.of(t); original != "" {
-				a.Tied, ties[original] = append(a.Tied, t.Name), append(ties[original], t.Name)
-			} else {
-				a.Surplus = append(a.Surplus, t.Name)
-			}
+			a.Surplus = append(a.Surplus, t.Name)
 		}
 	}
 	a.noteTies(ties)
 }
 
-// noteTies gives each source the names for its tensor that no weight has. It takes those of the copies.
+// noteTies gives each source the names for its tensor that no weight has. Equal bytes alone do not make a tie.
 func (a *adopter) noteTies(ties map[string][]string) {
-	for name, other := range a.from.Metadata {
-		if _, isStored := a.tensors[name]; a.used[other] && !isStored && strings.Contains(name, ".") && !strings.HasPrefix(name, "amp.") {
-			ties[other] = append(ties[other], name)
-		}
-	}
 	own := map[string]bool{}
 	for weight := range a.Sources {
 		own[a.Rename(weight)] = true
 	}
 	for weight, form := range a.Sources {
-		form.Ties = slices.DeleteFunc(append([]string{form.Name}, ties[form.Name]...), func(name string) bool { return own[name] })
+		form.Ties = slices.DeleteFunc(append([]string{form.Name}, ties[form.Name]...), func(name string) bool {
+			other, isStored := a.tensors[name]
+			return own[name] || isStored && !areEqual(other, a.tensors[form.Name])
+		})
 		slices.Sort(form.Ties)
 		a.Sources[weight] = form
 	}

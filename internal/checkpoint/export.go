@@ -26,7 +26,9 @@ func Export(host kernel.Backend, weights []*state.Tensor, norms []*state.Norm, f
 	}
 	e := exporter{fit, host, &store.File{Metadata: map[string]string{store.FormatKey: store.FormatPyTorch}}}
 	for _, w := range weights {
-		if w.IsBound() {
+		if _, isStated := fit.Transposed[w.Name]; fit.Forms[w.Name].Transposed && !isStated {
+			return fmt.Errorf("weight %q was loaded transposed; name it to Transpose again, or to Untransposed", w.Name)
+		} else if w.IsBound() {
 			e.addWeight(w, as)
 		} else if !fit.AllowMissing {
 			return fmt.Errorf("weight %q has no value of its shape", w.Name)
@@ -48,6 +50,9 @@ func (e exporter) addWeight(w *state.Tensor, as mem.Type) {
 		shape = form.Shape
 	} else {
 		shape = e.usualShape(w, shape)
+	}
+	for _, name := range form.Ties {
+		e.file.Metadata[store.TiedKey+name] = e.Rename(w.Name)
 	}
 	for _, name := range append([]string{e.Rename(w.Name)}, form.Ties...) {
 		e.file.Add(e.host, name, shape, home, as)
@@ -81,9 +86,15 @@ func (e exporter) usualShape(w *state.Tensor, shape []int) []int {
 }
 
 func (e exporter) addNorms(norms []*state.Norm) {
-	inLayer := map[string]int{}
+	// A layer of PyTorch's has one norm, which may be used several times.
+	first, isCrowded := map[string]*state.Norm{}, map[string]bool{}
 	for _, norm := range norms {
-		inLayer[layerOf(e.normInFile(norm))]++
+		layer := layerOf(e.normInFile(norm))
+		if other := first[layer]; other == nil {
+			first[layer] = norm
+		} else if scaleOf(other) != scaleOf(norm) || !other.Statistics().Equal(norm.Statistics()) {
+			isCrowded[layer] = true
+		}
 	}
 	for _, norm := range norms {
 		statistics, name := norm.Statistics(), e.normInFile(norm)
@@ -92,7 +103,7 @@ func (e exporter) addNorms(norms []*state.Norm) {
 		}
 		// Where PyTorch's names would not tell whose they are, they have ours.
 		layer := layerOf(name)
-		likePyTorch := inLayer[layer] == 1 && (layer != "" || name == "weight" || name == "bias")
+		likePyTorch := !isCrowded[layer] && (layer != "" || slices.Contains([]string{"weight", "bias"}, e.normInFile(first[layer])))
 		for part, buffer := range statistics.ForEvaluation() {
 			inFile := state.StatisticName(part, name)
 			if likePyTorch {
@@ -113,7 +124,7 @@ func (e exporter) mergeRepeats() (err error) {
 		other, isRepeat := first[t.Name]
 		if !isRepeat {
 			first[t.Name] = t
-		} else if !slices.Equal(t.Shape, other.Shape) || digestOf(t, true) != digestOf(other, true) {
+		} else if !areEqual(t, other) {
 			err = fmt.Errorf("several weights would be saved as %q, but they differ; tie them, or give each a name of its own", t.Name)
 		}
 		return isRepeat

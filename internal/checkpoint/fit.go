@@ -26,7 +26,8 @@ type Fit struct {
 type Form struct {
 	Name string
 	// Shape is nil if it is not known.
-	Shape []int
+	Shape      []int
+	Transposed bool
 	// Ties is its other names.
 	Ties []string
 }

@@ -17,18 +17,25 @@ import (
 
 // checkTied returns an error if weights that have one memory would get different elements.
 func (s *Saved) checkTied(host kernel.Backend, tensors []*state.Tensor) error {
-	stored, first := s.file.ByName(), map[mem.ViewKey]*state.Tensor{}
+	// Views of all the same elements may have them in other orders.
+	type extent struct {
+		start      *byte
+		end, count int
+	}
+	stored, first := s.file.ByName(), map[extent]*state.Tensor{}
 	for _, t := range tensors {
 		if t.Kind != state.Weight || !t.IsBound() {
 			continue
 		}
-		other, isTied := first[t.Home().Key()]
+		home := t.Home()
+		key := extent{(*byte)(home.Data), home.Layout.End(), home.Layout.Count()}
+		other, isTied := first[key]
 		if !isTied {
-			first[t.Home().Key()] = t
+			first[key] = t
 			continue
 		}
 		a, b := stored[other.Name], stored[t.Name]
-		if a.Dtype != b.Dtype || s.transposed[other.Name] != s.transposed[t.Name] {
+		if a.Dtype != b.Dtype || home.Key() != other.Home().Key() || s.transposed[other.Name] != s.transposed[t.Name] {
 			a, b = s.asLoaded(host, other, a), s.asLoaded(host, t, b)
 		}
 		if digestOf(a, true) != digestOf(b, true) {
@@ -41,7 +48,7 @@ func (s *Saved) checkTied(host kernel.Backend, tensors []*state.Tensor) error {
 // asLoaded returns a tensor that writes the bytes which a weight would get.
 func (s *Saved) asLoaded(host kernel.Backend, weight *state.Tensor, stored store.Tensor) store.Tensor {
 	return store.Tensor{WriteTo: func(w io.Writer) error {
-		to := mem.View{Buffer: mem.Alloc(weight.Type, mem.Count(weight.Shape)), Layout: mem.Dense(weight.Shape...)}
+		to := mem.View{Buffer: mem.Alloc(weight.Type, weight.Home().Layout.End()), Layout: weight.Home().Layout}
 		if s.transposed[weight.Name] {
 			to.Layout = to.Layout.Reversed()
 		}
@@ -69,12 +76,11 @@ func newOriginals(tensors []store.Tensor, isLoaded map[string]bool) originals {
 	return o
 }
 
-// of returns the original's name, or is empty.
-func (o originals) of(t store.Tensor) string {
+func (o originals) has(t store.Tensor) bool {
 	kind := kindOf(t)
 	alike, anyAlike := o.unread[kind]
 	if !anyAlike {
-		return ""
+		return false
 	}
 	for _, loaded := range alike {
 		start := kind + digestOf(loaded, false)
@@ -83,7 +89,7 @@ func (o originals) of(t store.Tensor) string {
 	o.unread[kind] = nil
 	candidates := o.byStart[kind+digestOf(t, false)]
 	if candidates == nil {
-		return ""
+		return false
 	}
 	whole := digestOf(t, true)
 	for _, loaded := range candidates {
@@ -91,10 +97,14 @@ func (o originals) of(t store.Tensor) string {
 			o.wholes[loaded.Name] = digestOf(loaded, true)
 		}
 		if whole != "" && o.wholes[loaded.Name] == whole {
-			return loaded.Name
+			return true
 		}
 	}
-	return ""
+	return false
+}
+
+func areEqual(a, b store.Tensor) bool {
+	return kindOf(a) == kindOf(b) && digestOf(a, true) == digestOf(b, true)
 }
 
 // digestOf is that of a tensor's start, or of all of it. It is empty for zeros, and for what cannot be read.

@@ -98,6 +98,9 @@ func (m *Model) File() (*store.File, error) {
 	for _, w := range m.Weights {
 		file.Tensors = append(file.Tensors, m.Tensor(w))
 	}
+	if len(file.ByName()) < len(file.Tensors) {
+		return nil, errors.New("the weights' names are not unique; name each with G.WithName")
+	}
 	if why := m.NeedsGraph(); why != "" {
 		state[needsGraphKey] = why
 	} else {

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -15,6 +16,7 @@ import (
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 
+	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/store"
 )
 
@@ -266,4 +268,25 @@ func TestAnIndexAsPeopleSaveIt(t *testing.T) {
 	require.NoError(t, os.Truncate(path, maxIndex+1))
 	require.Less(t, allocatedBy(func() { _, err = Open(path) }), uint64(1<<20))
 	require.ErrorContains(t, err, "64 MiB")
+}
+
+func TestAViewWithGapsReadsLittleElse(t *testing.T) {
+	const rows, width = 300, 3000
+	data, total := make([]byte, rows*width*2), 0
+	for i := range data {
+		data[i] = byte(i * i >> 3)
+	}
+	s := &storage{unit: 2, size: int64(len(data)), block: &block{copyRange: func(w io.Writer, start, n int64) error {
+		total += int(n)
+		return store.Bytes(data[start:][:n])(w)
+	}}}
+	layout := mem.Layout{Offset: 7, Shape: []int{5, 1, rows}, Strides: []int{2, 1 << 20, width}}
+	x, err := s.view(store.Tensor{Dtype: "I16", Shape: layout.Shape}, layout)
+	require.NoError(t, err)
+	got, err := x.Read()
+	require.NoError(t, err)
+	for i := range layout.Count() {
+		require.Equal(t, data[2*layout.At(i):][:2], got[2*i:][:2])
+	}
+	require.Less(t, total, 2*len(got))
 }

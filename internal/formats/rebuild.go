@@ -159,6 +159,7 @@ func withFlags(t store.Tensor, flags []any) (store.Tensor, error) {
 // flipSigns flips the last bit in every group of so many bytes.
 func flipSigns(t store.Tensor, group int) store.Tensor {
 	stored := t
+	t.Place = ""
 	t.WriteTo = func(w io.Writer) error {
 		return stored.EachPiece(func(_ int, piece []byte) error {
 			for i := group - 1; i < len(piece); i += group {

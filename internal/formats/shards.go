@@ -188,7 +188,7 @@ func (s *Source) addShards(index *Index) error {
 }
 
 // ApplyScales is that of its File, with the size of blocks that the model's config.json gives.
-func (s *Source) ApplyScales(isWanted func(name string) bool) error {
+func (s *Source) ApplyScales(isLeft func(weight, scale string) bool) error {
 	var config struct {
 		Quantization struct {
 			Block []int `json:"weight_block_size"`
@@ -199,5 +199,5 @@ func (s *Source) ApplyScales(isWanted func(name string) bool) error {
 		_ = json.NewDecoder(asText(io.LimitReader(file, maxIndex))).Decode(&config)
 		_ = file.Close()
 	}
-	return s.File.ApplyScales(config.Quantization.Block, isWanted)
+	return s.File.ApplyScales(config.Quantization.Block, isLeft)
 }

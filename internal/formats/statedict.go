@@ -60,11 +60,23 @@ func tensorsOf(root any) (*store.File, error) {
 	if s.found == 0 && s.others.count == 0 {
 		s.others.add(func() string { return describeEntry("", root) })
 	}
+	s.noteTies()
 	s.LeftOut = slices.Concat(s.unread.warning("as tensors that cannot be read"), s.others.warning("as no tensors"))
 	if len(s.Tensors) == 0 && s.LeftOut != nil {
 		return nil, fmt.Errorf("it holds no tensors that can be read without running its code, so save the model's state_dict(); %s", s.LeftOut[0])
 	}
 	return &s.File, nil
+}
+
+func (s *stateDict) noteTies() {
+	first := map[string]string{}
+	for _, t := range s.Tensors {
+		if other, isTied := first[t.Place]; isTied {
+			s.Metadata[store.TiedKey+t.Name] = other
+		} else if t.Place != "" {
+			first[t.Place] = t.Name
+		}
+	}
 }
 
 func (s *stateDict) spend(bytes int) error {

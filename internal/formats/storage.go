@@ -1,6 +1,8 @@
 package formats
 
 import (
+	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -40,7 +42,7 @@ type storage struct {
 
 // block is bytes of a file.
 type block struct {
-	bigEndian bool
+	bigEndian, isCompressed bool
 	// copyRange writes some of them.
 	copyRange func(w io.Writer, start, n int64) error
 }
@@ -93,6 +95,14 @@ func (s *storage) view(t store.Tensor, layout mem.Layout) (store.Tensor, error) 
 	}
 	start := s.start + int64(layout.Offset)*unit
 	layout.Offset = 0
+	t.Place = fmt.Sprintf("%p %d %s %v", s.block, start, t.Dtype, layout)
+	if layout.End() > layout.Count() && !s.isCompressed {
+		t.WriteTo = func(w io.Writer) error {
+			g := gatherer{s.block, start, int(unit), make([]byte, size), new(bytes.Buffer)}
+			return cmp.Or(g.gather(layout, mem.Dense(t.Shape...)), store.Bytes(g.elements)(w))
+		}
+		return inOrder(t, mem.Dense(t.Shape...), s.bigEndian), nil
+	}
 	t.WriteTo = func(w io.Writer) error { return s.copyRange(w, start, int64(layout.End())*unit) }
 	return inOrder(t, layout, s.bigEndian), nil
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"sync"
 
 	"github.com/ampgorgonia/amp/internal/store"
 )
@@ -41,7 +42,7 @@ func readTorch(r io.ReaderAt, archive *zip.Reader, folder string) (*store.File, 
 		if member == nil || member.UncompressedSize64 < uint64(s.size) || isImplausible(member) {
 			return nil, fmt.Errorf("the storage %q is missing or truncated", key)
 		}
-		s.copyRange, s.bigEndian = copyMember(r, member), byteOrder.String() == "big"
+		*s.block = block{bigEndian: byteOrder.String() == "big", isCompressed: member.Method != zip.Store, copyRange: copyMember(r, member)}
 	}
 	return tensorsOf(root)
 }
@@ -54,11 +55,12 @@ func isImplausible(member *zip.File) bool {
 
 // copyMember compares the member's checksum, unless it has none or a part can be had without the rest.
 func copyMember(archive io.ReaderAt, member *zip.File) func(w io.Writer, start, n int64) error {
+	dataOffset := sync.OnceValues(member.DataOffset)
 	return func(w io.Writer, start, n int64) error {
 		if member.Method != zip.Store || member.CRC32 != 0 && uint64(n) == member.UncompressedSize64 {
 			return copyOpened(w, member.Open, start, n)
 		}
-		offset, err := member.DataOffset()
+		offset, err := dataOffset()
 		if err != nil {
 			return err
 		}

@@ -24,7 +24,8 @@ type Detail struct {
 	// Digest is that of the elements of a constant tensor.
 	Digest string `json:"digest,omitempty"`
 
-	node string
+	node       string
+	isConstant bool
 }
 
 // Details returns those of the inputs, and then of the other nodes in an order that the structure fixes.
@@ -65,6 +66,7 @@ func (r *Reader) detail(n *G.Node) Detail {
 		if op.Kind == stock.Input && TypeOf(n).IsAnyFloat() || tensors.IsNil(n.Value()) {
 			break // a weight, which the file has
 		}
+		d.isConstant = true
 		switch x := n.Value().(type) {
 		case *G.F32:
 			numbers = []float64{float64(*x)}
@@ -91,8 +93,8 @@ func (r *Reader) detail(n *G.Node) Detail {
 }
 
 // CompareDetails returns an error unless two graphs of one structure differ only as their batches do. Both
-// lists start with so many inputs.
-func CompareDetails(saved, now []Detail, inputs int) error {
+// lists start with so many inputs. It reports whether a constant has changed with the batch.
+func CompareDetails(saved, now []Detail, inputs int) (constantsDiffer bool, err error) {
 	var b batches
 	for i := range min(inputs, len(saved)) {
 		for axis, side := range saved[i].Shape[:min(len(saved[i].Shape), len(now[i].Shape))] {
@@ -102,19 +104,21 @@ func CompareDetails(saved, now []Detail, inputs int) error {
 		}
 	}
 	if len(saved) != len(now) {
-		return errors.New("this one has another number of nodes")
+		return false, errors.New("this one has another number of nodes")
 	}
 	for i, old := range saved {
 		switch d := now[i]; {
 		case !b.fitsShape(old.Shape, d.Shape):
-			return fmt.Errorf("node %s has the shape %v, not %v", d.node, d.Shape, old.Shape)
+			return false, fmt.Errorf("node %s has the shape %v, not %v", d.node, d.Shape, old.Shape)
 		case !slices.EqualFunc(old.Numbers, d.Numbers, b.fitsNumber):
-			return fmt.Errorf("node %s has the numbers %v, not %v", d.node, d.Numbers, old.Numbers)
+			return false, fmt.Errorf("node %s has the numbers %v, not %v", d.node, d.Numbers, old.Numbers)
 		case slices.Equal(old.Shape, d.Shape) && old.Digest != d.Digest && old.Digest != "" && d.Digest != "":
-			return fmt.Errorf("the constant %s has other elements", d.node)
+			return false, fmt.Errorf("the constant %s has other elements", d.node)
+		case d.isConstant && (!slices.Equal(old.Numbers, d.Numbers) || old.Digest != d.Digest):
+			constantsDiffer = true
 		}
 	}
-	return nil
+	return constantsDiffer, nil
 }
 
 // batches holds the old and the new side of each axis along which the inputs differ.

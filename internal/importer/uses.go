@@ -23,6 +23,7 @@ func (r *Reader) Uses() map[*G.Node]state.Use {
 func (r *Reader) useOf(weight *G.Node, firstReaders map[*G.Node]*G.Node) state.Use {
 	// axes holds the weight's own axis for each of the last two of n, while that is known.
 	axes := []int{0, 1}
+	isSquare := len(weight.Shape()) == 2 && weight.Shape()[0] == weight.Shape()[1] && weight.Shape()[0] > 1
 	lastTwo := func(n *G.Node) []int { return n.Shape()[max(0, len(n.Shape())-2):] }
 	for n, reader := weight, firstReaders[weight]; reader != nil; n, reader = reader, firstReaders[reader] {
 		op, rank := r.Op(reader), len(n.Shape())
@@ -30,6 +31,8 @@ func (r *Reader) useOf(weight *G.Node, firstReaders map[*G.Node]*G.Node) state.U
 		switch {
 		case r.IsProduct(reader):
 			return r.factorUse(reader, n, axes, len(weight.Shape()))
+		case isSquare && axes != nil && slices.Contains([]stock.Kind{stock.Pointwise, stock.Dropout, stock.Concat}, op.Kind):
+			// It may be masked or adapted on its way to a product.
 		case op.Kind == stock.Pointwise:
 			return state.Use{Kind: state.Elementwise}
 		case op.Kind == stock.ByIndices:

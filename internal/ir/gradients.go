@@ -26,7 +26,7 @@ func (b *Builder) Gradients(v, grad *Value, wanted []bool) ([]*Value, error) {
 func (v *Value) PassesGradient(i int) bool {
 	switch v.Op {
 	case Composite:
-		return i > 0
+		return (i == 0) == (composites[v.Composite].gradient == nil)
 	case Map:
 		return v.Fn.HasSlope()
 	}

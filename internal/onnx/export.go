@@ -172,15 +172,10 @@ func (e *exporter) newName(wanted string) string {
 func (e *exporter) op(op string, inputs []string, attributes ...attribute) string {
 	key := fmt.Sprintf("%s%q%v", op, inputs, attributes)
 	if e.made[key] == "" {
-		e.made[key] = e.newNode(op, inputs, attributes...)
+		e.made[key] = e.newName(fmt.Sprint(op, "_", len(e.nodes)))
+		e.nodes = append(e.nodes, nodeProto(op, inputs, e.made[key], strings.ToValidUTF8(e.origin, "?"), attributes))
 	}
 	return e.made[key]
-}
-
-func (e *exporter) newNode(op string, inputs []string, attributes ...attribute) string {
-	name := e.newName(fmt.Sprint(op, "_", len(e.nodes)))
-	e.nodes = append(e.nodes, nodeProto(op, inputs, name, strings.ToValidUTF8(e.origin, "?"), attributes))
-	return name
 }
 
 func (e *exporter) constant(elements mem.Buffer, shape ...int) string {
@@ -205,8 +200,13 @@ func (e *exporter) scaled(numbers, sides []int) string {
 			fixed[i], perRow[i] = 0, numbers[i]/e.rows
 		}
 	}
-	if slices.Equal(fixed, numbers) {
-		return e.ints(numbers...)
+	return e.affine(fixed, perRow)
+}
+
+// affine returns a vector of numbers that grow by so much with each row.
+func (e *exporter) affine(fixed, perRow []int) string {
+	if !slices.ContainsFunc(perRow, func(n int) bool { return n != 0 }) {
+		return e.ints(fixed...)
 	}
 	return e.op("Add", []string{e.op("Mul", []string{e.countRows(), e.ints(perRow...)}), e.ints(fixed...)})
 }

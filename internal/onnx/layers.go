@@ -65,7 +65,8 @@ func slidingAttributes(s ir.Sliding, pads []int) []attribute {
 }
 
 func (e *exporter) conv(v *ir.Value, pads []int) tensor {
-	x, filter, s := e.operand(v.Args[1], v.Base()), e.operand(v.Args[2], v.Base()), v.Sliding()
+	x, filter := e.operands(v.Args[1], v.Args[2], v.Base())
+	s := v.Sliding()
 	inputs := []string{e.arranged(x, x.typ, channelsFirst(v)), e.arranged(filter, x.typ, []int{3, 2, 0, 1})}
 	return lying(e.op("Conv", inputs, append(slidingAttributes(s, pads), attribute{"dilations", s.Dilation[:]})...), x.typ, v.Shape, channelsFirst(v))
 }

@@ -1,6 +1,7 @@
 package onnx_test
 
 import (
+	"math"
 	"os"
 	"path/filepath"
 	"testing"
@@ -56,4 +57,29 @@ func TestAForeignOpIsNamedAndLeavesNoFile(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "model.onnx")
 	require.ErrorContains(t, model.ExportONNX(path), `node "diagonal" is a foreign op`)
 	require.NoFileExists(t, path)
+}
+
+func TestWeightsPastTheRangeOfFP16AreExportedInFP8(t *testing.T) {
+	for name, factor := range map[string]float32{"large": 1e6, "small": 1e-8} {
+		g := G.NewGraph()
+		x, w := filled(g, "x", 2, 8), filled(g, "w", 8, 8)
+		for i := range 64 {
+			w.Value().Data().([]float32)[i] *= factor
+			x.Value().Data().([]float32)[i%16] = float32(i) / 640 / float32(math.Sqrt(float64(factor)))
+		}
+		hidden := G.Must(G.Mul(G.Must(G.Mul(x, w)), filled(g, "second", 8, 8)))
+		out := G.Must(G.Mul(hidden, G.NewConstant(1/float32(math.Sqrt(float64(factor))))))
+		exchange.RequireBatch(t, "weights-"+name, G.Nodes{x}, G.Nodes{out})
+	}
+}
+
+func TestRandomNodesAreExported(t *testing.T) {
+	g := G.NewGraph()
+	x := filled(g, "x", 2, 5000)
+	first, second := G.UniformRandomNode(g, G.Float32, 0, 1, 2, 5000), G.UniformRandomNode(g, G.Float32, 1, 2, 1, 5000)
+	out := G.Must(G.BroadcastHadamardProd(G.Must(G.Add(x, first)), second, nil, []byte{0}))
+	model, _, err := casting.ConvertModel(G.Nodes{x}, G.Nodes{out, second})
+	require.NoError(t, err)
+	require.Zero(t, model.Inputs()[0].BatchAxis)
+	require.NoError(t, model.ExportONNX(exchange.Path(t, "noise.model")))
 }

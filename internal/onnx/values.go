@@ -3,9 +3,11 @@ package onnx
 import (
 	"slices"
 
+	"github.com/ampgorgonia/amp/dtypes"
 	"github.com/ampgorgonia/amp/internal/ir"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/pointwise"
+	"github.com/ampgorgonia/amp/internal/tensors"
 )
 
 // arithmetic is the type in which v is computed. As in our kernels, that is never half.
@@ -42,8 +44,7 @@ func (e *exporter) compute(v *ir.Value) tensor {
 	case ir.Constant:
 		return number(v.Number, len(v.Shape))
 	case ir.Uniform:
-		like := e.expand(e.cast(number(0, len(v.Shape)), mem.F32), v.Shape)
-		return plain(e.newNode("RandomUniformLike", []string{like.name}), mem.F32, v.Shape)
+		return e.uniform(v)
 	case ir.Reshape:
 		return e.reshape(e.value(v.Args[0]), v.Args[0].Shape, v.Shape)
 	case ir.Transpose:
@@ -61,7 +62,7 @@ func (e *exporter) compute(v *ir.Value) tensor {
 		x := e.whole(v.Args[0], arithmetic(v))
 		return lying(e.op(op, []string{e.arranged(x, x.typ, x.order), e.ints(slices.Index(x.order, 1))}), x.typ, v.Shape, x.order)
 	case ir.MatMul:
-		x, y := e.operand(v.Args[0], v), e.operand(v.Args[1], v)
+		x, y := e.operands(v.Args[0], v.Args[1], v)
 		return plain(e.op("MatMul", []string{e.inOrder(x, x.typ), e.inOrder(y, y.typ)}), x.typ, v.Shape)
 	case ir.Place:
 		return e.place(v)
@@ -73,17 +74,58 @@ func (e *exporter) compute(v *ir.Value) tensor {
 	return e.layer(v)
 }
 
-// operand rounds a factor as a product does. ONNX has no product that reads half numbers and gives fp32, and
+// operands rounds the factors as a product does. ONNX has no product that reads half numbers and gives fp32, and
 // few runtimes have one for bf16, so those widen the rounded factors again.
-func (e *exporter) operand(x, product *ir.Value) tensor {
-	t, to := e.value(x), arithmetic(product)
-	if product.Round == mem.F16 && product.Type == mem.F16 {
+func (e *exporter) operands(x, y, product *ir.Value) (tensor, tensor) {
+	to := arithmetic(product)
+	if product.Round == mem.F16 && product.Type == mem.F16 && e.fitsFP16(x) && e.fitsFP16(y) {
 		to = mem.F16
 	}
-	if product.Round.IsHalf() && !t.typ.IsFP8() {
-		t = e.cast(t, product.Round)
+	operand := func(v *ir.Value) tensor {
+		t := e.value(v)
+		if _, isScaled := e.fp8[v.Base().Port]; product.Round.IsHalf() && !t.typ.IsFP8() && !isScaled {
+			t = e.cast(t, product.Round)
+		}
+		return e.expand(e.cast(t, to), v.Shape)
 	}
-	return e.expand(e.cast(t, to), x.Shape)
+	return operand(x), operand(y)
+}
+
+// fitsFP16 is false for an FP8 weight that would lose its numbers there, once it is scaled. Our own products scale their results.
+func (e *exporter) fitsFP16(x *ir.Value) bool {
+	fp8, isScaled := e.fp8[x.Base().Port]
+	if !isScaled {
+		return true
+	}
+	limits, _ := dtypes.LimitsOf(tensors.DtypeOf(fp8.Type))
+	return !slices.ContainsFunc(mem.As[float32](e.weights[fp8.ScalePort].Buffer), func(scale float32) bool {
+		const ofZeros, least, most = 0x1p-126, 0x1p-12, 0x1p15
+		largest := float64(scale) * limits.Max
+		return scale > ofZeros && (largest < least || largest > most)
+	})
+}
+
+// uniform takes its part of one draw for the whole graph. ONNX Runtime gives separate nodes such near seeds that they are correlated.
+func (e *exporter) uniform(v *ir.Value) tensor {
+	// Each of these is a fixed number, and one for each row.
+	var start, end, total [2]int
+	for _, other := range e.graph.Values {
+		if other.Op != ir.Uniform {
+			continue
+		}
+		before := total
+		if slices.ContainsFunc(other.Shape, e.followsBatch) {
+			total[1] += other.Count() / e.rows
+		} else {
+			total[0] += other.Count()
+		}
+		if other == v {
+			start, end = before, total
+		}
+	}
+	count := func(n [2]int) string { return e.affine(n[:1], n[1:]) }
+	all := e.op("RandomUniformLike", []string{e.op("ConstantOfShape", []string{count(total)})})
+	return e.reshape(plain(e.op("Slice", []string{all, count(start), count(end)}), mem.F32, []int{v.Count()}), []int{v.Count()}, v.Shape)
 }
 
 // moved returns all the elements of a value, in any type that holds them.

@@ -40,15 +40,20 @@ func every(b mem.Buffer, holds func(x float64) bool) bool {
 	return true
 }
 
-func (s Statistics) equal(mean, variance float64) bool {
+func (s Statistics) allAre(mean, variance float64) bool {
 	return every(s[Mean], func(x float64) bool { return x == mean }) && every(s[Variance], func(x float64) bool { return x == variance })
 }
 
+// Equal reports whether two norms have the same bytes.
+func (s Statistics) Equal(other Statistics) bool {
+	return slices.EqualFunc(s[:], other[:], func(a, b mem.Buffer) bool { return slices.Equal(mem.As[byte](a), mem.As[byte](b)) })
+}
+
 // Blank reports whether s is as gorgonia makes it: all zero. That stands for a variance of 1.
-func (s Statistics) Blank() bool { return s.equal(0, 0) }
+func (s Statistics) Blank() bool { return s.allAre(0, 0) }
 
 // Untrained reports whether s is blank, or as a stock machine resets it.
-func (s Statistics) Untrained() bool { return s.Blank() || s.equal(0, 1) }
+func (s Statistics) Untrained() bool { return s.Blank() || s.allAre(0, 1) }
 
 // ForEvaluation returns s, with a variance of 1 if it is blank.
 func (s Statistics) ForEvaluation() Statistics {
@@ -68,7 +73,7 @@ func (s Statistics) MarkMissing() {
 }
 
 // AreMissing reports whether s has that mark.
-func (s Statistics) AreMissing() bool { return every(s[Mean], math.Signbit) && s.equal(0, 1) }
+func (s Statistics) AreMissing() bool { return every(s[Mean], math.Signbit) && s.allAre(0, 1) }
 
 // Finite reports whether s holds neither Inf nor NaN.
 func (s Statistics) Finite() bool {

@@ -12,9 +12,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"math"
 	"slices"
 	"strconv"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/ampgorgonia/amp/internal/mem"
@@ -30,6 +32,9 @@ const (
 	FormatKey     = "format"
 	FormatPyTorch = "pt"
 )
+
+// TiedKey starts the metadata that names, for a tensor, another that it is one with.
+const TiedKey = "amp.tied."
 
 // bits is the size of each dtype of the format.
 var bits = map[string]int64{
@@ -53,6 +58,9 @@ type Tensor struct {
 	// Held is its bytes, if Load has read them. They last as long as the file's Memory.
 	Held mem.Buffer
 
+	// Place is equal for tensors that are one in their file. It may be empty.
+	Place string
+
 	section *io.SectionReader
 }
 
@@ -73,6 +81,24 @@ func (f *File) ByName() map[string]Tensor {
 		all[t.Name] = t
 	}
 	return all
+}
+
+// Ties returns, by the name of a tensor, others that the metadata says it has. Python's safetensors stores only one of them.
+func (f *File) Ties() map[string][]string {
+	all, ties := f.ByName(), map[string][]string{}
+	for _, key := range slices.Sorted(maps.Keys(f.Metadata)) {
+		name, isOurs := strings.CutPrefix(key, TiedKey)
+		_, isStored := all[name]
+		other := f.Metadata[key]
+		switch _, isTensor := all[other]; {
+		case !isTensor:
+		case isOurs && isStored:
+			ties[other], ties[name] = append(ties[other], name), append(ties[name], other)
+		case !isStored && strings.Contains(key, ".") && !strings.HasPrefix(key, "amp."):
+			ties[other] = append(ties[other], name)
+		}
+	}
+	return ties
 }
 
 // Float returns the type of t, if it is a floating-point one that the kernels convert.

@@ -38,7 +38,7 @@ func (c Companion) ChangesWeight() bool { return c.role != activationRole }
 var (
 	// afterWeight follows the name of a weight, as in fc.weight_scale, and inLayer that of its layer, as in fc.scale_weight.
 	afterWeight = regexp.MustCompile(`^(.+?)([._]_?(?:global_)?(?:scale|zero_point|offset|absmax|quant_)[^.]*)$`)
-	inLayer     = regexp.MustCompile(`(?i)^(.*\.|)([^.]*(?:scale|zero|scb)[^.]*)$`)
+	inLayer     = regexp.MustCompile(`(?i)^(.*\.|)([^.]*(?:scal|zero|scb|g_idx|amax|quant)[^.]*)$`)
 	roles       = map[string]role{
 		// The "inverse" is that of the factor by which the weight was quantised, so it multiplies too.
 		"_scale": scaleRole, "_scale_inv": scaleRole, "scale_weight": scaleRole, "_zero_point": zeroRole,
@@ -73,6 +73,11 @@ func weightOf(name string, all map[string]Tensor) (string, role) {
 			return match[1], unknownRole // some programs have applied it by then, and some have not
 		}
 	}
+	if at := strings.LastIndex(name, "weight"); at >= 0 {
+		if weight := name[:at] + "weight"; weight != name && all[weight].isQuantised() {
+			return weight, unknownRole
+		}
+	}
 	if match := inLayer.FindStringSubmatch(name); match != nil && all[match[1]+"weight"].isQuantised() {
 		return match[1] + "weight", roles[match[2]]
 	}
@@ -87,10 +92,10 @@ type scaling struct {
 }
 
 // ApplyScales replaces each quantised weight and its companions with the numbers that they stand for, in fp32.
-// It leaves them alone if the scheme is unknown, or if the scale itself is wanted. block is the
+// It leaves them alone if the scheme is unknown, or if isLeft says so. block is the
 // size of the blocks that have a scale each, or nil if that is not known.
-func (f *File) ApplyScales(block []int, isWanted func(name string) bool) error {
-	scalings, err := f.scalings(isWanted)
+func (f *File) ApplyScales(block []int, isLeft func(weight, scale string) bool) error {
+	scalings, err := f.scalings(isLeft)
 	if err != nil {
 		return err
 	}
@@ -117,7 +122,7 @@ func (f *File) ApplyScales(block []int, isWanted func(name string) bool) error {
 	return nil
 }
 
-func (f *File) scalings(isWanted func(name string) bool) (found []scaling, err error) {
+func (f *File) scalings(isLeft func(weight, scale string) bool) (found []scaling, err error) {
 	all, companions := f.ByName(), f.Companions()
 	for _, name := range slices.Sorted(maps.Keys(companions)) {
 		s, byRole := scaling{weight: all[name], companions: companions[name]}, map[role][]Tensor{}
@@ -130,7 +135,7 @@ func (f *File) scalings(isWanted func(name string) bool) (found []scaling, err e
 		isKnown := len(byRole[scaleRole]) == 1 && len(byRole[zeroRole]) <= 1 && byRole[unknownRole] == nil
 		// Bytes may hold two weights each, or the exponent of a scale.
 		isKnown = isKnown && s.weight.Dtype != "U8" && s.weight.Dtype != "F4" && !strings.ContainsAny(byRole[scaleRole][0].Dtype[:1], "IU")
-		if !isKnown || isWanted(byRole[scaleRole][0].Name) {
+		if !isKnown || isLeft(name, byRole[scaleRole][0].Name) {
 			continue
 		}
 		s.scale = byRole[scaleRole][0]
