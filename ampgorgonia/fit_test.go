@@ -72,6 +72,13 @@ func TestScalesAreAppliedByTensorChannelOrBlock(t *testing.T) {
 	}
 }
 
+func TestAShardIsNotLoadedWithoutItsScale(t *testing.T) {
+	path := fileOfPyTorch(t, storedTwos("fc.weight", 2))
+	index := `{"weight_map": {"fc.weight": "model.safetensors", "fc.weight_scale_inv": "next.safetensors"}}`
+	require.NoError(t, os.WriteFile(path+".index.json", []byte(index), 0o600))
+	require.ErrorContains(t, ampgorgonia.LoadWeights(path, G.Nodes{ascending(G.NewGraph(), "fc.weight", 0, 2)}), "different shards")
+}
+
 func TestNoOptionDropsAScale(t *testing.T) {
 	one := []float32{3}
 	for want, tensors := range map[string][]store.Tensor{
@@ -126,11 +133,16 @@ func TestASquareMatrixIsNeverLoadedTheWrongWayRound(t *testing.T) {
 	require.NoError(t, load(linear, both, ampgorgonia.Transpose(both...)))
 	require.ErrorContains(t, ampgorgonia.SaveWeightsWith(path, both[:1], G.Float32), "was loaded transposed")
 	require.NoError(t, load(conv1D, both))
-	require.ErrorContains(t, ampgorgonia.SaveWeightsWith(path, both, G.Float32, ampgorgonia.Transpose(other)), doubt)
 	require.NoError(t, ampgorgonia.SaveWeightsWith(path, both[:1], G.Float32))
 	require.NoError(t, load(path, both[:1]))
 	require.NoError(t, ampgorgonia.SaveWeightsWith(path, both[:1], G.Float32, ampgorgonia.Transpose(square)))
 	require.ErrorContains(t, load(path, both[:1]), doubt)
+
+	square, _ = linears(t)
+	require.ErrorContains(t, ampgorgonia.SaveWeightsWith(path, G.Nodes{square}, G.Float32), doubt)
+	// Without metadata, the vector shows whose file it is.
+	require.NoError(t, (&store.File{Tensors: []store.Tensor{first, storedFloats("a.bias", oneTo(2), 2)}}).Save(path))
+	require.ErrorContains(t, load(path, G.Nodes{square, ascending(square.Graph(), "a.bias", 0, 1, 2)}), doubt)
 
 	// A graph that multiplies as PyTorch does takes the file as it is.
 	g := G.NewGraph()
@@ -160,6 +172,9 @@ func TestSavedWeightsHaveTheShapesOfPyTorch(t *testing.T) {
 	require.ErrorContains(t, ampgorgonia.SaveWeightsWith(path+".PT", weights, G.Float32), "another format's name")
 	other := ascending(g, "other", 5, 1, 3)
 	require.ErrorContains(t, ampgorgonia.SaveWeightsWith(path, G.Nodes{unused, other}, G.Float32, ampgorgonia.Tie(unused, "other")), "but they differ")
+	long, nearly := ascending(g, "long", 0, 5000), ascending(g, "nearly", 0, 5000)
+	nearly.Value().Data().([]float32)[4999] = 0
+	require.ErrorContains(t, ampgorgonia.SaveWeightsWith(path, G.Nodes{long, nearly}, G.Float32, ampgorgonia.Tie(long, "nearly")), "but they differ")
 }
 
 func TestTiedNodesRefuseTensorsThatDifferOnceTransposed(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"slices"
 
 	G "gorgonia.org/gorgonia"
@@ -13,8 +14,6 @@ import (
 	"github.com/ampgorgonia/amp/internal/converted"
 	"github.com/ampgorgonia/amp/internal/formats"
 	"github.com/ampgorgonia/amp/internal/kernel"
-	"github.com/ampgorgonia/amp/internal/state"
-	"github.com/ampgorgonia/amp/internal/store"
 )
 
 // LoadWeights reads tensors into the nodes with their names, converting them to each node's dtype.
@@ -88,11 +87,8 @@ func load(host kernel.Backend, source *formats.Source, w *binding.Weights, fit c
 		norm.Statistics().MarkMissing()
 	}
 	// A file of our own has the nodes' shapes, and says nothing of what another program wants.
-	isOurs := source.Metadata[store.FormatKey] == "" && !slices.ContainsFunc(w.Tensors, func(t *state.Tensor) bool {
-		form, isLoaded := adopted.Sources[t.Name]
-		return isLoaded && (len(form.Ties) > 0 || form.Transposed || !slices.Equal(form.Shape, t.Shape))
-	})
-	if !isOurs {
+	isTelling := func(form checkpoint.Form) bool { return len(form.Ties) > 0 || form.Transposed }
+	if adopted.IsForeign || slices.ContainsFunc(slices.Collect(maps.Values(adopted.Sources)), isTelling) {
 		w.Remember(adopted.Sources, fit.Rename)
 	}
 	return adopted, nil

@@ -39,10 +39,15 @@ func withRows(ports []converted.Port, axes []int, batch *rows.Batch, n int) []co
 	return ports
 }
 
+// fits lets a value leave out or add axes of size 1, but not have them elsewhere: a row is no column.
+func fits(port, value []int) bool {
+	return slices.Equal(port, value) || len(port) != len(value) && mem.SameShape(port, value)
+}
+
 // firstMisfit returns the number of the first value that has another shape than its port, or -1.
 func firstMisfit(ports []converted.Port, values []G.Value) int {
 	for i, value := range values {
-		if !tensors.IsNil(value) && !mem.SameShape(ports[i].Shape, value.Shape()) {
+		if !tensors.IsNil(value) && !fits(ports[i].Shape, value.Shape()) {
 			return i
 		}
 	}
@@ -77,7 +82,7 @@ func (m *Model) sizeFor(values []G.Value) (sized, error) {
 	}
 	n := mem.Count(shape) / (mem.Count(in.Shape) / batch.Count)
 	inputs := withRows(m.data.Inputs, inputAxes(m, batch), batch, n)
-	if n < 1 || !mem.SameShape(inputs[misfit].Shape, shape) {
+	if n < 1 || !fits(inputs[misfit].Shape, shape) {
 		rule := fmt.Sprintf("only axis %d may change, in steps of %d", axis, in.Shape[axis]/batch.Count)
 		if mixer != "" {
 			rule += fmt.Sprintf(", since node %s mixes the first", mixer)

@@ -152,8 +152,10 @@ func TestABatchOfColumns(t *testing.T) {
 	x := wave(G.NewGraph(), "x", 1, 4, 4)
 	model := converted(t, G.Nodes{x}, G.Nodes{must(G.Mul(G.NewMatrix(x.Graph(), G.Float32, G.WithShape(3, 4), G.WithName("w"), G.WithInit(G.RangedFrom(0))), x))})
 	require.Equal(t, []float32{6, 6, 22, 22, 38, 38}, runModel(t, model, tensor.Ones(G.Float32, 4, 2)))
-	_, err := model.Run(tensor.Ones(G.Float32, 2, 4))
-	require.ErrorContains(t, err, `only axis 1 may change, in steps of 1, since node matmul with`)
+	for rows := 1; rows <= 2; rows++ {
+		_, err := model.Run(tensor.Ones(G.Float32, rows, 4))
+		require.ErrorContains(t, err, `only axis 1 may change, in steps of 1, since node matmul with`)
+	}
 }
 
 func TestOnlySomePortsFollowTheBatch(t *testing.T) {

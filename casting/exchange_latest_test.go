@@ -54,7 +54,7 @@ func TestFineTunedModelsAreExportedToPyTorch(t *testing.T) {
 	for _, name := range []string{"resnet", "llama"} {
 		input, before := recorded(t, name)
 		want := layoutOf(t, filepath.Join("testdata", name, "model.pt"))
-		for _, file := range []string{"model.pt", "model.safetensors"} {
+		for _, file := range []string{"model.pt", "shards", "model.safetensors"} {
 			m, path := twins[name](3).load(t, name, file), exchange.Path(t, name+".safetensors")
 			m.fineTune(t, input)
 			require.NoError(t, ampgorgonia.SaveWeightsWith(path, m.weights, G.Float32, ampgorgonia.Transpose(m.turned...)))

@@ -21,8 +21,7 @@ func (d *draft) checkSameAs(saved recipe, file *store.File) error {
 	case sameDialect && saved.Structure != d.recipe.Structure:
 		return errors.New("this one has the same weights, but other ops between them")
 	case sameDialect && saved.Details != nil:
-		// The file's own program keeps its constants at any size.
-		if constantsDiffer, err := importer.CompareDetails(saved.Details, d.recipe.Details, len(d.data.Inputs)); constantsDiffer || err != nil {
+		if err := importer.CompareDetails(saved.Details, d.recipe.Details, len(d.data.Inputs)); err != nil {
 			return err
 		}
 	}

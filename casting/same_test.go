@@ -83,3 +83,16 @@ func TestLoadModelTellsASliceThatSeemsToGrowWithTheBatch(t *testing.T) {
 	_, err := casting.LoadModel(path, inputs, outputs)
 	require.ErrorContains(t, err, "outputs are off")
 }
+
+func TestLoadModelTellsASliceThatHardlyChangesTheOutput(t *testing.T) {
+	build := func(start int) (inputs, outputs G.Nodes) {
+		x := wave(G.NewGraph(), "x", 1, 2, 4)
+		return G.Nodes{x}, G.Nodes{must(G.Add(must(G.Slice(x, nil, G.S(start, start+2))), G.NewConstant(float32(1000))))}
+	}
+	path := filepath.Join(t.TempDir(), "model")
+	inputs, outputs := build(0)
+	require.NoError(t, converted(t, inputs, outputs).Save(path))
+	inputs, outputs = build(2)
+	_, err := casting.LoadModel(path, inputs, outputs)
+	require.ErrorContains(t, err, "has the numbers")
+}

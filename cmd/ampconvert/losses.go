@@ -170,12 +170,7 @@ func isAnotherShard(source *formats.Source, o options) bool {
 }
 
 func indexLists(folder, a, b string) bool {
-	entries, _ := os.ReadDir(folder) // without them there is no index
-	return slices.ContainsFunc(entries, func(entry os.DirEntry) bool {
-		if !formats.HasExtension(entry.Name(), formats.IndexSuffix) {
-			return false
-		}
-		index, _ := formats.ReadIndex(filepath.Join(folder, entry.Name()))
-		return index != nil && slices.Contains(index.Shards, a) && slices.Contains(index.Shards, b)
+	return slices.ContainsFunc(formats.IndexesIn(folder), func(index *formats.Index) bool {
+		return slices.Contains(index.Shards, a) && slices.Contains(index.Shards, b)
 	})
 }

@@ -199,3 +199,16 @@ func TestASavedModelBecomesONNXOrIsRefused(t *testing.T) {
 	}
 	require.Equal(t, before, snapshot(t, "."))
 }
+
+func TestAProductThatWasKeptInFP32StaysOutOfFP8(t *testing.T) {
+	chdir(t, t.TempDir())
+	n := &net{Rand: rand.New(rand.NewPCG(1, 0))}
+	n.x = G.NodeFromAny(G.NewGraph(), n.tensor(2, 4), G.WithName("x"))
+	out := must(G.Mul(must(G.Mul(n.x, n.weight("first", 4, 4))), n.weight("kept", 4, 4)))
+	model, _, err := casting.ConvertModel(G.Nodes{n.x}, G.Nodes{out}, casting.WithPolicy(casting.Policy{Nodes: map[*G.Node]casting.Class{out: casting.FP32}}))
+	require.NoError(t, err)
+	require.NoError(t, model.Save("model"))
+	report := must(convert("-to", "e4m3", "model", "small"))
+	require.Regexp(t, `"first" +\[4 4\] +BF16 +F8_E4M3 `, report)
+	require.Regexp(t, `"kept" +\[4 4\] +F32 +F32 `, report)
+}

@@ -23,6 +23,8 @@ type Adopted struct {
 	Bare []*state.Norm
 	// Unclaimed is the surplus statistics of weights that are loaded.
 	Unclaimed []string
+	// IsForeign says that the file has another program's layout, which is taken to be PyTorch's.
+	IsForeign bool
 }
 
 // adopter moves tensors from a file to one whose names are those of the table.
@@ -49,13 +51,27 @@ func (s *Saved) Adopt(weights []*state.Tensor, norms []*state.Norm, fit Fit) (Ad
 	a.sortRest()
 	a.checkCompanions()
 	loaded := slices.DeleteFunc(slices.Clone(weights), func(w *state.Tensor) bool { return a.Sources[w.Name].Name == "" })
-	a.problems = append(a.problems, fit.checkOrientation(loaded, s.file.Metadata))
+	a.IsForeign = a.isForeign(loaded)
+	a.problems = append(a.problems, fit.checkOrientation(loaded, a.IsForeign, s.file.Metadata))
 	s.file = &store.File{Tensors: a.taken, LeftOut: s.file.LeftOut}
 	s.transposed = fit.Transposed
 	if !fit.IgnoreSurplus {
 		s.surplus = a.Surplus
 	}
 	return a.Adopted, errors.Join(a.problems...)
+}
+
+// isForeign also knows a file without metadata, by shapes and names that we would not have written.
+func (a *adopter) isForeign(loaded []*state.Tensor) bool {
+	isReshaped := func(w *state.Tensor) bool {
+		inFile := a.Sources[w.Name].Shape
+		return len(w.Shape) > 0 && mem.SameShape(inFile, w.Shape) && !slices.Equal(inFile, w.Shape)
+	}
+	isTorchStatistic := func(t store.Tensor) bool {
+		return strings.HasSuffix(t.Name, torchStatistics[state.Mean]) && a.tensors[layerOf(t.Name)+torchCount].WriteTo != nil
+	}
+	return a.from.Metadata[store.FormatKey] == store.FormatPyTorch ||
+		!a.from.IsSealed() && (slices.ContainsFunc(loaded, isReshaped) || slices.ContainsFunc(a.from.Tensors, isTorchStatistic))
 }
 
 func (a *adopter) refuse(format string, args ...any) {
@@ -158,6 +174,10 @@ func (a *adopter) hasNumberedStatistics() bool {
 // sortRest tells the surplus from copies of what is loaded.
 func (a *adopter) sortRest() {
 	originals, ties := newOriginals(a.from.Tensors, a.used), a.from.Ties()
+	tables := map[string]bool{}
+	for weight, source := range a.Sources {
+		tables[source.Name] = tables[source.Name] || a.Uses[weight].Kind == state.Lookup
+	}
 	for _, t := range a.from.Tensors {
 		layer, isCount := strings.CutSuffix(t.Name, torchCount)
 		scale, isOurStatistic := state.NormOf(t.Name)
@@ -166,16 +186,24 @@ func (a *adopter) sortRest() {
 		case isOurStatistic && a.used[scale], strings.HasSuffix(t.Name, torchStatistics[state.Mean]) && a.used[layerOf(t.Name)+"weight"]:
 			a.Surplus, a.Unclaimed = append(a.Surplus, t.Name), append(a.Unclaimed, t.Name)
 		case strings.HasPrefix(t.Name, store.StatePrefix):
-		case slices.ContainsFunc(ties[t.Name], func(other string) bool { return a.used[other] && areEqual(t, a.tensors[other]) }) || originals.has(t):
+		case slices.ContainsFunc(ties[t.Name], func(other string) bool { return a.used[other] && areEqual(t, a.tensors[other]) }):
 			a.Tied = append(a.Tied, t.Name)
 		default:
-			a.Surplus = append(a.Surplus, t.Name)
+			original := originals.of(t)
+			if original == "" {
+				a.Surplus = append(a.Surplus, t.Name)
+				continue
+			}
+			// Equal bytes alone may be a copy that is to stay as it is. Those of an embedding are its output layer.
+			if a.Tied = append(a.Tied, t.Name); tables[original] && !a.IgnoreSurplus {
+				ties[original] = append(ties[original], t.Name)
+			}
 		}
 	}
 	a.noteTies(ties)
 }
 
-// noteTies gives each source the names for its tensor that no weight has. Equal bytes alone do not make a tie.
+// noteTies gives each source the names for its tensor that no weight has.
 func (a *adopter) noteTies(ties map[string][]string) {
 	own := map[string]bool{}
 	for weight := range a.Sources {

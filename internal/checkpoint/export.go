@@ -21,7 +21,12 @@ type exporter struct {
 
 // Export writes weights, in the given type, and their norms' statistics, as PyTorch would have them.
 func Export(host kernel.Backend, weights []*state.Tensor, norms []*state.Norm, fit Fit, as mem.Type, path string) error {
-	if err := fit.checkOrientation(weights, nil); err != nil {
+	// A weight that goes back as it came leaves no doubt.
+	hasCome := func(w *state.Tensor) bool {
+		_, isStated := fit.Transposed[w.Name]
+		return isSquare(w) && !isStated && fit.Forms[w.Name].Name != ""
+	}
+	if err := fit.checkOrientation(slices.DeleteFunc(slices.Clone(weights), hasCome), true, nil); err != nil {
 		return err
 	}
 	e := exporter{fit, host, &store.File{Metadata: map[string]string{store.FormatKey: store.FormatPyTorch}}}

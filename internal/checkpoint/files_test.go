@@ -225,7 +225,7 @@ func TestAdoptRenamesTransposesAndKnowsPyTorchsStatistics(t *testing.T) {
 	require.Equal(t, []float32{1, 3, 5, 2, 4, 6}, numbersOf(fc))
 	require.Equal(t, []float32{7}, numbersOf(norm.Running[state.Mean]))
 	require.Equal(t, []float32{8}, numbersOf(norm.Running[state.Variance]))
-	require.Equal(t, Adopted{Table: adopted.Table, Sources: map[string]Form{"fc": {Name: "net.fc", Shape: []int{3, 2}, Transposed: true, Ties: []string{}}}, Unset: []string{"other.weight"}}, adopted)
+	require.Equal(t, Adopted{Table: adopted.Table, Sources: map[string]Form{"fc": {Name: "net.fc", Shape: []int{3, 2}, Transposed: true, Ties: []string{}}}, Unset: []string{"other.weight"}, IsForeign: true}, adopted)
 }
 
 func TestMissingAndSurplusTensorsAreErrorsUnlessAllowed(t *testing.T) {

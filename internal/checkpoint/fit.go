@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/ampgorgonia/amp/internal/state"
-	"github.com/ampgorgonia/amp/internal/store"
 )
 
 // Fit says how a file for another program is to fit some weights, both ways. Its maps are by the weights' names.
@@ -48,8 +47,8 @@ func isMatrix(t *state.Tensor) bool { return len(t.Shape) == 2 && slices.Min(t.S
 func isSquare(t *state.Tensor) bool { return isMatrix(t) && t.Shape[0] == t.Shape[1] }
 
 // checkOrientation returns an error if a square matrix, which fits either way round, may be meant the other way.
-// metadata is that of the file that is read, or nil.
-func (f Fit) checkOrientation(weights []*state.Tensor, metadata map[string]string) error {
+// metadata is that of a file that is read.
+func (f Fit) checkOrientation(weights []*state.Tensor, isPyTorchs bool, metadata map[string]string) error {
 	// By the summed axis in the file: whether a factor surely lies so, and whether it is one that was transposed.
 	var sure, turned [2]bool
 	var open []*state.Tensor
@@ -64,7 +63,7 @@ func (f Fit) checkOrientation(weights []*state.Tensor, metadata map[string]strin
 		}
 	}
 	// PyTorch's linear layers sum over the last axis, though some of its models have layers that do not.
-	likePyTorch := metadata[store.FormatKey] == store.FormatPyTorch && (sure[1] || !sure[0])
+	likePyTorch := isPyTorchs && (sure[1] || !sure[0])
 	var doubtful []string
 	for _, w := range open {
 		use, recorded := f.Uses[w.Name], metadata[summedKey+f.Rename(w.Name)]

@@ -76,11 +76,12 @@ func newOriginals(tensors []store.Tensor, isLoaded map[string]bool) originals {
 	return o
 }
 
-func (o originals) has(t store.Tensor) bool {
+// of returns the original's name, or is empty.
+func (o originals) of(t store.Tensor) string {
 	kind := kindOf(t)
 	alike, anyAlike := o.unread[kind]
 	if !anyAlike {
-		return false
+		return ""
 	}
 	for _, loaded := range alike {
 		start := kind + digestOf(loaded, false)
@@ -89,7 +90,7 @@ func (o originals) has(t store.Tensor) bool {
 	o.unread[kind] = nil
 	candidates := o.byStart[kind+digestOf(t, false)]
 	if candidates == nil {
-		return false
+		return ""
 	}
 	whole := digestOf(t, true)
 	for _, loaded := range candidates {
@@ -97,10 +98,10 @@ func (o originals) has(t store.Tensor) bool {
 			o.wholes[loaded.Name] = digestOf(loaded, true)
 		}
 		if whole != "" && o.wholes[loaded.Name] == whole {
-			return true
+			return loaded.Name
 		}
 	}
-	return false
+	return ""
 }
 
 func areEqual(a, b store.Tensor) bool {

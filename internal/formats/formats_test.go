@@ -290,3 +290,12 @@ func TestAViewWithGapsReadsLittleElse(t *testing.T) {
 	}
 	require.Less(t, total, 2*len(got))
 }
+
+func TestOnlyTheSameViewIsATie(t *testing.T) {
+	entry := func(name, offset string) string {
+		return "V" + name + "\n" + strings.TrimSuffix(pickledTensor("4", offset, "2", "1"), ".") + "s"
+	}
+	part, err := read(archived(t, "(d"+entry("a", "0")+entry("b", "2")+entry("c", "0")+"."))
+	require.NoError(t, err)
+	require.Equal(t, map[string][]string{"a": {"c"}, "c": {"a"}}, part.Ties())
+}

@@ -189,6 +189,9 @@ func (s *Source) addShards(index *Index) error {
 
 // ApplyScales is that of its File, with the size of blocks that the model's config.json gives.
 func (s *Source) ApplyScales(isLeft func(weight, scale string) bool) error {
+	if err := s.checkScalesAreHere(); err != nil {
+		return err
+	}
 	var config struct {
 		Quantization struct {
 			Block []int `json:"weight_block_size"`
@@ -200,4 +203,35 @@ func (s *Source) ApplyScales(isLeft func(weight, scale string) bool) error {
 		_ = file.Close()
 	}
 	return s.File.ApplyScales(config.Quantization.Block, isLeft)
+}
+
+// IndexesIn returns those of a folder that can be read.
+func IndexesIn(folder string) (all []*Index) {
+	names, _ := NamesIn(folder) // without them there is no index
+	for _, name := range names {
+		if !HasExtension(name, IndexSuffix) {
+			continue
+		}
+		if index, _ := ReadIndex(filepath.Join(folder, name)); index != nil {
+			all = append(all, index)
+		}
+	}
+	return all
+}
+
+// checkScalesAreHere refuses a single shard that has a weight without its scale, or the reverse.
+func (s *Source) checkScalesAreHere() error {
+	if s.Index != nil {
+		return nil
+	}
+	folder, own := filepath.Split(s.Parts[0].Path)
+	for _, index := range IndexesIn(filepath.Clean(folder)) {
+		for name, shard := range index.WeightMap {
+			weight, isScale := strings.CutSuffix(strings.TrimSuffix(name, "_inv"), "_scale")
+			if other := index.WeightMap[weight]; isScale && other != "" && (shard == own) != (other == own) {
+				return fmt.Errorf("%q and its scale are in different shards; give the index or the folder", weight)
+			}
+		}
+	}
+	return nil
 }

@@ -4,7 +4,6 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -24,8 +23,8 @@ type Detail struct {
 	// Digest is that of the elements of a constant tensor.
 	Digest string `json:"digest,omitempty"`
 
-	node       string
-	isConstant bool
+	node    string
+	isSlice bool
 }
 
 // Details returns those of the inputs, and then of the other nodes in an order that the structure fixes.
@@ -66,7 +65,6 @@ func (r *Reader) detail(n *G.Node) Detail {
 		if op.Kind == stock.Input && TypeOf(n).IsAnyFloat() || tensors.IsNil(n.Value()) {
 			break // a weight, which the file has
 		}
-		d.isConstant = true
 		switch x := n.Value().(type) {
 		case *G.F32:
 			numbers = []float64{float64(*x)}
@@ -78,6 +76,7 @@ func (r *Reader) detail(n *G.Node) Detail {
 			}
 		}
 	case stock.Slice:
+		d.isSlice = true
 		if slice := *op.Slice; slice != nil {
 			numbers = []float64{float64(slice.Start()), float64(max(1, slice.Step()))}
 		}
@@ -93,55 +92,49 @@ func (r *Reader) detail(n *G.Node) Detail {
 }
 
 // CompareDetails returns an error unless two graphs of one structure differ only as their batches do. Both
-// lists start with so many inputs. It reports whether a constant has changed with the batch.
-func CompareDetails(saved, now []Detail, inputs int) (constantsDiffer bool, err error) {
+// lists start with so many inputs.
+func CompareDetails(saved, now []Detail, inputs int) error {
 	var b batches
 	for i := range min(inputs, len(saved)) {
 		for axis, side := range saved[i].Shape[:min(len(saved[i].Shape), len(now[i].Shape))] {
 			if side != now[i].Shape[axis] {
-				b = append(b, [2]float64{float64(side), float64(now[i].Shape[axis])})
+				b = append(b, [2]int{side, now[i].Shape[axis]})
 			}
 		}
 	}
 	if len(saved) != len(now) {
-		return false, errors.New("this one has another number of nodes")
+		return errors.New("this one has another number of nodes")
 	}
 	for i, old := range saved {
 		switch d := now[i]; {
 		case !b.fitsShape(old.Shape, d.Shape):
-			return false, fmt.Errorf("node %s has the shape %v, not %v", d.node, d.Shape, old.Shape)
-		case !slices.EqualFunc(old.Numbers, d.Numbers, b.fitsNumber):
-			return false, fmt.Errorf("node %s has the numbers %v, not %v", d.node, d.Numbers, old.Numbers)
+			return fmt.Errorf("node %s has the shape %v, not %v", d.node, d.Shape, old.Shape)
+		case !slices.Equal(old.Numbers, d.Numbers) && (!d.isSlice || !slices.EqualFunc(old.Numbers, d.Numbers, b.fitsPlace)):
+			return fmt.Errorf("node %s has the numbers %v, not %v", d.node, d.Numbers, old.Numbers)
 		case slices.Equal(old.Shape, d.Shape) && old.Digest != d.Digest && old.Digest != "" && d.Digest != "":
-			return false, fmt.Errorf("the constant %s has other elements", d.node)
-		case d.isConstant && (!slices.Equal(old.Numbers, d.Numbers) || old.Digest != d.Digest):
-			constantsDiffer = true
+			return fmt.Errorf("the constant %s has other elements", d.node)
 		}
 	}
-	return constantsDiffer, nil
+	return nil
 }
 
 // batches holds the old and the new side of each axis along which the inputs differ.
-type batches [][2]float64
+type batches [][2]int
 
-func (b batches) fitsShape(old, now []int) bool {
-	fits := func(old, now int) bool {
-		return old == now || slices.ContainsFunc(b, func(sides [2]float64) bool { return float64(old)*sides[1] == float64(now)*sides[0] })
-	}
-	if len(old) != len(now) { // gorgonia drops some axes of size 1
-		return fits(mem.Count(old), mem.Count(now))
-	}
-	return slices.EqualFunc(old, now, fits)
+// fits reports whether a number is the same, or has grown with the batch.
+func (b batches) fits(old, now int) bool {
+	return old == now || slices.ContainsFunc(b, func(sides [2]int) bool { return old*sides[1] == now*sides[0] })
 }
 
-// fitsNumber lets a whole number grow with the batch, and the inverse of one shrink.
-func (b batches) fitsNumber(oldText, nowText string) bool {
+func (b batches) fitsShape(old, now []int) bool {
+	if len(old) != len(now) { // gorgonia drops some axes of size 1
+		return b.fits(mem.Count(old), mem.Count(now))
+	}
+	return slices.EqualFunc(old, now, b.fits)
+}
+
+func (b batches) fitsPlace(oldText, nowText string) bool {
 	old, _ := strconv.ParseFloat(oldText, 64)
 	now, _ := strconv.ParseFloat(nowText, 64)
-	near := func(x, y float64) bool { return math.Abs(x-y) <= 1e-6*math.Abs(y) }
-	grows := func(old, now float64) bool {
-		return near(old, math.Round(old)) && near(now, math.Round(now)) &&
-			slices.ContainsFunc(b, func(sides [2]float64) bool { return near(old*sides[1], now*sides[0]) })
-	}
-	return oldText == nowText || grows(old, now) || grows(1/old, 1/now)
+	return b.fits(int(old), int(now))
 }
