@@ -213,3 +213,20 @@ func ExampleOpen() {
 	fmt.Println(served.Inputs(), outputs[0].Data())
 	// Output: [{x float32 (100, 2) 0 1}] [2 2 2]
 }
+
+func TestTheSizeOfAStateFollowsTheBatchOrKeepsIt(t *testing.T) {
+	for _, rows := range []int{1, 2} {
+		x := wave(G.NewGraph(), "x", 1, rows, 1, 3)
+		state := G.NewTensor(x.Graph(), G.Float32, 3, G.WithShape(rows, 1, 3), G.WithName("state"), G.WithInit(G.Ones()))
+		sum := must(G.Add(x, state))
+		outputs, err := converted(t, G.Nodes{x}, G.Nodes{must(G.Div(sum, must(G.SizeOf(0, state))))}).Run(tensor.Ones(G.Float32, 8, 1, 3))
+		if rows == 1 {
+			require.ErrorContains(t, err, "keeps its size")
+			continue
+		}
+		require.NoError(t, err)
+		require.Equal(t, slices.Repeat([]float32{0.25}, 24), outputs[0].Data())
+		_, err = converted(t, G.Nodes{x}, G.Nodes{must(G.Div(sum, must(G.Sum(state))))}).Run(tensor.Ones(G.Float32, 8, 1, 3))
+		require.Error(t, err)
+	}
+}

@@ -196,3 +196,12 @@ func TestScalesOutlastTheMetadata(t *testing.T) {
 	require.Less(t, slices.Max(weights(path)[0].([]float32)), float32(10))
 	require.Equal(t, weights(path), weights(rewritten(t, path, func(string) bool { return true })))
 }
+
+func TestAGroupNormFarFromZeroIsExported(t *testing.T) {
+	x := wave(G.NewGraph(), "x", 1, 2, 4, 4, 4)
+	for i := range x.Shape().TotalSize() {
+		x.Value().Data().([]float32)[i] = float32(8192 + i*i%7) // whose sums are exact
+	}
+	out := must(G.GroupNorm(x, fixed(x.Graph(), "gain", 1, 4, 1, 1), fixed(x.Graph(), "shift", 1, 4, 1, 1), 2, 4, 1e-5))
+	exchange.RequireBatch(t, "far", G.Nodes{x}, G.Nodes{out})
+}

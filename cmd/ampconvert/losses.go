@@ -89,6 +89,7 @@ func checkNothingIsLost(source *formats.Source, o options) error {
 }
 
 // The mark of a file that ampconvert has written is the name of its source. ONNX has the producer instead.
+// A file that has replaced its source gets none, since it cannot be made again.
 const markKey, producer = "amp.converted_from", "ampconvert"
 
 func markOf(o options) string { return strings.ToValidUTF8(filepath.Base(o.in), "?") }

@@ -14,6 +14,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 
 	"github.com/ampgorgonia/amp/internal/converted"
@@ -39,6 +40,8 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 		return err
 	}
 	defer source.Close()
+	own := filesOf(source)
+	o.inPlace = slices.ContainsFunc(outputsOf(source, o), func(out output) bool { return own.has(out.path) })
 	if o.onnx || o.to.IsFP8() {
 		return convertModel(source, o, stdout, stderr)
 	}

@@ -40,7 +40,7 @@ func convertModel(source *formats.Source, o options, stdout, stderr io.Writer) e
 	}
 	rows, err := rowsOf(before, after)
 	if err == nil {
-		err = writeModel(after, path, o)
+		err = writeModel(after, o)
 	}
 	if err != nil {
 		return err
@@ -62,14 +62,14 @@ func inPrecision(m *converted.Model, o options) (*converted.Model, error) {
 	return m.ToFP8(host, o.to, o.keeps)
 }
 
-func writeModel(m *converted.Model, in string, o options) error {
+func writeModel(m *converted.Model, o options) error {
 	if !o.onnx {
 		file, err := m.File()
 		if err != nil || o.dryRun {
 			return err
 		}
-		file.Metadata[markKey] = markOf(o)
-		if !sameFile(in, o.out) {
+		if !o.inPlace {
+			file.Metadata[markKey] = markOf(o)
 			err = checkReplaceable(o.out, o)
 		}
 		if err != nil {
@@ -82,7 +82,7 @@ func writeModel(m *converted.Model, in string, o options) error {
 		return err
 	}
 	exported.Producer = producer
-	if sameFile(in, o.out) {
+	if o.inPlace {
 		return errors.New("ONNX can only be written, so the model would be lost; name another OUT")
 	}
 	if err = checkReplaceable(o.out, o); exported.HasDataFile() && !onnx.IsBy(producer, o.out) {

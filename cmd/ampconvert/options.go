@@ -26,7 +26,9 @@ type options struct {
 	hasPrecision, onnx         bool
 	keep                       []*regexp.Regexp
 	clamp, dryRun, force, json bool
-	in, out                    string
+	// inPlace says that the result replaces a file of the source.
+	inPlace bool
+	in, out string
 }
 
 func parse(args []string, stderr io.Writer) (o options, err error) {

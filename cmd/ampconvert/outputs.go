@@ -61,7 +61,9 @@ func marked(file *store.File, o options) *store.File {
 	changed := &store.File{Tensors: file.Tensors, Metadata: map[string]string{}}
 	maps.Copy(changed.Metadata, file.Metadata)
 	changed.BreakSeal()
-	changed.Metadata[markKey] = markOf(o)
+	if changed.Metadata[markKey] = markOf(o); o.inPlace {
+		delete(changed.Metadata, markKey)
+	}
 	return changed
 }
 
@@ -122,6 +124,9 @@ func shardsOf(source *formats.Source, o options) (outputs []output) {
 	}
 	maps.Copy(index.Metadata, source.Index.Metadata)
 	index.Metadata["total_size"], index.Metadata[markKey] = total, markOf(o)
+	if o.inPlace {
+		delete(index.Metadata, markKey)
+	}
 	return append(outputs, output{indexPath, func(w io.Writer) error {
 		encoder := json.NewEncoder(w)
 		encoder.SetIndent("", "  ")

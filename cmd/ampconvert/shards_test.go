@@ -158,7 +158,7 @@ func TestOnlyItsOwnFilesAreReplaced(t *testing.T) {
 	at := resnet(t)
 	chdir(t, at(""))
 	require.NoError(t, errors.Join(os.Link("model.pt", "epoch1.pt"), os.Link("legacy.bin", "epoch2.pt"), os.Mkdir("old", 0o700), os.Link("model.safetensors", "old/a.safetensors")))
-	for _, args := range [][]string{{"model.pt", "half1"}, {"model.pt", "half2"}, {"legacy.bin", "half2"}, {"shards", "new"}, {"bins", "new"}} {
+	for _, args := range [][]string{{"model.pt", "half1"}, {"model.pt", "half2"}, {"legacy.bin", "half2"}, {"shards", "new"}, {"bins", "new"}, {"model.safetensors", "model.safetensors"}, {"shards", "shards"}} {
 		_, err := convert(append([]string{"-to", "bf16"}, args...)...)
 		require.NoError(t, err)
 	}

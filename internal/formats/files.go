@@ -7,7 +7,7 @@ import (
 )
 
 // mostOpen is how many files of a source are open at a time. A model may have more shards than a process may open.
-const mostOpen = 64
+const mostOpen = 8
 
 // openFiles holds those that were opened last.
 type openFiles struct {

@@ -86,8 +86,12 @@ func Read(r io.ReaderAt, size int64, path string) (part Part, err error) {
 	if part.File, part.Format, err = readAny(r, size, path); err != nil {
 		return part, err
 	}
-	if len(part.ByName()) != len(part.Tensors) {
-		return part, errors.New("the name of a tensor comes twice")
+	seen := map[string]bool{}
+	for _, t := range part.Tensors {
+		if seen[t.Name] {
+			return part, fmt.Errorf("the name %q comes twice", t.Name)
+		}
+		seen[t.Name] = true
 	}
 	return part, part.Verify()
 }

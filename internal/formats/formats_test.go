@@ -88,7 +88,7 @@ func TestClaimsPastTheLimitsAllocateLittle(t *testing.T) {
 		{"no tensors", archived(t, "\x95\x00\x00\x00\x00\x10\x00\x00\x00N.")},
 		{"64 levels", archived(t, strings.Repeat("(", 1000))},
 		{"64 levels", archived(t, "N"+strings.Repeat("\x85", 1000)+".")},
-		{"64 levels", archived(t, "]q\x00h\x00a.")},
+		{"no tensors", archived(t, "]q\x00h\x00a.")},
 		{"16 MiB", archived(t, ")"+strings.Repeat("2\x86", 60)+".")},
 		{"malformed", archived(t, "\xff.")},
 		{"missing or truncated", archived(t, pickledTensor("1000000000000", "0", "1", "1"))},

@@ -17,8 +17,9 @@ import (
 // stateDict gathers the tensors in nested dicts and lists, and joins their keys with dots.
 type stateDict struct {
 	store.File
-	// path is the keys that lead to the value at hand.
-	path []any
+	// path is the keys that lead to the value at hand, and parents the objects on that way.
+	path    []any
+	parents []*object
 	// found counts the tensors, also those that cannot be read.
 	found int
 	// unread is the tensors that cannot be read, and others the largest entries that hold no tensor.
@@ -95,6 +96,12 @@ func (s *stateDict) add(value any) error {
 	}
 	if o, isObject := value.(*object); isObject && isTensor(o) {
 		return s.addTensor(o)
+	} else if isObject {
+		if slices.Contains(s.parents, o) {
+			return nil // it holds itself
+		}
+		s.parents = append(s.parents, o)
+		defer func() { s.parents = s.parents[:len(s.parents)-1] }()
 	}
 	// What holds no tensor is reported as a whole, by its parent.
 	var barren [mostDescribed][2]any

@@ -23,6 +23,13 @@ func (im *importer) findOpenSizes(request Request) {
 			sums[im.Children(n)[0]] = append(sums[im.Children(n)[0]], op)
 		}
 	}
+	// A state or a class token follows the batch too, if the outputs read it.
+	isRead := map[*G.Node]bool{}
+	for _, n := range slices.Backward(nodes) {
+		for _, x := range im.Operands(n) {
+			isRead[x] = isRead[x] || isRead[n] || request.Values.Contains(n)
+		}
+	}
 	im.openSizes = map[*G.Node]bool{}
 	for _, n := range nodes {
 		if im.Op(n).Kind != stock.Size {
@@ -30,7 +37,7 @@ func (im *importer) findOpenSizes(request Request) {
 		}
 		x, axis := im.Children(n)[0], im.Op(n).Axes[0]
 		folds := func(sum *stock.Op) bool { return len(sum.Axes) == 0 || slices.Contains(sum.Axes, axis) }
-		im.openSizes[n] = varies[x] && axis < len(x.Shape()) && !slices.ContainsFunc(sums[x], folds)
+		im.openSizes[n] = (varies[x] || isRead[x]) && axis < len(x.Shape()) && !slices.ContainsFunc(sums[x], folds)
 	}
 }
 

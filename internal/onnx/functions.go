@@ -11,7 +11,7 @@ import (
 // sameOps holds the functions that ONNX has.
 var sameOps = map[pw.Fn]string{
 	pw.Abs: "Abs", pw.Sign: "Sign", pw.Ceil: "Ceil", pw.Floor: "Floor", pw.Sin: "Sin", pw.Cos: "Cos", pw.Exp: "Exp", pw.Log: "Log",
-	pw.Neg: "Neg", pw.Sqrt: "Sqrt", pw.Inverse: "Reciprocal", pw.Tanh: "Tanh", pw.Sigmoid: "Sigmoid", pw.Softplus: "Softplus", pw.Relu: "Relu",
+	pw.Neg: "Neg", pw.Sqrt: "Sqrt", pw.Inverse: "Reciprocal", pw.Tanh: "Tanh", pw.Softplus: "Softplus", pw.Relu: "Relu",
 	pw.Add: "Add", pw.Sub: "Sub", pw.Mul: "Mul", pw.Div: "Div", pw.Pow: "Pow", pw.Min: "Min", pw.Max: "Max",
 	pw.Lt: "Less", pw.Gt: "Greater", pw.Le: "LessOrEqual", pw.Ge: "GreaterOrEqual", pw.Eq: "Equal",
 }
@@ -32,6 +32,9 @@ func (e *exporter) mapped(v *ir.Value) tensor {
 		return e.cast(x, f.typ)
 	case v.IsCast():
 		return e.cast(x, v.Type)
+	case v.Fn == pw.Sigmoid:
+		// ONNX Runtime's own has no digits in its lower tail, which a logarithm or a quotient needs.
+		return f.op("Reciprocal", f.op("Add", f.op("Exp", f.op("Neg", x)), f.number(1)))
 	case x.typ == mem.F16 && v.Fn == pw.Relu && !e.signedZeros:
 		f.typ = mem.F16 // which is exact
 	}

@@ -92,7 +92,10 @@ func (e *exporter) standardise(v *ir.Value) tensor {
 	apart := slices.DeleteFunc(slices.Clone(x.order), func(axis int) bool { return slices.Contains(v.Ints, axis) })
 	order := slices.Concat(apart, v.Ints)
 	scale := e.expand(e.cast(number(1, len(v.Ints)), x.typ), mem.Permute(v.Shape, v.Ints))
-	inputs := []string{e.arranged(x, x.typ, order), scale.name}
+	// ONNX Runtime takes the variance in one pass, which a large mean would cancel.
+	name := e.arranged(x, x.typ, order)
+	mean := e.op("ReduceMean", []string{name, e.ints(ir.Axes(len(order))[len(apart):]...)})
+	inputs := []string{e.op("Sub", []string{name, mean}), scale.name}
 	return lying(e.op("LayerNormalization", inputs, attribute{"axis", len(apart)}, attribute{"epsilon", v.Number}), x.typ, v.Shape, order)
 }
 

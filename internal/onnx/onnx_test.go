@@ -83,3 +83,9 @@ func TestRandomNodesAreExported(t *testing.T) {
 	require.Zero(t, model.Inputs()[0].BatchAxis)
 	require.NoError(t, model.ExportONNX(exchange.Path(t, "noise.model")))
 }
+
+func TestTheTailOfASigmoidIsExported(t *testing.T) {
+	x := filled(G.NewGraph(), "x", 2, 8)
+	out := G.Must(G.Log(G.Must(G.Sigmoid(G.Must(G.Sub(x, G.NewConstant(float32(20))))))))
+	exchange.RequireBatch(t, "tail", G.Nodes{x}, G.Nodes{out})
+}

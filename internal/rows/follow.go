@@ -24,6 +24,8 @@ type need struct {
 	by *ir.Value
 }
 
+func isWhole(n need) bool { return n.place == whole }
+
 // trace follows the rows from the outputs to the inputs.
 type trace struct {
 	Program
@@ -92,8 +94,9 @@ func (t *trace) run(outputs []int, varies []bool) error {
 	for _, v := range slices.Backward(t.Values) {
 		needs := t.needs[v.ID]
 		isData := v.Op == ir.Input && varies[v.ID]
-		if (isData || v.Op == ir.Uniform) && len(needs) > 1 {
-			return mixingAt(needs[max(0, slices.IndexFunc(needs, func(n need) bool { return n.place == whole }))].by)
+		// A state that is read by rows and as a whole would be of two sizes.
+		if len(needs) > 1 && (isData || v.Op == ir.Uniform || v.Op == ir.Input && slices.ContainsFunc(needs, isWhole)) {
+			return mixingAt(needs[max(0, slices.IndexFunc(needs, isWhole))].by)
 		}
 		for _, n := range needs {
 			switch {

@@ -22,6 +22,8 @@ func (t *trace) findSizes() error {
 		case v.IsSize():
 			p, hasRows := places[v.Args[1]]
 			t.sizes[v] = hasRows && p.axis == v.Ints[0]
+		case len(needs) > 1 && v.Op != ir.Constant:
+			lost[v] = true
 		case len(needs) == 1 && needs[0].place != whole:
 			places[v] = needs[0].place
 		case v.Op == ir.Input:

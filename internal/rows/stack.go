@@ -48,7 +48,14 @@ func (s stacker) mayMix(v *ir.Value) bool {
 	both := len(v.Args) == 2 && s.varies[v.Args[0].ID] && s.varies[v.Args[1].ID]
 	switch v.Op {
 	case ir.Composite: // only of a first side of 1 is it known to count the rows
-		return v.IsSize() && s.varies[v.Args[1].ID] && (v.Ints[0] == 0) != (v.Args[0].Number == 1)
+		if !v.IsSize() {
+			return false
+		}
+		isFirst, isOne := v.Ints[0] == 0, v.Args[0].Number == 1
+		if s.varies[v.Args[1].ID] {
+			return isFirst != isOne
+		}
+		return isFirst && isOne // of a state, or of a bias
 	case ir.Foreign, ir.Scatter:
 		return s.varies[v.ID]
 	case ir.Gather:
