@@ -11,6 +11,7 @@ import (
 	"github.com/ampgorgonia/amp/internal/checkpoint"
 	"github.com/ampgorgonia/amp/internal/importer"
 	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/state"
 )
 
 // LoadOption configures LoadWeightsWith, and SaveWeightsWith.
@@ -52,7 +53,7 @@ func Untransposed(matrices ...*G.Node) LoadOption {
 	return func(l *loading) { l.untransposed = append(l.untransposed, matrices...) }
 }
 
-// Tie makes SaveWeightsWith write a node under further names, as the file has them.
+// Tie makes SaveWeightsWith write a node under further names, in place of those that it was loaded with.
 func Tie(node *G.Node, names ...string) LoadOption {
 	return func(l *loading) { l.forms = append(l.forms, statedForm{node, checkpoint.Form{Ties: names}}) }
 }
@@ -89,7 +90,7 @@ func (l *loading) noteOrientations(listed map[*G.Node]bool) error {
 	for i, n := range slices.Concat(l.transposed, l.untransposed) {
 		if n == nil {
 			return errors.New("a node to transpose is nil")
-		} else if !listed[n] || len(n.Shape()) != 2 {
+		} else if !listed[n] || state.MatrixSides(n.Shape()) == nil {
 			return fmt.Errorf("node %v cannot be transposed: it is no matrix among the weights", importer.Name{Node: n})
 		}
 		isTransposed := i < len(l.transposed)
@@ -102,6 +103,7 @@ func (l *loading) noteOrientations(listed map[*G.Node]bool) error {
 }
 
 func (l *loading) noteForms(listed map[*G.Node]bool) error {
+	ties := map[string][]string{}
 	for _, stated := range l.forms {
 		if !listed[stated.node] {
 			return errors.New("a node of Tie or FileShape is not among the weights")
@@ -116,7 +118,10 @@ func (l *loading) noteForms(listed map[*G.Node]bool) error {
 				return fmt.Errorf("node %q cannot have the shape %v in the file: that differs from %v in more than axes of size 1", name, form.Shape, shape)
 			}
 		}
-		form.Ties = slices.Concat(form.Ties, stated.Ties)
+		if stated.Shape == nil {
+			ties[name] = append(ties[name], stated.Ties...)
+			form.Ties = ties[name]
+		}
 		l.Forms[name] = form
 	}
 	return nil

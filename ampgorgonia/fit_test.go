@@ -112,7 +112,7 @@ func linears(t *testing.T) (square, other *G.Node) {
 
 func TestASquareMatrixIsNeverLoadedTheWrongWayRound(t *testing.T) {
 	first := storedFloats("a.weight", oneTo(4), 2, 2)
-	linear, conv1D := fileOfPyTorch(t, first, storedFloats("b.weight", oneTo(6), 3, 2)), fileOfPyTorch(t, first, storedFloats("b.weight", oneTo(6), 2, 3))
+	linear, conv1D := fileOfPyTorch(t, first, storedFloats("b.weight", oneTo(6), 3, 2)), fileOfPyTorch(t, first, storedFloats("b.weight", oneTo(6), 2, 3), storedFloats("b.bias", oneTo(3), 3))
 	square, other := linears(t)
 	both := G.Nodes{square, other}
 	load := func(path string, weights G.Nodes, opts ...ampgorgonia.LoadOption) error {
@@ -126,13 +126,15 @@ func TestASquareMatrixIsNeverLoadedTheWrongWayRound(t *testing.T) {
 	require.Equal(t, []float32{1, 3, 2, 4}, square.Value().Data())
 	require.NoError(t, load(linear, both, ampgorgonia.Transpose(other), ampgorgonia.Untransposed(square)))
 	require.Equal(t, oneTo(4), square.Value().Data())
-	require.NoError(t, load(conv1D, both))
+	withBias := G.Nodes{square, other, ascending(square.Graph(), "b.bias", 0, 3)}
+	require.NoError(t, load(conv1D, withBias))
+	require.ErrorContains(t, load(conv1D, both, ampgorgonia.IgnoreSurplus()), doubt, "without a bias it may be an embedding")
 	require.ErrorContains(t, load(linear, both, ampgorgonia.Transpose(both...), ampgorgonia.Untransposed(square)), "both")
 
 	path := filepath.Join(t.TempDir(), "saved")
 	require.NoError(t, load(linear, both, ampgorgonia.Transpose(both...)))
 	require.ErrorContains(t, ampgorgonia.SaveWeightsWith(path, both[:1], G.Float32), "was loaded transposed")
-	require.NoError(t, load(conv1D, both))
+	require.NoError(t, load(conv1D, withBias))
 	require.NoError(t, ampgorgonia.SaveWeightsWith(path, both[:1], G.Float32))
 	require.NoError(t, load(path, both[:1]))
 	require.NoError(t, ampgorgonia.SaveWeightsWith(path, both[:1], G.Float32, ampgorgonia.Transpose(square)))
@@ -149,6 +151,13 @@ func TestASquareMatrixIsNeverLoadedTheWrongWayRound(t *testing.T) {
 	turned := ascending(g, "a.weight", 10, 2, 2)
 	G.Must(G.Mul(ascending(g, "x", 0, 4, 2), G.Must(G.Transpose(turned))))
 	require.NoError(t, load(linear, G.Nodes{turned}, ampgorgonia.IgnoreSurplus()))
+
+	g = G.NewGraph()
+	batched := ascending(g, "a.weight", 10, 1, 2, 2)
+	G.Must(G.BatchedMatMul(ascending(g, "x", 0, 1, 4, 2), batched))
+	require.ErrorContains(t, load(linear, G.Nodes{batched}, ampgorgonia.IgnoreSurplus()), doubt)
+	require.NoError(t, load(linear, G.Nodes{batched}, ampgorgonia.IgnoreSurplus(), ampgorgonia.Transpose(batched)))
+	require.Equal(t, []float32{1, 3, 2, 4}, batched.Value().Data())
 
 	g = G.NewGraph()
 	masked := ascending(g, "a.weight", 10, 2, 2)

@@ -205,3 +205,22 @@ func TestAGroupNormFarFromZeroIsExported(t *testing.T) {
 	out := must(G.GroupNorm(x, fixed(x.Graph(), "gain", 1, 4, 1, 1), fixed(x.Graph(), "shift", 1, 4, 1, 1), 2, 4, 1e-5))
 	exchange.RequireBatch(t, "far", G.Nodes{x}, G.Nodes{out})
 }
+
+func TestWhatPyTorchWouldMisreadIsNotSaved(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "saved")
+	for _, file := range []string{"model.pt", "model.safetensors"} {
+		m := llamaTwin(2, false).load(t, "llama", file)
+		save := func(opts ...ampgorgonia.LoadOption) error {
+			return ampgorgonia.SaveWeightsWith(path, m.weights, G.Float32, append(opts, ampgorgonia.Transpose(m.turned...))...)
+		}
+		require.NoError(t, save())
+		m.weights[0].Value().Data().([]float32)[0]++
+		require.ErrorContains(t, save(), "but they differ")
+		require.NoError(t, save(ampgorgonia.Tie(m.weights[0]), ampgorgonia.Tie(m.turned[len(m.turned)-1])))
+	}
+	trained, other := resnetTwin(2).load(t, "resnet", "model.pt"), resnetTwin(2)
+	for i, w := range other.weights {
+		require.NoError(t, G.Let(w, trained.weights[i].Value()))
+	}
+	require.ErrorContains(t, ampgorgonia.SaveWeightsWith(path, other.weights, G.Float32, ampgorgonia.Transpose(other.turned...)), "no statistics yet")
+}

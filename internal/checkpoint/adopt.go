@@ -203,16 +203,12 @@ func (a *adopter) sortRest() {
 	a.noteTies(ties)
 }
 
-// noteTies gives each source the names for its tensor that no weight has.
+// noteTies gives each source the other names of its tensor.
 func (a *adopter) noteTies(ties map[string][]string) {
-	own := map[string]bool{}
-	for weight := range a.Sources {
-		own[a.Rename(weight)] = true
-	}
 	for weight, form := range a.Sources {
 		form.Ties = slices.DeleteFunc(append([]string{form.Name}, ties[form.Name]...), func(name string) bool {
 			other, isStored := a.tensors[name]
-			return own[name] || isStored && !areEqual(other, a.tensors[form.Name])
+			return name == a.Rename(weight) || isStored && !areEqual(other, a.tensors[form.Name])
 		})
 		slices.Sort(form.Ties)
 		a.Sources[weight] = form

@@ -39,6 +39,9 @@ func Export(host kernel.Backend, weights []*state.Tensor, norms []*state.Norm, f
 			return fmt.Errorf("weight %q has no value of its shape", w.Name)
 		}
 	}
+	if i := slices.IndexFunc(norms, func(n *state.Norm) bool { return n.Statistics().Blank() }); i >= 0 && !fit.AllowMissing {
+		return fmt.Errorf("the batch norm %q has no statistics yet; save the graph that was trained, or give AllowMissing for mean 0 and variance 1", norms[i].Name)
+	}
 	e.addNorms(norms)
 	if err := e.mergeRepeats(); err != nil {
 		return err
@@ -49,7 +52,7 @@ func Export(host kernel.Backend, weights []*state.Tensor, norms []*state.Norm, f
 func (e exporter) addWeight(w *state.Tensor, as mem.Type) {
 	home, shape, form := w.Home(), w.Shape, e.Forms[w.Name]
 	if e.Transposed[w.Name] {
-		home.Layout, shape = home.Layout.Reversed(), mem.Dense(shape...).Reversed().Shape
+		home.Layout, shape = home.Layout.Reversed(), mem.Dense(state.MatrixSides(shape)...).Reversed().Shape
 	}
 	if form.Shape != nil && mem.SameShape(form.Shape, shape) {
 		shape = form.Shape
@@ -82,10 +85,11 @@ func (e exporter) usualShape(w *state.Tensor, shape []int) []int {
 	switch {
 	case len(shape) == 0 || !slices.Contains(shape, count) || isStated:
 		return shape
-	case use.Kind == state.Elementwise || strings.HasSuffix(e.Rename(w.Name), "bias"):
+	case use.Kind == state.Elementwise || use.Kind != state.Lookup && strings.HasSuffix(e.Rename(w.Name), "bias"):
 		return []int{count}
 	case use.Kind == state.Factor:
-		return []int{count / w.Shape[use.Summed], w.Shape[use.Summed]}
+		depth := w.Shape[max(0, len(w.Shape)-2)+use.Summed]
+		return []int{count / depth, depth}
 	}
 	return shape
 }
@@ -130,7 +134,7 @@ func (e exporter) mergeRepeats() (err error) {
 		if !isRepeat {
 			first[t.Name] = t
 		} else if !areEqual(t, other) {
-			err = fmt.Errorf("several weights would be saved as %q, but they differ; tie them, or give each a name of its own", t.Name)
+			err = fmt.Errorf("several weights would be saved as %q, but they differ; give them one tensor, or names of their own. Tie without names parts those that a file has tied", t.Name)
 		}
 		return isRepeat
 	})

@@ -42,9 +42,12 @@ func (f Fit) summedInFile(weight *state.Tensor) int {
 	return f.Uses[weight.Name].Summed
 }
 
-func isMatrix(t *state.Tensor) bool { return len(t.Shape) == 2 && slices.Min(t.Shape) > 1 }
+func isMatrix(t *state.Tensor) bool {
+	sides := state.MatrixSides(t.Shape)
+	return sides != nil && slices.Min(sides) > 1
+}
 
-func isSquare(t *state.Tensor) bool { return isMatrix(t) && t.Shape[0] == t.Shape[1] }
+func isSquare(t *state.Tensor) bool { return state.IsSquare(t.Shape) }
 
 // checkOrientation returns an error if a square matrix, which fits either way round, may be meant the other way.
 // metadata is that of a file that is read.
@@ -52,14 +55,20 @@ func (f Fit) checkOrientation(weights []*state.Tensor, isPyTorchs bool, metadata
 	// By the summed axis in the file: whether a factor surely lies so, and whether it is one that was transposed.
 	var sure, turned [2]bool
 	var open []*state.Tensor
-	anyTransposed := false
+	anyTransposed, inFile := false, map[string]bool{}
+	for _, w := range weights {
+		inFile[f.Rename(w.Name)] = true
+	}
 	for _, w := range weights {
 		transposed, isStated := f.Transposed[w.Name]
 		anyTransposed = anyTransposed || transposed
 		if isSquare(w) && !isStated {
 			open = append(open, w)
-		} else if axis := f.summedInFile(w); f.Uses[w.Name].Kind == state.Factor && len(w.Shape) == 2 {
-			sure[axis], turned[axis] = sure[axis] || isMatrix(w), turned[axis] || transposed
+		} else if axis := f.summedInFile(w); f.Uses[w.Name].Kind == state.Factor && len(w.Shape) > 1 {
+			// A table that one-hot rows are multiplied with tells nothing of the linear layers. It has no bias.
+			layer, isWeight := strings.CutSuffix(f.Rename(w.Name), "weight")
+			mayBeTable := axis == 0 && isWeight && !inFile[layer+"bias"]
+			sure[axis], turned[axis] = sure[axis] || isMatrix(w) && !mayBeTable, turned[axis] || transposed
 		}
 	}
 	// PyTorch's linear layers sum over the last axis, though some of its models have layers that do not.

@@ -299,3 +299,16 @@ func TestOnlyTheSameViewIsATie(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, map[string][]string{"a": {"c"}, "c": {"a"}}, part.Ties())
 }
+
+func TestANumberThatScalesAWeightIsATensor(t *testing.T) {
+	start := "(dVl.weight\n" + strings.Replace(strings.TrimSuffix(pickledTensor("4", "0", "2", "1"), "."), "Float", "Char", 1) + "sVloss_scale\nF8\nsVl.weight_scale\n"
+	part, err := read(archived(t, start+"F0.5\ns."))
+	require.NoError(t, err)
+	require.Equal(t, []string{`left out, as no tensors: "loss_scale"`}, part.LeftOut)
+	require.NoError(t, part.ApplyScales(nil, func(_, _ string) bool { return false }))
+	numbers, err := part.Tensors[0].Numbers()
+	require.NoError(t, err)
+	require.Equal(t, []float64{'0' / 2.0, '1' / 2.0}, numbers)
+	_, err = read(archived(t, start+"]s."))
+	require.ErrorContains(t, err, "seems to scale")
+}

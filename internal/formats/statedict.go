@@ -24,6 +24,7 @@ type stateDict struct {
 	found int
 	// unread is the tensors that cannot be read, and others the largest entries that hold no tensor.
 	unread, others leftOut
+	loose          []looseScale
 	// spent bounds the work, since a small pickle can hold the same list any number of times.
 	spent int
 }
@@ -60,6 +61,9 @@ func tensorsOf(root any) (*store.File, error) {
 	}
 	if s.found == 0 && s.others.count == 0 {
 		s.others.add(func() string { return describeEntry("", root) })
+	}
+	if err := s.addLooseScales(); err != nil {
+		return nil, err
 	}
 	s.noteTies()
 	s.LeftOut = slices.Concat(s.unread.warning("as tensors that cannot be read"), s.others.warning("as no tensors"))
@@ -105,14 +109,18 @@ func (s *stateDict) add(value any) error {
 	}
 	// What holds no tensor is reported as a whole, by its parent.
 	var barren [mostDescribed][2]any
-	found, count := s.found, 0
+	found, loose, count := s.found, len(s.loose), 0
 	for key, item := range contentsOf(value) {
 		before := s.found
 		s.path = append(s.path, key)
 		if err := s.add(item); err != nil {
 			return err
 		}
-		if s.path = s.path[:len(s.path)-1]; s.found > before {
+		isLoose := s.found == before && mayBeScale(key)
+		if isLoose {
+			s.loose = append(s.loose, looseScale{s.name(), item})
+		}
+		if s.path = s.path[:len(s.path)-1]; s.found > before || isLoose {
 			continue
 		}
 		if count++; count <= len(barren) {
@@ -121,6 +129,8 @@ func (s *stateDict) add(value any) error {
 	}
 	if s.found > found || len(s.path) == 0 {
 		s.leaveOut(barren[:min(count, len(barren))], count)
+	} else {
+		s.loose = s.loose[:loose]
 	}
 	return nil
 }

@@ -23,14 +23,14 @@ func (r *Reader) Uses() map[*G.Node]state.Use {
 func (r *Reader) useOf(weight *G.Node, firstReaders map[*G.Node]*G.Node) state.Use {
 	// axes holds the weight's own axis for each of the last two of n, while that is known.
 	axes := []int{0, 1}
-	isSquare := len(weight.Shape()) == 2 && weight.Shape()[0] == weight.Shape()[1] && weight.Shape()[0] > 1
+	isSquare := state.IsSquare(weight.Shape())
 	lastTwo := func(n *G.Node) []int { return n.Shape()[max(0, len(n.Shape())-2):] }
 	for n, reader := weight, firstReaders[weight]; reader != nil; n, reader = reader, firstReaders[reader] {
 		op, rank := r.Op(reader), len(n.Shape())
 		_, isOwn := reader.Op().(Own)
 		switch {
 		case r.IsProduct(reader):
-			return r.factorUse(reader, n, axes, len(weight.Shape()))
+			return r.factorUse(reader, n, axes, weight.Shape())
 		case isSquare && axes != nil && slices.Contains([]stock.Kind{stock.Pointwise, stock.Dropout, stock.Concat}, op.Kind):
 			// It may be masked or adapted on its way to a product.
 		case op.Kind == stock.Pointwise:
@@ -51,13 +51,13 @@ func (r *Reader) useOf(weight *G.Node, firstReaders map[*G.Node]*G.Node) state.U
 	return state.Use{}
 }
 
-// factorUse takes the operand of a product that a weight of some rank has become.
-func (r *Reader) factorUse(product, operand *G.Node, axes []int, rank int) state.Use {
+// factorUse takes the operand of a product that a weight of some shape has become.
+func (r *Reader) factorUse(product, operand *G.Node, axes, shape []int) state.Use {
 	op, isFirst := r.Op(product), r.Children(product)[0] == operand
 	switch {
-	case rank == 1 && op.Kind != stock.Outer:
+	case len(shape) == 1 && op.Kind != stock.Outer:
 		return state.Use{Kind: state.Factor}
-	case rank != 2 || axes == nil:
+	case state.MatrixSides(shape) == nil || axes == nil:
 		return state.Use{}
 	case op.Kind == stock.Tensordot && len(op.Axes) == 1 && len(operand.Shape()) == 2:
 		summed := map[bool][]int{true: op.Axes, false: op.OtherAxes}[isFirst][0]
