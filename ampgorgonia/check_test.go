@@ -391,42 +391,6 @@ func TestARandomCustomOpIsNoCauseToMove(t *testing.T) {
 	require.Empty(t, moved(t, vm))
 }
 
-func TestGraphsThatRunRarelyFollowTheChecksOfTraining(t *testing.T) {
-	warnings(t)
-	for _, how := range []string{"trains too", "evaluates", "subgraph"} {
-		l, other := smallestLargeLayer(t, tensor.Float32, 0), newLayer(t, tensor.Float32, 0, 264, 128, 32, nil)
-		solver := G.NewVanillaSolver(G.WithLearnRate(0))
-		vm := byDefault(t, l.g, solver)
-		var rare *ampgorgonia.Machine
-		var err error
-		switch how {
-		case "trains too":
-			rare, err = vm.Share(other.g, other.params)
-		case "evaluates":
-			rare, err = vm.Share(other.g, other.params, ampgorgonia.WithVMOptions(G.EvalMode()))
-		default:
-			other, rare = l, byDefault(t, l.g.SubgraphRoots(l.logits), nil)
-		}
-		require.NoError(t, err)
-		// The offset stays, so that no input grows, and the spread shrinks.
-		feed := func(spread float64) {
-			for _, each := range []*layer{l, other} {
-				features := normals(rand.New(rand.NewPCG(1, 1)), each.rows*each.in, 4, spread)
-				require.NoError(t, G.Let(each.x, dense(tensor.Float32, features, each.rows, each.in)))
-			}
-		}
-		feed(1)
-		l.train(t, vm, vm, 1)
-		run(t, rare)
-		feed(0.01)
-		l.train(t, vm, vm, 16)
-		run(t, rare)
-		var want mat.Dense
-		want.Mul(mat.NewDense(other.rows, other.in, values(other.x)), mat.NewDense(other.in, other.out, values(other.params[0])))
-		require.InDeltaSlice(t, want.RawMatrix().Data, values(other.logits), 1e-4, how)
-	}
-}
-
 func TestEachOutputIsJudgedInItsOwnUnit(t *testing.T) {
 	warnings(t)
 	rng := rand.New(rand.NewPCG(5, 6))

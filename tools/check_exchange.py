@@ -44,7 +44,11 @@ def share_of_bound(got: np.ndarray, ours: np.ndarray, fp32: np.ndarray, precisio
 def check_onnx(path: Path) -> float:
     name, precision = path.stem.rsplit(".", 1)
     onnx.checker.check_model(path, full_check=True)
-    ops = {node.op_type for node in onnx.load(path, load_external_data=False).graph.node}
+    graph = onnx.shape_inference.infer_shapes(onnx.load(path, load_external_data=False)).graph
+    ops = {node.op_type for node in graph.node}
+    if (name, precision) == ("resnet", "fp16"):
+        types = {value.name: value.type.tensor_type.elem_type for value in graph.value_info}
+        assert {types[node.output[0]] for node in graph.node if node.op_type == "Conv"} == {onnx.TensorProto.FLOAT16}
     assert ops >= LAYERS.get(name.split("-")[0], set()), ops
     values = load_arrays(path.with_suffix(".values"))
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])

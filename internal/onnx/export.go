@@ -44,6 +44,7 @@ type exporter struct {
 	origin string
 	// signedZeros says that a gradient reads the sign of a rectified zero.
 	signedZeros bool
+	moderate    map[*ir.Value]bool
 }
 
 // Export returns an error that names the node if ONNX cannot express one.
@@ -66,6 +67,7 @@ func Export(m *converted.Model) (_ *Model, err error) {
 	}
 	batch := e.openBatch()
 	e.signedZeros = slices.ContainsFunc(e.graph.Values, readsSignOfZero)
+	e.moderate = e.findModerate()
 	e.addPorts(batch)
 	return e.Model, nil
 }

@@ -3,11 +3,9 @@ package onnx
 import (
 	"slices"
 
-	"github.com/ampgorgonia/amp/dtypes"
 	"github.com/ampgorgonia/amp/internal/ir"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/pointwise"
-	"github.com/ampgorgonia/amp/internal/tensors"
 )
 
 // arithmetic is the type in which v is computed. As in our kernels, that is never half.
@@ -72,37 +70,6 @@ func (e *exporter) compute(v *ir.Value) tensor {
 		return e.scatter(v)
 	}
 	return e.layer(v)
-}
-
-// operands rounds the factors as a product does. ONNX has no product that reads half numbers and gives fp32, and
-// few runtimes have one for bf16, so those widen the rounded factors again.
-func (e *exporter) operands(x, y, product *ir.Value) (tensor, tensor) {
-	to := arithmetic(product)
-	if product.Round == mem.F16 && product.Type == mem.F16 && e.fitsFP16(x) && e.fitsFP16(y) {
-		to = mem.F16
-	}
-	operand := func(v *ir.Value) tensor {
-		t := e.value(v)
-		if _, isScaled := e.fp8[v.Base().Port]; product.Round.IsHalf() && !t.typ.IsFP8() && !isScaled {
-			t = e.cast(t, product.Round)
-		}
-		return e.expand(e.cast(t, to), v.Shape)
-	}
-	return operand(x), operand(y)
-}
-
-// fitsFP16 is false for an FP8 weight that would lose its numbers there, once it is scaled. Our own products scale their results.
-func (e *exporter) fitsFP16(x *ir.Value) bool {
-	fp8, isScaled := e.fp8[x.Base().Port]
-	if !isScaled {
-		return true
-	}
-	limits, _ := dtypes.LimitsOf(tensors.DtypeOf(fp8.Type))
-	return !slices.ContainsFunc(mem.As[float32](e.weights[fp8.ScalePort].Buffer), func(scale float32) bool {
-		const ofZeros, least, most = 0x1p-126, 0x1p-12, 0x1p15
-		largest := float64(scale) * limits.Max
-		return scale > ofZeros && (largest < least || largest > most)
-	})
 }
 
 // uniform takes its part of one draw for the whole graph. ONNX Runtime gives separate nodes such near seeds that they are correlated.
