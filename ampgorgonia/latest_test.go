@@ -9,6 +9,7 @@ import (
 
 	"github.com/chewxy/hm"
 	"github.com/stretchr/testify/require"
+	"gonum.org/v1/gonum/mat"
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
@@ -16,6 +17,9 @@ import (
 )
 
 // These tests use what came with gorgonia v0.9.18.
+
+// stockAdamIsRight is false before that.
+const stockAdamIsRight = true
 
 var evalMode = ampgorgonia.WithVMOptions(G.EvalMode())
 
@@ -232,4 +236,33 @@ func TestGraphsThatRunRarelyFollowTheChecksOfTraining(t *testing.T) {
 		want.Mul(mat.NewDense(other.rows, other.in, values(other.x)), mat.NewDense(other.in, other.out, values(other.params[0])))
 		require.InDeltaSlice(t, want.RawMatrix().Data, values(other.logits), 1e-4, how)
 	}
+}
+
+func TestAFloat64UpdateHasItsRange(t *testing.T) {
+	for _, size := range []float64{1e-140, 1e140} {
+		build := func() *net {
+			n := &net{g: G.NewGraph()}
+			n.params = G.Nodes{wide(n.g, "w", []float64{1, 2}, 2)}
+			n.cost = must(G.Sum(must(G.HadamardProd(must(G.Square(n.params[0])), wide(n.g, "x", []float64{size, size}, 2)))))
+			differentiate(t, n.cost, n.params...)
+			return n
+		}
+		stock, ours := sameTraining(t, 5, build, func() G.Solver { return G.NewAdamSolver(G.WithLearnRate(0.1), G.WithEps(1e-200)) })
+		require.InEpsilonSlice(t, stock, ours, 1e-12)
+	}
+}
+
+func TestClonesKeepTheirMomentsWhenBothStepsTakeTurns(t *testing.T) {
+	steady := newNet(t, tensor.Float32)
+	steady.train(t, tape(steady, true, fp32), fused(adam()), 6)
+	n, solver := newNet(t, tensor.Float32), adam()
+	for step := range 6 {
+		var clones []tensor.Tensor
+		for _, w := range n.weights() {
+			clones = append(clones, w.Clone().(tensor.Tensor))
+		}
+		n = newNetOn(t, tensor.Float32, clones)
+		n.train(t, tape(n, true, fp32), []G.Solver{fused(solver), fused(solver), solver}[step%3], 1)
+	}
+	require.InDeltaSlice(t, values(steady.params...), values(n.params...), 1e-4)
 }

@@ -50,3 +50,5 @@ func TestOldBatchNormEvaluatesWithWhatStockHasGathered(t *testing.T) {
 	op.SetTesting()
 	require.InDeltaSlice(t, evaluatedOldNorm, evaluate(t, y), 1e-3)
 }
+
+const stockAdamIsRight = false

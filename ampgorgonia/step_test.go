@@ -177,21 +177,6 @@ func TestANewGraphCarriesOnUnderTheSolversOwnStep(t *testing.T) {
 	require.Equal(t, "1", vm.Metadata()["epoch"])
 }
 
-func TestClonesKeepTheirMomentsWhenBothStepsTakeTurns(t *testing.T) {
-	steady := newNet(t, tensor.Float32)
-	steady.train(t, tape(steady, true, fp32), fused(adam()), 6)
-	n, solver := newNet(t, tensor.Float32), adam()
-	for step := range 6 {
-		var clones []tensor.Tensor
-		for _, w := range n.weights() {
-			clones = append(clones, w.Clone().(tensor.Tensor))
-		}
-		n = newNetOn(t, tensor.Float32, clones)
-		n.train(t, tape(n, true, fp32), []G.Solver{fused(solver), fused(solver), solver}[step%3], 1)
-	}
-	require.InDeltaSlice(t, values(steady.params...), values(n.params...), 1e-4)
-}
-
 func TestANewSolverThatIsGivenToANewMachineStartsAnotherTrial(t *testing.T) {
 	n := newRamp(t, tensor.Float32, 0, 1e6)
 	for range 2 {
