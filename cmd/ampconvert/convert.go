@@ -45,12 +45,7 @@ func newConversion(ctx context.Context, file *store.File, o options, stderr io.W
 	}
 	o.warnOfIdlePatterns(slices.Collect(maps.Keys(file.ByName())), stderr)
 	// A weight whose scales could not be applied passes through, so they must too.
-	scales := map[string]bool{}
-	for _, companions := range file.Companions() {
-		for _, companion := range companions {
-			scales[companion.Name] = true
-		}
-	}
+	scales := file.CompanionNames()
 	var done, total int64
 	for i, t := range file.Tensors {
 		r, changed := &c.rows[i], &file.Tensors[i]

@@ -63,11 +63,11 @@ func (all parts) has(path string) bool {
 }
 
 // checkNothingIsLost refuses to write over what the result would not hold.
-func checkNothingIsLost(source *formats.Source, o options) error {
-	if source.Index == nil && !o.force && !sameFile(o.in, o.out) && isAnotherShard(source, o) {
+func checkNothingIsLost(source *formats.Source, own parts, o options) error {
+	if source.Index == nil && !o.force && !o.inPlace && isAnotherShard(source, o) {
 		return fmt.Errorf("%s looks like another shard of the same model, and would be lost; give the index or the folder as IN", o.out)
 	}
-	outputs, own := outputsOf(source, o), filesOf(source)
+	outputs := outputsOf(source, o)
 	for _, out := range outputs {
 		switch part, isOwn := own.find(out.path); {
 		case !isOwn:

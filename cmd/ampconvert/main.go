@@ -45,12 +45,12 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	if o.onnx || o.to.IsFP8() {
 		return convertModel(source, o, stdout, stderr)
 	}
-	return convertTensors(ctx, source, o, stdout, stderr)
+	return convertTensors(ctx, source, own, o, stdout, stderr)
 }
 
-func convertTensors(ctx context.Context, source *formats.Source, o options, stdout, stderr io.Writer) error {
+func convertTensors(ctx context.Context, source *formats.Source, own parts, o options, stdout, stderr io.Writer) error {
 	if !o.dryRun {
-		if err := checkNothingIsLost(source, o); err != nil {
+		if err := checkNothingIsLost(source, own, o); err != nil {
 			return err
 		}
 	}
@@ -73,7 +73,7 @@ func convertTensors(ctx context.Context, source *formats.Source, o options, stdo
 	if outputs := outputsOf(source, o); o.dryRun {
 		err = tryAll(outputs, c.overflows)
 	} else {
-		err = writeAll(outputs, source, func() error {
+		err = writeAll(outputs, own, func() error {
 			source.Close() // Windows cannot replace a file that is open
 			return c.overflows()
 		})

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -142,17 +141,16 @@ func tryAll(outputs []output, check func() error) (err error) {
 }
 
 // writeAll replaces no file before all are whole and check has passed.
-func writeAll(outputs []output, source *formats.Source, check func() error) error {
+func writeAll(outputs []output, own parts, check func() error) error {
 	var drafts store.Drafts
 	defer drafts.Discard()
 	if err := errors.Join(writeDrafts(&drafts, outputs), check()); err != nil {
 		return err
 	}
 	// Should the process end between two renames, no earlier model's shards may be left among the new ones.
-	own := filesOf(source)
 	for _, out := range outputs {
 		if len(outputs) > 1 && !own.has(out.path) {
-			if err := store.RemoveTarget(out.path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			if err := store.RemoveTarget(out.path); err != nil {
 				return err
 			}
 		}

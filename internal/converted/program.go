@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	"gorgonia.org/tensor"
 
@@ -155,7 +156,7 @@ func (p *program) model(file *store.File) (*Model, error) {
 	m.Weights, errs[3] = table.addWeights(p.Weights, file)
 	err := errors.Join(errs[:]...)
 	if err == nil {
-		m.FP8, err = table.scales(p.Weights, m.ScaleShapes())
+		m.FP8, err = table.scales(p.Weights, sync.OnceValue(m.ScaleShapes))
 	}
 	if err != nil {
 		return nil, err
@@ -163,14 +164,14 @@ func (p *program) model(file *store.File) (*Model, error) {
 	return m, table.check(m)
 }
 
-// scales takes the shape that each port's scale must have.
-func (table portTable) scales(weights []savedPort, shapes map[int][]int) (map[int]quantise.Weight, error) {
+// scales asks for the shape that each port's scale must have only if there is one.
+func (table portTable) scales(weights []savedPort, shapes func() map[int][]int) (map[int]quantise.Weight, error) {
 	all := map[int]quantise.Weight{}
 	for _, w := range weights {
 		if w.Scale == 0 {
 			continue
 		}
-		typ, scale, shape := table[w.Port].typ, table[w.Scale], shapes[w.Port]
+		typ, scale, shape := table[w.Port].typ, table[w.Scale], shapes()[w.Port]
 		isWeight := slices.ContainsFunc(weights, func(other savedPort) bool { return other.Port == w.Scale })
 		if !typ.IsFP8() || !isWeight || scale.typ != mem.F32 || shape == nil || !slices.Equal(scale.shape, shape) {
 			return nil, fmt.Errorf("%q does not fit its scale", w.Name)

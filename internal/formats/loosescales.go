@@ -23,16 +23,14 @@ func mayBeScale(key any) bool {
 
 // addLooseScales makes tensors of those that do belong to a weight, and leaves out the others.
 func (s *stateDict) addLooseScales() error {
+	if len(s.loose) == 0 {
+		return nil
+	}
 	all := store.File{Tensors: slices.Clone(s.Tensors)}
 	for _, loose := range s.loose {
 		all.Tensors = append(all.Tensors, store.Tensor{Name: loose.name})
 	}
-	belongs := map[string]bool{}
-	for _, companions := range all.Companions() {
-		for _, companion := range companions {
-			belongs[companion.Name] = true
-		}
-	}
+	belongs := all.CompanionNames()
 	for _, loose := range s.loose {
 		if !belongs[loose.name] {
 			s.others.add(func() string { return describeEntry(loose.name, loose.value) })

@@ -108,13 +108,14 @@ func (e *exporter) followsBatch(side int) bool { return e.rows > 0 && side%e.row
 // addPorts gives the outputs their names before any weight or node can take them.
 func (e *exporter) addPorts(batch *rows.Batch) {
 	for _, p := range e.source.Inputs {
-		t := plain(e.newName(p.Name), tensors.TypeOf(p.Dtype), slices.Clone(p.Shape))
-		if axis, hasRows := axesOf(batch)[p.Number]; hasRows {
-			t.shape[axis] = t.shape[axis] / batch.Count * e.rows
-			t = plain(t.name, t.typ, t.shape)
-			if e.countRows == nil {
-				e.countRows = func() string { return e.rowsIn(t, axis) }
-			}
+		shape := slices.Clone(p.Shape)
+		axis, hasRows := axesOf(batch)[p.Number]
+		if hasRows {
+			shape[axis] = shape[axis] / batch.Count * e.rows
+		}
+		t := plain(e.newName(p.Name), tensors.TypeOf(p.Dtype), shape)
+		if hasRows && e.countRows == nil {
+			e.countRows = func() string { return e.rowsIn(t, axis) }
 		}
 		e.ports[p.Number], e.inputs = t, append(e.inputs, e.describe(t))
 	}

@@ -2,9 +2,7 @@ package onnx
 
 import (
 	"bytes"
-	"errors"
 	"io"
-	"io/fs"
 	"math"
 	"os"
 	"path/filepath"
@@ -81,8 +79,8 @@ func (m *Model) split(dataName string) (model, data *message) {
 // Save replaces no file before all are whole.
 func (m *Model) Save(path string) error {
 	defer runtime.KeepAlive(m.memory)
-	if !m.HasDataFile() {
-		return store.Replace(path, m.inline().writeTo)
+	if whole := m.inline(); whole.size <= m.MostInline {
+		return store.Replace(path, whole.writeTo)
 	}
 	model, data := m.split(filepath.Base(path) + DataSuffix)
 	var drafts store.Drafts
@@ -94,7 +92,7 @@ func (m *Model) Save(path string) error {
 		return err
 	}
 	// An earlier model must not be left with the new weights, should the process end in between.
-	if err := store.RemoveTarget(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := store.RemoveTarget(path); err != nil {
 		return err
 	}
 	return drafts.Commit()

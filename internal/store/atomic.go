@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -50,13 +51,16 @@ func targetOf(path string) (target string, old os.FileInfo, err error) {
 	return target, old, err
 }
 
-// RemoveTarget removes the file that a draft for path would replace.
+// RemoveTarget removes the file that a draft for path would replace, if there is one.
 func RemoveTarget(path string) error {
 	target, _, err := targetOf(path)
 	if err != nil {
 		return err
 	}
-	return os.Remove(target)
+	if err := os.Remove(target); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
 }
 
 // Write adds a draft.

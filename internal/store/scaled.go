@@ -62,6 +62,17 @@ func (f *File) Companions() map[string][]Companion {
 	return companions
 }
 
+// CompanionNames returns those of all the weights' companions.
+func (f *File) CompanionNames() map[string]bool {
+	names := map[string]bool{}
+	for _, companions := range f.Companions() {
+		for _, companion := range companions {
+			names[companion.Name] = true
+		}
+	}
+	return names
+}
+
 func weightOf(name string, all map[string]Tensor) (string, role) {
 	if before, after, isOurs := strings.Cut(name, ScalePrefix); isOurs {
 		return before + after, scaleRole
