@@ -130,7 +130,8 @@ class SelfAttention(nn.Module):
     def __init__(self, width: int, heads: int, causal: bool, bias: bool = True) -> None:
         super().__init__()
         self.heads, self.causal = heads, causal
-        self.project, self.mix = nn.Linear(width, 3 * width, bias), nn.Linear(width, width, bias)
+        self.project: nn.Module = nn.Linear(width, 3 * width, bias)
+        self.mix: nn.Module = nn.Linear(width, width, bias)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         batch, tokens, width = x.shape
@@ -193,6 +194,133 @@ def encoder() -> Served:
     return nn.Sequential(*(EncoderBlock(768) for _ in range(12))), torch.randn(1, 128, 768)
 
 
+def separable(channels: int, window: int, stride: int) -> nn.Module:
+    conv = nn.Conv2d(channels, channels, window, stride, window // 2, groups=channels, bias=False)
+    return nn.Sequential(conv, nn.BatchNorm2d(channels), nn.ReLU())
+
+
+class InvertedResidual(nn.Module):
+    def __init__(self, cin: int, cout: int) -> None:
+        super().__init__()
+        self.adds, wide = cin == cout, 4 * cin
+        depthwise = separable(wide, 3, 1 if self.adds else 2)
+        self.path = nn.Sequential(normed_conv(cin, wide, 1), nn.ReLU(), depthwise, normed_conv(wide, cout, 1))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.path(x) + x if self.adds else self.path(x)
+
+
+def mobilenet() -> Model:
+    blocks = itertools.starmap(InvertedResidual, itertools.pairwise([32, 32, 48, 48, 96, 96, 96]))
+    head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(96, 100)
+    net = nn.Sequential(normed_conv(3, 32, 3, 2), nn.ReLU(), *blocks, *head)
+    x, y = images(net, 16, 64), torch.randint(100, (16,))
+    return net, lambda: functional.cross_entropy(net(x), y)
+
+
+def diffusion() -> Model:
+    def conv(cout: int) -> nn.Module:
+        return nn.Sequential(nn.GroupNorm(8, 64), nn.SiLU(), nn.Conv2d(64, cout, 3, padding=1, bias=False))
+
+    stem, head = nn.Conv2d(3, 64, 3, padding=1, bias=False), conv(3)
+    blocks = [(conv(64), nn.Linear(128, 64), conv(64)) for _ in range(4)]
+    net = nn.ModuleList([stem, *itertools.chain(*blocks), head])
+    x, times, y = images(net, 16, 32), torch.randn(16, 128), torch.randn(16, 3, 32, 32)
+
+    def loss() -> torch.Tensor:
+        h = stem(x)
+        for first, timed, second in blocks:
+            h = h + second(first(h) + timed(times)[:, :, None, None])
+        return functional.mse_loss(head(h).float(), y)
+
+    return net, loss
+
+
+class FoldedResidual(nn.Module):
+    def __init__(self, cin: int, cout: int) -> None:
+        super().__init__()
+        stride = 1 if cin == cout else 2
+        self.path = nn.Sequential(nn.Conv2d(cin, cout, 3, stride, 1), nn.ReLU(True), nn.Conv2d(cout, cout, 3, 1, 1))
+        self.bypass = nn.Identity() if cin == cout else nn.Conv2d(cin, cout, 1, 2)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return torch.relu(self.path(x) + self.bypass(x))
+
+
+def classify() -> Served:
+    stem = nn.Conv2d(3, 64, 7, 2, 3), nn.ReLU(True), nn.MaxPool2d(3, 2, 1)
+    blocks = itertools.starmap(FoldedResidual, itertools.pairwise([64, 64, 64, 128, 128, 256, 256, 512, 512]))
+    net = nn.Sequential(*stem, *blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 1000))
+    return net, images(net, 1, 224)
+
+
+class Adapted(nn.Module):
+    def __init__(self, cin: int, cout: int) -> None:
+        super().__init__()
+        self.base = nn.Linear(cin, cout, bias=False).requires_grad_(False)
+        self.low = nn.Sequential(nn.Linear(cin, 8, bias=False), nn.Linear(8, cout, bias=False))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        if torch.is_autocast_enabled("cpu") and self.base.weight.dtype == torch.float32:
+            self.base.to(torch.get_autocast_dtype("cpu"))  # users keep frozen weights in half precision
+        return self.base(x) + self.low(x)
+
+
+def lora() -> Model:
+    blocks: list[nn.Module] = []
+    for _ in range(4):
+        attention = SelfAttention(768, 12, causal=True, bias=False)
+        attention.project, attention.mix = Adapted(768, 3 * 768), Adapted(768, 768)
+        dense = Adapted(768, 3072), nn.GELU("tanh"), Adapted(3072, 768)
+        blocks += [nn.Sequential(nn.RMSNorm(768), attention), nn.Sequential(nn.RMSNorm(768), *dense)]
+    head = nn.Sequential(nn.RMSNorm(768), nn.Linear(768, 1000, bias=False).requires_grad_(False))
+    x, y = torch.randn(1, 256, 768), torch.randint(1000, (256,))
+
+    def loss() -> torch.Tensor:
+        h = x
+        for block in blocks:
+            h = h + block(h)
+        return functional.cross_entropy(head(h)[0], y)
+
+    return nn.ModuleList([*blocks, head]), loss
+
+
+def word2vec(batch: int = 4096, others: int = 6, words: int = 50_000, width: int = 128) -> Model:
+    contexts, centres = nn.Embedding(words, width), nn.Embedding(words, width)
+    around, middle = torch.randint(words, (batch, others)), torch.randint(words, (batch,))
+    signs = torch.randn(batch, others)
+
+    def loss() -> torch.Tensor:
+        scores = torch.bmm(contexts(around), centres(middle).unsqueeze(2)).squeeze(2)
+        return functional.softplus(scores * signs).mean()
+
+    return nn.ModuleList([contexts, centres]), loss
+
+
+class CachedBlock(nn.Module):
+    cache: torch.Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.norms = nn.ModuleList([nn.RMSNorm(576), nn.RMSNorm(576)])
+        self.project, self.mix = nn.Linear(576, 960, bias=False), nn.Linear(576, 576, bias=False)
+        self.widen, self.narrow = nn.Linear(576, 3072, bias=False), nn.Linear(1536, 576, bias=False)
+        self.register_buffer("cache", torch.randn(2, 1, 3, 1025, 64))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        q, kv = self.project(self.norms[0](x)).split([576, 384], -1)
+        self.cache[:, 0, :, -1] = kv.view(2, 3, 64)
+        heads = functional.scaled_dot_product_attention(q.view(1, 3, 3, 64), self.cache[0], self.cache[1])
+        x = x + self.mix(heads.reshape(1, 576))
+        gate, value = self.widen(self.norms[1](x)).chunk(2, -1)
+        return x + self.narrow(functional.silu(gate) * value)
+
+
+def token() -> Served:
+    net = nn.Sequential(*(CachedBlock() for _ in range(30)), nn.RMSNorm(576), nn.Linear(576, 49152, bias=False))
+    return net, torch.randn(1, 576)
+
+
 def layer(kind: str, sizes: list[int]) -> Served:
     """Builds what RandomLayers names, in internal/workloads."""
     net: nn.Module
@@ -252,9 +380,13 @@ def matmul_step(dtype: torch.dtype, m: int, k: int, n: int, flips: str) -> Step:
 
 TRAINED: dict[str, Callable[[], Model]] = {
     **{build.__name__: build for build in (mlp, convnet, lstm, gpt, resnet, unet, llama, siren)},
+    **{build.__name__: build for build in (mobilenet, diffusion, lora, word2vec)},
     "widegpt": lambda: gpt(1024, 32),
 }
-SERVED: dict[str, Callable[[], Served]] = {"decode": decode, "decode8": lambda: decode(8), "encoder": encoder}
+SERVED: dict[str, Callable[[], Served]] = {
+    **{build.__name__: build for build in (decode, encoder, classify, token)},
+    "decode8": lambda: decode(8),
+}
 
 
 def median_time(step: Step, seconds: float, device: str) -> float:

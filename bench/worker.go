@@ -170,8 +170,8 @@ func wrapAndExplain(m *workloads.Model, solver G.Solver, opts ...ampgorgonia.Opt
 
 func wrap(m *workloads.Model, solver G.Solver, opts ...ampgorgonia.Option) (*ampgorgonia.Machine, error) {
 	vm, err := ampgorgonia.Wrap(m.Graph, solver, opts...)
-	if err == nil && !m.Trains {
-		err = vm.Freeze(m.Params...)
+	if err == nil && m.Frozen() != nil {
+		err = vm.Freeze(m.Frozen()...)
 	}
 	return vm, err
 }
