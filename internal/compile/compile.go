@@ -68,7 +68,7 @@ var lowering = []pass{
 	// The last pass that may make views.
 	{"address", false, always(lower.Address)},
 	// Needs the layouts.
-	{"products", false, always(lower.Products)},
+	{"products", false, func(g *ir.Graph, c Config) (*ir.Graph, error) { return lower.Products(g, c.Device), nil }},
 	// Last, so that no other pass has to know the types that it gives.
 	{"widen", false, always(lower.Widen)},
 }

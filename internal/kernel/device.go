@@ -47,6 +47,12 @@ type Sequence interface {
 	Close()
 }
 
+// Generated is a Sequence that may have made machine code for its steps.
+type Generated interface {
+	// Routines names that code.
+	Routines() []string
+}
+
 // StepError is the failure of one step of a Sequence.
 type StepError struct {
 	Index int

@@ -112,6 +112,23 @@ type Term struct {
 	Packed, Frozen bool
 }
 
+// Side is an operand of a product.
+type Side uint8
+
+// The sides.
+const (
+	Neither Side = iota
+	Left
+	Right
+)
+
+// Convolver is a device that has a faster way with some products of a convolution's windows.
+type Convolver interface {
+	// Transforms returns the side of the windows in such a product. It needs B unpacked, and for
+	// windows on the left with its columns as neighbours.
+	Transforms(*Product) Side
+}
+
 // Pack rounds a K×N matrix and lays it out as the device's products read it.
 type Pack struct {
 	K, N     int

@@ -2,29 +2,30 @@ package cpu
 
 import (
 	"cmp"
-	"math"
-	"slices"
 	"sync/atomic"
 	"unsafe"
 
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
-	"github.com/ampgorgonia/amp/internal/pointwise"
-	"github.com/ampgorgonia/amp/kernels/cpu/internal/simd"
+	"github.com/ampgorgonia/amp/kernels/cpu/internal/loop"
 )
 
-// tileSize is the number of elements that one instruction handles at a time: enough to hide the
-// call, and few enough that a handful of registers stay in the first-level cache.
-const tileSize = 1024
+// tileSize is about the number of elements that go from one stage to the next: enough to hide the
+// calls, and few enough to stay in the first-level cache.
+const tileSize = 2048
 
-// code interprets the instructions of a fused step, a tile at a time.
+// code runs the instructions of a fused step. Most steps are one loop. A step has more stages where
+// it needs a whole row before it can go on, or has an instruction that no loop takes. It then goes
+// through them a tile at a time.
 type code struct {
 	*backend
-	cols      int
-	instrs    []instr
-	registers int
-	// tileCols is the widest tile. It is cols wherever the code looks at whole rows.
-	tileCols int
+	cols   int
+	instrs []instr
+	stages []stage
+	// buffers counts those in which values pass between stages.
+	buffers int
+	// checks and rowLoads are the instructions that need a look after a block, and before a tile.
+	checks, rowLoads []*instr
 	// tileRows, unless 0, is the height of every tile.
 	tileRows int
 	perRow   bool
@@ -32,22 +33,32 @@ type code struct {
 
 type instr struct {
 	kernel.Instr
-	register int
-	// steady says that the value is the same in every row, so that it is computed once a task.
-	steady bool
-	// direct is the index of a store whose memory can stand in for the register, or 0.
-	direct int
-	// copies says that a load must not leave its value where it lies, since a store comes before its last use.
-	copies bool
 	matrix matrix
 	base   *byte
-	sum    int // which of the column sums, or of a tiled step's row reductions, this is
+	reach  reach
+	// buffer is none for a value that stays within its loop.
+	buffer int
+	// number says which of the checks, row loads, column sums, or a tiled step's row reductions this is.
+	number int
 }
 
-func newCode(b *backend, f *kernel.Fused) code {
-	c := code{backend: b, cols: f.Cols, tileCols: min(f.Cols, tileSize)}
-	for _, source := range f.Code {
-		in := instr{Instr: source, steady: source.Op == kernel.Constant}
+const none = -1
+
+// reach says how a loop gets at an instruction's memory.
+type reach uint8
+
+const (
+	inPlace   reach = iota
+	byRow           // through a buffer that holds one row, which the next rows repeat
+	byElement       // through a buffer that holds the tile
+)
+
+// newCode takes the size of the largest block that it will be given.
+func newCode(b *backend, f *kernel.Fused, largest block) *code {
+	c := &code{backend: b, cols: f.Cols, instrs: make([]instr, len(f.Code))}
+	for i, source := range f.Code {
+		in := &c.instrs[i]
+		in.Instr, in.buffer = source, none
 		c.perRow = c.perRow || in.PerRow
 		switch in.Op {
 		case kernel.Load, kernel.Store, kernel.AddTo, kernel.ReduceColumns:
@@ -56,41 +67,15 @@ func newCode(b *backend, f *kernel.Fused) code {
 				width = f.Rows
 			}
 			in.matrix = gridOf(b.set, in.At.Type, in.At.Layout, width)
-			in.steady = in.Op == kernel.Load && !in.PerRow && in.matrix.folded == 0 && in.matrix.rows.repeats()
-		case kernel.Map:
-			in.steady = !slices.ContainsFunc(in.Args(), func(arg int) bool { return !c.instrs[arg].steady })
+		case kernel.Check:
+			in.number, c.checks = len(c.checks), append(c.checks, in)
 		}
-		c.instrs = append(c.instrs, in)
 	}
-	c.shareMemory(kernel.LastUses(f.Code))
 	if c.perRow {
-		c.tileCols = f.Cols
+		largest.cols = f.Cols
 	}
-	var of []int
-	of, c.registers = kernel.Registers(f.Code, func(i int) bool { return c.instrs[i].steady })
-	for i, register := range of {
-		c.instrs[i].register = register
-	}
+	c.plan(f, largest)
 	return c
-}
-
-// shareMemory decides where an operand's memory may stand in for a register.
-func (c *code) shareMemory(lastUse []int) {
-	for s, store := range c.instrs {
-		if store.Op != kernel.Store || store.At.Type != mem.F32 {
-			continue
-		}
-		direct := !c.instrs[store.X].steady
-		for l := range c.instrs[:s] {
-			if load := &c.instrs[l]; load.Op == kernel.Load && load.At.Slot == store.At.Slot {
-				load.copies = load.copies || lastUse[l] > s
-				direct = direct && lastUse[l] <= store.X
-			}
-		}
-		if direct {
-			c.instrs[store.X].direct = s
-		}
-	}
 }
 
 func (c *code) bind(slots kernel.Slots) {
@@ -114,144 +99,148 @@ type frame struct {
 	// product holds the block's share of the matrix product, in rows pitch apart.
 	product []float32
 	pitch   int
-	// sums holds a row for each ReduceColumns.
+	// sums holds a row for each ReduceColumns, to which the block's rows are added.
 	sums []float32
 	// lane is nil but in a tiled step.
 	lane *lane
-	// width is that of the block.
-	width int
+
+	// The rest is set by run. The buffers lie size apart.
+	firstRow int
+	buffers  []float32
+	size     int
 }
 
-// run computes a block that is at most tileCols wide.
+func (f *frame) buffer(in *instr) []float32 { return f.buffers[in.buffer*f.size:][:f.size] }
+
+// run computes a block, which has whole rows if the code looks at those.
 func (c *code) run(f frame, b block) {
-	rows := min(b.rows, cmp.Or(c.tileRows, max(1, tileSize/b.cols)))
-	size := roundUp(rows*b.cols, mem.Alignment/4)
-	registers := f.registers.floats(c.registers * size)
-	f.width = b.cols
-	f.values = resized(f.values, len(c.instrs))
-	for r := 0; r < b.rows; r += rows {
-		tile := block{b.row + r, min(rows, b.rows-r), b.col, b.cols}
-		for i := range c.instrs {
-			in := &c.instrs[i]
-			if in.steady && r > 0 {
-				continue
-			}
-			at := tile
-			if in.PerRow {
-				at = block{0, 1, tile.row, tile.rows}
-			}
-			dst := registers[in.register*size:][:at.count()]
-			if in.direct != 0 {
-				store := &c.instrs[in.direct]
-				if p, ok := store.matrix.dense(store.base, at); ok {
-					dst = floatsAt(p, len(dst))
-				}
-			}
-			f.values[i] = c.execute(&f, in, dst, at, r)
+	height := b.rows
+	if c.buffers > len(c.rowLoads) {
+		height = min(b.rows, cmp.Or(c.tileRows, roundUp(ceilDiv(tileSize, b.cols), min(4, ceilDiv(2*tileSize, b.cols)))))
+		f.size = height * b.cols
+	}
+	f.size = roundUp(max(f.size, b.cols), mem.Alignment/4) | mem.Alignment/4 // an odd number of cache lines
+	f.firstRow, f.buffers = b.row, f.registers.floats(c.buffers*f.size)
+	f.flags, f.loadedRows = resized(f.flags, len(c.checks)), resized(f.loadedRows, len(c.rowLoads))
+	clear(f.flags)
+	clear(f.loadedRows)
+	for r := 0; r < b.rows; {
+		tile := c.loadRows(&f, block{b.row + r, min(height, b.rows-r), b.col, b.cols})
+		for i := range c.stages {
+			c.runStage(&f, &c.stages[i], tile)
+		}
+		r += tile.rows
+	}
+	f.loop.Unbind()
+	for i, in := range c.checks {
+		if f.flags[i] != 0 {
+			atomic.OrUint32((*uint32)(unsafe.Pointer(in.base)), f.flags[i])
 		}
 	}
-	clear(f.values)
 }
 
-// execute runs one instruction on the tile that starts at row r of the block.
-func (c *code) execute(f *frame, in *instr, dst []float32, at block, r int) []float32 {
-	x := f.values[in.X]
+// loadRows fills the buffers that hold one row, and returns the part of the tile that they serve.
+func (c *code) loadRows(f *frame, tile block) block {
+	for i, in := range c.rowLoads {
+		_, left := in.matrix.rows.at(tile.row)
+		if end := tile.row + left; f.loadedRows[i] != end {
+			in.matrix.load(f.scratch, f.buffer(in), tile.cols, in.base, block{tile.row, 1, tile.col, tile.cols})
+			f.loadedRows[i] = end
+		}
+		tile.rows = min(tile.rows, left)
+	}
+	return tile
+}
+
+func (c *code) runStage(f *frame, s *stage, tile block) {
+	at := tile
+	if s.perRow {
+		at = block{0, 1, tile.row, tile.rows}
+	}
+	if s.loop == nil {
+		c.runAlone(f, s.alone, at)
+		return
+	}
+	// A piece is evenly spaced in every operand.
+	for piece := at; piece.rows > 0; {
+		next := piece
+		for i, o := range s.operands {
+			c.bindOperand(f, i, o, at, &next)
+		}
+		s.loop.Run(&f.loop, next.rows, next.cols)
+		if piece.col, piece.cols = piece.col+next.cols, piece.cols-next.cols; piece.cols == 0 {
+			piece = block{piece.row + next.rows, piece.rows - next.rows, at.col, at.cols}
+		}
+	}
+	if f.lane != nil {
+		for _, in := range s.rowReductions {
+			f.lane.noteRows(in, tile, f.buffer(in))
+		}
+	}
+}
+
+// bindOperand gives a loop the start of a piece of a tile, and shrinks that to what is evenly spaced.
+func (c *code) bindOperand(f *frame, number int, o operand, tile block, piece *block) {
+	in, row, col := o.instr, piece.row-tile.row, piece.col-tile.col
+	var at *byte
+	pitch := 0
+	switch o.kind {
+	case ownMemory:
+		rowAt, rows := in.matrix.rows.at(piece.row)
+		colAt, cols := in.matrix.cols.at(piece.col)
+		at, pitch = advance(in.base, rowAt+colAt), in.matrix.rows.stride
+		piece.rows, piece.cols = min(piece.rows, rows), min(piece.cols, cols)
+	case tileBuffer:
+		at, pitch = start(f.buffer(in)[row*tile.cols+col:]), 4*tile.cols
+	case rowBuffer:
+		at = start(f.buffer(in)[col:])
+	case columnBuffer:
+		at, pitch = start(f.buffer(in)[row:]), 4
+	case productTile:
+		at, pitch = start(f.product[(piece.row-f.firstRow)*f.pitch+col:]), 4*f.pitch
+	case laneTile:
+		at, pitch = f.lane.locate(in, *piece)
+	case columnSums:
+		at = start(f.sums[in.number*c.cols+piece.col:])
+	case flagWord:
+		at = (*byte)(unsafe.Pointer(&f.flags[in.number]))
+	case positions:
+		pitch = c.cols
+	case randomStream:
+		key := (*[2]uint32)(unsafe.Pointer(in.base))
+		f.streams = append(f.streams, make([]loop.Stream, max(0, len(c.instrs)-len(f.streams)))...)
+		f.streams[in.number] = loop.Stream{First: uint32(piece.row*c.cols + piece.col), Key0: key[0] + in.Stream*0x9e3779b9, Key1: key[1] ^ in.Stream*0x7f4a7c15}
+		at = (*byte)(unsafe.Pointer(&f.streams[in.number]))
+	}
+	f.loop.Bind(number, at, pitch)
+}
+
+// runAlone runs an instruction that no loop takes, from buffer to buffer.
+func (c *code) runAlone(f *frame, in *instr, at block) {
+	buffer := func(in *instr) []float32 { return f.buffer(in)[:at.count()] }
+	x := &c.instrs[in.X]
 	switch in.Op {
-	case kernel.Map:
-		if in.Fn.Arity() == 1 {
-			c.set.Unary[in.Fn](dst, x)
-		} else {
-			c.set.Binary[in.Fn](dst, x, f.values[in.Y])
-		}
 	case kernel.Load:
-		if !in.copies {
-			return in.matrix.read(f.scratch, dst, in.base, at)
-		}
-		in.matrix.load(f.scratch, dst, at.cols, in.base, at)
-	case kernel.AddTo:
-		in.matrix.addTo(in.base, at, x)
+		in.matrix.load(f.scratch, buffer(in), at.cols, in.base, at)
 	case kernel.Store:
-		if p, _ := in.matrix.dense(in.base, at); p != start(x) {
-			in.matrix.store(f.scratch, in.base, at, x)
-		}
-	case kernel.Result:
-		if f.pitch == at.cols {
-			return f.product[r*f.pitch:][:len(dst)]
-		}
-		c.set.Widen[mem.F32](start(dst), start(f.product[r*f.pitch:]), at.rows, at.cols, 4*at.cols, 4*f.pitch)
-	case kernel.Constant:
-		c.set.Spread(dst, unsafe.Slice(&in.Value, 1), len(dst))
-	case kernel.Uniform:
-		c.uniform(in, dst, at)
-	case kernel.Round:
-		narrow := f.column.bytes(len(dst) * in.At.Type.Size())
-		c.set.Narrow[in.At.Type](narrow, start(x), 1, len(dst), 0, 0)
-		c.set.Widen[in.At.Type](start(dst), narrow, 1, len(dst), 0, 0)
-	case kernel.ReduceRows:
-		if in.Fn == pointwise.Max {
-			c.set.RowMax(dst, x, f.width)
-		} else {
-			c.set.RowSum(dst, x, f.width)
-		}
-		if f.lane != nil {
-			f.lane.noteRows(in, at, dst)
-		}
-	case kernel.Spread:
-		c.set.Spread(dst, x[:at.rows], f.width)
-	case kernel.ReduceColumns:
-		sums, row := f.sums[in.sum*c.cols+at.col:][:at.cols], foldRows(c.set, in.Fn, dst, x, at.rows, at.cols)
-		if r == 0 {
-			copy(sums, row)
-		} else {
-			c.set.Binary[in.Fn](sums, sums, row)
-		}
-	case kernel.Multiplied, kernel.Scattered, kernel.Keep, kernel.Pick:
-		return f.lane.execute(f.scratch, in, dst, x, at)
-	case kernel.Check:
-		if x = x[:len(dst)]; !c.set.Finite(x) {
-			atomic.OrUint32((*uint32)(unsafe.Pointer(in.base)), fault(x))
-		}
-	}
-	return dst
-}
-
-// streamKeys is the first part of kernel.Random.
-func streamKeys(key unsafe.Pointer, stream uint32) (key0, key1 uint32) {
-	words := (*[2]uint32)(key)
-	return words[0] + stream*0x9e3779b9, words[1] ^ stream*0x7f4a7c15
-}
-
-func (c *code) uniform(in *instr, dst []float32, at block) {
-	key0, key1 := streamKeys(unsafe.Pointer(in.base), in.Stream)
-	switch {
-	case in.PerRow:
-		c.set.Uniform(dst, uint32(at.col), key0, key1)
-	case at.cols == c.cols:
-		c.set.Uniform(dst, uint32(at.row*c.cols), key0, key1)
-	default:
-		for r := range at.rows {
-			c.set.Uniform(dst[r*at.cols:][:at.cols], uint32((at.row+r)*c.cols+at.col), key0, key1)
-		}
+		in.matrix.store(f.scratch, in.base, at, buffer(x))
+	case kernel.AddTo:
+		in.matrix.addTo(in.base, at, buffer(x))
+	case kernel.Map:
+		c.set.Unary[in.Fn](buffer(in), buffer(x))
+	case kernel.Scattered:
+		f.lane.lookups[in.Index].scatter(c.set, f.scratch, buffer(in), at)
+	case kernel.Pick:
+		f.lane.lookups[in.Index].pick(c.set, buffer(x), at)
 	}
 }
 
-// foldRows combines the rows of x by halves, working in dst.
-func foldRows(set *simd.Set, fn pointwise.Fn, dst, x []float32, rows, cols int) []float32 {
-	for ; rows > 1; rows, x = (rows+1)/2, dst {
-		pairs, upper := rows/2*cols, (rows+1)/2*cols
-		set.Binary[fn](dst[:pairs], x, x[upper:])
-		copy(dst[pairs:upper], x[pairs:upper])
-	}
-	return x[:cols]
-}
-
-func fault(x []float32) (bits uint32) {
-	for _, v := range x {
-		if v != v {
-			bits |= kernel.SawNaN
-		} else if math.IsInf(float64(v), 0) {
-			bits |= kernel.SawInf
+// routines names the machine code of the loops.
+func (c *code) routines() (names []string) {
+	for _, s := range c.stages {
+		if s.loop != nil && s.loop.Name() != "" {
+			names = append(names, s.loop.Name())
 		}
 	}
-	return bits
+	return names
 }

@@ -7,7 +7,7 @@ import (
 )
 
 // chunkSize is the number of elements in one task of a pass over a whole buffer.
-const chunkSize = 16 * tileSize
+const chunkSize = 2 * taskSize
 
 func (b *backend) eachChunk(count int, f func(s *scratch, first, n int)) {
 	if count > 0 {

@@ -2,7 +2,6 @@ package cpu
 
 import (
 	"github.com/ampgorgonia/amp/internal/kernel"
-	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/pointwise"
 )
 
@@ -149,24 +148,14 @@ func (l *lane) runCode(s *scratch, part int) {
 	l.code.run(frame{scratch: s, lane: l}, block{l.firstRow() + row, min(l.codeRows(), l.tile.rows-row), l.tile.col, l.tile.cols})
 }
 
-// execute runs one of the instructions that only a tiled step has.
-func (l *lane) execute(s *scratch, in *instr, dst, x []float32, at block) []float32 {
-	set, inTile := l.code.set, block{at.row - l.firstRow(), at.rows, at.col, at.cols}
-	switch in.Op {
-	case kernel.Multiplied:
-		from := l.workspace[l.sourceTiles[in.Index]+inTile.row*l.pitch+at.col:]
-		if at.rows == 1 {
-			return from[:at.cols]
-		}
-		set.Widen[mem.F32](start(dst), start(from), at.rows, at.cols, 4*at.cols, 4*l.pitch)
-	case kernel.Keep:
-		l.kept[in.Index].store(s, l.at(l.keptTiles[in.Index]), inTile, x)
-	case kernel.Scattered:
-		l.lookups[in.Index].scatter(set, s, dst, at)
-	case kernel.Pick:
-		l.lookups[in.Index].pick(set, x, at)
+// locate returns where a piece of the grid starts in the tile of a Multiplied or a Keep, and the pitch.
+func (l *lane) locate(in *instr, piece block) (*byte, int) {
+	offset := (piece.row-l.firstRow())*l.pitch + piece.col
+	if in.Op == kernel.Multiplied {
+		return l.at(l.sourceTiles[in.Index] + offset), 4 * l.pitch
 	}
-	return dst
+	size := l.Kept[in.Index].Size()
+	return advance(l.at(l.keptTiles[in.Index]), offset*size), size * l.pitch
 }
 
 // sumColumns multiplies a kept tile by the sink's other operand.

@@ -40,7 +40,7 @@ type guess struct {
 	skipped    []interval
 }
 
-// runs numbers the runs of all tiled steps.
+// runs numbers the runs of all steps that leave something in a thread's scratch for their next task.
 var runs atomic.Uint64
 
 // findMaskable returns the argument of the first row maximum, or -1 if no column can be left out.
@@ -57,8 +57,8 @@ func findMaskable(t *kernel.Tiled) int {
 }
 
 // noteRows keeps the results of a row reduction, for checkColumns.
-func (l *lane) noteRows(in *instr, at block, results []float32) {
-	copy(l.workspace[l.rowValues[in.sum]+at.col-l.firstRow():], results)
+func (l *lane) noteRows(in *instr, tile block, results []float32) {
+	copy(l.workspace[l.rowValues[in.number]+tile.row-l.firstRow():], results[:tile.rows])
 }
 
 // maskStarts returns where each load up to the maskable instruction starts, by batch element.
@@ -157,7 +157,7 @@ func (l *lane) skippingIsExact(s *scratch) bool {
 			}
 		case in.Op == kernel.ReduceRows:
 			m.values[i] = empty
-			for _, result := range l.workspace[l.rowValues[in.sum]:][:l.tile.rows] {
+			for _, result := range l.workspace[l.rowValues[in.number]:][:l.tile.rows] {
 				m.values[i] = m.values[i].with(interval{result, result})
 			}
 			exact = exact && (in.Fn == pointwise.Max && x.isKnown() && x.high <= m.values[i].low || in.Fn == pointwise.Add && x.isZero())
@@ -237,7 +237,7 @@ func (m *matrix) bounds(s *scratch, base *byte, b block) interval {
 	if b.cols == 0 {
 		return bounds
 	}
-	for r, step := 0, ceilDiv(4*tileSize, b.cols); r < b.rows; r += step {
+	for r, step := 0, ceilDiv(2*tileSize, b.cols); r < b.rows; r += step {
 		part := block{b.row + r, min(step, b.rows-r), b.col, b.cols}
 		room := s.gathered.floats(part.count() + 2)
 		ends, x := room[part.count():], m.read(s, room, base, part)

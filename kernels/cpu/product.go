@@ -20,7 +20,7 @@ const (
 
 // product runs a fused step that starts with a matrix product.
 type product struct {
-	code
+	*code
 	packer
 	sums        columns
 	batch, m, n int
@@ -41,6 +41,10 @@ type term struct {
 	inPieces bool
 }
 
+// left and right return where a batch element's A and B start.
+func (t *term) left(batch int) *byte  { return advance(t.aBase, t.aBatch.At(batch)*t.a.size) }
+func (t *term) right(batch int) *byte { return advance(t.bBase, t.bBatch.At(batch)*t.b.size) }
+
 type stretch struct {
 	*term
 	first, depth int
@@ -49,15 +53,11 @@ type stretch struct {
 func newProduct(device *backend, f *kernel.Fused) *product {
 	spec, set := f.Product, device.set
 	p := &product{
-		code: newCode(device, f), packer: newPacker(set, spec.Round),
+		code: newCode(device, f, block{rows: spec.M, cols: min(spec.N, maxBlockCols)}), packer: newPacker(set, spec.Round),
 		batch: spec.Batch, m: spec.M, n: spec.N,
 		terms: make([]term, len(spec.Terms)), streams: spec.M <= kernel.FewRows,
 	}
-	p.sums = newColumns(&p.code, 1, p.batch*ceilDiv(p.m, slabRows))
-	if f.Segment != 0 {
-		// Each slab is a band, and is summed in the same order however wide its block is.
-		p.tileRows = ceilDiv(tileSize, min(p.n, maxBlockCols))
-	}
+	p.sums = newColumns(p.code, 1, p.batch*ceilDiv(p.m, slabRows))
 	for i, source := range spec.Terms {
 		t := &p.terms[i]
 		a, _ := source.A.Layout.Split(p.batch, p.m, source.K)
@@ -96,10 +96,10 @@ func (p *product) cut(threads int) {
 	case p.streams && runsAlong(&p.terms[0].b):
 		unit, widest = 64, 64 // narrow blocks cost nothing here, and keep the threads level
 	case p.streams:
-		unit, widest = 64, 4*tileSize
+		unit, widest = 64, maxStrip
 	}
 	best, rowUnit := -1, p.Rows
-	if p.tileRows != 0 {
+	if len(p.sums.reductions) > 0 { // of which each slab is a band
 		rowUnit = slabRows
 	}
 	for cols := unit; cols <= min(widest, roundUp(p.n, unit)); cols += unit {
@@ -118,19 +118,23 @@ func (p *product) run(slots kernel.Slots) error {
 	if threads := p.threadCount(); threads != p.threads {
 		p.cut(threads)
 	}
+	p.runTasks(slots, p, p.batch*ceilDiv(p.m, p.blockRows)*ceilDiv(p.n, p.blockCols))
+	return nil
+}
+
+func (p *product) runTasks(slots kernel.Slots, j job, tasks int) {
 	p.bind(slots)
 	for i := range p.terms {
 		t := &p.terms[i]
 		t.aBase = address(slots[t.A.Slot], t.A.Type, t.A.Layout.Offset)
 		t.bBase = address(slots[t.B.Slot], t.B.Type, t.B.Layout.Offset)
 	}
-	p.parallel(p, p.batch*ceilDiv(p.m, p.blockRows)*ceilDiv(p.n, p.blockCols))
+	p.parallel(j, tasks)
 	p.sums.join()
 	p.unbind()
 	for i := range p.terms {
 		p.terms[i].aBase, p.terms[i].bBase = nil, nil
 	}
-	return nil
 }
 
 func (p *product) task(s *scratch, index int) {
@@ -141,6 +145,11 @@ func (p *product) task(s *scratch, index int) {
 		p.stream(s, batch, b)
 		return
 	}
+	p.multiplyBlock(s, batch, b, func(c []float32, pitch int, slab block) { p.finish(s, c, pitch, batch, slab) })
+}
+
+// multiplyBlock calls finish with each slab of the result.
+func (p *product) multiplyBlock(s *scratch, batch int, b block, finish func(c []float32, pitch int, slab block)) {
 	pitch := roundUp(b.cols, p.Lanes)
 	// With a single stretch, each slab is finished before the next begins and they share memory.
 	rowsKept, slabPitch := slabRows, 0
@@ -150,17 +159,17 @@ func (p *product) task(s *scratch, index int) {
 	c := s.c.floats(rowsKept * pitch)
 	for i, st := range p.stretches {
 		panels, ahead := p.panelsOfB(s, st, batch, b)
-		base := advance(st.aBase, st.aBatch.At(batch)*st.a.size)
+		base := st.left(batch)
 		for r := 0; r < b.rows; r += slabRows {
 			rows, out := min(slabRows, b.rows-r), c[r*slabPitch:]
 			part := block{b.row + r, rows, st.first, st.depth}
-			if st.inPieces {
+			if st.inPieces && b.row%p.Rows == 0 && b.rows%p.Rows == 0 {
 				p.multiplyPieces(out, pitch, &st.a, base, part, panels, b.cols, i > 0)
 			} else {
 				p.multiply(out, pitch, p.slabOfA(s, &st.a, base, part), panels, block{rows: rows, cols: b.cols}, st.depth, i > 0, ahead)
 			}
 			if i == len(p.stretches)-1 {
-				p.finish(s, out, pitch, batch, block{b.row + r, rows, b.col, b.cols})
+				finish(out, pitch, block{b.row + r, rows, b.col, b.cols})
 			}
 		}
 	}
@@ -168,7 +177,11 @@ func (p *product) task(s *scratch, index int) {
 
 // finish runs the rest of the step on a slab of the product.
 func (p *product) finish(s *scratch, c []float32, pitch, batch int, b block) {
-	sums := p.sums.band(batch*ceilDiv(p.m, slabRows) + b.row/slabRows)
+	sums := p.sums.start(p.sums.band(batch*ceilDiv(p.m, slabRows)+b.row/slabRows), b)
+	p.finishInto(s, sums, c, pitch, batch, b)
+}
+
+func (p *product) finishInto(s *scratch, sums, c []float32, pitch, batch int, b block) {
 	p.code.run(frame{scratch: s, product: c, pitch: pitch, sums: sums}, block{batch*p.m + b.row, b.rows, b.col, b.cols})
 }
 
@@ -181,7 +194,6 @@ func (p *product) panelsOfB(s *scratch, st stretch, batch int, b block) (packed,
 		return packed{p.from(packed{st.bBase, pitch}, st.first, b.col), pitch}, nil
 	}
 	panels := packed{s.b.bytes(p.packedSize(st.depth, b.cols)), p.pitch(st.depth)}
-	base := advance(st.bBase, st.bBatch.At(batch)*st.b.size)
-	p.panels(s, panels.data, panels.pitch, &st.b, base, block{b.col, b.cols, st.first, st.depth})
+	p.panels(s, panels.data, panels.pitch, &st.b, st.right(batch), block{b.col, b.cols, st.first, st.depth})
 	return panels, nil
 }

@@ -23,7 +23,7 @@ func plainProduct(b *backend, t mem.Type, m, k, n int, x, y []float32) (run func
 		Code:    []kernel.Instr{{Op: kernel.Result}, {Op: kernel.Store, At: operand(2, m*n)}},
 	}, nil)
 	slots := kernel.Slots{left.Data, right.Data, c.Data}
-	return func() error { return step(slots) }, c
+	return func() error { return step.run(slots) }, c
 }
 
 func BenchmarkProduct(bench *testing.B) {

@@ -4,19 +4,29 @@ import (
 	"unsafe"
 
 	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/kernels/cpu/internal/loop"
 	"github.com/ampgorgonia/amp/kernels/cpu/internal/wide"
 )
 
 // scratch is one thread's working memory.
 type scratch struct {
-	registers, sums, column area       // for the code of a fused step
-	a, b, c, gathered, rows area       // for products
-	addresses               []*float32 // for chains
-	workspace               area       // for a tiled step that has a batch element to a thread
+	registers, sums, column area // for the code of a fused step
+	loop                    loop.Frame
+	flags                   []uint32
+	streams                 []loop.Stream
+	// loadedRows is the end of the rows that each buffer of one row serves.
+	loadedRows []int
+
+	a, b, c, gathered, rows area // for products
+	workspace               area // for a tiled step that has a batch element to a thread
 	lane                    lane
 	fetch                   fetch
-	values                  [][]float32
-	wide                    wide.Scratch
+
+	pixels, filters, products, results area // for Winograd's algorithm
+	filterBlock                        filterBlock
+	faults                             uint32
+
+	wide wide.Scratch
 }
 
 // area grows to the largest size asked of it. Growing loses its contents.

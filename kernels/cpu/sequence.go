@@ -9,43 +9,52 @@ import (
 	"github.com/ampgorgonia/amp/kernels/cpu/internal/wide"
 )
 
-// sequence is a function for each step. None keeps an address after it has run.
-type sequence []func(kernel.Slots) error
+// prepared is a step that is ready to run. It keeps no address after it has.
+type prepared struct {
+	run func(kernel.Slots) error
+	// code is nil for a step that has no instructions.
+	code *code
+}
+
+type sequence struct{ steps []prepared }
 
 func (b *backend) Load(steps []kernel.Step, _ int, callees kernel.Callees) (kernel.Sequence, error) {
-	s := make(sequence, len(steps))
+	s := &sequence{make([]prepared, len(steps))}
 	for i, step := range steps {
-		s[i] = b.prepare(step, callees)
-		if s[i] == nil {
+		s.steps[i] = b.prepare(step, callees)
+		if s.steps[i].run == nil {
 			return nil, &kernel.StepError{Index: i, Err: fmt.Errorf("the CPU cannot run a step of the kind %T", step)}
 		}
 	}
 	return s, nil
 }
 
-// prepare returns nil for a step that it does not know.
-func (b *backend) prepare(step kernel.Step, callees kernel.Callees) func(kernel.Slots) error {
+// prepare returns nothing for a step that it does not know.
+func (b *backend) prepare(step kernel.Step, callees kernel.Callees) prepared {
 	switch step := step.(type) {
 	case *kernel.Fused:
 		if step.Product != nil {
-			return newProduct(b, step).run
+			p := newProduct(b, step)
+			if run := byWinograd(p, step.Product); run != nil {
+				return prepared{run, p.code}
+			}
+			return prepared{p.run, p.code}
 		}
-		if c := newChain(b, step); c != nil {
-			return c.run
-		}
-		return newSweep(b, step).run
+		s := newSweep(b, step)
+		return prepared{s.run, s.code}
 	case *kernel.Tiled:
-		return newTiled(b, step).run
+		t := newTiled(b, step)
+		return prepared{t.run, t.code}
 	case *kernel.Pack:
-		return b.preparePack(step)
+		return prepared{run: b.preparePack(step)}
 	case *kernel.Gather:
-		return b.prepareGather(step)
+		return prepared{run: b.prepareGather(step)}
 	case *kernel.Wide:
-		return wide.Prepare(step, &b.set.Double, b.wideThreads)
+		return prepared{run: wide.Prepare(step, &b.set.Double, b.wideThreads)}
 	case *kernel.Call:
-		return prepareCall(step, callees)
+		return prepared{run: prepareCall(step, callees)}
 	}
-	return nil
+	return prepared{}
 }
 
 // wideThreads keeps subnormal numbers, since a float64 program gets gorgonia's range.
@@ -67,13 +76,24 @@ func prepareCall(call *kernel.Call, callees kernel.Callees) func(kernel.Slots) e
 	}
 }
 
-func (s sequence) Run(slots kernel.Slots) error {
-	for i, run := range s {
-		if err := run(slots); err != nil {
+func (s *sequence) Run(slots kernel.Slots) error {
+	for i, step := range s.steps {
+		if err := step.run(slots); err != nil {
 			return &kernel.StepError{Index: i, Err: err}
 		}
 	}
 	return nil
 }
 
-func (s sequence) Close() {}
+// Routines implements kernel.Generated.
+func (s *sequence) Routines() (names []string) {
+	for _, step := range s.steps {
+		if step.code != nil {
+			names = append(names, step.code.routines()...)
+		}
+	}
+	return names
+}
+
+// Close lets go of the machine code, which the garbage collector frees unless another program has it.
+func (s *sequence) Close() { s.steps = nil }

@@ -23,14 +23,14 @@ func (p *product) stream(s *scratch, batch int, b block) {
 	for i := range p.terms {
 		t := &p.terms[i]
 		a := s.a.floats(b.rows * t.K)
-		t.a.load(s, a, t.K, advance(t.aBase, t.aBatch.At(batch)*t.a.size), block{b.row, b.rows, 0, t.K})
+		t.a.load(s, a, t.K, t.left(batch), block{b.row, b.rows, 0, t.K})
 		if p.round != mem.F32 && t.a.typ != p.round {
 			narrow := s.rows.bytes(2 * len(a))
 			set.Narrow[p.round](narrow, start(a), 1, len(a), 0, 0)
 			set.Widen[p.round](start(a), narrow, 1, len(a), 0, 0)
 		}
 		routines := set.Streams[p.round][t.b.typ]
-		base := advance(t.bBase, t.bBatch.At(batch)*t.b.size+b.col*t.b.rows.stride)
+		base := advance(t.right(batch), b.col*t.b.rows.stride)
 		if runsAlong(&t.b) {
 			for n, step := 0, roundUp(ceilDiv(streamBytes, t.K*t.b.size), 4); n < b.cols; n += step {
 				for r := range b.rows {

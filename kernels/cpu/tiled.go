@@ -1,6 +1,8 @@
 package cpu
 
 import (
+	"slices"
+
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/pointwise"
@@ -19,7 +21,7 @@ const (
 // depend on the threads.
 type tiled struct {
 	*kernel.Tiled
-	code code
+	code *code
 	workspaceLayout
 	sources []source
 	sinks   []sink
@@ -73,12 +75,18 @@ type (
 
 func newTiled(b *backend, step *kernel.Tiled) *tiled {
 	t := &tiled{Tiled: step, workspaceLayout: b.layOut(step), lookups: make([]lookup, len(step.Lookups)), maskable: findMaskable(step)}
-	t.code = newCode(b, &kernel.Fused{Rows: t.Batch * t.M, Cols: t.N, Code: t.Code})
+	instrs := slices.Clone(t.Code)
+	for i, in := range instrs {
+		if in.Op == kernel.Keep {
+			instrs[i].At.Type = t.Kept[in.Index]
+		}
+	}
+	t.code = newCode(b, &kernel.Fused{Rows: t.Batch * t.M, Cols: t.N, Code: instrs}, block{rows: t.tileRows, cols: t.N})
 	t.masks = t.maskStarts()
 	reductions := 0
 	for i := range t.code.instrs {
 		if in := &t.code.instrs[i]; in.Op == kernel.ReduceRows {
-			in.sum = reductions
+			in.number = reductions
 			reductions++
 		}
 	}

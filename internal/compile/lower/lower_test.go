@@ -162,7 +162,7 @@ func TestAddressOverwritesAnInputAfterItsReaders(t *testing.T) {
 func TestProductsSumsThePartsOfALongOneInFP32(t *testing.T) {
 	b := irtest.New()
 	product := b.Add(ir.Value{Op: ir.MatMul, Args: []*ir.Value{b.Port(8, 4096), b.Port(4096, 2)}, Shape: []int{8, 2}, Round: mem.BF16, Type: mem.BF16})
-	irtest.Require(t, Products(b.Giving(product)), `
+	irtest.Require(t, Products(b.Giving(product), nil), `
 		%0 = input fp32[8 4096] port=0
 		%1 = input fp32[4096 2] port=1
 		%2 = view fp32[2 8 2048] %0 at=0+[2 8 2048]×[2048 4096 1]
@@ -177,7 +177,7 @@ func TestProductsSumsThePartsOfALongOneInFP32(t *testing.T) {
 func TestProductsCopiesAFrozenWeightOnce(t *testing.T) {
 	b := irtest.New()
 	w := b.Add(ir.Value{Op: ir.Input, Port: 9, Shape: []int{2, 3}, Frozen: true})
-	irtest.Require(t, Products(b.Giving(b.MatMul(b.Port(8, 2), w, mem.F16), b.MatMul(b.Port(1, 2), w, mem.F16))), `
+	irtest.Require(t, Products(b.Giving(b.MatMul(b.Port(8, 2), w, mem.F16), b.MatMul(b.Port(1, 2), w, mem.F16)), nil), `
 		%0 = input fp32[2 3] port=9 frozen
 		%1 = input fp32[8 2] port=0
 		%2 = pack bytes[2 3] %0 round=fp16 frozen
@@ -194,7 +194,7 @@ func TestProductsCopiesAFrozenWeightOnce(t *testing.T) {
 func TestProductsPacksASharedWeightInEachRun(t *testing.T) {
 	b := irtest.New()
 	w := b.Port(2, 3)
-	irtest.Require(t, Products(b.Giving(b.MatMul(b.Port(8, 2), w, mem.F16), b.MatMul(b.Port(9, 2), w, mem.F16))), `
+	irtest.Require(t, Products(b.Giving(b.MatMul(b.Port(8, 2), w, mem.F16), b.MatMul(b.Port(9, 2), w, mem.F16)), nil), `
 		%0 = input fp32[2 3] port=0
 		%1 = input fp32[8 2] port=1
 		%2 = pack bytes[2 3] %0 round=fp16
@@ -208,7 +208,7 @@ func TestProductsPacksASharedWeightInEachRun(t *testing.T) {
 func TestProductsCopiesAFrozenHalfWeightForOnlyOneOfTwoPasses(t *testing.T) {
 	b := irtest.New()
 	w := b.Add(ir.Value{Op: ir.Input, Port: 9, Type: mem.BF16, Shape: []int{2, 3}, Frozen: true})
-	g := Products(Address(b.Giving(b.MatMul(b.Port(8, 2), w, mem.BF16), b.MatMul(b.Port(8, 3), b.SwapLast(w), mem.BF16))))
+	g := Products(Address(b.Giving(b.MatMul(b.Port(8, 2), w, mem.BF16), b.MatMul(b.Port(8, 3), b.SwapLast(w), mem.BF16))), nil)
 	require.Equal(t, 1, strings.Count(g.String(), "pack"))
 }
 

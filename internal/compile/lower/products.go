@@ -1,6 +1,7 @@
 package lower
 
 import (
+	"cmp"
 	"reflect"
 
 	"github.com/ampgorgonia/amp/internal/ir"
@@ -15,6 +16,8 @@ const (
 	smallResult, minPart, maxParts = 1 << 15, 1 << 11, 16
 	// A matrix that few rows stream has parts of at least so many elements and rows.
 	minStreamedPart, minStreamedRows = 1 << 19, 128
+	// The same for a filter's gradient that the device transforms, whose blocks are larger.
+	transformedResult, minTransformedPart = 1 << 20, 1 << 12
 	// With wideResult columns the threads have work enough, and a frozen operand had better be packed.
 	wideResult = 128
 	// manyRows is where a product is cut into so many blocks that they had better share a packed B,
@@ -24,7 +27,7 @@ const (
 
 // Products decides how each product of an addressed graph gets its right operand, and cuts long
 // sums into parts. Neither depends on the number of threads.
-func Products(g *ir.Graph) *ir.Graph {
+func Products(g *ir.Graph, device kernel.Device) *ir.Graph {
 	readers := make([]int, len(g.Values))
 	for _, v := range g.Values {
 		for i := 1; v.Op == ir.MatMul && i < len(v.Args); i += 2 {
@@ -37,16 +40,24 @@ func Products(g *ir.Graph) *ir.Graph {
 			return b.Like(v, args...)
 		}
 		if v.Origin.Wide { // which packs for itself
-			if sum := inParts(b, v, args); sum != nil {
+			if sum := inParts(b, v, args, mostParts(v, args[1]), nil); sum != nil {
 				return sum
 			}
 			return b.Like(v, args...)
+		}
+		switch transformedSide(device, v, args) {
+		case kernel.Left:
+			return b.Like(v, args[0], turned.byRows(b, args[1], v.Round))
+		case kernel.Right:
+			most := min(maxParts, args[0].Shape[1]/minTransformedPart, transformedResult/v.Count())
+			keeps := func(parts *ir.Value) bool { return transformedSide(device, parts, parts.Args) == kernel.Right }
+			return cmp.Or(inParts(b, v, args, most, keeps), b.Like(v, args...))
 		}
 		rows := v.Shape[0]
 		for i := 1; i < len(args); i += 2 {
 			args[i] = turned.readable(b, args[i], v.Round)
 		}
-		if sum := inParts(b, v, args); sum != nil {
+		if sum := inParts(b, v, args, mostParts(v, args[1]), nil); sum != nil {
 			return sum
 		}
 		for i := 1; i < len(args); i += 2 {
@@ -60,6 +71,20 @@ func Products(g *ir.Graph) *ir.Graph {
 			}
 		}
 		return b.Like(v, args...)
+	})
+}
+
+// transformedSide returns that of the windows, if the device has a faster way with a convolution.
+func transformedSide(device kernel.Device, v *ir.Value, args []*ir.Value) kernel.Side {
+	convolver, ok := device.(kernel.Convolver)
+	if !ok || len(args) != 2 {
+		return kernel.Neither
+	}
+	last := len(v.Shape) - 1
+	operand := func(x *ir.Value) kernel.Operand { return kernel.Operand{Type: x.Type, Layout: x.Where()} }
+	return convolver.Transforms(&kernel.Product{
+		Batch: mem.Count(v.Shape[:last-1]), M: v.Shape[last-1], N: v.Shape[last], Round: v.Round,
+		Terms: []kernel.Term{{K: args[0].Shape[last], A: operand(args[0]), B: operand(args[1])}},
 	})
 }
 
@@ -113,14 +138,15 @@ func mostParts(v, right *ir.Value) int {
 	return 1
 }
 
-// inParts returns a long product as the sum of a batch of shorter ones, or nil.
-func inParts(b *ir.Builder, v *ir.Value, args []*ir.Value) *ir.Value {
+// inParts returns a long product as the sum of a batch of shorter ones, or nil. Unless it is nil,
+// suits must accept that batch.
+func inParts(b *ir.Builder, v *ir.Value, args []*ir.Value, most int, suits func(batch *ir.Value) bool) *ir.Value {
 	if len(args) != 2 {
 		return nil
 	}
 	x, y := args[0], args[1]
 	m, k, n := v.Shape[0], x.Shape[1], v.Shape[1]
-	for parts := mostParts(v, y); parts > 1; parts-- {
+	for parts := most; parts > 1; parts-- {
 		if k%parts != 0 {
 			continue
 		}
@@ -130,7 +156,11 @@ func inParts(b *ir.Builder, v *ir.Value, args []*ir.Value) *ir.Value {
 		}
 		left := b.View(x.Base(), mem.Join(x.Where().Offset, axes[1], axes[0], axes[2]), parts, m, k/parts)
 		right := b.View(y.Base(), y.Where(), parts, k/parts, n)
-		batch := b.Add(ir.Value{Op: ir.MatMul, Args: []*ir.Value{left, right}, Shape: []int{parts, m, n}, Round: v.Round})
+		cut := ir.Value{Op: ir.MatMul, Args: []*ir.Value{left, right}, Shape: []int{parts, m, n}, Round: v.Round}
+		if suits != nil && !suits(&cut) {
+			continue
+		}
+		batch := b.Add(cut)
 		sum := b.Add(ir.Value{
 			Op: ir.Reduce, Fn: pointwise.Add, Type: v.Type, Shape: []int{1, 1, m * n},
 			Args: []*ir.Value{b.View(batch, batch.Where(), 1, parts, m*n)},

@@ -3,6 +3,7 @@ package lower
 import (
 	"github.com/ampgorgonia/amp/internal/ir"
 	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/pointwise"
 )
 
 // minRun is the fewest neighbouring elements that packing reads at a good speed.
@@ -52,4 +53,22 @@ func (copies turnedCopies) readable(b *ir.Builder, x *ir.Value, round mem.Type) 
 		copies[key] = b.Copy(b.View(base, mem.Dense(rows, cols).Permute([]int{1, 0}), cols, rows), round)
 	}
 	return b.View(copies[key], turned, x.Shape...)
+}
+
+// byRows returns the matrix x, or else a copy in which its columns are neighbours.
+func (copies turnedCopies) byRows(b *ir.Builder, x *ir.Value, round mem.Type) *ir.Value {
+	hasRows := func(x *ir.Value) bool {
+		axes, _ := x.Where().Split(x.Shape...)
+		return axes[1].IsDense() && x.Type <= mem.F16
+	}
+	if hasRows(x) {
+		return x
+	}
+	if x.Base().Frozen {
+		return b.Add(ir.Value{Op: ir.Map, Fn: pointwise.Identity, Args: []*ir.Value{x}, Shape: x.Shape, Type: round, Frozen: true})
+	}
+	if x = copies.readable(b, x, round); hasRows(x) {
+		return x
+	}
+	return b.Copy(x, round)
 }

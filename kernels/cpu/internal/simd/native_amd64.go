@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/cpu"
 
 	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/kernels/cpu/internal/asm"
 )
 
 const maskExceptions, flushToZero, denormalsAreZero = 0x1f80, 1 << 15, 1 << 6
@@ -39,20 +40,22 @@ func native() []*Set {
 }
 
 func ranked(hasAVX512, hasBF16, isIntel bool) []*Set {
+	avx2, avx512 := newAVX2(), newAVX512()
+	avx2.Assembler, avx512.Assembler = asm.AVX2, asm.AVX512
 	switch {
 	case !hasAVX512:
-		return []*Set{newAVX2()}
+		return []*Set{avx2}
 	case !hasBF16:
-		return []*Set{newAVX512(), newAVX2()}
+		return []*Set{avx512, avx2}
 	case isIntel: // where VDPBF16PS is reported to be slower than two fp32 multiply-adds
-		return []*Set{newAVX512(), withBF16(newAVX512()), newAVX2()}
+		return []*Set{avx512, withBF16(newAVX512()), avx2}
 	}
-	return []*Set{withBF16(newAVX512()), newAVX512(), newAVX2()}
+	return []*Set{withBF16(newAVX512()), avx512, avx2}
 }
 
 // withBF16 multiplies bf16 operands with VDPBF16PS, which reads subnormals as zero.
 func withBF16(s *Set) *Set {
-	s.Name = "avx512bf16"
+	s.Name, s.Assembler = "avx512bf16", asm.AVX512BF16
 	s.Narrow[mem.BF16] = narrowBF16Natively
 	g := &s.Gemm[mem.BF16]
 	g.PerWord, g.Native = 2, mem.BF16

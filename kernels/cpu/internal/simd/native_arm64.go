@@ -8,6 +8,7 @@ import (
 	"unsafe"
 
 	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/kernels/cpu/internal/asm"
 )
 
 // group is the number of elements that a NEON loop handles at a time: two registers.
@@ -25,7 +26,27 @@ func native() []*Set {
 	}
 	addNEONLoops(s)
 	s.Transpose, s.Finite, s.Largest = transposer(group), finiteByGroups, largestByGroups
+	s.Assembler, s.RowSum = asm.NEON, rowSumByLanes
 	return []*Set{s}
+}
+
+// rowSumByLanes adds in the order that Set.RowSum describes, for vectors of four.
+func rowSumByLanes(dst, x []float32, width int) {
+	const lanes, ways = 4, 4
+	for r := range dst {
+		var totals [ways * lanes]float32
+		row, whole := x[r*width:][:width], width-width%len(totals)
+		for i, v := range row[:whole] {
+			totals[i%len(totals)] += v
+		}
+		for i := range lanes {
+			totals[i] = (totals[i] + totals[lanes+i]) + (totals[2*lanes+i] + totals[3*lanes+i])
+		}
+		for i, v := range row[whole:] {
+			totals[i%lanes] += v
+		}
+		dst[r] = (totals[0] + totals[2]) + (totals[1] + totals[3])
+	}
 }
 
 func bytesOf(x []float32) *byte { return (*byte)(unsafe.Pointer(unsafe.SliceData(x))) }

@@ -63,14 +63,6 @@ func newAVX2() *Set {
 	s.Finite = finiteAVX2
 	s.Largest = largestAVX2
 	s.Uniform = uniformAVX2
-	s.Chains[0] = adamChangeAVX2
-	s.Chains[1] = adamUpdateAVX2
-	s.Chains[2] = rootOfSquaresChangeAVX2
-	s.Chains[3] = rootOfSquaresUpdateAVX2
-	s.Chains[4] = momentumChangeAVX2
-	s.Chains[5] = momentumUpdateAVX2
-	s.Chains[6] = plainChangeAVX2
-	s.Chains[7] = plainUpdateAVX2
 	s.Name, s.Transpose = "avx2", transposeAVX
 	s.Gemm[mem.F32] = Gemm{
 		Rows: 4, Lanes: 8, PerWord: 1, Native: mem.F32,
@@ -206,14 +198,6 @@ func newAVX512() *Set {
 	s.Finite = finiteAVX512
 	s.Largest = largestAVX512
 	s.Uniform = uniformAVX512
-	s.Chains[0] = adamChangeAVX512
-	s.Chains[1] = adamUpdateAVX512
-	s.Chains[2] = rootOfSquaresChangeAVX512
-	s.Chains[3] = rootOfSquaresUpdateAVX512
-	s.Chains[4] = momentumChangeAVX512
-	s.Chains[5] = momentumUpdateAVX512
-	s.Chains[6] = plainChangeAVX512
-	s.Chains[7] = plainUpdateAVX512
 	s.Name, s.Transpose = "avx512", transposeAVX
 	s.Gemm[mem.F32] = Gemm{
 		Rows: 8, Lanes: 16, PerWord: 1, Native: mem.F32,

@@ -7,6 +7,7 @@ package simd
 import (
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/pointwise"
+	"github.com/ampgorgonia/amp/kernels/cpu/internal/asm"
 )
 
 //go:generate env GOWORK=off go run -C gen . ..
@@ -14,6 +15,8 @@ import (
 // Set is the routines of one instruction set.
 type Set struct {
 	Name string
+	// Assembler is for generating code with the same bits. It is nil in the portable set.
+	Assembler func() asm.Assembler
 
 	// Unary and Binary compute len(dst) elements. dst may be an argument.
 	Unary  [pointwise.Count]func(dst, x []float32)
@@ -22,7 +25,8 @@ type Set struct {
 	// Widen converts the indexed type to fp32, and Narrow converts back.
 	Widen, Narrow [mem.Bytes]Convert
 
-	// RowSum and RowMax reduce each of the len(dst) rows of x.
+	// RowSum and RowMax reduce each of the len(dst) rows of x. In a vector set, four totals take the
+	// vectors in turn. They are then joined in pairs and take the rest, and the lanes are folded by halves.
 	RowSum, RowMax func(dst, x []float32, width int)
 	// Spread fills row i of dst with x[i].
 	Spread func(dst, x []float32, width int)
@@ -32,10 +36,6 @@ type Set struct {
 	Largest func(x []float32) float32
 	// Uniform fills dst with numbers in [0, 1) that depend only on the key and on first+i.
 	Uniform func(dst []float32, first, key0, key1 uint32)
-	// Chains computes each formula of the variable Chains, for a multiple of ChainGroup elements. It
-	// takes the address of each stream and number, in the order of the terms, and then of each
-	// output. It is nil in the portable set, which gets the same bits from Unary and Binary.
-	Chains [len(Chains)]func(addresses **float32, n int)
 	// Transpose writes word c of row r to word r of row c, for Gemm.Lanes rows, or for 8 if there
 	// are more lanes, and a multiple of 8 columns.
 	Transpose func(dst, src *byte, columns, dstPitch, srcPitch int)
@@ -90,33 +90,6 @@ type Stream struct {
 
 // MaxPanels is the width of the widest tile, in vectors.
 const MaxPanels = 3
-
-// Chain is a formula that has a routine of its own, which keeps the terms in registers.
-type Chain struct {
-	// Terms come after their arguments. Outputs is those that are stored, and ends with the last.
-	Terms   []Term
-	Outputs []int
-}
-
-// Term is a value of a Chain.
-type Term struct {
-	Kind TermKind
-	Fn   pointwise.Fn
-	Args []int
-}
-
-// TermKind says where a term comes from.
-type TermKind uint8
-
-// The kinds of term.
-const (
-	Applied  TermKind = iota // Fn of Args
-	Elements                 // has its own value in each element
-	Number                   // has one value for all
-)
-
-// ChainGroup is the widest vector.
-const ChainGroup = 16
 
 // Available returns the sets that this CPU can run, the fastest first.
 func Available() []*Set {

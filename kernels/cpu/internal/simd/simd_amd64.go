@@ -270,46 +270,6 @@ func largestAVX2(x []float32) float32
 //go:noescape
 func uniformAVX2(dst []float32, first uint32, key0 uint32, key1 uint32)
 
-// adamChangeAVX2 computes Chains[0].
-//
-//go:noescape
-func adamChangeAVX2(addresses **float32, n int)
-
-// adamUpdateAVX2 computes Chains[1].
-//
-//go:noescape
-func adamUpdateAVX2(addresses **float32, n int)
-
-// rootOfSquaresChangeAVX2 computes Chains[2].
-//
-//go:noescape
-func rootOfSquaresChangeAVX2(addresses **float32, n int)
-
-// rootOfSquaresUpdateAVX2 computes Chains[3].
-//
-//go:noescape
-func rootOfSquaresUpdateAVX2(addresses **float32, n int)
-
-// momentumChangeAVX2 computes Chains[4].
-//
-//go:noescape
-func momentumChangeAVX2(addresses **float32, n int)
-
-// momentumUpdateAVX2 computes Chains[5].
-//
-//go:noescape
-func momentumUpdateAVX2(addresses **float32, n int)
-
-// plainChangeAVX2 computes Chains[6].
-//
-//go:noescape
-func plainChangeAVX2(addresses **float32, n int)
-
-// plainUpdateAVX2 computes Chains[7].
-//
-//go:noescape
-func plainUpdateAVX2(addresses **float32, n int)
-
 // packF32AsF32AVX2 is a Pack.
 //
 //go:noescape
@@ -872,46 +832,6 @@ func largestAVX512(x []float32) float32
 //
 //go:noescape
 func uniformAVX512(dst []float32, first uint32, key0 uint32, key1 uint32)
-
-// adamChangeAVX512 computes Chains[0].
-//
-//go:noescape
-func adamChangeAVX512(addresses **float32, n int)
-
-// adamUpdateAVX512 computes Chains[1].
-//
-//go:noescape
-func adamUpdateAVX512(addresses **float32, n int)
-
-// rootOfSquaresChangeAVX512 computes Chains[2].
-//
-//go:noescape
-func rootOfSquaresChangeAVX512(addresses **float32, n int)
-
-// rootOfSquaresUpdateAVX512 computes Chains[3].
-//
-//go:noescape
-func rootOfSquaresUpdateAVX512(addresses **float32, n int)
-
-// momentumChangeAVX512 computes Chains[4].
-//
-//go:noescape
-func momentumChangeAVX512(addresses **float32, n int)
-
-// momentumUpdateAVX512 computes Chains[5].
-//
-//go:noescape
-func momentumUpdateAVX512(addresses **float32, n int)
-
-// plainChangeAVX512 computes Chains[6].
-//
-//go:noescape
-func plainChangeAVX512(addresses **float32, n int)
-
-// plainUpdateAVX512 computes Chains[7].
-//
-//go:noescape
-func plainUpdateAVX512(addresses **float32, n int)
 
 // packF32AsF32AVX512 is a Pack.
 //

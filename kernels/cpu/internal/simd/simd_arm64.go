@@ -67,14 +67,6 @@ func addNEONLoops(s *Set) {
 	neonOperand(s, mem.F32, mem.E5M2, packE5M2AsF32NEON, axpyE5M2AsF32NEON, dotE5M2AsF32NEON)
 	neonOperand(s, mem.BF16, mem.E5M2, packE5M2AsF32NEON, axpyE5M2AsF32NEON, dotE5M2AsF32NEON)
 	neonOperand(s, mem.F16, mem.E5M2, packE5M2AsF32NEON, axpyE5M2AsF32NEON, dotE5M2AsF32NEON)
-	s.Chains[0] = adamChangeNEON
-	s.Chains[1] = adamUpdateNEON
-	s.Chains[2] = rootOfSquaresChangeNEON
-	s.Chains[3] = rootOfSquaresUpdateNEON
-	s.Chains[4] = momentumChangeNEON
-	s.Chains[5] = momentumUpdateNEON
-	s.Chains[6] = plainChangeNEON
-	s.Chains[7] = plainUpdateNEON
 	s.Double.Rows, s.Double.Lanes = 4, 4
 	s.Double.setLoop(pointwise.Abs, absDoubleNEON)
 	s.Double.setLoop(pointwise.Sign, signDoubleNEON)
@@ -292,30 +284,6 @@ func finiteNEON(dst, x, y, z, c *byte, groups, dstStep int)
 
 //go:noescape
 func largestNEON(dst, x, y, z, c *byte, groups, dstStep int)
-
-//go:noescape
-func adamChangeNEON(addresses **float32, n int)
-
-//go:noescape
-func adamUpdateNEON(addresses **float32, n int)
-
-//go:noescape
-func rootOfSquaresChangeNEON(addresses **float32, n int)
-
-//go:noescape
-func rootOfSquaresUpdateNEON(addresses **float32, n int)
-
-//go:noescape
-func momentumChangeNEON(addresses **float32, n int)
-
-//go:noescape
-func momentumUpdateNEON(addresses **float32, n int)
-
-//go:noescape
-func plainChangeNEON(addresses **float32, n int)
-
-//go:noescape
-func plainUpdateNEON(addresses **float32, n int)
 
 //go:noescape
 func absDoubleNEON(dst, x, y *float64, vectors int)

@@ -45,30 +45,30 @@ loop:
 	WORD $0x4e211c02 // and v2, v0, v1
 	FMOVQ 32(R7), F1
 	WORD $0x4ea11c43 // orr v3, v2, v1
+	FMOVQ 48(R7), F1
+	WORD $0x4e21e402 // fcmeq v2, v0, v1
+	FMOVQ 48(R7), F1
+	VMOV V2.B16, V4.B16
+	WORD $0x6e631c24 // bsl v4, v1, v3
 	WORD $0x4e20e401 // fcmeq v1, v0, v0
 	WORD $0x6e205822 // not v2, v1
-	FMOVQ 48(R7), F1
-	WORD $0x4e21e404 // fcmeq v4, v0, v1
-	FMOVQ 48(R7), F1
-	VMOV V4.B16, V5.B16
-	WORD $0x6e631c25 // bsl v5, v1, v3
 	VMOV V2.B16, V1.B16
-	WORD $0x6e651c01 // bsl v1, v0, v5
+	WORD $0x6e641c01 // bsl v1, v0, v4
 	FMOVQ F1, 0(R0)
 	FMOVQ 16(R1), F0
 	FMOVQ 16(R7), F1
 	WORD $0x4e211c02 // and v2, v0, v1
 	FMOVQ 32(R7), F1
 	WORD $0x4ea11c43 // orr v3, v2, v1
+	FMOVQ 48(R7), F1
+	WORD $0x4e21e402 // fcmeq v2, v0, v1
+	FMOVQ 48(R7), F1
+	VMOV V2.B16, V4.B16
+	WORD $0x6e631c24 // bsl v4, v1, v3
 	WORD $0x4e20e401 // fcmeq v1, v0, v0
 	WORD $0x6e205822 // not v2, v1
-	FMOVQ 48(R7), F1
-	WORD $0x4e21e404 // fcmeq v4, v0, v1
-	FMOVQ 48(R7), F1
-	VMOV V4.B16, V5.B16
-	WORD $0x6e631c25 // bsl v5, v1, v3
 	VMOV V2.B16, V1.B16
-	WORD $0x6e651c01 // bsl v1, v0, v5
+	WORD $0x6e641c01 // bsl v1, v0, v4
 	FMOVQ F1, 16(R0)
 	ADD R6, R0
 	ADD $32, R1
@@ -348,106 +348,110 @@ loop:
 	FMOVQ 48(R7), F1
 	VMOV V2.B16, V3.B16
 	WORD $0x6e601c23 // bsl v3, v1, v0
-	FMOVQ 256(R7), F0
-	WORD $0x4ea3f401 // fmin v1, v0, v3
-	FMOVQ 272(R7), F0
-	WORD $0x6e20dc23 // fmul v3, v1, v0
-	WORD $0x4e218860 // frint v0, v3
+	FMOVQ 256(R7), F1
+	WORD $0x4ea3f422 // fmin v2, v1, v3
+	FMOVQ 272(R7), F1
+	WORD $0x6e21dc43 // fmul v3, v2, v1
+	WORD $0x4e218861 // frint v1, v3
 	FMOVQ 288(R7), F3
-	VMOV V1.B16, V4.B16
-	WORD $0x4e23cc04 // fmla v4, v0, v3
-	FMOVQ 304(R7), F1
+	VMOV V2.B16, V4.B16
+	WORD $0x4e23cc24 // fmla v4, v1, v3
+	FMOVQ 304(R7), F2
 	VMOV V4.B16, V3.B16
-	WORD $0x4e21cc03 // fmla v3, v0, v1
-	FMOVQ 320(R7), F1
+	WORD $0x4e22cc23 // fmla v3, v1, v2
+	FMOVQ 320(R7), F2
 	FMOVQ 336(R7), F4
-	VMOV V1.B16, V5.B16
+	VMOV V2.B16, V5.B16
 	WORD $0x4e23cc85 // fmla v5, v4, v3
-	FMOVQ 192(R7), F1
-	VMOV V1.B16, V4.B16
+	FMOVQ 192(R7), F2
+	VMOV V2.B16, V4.B16
 	WORD $0x4e23cca4 // fmla v4, v5, v3
-	FMOVQ 352(R7), F1
-	VMOV V1.B16, V5.B16
+	FMOVQ 352(R7), F2
+	VMOV V2.B16, V5.B16
 	WORD $0x4e23cc85 // fmla v5, v4, v3
-	FMOVQ 368(R7), F1
-	VMOV V1.B16, V4.B16
+	FMOVQ 368(R7), F2
+	VMOV V2.B16, V4.B16
 	WORD $0x4e23cca4 // fmla v4, v5, v3
-	FMOVQ 224(R7), F1
-	VMOV V1.B16, V5.B16
+	FMOVQ 224(R7), F2
+	VMOV V2.B16, V5.B16
 	WORD $0x4e23cc85 // fmla v5, v4, v3
-	WORD $0x6e23dc61 // fmul v1, v3, v3
+	WORD $0x6e23dc62 // fmul v2, v3, v3
 	VMOV V3.B16, V4.B16
-	WORD $0x4e25cc24 // fmla v4, v1, v5
-	FMOVQ 32(R7), F1
-	WORD $0x4e21d483 // fadd v3, v4, v1
-	WORD $0x4e21a801 // fcvtns v1, v0
-	WORD $0x4f3f0420 // sshr v0, v1
+	WORD $0x4e25cc44 // fmla v4, v2, v5
+	FMOVQ 32(R7), F2
+	WORD $0x4e22d483 // fadd v3, v4, v2
+	WORD $0x4e21a822 // fcvtns v2, v1
+	WORD $0x4f3f0441 // sshr v1, v2
 	FMOVQ 384(R7), F4
-	WORD $0x4ea48405 // add v5, v0, v4
+	WORD $0x4ea48425 // add v5, v1, v4
 	WORD $0x4f3754a4 // shl v4, v5
 	WORD $0x6e24dc65 // fmul v5, v3, v4
-	WORD $0x6ea08423 // sub v3, v1, v0
-	FMOVQ 384(R7), F0
-	WORD $0x4ea08461 // add v1, v3, v0
-	WORD $0x4f375420 // shl v0, v1
-	WORD $0x6e20dca1 // fmul v1, v5, v0
+	WORD $0x6ea18443 // sub v3, v2, v1
+	FMOVQ 384(R7), F1
+	WORD $0x4ea18462 // add v2, v3, v1
+	WORD $0x4f375441 // shl v1, v2
+	WORD $0x6e21dca2 // fmul v2, v5, v1
+	FMOVQ 240(R7), F1
+	WORD $0x6ea0e423 // fcmgt v3, v1, v0
 	FMOVQ 48(R7), F0
-	VMOV V2.B16, V3.B16
-	WORD $0x6e611c03 // bsl v3, v0, v1
-	FMOVQ F3, 0(R0)
+	VMOV V3.B16, V1.B16
+	WORD $0x6e621c01 // bsl v1, v0, v2
+	FMOVQ F1, 0(R0)
 	FMOVQ 16(R1), F0
 	FMOVQ 240(R7), F1
 	WORD $0x6ea0e422 // fcmgt v2, v1, v0
 	FMOVQ 48(R7), F1
 	VMOV V2.B16, V3.B16
 	WORD $0x6e601c23 // bsl v3, v1, v0
-	FMOVQ 256(R7), F0
-	WORD $0x4ea3f401 // fmin v1, v0, v3
-	FMOVQ 272(R7), F0
-	WORD $0x6e20dc23 // fmul v3, v1, v0
-	WORD $0x4e218860 // frint v0, v3
+	FMOVQ 256(R7), F1
+	WORD $0x4ea3f422 // fmin v2, v1, v3
+	FMOVQ 272(R7), F1
+	WORD $0x6e21dc43 // fmul v3, v2, v1
+	WORD $0x4e218861 // frint v1, v3
 	FMOVQ 288(R7), F3
-	VMOV V1.B16, V4.B16
-	WORD $0x4e23cc04 // fmla v4, v0, v3
-	FMOVQ 304(R7), F1
+	VMOV V2.B16, V4.B16
+	WORD $0x4e23cc24 // fmla v4, v1, v3
+	FMOVQ 304(R7), F2
 	VMOV V4.B16, V3.B16
-	WORD $0x4e21cc03 // fmla v3, v0, v1
-	FMOVQ 320(R7), F1
+	WORD $0x4e22cc23 // fmla v3, v1, v2
+	FMOVQ 320(R7), F2
 	FMOVQ 336(R7), F4
-	VMOV V1.B16, V5.B16
+	VMOV V2.B16, V5.B16
 	WORD $0x4e23cc85 // fmla v5, v4, v3
-	FMOVQ 192(R7), F1
-	VMOV V1.B16, V4.B16
+	FMOVQ 192(R7), F2
+	VMOV V2.B16, V4.B16
 	WORD $0x4e23cca4 // fmla v4, v5, v3
-	FMOVQ 352(R7), F1
-	VMOV V1.B16, V5.B16
+	FMOVQ 352(R7), F2
+	VMOV V2.B16, V5.B16
 	WORD $0x4e23cc85 // fmla v5, v4, v3
-	FMOVQ 368(R7), F1
-	VMOV V1.B16, V4.B16
+	FMOVQ 368(R7), F2
+	VMOV V2.B16, V4.B16
 	WORD $0x4e23cca4 // fmla v4, v5, v3
-	FMOVQ 224(R7), F1
-	VMOV V1.B16, V5.B16
+	FMOVQ 224(R7), F2
+	VMOV V2.B16, V5.B16
 	WORD $0x4e23cc85 // fmla v5, v4, v3
-	WORD $0x6e23dc61 // fmul v1, v3, v3
+	WORD $0x6e23dc62 // fmul v2, v3, v3
 	VMOV V3.B16, V4.B16
-	WORD $0x4e25cc24 // fmla v4, v1, v5
-	FMOVQ 32(R7), F1
-	WORD $0x4e21d483 // fadd v3, v4, v1
-	WORD $0x4e21a801 // fcvtns v1, v0
-	WORD $0x4f3f0420 // sshr v0, v1
+	WORD $0x4e25cc44 // fmla v4, v2, v5
+	FMOVQ 32(R7), F2
+	WORD $0x4e22d483 // fadd v3, v4, v2
+	WORD $0x4e21a822 // fcvtns v2, v1
+	WORD $0x4f3f0441 // sshr v1, v2
 	FMOVQ 384(R7), F4
-	WORD $0x4ea48405 // add v5, v0, v4
+	WORD $0x4ea48425 // add v5, v1, v4
 	WORD $0x4f3754a4 // shl v4, v5
 	WORD $0x6e24dc65 // fmul v5, v3, v4
-	WORD $0x6ea08423 // sub v3, v1, v0
-	FMOVQ 384(R7), F0
-	WORD $0x4ea08461 // add v1, v3, v0
-	WORD $0x4f375420 // shl v0, v1
-	WORD $0x6e20dca1 // fmul v1, v5, v0
+	WORD $0x6ea18443 // sub v3, v2, v1
+	FMOVQ 384(R7), F1
+	WORD $0x4ea18462 // add v2, v3, v1
+	WORD $0x4f375441 // shl v1, v2
+	WORD $0x6e21dca2 // fmul v2, v5, v1
+	FMOVQ 240(R7), F1
+	WORD $0x6ea0e423 // fcmgt v3, v1, v0
 	FMOVQ 48(R7), F0
-	VMOV V2.B16, V3.B16
-	WORD $0x6e611c03 // bsl v3, v0, v1
-	FMOVQ F3, 16(R0)
+	VMOV V3.B16, V1.B16
+	WORD $0x6e621c01 // bsl v1, v0, v2
+	FMOVQ F1, 16(R0)
 	ADD R6, R0
 	ADD $32, R1
 	ADD $0, R2
@@ -468,27 +472,29 @@ TEXT ·logNEON(SB), NOSPLIT, $0-56
 loop:
 	FMOVQ 0(R1), F0
 	FMOVQ 400(R7), F1
-	WORD $0x6ea0e422 // fcmgt v2, v1, v0
+	WORD $0x6e21dc02 // fmul v2, v0, v1
 	FMOVQ 416(R7), F1
-	WORD $0x6e21dc03 // fmul v3, v0, v1
-	VMOV V2.B16, V1.B16
-	WORD $0x6e601c61 // bsl v1, v3, v0
-	FMOVQ 432(R7), F3
+	WORD $0x6ea0e423 // fcmgt v3, v1, v0
+	VMOV V3.B16, V1.B16
+	WORD $0x6e601c41 // bsl v1, v2, v0
+	FMOVQ 432(R7), F2
+	WORD $0x6ea28423 // sub v3, v1, v2
+	WORD $0x4f290462 // sshr v2, v3
+	WORD $0x4f375443 // shl v3, v2
 	WORD $0x6ea38424 // sub v4, v1, v3
-	WORD $0x4f290483 // sshr v3, v4
-	WORD $0x4f375464 // shl v4, v3
-	WORD $0x6ea48425 // sub v5, v1, v4
-	WORD $0x4e21d861 // scvtf v1, v3
-	FMOVQ 448(R7), F3
-	FMOVQ 48(R7), F4
-	VMOV V2.B16, V6.B16
-	WORD $0x6e641c66 // bsl v6, v3, v4
+	WORD $0x4e21d841 // scvtf v1, v2
+	FMOVQ 416(R7), F2
+	WORD $0x6ea0e443 // fcmgt v3, v2, v0
+	FMOVQ 448(R7), F2
+	FMOVQ 48(R7), F5
+	VMOV V3.B16, V6.B16
+	WORD $0x6e651c46 // bsl v6, v2, v5
 	WORD $0x4ea6d422 // fsub v2, v1, v6
 	FMOVQ 32(R7), F1
-	WORD $0x4ea1d4a3 // fsub v3, v5, v1
+	WORD $0x4ea1d483 // fsub v3, v4, v1
 	FMOVQ 32(R7), F1
-	WORD $0x4e21d4a4 // fadd v4, v5, v1
-	WORD $0x6e24fc61 // fdiv v1, v3, v4
+	WORD $0x4e21d485 // fadd v5, v4, v1
+	WORD $0x6e25fc61 // fdiv v1, v3, v5
 	WORD $0x6e21dc23 // fmul v3, v1, v1
 	FMOVQ 464(R7), F4
 	FMOVQ 480(R7), F5
@@ -524,27 +530,29 @@ loop:
 	FMOVQ F1, 0(R0)
 	FMOVQ 16(R1), F0
 	FMOVQ 400(R7), F1
-	WORD $0x6ea0e422 // fcmgt v2, v1, v0
+	WORD $0x6e21dc02 // fmul v2, v0, v1
 	FMOVQ 416(R7), F1
-	WORD $0x6e21dc03 // fmul v3, v0, v1
-	VMOV V2.B16, V1.B16
-	WORD $0x6e601c61 // bsl v1, v3, v0
-	FMOVQ 432(R7), F3
+	WORD $0x6ea0e423 // fcmgt v3, v1, v0
+	VMOV V3.B16, V1.B16
+	WORD $0x6e601c41 // bsl v1, v2, v0
+	FMOVQ 432(R7), F2
+	WORD $0x6ea28423 // sub v3, v1, v2
+	WORD $0x4f290462 // sshr v2, v3
+	WORD $0x4f375443 // shl v3, v2
 	WORD $0x6ea38424 // sub v4, v1, v3
-	WORD $0x4f290483 // sshr v3, v4
-	WORD $0x4f375464 // shl v4, v3
-	WORD $0x6ea48425 // sub v5, v1, v4
-	WORD $0x4e21d861 // scvtf v1, v3
-	FMOVQ 448(R7), F3
-	FMOVQ 48(R7), F4
-	VMOV V2.B16, V6.B16
-	WORD $0x6e641c66 // bsl v6, v3, v4
+	WORD $0x4e21d841 // scvtf v1, v2
+	FMOVQ 416(R7), F2
+	WORD $0x6ea0e443 // fcmgt v3, v2, v0
+	FMOVQ 448(R7), F2
+	FMOVQ 48(R7), F5
+	VMOV V3.B16, V6.B16
+	WORD $0x6e651c46 // bsl v6, v2, v5
 	WORD $0x4ea6d422 // fsub v2, v1, v6
 	FMOVQ 32(R7), F1
-	WORD $0x4ea1d4a3 // fsub v3, v5, v1
+	WORD $0x4ea1d483 // fsub v3, v4, v1
 	FMOVQ 32(R7), F1
-	WORD $0x4e21d4a4 // fadd v4, v5, v1
-	WORD $0x6e24fc61 // fdiv v1, v3, v4
+	WORD $0x4e21d485 // fadd v5, v4, v1
+	WORD $0x6e25fc61 // fdiv v1, v3, v5
 	WORD $0x6e21dc23 // fmul v3, v1, v1
 	FMOVQ 464(R7), F4
 	FMOVQ 480(R7), F5
@@ -598,27 +606,29 @@ TEXT ·log2NEON(SB), NOSPLIT, $0-56
 loop:
 	FMOVQ 0(R1), F0
 	FMOVQ 400(R7), F1
-	WORD $0x6ea0e422 // fcmgt v2, v1, v0
+	WORD $0x6e21dc02 // fmul v2, v0, v1
 	FMOVQ 416(R7), F1
-	WORD $0x6e21dc03 // fmul v3, v0, v1
-	VMOV V2.B16, V1.B16
-	WORD $0x6e601c61 // bsl v1, v3, v0
-	FMOVQ 432(R7), F3
+	WORD $0x6ea0e423 // fcmgt v3, v1, v0
+	VMOV V3.B16, V1.B16
+	WORD $0x6e601c41 // bsl v1, v2, v0
+	FMOVQ 432(R7), F2
+	WORD $0x6ea28423 // sub v3, v1, v2
+	WORD $0x4f290462 // sshr v2, v3
+	WORD $0x4f375443 // shl v3, v2
 	WORD $0x6ea38424 // sub v4, v1, v3
-	WORD $0x4f290483 // sshr v3, v4
-	WORD $0x4f375464 // shl v4, v3
-	WORD $0x6ea48425 // sub v5, v1, v4
-	WORD $0x4e21d861 // scvtf v1, v3
-	FMOVQ 448(R7), F3
-	FMOVQ 48(R7), F4
-	VMOV V2.B16, V6.B16
-	WORD $0x6e641c66 // bsl v6, v3, v4
+	WORD $0x4e21d841 // scvtf v1, v2
+	FMOVQ 416(R7), F2
+	WORD $0x6ea0e443 // fcmgt v3, v2, v0
+	FMOVQ 448(R7), F2
+	FMOVQ 48(R7), F5
+	VMOV V3.B16, V6.B16
+	WORD $0x6e651c46 // bsl v6, v2, v5
 	WORD $0x4ea6d422 // fsub v2, v1, v6
 	FMOVQ 32(R7), F1
-	WORD $0x4ea1d4a3 // fsub v3, v5, v1
+	WORD $0x4ea1d483 // fsub v3, v4, v1
 	FMOVQ 32(R7), F1
-	WORD $0x4e21d4a4 // fadd v4, v5, v1
-	WORD $0x6e24fc61 // fdiv v1, v3, v4
+	WORD $0x4e21d485 // fadd v5, v4, v1
+	WORD $0x6e25fc61 // fdiv v1, v3, v5
 	WORD $0x6e21dc23 // fmul v3, v1, v1
 	FMOVQ 464(R7), F4
 	FMOVQ 480(R7), F5
@@ -654,27 +664,29 @@ loop:
 	FMOVQ F1, 0(R0)
 	FMOVQ 16(R1), F0
 	FMOVQ 400(R7), F1
-	WORD $0x6ea0e422 // fcmgt v2, v1, v0
+	WORD $0x6e21dc02 // fmul v2, v0, v1
 	FMOVQ 416(R7), F1
-	WORD $0x6e21dc03 // fmul v3, v0, v1
-	VMOV V2.B16, V1.B16
-	WORD $0x6e601c61 // bsl v1, v3, v0
-	FMOVQ 432(R7), F3
+	WORD $0x6ea0e423 // fcmgt v3, v1, v0
+	VMOV V3.B16, V1.B16
+	WORD $0x6e601c41 // bsl v1, v2, v0
+	FMOVQ 432(R7), F2
+	WORD $0x6ea28423 // sub v3, v1, v2
+	WORD $0x4f290462 // sshr v2, v3
+	WORD $0x4f375443 // shl v3, v2
 	WORD $0x6ea38424 // sub v4, v1, v3
-	WORD $0x4f290483 // sshr v3, v4
-	WORD $0x4f375464 // shl v4, v3
-	WORD $0x6ea48425 // sub v5, v1, v4
-	WORD $0x4e21d861 // scvtf v1, v3
-	FMOVQ 448(R7), F3
-	FMOVQ 48(R7), F4
-	VMOV V2.B16, V6.B16
-	WORD $0x6e641c66 // bsl v6, v3, v4
+	WORD $0x4e21d841 // scvtf v1, v2
+	FMOVQ 416(R7), F2
+	WORD $0x6ea0e443 // fcmgt v3, v2, v0
+	FMOVQ 448(R7), F2
+	FMOVQ 48(R7), F5
+	VMOV V3.B16, V6.B16
+	WORD $0x6e651c46 // bsl v6, v2, v5
 	WORD $0x4ea6d422 // fsub v2, v1, v6
 	FMOVQ 32(R7), F1
-	WORD $0x4ea1d4a3 // fsub v3, v5, v1
+	WORD $0x4ea1d483 // fsub v3, v4, v1
 	FMOVQ 32(R7), F1
-	WORD $0x4e21d4a4 // fadd v4, v5, v1
-	WORD $0x6e24fc61 // fdiv v1, v3, v4
+	WORD $0x4e21d485 // fadd v5, v4, v1
+	WORD $0x6e25fc61 // fdiv v1, v3, v5
 	WORD $0x6e21dc23 // fmul v3, v1, v1
 	FMOVQ 464(R7), F4
 	FMOVQ 480(R7), F5
@@ -1021,59 +1033,61 @@ loop:
 	VMOV V3.B16, V4.B16
 	WORD $0x6e621c24 // bsl v4, v1, v2
 	FMOVQ 256(R7), F1
-	WORD $0x4ea4f422 // fmin v2, v1, v4
+	WORD $0x4ea4f423 // fmin v3, v1, v4
 	FMOVQ 272(R7), F1
-	WORD $0x6e21dc44 // fmul v4, v2, v1
+	WORD $0x6e21dc64 // fmul v4, v3, v1
 	WORD $0x4e218881 // frint v1, v4
 	FMOVQ 288(R7), F4
-	VMOV V2.B16, V5.B16
+	VMOV V3.B16, V5.B16
 	WORD $0x4e24cc25 // fmla v5, v1, v4
-	FMOVQ 304(R7), F2
+	FMOVQ 304(R7), F3
 	VMOV V5.B16, V4.B16
-	WORD $0x4e22cc24 // fmla v4, v1, v2
-	FMOVQ 320(R7), F2
+	WORD $0x4e23cc24 // fmla v4, v1, v3
+	FMOVQ 320(R7), F3
 	FMOVQ 336(R7), F5
-	VMOV V2.B16, V6.B16
+	VMOV V3.B16, V6.B16
 	WORD $0x4e24cca6 // fmla v6, v5, v4
-	FMOVQ 192(R7), F2
-	VMOV V2.B16, V5.B16
+	FMOVQ 192(R7), F3
+	VMOV V3.B16, V5.B16
 	WORD $0x4e24ccc5 // fmla v5, v6, v4
-	FMOVQ 352(R7), F2
-	VMOV V2.B16, V6.B16
+	FMOVQ 352(R7), F3
+	VMOV V3.B16, V6.B16
 	WORD $0x4e24cca6 // fmla v6, v5, v4
-	FMOVQ 368(R7), F2
-	VMOV V2.B16, V5.B16
+	FMOVQ 368(R7), F3
+	VMOV V3.B16, V5.B16
 	WORD $0x4e24ccc5 // fmla v5, v6, v4
-	FMOVQ 224(R7), F2
-	VMOV V2.B16, V6.B16
+	FMOVQ 224(R7), F3
+	VMOV V3.B16, V6.B16
 	WORD $0x4e24cca6 // fmla v6, v5, v4
-	WORD $0x6e24dc82 // fmul v2, v4, v4
+	WORD $0x6e24dc83 // fmul v3, v4, v4
 	VMOV V4.B16, V5.B16
-	WORD $0x4e26cc45 // fmla v5, v2, v6
-	FMOVQ 32(R7), F2
-	WORD $0x4e22d4a4 // fadd v4, v5, v2
-	WORD $0x4e21a822 // fcvtns v2, v1
-	WORD $0x4f3f0441 // sshr v1, v2
+	WORD $0x4e26cc65 // fmla v5, v3, v6
+	FMOVQ 32(R7), F3
+	WORD $0x4e23d4a4 // fadd v4, v5, v3
+	WORD $0x4e21a823 // fcvtns v3, v1
+	WORD $0x4f3f0461 // sshr v1, v3
 	FMOVQ 384(R7), F5
 	WORD $0x4ea58426 // add v6, v1, v5
 	WORD $0x4f3754c5 // shl v5, v6
 	WORD $0x6e25dc86 // fmul v6, v4, v5
-	WORD $0x6ea18444 // sub v4, v2, v1
+	WORD $0x6ea18464 // sub v4, v3, v1
 	FMOVQ 384(R7), F1
-	WORD $0x4ea18482 // add v2, v4, v1
-	WORD $0x4f375441 // shl v1, v2
-	WORD $0x6e21dcc2 // fmul v2, v6, v1
+	WORD $0x4ea18483 // add v3, v4, v1
+	WORD $0x4f375461 // shl v1, v3
+	WORD $0x6e21dcc3 // fmul v3, v6, v1
+	FMOVQ 240(R7), F1
+	WORD $0x6ea2e424 // fcmgt v4, v1, v2
 	FMOVQ 48(R7), F1
-	VMOV V3.B16, V4.B16
-	WORD $0x6e621c24 // bsl v4, v1, v2
+	VMOV V4.B16, V2.B16
+	WORD $0x6e631c22 // bsl v2, v1, v3
 	FMOVQ 48(R7), F1
-	WORD $0x6ea0e422 // fcmgt v2, v1, v0
+	WORD $0x6ea0e423 // fcmgt v3, v1, v0
 	FMOVQ 32(R7), F0
-	VMOV V2.B16, V1.B16
-	WORD $0x6e601c81 // bsl v1, v4, v0
+	VMOV V3.B16, V1.B16
+	WORD $0x6e601c41 // bsl v1, v2, v0
 	FMOVQ 32(R7), F0
-	WORD $0x4e20d482 // fadd v2, v4, v0
-	WORD $0x6e22fc20 // fdiv v0, v1, v2
+	WORD $0x4e20d443 // fadd v3, v2, v0
+	WORD $0x6e23fc20 // fdiv v0, v1, v3
 	FMOVQ F0, 0(R0)
 	FMOVQ 16(R1), F0
 	FMOVQ 16(R7), F1
@@ -1084,59 +1098,61 @@ loop:
 	VMOV V3.B16, V4.B16
 	WORD $0x6e621c24 // bsl v4, v1, v2
 	FMOVQ 256(R7), F1
-	WORD $0x4ea4f422 // fmin v2, v1, v4
+	WORD $0x4ea4f423 // fmin v3, v1, v4
 	FMOVQ 272(R7), F1
-	WORD $0x6e21dc44 // fmul v4, v2, v1
+	WORD $0x6e21dc64 // fmul v4, v3, v1
 	WORD $0x4e218881 // frint v1, v4
 	FMOVQ 288(R7), F4
-	VMOV V2.B16, V5.B16
+	VMOV V3.B16, V5.B16
 	WORD $0x4e24cc25 // fmla v5, v1, v4
-	FMOVQ 304(R7), F2
+	FMOVQ 304(R7), F3
 	VMOV V5.B16, V4.B16
-	WORD $0x4e22cc24 // fmla v4, v1, v2
-	FMOVQ 320(R7), F2
+	WORD $0x4e23cc24 // fmla v4, v1, v3
+	FMOVQ 320(R7), F3
 	FMOVQ 336(R7), F5
-	VMOV V2.B16, V6.B16
+	VMOV V3.B16, V6.B16
 	WORD $0x4e24cca6 // fmla v6, v5, v4
-	FMOVQ 192(R7), F2
-	VMOV V2.B16, V5.B16
+	FMOVQ 192(R7), F3
+	VMOV V3.B16, V5.B16
 	WORD $0x4e24ccc5 // fmla v5, v6, v4
-	FMOVQ 352(R7), F2
-	VMOV V2.B16, V6.B16
+	FMOVQ 352(R7), F3
+	VMOV V3.B16, V6.B16
 	WORD $0x4e24cca6 // fmla v6, v5, v4
-	FMOVQ 368(R7), F2
-	VMOV V2.B16, V5.B16
+	FMOVQ 368(R7), F3
+	VMOV V3.B16, V5.B16
 	WORD $0x4e24ccc5 // fmla v5, v6, v4
-	FMOVQ 224(R7), F2
-	VMOV V2.B16, V6.B16
+	FMOVQ 224(R7), F3
+	VMOV V3.B16, V6.B16
 	WORD $0x4e24cca6 // fmla v6, v5, v4
-	WORD $0x6e24dc82 // fmul v2, v4, v4
+	WORD $0x6e24dc83 // fmul v3, v4, v4
 	VMOV V4.B16, V5.B16
-	WORD $0x4e26cc45 // fmla v5, v2, v6
-	FMOVQ 32(R7), F2
-	WORD $0x4e22d4a4 // fadd v4, v5, v2
-	WORD $0x4e21a822 // fcvtns v2, v1
-	WORD $0x4f3f0441 // sshr v1, v2
+	WORD $0x4e26cc65 // fmla v5, v3, v6
+	FMOVQ 32(R7), F3
+	WORD $0x4e23d4a4 // fadd v4, v5, v3
+	WORD $0x4e21a823 // fcvtns v3, v1
+	WORD $0x4f3f0461 // sshr v1, v3
 	FMOVQ 384(R7), F5
 	WORD $0x4ea58426 // add v6, v1, v5
 	WORD $0x4f3754c5 // shl v5, v6
 	WORD $0x6e25dc86 // fmul v6, v4, v5
-	WORD $0x6ea18444 // sub v4, v2, v1
+	WORD $0x6ea18464 // sub v4, v3, v1
 	FMOVQ 384(R7), F1
-	WORD $0x4ea18482 // add v2, v4, v1
-	WORD $0x4f375441 // shl v1, v2
-	WORD $0x6e21dcc2 // fmul v2, v6, v1
+	WORD $0x4ea18483 // add v3, v4, v1
+	WORD $0x4f375461 // shl v1, v3
+	WORD $0x6e21dcc3 // fmul v3, v6, v1
+	FMOVQ 240(R7), F1
+	WORD $0x6ea2e424 // fcmgt v4, v1, v2
 	FMOVQ 48(R7), F1
-	VMOV V3.B16, V4.B16
-	WORD $0x6e621c24 // bsl v4, v1, v2
+	VMOV V4.B16, V2.B16
+	WORD $0x6e631c22 // bsl v2, v1, v3
 	FMOVQ 48(R7), F1
-	WORD $0x6ea0e422 // fcmgt v2, v1, v0
+	WORD $0x6ea0e423 // fcmgt v3, v1, v0
 	FMOVQ 32(R7), F0
-	VMOV V2.B16, V1.B16
-	WORD $0x6e601c81 // bsl v1, v4, v0
+	VMOV V3.B16, V1.B16
+	WORD $0x6e601c41 // bsl v1, v2, v0
 	FMOVQ 32(R7), F0
-	WORD $0x4e20d482 // fadd v2, v4, v0
-	WORD $0x6e22fc20 // fdiv v0, v1, v2
+	WORD $0x4e20d443 // fadd v3, v2, v0
+	WORD $0x6e23fc20 // fdiv v0, v1, v3
 	FMOVQ F0, 16(R0)
 	ADD R6, R0
 	ADD $32, R1
@@ -1160,27 +1176,29 @@ loop:
 	FMOVQ 32(R7), F1
 	WORD $0x4e21d402 // fadd v2, v0, v1
 	FMOVQ 400(R7), F1
-	WORD $0x6ea2e423 // fcmgt v3, v1, v2
+	WORD $0x6e21dc43 // fmul v3, v2, v1
 	FMOVQ 416(R7), F1
-	WORD $0x6e21dc44 // fmul v4, v2, v1
-	VMOV V3.B16, V1.B16
-	WORD $0x6e621c81 // bsl v1, v4, v2
-	FMOVQ 432(R7), F4
+	WORD $0x6ea2e424 // fcmgt v4, v1, v2
+	VMOV V4.B16, V1.B16
+	WORD $0x6e621c61 // bsl v1, v3, v2
+	FMOVQ 432(R7), F3
+	WORD $0x6ea38424 // sub v4, v1, v3
+	WORD $0x4f290483 // sshr v3, v4
+	WORD $0x4f375464 // shl v4, v3
 	WORD $0x6ea48425 // sub v5, v1, v4
-	WORD $0x4f2904a4 // sshr v4, v5
-	WORD $0x4f375485 // shl v5, v4
-	WORD $0x6ea58426 // sub v6, v1, v5
-	WORD $0x4e21d881 // scvtf v1, v4
-	FMOVQ 448(R7), F4
-	FMOVQ 48(R7), F5
-	VMOV V3.B16, V7.B16
-	WORD $0x6e651c87 // bsl v7, v4, v5
+	WORD $0x4e21d861 // scvtf v1, v3
+	FMOVQ 416(R7), F3
+	WORD $0x6ea2e464 // fcmgt v4, v3, v2
+	FMOVQ 448(R7), F3
+	FMOVQ 48(R7), F6
+	VMOV V4.B16, V7.B16
+	WORD $0x6e661c67 // bsl v7, v3, v6
 	WORD $0x4ea7d423 // fsub v3, v1, v7
 	FMOVQ 32(R7), F1
-	WORD $0x4ea1d4c4 // fsub v4, v6, v1
+	WORD $0x4ea1d4a4 // fsub v4, v5, v1
 	FMOVQ 32(R7), F1
-	WORD $0x4e21d4c5 // fadd v5, v6, v1
-	WORD $0x6e25fc81 // fdiv v1, v4, v5
+	WORD $0x4e21d4a6 // fadd v6, v5, v1
+	WORD $0x6e26fc81 // fdiv v1, v4, v6
 	WORD $0x6e21dc24 // fmul v4, v1, v1
 	FMOVQ 464(R7), F5
 	FMOVQ 480(R7), F6
@@ -1230,27 +1248,29 @@ loop:
 	FMOVQ 32(R7), F1
 	WORD $0x4e21d402 // fadd v2, v0, v1
 	FMOVQ 400(R7), F1
-	WORD $0x6ea2e423 // fcmgt v3, v1, v2
+	WORD $0x6e21dc43 // fmul v3, v2, v1
 	FMOVQ 416(R7), F1
-	WORD $0x6e21dc44 // fmul v4, v2, v1
-	VMOV V3.B16, V1.B16
-	WORD $0x6e621c81 // bsl v1, v4, v2
-	FMOVQ 432(R7), F4
+	WORD $0x6ea2e424 // fcmgt v4, v1, v2
+	VMOV V4.B16, V1.B16
+	WORD $0x6e621c61 // bsl v1, v3, v2
+	FMOVQ 432(R7), F3
+	WORD $0x6ea38424 // sub v4, v1, v3
+	WORD $0x4f290483 // sshr v3, v4
+	WORD $0x4f375464 // shl v4, v3
 	WORD $0x6ea48425 // sub v5, v1, v4
-	WORD $0x4f2904a4 // sshr v4, v5
-	WORD $0x4f375485 // shl v5, v4
-	WORD $0x6ea58426 // sub v6, v1, v5
-	WORD $0x4e21d881 // scvtf v1, v4
-	FMOVQ 448(R7), F4
-	FMOVQ 48(R7), F5
-	VMOV V3.B16, V7.B16
-	WORD $0x6e651c87 // bsl v7, v4, v5
+	WORD $0x4e21d861 // scvtf v1, v3
+	FMOVQ 416(R7), F3
+	WORD $0x6ea2e464 // fcmgt v4, v3, v2
+	FMOVQ 448(R7), F3
+	FMOVQ 48(R7), F6
+	VMOV V4.B16, V7.B16
+	WORD $0x6e661c67 // bsl v7, v3, v6
 	WORD $0x4ea7d423 // fsub v3, v1, v7
 	FMOVQ 32(R7), F1
-	WORD $0x4ea1d4c4 // fsub v4, v6, v1
+	WORD $0x4ea1d4a4 // fsub v4, v5, v1
 	FMOVQ 32(R7), F1
-	WORD $0x4e21d4c5 // fadd v5, v6, v1
-	WORD $0x6e25fc81 // fdiv v1, v4, v5
+	WORD $0x4e21d4a6 // fadd v6, v5, v1
+	WORD $0x6e26fc81 // fdiv v1, v4, v6
 	WORD $0x6e21dc24 // fmul v4, v1, v1
 	FMOVQ 464(R7), F5
 	FMOVQ 480(R7), F6
@@ -1445,75 +1465,79 @@ loop:
 	VMOV V1.B16, V4.B16
 	WORD $0x6e631c04 // bsl v4, v0, v3
 	FMOVQ 256(R7), F0
-	WORD $0x4ea4f403 // fmin v3, v0, v4
+	WORD $0x4ea4f401 // fmin v1, v0, v4
 	FMOVQ 272(R7), F0
-	WORD $0x6e20dc64 // fmul v4, v3, v0
+	WORD $0x6e20dc24 // fmul v4, v1, v0
 	WORD $0x4e218880 // frint v0, v4
 	FMOVQ 288(R7), F4
-	VMOV V3.B16, V5.B16
+	VMOV V1.B16, V5.B16
 	WORD $0x4e24cc05 // fmla v5, v0, v4
-	FMOVQ 304(R7), F3
+	FMOVQ 304(R7), F1
 	VMOV V5.B16, V4.B16
-	WORD $0x4e23cc04 // fmla v4, v0, v3
-	FMOVQ 320(R7), F3
+	WORD $0x4e21cc04 // fmla v4, v0, v1
+	FMOVQ 320(R7), F1
 	FMOVQ 336(R7), F5
-	VMOV V3.B16, V6.B16
+	VMOV V1.B16, V6.B16
 	WORD $0x4e24cca6 // fmla v6, v5, v4
-	FMOVQ 192(R7), F3
-	VMOV V3.B16, V5.B16
+	FMOVQ 192(R7), F1
+	VMOV V1.B16, V5.B16
 	WORD $0x4e24ccc5 // fmla v5, v6, v4
-	FMOVQ 352(R7), F3
-	VMOV V3.B16, V6.B16
+	FMOVQ 352(R7), F1
+	VMOV V1.B16, V6.B16
 	WORD $0x4e24cca6 // fmla v6, v5, v4
-	FMOVQ 368(R7), F3
-	VMOV V3.B16, V5.B16
+	FMOVQ 368(R7), F1
+	VMOV V1.B16, V5.B16
 	WORD $0x4e24ccc5 // fmla v5, v6, v4
-	FMOVQ 224(R7), F3
-	VMOV V3.B16, V6.B16
+	FMOVQ 224(R7), F1
+	VMOV V1.B16, V6.B16
 	WORD $0x4e24cca6 // fmla v6, v5, v4
-	WORD $0x6e24dc83 // fmul v3, v4, v4
+	WORD $0x6e24dc81 // fmul v1, v4, v4
 	VMOV V4.B16, V5.B16
-	WORD $0x4e26cc65 // fmla v5, v3, v6
-	FMOVQ 32(R7), F3
-	WORD $0x4e23d4a4 // fadd v4, v5, v3
-	WORD $0x4e21a803 // fcvtns v3, v0
-	WORD $0x4f3f0460 // sshr v0, v3
+	WORD $0x4e26cc25 // fmla v5, v1, v6
+	FMOVQ 32(R7), F1
+	WORD $0x4e21d4a4 // fadd v4, v5, v1
+	WORD $0x4e21a801 // fcvtns v1, v0
+	WORD $0x4f3f0420 // sshr v0, v1
 	FMOVQ 384(R7), F5
 	WORD $0x4ea58406 // add v6, v0, v5
 	WORD $0x4f3754c5 // shl v5, v6
 	WORD $0x6e25dc86 // fmul v6, v4, v5
-	WORD $0x6ea08464 // sub v4, v3, v0
+	WORD $0x6ea08424 // sub v4, v1, v0
 	FMOVQ 384(R7), F0
-	WORD $0x4ea08483 // add v3, v4, v0
-	WORD $0x4f375460 // shl v0, v3
-	WORD $0x6e20dcc3 // fmul v3, v6, v0
+	WORD $0x4ea08481 // add v1, v4, v0
+	WORD $0x4f375420 // shl v0, v1
+	WORD $0x6e20dcc1 // fmul v1, v6, v0
+	FMOVQ 240(R7), F0
+	WORD $0x6ea3e404 // fcmgt v4, v0, v3
 	FMOVQ 48(R7), F0
-	VMOV V1.B16, V4.B16
-	WORD $0x6e631c04 // bsl v4, v0, v3
+	VMOV V4.B16, V3.B16
+	WORD $0x6e611c03 // bsl v3, v0, v1
 	FMOVQ 32(R7), F0
-	WORD $0x4e20d481 // fadd v1, v4, v0
+	WORD $0x4e20d461 // fadd v1, v3, v0
 	FMOVQ 400(R7), F0
-	WORD $0x6ea1e403 // fcmgt v3, v0, v1
+	WORD $0x6e20dc24 // fmul v4, v1, v0
 	FMOVQ 416(R7), F0
-	WORD $0x6e20dc25 // fmul v5, v1, v0
-	VMOV V3.B16, V0.B16
-	WORD $0x6e611ca0 // bsl v0, v5, v1
-	FMOVQ 432(R7), F5
+	WORD $0x6ea1e405 // fcmgt v5, v0, v1
+	VMOV V5.B16, V0.B16
+	WORD $0x6e611c80 // bsl v0, v4, v1
+	FMOVQ 432(R7), F4
+	WORD $0x6ea48405 // sub v5, v0, v4
+	WORD $0x4f2904a4 // sshr v4, v5
+	WORD $0x4f375485 // shl v5, v4
 	WORD $0x6ea58406 // sub v6, v0, v5
-	WORD $0x4f2904c5 // sshr v5, v6
-	WORD $0x4f3754a6 // shl v6, v5
-	WORD $0x6ea68407 // sub v7, v0, v6
-	WORD $0x4e21d8a0 // scvtf v0, v5
-	FMOVQ 448(R7), F5
-	FMOVQ 48(R7), F6
-	VMOV V3.B16, V8.B16
-	WORD $0x6e661ca8 // bsl v8, v5, v6
-	WORD $0x4ea8d403 // fsub v3, v0, v8
+	WORD $0x4e21d880 // scvtf v0, v4
+	FMOVQ 416(R7), F4
+	WORD $0x6ea1e485 // fcmgt v5, v4, v1
+	FMOVQ 448(R7), F4
+	FMOVQ 48(R7), F7
+	VMOV V5.B16, V8.B16
+	WORD $0x6e671c88 // bsl v8, v4, v7
+	WORD $0x4ea8d404 // fsub v4, v0, v8
 	FMOVQ 32(R7), F0
-	WORD $0x4ea0d4e5 // fsub v5, v7, v0
+	WORD $0x4ea0d4c5 // fsub v5, v6, v0
 	FMOVQ 32(R7), F0
-	WORD $0x4e20d4e6 // fadd v6, v7, v0
-	WORD $0x6e26fca0 // fdiv v0, v5, v6
+	WORD $0x4e20d4c7 // fadd v7, v6, v0
+	WORD $0x6e27fca0 // fdiv v0, v5, v7
 	WORD $0x6e20dc05 // fmul v5, v0, v0
 	FMOVQ 464(R7), F6
 	FMOVQ 480(R7), F7
@@ -1531,33 +1555,33 @@ loop:
 	WORD $0x6e27dc05 // fmul v5, v0, v7
 	FMOVQ 544(R7), F0
 	VMOV V5.B16, V6.B16
-	WORD $0x4e20cc66 // fmla v6, v3, v0
+	WORD $0x4e20cc86 // fmla v6, v4, v0
 	FMOVQ 560(R7), F0
-	WORD $0x6ea1e403 // fcmgt v3, v0, v1
-	VMOV V3.B16, V0.B16
+	WORD $0x6ea1e404 // fcmgt v4, v0, v1
+	VMOV V4.B16, V0.B16
 	WORD $0x6e611cc0 // bsl v0, v6, v1
-	FMOVQ 48(R7), F3
-	WORD $0x6ea1e465 // fcmgt v5, v3, v1
-	FMOVQ 576(R7), F3
+	FMOVQ 48(R7), F4
+	WORD $0x6ea1e485 // fcmgt v5, v4, v1
+	FMOVQ 576(R7), F4
 	VMOV V5.B16, V6.B16
-	WORD $0x6e601c66 // bsl v6, v3, v0
+	WORD $0x6e601c86 // bsl v6, v4, v0
 	FMOVQ 48(R7), F0
-	WORD $0x4e20e423 // fcmeq v3, v1, v0
+	WORD $0x4e20e424 // fcmeq v4, v1, v0
 	FMOVQ 592(R7), F0
-	VMOV V3.B16, V5.B16
+	VMOV V4.B16, V5.B16
 	WORD $0x6e661c05 // bsl v5, v0, v6
 	FMOVQ 32(R7), F0
-	WORD $0x4ea0d423 // fsub v3, v1, v0
-	WORD $0x6e23fc80 // fdiv v0, v4, v3
-	WORD $0x6e20dca3 // fmul v3, v5, v0
+	WORD $0x4ea0d424 // fsub v4, v1, v0
+	WORD $0x6e24fc60 // fdiv v0, v3, v4
+	WORD $0x6e20dca4 // fmul v4, v5, v0
 	FMOVQ 32(R7), F0
 	WORD $0x4e20e425 // fcmeq v5, v1, v0
 	VMOV V5.B16, V0.B16
-	WORD $0x6e631c80 // bsl v0, v4, v3
+	WORD $0x6e641c60 // bsl v0, v3, v4
 	FMOVQ 560(R7), F1
-	WORD $0x4e21e483 // fcmeq v3, v4, v1
-	VMOV V3.B16, V1.B16
-	WORD $0x6e601c81 // bsl v1, v4, v0
+	WORD $0x4e21e464 // fcmeq v4, v3, v1
+	VMOV V4.B16, V1.B16
+	WORD $0x6e601c61 // bsl v1, v3, v0
 	WORD $0x4e21d440 // fadd v0, v2, v1
 	FMOVQ F0, 0(R0)
 	FMOVQ 16(R1), F0
@@ -1571,75 +1595,79 @@ loop:
 	VMOV V1.B16, V4.B16
 	WORD $0x6e631c04 // bsl v4, v0, v3
 	FMOVQ 256(R7), F0
-	WORD $0x4ea4f403 // fmin v3, v0, v4
+	WORD $0x4ea4f401 // fmin v1, v0, v4
 	FMOVQ 272(R7), F0
-	WORD $0x6e20dc64 // fmul v4, v3, v0
+	WORD $0x6e20dc24 // fmul v4, v1, v0
 	WORD $0x4e218880 // frint v0, v4
 	FMOVQ 288(R7), F4
-	VMOV V3.B16, V5.B16
+	VMOV V1.B16, V5.B16
 	WORD $0x4e24cc05 // fmla v5, v0, v4
-	FMOVQ 304(R7), F3
+	FMOVQ 304(R7), F1
 	VMOV V5.B16, V4.B16
-	WORD $0x4e23cc04 // fmla v4, v0, v3
-	FMOVQ 320(R7), F3
+	WORD $0x4e21cc04 // fmla v4, v0, v1
+	FMOVQ 320(R7), F1
 	FMOVQ 336(R7), F5
-	VMOV V3.B16, V6.B16
+	VMOV V1.B16, V6.B16
 	WORD $0x4e24cca6 // fmla v6, v5, v4
-	FMOVQ 192(R7), F3
-	VMOV V3.B16, V5.B16
+	FMOVQ 192(R7), F1
+	VMOV V1.B16, V5.B16
 	WORD $0x4e24ccc5 // fmla v5, v6, v4
-	FMOVQ 352(R7), F3
-	VMOV V3.B16, V6.B16
+	FMOVQ 352(R7), F1
+	VMOV V1.B16, V6.B16
 	WORD $0x4e24cca6 // fmla v6, v5, v4
-	FMOVQ 368(R7), F3
-	VMOV V3.B16, V5.B16
+	FMOVQ 368(R7), F1
+	VMOV V1.B16, V5.B16
 	WORD $0x4e24ccc5 // fmla v5, v6, v4
-	FMOVQ 224(R7), F3
-	VMOV V3.B16, V6.B16
+	FMOVQ 224(R7), F1
+	VMOV V1.B16, V6.B16
 	WORD $0x4e24cca6 // fmla v6, v5, v4
-	WORD $0x6e24dc83 // fmul v3, v4, v4
+	WORD $0x6e24dc81 // fmul v1, v4, v4
 	VMOV V4.B16, V5.B16
-	WORD $0x4e26cc65 // fmla v5, v3, v6
-	FMOVQ 32(R7), F3
-	WORD $0x4e23d4a4 // fadd v4, v5, v3
-	WORD $0x4e21a803 // fcvtns v3, v0
-	WORD $0x4f3f0460 // sshr v0, v3
+	WORD $0x4e26cc25 // fmla v5, v1, v6
+	FMOVQ 32(R7), F1
+	WORD $0x4e21d4a4 // fadd v4, v5, v1
+	WORD $0x4e21a801 // fcvtns v1, v0
+	WORD $0x4f3f0420 // sshr v0, v1
 	FMOVQ 384(R7), F5
 	WORD $0x4ea58406 // add v6, v0, v5
 	WORD $0x4f3754c5 // shl v5, v6
 	WORD $0x6e25dc86 // fmul v6, v4, v5
-	WORD $0x6ea08464 // sub v4, v3, v0
+	WORD $0x6ea08424 // sub v4, v1, v0
 	FMOVQ 384(R7), F0
-	WORD $0x4ea08483 // add v3, v4, v0
-	WORD $0x4f375460 // shl v0, v3
-	WORD $0x6e20dcc3 // fmul v3, v6, v0
+	WORD $0x4ea08481 // add v1, v4, v0
+	WORD $0x4f375420 // shl v0, v1
+	WORD $0x6e20dcc1 // fmul v1, v6, v0
+	FMOVQ 240(R7), F0
+	WORD $0x6ea3e404 // fcmgt v4, v0, v3
 	FMOVQ 48(R7), F0
-	VMOV V1.B16, V4.B16
-	WORD $0x6e631c04 // bsl v4, v0, v3
+	VMOV V4.B16, V3.B16
+	WORD $0x6e611c03 // bsl v3, v0, v1
 	FMOVQ 32(R7), F0
-	WORD $0x4e20d481 // fadd v1, v4, v0
+	WORD $0x4e20d461 // fadd v1, v3, v0
 	FMOVQ 400(R7), F0
-	WORD $0x6ea1e403 // fcmgt v3, v0, v1
+	WORD $0x6e20dc24 // fmul v4, v1, v0
 	FMOVQ 416(R7), F0
-	WORD $0x6e20dc25 // fmul v5, v1, v0
-	VMOV V3.B16, V0.B16
-	WORD $0x6e611ca0 // bsl v0, v5, v1
-	FMOVQ 432(R7), F5
+	WORD $0x6ea1e405 // fcmgt v5, v0, v1
+	VMOV V5.B16, V0.B16
+	WORD $0x6e611c80 // bsl v0, v4, v1
+	FMOVQ 432(R7), F4
+	WORD $0x6ea48405 // sub v5, v0, v4
+	WORD $0x4f2904a4 // sshr v4, v5
+	WORD $0x4f375485 // shl v5, v4
 	WORD $0x6ea58406 // sub v6, v0, v5
-	WORD $0x4f2904c5 // sshr v5, v6
-	WORD $0x4f3754a6 // shl v6, v5
-	WORD $0x6ea68407 // sub v7, v0, v6
-	WORD $0x4e21d8a0 // scvtf v0, v5
-	FMOVQ 448(R7), F5
-	FMOVQ 48(R7), F6
-	VMOV V3.B16, V8.B16
-	WORD $0x6e661ca8 // bsl v8, v5, v6
-	WORD $0x4ea8d403 // fsub v3, v0, v8
+	WORD $0x4e21d880 // scvtf v0, v4
+	FMOVQ 416(R7), F4
+	WORD $0x6ea1e485 // fcmgt v5, v4, v1
+	FMOVQ 448(R7), F4
+	FMOVQ 48(R7), F7
+	VMOV V5.B16, V8.B16
+	WORD $0x6e671c88 // bsl v8, v4, v7
+	WORD $0x4ea8d404 // fsub v4, v0, v8
 	FMOVQ 32(R7), F0
-	WORD $0x4ea0d4e5 // fsub v5, v7, v0
+	WORD $0x4ea0d4c5 // fsub v5, v6, v0
 	FMOVQ 32(R7), F0
-	WORD $0x4e20d4e6 // fadd v6, v7, v0
-	WORD $0x6e26fca0 // fdiv v0, v5, v6
+	WORD $0x4e20d4c7 // fadd v7, v6, v0
+	WORD $0x6e27fca0 // fdiv v0, v5, v7
 	WORD $0x6e20dc05 // fmul v5, v0, v0
 	FMOVQ 464(R7), F6
 	FMOVQ 480(R7), F7
@@ -1657,33 +1685,33 @@ loop:
 	WORD $0x6e27dc05 // fmul v5, v0, v7
 	FMOVQ 544(R7), F0
 	VMOV V5.B16, V6.B16
-	WORD $0x4e20cc66 // fmla v6, v3, v0
+	WORD $0x4e20cc86 // fmla v6, v4, v0
 	FMOVQ 560(R7), F0
-	WORD $0x6ea1e403 // fcmgt v3, v0, v1
-	VMOV V3.B16, V0.B16
+	WORD $0x6ea1e404 // fcmgt v4, v0, v1
+	VMOV V4.B16, V0.B16
 	WORD $0x6e611cc0 // bsl v0, v6, v1
-	FMOVQ 48(R7), F3
-	WORD $0x6ea1e465 // fcmgt v5, v3, v1
-	FMOVQ 576(R7), F3
+	FMOVQ 48(R7), F4
+	WORD $0x6ea1e485 // fcmgt v5, v4, v1
+	FMOVQ 576(R7), F4
 	VMOV V5.B16, V6.B16
-	WORD $0x6e601c66 // bsl v6, v3, v0
+	WORD $0x6e601c86 // bsl v6, v4, v0
 	FMOVQ 48(R7), F0
-	WORD $0x4e20e423 // fcmeq v3, v1, v0
+	WORD $0x4e20e424 // fcmeq v4, v1, v0
 	FMOVQ 592(R7), F0
-	VMOV V3.B16, V5.B16
+	VMOV V4.B16, V5.B16
 	WORD $0x6e661c05 // bsl v5, v0, v6
 	FMOVQ 32(R7), F0
-	WORD $0x4ea0d423 // fsub v3, v1, v0
-	WORD $0x6e23fc80 // fdiv v0, v4, v3
-	WORD $0x6e20dca3 // fmul v3, v5, v0
+	WORD $0x4ea0d424 // fsub v4, v1, v0
+	WORD $0x6e24fc60 // fdiv v0, v3, v4
+	WORD $0x6e20dca4 // fmul v4, v5, v0
 	FMOVQ 32(R7), F0
 	WORD $0x4e20e425 // fcmeq v5, v1, v0
 	VMOV V5.B16, V0.B16
-	WORD $0x6e631c80 // bsl v0, v4, v3
+	WORD $0x6e641c60 // bsl v0, v3, v4
 	FMOVQ 560(R7), F1
-	WORD $0x4e21e483 // fcmeq v3, v4, v1
-	VMOV V3.B16, V1.B16
-	WORD $0x6e601c81 // bsl v1, v4, v0
+	WORD $0x4e21e464 // fcmeq v4, v3, v1
+	VMOV V4.B16, V1.B16
+	WORD $0x6e601c61 // bsl v1, v3, v0
 	WORD $0x4e21d440 // fadd v0, v2, v1
 	FMOVQ F0, 16(R0)
 	ADD R6, R0
@@ -1705,22 +1733,22 @@ TEXT ·reluNEON(SB), NOSPLIT, $0-56
 	MOVD $constants<>(SB), R7
 loop:
 	FMOVQ 0(R1), F0
-	FMOVQ 48(R7), F1
-	WORD $0x6ea0e422 // fcmgt v2, v1, v0
 	FMOVQ 0(R7), F1
-	WORD $0x4e211c03 // and v3, v0, v1
+	WORD $0x4e211c02 // and v2, v0, v1
+	FMOVQ 48(R7), F1
+	WORD $0x6ea0e423 // fcmgt v3, v1, v0
 	FMOVQ 16(R7), F0
-	VMOV V2.B16, V1.B16
-	WORD $0x6e631c01 // bsl v1, v0, v3
+	VMOV V3.B16, V1.B16
+	WORD $0x6e621c01 // bsl v1, v0, v2
 	FMOVQ F1, 0(R0)
 	FMOVQ 16(R1), F0
-	FMOVQ 48(R7), F1
-	WORD $0x6ea0e422 // fcmgt v2, v1, v0
 	FMOVQ 0(R7), F1
-	WORD $0x4e211c03 // and v3, v0, v1
+	WORD $0x4e211c02 // and v2, v0, v1
+	FMOVQ 48(R7), F1
+	WORD $0x6ea0e423 // fcmgt v3, v1, v0
 	FMOVQ 16(R7), F0
-	VMOV V2.B16, V1.B16
-	WORD $0x6e631c01 // bsl v1, v0, v3
+	VMOV V3.B16, V1.B16
+	WORD $0x6e621c01 // bsl v1, v0, v2
 	FMOVQ F1, 16(R0)
 	ADD R6, R0
 	ADD $32, R1
@@ -1849,21 +1877,23 @@ loop:
 	FMOVQ 0(R7), F2
 	WORD $0x4e221c03 // and v3, v0, v2
 	FMOVQ 400(R7), F2
-	WORD $0x6ea3e444 // fcmgt v4, v2, v3
+	WORD $0x6e22dc64 // fmul v4, v3, v2
 	FMOVQ 416(R7), F2
-	WORD $0x6e22dc65 // fmul v5, v3, v2
-	VMOV V4.B16, V2.B16
-	WORD $0x6e631ca2 // bsl v2, v5, v3
-	FMOVQ 432(R7), F3
-	WORD $0x6ea38445 // sub v5, v2, v3
-	WORD $0x4f2904a3 // sshr v3, v5
-	WORD $0x4f375465 // shl v5, v3
+	WORD $0x6ea3e445 // fcmgt v5, v2, v3
+	VMOV V5.B16, V2.B16
+	WORD $0x6e631c82 // bsl v2, v4, v3
+	FMOVQ 432(R7), F4
+	WORD $0x6ea48445 // sub v5, v2, v4
+	WORD $0x4f2904a4 // sshr v4, v5
+	WORD $0x4f375485 // shl v5, v4
 	WORD $0x6ea58446 // sub v6, v2, v5
-	WORD $0x4e21d862 // scvtf v2, v3
+	WORD $0x4e21d882 // scvtf v2, v4
+	FMOVQ 416(R7), F4
+	WORD $0x6ea3e485 // fcmgt v5, v4, v3
 	FMOVQ 448(R7), F3
-	FMOVQ 48(R7), F5
-	VMOV V4.B16, V7.B16
-	WORD $0x6e651c67 // bsl v7, v3, v5
+	FMOVQ 48(R7), F4
+	VMOV V5.B16, V7.B16
+	WORD $0x6e641c67 // bsl v7, v3, v4
 	WORD $0x4ea7d443 // fsub v3, v2, v7
 	FMOVQ 32(R7), F2
 	WORD $0x4ea2d4c4 // fsub v4, v6, v2
@@ -1995,65 +2025,67 @@ loop:
 	VMOV V6.B16, V3.B16
 	WORD $0x6e621d03 // bsl v3, v8, v2
 	WORD $0x4e2198a2 // frint v2, v5
-	WORD $0x4e25e444 // fcmeq v4, v2, v5
-	FMOVQ 224(R7), F2
-	WORD $0x6e22dca6 // fmul v6, v5, v2
-	WORD $0x4e2198c2 // frint v2, v6
-	WORD $0x4e26e445 // fcmeq v5, v2, v6
-	FMOVQ 16(R7), F2
-	WORD $0x4e221c06 // and v6, v0, v2
-	WORD $0x4ea61c62 // orr v2, v3, v6
-	VMOV V5.B16, V6.B16
-	WORD $0x6e621c66 // bsl v6, v3, v2
-	FMOVQ 592(R7), F2
-	WORD $0x4e22e405 // fcmeq v5, v0, v2
-	FMOVQ 576(R7), F2
-	VMOV V5.B16, V7.B16
-	WORD $0x6e621c67 // bsl v7, v3, v2
-	FMOVQ 48(R7), F2
-	WORD $0x6ea0e445 // fcmgt v5, v2, v0
-	VMOV V5.B16, V2.B16
-	WORD $0x6e631ce2 // bsl v2, v7, v3
+	FMOVQ 224(R7), F4
+	WORD $0x6e24dca6 // fmul v6, v5, v4
+	WORD $0x4e2198c4 // frint v4, v6
+	FMOVQ 16(R7), F7
+	WORD $0x4e271c08 // and v8, v0, v7
+	WORD $0x4ea81c67 // orr v7, v3, v8
+	WORD $0x4e26e488 // fcmeq v8, v4, v6
+	VMOV V8.B16, V4.B16
+	WORD $0x6e671c64 // bsl v4, v3, v7
+	FMOVQ 592(R7), F6
+	WORD $0x4e26e407 // fcmeq v7, v0, v6
+	FMOVQ 576(R7), F6
+	VMOV V7.B16, V8.B16
+	WORD $0x6e661c68 // bsl v8, v3, v6
+	FMOVQ 48(R7), F6
+	WORD $0x6ea0e4c7 // fcmgt v7, v6, v0
+	VMOV V7.B16, V6.B16
+	WORD $0x6e631d06 // bsl v6, v8, v3
+	WORD $0x4e25e443 // fcmeq v3, v2, v5
+	VMOV V3.B16, V2.B16
+	WORD $0x6e661c82 // bsl v2, v4, v6
+	WORD $0x4e21e423 // fcmeq v3, v1, v1
+	WORD $0x6e205864 // not v4, v3
 	VMOV V4.B16, V3.B16
-	WORD $0x6e621cc3 // bsl v3, v6, v2
+	WORD $0x6e621c23 // bsl v3, v1, v2
 	WORD $0x4e20e402 // fcmeq v2, v0, v0
 	WORD $0x6e205844 // not v4, v2
-	WORD $0x4e21e422 // fcmeq v2, v1, v1
-	WORD $0x6e205845 // not v5, v2
-	VMOV V5.B16, V2.B16
-	WORD $0x6e631c22 // bsl v2, v1, v3
-	VMOV V4.B16, V3.B16
-	WORD $0x6e621c03 // bsl v3, v0, v2
-	FMOVQ 32(R7), F2
-	WORD $0x4e22e404 // fcmeq v4, v0, v2
 	VMOV V4.B16, V2.B16
 	WORD $0x6e631c02 // bsl v2, v0, v3
+	FMOVQ 32(R7), F3
+	WORD $0x4e23e404 // fcmeq v4, v0, v3
+	VMOV V4.B16, V3.B16
+	WORD $0x6e621c03 // bsl v3, v0, v2
 	FMOVQ 48(R7), F0
-	WORD $0x4e20e423 // fcmeq v3, v1, v0
+	WORD $0x4e20e422 // fcmeq v2, v1, v0
 	FMOVQ 32(R7), F0
-	VMOV V3.B16, V1.B16
-	WORD $0x6e621c01 // bsl v1, v0, v2
+	VMOV V2.B16, V1.B16
+	WORD $0x6e631c01 // bsl v1, v0, v3
 	FMOVQ F1, 0(R0)
 	FMOVQ 16(R1), F0
 	FMOVQ 16(R2), F1
 	FMOVQ 0(R7), F2
 	WORD $0x4e221c03 // and v3, v0, v2
 	FMOVQ 400(R7), F2
-	WORD $0x6ea3e444 // fcmgt v4, v2, v3
+	WORD $0x6e22dc64 // fmul v4, v3, v2
 	FMOVQ 416(R7), F2
-	WORD $0x6e22dc65 // fmul v5, v3, v2
-	VMOV V4.B16, V2.B16
-	WORD $0x6e631ca2 // bsl v2, v5, v3
-	FMOVQ 432(R7), F3
-	WORD $0x6ea38445 // sub v5, v2, v3
-	WORD $0x4f2904a3 // sshr v3, v5
-	WORD $0x4f375465 // shl v5, v3
+	WORD $0x6ea3e445 // fcmgt v5, v2, v3
+	VMOV V5.B16, V2.B16
+	WORD $0x6e631c82 // bsl v2, v4, v3
+	FMOVQ 432(R7), F4
+	WORD $0x6ea48445 // sub v5, v2, v4
+	WORD $0x4f2904a4 // sshr v4, v5
+	WORD $0x4f375485 // shl v5, v4
 	WORD $0x6ea58446 // sub v6, v2, v5
-	WORD $0x4e21d862 // scvtf v2, v3
+	WORD $0x4e21d882 // scvtf v2, v4
+	FMOVQ 416(R7), F4
+	WORD $0x6ea3e485 // fcmgt v5, v4, v3
 	FMOVQ 448(R7), F3
-	FMOVQ 48(R7), F5
-	VMOV V4.B16, V7.B16
-	WORD $0x6e651c67 // bsl v7, v3, v5
+	FMOVQ 48(R7), F4
+	VMOV V5.B16, V7.B16
+	WORD $0x6e641c67 // bsl v7, v3, v4
 	WORD $0x4ea7d443 // fsub v3, v2, v7
 	FMOVQ 32(R7), F2
 	WORD $0x4ea2d4c4 // fsub v4, v6, v2
@@ -2185,44 +2217,44 @@ loop:
 	VMOV V6.B16, V3.B16
 	WORD $0x6e621d03 // bsl v3, v8, v2
 	WORD $0x4e2198a2 // frint v2, v5
-	WORD $0x4e25e444 // fcmeq v4, v2, v5
-	FMOVQ 224(R7), F2
-	WORD $0x6e22dca6 // fmul v6, v5, v2
-	WORD $0x4e2198c2 // frint v2, v6
-	WORD $0x4e26e445 // fcmeq v5, v2, v6
-	FMOVQ 16(R7), F2
-	WORD $0x4e221c06 // and v6, v0, v2
-	WORD $0x4ea61c62 // orr v2, v3, v6
-	VMOV V5.B16, V6.B16
-	WORD $0x6e621c66 // bsl v6, v3, v2
-	FMOVQ 592(R7), F2
-	WORD $0x4e22e405 // fcmeq v5, v0, v2
-	FMOVQ 576(R7), F2
-	VMOV V5.B16, V7.B16
-	WORD $0x6e621c67 // bsl v7, v3, v2
-	FMOVQ 48(R7), F2
-	WORD $0x6ea0e445 // fcmgt v5, v2, v0
-	VMOV V5.B16, V2.B16
-	WORD $0x6e631ce2 // bsl v2, v7, v3
+	FMOVQ 224(R7), F4
+	WORD $0x6e24dca6 // fmul v6, v5, v4
+	WORD $0x4e2198c4 // frint v4, v6
+	FMOVQ 16(R7), F7
+	WORD $0x4e271c08 // and v8, v0, v7
+	WORD $0x4ea81c67 // orr v7, v3, v8
+	WORD $0x4e26e488 // fcmeq v8, v4, v6
+	VMOV V8.B16, V4.B16
+	WORD $0x6e671c64 // bsl v4, v3, v7
+	FMOVQ 592(R7), F6
+	WORD $0x4e26e407 // fcmeq v7, v0, v6
+	FMOVQ 576(R7), F6
+	VMOV V7.B16, V8.B16
+	WORD $0x6e661c68 // bsl v8, v3, v6
+	FMOVQ 48(R7), F6
+	WORD $0x6ea0e4c7 // fcmgt v7, v6, v0
+	VMOV V7.B16, V6.B16
+	WORD $0x6e631d06 // bsl v6, v8, v3
+	WORD $0x4e25e443 // fcmeq v3, v2, v5
+	VMOV V3.B16, V2.B16
+	WORD $0x6e661c82 // bsl v2, v4, v6
+	WORD $0x4e21e423 // fcmeq v3, v1, v1
+	WORD $0x6e205864 // not v4, v3
 	VMOV V4.B16, V3.B16
-	WORD $0x6e621cc3 // bsl v3, v6, v2
+	WORD $0x6e621c23 // bsl v3, v1, v2
 	WORD $0x4e20e402 // fcmeq v2, v0, v0
 	WORD $0x6e205844 // not v4, v2
-	WORD $0x4e21e422 // fcmeq v2, v1, v1
-	WORD $0x6e205845 // not v5, v2
-	VMOV V5.B16, V2.B16
-	WORD $0x6e631c22 // bsl v2, v1, v3
-	VMOV V4.B16, V3.B16
-	WORD $0x6e621c03 // bsl v3, v0, v2
-	FMOVQ 32(R7), F2
-	WORD $0x4e22e404 // fcmeq v4, v0, v2
 	VMOV V4.B16, V2.B16
 	WORD $0x6e631c02 // bsl v2, v0, v3
+	FMOVQ 32(R7), F3
+	WORD $0x4e23e404 // fcmeq v4, v0, v3
+	VMOV V4.B16, V3.B16
+	WORD $0x6e621c03 // bsl v3, v0, v2
 	FMOVQ 48(R7), F0
-	WORD $0x4e20e423 // fcmeq v3, v1, v0
+	WORD $0x4e20e422 // fcmeq v2, v1, v0
 	FMOVQ 32(R7), F0
-	VMOV V3.B16, V1.B16
-	WORD $0x6e621c01 // bsl v1, v0, v2
+	VMOV V2.B16, V1.B16
+	WORD $0x6e631c01 // bsl v1, v0, v3
 	FMOVQ F1, 16(R0)
 	ADD R6, R0
 	ADD $32, R1
@@ -2244,17 +2276,17 @@ TEXT ·minNEON(SB), NOSPLIT, $0-56
 loop:
 	FMOVQ 0(R1), F0
 	FMOVQ 0(R2), F1
-	WORD $0x4e20e402 // fcmeq v2, v0, v0
-	WORD $0x6e205843 // not v3, v2
 	WORD $0x4ea1f402 // fmin v2, v0, v1
+	WORD $0x4e20e401 // fcmeq v1, v0, v0
+	WORD $0x6e205823 // not v3, v1
 	VMOV V3.B16, V1.B16
 	WORD $0x6e621c01 // bsl v1, v0, v2
 	FMOVQ F1, 0(R0)
 	FMOVQ 16(R1), F0
 	FMOVQ 16(R2), F1
-	WORD $0x4e20e402 // fcmeq v2, v0, v0
-	WORD $0x6e205843 // not v3, v2
 	WORD $0x4ea1f402 // fmin v2, v0, v1
+	WORD $0x4e20e401 // fcmeq v1, v0, v0
+	WORD $0x6e205823 // not v3, v1
 	VMOV V3.B16, V1.B16
 	WORD $0x6e621c01 // bsl v1, v0, v2
 	FMOVQ F1, 16(R0)
@@ -2278,17 +2310,17 @@ TEXT ·maxNEON(SB), NOSPLIT, $0-56
 loop:
 	FMOVQ 0(R1), F0
 	FMOVQ 0(R2), F1
-	WORD $0x4e20e402 // fcmeq v2, v0, v0
-	WORD $0x6e205843 // not v3, v2
 	WORD $0x4e21f402 // fmax v2, v0, v1
+	WORD $0x4e20e401 // fcmeq v1, v0, v0
+	WORD $0x6e205823 // not v3, v1
 	VMOV V3.B16, V1.B16
 	WORD $0x6e621c01 // bsl v1, v0, v2
 	FMOVQ F1, 0(R0)
 	FMOVQ 16(R1), F0
 	FMOVQ 16(R2), F1
-	WORD $0x4e20e402 // fcmeq v2, v0, v0
-	WORD $0x6e205843 // not v3, v2
 	WORD $0x4e21f402 // fmax v2, v0, v1
+	WORD $0x4e20e401 // fcmeq v1, v0, v0
+	WORD $0x6e205823 // not v3, v1
 	VMOV V3.B16, V1.B16
 	WORD $0x6e621c01 // bsl v1, v0, v2
 	FMOVQ F1, 16(R0)
@@ -2619,13 +2651,13 @@ loop:
 	WORD $0x6f390461 // ushr v1, v3
 	FMOVQ 864(R7), F2
 	WORD $0x4e221c23 // and v3, v1, v2
+	WORD $0x4ea38401 // add v1, v0, v3
+	FMOVQ 880(R7), F2
+	WORD $0x4e221c23 // and v3, v1, v2
 	WORD $0x4e20e401 // fcmeq v1, v0, v0
 	WORD $0x6e205822 // not v2, v1
-	WORD $0x4ea38401 // add v1, v0, v3
-	FMOVQ 880(R7), F3
-	WORD $0x4e231c24 // and v4, v1, v3
 	VMOV V2.B16, V1.B16
-	WORD $0x6e641c01 // bsl v1, v0, v4
+	WORD $0x6e631c01 // bsl v1, v0, v3
 	FMOVQ F1, 0(R0)
 	FMOVQ 16(R1), F0
 	FMOVQ 16(R2), F1
@@ -2634,13 +2666,13 @@ loop:
 	WORD $0x6f390461 // ushr v1, v3
 	FMOVQ 864(R7), F2
 	WORD $0x4e221c23 // and v3, v1, v2
+	WORD $0x4ea38401 // add v1, v0, v3
+	FMOVQ 880(R7), F2
+	WORD $0x4e221c23 // and v3, v1, v2
 	WORD $0x4e20e401 // fcmeq v1, v0, v0
 	WORD $0x6e205822 // not v2, v1
-	WORD $0x4ea38401 // add v1, v0, v3
-	FMOVQ 880(R7), F3
-	WORD $0x4e231c24 // and v4, v1, v3
 	VMOV V2.B16, V1.B16
-	WORD $0x6e641c01 // bsl v1, v0, v4
+	WORD $0x6e631c01 // bsl v1, v0, v3
 	FMOVQ F1, 16(R0)
 	ADD R6, R0
 	ADD $32, R1
@@ -2664,31 +2696,31 @@ loop:
 	WORD $0x6f300401 // ushr v1, v0
 	FMOVQ 896(R7), F2
 	WORD $0x4e221c23 // and v3, v1, v2
-	WORD $0x4e20e401 // fcmeq v1, v0, v0
-	WORD $0x6e205822 // not v2, v1
 	FMOVQ 912(R7), F1
-	WORD $0x4ea11c04 // orr v4, v0, v1
+	WORD $0x4ea11c02 // orr v2, v0, v1
 	FMOVQ 928(R7), F1
-	WORD $0x4ea18405 // add v5, v0, v1
-	WORD $0x4ea384a0 // add v0, v5, v3
-	VMOV V2.B16, V1.B16
-	WORD $0x6e601c81 // bsl v1, v4, v0
-	WORD $0x0f108420 // shrn v0, v1
+	WORD $0x4ea18404 // add v4, v0, v1
+	WORD $0x4ea38481 // add v1, v4, v3
+	WORD $0x4e20e403 // fcmeq v3, v0, v0
+	WORD $0x6e205860 // not v0, v3
+	VMOV V0.B16, V3.B16
+	WORD $0x6e611c43 // bsl v3, v2, v1
+	WORD $0x0f108460 // shrn v0, v3
 	FMOVD F0, 0(R0)
 	FMOVQ 16(R1), F0
 	WORD $0x6f300401 // ushr v1, v0
 	FMOVQ 896(R7), F2
 	WORD $0x4e221c23 // and v3, v1, v2
-	WORD $0x4e20e401 // fcmeq v1, v0, v0
-	WORD $0x6e205822 // not v2, v1
 	FMOVQ 912(R7), F1
-	WORD $0x4ea11c04 // orr v4, v0, v1
+	WORD $0x4ea11c02 // orr v2, v0, v1
 	FMOVQ 928(R7), F1
-	WORD $0x4ea18405 // add v5, v0, v1
-	WORD $0x4ea384a0 // add v0, v5, v3
-	VMOV V2.B16, V1.B16
-	WORD $0x6e601c81 // bsl v1, v4, v0
-	WORD $0x0f108420 // shrn v0, v1
+	WORD $0x4ea18404 // add v4, v0, v1
+	WORD $0x4ea38481 // add v1, v4, v3
+	WORD $0x4e20e403 // fcmeq v3, v0, v0
+	WORD $0x6e205860 // not v0, v3
+	VMOV V0.B16, V3.B16
+	WORD $0x6e611c43 // bsl v3, v2, v1
+	WORD $0x0f108460 // shrn v0, v3
 	FMOVD F0, 8(R0)
 	ADD R6, R0
 	ADD $32, R1
@@ -3000,32 +3032,32 @@ loop:
 	WORD $0x6f300401 // ushr v1, v0
 	FMOVQ 896(R7), F2
 	WORD $0x4e221c23 // and v3, v1, v2
-	WORD $0x4e20e401 // fcmeq v1, v0, v0
-	WORD $0x6e205822 // not v2, v1
 	FMOVQ 912(R7), F1
-	WORD $0x4ea11c04 // orr v4, v0, v1
+	WORD $0x4ea11c02 // orr v2, v0, v1
 	FMOVQ 928(R7), F1
-	WORD $0x4ea18405 // add v5, v0, v1
-	WORD $0x4ea384a0 // add v0, v5, v3
-	VMOV V2.B16, V1.B16
-	WORD $0x6e601c81 // bsl v1, v4, v0
-	WORD $0x0f108420 // shrn v0, v1
+	WORD $0x4ea18404 // add v4, v0, v1
+	WORD $0x4ea38481 // add v1, v4, v3
+	WORD $0x4e20e403 // fcmeq v3, v0, v0
+	WORD $0x6e205860 // not v0, v3
+	VMOV V0.B16, V3.B16
+	WORD $0x6e611c43 // bsl v3, v2, v1
+	WORD $0x0f108460 // shrn v0, v3
 	WORD $0x2e613801 // shll v1, v0
 	FMOVQ F1, 0(R0)
 	FMOVQ 16(R1), F0
 	WORD $0x6f300401 // ushr v1, v0
 	FMOVQ 896(R7), F2
 	WORD $0x4e221c23 // and v3, v1, v2
-	WORD $0x4e20e401 // fcmeq v1, v0, v0
-	WORD $0x6e205822 // not v2, v1
 	FMOVQ 912(R7), F1
-	WORD $0x4ea11c04 // orr v4, v0, v1
+	WORD $0x4ea11c02 // orr v2, v0, v1
 	FMOVQ 928(R7), F1
-	WORD $0x4ea18405 // add v5, v0, v1
-	WORD $0x4ea384a0 // add v0, v5, v3
-	VMOV V2.B16, V1.B16
-	WORD $0x6e601c81 // bsl v1, v4, v0
-	WORD $0x0f108420 // shrn v0, v1
+	WORD $0x4ea18404 // add v4, v0, v1
+	WORD $0x4ea38481 // add v1, v4, v3
+	WORD $0x4e20e403 // fcmeq v3, v0, v0
+	WORD $0x6e205860 // not v0, v3
+	VMOV V0.B16, V3.B16
+	WORD $0x6e611c43 // bsl v3, v2, v1
+	WORD $0x0f108460 // shrn v0, v3
 	WORD $0x2e613801 // shll v1, v0
 	FMOVQ F1, 16(R0)
 	ADD R6, R0
@@ -3052,16 +3084,16 @@ loop:
 	WORD $0x6f300402 // ushr v2, v0
 	FMOVQ 896(R7), F3
 	WORD $0x4e231c44 // and v4, v2, v3
-	WORD $0x4e20e402 // fcmeq v2, v0, v0
-	WORD $0x6e205843 // not v3, v2
 	FMOVQ 912(R7), F2
-	WORD $0x4ea21c05 // orr v5, v0, v2
+	WORD $0x4ea21c03 // orr v3, v0, v2
 	FMOVQ 928(R7), F2
-	WORD $0x4ea28406 // add v6, v0, v2
-	WORD $0x4ea484c0 // add v0, v6, v4
-	VMOV V3.B16, V2.B16
-	WORD $0x6e601ca2 // bsl v2, v5, v0
-	WORD $0x0f108440 // shrn v0, v2
+	WORD $0x4ea28405 // add v5, v0, v2
+	WORD $0x4ea484a2 // add v2, v5, v4
+	WORD $0x4e20e404 // fcmeq v4, v0, v0
+	WORD $0x6e205880 // not v0, v4
+	VMOV V0.B16, V4.B16
+	WORD $0x6e621c64 // bsl v4, v3, v2
+	WORD $0x0f108480 // shrn v0, v4
 	WORD $0x2e613802 // shll v2, v0
 	FMOVQ 0(R0), F0
 	VMOV V0.B16, V3.B16
@@ -3073,16 +3105,16 @@ loop:
 	WORD $0x6f300402 // ushr v2, v0
 	FMOVQ 896(R7), F3
 	WORD $0x4e231c44 // and v4, v2, v3
-	WORD $0x4e20e402 // fcmeq v2, v0, v0
-	WORD $0x6e205843 // not v3, v2
 	FMOVQ 912(R7), F2
-	WORD $0x4ea21c05 // orr v5, v0, v2
+	WORD $0x4ea21c03 // orr v3, v0, v2
 	FMOVQ 928(R7), F2
-	WORD $0x4ea28406 // add v6, v0, v2
-	WORD $0x4ea484c0 // add v0, v6, v4
-	VMOV V3.B16, V2.B16
-	WORD $0x6e601ca2 // bsl v2, v5, v0
-	WORD $0x0f108440 // shrn v0, v2
+	WORD $0x4ea28405 // add v5, v0, v2
+	WORD $0x4ea484a2 // add v2, v5, v4
+	WORD $0x4e20e404 // fcmeq v4, v0, v0
+	WORD $0x6e205880 // not v0, v4
+	VMOV V0.B16, V4.B16
+	WORD $0x6e621c64 // bsl v4, v3, v2
+	WORD $0x0f108480 // shrn v0, v4
 	WORD $0x2e613802 // shll v2, v0
 	FMOVQ 16(R0), F0
 	VMOV V0.B16, V3.B16
@@ -3111,16 +3143,16 @@ loop:
 	WORD $0x6f300422 // ushr v2, v1
 	FMOVQ 896(R7), F3
 	WORD $0x4e231c44 // and v4, v2, v3
-	WORD $0x4e21e422 // fcmeq v2, v1, v1
-	WORD $0x6e205843 // not v3, v2
 	FMOVQ 912(R7), F2
-	WORD $0x4ea21c25 // orr v5, v1, v2
+	WORD $0x4ea21c23 // orr v3, v1, v2
 	FMOVQ 928(R7), F2
-	WORD $0x4ea28426 // add v6, v1, v2
-	WORD $0x4ea484c1 // add v1, v6, v4
-	VMOV V3.B16, V2.B16
-	WORD $0x6e611ca2 // bsl v2, v5, v1
-	WORD $0x0f108441 // shrn v1, v2
+	WORD $0x4ea28425 // add v5, v1, v2
+	WORD $0x4ea484a2 // add v2, v5, v4
+	WORD $0x4e21e424 // fcmeq v4, v1, v1
+	WORD $0x6e205881 // not v1, v4
+	VMOV V1.B16, V4.B16
+	WORD $0x6e621c64 // bsl v4, v3, v2
+	WORD $0x0f108481 // shrn v1, v4
 	WORD $0x2e613822 // shll v2, v1
 	FMOVQ 0(R0), F1
 	VMOV V1.B16, V3.B16
@@ -3131,16 +3163,16 @@ loop:
 	WORD $0x6f300422 // ushr v2, v1
 	FMOVQ 896(R7), F3
 	WORD $0x4e231c44 // and v4, v2, v3
-	WORD $0x4e21e422 // fcmeq v2, v1, v1
-	WORD $0x6e205843 // not v3, v2
 	FMOVQ 912(R7), F2
-	WORD $0x4ea21c25 // orr v5, v1, v2
+	WORD $0x4ea21c23 // orr v3, v1, v2
 	FMOVQ 928(R7), F2
-	WORD $0x4ea28426 // add v6, v1, v2
-	WORD $0x4ea484c1 // add v1, v6, v4
-	VMOV V3.B16, V2.B16
-	WORD $0x6e611ca2 // bsl v2, v5, v1
-	WORD $0x0f108441 // shrn v1, v2
+	WORD $0x4ea28425 // add v5, v1, v2
+	WORD $0x4ea484a2 // add v2, v5, v4
+	WORD $0x4e21e424 // fcmeq v4, v1, v1
+	WORD $0x6e205881 // not v1, v4
+	VMOV V1.B16, V4.B16
+	WORD $0x6e621c64 // bsl v4, v3, v2
+	WORD $0x0f108481 // shrn v1, v4
 	WORD $0x2e613822 // shll v2, v1
 	FMOVQ 16(R0), F1
 	VMOV V1.B16, V3.B16
@@ -3526,816 +3558,27 @@ loop:
 	FMOVQ 0(R1), F1
 	FMOVQ 0(R7), F2
 	WORD $0x4e221c23 // and v3, v1, v2
-	WORD $0x4e20e401 // fcmeq v1, v0, v0
-	WORD $0x6e205822 // not v2, v1
 	WORD $0x4e23f401 // fmax v1, v0, v3
-	VMOV V2.B16, V3.B16
-	WORD $0x6e611c03 // bsl v3, v0, v1
-	FMOVQ F3, 0(R0)
+	WORD $0x4e20e402 // fcmeq v2, v0, v0
+	WORD $0x6e205843 // not v3, v2
+	VMOV V3.B16, V2.B16
+	WORD $0x6e611c02 // bsl v2, v0, v1
+	FMOVQ F2, 0(R0)
 	FMOVQ 16(R0), F0
 	FMOVQ 16(R1), F1
 	FMOVQ 0(R7), F2
 	WORD $0x4e221c23 // and v3, v1, v2
-	WORD $0x4e20e401 // fcmeq v1, v0, v0
-	WORD $0x6e205822 // not v2, v1
 	WORD $0x4e23f401 // fmax v1, v0, v3
-	VMOV V2.B16, V3.B16
-	WORD $0x6e611c03 // bsl v3, v0, v1
-	FMOVQ F3, 16(R0)
+	WORD $0x4e20e402 // fcmeq v2, v0, v0
+	WORD $0x6e205843 // not v3, v2
+	VMOV V3.B16, V2.B16
+	WORD $0x6e611c02 // bsl v2, v0, v1
+	FMOVQ F2, 16(R0)
 	ADD R6, R0
 	ADD $32, R1
 	ADD $0, R2
 	ADD $0, R3
 	SUBS $1, R5
-	BNE loop
-	RET
-
-TEXT ·adamChangeNEON(SB), NOSPLIT, $0-16
-	MOVD addresses+0(FP), R0
-	MOVD n+8(FP), R1
-	MOVD $constants<>(SB), R7
-	MOVD $0, R2
-loop:
-	MOVD 0(R0), R3
-	ADD R2, R3
-	FMOVQ 0(R3), F0
-	MOVD 8(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F1
-	WORD $0x4e040422 // dup v2, v1
-	WORD $0x4e20f441 // fmax v1, v2, v0
-	MOVD 16(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F2
-	WORD $0x4e040443 // dup v3, v2
-	WORD $0x4ea1f462 // fmin v2, v3, v1
-	MOVD 24(R0), R3
-	ADD R2, R3
-	FMOVQ 0(R3), F1
-	MOVD 32(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F3
-	WORD $0x4e040464 // dup v4, v3
-	WORD $0x6e24dc23 // fmul v3, v1, v4
-	FMOVQ 16(R7), F1
-	WORD $0x4e211c04 // and v4, v0, v1
-	FMOVQ 32(R7), F1
-	WORD $0x4ea11c85 // orr v5, v4, v1
-	WORD $0x4e20e401 // fcmeq v1, v0, v0
-	WORD $0x6e205824 // not v4, v1
-	FMOVQ 48(R7), F1
-	WORD $0x4e21e406 // fcmeq v6, v0, v1
-	FMOVQ 48(R7), F1
-	VMOV V6.B16, V7.B16
-	WORD $0x6e651c27 // bsl v7, v1, v5
-	VMOV V4.B16, V1.B16
-	WORD $0x6e671c01 // bsl v1, v0, v7
-	MOVD 40(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F0
-	WORD $0x4e040404 // dup v4, v0
-	WORD $0x6e24dc20 // fmul v0, v1, v4
-	WORD $0x4e20d461 // fadd v1, v3, v0
-	MOVD 48(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F0
-	WORD $0x4e040403 // dup v3, v0
-	WORD $0x6e23dc40 // fmul v0, v2, v3
-	WORD $0x4e20d423 // fadd v3, v1, v0
-	MOVD 56(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F0
-	WORD $0x4e040401 // dup v1, v0
-	WORD $0x6e21dc60 // fmul v0, v3, v1
-	MOVD 64(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F1
-	WORD $0x4e040423 // dup v3, v1
-	WORD $0x4e20f461 // fmax v1, v3, v0
-	MOVD 72(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F0
-	WORD $0x4e040403 // dup v3, v0
-	WORD $0x4ea1f460 // fmin v0, v3, v1
-	MOVD 80(R0), R3
-	ADD R2, R3
-	FMOVQ 0(R3), F1
-	MOVD 88(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F3
-	WORD $0x4e040464 // dup v4, v3
-	WORD $0x6e24dc23 // fmul v3, v1, v4
-	MOVD 96(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F1
-	WORD $0x4e040424 // dup v4, v1
-	WORD $0x6e24dc01 // fmul v1, v0, v4
-	WORD $0x4e21d464 // fadd v4, v3, v1
-	MOVD 104(R0), R3
-	ADD R2, R3
-	FMOVQ 0(R3), F1
-	MOVD 112(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F3
-	WORD $0x4e040465 // dup v5, v3
-	WORD $0x6e25dc23 // fmul v3, v1, v5
-	MOVD 120(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F1
-	WORD $0x4e040425 // dup v5, v1
-	WORD $0x6e25dc01 // fmul v1, v0, v5
-	WORD $0x6e20dc25 // fmul v5, v1, v0
-	WORD $0x4e25d460 // fadd v0, v3, v5
-	WORD $0x6ea1f801 // fsqrt v1, v0
-	MOVD 128(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F3
-	WORD $0x4e040465 // dup v5, v3
-	WORD $0x4e25d423 // fadd v3, v1, v5
-	MOVD 136(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F1
-	WORD $0x4e040425 // dup v5, v1
-	WORD $0x6e25dc81 // fmul v1, v4, v5
-	WORD $0x6e23fc25 // fdiv v5, v1, v3
-	MOVD 144(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F1
-	WORD $0x4e040423 // dup v3, v1
-	WORD $0x6e23dc41 // fmul v1, v2, v3
-	WORD $0x4e21d4a2 // fadd v2, v5, v1
-	MOVD 152(R0), R3
-	ADD R2, R3
-	FMOVQ F4, 0(R3)
-	MOVD 160(R0), R3
-	ADD R2, R3
-	FMOVQ F0, 0(R3)
-	MOVD 168(R0), R3
-	ADD R2, R3
-	FMOVQ F2, 0(R3)
-	ADD $16, R2
-	SUBS $4, R1
-	BNE loop
-	RET
-
-TEXT ·adamUpdateNEON(SB), NOSPLIT, $0-16
-	MOVD addresses+0(FP), R0
-	MOVD n+8(FP), R1
-	MOVD $constants<>(SB), R7
-	MOVD $0, R2
-loop:
-	MOVD 0(R0), R3
-	ADD R2, R3
-	FMOVQ 0(R3), F0
-	MOVD 8(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F1
-	WORD $0x4e040422 // dup v2, v1
-	WORD $0x4e20f441 // fmax v1, v2, v0
-	MOVD 16(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F2
-	WORD $0x4e040443 // dup v3, v2
-	WORD $0x4ea1f462 // fmin v2, v3, v1
-	MOVD 24(R0), R3
-	ADD R2, R3
-	FMOVQ 0(R3), F1
-	MOVD 32(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F3
-	WORD $0x4e040464 // dup v4, v3
-	WORD $0x6e24dc23 // fmul v3, v1, v4
-	FMOVQ 16(R7), F1
-	WORD $0x4e211c04 // and v4, v0, v1
-	FMOVQ 32(R7), F1
-	WORD $0x4ea11c85 // orr v5, v4, v1
-	WORD $0x4e20e401 // fcmeq v1, v0, v0
-	WORD $0x6e205824 // not v4, v1
-	FMOVQ 48(R7), F1
-	WORD $0x4e21e406 // fcmeq v6, v0, v1
-	FMOVQ 48(R7), F1
-	VMOV V6.B16, V7.B16
-	WORD $0x6e651c27 // bsl v7, v1, v5
-	VMOV V4.B16, V1.B16
-	WORD $0x6e671c01 // bsl v1, v0, v7
-	MOVD 40(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F0
-	WORD $0x4e040404 // dup v4, v0
-	WORD $0x6e24dc20 // fmul v0, v1, v4
-	WORD $0x4e20d461 // fadd v1, v3, v0
-	MOVD 48(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F0
-	WORD $0x4e040403 // dup v3, v0
-	WORD $0x6e23dc40 // fmul v0, v2, v3
-	WORD $0x4e20d423 // fadd v3, v1, v0
-	MOVD 56(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F0
-	WORD $0x4e040401 // dup v1, v0
-	WORD $0x6e21dc60 // fmul v0, v3, v1
-	MOVD 64(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F1
-	WORD $0x4e040423 // dup v3, v1
-	WORD $0x4e20f461 // fmax v1, v3, v0
-	MOVD 72(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F0
-	WORD $0x4e040403 // dup v3, v0
-	WORD $0x4ea1f460 // fmin v0, v3, v1
-	MOVD 80(R0), R3
-	ADD R2, R3
-	FMOVQ 0(R3), F1
-	MOVD 88(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F3
-	WORD $0x4e040464 // dup v4, v3
-	WORD $0x6e24dc23 // fmul v3, v1, v4
-	MOVD 96(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F1
-	WORD $0x4e040424 // dup v4, v1
-	WORD $0x6e24dc01 // fmul v1, v0, v4
-	WORD $0x4e21d464 // fadd v4, v3, v1
-	MOVD 104(R0), R3
-	ADD R2, R3
-	FMOVQ 0(R3), F1
-	MOVD 112(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F3
-	WORD $0x4e040465 // dup v5, v3
-	WORD $0x6e25dc23 // fmul v3, v1, v5
-	MOVD 120(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F1
-	WORD $0x4e040425 // dup v5, v1
-	WORD $0x6e25dc01 // fmul v1, v0, v5
-	WORD $0x6e20dc25 // fmul v5, v1, v0
-	WORD $0x4e25d460 // fadd v0, v3, v5
-	WORD $0x6ea1f801 // fsqrt v1, v0
-	MOVD 128(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F3
-	WORD $0x4e040465 // dup v5, v3
-	WORD $0x4e25d423 // fadd v3, v1, v5
-	MOVD 136(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F1
-	WORD $0x4e040425 // dup v5, v1
-	WORD $0x6e25dc81 // fmul v1, v4, v5
-	WORD $0x6e23fc25 // fdiv v5, v1, v3
-	MOVD 144(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F1
-	WORD $0x4e040423 // dup v3, v1
-	WORD $0x6e23dc41 // fmul v1, v2, v3
-	WORD $0x4e21d4a2 // fadd v2, v5, v1
-	MOVD 152(R0), R3
-	ADD R2, R3
-	FMOVQ 0(R3), F1
-	WORD $0x4e22d423 // fadd v3, v1, v2
-	MOVD 160(R0), R3
-	ADD R2, R3
-	FMOVQ F4, 0(R3)
-	MOVD 168(R0), R3
-	ADD R2, R3
-	FMOVQ F0, 0(R3)
-	MOVD 176(R0), R3
-	ADD R2, R3
-	FMOVQ F3, 0(R3)
-	ADD $16, R2
-	SUBS $4, R1
-	BNE loop
-	RET
-
-TEXT ·rootOfSquaresChangeNEON(SB), NOSPLIT, $0-16
-	MOVD addresses+0(FP), R0
-	MOVD n+8(FP), R1
-	MOVD $constants<>(SB), R7
-	MOVD $0, R2
-loop:
-	MOVD 0(R0), R3
-	ADD R2, R3
-	FMOVQ 0(R3), F0
-	MOVD 8(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F1
-	WORD $0x4e040422 // dup v2, v1
-	WORD $0x6e22dc01 // fmul v1, v0, v2
-	MOVD 16(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F0
-	WORD $0x4e040402 // dup v2, v0
-	WORD $0x4e21f440 // fmax v0, v2, v1
-	MOVD 24(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F1
-	WORD $0x4e040422 // dup v2, v1
-	WORD $0x4ea0f441 // fmin v1, v2, v0
-	MOVD 32(R0), R3
-	ADD R2, R3
-	FMOVQ 0(R3), F0
-	MOVD 40(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F2
-	WORD $0x4e040443 // dup v3, v2
-	WORD $0x6e23dc02 // fmul v2, v0, v3
-	MOVD 48(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F0
-	WORD $0x4e040403 // dup v3, v0
-	WORD $0x6e23dc20 // fmul v0, v1, v3
-	WORD $0x6e21dc03 // fmul v3, v0, v1
-	WORD $0x4e23d440 // fadd v0, v2, v3
-	MOVD 56(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F2
-	WORD $0x4e040443 // dup v3, v2
-	WORD $0x4e23d402 // fadd v2, v0, v3
-	WORD $0x6ea1f843 // fsqrt v3, v2
-	MOVD 64(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F2
-	WORD $0x4e040444 // dup v4, v2
-	WORD $0x4e21f482 // fmax v2, v4, v1
-	MOVD 72(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F1
-	WORD $0x4e040424 // dup v4, v1
-	WORD $0x4ea2f481 // fmin v1, v4, v2
-	MOVD 80(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F2
-	WORD $0x4e040444 // dup v4, v2
-	WORD $0x6e24dc22 // fmul v2, v1, v4
-	WORD $0x6e23fc41 // fdiv v1, v2, v3
-	MOVD 88(R0), R3
-	ADD R2, R3
-	FMOVQ 0(R3), F2
-	MOVD 96(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F3
-	WORD $0x4e040464 // dup v4, v3
-	WORD $0x4e22f483 // fmax v3, v4, v2
-	MOVD 104(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F2
-	WORD $0x4e040444 // dup v4, v2
-	WORD $0x4ea3f482 // fmin v2, v4, v3
-	MOVD 112(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F3
-	WORD $0x4e040464 // dup v4, v3
-	WORD $0x6e24dc43 // fmul v3, v2, v4
-	WORD $0x4e23d422 // fadd v2, v1, v3
-	MOVD 120(R0), R3
-	ADD R2, R3
-	FMOVQ F0, 0(R3)
-	MOVD 128(R0), R3
-	ADD R2, R3
-	FMOVQ F2, 0(R3)
-	ADD $16, R2
-	SUBS $4, R1
-	BNE loop
-	RET
-
-TEXT ·rootOfSquaresUpdateNEON(SB), NOSPLIT, $0-16
-	MOVD addresses+0(FP), R0
-	MOVD n+8(FP), R1
-	MOVD $constants<>(SB), R7
-	MOVD $0, R2
-loop:
-	MOVD 0(R0), R3
-	ADD R2, R3
-	FMOVQ 0(R3), F0
-	MOVD 8(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F1
-	WORD $0x4e040422 // dup v2, v1
-	WORD $0x6e22dc01 // fmul v1, v0, v2
-	MOVD 16(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F0
-	WORD $0x4e040402 // dup v2, v0
-	WORD $0x4e21f440 // fmax v0, v2, v1
-	MOVD 24(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F1
-	WORD $0x4e040422 // dup v2, v1
-	WORD $0x4ea0f441 // fmin v1, v2, v0
-	MOVD 32(R0), R3
-	ADD R2, R3
-	FMOVQ 0(R3), F0
-	MOVD 40(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F2
-	WORD $0x4e040443 // dup v3, v2
-	WORD $0x6e23dc02 // fmul v2, v0, v3
-	MOVD 48(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F0
-	WORD $0x4e040403 // dup v3, v0
-	WORD $0x6e23dc20 // fmul v0, v1, v3
-	WORD $0x6e21dc03 // fmul v3, v0, v1
-	WORD $0x4e23d440 // fadd v0, v2, v3
-	MOVD 56(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F2
-	WORD $0x4e040443 // dup v3, v2
-	WORD $0x4e23d402 // fadd v2, v0, v3
-	WORD $0x6ea1f843 // fsqrt v3, v2
-	MOVD 64(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F2
-	WORD $0x4e040444 // dup v4, v2
-	WORD $0x4e21f482 // fmax v2, v4, v1
-	MOVD 72(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F1
-	WORD $0x4e040424 // dup v4, v1
-	WORD $0x4ea2f481 // fmin v1, v4, v2
-	MOVD 80(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F2
-	WORD $0x4e040444 // dup v4, v2
-	WORD $0x6e24dc22 // fmul v2, v1, v4
-	WORD $0x6e23fc41 // fdiv v1, v2, v3
-	MOVD 88(R0), R3
-	ADD R2, R3
-	FMOVQ 0(R3), F2
-	MOVD 96(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F3
-	WORD $0x4e040464 // dup v4, v3
-	WORD $0x4e22f483 // fmax v3, v4, v2
-	MOVD 104(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F2
-	WORD $0x4e040444 // dup v4, v2
-	WORD $0x4ea3f482 // fmin v2, v4, v3
-	MOVD 112(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F3
-	WORD $0x4e040464 // dup v4, v3
-	WORD $0x6e24dc43 // fmul v3, v2, v4
-	WORD $0x4e23d422 // fadd v2, v1, v3
-	MOVD 120(R0), R3
-	ADD R2, R3
-	FMOVQ 0(R3), F1
-	WORD $0x4e22d423 // fadd v3, v1, v2
-	MOVD 128(R0), R3
-	ADD R2, R3
-	FMOVQ F0, 0(R3)
-	MOVD 136(R0), R3
-	ADD R2, R3
-	FMOVQ F3, 0(R3)
-	ADD $16, R2
-	SUBS $4, R1
-	BNE loop
-	RET
-
-TEXT ·momentumChangeNEON(SB), NOSPLIT, $0-16
-	MOVD addresses+0(FP), R0
-	MOVD n+8(FP), R1
-	MOVD $constants<>(SB), R7
-	MOVD $0, R2
-loop:
-	MOVD 0(R0), R3
-	ADD R2, R3
-	FMOVQ 0(R3), F0
-	MOVD 8(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F1
-	WORD $0x4e040422 // dup v2, v1
-	WORD $0x6e22dc01 // fmul v1, v0, v2
-	MOVD 16(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F2
-	WORD $0x4e040443 // dup v3, v2
-	WORD $0x4e20f462 // fmax v2, v3, v0
-	MOVD 24(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F3
-	WORD $0x4e040464 // dup v4, v3
-	WORD $0x4ea2f483 // fmin v3, v4, v2
-	MOVD 32(R0), R3
-	ADD R2, R3
-	FMOVQ 0(R3), F2
-	MOVD 40(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F4
-	WORD $0x4e040485 // dup v5, v4
-	WORD $0x6e25dc44 // fmul v4, v2, v5
-	FMOVQ 16(R7), F2
-	WORD $0x4e221c05 // and v5, v0, v2
-	FMOVQ 32(R7), F2
-	WORD $0x4ea21ca6 // orr v6, v5, v2
-	WORD $0x4e20e402 // fcmeq v2, v0, v0
-	WORD $0x6e205845 // not v5, v2
-	FMOVQ 48(R7), F2
-	WORD $0x4e22e407 // fcmeq v7, v0, v2
-	FMOVQ 48(R7), F2
-	VMOV V7.B16, V8.B16
-	WORD $0x6e661c48 // bsl v8, v2, v6
-	VMOV V5.B16, V2.B16
-	WORD $0x6e681c02 // bsl v2, v0, v8
-	MOVD 48(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F0
-	WORD $0x4e040405 // dup v5, v0
-	WORD $0x6e25dc40 // fmul v0, v2, v5
-	WORD $0x4e20d482 // fadd v2, v4, v0
-	MOVD 56(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F0
-	WORD $0x4e040404 // dup v4, v0
-	WORD $0x6e24dc60 // fmul v0, v3, v4
-	WORD $0x4e20d443 // fadd v3, v2, v0
-	MOVD 64(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F0
-	WORD $0x4e040402 // dup v2, v0
-	WORD $0x6e22dc60 // fmul v0, v3, v2
-	MOVD 72(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F2
-	WORD $0x4e040443 // dup v3, v2
-	WORD $0x4e20f462 // fmax v2, v3, v0
-	MOVD 80(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F0
-	WORD $0x4e040403 // dup v3, v0
-	WORD $0x4ea2f460 // fmin v0, v3, v2
-	MOVD 88(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F2
-	WORD $0x4e040443 // dup v3, v2
-	WORD $0x6e23dc02 // fmul v2, v0, v3
-	WORD $0x4e22d420 // fadd v0, v1, v2
-	MOVD 96(R0), R3
-	ADD R2, R3
-	FMOVQ F0, 0(R3)
-	ADD $16, R2
-	SUBS $4, R1
-	BNE loop
-	RET
-
-TEXT ·momentumUpdateNEON(SB), NOSPLIT, $0-16
-	MOVD addresses+0(FP), R0
-	MOVD n+8(FP), R1
-	MOVD $constants<>(SB), R7
-	MOVD $0, R2
-loop:
-	MOVD 0(R0), R3
-	ADD R2, R3
-	FMOVQ 0(R3), F0
-	MOVD 8(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F1
-	WORD $0x4e040422 // dup v2, v1
-	WORD $0x6e22dc01 // fmul v1, v0, v2
-	MOVD 16(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F2
-	WORD $0x4e040443 // dup v3, v2
-	WORD $0x4e20f462 // fmax v2, v3, v0
-	MOVD 24(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F3
-	WORD $0x4e040464 // dup v4, v3
-	WORD $0x4ea2f483 // fmin v3, v4, v2
-	MOVD 32(R0), R3
-	ADD R2, R3
-	FMOVQ 0(R3), F2
-	MOVD 40(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F4
-	WORD $0x4e040485 // dup v5, v4
-	WORD $0x6e25dc44 // fmul v4, v2, v5
-	FMOVQ 16(R7), F2
-	WORD $0x4e221c05 // and v5, v0, v2
-	FMOVQ 32(R7), F2
-	WORD $0x4ea21ca6 // orr v6, v5, v2
-	WORD $0x4e20e402 // fcmeq v2, v0, v0
-	WORD $0x6e205845 // not v5, v2
-	FMOVQ 48(R7), F2
-	WORD $0x4e22e407 // fcmeq v7, v0, v2
-	FMOVQ 48(R7), F2
-	VMOV V7.B16, V8.B16
-	WORD $0x6e661c48 // bsl v8, v2, v6
-	VMOV V5.B16, V2.B16
-	WORD $0x6e681c02 // bsl v2, v0, v8
-	MOVD 48(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F0
-	WORD $0x4e040405 // dup v5, v0
-	WORD $0x6e25dc40 // fmul v0, v2, v5
-	WORD $0x4e20d482 // fadd v2, v4, v0
-	MOVD 56(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F0
-	WORD $0x4e040404 // dup v4, v0
-	WORD $0x6e24dc60 // fmul v0, v3, v4
-	WORD $0x4e20d443 // fadd v3, v2, v0
-	MOVD 64(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F0
-	WORD $0x4e040402 // dup v2, v0
-	WORD $0x6e22dc60 // fmul v0, v3, v2
-	MOVD 72(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F2
-	WORD $0x4e040443 // dup v3, v2
-	WORD $0x4e20f462 // fmax v2, v3, v0
-	MOVD 80(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F0
-	WORD $0x4e040403 // dup v3, v0
-	WORD $0x4ea2f460 // fmin v0, v3, v2
-	MOVD 88(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F2
-	WORD $0x4e040443 // dup v3, v2
-	WORD $0x6e23dc02 // fmul v2, v0, v3
-	WORD $0x4e22d420 // fadd v0, v1, v2
-	MOVD 96(R0), R3
-	ADD R2, R3
-	FMOVQ 0(R3), F1
-	WORD $0x4e20d422 // fadd v2, v1, v0
-	MOVD 104(R0), R3
-	ADD R2, R3
-	FMOVQ F0, 0(R3)
-	MOVD 112(R0), R3
-	ADD R2, R3
-	FMOVQ F2, 0(R3)
-	ADD $16, R2
-	SUBS $4, R1
-	BNE loop
-	RET
-
-TEXT ·plainChangeNEON(SB), NOSPLIT, $0-16
-	MOVD addresses+0(FP), R0
-	MOVD n+8(FP), R1
-	MOVD $constants<>(SB), R7
-	MOVD $0, R2
-loop:
-	MOVD 0(R0), R3
-	ADD R2, R3
-	FMOVQ 0(R3), F0
-	MOVD 8(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F1
-	WORD $0x4e040422 // dup v2, v1
-	WORD $0x4e20f441 // fmax v1, v2, v0
-	MOVD 16(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F2
-	WORD $0x4e040443 // dup v3, v2
-	WORD $0x4ea1f462 // fmin v2, v3, v1
-	MOVD 24(R0), R3
-	ADD R2, R3
-	FMOVQ 0(R3), F1
-	MOVD 32(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F3
-	WORD $0x4e040464 // dup v4, v3
-	WORD $0x6e24dc23 // fmul v3, v1, v4
-	FMOVQ 16(R7), F1
-	WORD $0x4e211c04 // and v4, v0, v1
-	FMOVQ 32(R7), F1
-	WORD $0x4ea11c85 // orr v5, v4, v1
-	WORD $0x4e20e401 // fcmeq v1, v0, v0
-	WORD $0x6e205824 // not v4, v1
-	FMOVQ 48(R7), F1
-	WORD $0x4e21e406 // fcmeq v6, v0, v1
-	FMOVQ 48(R7), F1
-	VMOV V6.B16, V7.B16
-	WORD $0x6e651c27 // bsl v7, v1, v5
-	VMOV V4.B16, V1.B16
-	WORD $0x6e671c01 // bsl v1, v0, v7
-	MOVD 40(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F0
-	WORD $0x4e040404 // dup v4, v0
-	WORD $0x6e24dc20 // fmul v0, v1, v4
-	WORD $0x4e20d461 // fadd v1, v3, v0
-	MOVD 48(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F0
-	WORD $0x4e040403 // dup v3, v0
-	WORD $0x6e23dc40 // fmul v0, v2, v3
-	WORD $0x4e20d422 // fadd v2, v1, v0
-	MOVD 56(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F0
-	WORD $0x4e040401 // dup v1, v0
-	WORD $0x6e21dc40 // fmul v0, v2, v1
-	MOVD 64(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F1
-	WORD $0x4e040422 // dup v2, v1
-	WORD $0x4e20f441 // fmax v1, v2, v0
-	MOVD 72(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F0
-	WORD $0x4e040402 // dup v2, v0
-	WORD $0x4ea1f440 // fmin v0, v2, v1
-	MOVD 80(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F1
-	WORD $0x4e040422 // dup v2, v1
-	WORD $0x6e22dc01 // fmul v1, v0, v2
-	MOVD 88(R0), R3
-	ADD R2, R3
-	FMOVQ F1, 0(R3)
-	ADD $16, R2
-	SUBS $4, R1
-	BNE loop
-	RET
-
-TEXT ·plainUpdateNEON(SB), NOSPLIT, $0-16
-	MOVD addresses+0(FP), R0
-	MOVD n+8(FP), R1
-	MOVD $constants<>(SB), R7
-	MOVD $0, R2
-loop:
-	MOVD 0(R0), R3
-	ADD R2, R3
-	FMOVQ 0(R3), F0
-	MOVD 8(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F1
-	WORD $0x4e040422 // dup v2, v1
-	WORD $0x4e20f441 // fmax v1, v2, v0
-	MOVD 16(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F2
-	WORD $0x4e040443 // dup v3, v2
-	WORD $0x4ea1f462 // fmin v2, v3, v1
-	MOVD 24(R0), R3
-	ADD R2, R3
-	FMOVQ 0(R3), F1
-	MOVD 32(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F3
-	WORD $0x4e040464 // dup v4, v3
-	WORD $0x6e24dc23 // fmul v3, v1, v4
-	FMOVQ 16(R7), F1
-	WORD $0x4e211c04 // and v4, v0, v1
-	FMOVQ 32(R7), F1
-	WORD $0x4ea11c85 // orr v5, v4, v1
-	WORD $0x4e20e401 // fcmeq v1, v0, v0
-	WORD $0x6e205824 // not v4, v1
-	FMOVQ 48(R7), F1
-	WORD $0x4e21e406 // fcmeq v6, v0, v1
-	FMOVQ 48(R7), F1
-	VMOV V6.B16, V7.B16
-	WORD $0x6e651c27 // bsl v7, v1, v5
-	VMOV V4.B16, V1.B16
-	WORD $0x6e671c01 // bsl v1, v0, v7
-	MOVD 40(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F0
-	WORD $0x4e040404 // dup v4, v0
-	WORD $0x6e24dc20 // fmul v0, v1, v4
-	WORD $0x4e20d461 // fadd v1, v3, v0
-	MOVD 48(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F0
-	WORD $0x4e040403 // dup v3, v0
-	WORD $0x6e23dc40 // fmul v0, v2, v3
-	WORD $0x4e20d422 // fadd v2, v1, v0
-	MOVD 56(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F0
-	WORD $0x4e040401 // dup v1, v0
-	WORD $0x6e21dc40 // fmul v0, v2, v1
-	MOVD 64(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F1
-	WORD $0x4e040422 // dup v2, v1
-	WORD $0x4e20f441 // fmax v1, v2, v0
-	MOVD 72(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F0
-	WORD $0x4e040402 // dup v2, v0
-	WORD $0x4ea1f440 // fmin v0, v2, v1
-	MOVD 80(R0), R3
-	ADD ZR, R3
-	FMOVS 0(R3), F1
-	WORD $0x4e040422 // dup v2, v1
-	WORD $0x6e22dc01 // fmul v1, v0, v2
-	MOVD 88(R0), R3
-	ADD R2, R3
-	FMOVQ 0(R3), F0
-	WORD $0x4e21d402 // fadd v2, v0, v1
-	MOVD 96(R0), R3
-	ADD R2, R3
-	FMOVQ F2, 0(R3)
-	ADD $16, R2
-	SUBS $4, R1
 	BNE loop
 	RET
 
@@ -5779,10 +5022,10 @@ DATA constants<>+368(SB)/8, $0x3e2aaaab3e2aaaab
 DATA constants<>+376(SB)/8, $0x3e2aaaab3e2aaaab
 DATA constants<>+384(SB)/8, $0x0000007f0000007f
 DATA constants<>+392(SB)/8, $0x0000007f0000007f
-DATA constants<>+400(SB)/8, $0x0080000000800000
-DATA constants<>+408(SB)/8, $0x0080000000800000
-DATA constants<>+416(SB)/8, $0x4b0000004b000000
-DATA constants<>+424(SB)/8, $0x4b0000004b000000
+DATA constants<>+400(SB)/8, $0x4b0000004b000000
+DATA constants<>+408(SB)/8, $0x4b0000004b000000
+DATA constants<>+416(SB)/8, $0x0080000000800000
+DATA constants<>+424(SB)/8, $0x0080000000800000
 DATA constants<>+432(SB)/8, $0x3f3504f33f3504f3
 DATA constants<>+440(SB)/8, $0x3f3504f33f3504f3
 DATA constants<>+448(SB)/8, $0x41b8000041b80000

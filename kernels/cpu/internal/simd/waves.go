@@ -1,9 +1,11 @@
 package simd
 
-import "github.com/ampgorgonia/amp/internal/pointwise"
+import (
+	"github.com/ampgorgonia/amp/internal/pointwise"
+	"github.com/ampgorgonia/amp/kernels/cpu/internal/formula"
+)
 
-// waveLimit is the largest argument for which the vector sine and cosine are right.
-const waveLimit = 1 << 20
+const waveLimit = formula.WaveLimit
 
 // extendWaves leaves larger arguments, which are rare, to package math.
 func (s *Set) extendWaves() {

@@ -21,8 +21,8 @@ var (
 	bf16 = element{
 		"BF16", 2,
 		func(c cursor, p reg.Register) Op { return c.left(c.op1(VPMOVZXWD, c.load16(p)), 16) },
-		func(c cursor, p reg.Register, x Op) { c.store16(p, c.lowHalves(c.right(c.biasBF16(x), 16))) },
-		func(v *isa, x Op) Op { return v.and(v.biasBF16(x), bits(0xffff0000)) },
+		func(c cursor, p reg.Register, x Op) { c.store16(p, c.lowHalves(c.right(c.BiasBF16(x), 16))) },
+		func(v *isa, x Op) Op { return v.and(v.BiasBF16(x), bits(0xffff0000)) },
 	}
 
 	f16 = element{

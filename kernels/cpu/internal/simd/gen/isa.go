@@ -102,8 +102,6 @@ func (v *isa) left(x Op, n uint8) Op        { return v.op2(VPSLLD, x, U8(n)) }
 func (v *isa) right(x Op, n uint8) Op       { return v.op2(VPSRLD, x, U8(n)) }
 func (v *isa) rightSigned(x Op, n uint8) Op { return v.op2(VPSRAD, x, U8(n)) }
 
-const signBit = 0x80000000
-
 // fma is x*y + z.
 func (v *isa) fma(x, y, z Op) Op {
 	out := v.copy(x)
@@ -169,10 +167,3 @@ func (v *isa) atLeast(low, x Op) Op { return v.op2(VMAXPS, low, x) }
 func (v *isa) andNot(mask, x Op) Op { return v.op2(VANDNPS, mask, x) }
 func (v *isa) toInt(x Op) Op        { return v.op1(VCVTPS2DQ, x) }
 func (v *isa) toFloat(x Op) Op      { return v.op1(VCVTDQ2PS, x) }
-
-func (v *isa) scale(x, n Op) Op {
-	if v.wide() {
-		return v.op2(VSCALEFPS, x, n)
-	}
-	return v.scaleInTwo(x, n)
-}

@@ -25,12 +25,11 @@ func main() {
 	vendor()
 	var tables bytes.Buffer
 	for _, v := range []*isa{{name: "AVX2", lanes: 8, rows: 4}, {name: "AVX512", lanes: 16, rows: 8}} {
-		v.maths = maths{v}
+		v.maths = newMaths(v, v.wide())
 		v.elementwise()
 		v.conversions()
 		v.reductions()
 		v.uniform()
-		v.chains()
 		v.gemm()
 		v.streams()
 		v.fp8()
@@ -39,7 +38,6 @@ func main() {
 	}
 	writeGo(filepath.Join(dir, "sets_amd64.go"), tables.String())
 	writeNEON(dir)
-	writeChains(dir)
 	os.Args = []string{"gen", "-pkg", "simd", "-out", filepath.Join(dir, "simd_amd64.s"), "-stubs", filepath.Join(dir, "simd_amd64.go")}
 	Generate()
 }

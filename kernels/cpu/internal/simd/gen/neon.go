@@ -120,7 +120,6 @@ func (v *neon) toInt(x Op) Op           { return v.op("fcvtns", 0x4e21a800, x) }
 func (v *neon) toFloat(x Op) Op         { return v.op("scvtf", 0x4e21d800, x) }
 func (v *neon) fma(x, y, z Op) Op       { return v.onto("fmla", 0x4e20cc00, z, x, y) }
 func (v *neon) choose(mask, x, y Op) Op { return v.onto("bsl", 0x6e601c00, mask, x, y) }
-func (v *neon) scale(x, n Op) Op        { return v.scaleInTwo(x, n) }
 func (v *neon) left(x Op, n uint8) Op   { return v.op("shl", 0x4f205400|int(n)<<16, x) }
 func (v *neon) right(x Op, n uint8) Op  { return v.op("ushr", 0x6f200400|int(32-n)<<16, x) }
 
@@ -143,6 +142,5 @@ func (v *neon) compare(x Op, predicate uint8, y Op) Op {
 	case lessEqual:
 		return v.compare(y, greaterEqual, x)
 	}
-	// notEqual, and unordered, which the formulas ask only of a value and itself
 	return v.op("not", 0x6e205800, v.compare(x, equal, y))
 }

@@ -56,15 +56,15 @@ func (v *neon) set(format string, args ...any) { fmt.Fprintf(&v.table, format+"\
 
 func writeNEON(dir string) {
 	v := &neon{}
-	v.maths = maths{v}
-	brain := stored{"BF16", 2, func(x Op) Op { return v.op("shll", 0x2e613800, x) }, func(x Op) Op { return v.op("shrn", 0x0f108400, v.biasBF16(x)) }}
+	v.maths = newMaths(v, false)
+	brain := stored{"BF16", 2, func(x Op) Op { return v.op("shll", 0x2e613800, x) }, func(x Op) Op { return v.op("shrn", 0x0f108400, v.BiasBF16(x)) }}
 	ieee := stored{"F16", 2, func(x Op) Op { return v.op("fcvtl", 0x0e217800, x) }, func(x Op) Op { return v.op("fcvtn", 0x0e216800, x) }}
 	at := func(base string, half int) Op { return v.load(single, base, half) }
-	for _, f := range v.unary() {
-		v.set("s.Unary[pointwise.%s] = groupLoop(%s).unary", f.name, v.loop(lower(f.name), 32, 0, 0, func(h int) { v.store(single, "R0", h, f.of(at("R1", h))) }))
+	for _, f := range functions(1) {
+		v.set("s.Unary[pointwise.%s] = groupLoop(%s).unary", f.name, v.loop(lower(f.name), 32, 0, 0, func(h int) { v.store(single, "R0", h, v.of(f.Fn, at("R1", h), nil)) }))
 	}
-	for _, f := range v.binary() {
-		v.set("s.Binary[pointwise.%s] = groupLoop(%s).binary", f.name, v.loop(lower(f.name), 32, 32, 0, func(h int) { v.store(single, "R0", h, f.of(at("R1", h), at("R2", h))) }))
+	for _, f := range functions(2) {
+		v.set("s.Binary[pointwise.%s] = groupLoop(%s).binary", f.name, v.loop(lower(f.name), 32, 32, 0, func(h int) { v.store(single, "R0", h, v.of(f.Fn, at("R1", h), at("R2", h))) }))
 	}
 	for _, t := range []stored{brain, ieee} {
 		v.set("s.Narrow[mem.%s] = groupLoop(%s).convert(2, 4)", t.name, v.loop("narrow"+t.name, 32, 0, 0, func(h int) { v.store(t, "R0", h, at("R1", h)) }))
@@ -81,7 +81,6 @@ func writeNEON(dir string) {
 	v.fp8()
 	v.loop("finite", 32, 0, 0, func(h int) { x := at("R1", h); v.store(single, "R0", h, v.or(at("R0", h), v.sub(x, x))) })
 	v.loop("largest", 32, 0, 0, func(h int) { v.store(single, "R0", h, v.max(at("R0", h), v.abs(at("R1", h)))) })
-	v.chains()
 	neonDouble{v}.routines()
 	for panels := 1; panels <= maxPanels; panels++ {
 		v.tile(panels)

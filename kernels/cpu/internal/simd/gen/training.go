@@ -1,8 +1,6 @@
 package main
 
 import (
-	"slices"
-
 	. "github.com/mmcloughlin/avo/build"
 	. "github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
@@ -40,48 +38,8 @@ func (v *isa) uniform() {
 	dst, key0, key1 := base("dst"), word("key0"), word("key1")
 	index := v.addInt(word("first"), laneNumbers())
 	v.span(length("dst")).each(func(c cursor) {
-		h := v.xor(index, key0)
-		h = v.op2(VPMULLD, v.xor(h, v.right(h, 16)), bits(0x85ebca6b))
-		h = v.op2(VPMULLD, v.xor(v.xor(h, v.right(h, 13)), key1), bits(0xc2b2ae35))
-		h = v.op2(VPMULLD, v.xor(h, v.right(h, 16)), bits(0x9e3779b1))
-		c.store(dst, v.mul(v.op1(VCVTDQ2PS, v.right(h, 8)), number(0x1p-24)))
+		c.store(dst, v.Uniform(index, key0, key1))
 		VPADDD(bits(uint32(v.lanes)), index, index)
 	})
-	done()
-}
-
-func (v *isa) chainLoop(c *chain) {
-	addresses, n, index := param("addresses"), param("n"), GP64()
-	fetch := func(address int) Mem {
-		p := GP64()
-		MOVQ(Mem{Base: addresses, Disp: 8 * address}, p)
-		return Mem{Base: p}
-	}
-	broadcast := func(address int) Op { return v.broadcast(fetch(address)) }
-	if v.wide() { // there are registers enough for all the numbers
-		numbers := map[int]Op{}
-		for address, t := range slices.DeleteFunc(slices.Clone(c.terms), func(t term) bool { return t.args != nil }) {
-			if t.what == "Number" {
-				numbers[address] = broadcast(address)
-			}
-		}
-		broadcast = func(address int) Op { return numbers[address] }
-	}
-	top := newLabel("vector")
-	XORQ(index, index)
-	Label(top)
-	v.chain(c, access{
-		load: func(address int) Op {
-			at := fetch(address).Idx(index, 4)
-			// A turn of the loop is too long for the processor to look far enough ahead.
-			PREFETCHT0(at.Offset(1024))
-			return v.copy(at)
-		},
-		broadcast: broadcast,
-		store:     func(address int, x Op) { VMOVUPS(x, fetch(address).Idx(index, 4)) },
-	})
-	ADDQ(I8(v.lanes), index)
-	CMPQ(index, n)
-	JB(LabelRef(top))
 	done()
 }

@@ -15,19 +15,16 @@ import (
 	"github.com/ampgorgonia/amp/kernels/cpu/internal/guard"
 )
 
-// spy counts the steps that get a chain.
+// spy counts the loops that get machine code.
 type spy struct {
 	*backend
-	chains int
+	routines int
 }
 
 func (s *spy) Load(steps []kernel.Step, slots int, callees kernel.Callees) (kernel.Sequence, error) {
-	for _, step := range steps {
-		if newChain(s.backend, step.(*kernel.Fused)) != nil {
-			s.chains++
-		}
-	}
-	return s.backend.Load(steps, slots, callees)
+	loaded, err := s.backend.Load(steps, slots, callees)
+	s.routines += len(loaded.(kernel.Generated).Routines())
+	return loaded, err
 }
 
 // updated returns the bytes of the weights and gradients after some steps.
@@ -59,24 +56,25 @@ func updated(t *testing.T, device kernel.Backend, rule update.Rule, moments, typ
 	return slices.Concat(mem.As[byte](weight), mem.As[byte](gradient))
 }
 
-func TestEachUpdateHasAChainWithTheInterpretersBits(t *testing.T) {
+func TestEachUpdateHasMachineCodeWithTheInterpretersBits(t *testing.T) {
 	for _, b := range available()[:len(available())-1] {
 		t.Run(b.Name(), func(t *testing.T) {
+			t.Setenv("AMP_DEBUG", "generate")
 			interpreted := *b.set
-			clear(interpreted.Chains[:])
+			interpreted.Assembler = nil
 			for _, rule := range []update.Rule{update.Adam, update.RMSProp, update.AdaGrad, update.Momentum, update.Plain} {
 				for _, types := range [][2]mem.Type{{mem.F32, mem.F32}, {mem.F32, mem.F64}, {mem.BF16, mem.F32}, {mem.BF16, mem.BF16}} {
 					moments, typ := types[0], types[1]
 					if typ == mem.BF16 && rule != update.Adam {
 						continue // only package optim does without master copies
 					}
-					for _, n := range []int{2, 32, 2*chainSize + 19} {
+					for _, n := range []int{2, 32, 2*maxStrip + 19} {
 						if typ == mem.F64 {
 							n += 1 << 16 // a smaller one is updated in float64
 						}
 						s := &spy{backend: b}
 						require.Equal(t, updated(t, &backend{set: &interpreted}, rule, moments, typ, n), updated(t, s, rule, moments, typ, n))
-						require.Equal(t, 1, s.chains, "rule %d, %d elements of %v", rule, n, typ)
+						require.Positive(t, s.routines, "rule %d, %d elements of %v", rule, n, typ)
 					}
 				}
 			}
