@@ -22,6 +22,8 @@ type Timing struct {
 	Backward bool
 	// Time is their sum over all runs.
 	Time time.Duration
+	// Routines names the machine code that was generated for them, as Linux's perf shows it.
+	Routines []string
 }
 
 // Profile is timings, the longest first.
@@ -47,6 +49,11 @@ func (m *Machine) Profile() Profile {
 		}
 		profile[i].Nodes = append(profile[i].Nodes, binding.Imported(current).NodeOf(step.Values[0]))
 		profile[i].Time += current.Times[index]
+		for _, name := range current.Routines(index) {
+			if !slices.Contains(profile[i].Routines, name) {
+				profile[i].Routines = append(profile[i].Routines, name)
+			}
+		}
 	}
 	slices.SortStableFunc(profile, func(a, b Timing) int { return cmp.Compare(b.Time, a.Time) })
 	return profile
@@ -82,14 +89,21 @@ func (p Profile) String() string {
 	for _, t := range p {
 		total += t.Time
 	}
-	rows := []string{"share\ttime\tpass\tkernels\tfirst node\tkernel"}
+	rows := []string{"share\ttime\tpass\tkernels\tfirst node\tcode\tkernel"}
 	for _, t := range p {
 		pass := "forward"
 		if t.Backward {
 			pass = "backward"
 		}
-		rows = append(rows, fmt.Sprintf("%.1f%%\t%v\t%s\t%d\t%s\t%s",
-			100*float64(t.Time)/float64(max(total, 1)), t.Time.Round(time.Microsecond), pass, len(t.Nodes), label(t.Nodes[0]), t.Kernel))
+		code := "-"
+		if len(t.Routines) > 0 {
+			code = t.Routines[0]
+		}
+		if len(t.Routines) > 1 {
+			code += fmt.Sprint("+", len(t.Routines)-1)
+		}
+		rows = append(rows, fmt.Sprintf("%.1f%%\t%v\t%s\t%d\t%s\t%s\t%s",
+			100*float64(t.Time)/float64(max(total, 1)), t.Time.Round(time.Microsecond), pass, len(t.Nodes), label(t.Nodes[0]), code, t.Kernel))
 	}
 	return table(rows)
 }

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -29,6 +30,7 @@ const folderVariable = "AMP_BENCH_FOLDER"
 //
 //	save WORKLOAD ROWS      converts and saves, and prints the file's size
 //	run ROWS                opens and runs
+//	beside WORKLOAD ROWS    takes turns with a frozen machine, and prints its time as a share of that
 //	open, read              times casting.Open or os.ReadFile, in a new process as a server would be
 func serve(weights, action string, args []string) error {
 	number := func(i int) int {
@@ -43,6 +45,8 @@ func serve(weights, action string, args []string) error {
 		figure, err = saveConverted(path, workloads.BuildRows(args[1], number(2)), conversions[weights])
 	case "run":
 		figure, err = timeServed(path, number(1))
+	case "beside":
+		figure, err = besideFrozen(path, workloads.BuildRows(args[1], number(2)))
 	case "open":
 		_, err = casting.Open(path)
 		figure = time.Since(start).Seconds()
@@ -86,6 +90,27 @@ func timeServed(path string, rows int) (float64, error) {
 	}, *seconds, func() {})
 }
 
+func besideFrozen(path string, m *workloads.Model) (float64, error) {
+	model, err := casting.Open(path)
+	if err != nil {
+		return 0, err
+	}
+	vm, err := wrap(m, nil, inPrecision(dtypes.BFloat16)...)
+	if err != nil {
+		return 0, err
+	}
+	var ratios []float64
+	_, err = medianTime(func() error {
+		start := time.Now()
+		_, err := model.Run(m.Input().Value())
+		served := time.Since(start)
+		err = errors.Join(err, m.Step(vm, vm))
+		ratios = append(ratios, float64(served)/float64(time.Since(start)-served))
+		return err
+	}, *seconds, func() {})
+	return median(ratios), err
+}
+
 // served is a model's file, which is saved once.
 type served struct {
 	*bench
@@ -122,5 +147,26 @@ func (b *bench) servingTables() string {
 		paired := b.pairedRatio(hundred.job("run", 1), one.job("run", 1))
 		sizes = append(sizes, []string{name, milliseconds(one.time("run", 1)), milliseconds(hundred.time("run", 1)), ratio(paired)})
 	}
-	return markdown(formats) + "\n" + markdown(sizes)
+	return markdown(formats) + "\n" + markdown(sizes) + "\n" + b.frozenTable()
+}
+
+var servedRows = []int{1, 2, 4, 5, 8, 32, 128}
+
+func (b *bench) frozenTable() string {
+	table := [][]string{{"served ÷ frozen machine, bf16, by rows"}}
+	for _, rows := range servedRows {
+		table[0] = append(table[0], strconv.Itoa(rows))
+	}
+	for _, name := range []string{"decode", "decode8", "classify"} {
+		row := []string{name}
+		for _, rows := range servedRows {
+			if name == "classify" && rows > 8 {
+				row = append(row, "-")
+				continue
+			}
+			row = append(row, ratio(b.of(b.served("bf16", name, 1).job("beside", name, rows)).figure))
+		}
+		table = append(table, row)
+	}
+	return markdown(table)
 }

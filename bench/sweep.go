@@ -88,7 +88,7 @@ func (b *bench) sweepTables() string {
 	}
 	slices.SortFunc(b.layers, func(x, y layerTimes) int { return cmp.Compare(x.gain(), y.gain()) })
 	summary := [][]string{{"faster PyTorch ÷ default", "layers", "least", "median", "most", "under 1", "median, our fp32 ÷ default"}}
-	for _, kind := range []string{"conv", "attention", "dense", "frozen", ""} {
+	for _, kind := range []string{"conv", "attention", "dense", "frozen", "depthwise", "groupnorm", "lookup", ""} {
 		var gains, halfGains []float64
 		for _, l := range b.layers {
 			if strings.HasPrefix(l.name, kind) {

@@ -329,6 +329,15 @@ def layer(kind: str, sizes: list[int]) -> Served:
         stem = nn.Conv2d(3, cin, 1, bias=False)
         net = nn.Sequential(stem, nn.ReLU(), normed_conv(cin, cout, window, stride, dilation), nn.ReLU())
         return net, images(net, batch, side)
+    if kind == "depthwise":
+        batch, channels, side, window, stride = sizes
+        net = nn.Sequential(nn.Conv2d(3, channels, 1, bias=False), nn.ReLU(), separable(channels, window, stride))
+        return net, images(net, batch, side)
+    if kind == "groupnorm":
+        batch, groups, per_group, side = sizes
+        channels = groups * per_group
+        net = nn.Sequential(nn.Conv2d(3, channels, 1, bias=False), nn.ReLU(), nn.GroupNorm(groups, channels), nn.SiLU())
+        return net, images(net, batch, side)
     if kind == "attention":
         batch, heads, tokens, head_width, causal = sizes
         width = heads * head_width
@@ -338,8 +347,11 @@ def layer(kind: str, sizes: list[int]) -> Served:
 
 
 def layer_step(name: str, device: str, dtype: torch.dtype) -> Step:
-    kind, _, sizes = name.partition(":")
-    net, x = layer(kind, [int(size) for size in sizes.split(",")])
+    kind, _, listed = name.partition(":")
+    sizes = [int(size) for size in listed.split(",")]
+    if kind == "lookup":
+        return training_step(word2vec(*sizes), device, dtype, compiled=False)
+    net, x = layer(kind, sizes)
     if kind == "frozen":
         return inference_step((net, x), dtype, compiled=False)
     return training_step((net, lambda: net(x).square().mean()), device, dtype, compiled=False)

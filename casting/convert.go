@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"math/rand/v2"
 
 	G "gorgonia.org/gorgonia"
 
@@ -92,7 +91,9 @@ func ConvertModel(inputs, outputs G.Nodes, opts ...Option) (_ *Model, _ *Report,
 		return nil, nil, err
 	}
 	d.module.Untrained().Warn()
-	d.Seed(rand.Uint64())
+	if err := d.settle(); err != nil {
+		return nil, nil, err
+	}
 	report := s.report // a pointer into s would keep the samples alive
 	return d.Model, &report, nil
 }

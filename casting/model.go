@@ -39,6 +39,17 @@ func (m *Model) start() (err error) {
 	return err
 }
 
+// settle makes the model that a caller gets, whose weights are its own to reorder.
+func (m *Model) settle() (err error) {
+	defer bug.Recover(&err)
+	source := m.data.Source()
+	if err := source.Reorder(m.host); err != nil {
+		return err
+	}
+	m.served, err = serve.New(source, m.host)
+	return err
+}
+
 // Seed starts the model's random nodes anew, so that the same runs in the same order give the same
 // samples. Without it, each model draws its own.
 func (m *Model) Seed(seed uint64) { m.served.Seed(seed) }

@@ -54,7 +54,7 @@ func open(file *store.File) (*Model, error) {
 	if err != nil {
 		return nil, err
 	}
-	return m, m.start()
+	return m, m.settle()
 }
 
 func readModel(path string, build func(*store.File) (*Model, error)) (*Model, error) {
@@ -106,7 +106,7 @@ func (s signature) load(file *store.File) (*Model, error) {
 	if err := d.checkSameAs(saved, file); err != nil {
 		return nil, fmt.Errorf("the model is from another graph: %w; Open runs the model's own", err)
 	}
-	return d.Model, nil
+	return d.Model, d.settle()
 }
 
 // take gives the weights their memory from a file, but for the constants, which the graph has.

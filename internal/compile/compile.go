@@ -46,20 +46,30 @@ func always(run func(*ir.Graph) *ir.Graph) func(*ir.Graph, Config) (*ir.Graph, e
 	return func(g *ir.Graph, _ Config) (*ir.Graph, error) { return run(g), nil }
 }
 
-// settling is the passes that fix what is computed, and in which types.
-var settling = []pass{
-	{"autocast", false, func(g *ir.Graph, c Config) (*ir.Graph, error) { return autocast.Apply(g, c.Format), nil }},
+// These two fix what is computed, and in which types.
+var (
+	casting = pass{"autocast", false, func(g *ir.Graph, c Config) (*ir.Graph, error) { return autocast.Apply(g, c.Format), nil }}
 	// After autocast, since a gradient takes the type of its value.
-	{"differentiate", false, func(g *ir.Graph, c Config) (*ir.Graph, error) { return autodiff.Differentiate(g, c.Scaling) }},
-}
+	differentiating = pass{"differentiate", false, func(g *ir.Graph, c Config) (*ir.Graph, error) { return autodiff.Differentiate(g, c.Scaling) }}
+)
 
-// lowering is those that choose how.
-var lowering = []pass{
+// settling is the passes whose result a converted model stores.
+var settling = []pass{casting, differentiating}
+
+// passes is all of them. The others choose how things are computed.
+var passes = []pass{
+	casting,
+	// Before differentiate, which would take these apart.
+	{"find convolutions", true, always(lower.FindConvolutions)},
+	differentiating,
 	// Composites hide their insides from every later pass.
 	{"unwrap", false, always(lower.Unwrap)},
 	// Before sum products, so that each product has one term.
 	{"tile", true, tileSoftmaxes},
+	{"widen convolutions", true, always(lower.WidenConvolutions)},
 	{"sum products", true, always(lower.SumProducts)},
+	{"map tiny products", true, always(lower.MapTinyProducts)},
+	{"sum shifts", true, always(lower.SumShifts)},
 	{"merge places", true, always(lower.MergePlaces)},
 	{"recompute", true, always(lower.Recompute)},
 	{"split scatters", true, splitScatters},
@@ -104,7 +114,7 @@ func show(stage string, what fmt.Stringer) {
 // Compile leaves g as it is.
 func Compile(g *ir.Graph, c Config) (_ *Executable, err error) {
 	defer bug.Recover(&err)
-	if g, err = runPasses(g, c, slices.Concat(settling, lowering)); err != nil {
+	if g, err = runPasses(g, c, passes); err != nil {
 		return nil, err
 	}
 	executable := link(g, fuse.Plan(g, !debugging("nofusion")), c)
@@ -123,6 +133,17 @@ func Settle(g *ir.Graph, format mem.Type) (_ *ir.Graph, err error) {
 		b.Backward = false
 		return b.Like(v, args...)
 	}), nil
+}
+
+// WeightOrders returns, by port, the order in which a device would read an input fastest, if that is
+// not row-major. The graph must be settled.
+func WeightOrders(g *ir.Graph, device kernel.Device) (_ map[int]mem.Order, err error) {
+	defer bug.Recover(&err)
+	addressed := slices.IndexFunc(passes, func(p pass) bool { return p.name == "address" })
+	if g, err = runPasses(g, Config{Device: device}, passes[:addressed+1]); err != nil {
+		return nil, err
+	}
+	return lower.WeightOrders(g, device), nil
 }
 
 func runPasses(g *ir.Graph, c Config, passes []pass) (_ *ir.Graph, err error) {

@@ -3,7 +3,6 @@ package compile
 import (
 	"os"
 	"path/filepath"
-	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -53,7 +52,7 @@ func TestPrintsEachPass(t *testing.T) {
 	require.NoError(t, file.Close())
 	text, err := os.ReadFile(file.Name())
 	require.NoError(t, err)
-	for _, p := range slices.Concat(settling, lowering) {
+	for _, p := range passes {
 		require.Contains(t, string(text), "== "+p.name+"\n%0 = input")
 	}
 }

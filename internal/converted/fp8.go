@@ -31,7 +31,7 @@ func (m *Model) ToFP8(host kernel.Backend, t mem.Type, isKept func(name string) 
 			continue
 		}
 		changed.SetFP8(i, t, shape)
-		elements, scale, err := changed.FP8[w.Port].Round(host, w.Buffer.Whole(), w.Shape)
+		elements, scale, err := changed.FP8[w.Port].Round(host, w.Elements().Whole(), w.Shape)
 		if err != nil {
 			return nil, fmt.Errorf("weight %q: %w", w.Name, err)
 		}

@@ -20,7 +20,7 @@ import (
 	"github.com/ampgorgonia/amp/internal/store"
 )
 
-// Model does not change once its weights have their memory.
+// Model does not change once its weights have their memory, but for the order in which that holds them.
 type Model struct {
 	// Graph is settled, and keeps its layers. It reads an FP8 weight as if that were scaled and in the model's precision.
 	Graph           *ir.Graph
@@ -113,7 +113,7 @@ func (m *Model) File() (*store.File, error) {
 func (m *Model) Tensor(w serve.Weight) store.Tensor {
 	return store.Tensor{Name: w.Name, Dtype: store.Dtypes[w.Buffer.Type], Shape: w.Shape, WriteTo: func(to io.Writer) error {
 		defer runtime.KeepAlive(m.Memory)
-		return store.Bytes(mem.As[byte](w.Buffer))(to)
+		return store.Bytes(mem.As[byte](w.Elements()))(to)
 	}}
 }
 

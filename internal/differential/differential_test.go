@@ -270,7 +270,7 @@ func (c *tally) report(t *testing.T) float64 {
 }
 
 func eachMode(t *testing.T, test func(t *testing.T)) {
-	for _, mode := range []string{"verify", "verify,nofusion"} {
+	for _, mode := range []string{"verify,generate", "verify,nofusion"} {
 		t.Run(mode, func(t *testing.T) {
 			t.Setenv("AMP_DEBUG", mode)
 			test(t)
@@ -282,7 +282,7 @@ func eachMode(t *testing.T, test func(t *testing.T)) {
 var noGradient = []string{"Sign", "Ceil", "Floor", "Lt", "Lte", "Gt", "Gte", "Eq", "Ne", "GlobalAveragePool2D"}
 
 func TestEveryOp(t *testing.T) {
-	t.Setenv("AMP_DEBUG", "verify")
+	t.Setenv("AMP_DEBUG", "verify,generate")
 	// An op is left once so many graphs are checked in every precision.
 	enough := seeded.Size(8, math.MaxInt)
 	if *withGPU { // which compiles each graph's kernels

@@ -98,3 +98,16 @@ func requireSameBits(t *testing.T, models map[string]func(g *graph)) {
 		}
 	}
 }
+
+func TestGeneratedCodeOnEveryKernelSet(t *testing.T) {
+	if *withGPU {
+		t.Skip("a GPU has no interpreter")
+	}
+	runners := onEveryKernelSet(t)
+	t.Setenv("AMP_DEBUG", "verify,generate")
+	var c tally
+	for _, seed := range seeds(graphs() / 20) {
+		c.check(t, seed, build(seed, randomOps), runners...)
+	}
+	require.Positive(t, c.gradients[0])
+}

@@ -97,7 +97,7 @@ func TestTiles(t *testing.T) {
 }
 
 func TestTilesGiveTheSameBitsOnAnyNumberOfThreads(t *testing.T) {
-	t.Setenv("AMP_DEBUG", "tiles")
+	t.Setenv("AMP_DEBUG", "tiles,generate")
 	requireSameBits(t, tiled)
 }
 

@@ -59,6 +59,17 @@ func (e *Engine) NewProgram(x *compile.Executable, callees kernel.Callees) *Prog
 // TimeSteps makes every run add to Times. It must come before the first.
 func (p *Program) TimeSteps() { p.Times = make([]time.Duration, len(p.Steps)) }
 
+// Routines names the machine code that the device has made for a step whose time is taken.
+func (p *Program) Routines(step int) []string {
+	if !p.loaded || p.Times == nil {
+		return nil
+	}
+	if generated, ok := p.batches[step].Sequence.(kernel.Generated); ok {
+		return generated.Routines()
+	}
+	return nil
+}
+
 // Thaw makes the next run look at the frozen inputs again.
 func (p *Program) Thaw() { p.current = false }
 

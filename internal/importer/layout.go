@@ -36,7 +36,10 @@ func (im *importer) layout(n *G.Node, op *stock.Op, args []*ir.Value) *ir.Value 
 		copy(box.Start(), op.Axes)
 		return im.Slice(x, box, slices.Repeat([]int{1}, len(x.Shape))...)
 	}
-	return x // a reshape, which Value does for every node
+	if shape := shapeOf(n); x.Count() == mem.Count(shape) {
+		return im.ReshapeAsItLies(x, shape...)
+	}
+	return x // which value refuses
 }
 
 func (im *importer) repeat(x *ir.Value, axis, times int) *ir.Value {

@@ -16,7 +16,13 @@ func (im *importer) groupNorm(n *G.Node, op *stock.Op, x *ir.Value) *ir.Value {
 	if len(x.Shape) < 2 || groups < 1 || x.Shape[1]%groups != 0 {
 		fail(n, "shape %v cannot be cut into %d groups of channels", x.Shape, groups)
 	}
-	result, _, _ := im.Standardise(im.Reshape(x, x.Shape[0]*groups, x.Count()/x.Shape[0]/groups), op.Numbers[0], 1)
+	batch, channels := x.Shape[0], x.Shape[1]
+	if x.Op == ir.Transpose { // which keeps a channel-last image so
+		parts := im.ReshapeAsItLies(x, slices.Concat([]int{batch, groups, channels / groups}, x.Shape[2:])...)
+		result, _, _ := im.Standardise(parts, op.Numbers[0], ir.Axes(len(parts.Shape))[2:]...)
+		return im.ReshapeAsItLies(result, x.Shape...)
+	}
+	result, _, _ := im.Standardise(im.Reshape(x, batch*groups, x.Count()/batch/groups), op.Numbers[0], 1)
 	return result
 }
 

@@ -100,20 +100,31 @@ func (b *Builder) Reduce(fn pointwise.Fn, x *Value, axes ...int) *Value {
 	if x.Op == Transpose {
 		return b.Transpose(b.Reduce(fn, x.Args[0], mem.Permute(x.Ints, axes)...), x.Ints...)
 	}
-	for end := len(x.Shape); end > 0; end-- {
-		first := end
-		for first > 0 && (x.Shape[first-1] == 1 || slices.Contains(axes, first-1)) {
-			first--
-		}
+	// Runs of neighbouring axes are folded one by one, the longest first.
+	for {
+		first, end := longestRun(x.Shape, axes)
 		outer, size, inner := mem.Count(x.Shape[:first]), mem.Count(x.Shape[first:end]), mem.Count(x.Shape[end:])
 		if size == 1 {
-			continue
+			return x
 		}
 		shape := slices.Concat(x.Shape[:first], slices.Repeat([]int{1}, end-first), x.Shape[end:])
 		folded := b.Add(Value{Op: Reduce, Fn: fn, Args: []*Value{b.Reshape(x, outer, size, inner)}, Shape: []int{outer, 1, inner}})
 		x = b.Reshape(folded, shape...)
 	}
-	return x
+}
+
+// longestRun returns the neighbouring axes among some that have the most elements, or the last of several.
+func longestRun(shape, axes []int) (first, end int) {
+	start := 0
+	for axis, size := range shape {
+		switch {
+		case size > 1 && !slices.Contains(axes, axis):
+			start = axis + 1
+		case mem.Count(shape[start:axis+1]) >= mem.Count(shape[first:end]):
+			first, end = start, axis+1
+		}
+	}
+	return first, end
 }
 
 // Mean averages the given axes of x, and leaves them with size 1.

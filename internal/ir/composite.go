@@ -15,6 +15,7 @@ const (
 	firstMax
 	firstMaxAlong
 	keptSlope
+	groupedConv
 	size
 	SoftmaxLayer // Ints is the axis, as in the next
 	LogSoftmaxLayer
@@ -44,6 +45,7 @@ func init() {
 		firstMax:         {"firstmax", firstMaxGradient, 0},
 		firstMaxAlong:    {"firstmax", firstMaxAlongGradient, 0},
 		keptSlope:        {"keptslope", keptSlopeGradient, 0},
+		groupedConv:      {"groupedconv", convGradient, 0},
 		size:             {"size", nil, 1},
 		SoftmaxLayer:     {"softmax", softmaxGradient, 1},
 		LogSoftmaxLayer:  {"logsoftmax", logSoftmaxGradient, 1},

@@ -46,6 +46,11 @@ func (b *Builder) Window(x *Value, s Sliding) *Value {
 	return b.view(Window, b.pad(x, s), shape, []int{s.Stride[0], s.Stride[1], s.Dilation[0], s.Dilation[1]})
 }
 
+// WindowSliding returns how a Window moves over its argument, which is padded already.
+func (v *Value) WindowSliding() Sliding {
+	return Sliding{Size: [2]int(v.Shape[3:]), Stride: [2]int(v.Ints), Dilation: [2]int(v.Ints[2:]), Out: [2]int(v.Shape[1:])}
+}
+
 // windowGradient gives each pixel its share of the windows that hold it. Along each axis, a part is
 // one place in all windows or else one whole window, whichever makes fewer.
 func windowGradient(b *Builder, v, grad *Value) []*Value {

@@ -30,7 +30,7 @@ func (b *Builder) maxPool(x *Value, s Sliding) *Value {
 		padded = b.Onto(pointwise.Add, padded, b.Map(pointwise.Sub, b.Constant(1, inside.Shape...), b.Map(pointwise.Inverse, inside)))
 	}
 	if s.isSmall() {
-		return b.firstMax(b.shifts(padded, s))
+		return b.firstMax(b.Shifts(padded, s))
 	}
 	return b.poolByAxes(padded, s, func(windows *Value) *Value {
 		return b.composite(firstMaxAlong, nil, b.Reduce(pointwise.Max, windows, 1), windows)
@@ -49,7 +49,7 @@ func (b *Builder) averagePool(x *Value, s Sliding) *Value {
 			return b.Reduce(pointwise.Add, b.With(pointwise.Div, windows, float64(windows.Shape[1])), 1)
 		})
 	}
-	shifts := b.shifts(b.pad(x, s), s)
+	shifts := b.Shifts(b.pad(x, s), s)
 	sum := shifts[0]
 	for _, next := range shifts[1:] {
 		sum = b.Map(pointwise.Add, sum, next)
@@ -57,11 +57,11 @@ func (b *Builder) averagePool(x *Value, s Sliding) *Value {
 	return b.With(pointwise.Div, sum, float64(len(shifts)))
 }
 
-// shifts returns, for each place in the window, what lies there in every window.
-func (b *Builder) shifts(padded *Value, s Sliding) []*Value {
+// Shifts returns, for each place in the window, what lies there in every window.
+func (b *Builder) Shifts(padded *Value, s Sliding) []*Value {
 	var all []*Value
 	for i := range s.Size[0] * s.Size[1] {
-		box := Box{0, i / s.Size[1], i % s.Size[1], 0, 1, s.Stride[0], s.Stride[1], 1}
+		box := Box{0, i / s.Size[1] * s.Dilation[0], i % s.Size[1] * s.Dilation[1], 0, 1, s.Stride[0], s.Stride[1], 1}
 		all = append(all, b.Slice(padded, box, padded.Shape[0], s.Out[0], s.Out[1], padded.Shape[3]))
 	}
 	return all

@@ -17,6 +17,21 @@ func (b *Builder) Reshape(x *Value, shape ...int) *Value {
 	return b.view(Reshape, x, shape, nil)
 }
 
+// ReshapeAsItLies is Reshape, but keeps a transposition outermost where no new axis mixes two that
+// it has parted. So an image stays channel-last when its rows and columns become one axis.
+func (b *Builder) ReshapeAsItLies(x *Value, shape ...int) *Value {
+	if x.Op != Transpose || x.Base().Op.IsLeaf() {
+		return b.Reshape(x, shape...)
+	}
+	layout, ok := mem.Dense(x.Args[0].Shape...).Permute(x.Ints).Reshape(shape)
+	if !ok {
+		return b.Reshape(x, shape...)
+	}
+	order := Axes(len(shape))
+	slices.SortStableFunc(order, func(i, j int) int { return layout.Strides[j] - layout.Strides[i] })
+	return b.Transpose(b.Reshape(x.Args[0], mem.Permute(shape, order)...), Inverse(order)...)
+}
+
 func (b *Builder) view(op Op, x *Value, shape, ints []int) *Value {
 	if x.Op == Constant {
 		return b.Constant(x.Number, shape...)
@@ -109,6 +124,16 @@ func (box Box) permute(order []int) Box {
 	return append(mem.Permute(box.Start(), order), mem.Permute(box.Step(), order)...)
 }
 
+// Inner returns where a box within this one lies in the whole.
+func (box Box) Inner(inner Box) Box {
+	whole := slices.Clone(inner)
+	for axis, step := range box.Step() {
+		whole.Start()[axis] = box.Start()[axis] + inner.Start()[axis]*step
+		whole.Step()[axis] *= step
+	}
+	return whole
+}
+
 // Slice picks the elements of x in a box.
 func (b *Builder) Slice(x *Value, box Box, shape ...int) *Value {
 	if slices.Equal(x.Shape, shape) && slices.Equal(box, NewBox(len(shape))) {
@@ -117,6 +142,9 @@ func (b *Builder) Slice(x *Value, box Box, shape ...int) *Value {
 	if x.Op == Transpose {
 		back := Inverse(x.Ints)
 		return b.Transpose(b.Slice(x.Args[0], box.permute(back), mem.Permute(shape, back)...), x.Ints...)
+	}
+	if x.Op == Slice {
+		return b.Slice(x.Args[0], Box(x.Ints).Inner(box), shape...)
 	}
 	return b.view(Slice, x, shape, box)
 }

@@ -129,6 +129,12 @@ type Convolver interface {
 	Transforms(*Product) Side
 }
 
+// Paneler is a device that reads a B in place as fast as a frozen Pack of it, if it lies in panels.
+type Paneler interface {
+	// Panels returns that layout for a K×N matrix that needs no rounding, if there is one.
+	Panels(k, n int, t mem.Type) (mem.Layout, bool)
+}
+
 // Pack rounds a K×N matrix and lays it out as the device's products read it.
 type Pack struct {
 	K, N     int

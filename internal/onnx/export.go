@@ -221,7 +221,7 @@ func (e *exporter) port(number int) tensor {
 	}
 	w := e.weights[number]
 	t := plain(e.newName(w.Name), w.Buffer.Type, w.Shape)
-	e.initializers = append(e.initializers, initializer{t.name, w.Shape, w.Buffer})
+	e.initializers = append(e.initializers, initializer{t.name, w.Shape, w.Elements()})
 	if fp8, isScaled := e.fp8[number]; isScaled {
 		t = e.elementwise("Mul", mem.F32, t, e.port(fp8.ScalePort))
 	}

@@ -143,7 +143,7 @@ func (t *trace) isRepeated(v *ir.Value, p place) bool {
 	key := [2]int{v.Port, size}
 	if _, known := t.repeats[key]; !known {
 		t.repeats[key] = true
-		for group := range slices.Chunk(mem.As[byte](t.Weights[v.Port]), t.count*size) {
+		for group := range slices.Chunk(mem.As[byte](t.Weights[v.Port]()), t.count*size) {
 			t.repeats[key] = t.repeats[key] && bytes.Equal(group[size:], group[:len(group)-size])
 		}
 	}

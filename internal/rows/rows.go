@@ -19,8 +19,8 @@ type Program struct {
 	// Inputs is the shape of each port that a caller fills, and Order those ports.
 	Inputs map[int][]int
 	Order  []int
-	// Weights is the contents of the other ports.
-	Weights map[int]mem.Buffer
+	// Weights gives the contents of the other ports.
+	Weights map[int]func() mem.Buffer
 	// FoldsFirstAxis names a node that reduces a first axis of size 1, which leaves no trace in the graph.
 	FoldsFirstAxis string
 }

@@ -22,7 +22,7 @@ type builder struct {
 }
 
 func newBuilder() *builder {
-	return &builder{irtest.New(), Program{Inputs: map[int][]int{}, Weights: map[int]mem.Buffer{}}, irtest.Ports{}}
+	return &builder{irtest.New(), Program{Inputs: map[int][]int{}, Weights: map[int]func() mem.Buffer{}}, irtest.Ports{}}
 }
 
 // at names the node of the values that follow.
@@ -62,7 +62,7 @@ func (b *builder) weightOf(numbers []float64, shape ...int) *ir.Value {
 	for i, x := range numbers {
 		narrow[i] = float32(x)
 	}
-	b.program.Weights[v.Port] = mem.Of(mem.F32, narrow)
+	b.program.Weights[v.Port] = func() mem.Buffer { return mem.Of(mem.F32, narrow) }
 	b.ports[v.Port] = numbers
 	return v
 }

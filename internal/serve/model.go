@@ -39,14 +39,6 @@ type Port struct {
 	Shape  []int
 }
 
-// Weight is an input that the model holds.
-type Weight struct {
-	Name   string
-	Port   int
-	Shape  []int
-	Buffer mem.Buffer
-}
-
 // Model is a source that is ready to run.
 type Model struct {
 	*Source
@@ -98,6 +90,9 @@ func (m *Model) start() (err error) {
 }
 
 func (m *Model) compile(g *ir.Graph) (*Size, error) {
+	if m.remote == nil { // an accelerator gets the weights in row-major order
+		g = m.asHeld(g)
+	}
 	executable, err := m.engine.Compile(g, compile.Config{Verify: true})
 	return &Size{executable: executable}, err
 }
@@ -112,12 +107,12 @@ func (m *Model) Seed(seed uint64) {
 func (s *Source) FindBatch() (_ *rows.Batch, err error) {
 	defer bug.Recover(&err)
 	defer runtime.KeepAlive(s)
-	p := rows.Program{Graph: s.Graph, Inputs: map[int][]int{}, Weights: map[int]mem.Buffer{}, FoldsFirstAxis: s.FoldsFirstAxis}
+	p := rows.Program{Graph: s.Graph, Inputs: map[int][]int{}, Weights: map[int]func() mem.Buffer{}, FoldsFirstAxis: s.FoldsFirstAxis}
 	for _, in := range s.Inputs {
 		p.Inputs[in.Number], p.Order = in.Shape, append(p.Order, in.Number)
 	}
 	for _, w := range s.Weights {
-		p.Weights[w.Port] = w.Buffer
+		p.Weights[w.Port] = w.Elements
 	}
 	batch, err := rows.Find(p)
 	if err != nil {

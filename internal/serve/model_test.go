@@ -39,7 +39,7 @@ func sourceOf(after func(*ir.Builder, *ir.Value) *ir.Value) *Source {
 	return &Source{
 		Graph:  b.Graph([]ir.Output{{Value: y, Port: yPort}}),
 		Inputs: []Port{{"x", xPort, []int{3, 2}}}, Outputs: []Port{{"y", yPort, y.Shape}},
-		Weights: []Weight{{"w", wPort, []int{2, 2}, mem.Of(mem.F32, []float32{1, 2, 3, 4})}},
+		Weights: []Weight{{Name: "w", Port: wPort, Shape: []int{2, 2}, Buffer: mem.Of(mem.F32, []float32{1, 2, 3, 4})}},
 	}
 }
 

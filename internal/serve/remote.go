@@ -47,7 +47,7 @@ func (m *Model) send() error {
 			return fmt.Errorf("weight %q: %w", w.Name, err)
 		}
 		m.remote.weights = append(m.remote.weights, held)
-		device.Upload(held, w.Buffer)
+		device.Upload(held, w.Elements())
 	}
 	return cmp.Or(device.Wait(), m.start())
 }

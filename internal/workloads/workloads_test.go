@@ -17,7 +17,7 @@ import (
 )
 
 // slow lists the models that take seconds to build or to run.
-var slow = []string{"decode", "decode8", "encoder", "llama", "resnet", DeepGPT}
+var slow = []string{"decode", "decode8", "encoder", "llama", "resnet", "token", "lora", DeepGPT}
 
 func skipIfSlow(t *testing.T, name string) {
 	if slices.Contains(slow, name) {
@@ -61,7 +61,7 @@ func TestModernWorkloadsAgreeWithUnfusedFP32(t *testing.T) {
 	if testing.Short() {
 		t.Skip("the models are large")
 	}
-	for _, name := range slices.Concat(Names[5:], RandomLayers(16)) {
+	for _, name := range slices.Concat(Names[5:], RandomLayers(22)) {
 		t.Run(name, func(t *testing.T) {
 			skipIfSlow(t, name)
 			m := Build(name)
@@ -69,8 +69,8 @@ func TestModernWorkloadsAgreeWithUnfusedFP32(t *testing.T) {
 			want := firstRun(t, m, tensor.Float32)
 			t.Setenv("AMP_DEBUG", "verify")
 			wide, half := 1e-4, 0.04
-			if name == "resnet" {
-				// A rounding flips rectifiers in all later layers. PyTorch's autocast is off by 0.28 to 0.29.
+			if name == "resnet" || name == "mobilenet" {
+				// A rounding flips rectifiers in all later layers. PyTorch's autocast is off by 0.26 to 0.31.
 				wide, half = 0.01, 0.28
 			}
 			require.Less(t, distance(want, firstRun(t, m, tensor.Float32)), wide)

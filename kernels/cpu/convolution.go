@@ -105,7 +105,7 @@ func (c convolution) blocking(s *winograd.Scheme, g *simd.Gemm) blocking {
 // for operands that are rounded, beside which its own error is nothing.
 func (c convolution) scheme(set *simd.Set, round mem.Type) (best *winograd.Scheme) {
 	const minChannels, margin = 8, 0.9
-	if c.windows.channels < minChannels || set.Assembler == nil || dbg("direct") {
+	if c.windows.channels < minChannels || set.Assembler == nil {
 		return nil
 	}
 	least := margin * c.plainCost(&set.Gemm[round])

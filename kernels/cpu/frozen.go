@@ -1,6 +1,11 @@
 package cpu
 
-import "github.com/ampgorgonia/amp/internal/mem"
+import (
+	"reflect"
+
+	"github.com/ampgorgonia/amp/internal/kernel"
+	"github.com/ampgorgonia/amp/internal/mem"
+)
 
 // A frozen operand comes from main memory in every run. So its panels are in half precision even
 // where the tiles work in fp32, and a product of few rows fetches one stretch while it computes another.
@@ -11,6 +16,22 @@ func (p packer) narrowsFrozen() bool { return p.round != p.Native }
 func (p packer) frozenVector() int { return p.Lanes * p.PerWord * p.round.Size() }
 
 func (p packer) frozenPitch(depth int) int { return p.words(depth)*p.frozenVector() + mem.Alignment }
+
+// Panels implements kernel.Paneler. They are frozen ones with no room between them.
+func (b *backend) Panels(k, n int, t mem.Type) (mem.Layout, bool) {
+	if t > mem.F16 {
+		return mem.Layout{}, false
+	}
+	g := &b.set.Gemm[t]
+	fits := g.OneRow[0] != nil && k%g.PerWord == 0 && n%g.Lanes == 0 && n > g.Lanes && k > g.PerWord
+	return mem.Dense(n/g.Lanes, k/g.PerWord, g.Lanes, g.PerWord).Permute([]int{1, 3, 0, 2}), fits
+}
+
+// liesInPanels reports whether a product's B is such.
+func (p *product) liesInPanels(t kernel.Term) bool {
+	panels, ok := p.Panels(t.K, p.n, t.B.Type)
+	return ok && !t.Packed && t.B.Type == p.round && p.batch == 1 && reflect.DeepEqual(panels.Simplify(), t.B.Layout.Simplify())
+}
 
 // frozenAt is the offset of a depth and a column, in bytes.
 func (p packer) frozenAt(pitch, k, col int) int {
@@ -35,7 +56,7 @@ type fetch struct{ ahead, step int }
 
 // frozenPanels returns a stretch of B for a block, and nil unless fetching tiles are to read it.
 func (p *product) frozenPanels(s *scratch, st stretch, b block) (packed, *fetch) {
-	pitch := p.frozenPitch(st.K)
+	pitch := st.frozenPitch
 	at := p.frozenAt(pitch, st.first, b.col)
 	panels := packed{advance(st.bBase, at), pitch}
 	switch {

@@ -1,9 +1,8 @@
 package cpu
 
 import (
-	"fmt"
-	"math"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/ampgorgonia/amp/internal/kernel"
@@ -55,6 +54,22 @@ func (b *loopBuilder) operand(kind operandKind, in *instr) int {
 	return len(b.stage.operands) - 1
 }
 
+// memory returns the operand of a load or a store, and an offset. Shifted views of a tensor share one.
+func (b *loopBuilder) memory(in *instr) (operand int, offset int32) {
+	for i, o := range b.stage.operands {
+		at, other := in.At, o.instr.At
+		distance := (at.Layout.Offset - other.Layout.Offset) * at.Type.Size()
+		if o.kind == ownMemory && at.Slot == other.Slot && at.Type == other.Type && max(distance, -distance) < maxOffset &&
+			slices.Equal(at.Layout.Shape, other.Layout.Shape) && slices.Equal(at.Layout.Strides, other.Layout.Strides) {
+			return i, int32(distance)
+		}
+	}
+	return b.operand(ownMemory, in), 0
+}
+
+// maxOffset is in bytes. Two of them fit an instruction.
+const maxOffset = 1 << 29
+
 // value returns the loop's instruction for one of the step's.
 func (b *loopBuilder) value(i int) int {
 	if made, ok := b.made[i]; ok {
@@ -93,7 +108,8 @@ func (b *loopBuilder) translate(i int) loop.Instr {
 			out.Steady, out.Operand = true, b.operand(rowBuffer, in)
 			break
 		}
-		out.Type, out.Operand = in.At.Type, b.operand(ownMemory, in)
+		out.Type = in.At.Type
+		out.Operand, out.Offset = b.memory(in)
 		out.Single, out.Steady = in.matrix.cols.stride == 0, in.matrix.rows.stride == 0
 		out.Ahead = b.ahead(in)
 	case kernel.Round:
@@ -147,17 +163,8 @@ func (b *loopBuilder) ahead(in *instr) int32 {
 	if !b.followsProduct {
 		return 0 // the rows follow each other, which the hardware's prefetcher sees
 	}
-	return int32(min(slabRows/2*m.rows.stride, math.MaxInt32/2))
+	return int32(max(0, min(slabRows/2*m.rows.stride, maxOffset)))
 }
-
-func knob(name string, usual int) int {
-	if _, rest, ok := strings.Cut(os.Getenv("AMP_DEBUG"), name+"="); ok {
-		fmt.Sscanf(rest, "%d", &usual)
-	}
-	return usual
-}
-
-func dbg(s string) bool { return strings.Contains(os.Getenv("AMP_DEBUG"), s) }
 
 // minGenerated is the fewest elements for which a step gets machine code. Making that takes as long
 // as a thousand runs of a smaller one.

@@ -151,7 +151,7 @@ func (m *matrix) read(s *scratch, dst []float32, base *byte, b block) []float32 
 
 // load copies b to dst, whose rows are pitch elements apart.
 func (m *matrix) load(s *scratch, dst []float32, pitch int, base *byte, b block) {
-	if m.isTurned() && b.rows >= turnSize && b.cols >= turnSize {
+	if m.isTurned() && b.rows >= turnSize {
 		t, columns := m.transposed(), s.column.floats(b.count())
 		t.load(s, columns, b.rows, base, b.transposed())
 		turn(m.set, dst, pitch, columns, b.rows, b.cols, b.rows)
@@ -193,7 +193,7 @@ func (m *matrix) store(s *scratch, base *byte, b block, src []float32) {
 		narrow(at, start(src), 1, b.count(), 0, 0)
 		return
 	}
-	if m.isTurned() && b.rows >= turnSize && b.cols >= turnSize {
+	if m.isTurned() && b.rows >= turnSize {
 		t, columns := m.transposed(), s.column.floats(b.count())
 		turn(m.set, columns, b.rows, src, b.cols, b.rows, b.cols)
 		t.store(s, base, b.transposed(), columns)
@@ -233,13 +233,16 @@ func turn(set *simd.Set, dst []float32, dstPitch int, src []float32, srcPitch, r
 	for r := 0; r < wholeRows && wholeCols > 0; r += band {
 		set.Transpose(start(dst[r:]), start(src[r*srcPitch:]), wholeCols, 4*dstPitch, 4*srcPitch)
 	}
-	for r := range rows {
-		first := wholeCols
-		if r >= wholeRows {
-			first = 0
+	// What is left is narrow, so each loop runs along its long side.
+	for r := wholeRows; r < rows; r++ {
+		for c, x := range src[r*srcPitch:][:cols] {
+			dst[c*dstPitch+r] = x
 		}
-		for c := first; c < cols; c++ {
-			dst[c*dstPitch+r] = src[r*srcPitch+c]
+	}
+	for c := wholeCols; c < cols; c++ {
+		column := dst[c*dstPitch:][:wholeRows]
+		for r := range column {
+			column[r] = src[r*srcPitch+c]
 		}
 	}
 }

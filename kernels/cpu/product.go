@@ -39,6 +39,8 @@ type term struct {
 	aBase, bBase   *byte
 	// inPieces says that the tiles read A where it lies, run after run.
 	inPieces bool
+	// frozenPitch is the distance between the panels of a frozen B.
+	frozenPitch int
 }
 
 // left and right return where a batch element's A and B start.
@@ -61,7 +63,10 @@ func newProduct(device *backend, f *kernel.Fused) *product {
 	for i, source := range spec.Terms {
 		t := &p.terms[i]
 		a, _ := source.A.Layout.Split(p.batch, p.m, source.K)
-		*t = term{Term: source, a: matrixOf(set, source.A.Type, a[1], a[2]), aBatch: a[0]}
+		*t = term{Term: source, a: matrixOf(set, source.A.Type, a[1], a[2]), aBatch: a[0], frozenPitch: p.frozenPitch(source.K)}
+		if p.liesInPanels(source) {
+			t.Packed, t.Frozen, t.frozenPitch = true, true, p.words(t.K)*p.frozenVector()
+		}
 		if !t.Packed {
 			b, _ := t.B.Layout.Split(p.batch, t.K, p.n)
 			t.b, t.bBatch = matrixOf(set, t.B.Type, b[2], b[1]), b[0]

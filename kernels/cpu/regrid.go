@@ -41,8 +41,8 @@ func regridded(set *simd.Set, f *kernel.Fused) *kernel.Fused {
 // costOfGrid estimates the cycles that an element takes.
 func costOfGrid(set *simd.Set, instructions int, layouts []mem.Layout, rows, cols int) float64 {
 	const (
-		callCycles, operandCycles, rowCycles = 30.0, 15.0, 4.0
-		copyCycles, turnCycles, strideCycles = 0.2, 0.7, 4.0
+		callCycles, operandCycles, rowCycles               = 30.0, 15.0, 4.0
+		copyCycles, turnCycles, scalarCycles, strideCycles = 0.2, 0.7, 1.5, 4.0
 	)
 	cost, height, width := 0.0, rows, cols
 	for _, l := range layouts {
@@ -59,8 +59,8 @@ func costOfGrid(set *simd.Set, instructions int, layouts []mem.Layout, rows, col
 		case reach == byRow:
 			cost += strideCycles / float64(min(m.rows.run, summedRows))
 			height = min(height, m.rows.run)
-		case m.isTurned() && min(m.rows.run, cols) >= turnSize:
-			cost += turnCycles
+		case m.isTurned() && m.rows.run >= turnSize:
+			cost += turnCycles + scalarCycles*float64(cols%turnSize)/float64(cols)
 		case m.cols.stride == m.size || m.cols.stride == 0:
 			cost += copyCycles + rowCycles/float64(m.cols.run) + callCycles/runs
 		default:

@@ -26,7 +26,8 @@ type scratch struct {
 	filterBlock                        filterBlock
 	faults                             uint32
 
-	wide wide.Scratch
+	positions []int // for a lookup
+	wide      wide.Scratch
 }
 
 // area grows to the largest size asked of it. Growing loses its contents.

@@ -48,7 +48,7 @@ func (b *backend) prepare(step kernel.Step, callees kernel.Callees) prepared {
 	case *kernel.Pack:
 		return prepared{run: b.preparePack(step)}
 	case *kernel.Gather:
-		return prepared{run: b.prepareGather(step)}
+		return prepared{run: newGather(b, step).run}
 	case *kernel.Wide:
 		return prepared{run: wide.Prepare(step, &b.set.Double, b.wideThreads)}
 	case *kernel.Call:

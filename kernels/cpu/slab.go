@@ -35,9 +35,12 @@ func (p packer) multiply(c []float32, pitch int, a slab, b packed, size block, d
 				take-- // a single panel would be left, and its tile is the slowest
 			}
 			out, panels := start(c[r*pitch+panel*p.Lanes:]), advance(b.data, panel*b.pitch)
-			if f == nil {
+			switch {
+			case f == nil:
 				p.Tiles[take-1](out, at, panels, words, 4*pitch, a.pitch, a.step, b.pitch, accumulate)
-			} else {
+			case size.rows == 1:
+				p.OneRow[take-1](out, at, panels, words, 4*pitch, a.pitch, a.step, b.pitch, f.ahead, f.step, accumulate)
+			default:
 				p.Fetching[take-1](out, at, panels, words, 4*pitch, a.pitch, a.step, b.pitch, f.ahead, f.step, accumulate)
 			}
 			panel += take

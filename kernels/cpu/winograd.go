@@ -17,11 +17,16 @@ func byWinograd(p *product, spec *kernel.Product) func(kernel.Slots) error {
 	if scheme == nil {
 		return nil
 	}
+	return transform(p, c, scheme)
+}
+
+// transform returns nil if the filter does not lie as the transform reads it.
+func transform(p *product, c convolution, scheme *winograd.Scheme) func(kernel.Slots) error {
 	if c.side == kernel.Right {
 		return newFilterGradient(newTransformed(p, c, scheme)).run
 	}
-	b := spec.Terms[0].B
-	axes, _ := b.Layout.Split(p.batch, spec.Terms[0].K*p.n)
+	b := p.terms[0].B
+	axes, _ := b.Layout.Split(p.batch, p.terms[0].K*p.n)
 	filter, ok := axes[1].Reshape([]int{3, 3, c.windows.channels, p.n})
 	if !ok || filter.Strides[3] != 1 && p.n > 1 || b.Type > mem.F16 || !(images{row: filter.Strides[0], pixel: filter.Strides[1]}).isNear() {
 		return nil

@@ -45,8 +45,8 @@ var (
 func wrapWorkload(t *testing.T, m *workloads.Model, opts ...ampgorgonia.Option) *ampgorgonia.Machine {
 	vm, err := ampgorgonia.Wrap(m.Graph, G.NewAdamSolver(), opts...)
 	require.NoError(t, err)
-	if !m.Trains {
-		require.NoError(t, vm.Freeze(m.Params...))
+	if m.Frozen() != nil {
+		require.NoError(t, vm.Freeze(m.Frozen()...))
 	}
 	return vm
 }

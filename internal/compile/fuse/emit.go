@@ -197,7 +197,10 @@ func (e *emitter) put(v *ir.Value, x int) {
 		old := e.add(kernel.Instr{Op: kernel.Load, PerRow: perRow, At: target})
 		x = e.add(kernel.Instr{Op: kernel.Map, Fn: pointwise.Add, PerRow: perRow, X: old, Y: x})
 	}
-	e.add(kernel.Instr{Op: kernel.Store, PerRow: perRow, X: x, At: target})
+	// Adding zero is how a sum that others have made is checked.
+	if source := v.Args[0].Base(); !v.Accumulate || source.Op != ir.Constant || source.Number != 0 {
+		e.add(kernel.Instr{Op: kernel.Store, PerRow: perRow, X: x, At: target})
+	}
 	if flag, ok := e.memory.Flag(v); ok {
 		e.add(kernel.Instr{Op: kernel.Check, PerRow: perRow, X: e.round(x, target.Type, perRow), At: flag})
 	}

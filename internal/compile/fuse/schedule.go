@@ -40,8 +40,9 @@ type scheduler struct {
 	waitsOn []*Group
 }
 
-// maxMembers bounds the registers of a step, and the streams that it reads and writes at once.
-const maxMembers = 64
+// maxMembers bounds the registers of a step, and the streams that it reads and writes at once. It takes
+// a depthwise convolution of 7×7 with its norm.
+const maxMembers = 128
 
 // Plan groups the values of g. With fusion off, each has a step of its own.
 func Plan(g *ir.Graph, fusion bool) *Schedule {

@@ -21,13 +21,9 @@ func MergePlaces(g *ir.Graph) *ir.Graph {
 			return b.Like(v, args...)
 		}
 		merged := *v
-		merged.Ints = slices.Clone(inner.Ints)
-		merged.Args = inner.Args
-		for _, box := range merged.Boxes() {
-			for axis, step := range outer.Step() {
-				box.Start()[axis] = outer.Start()[axis] + box.Start()[axis]*step
-				box.Step()[axis] *= step
-			}
+		merged.Ints, merged.Args = nil, inner.Args
+		for _, box := range inner.Boxes() {
+			merged.Ints = append(merged.Ints, outer.Inner(box)...)
 		}
 		return b.Add(merged)
 	})

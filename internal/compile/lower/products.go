@@ -18,6 +18,8 @@ const (
 	minStreamedPart, minStreamedRows = 1 << 19, 128
 	// The same for a filter's gradient that the device transforms, whose blocks are larger.
 	transformedResult, minTransformedPart = 1 << 20, 1 << 12
+	// From minUnpaneled rows on, a transformed convolution makes up for taking its filter out of panels.
+	minUnpaneled = 1024
 	// With wideResult columns the threads have work enough, and a frozen operand had better be packed.
 	wideResult = 128
 	// manyRows is where a product is cut into so many blocks that they had better share a packed B,
@@ -45,6 +47,9 @@ func Products(g *ir.Graph, device kernel.Device) *ir.Graph {
 			}
 			return b.Like(v, args...)
 		}
+		if len(args) == 2 && inPanels(device, args[1], v.Round) && v.Shape[0] < minUnpaneled {
+			return b.Like(v, args...)
+		}
 		switch transformedSide(device, v, args) {
 		case kernel.Left:
 			return b.Like(v, args[0], turned.byRows(b, args[1], v.Round))
@@ -55,7 +60,9 @@ func Products(g *ir.Graph, device kernel.Device) *ir.Graph {
 		}
 		rows := v.Shape[0]
 		for i := 1; i < len(args); i += 2 {
-			args[i] = turned.readable(b, args[i], v.Round)
+			if !inPanels(device, args[i], v.Round) {
+				args[i] = turned.readable(b, args[i], v.Round)
+			}
 		}
 		if sum := inParts(b, v, args, mostParts(v, args[1]), nil); sum != nil {
 			return sum
@@ -64,6 +71,7 @@ func Products(g *ir.Graph, device kernel.Device) *ir.Graph {
 			right := args[i]
 			shared := right.Base().Op == ir.Input && readers[v.Args[i].ID] > 1
 			switch {
+			case inPanels(device, right, v.Round):
 			case right.Base().Frozen:
 				args[i] = frozen.readable(b, right, rows, v.Round)
 			case rows > kernel.FewRows && (shared || rows >= max(manyRows, 4*right.Shape[0])):

@@ -90,12 +90,31 @@ func unrolled(b *ir.Builder, fn pointwise.Fn, x *ir.Value) *ir.Value {
 	return result
 }
 
+// lastAxes returns the fewest elements along the last axes that fill a vector, or 0 if they are too many for a row.
+func lastAxes(shape []int) int {
+	const widestVector = 16
+	width := 1
+	for _, size := range slices.Backward(shape) {
+		if width < widestVector {
+			width *= size
+		}
+	}
+	if width > MaxRow {
+		return 0
+	}
+	return width
+}
+
 func reduceLongRows(b *ir.Builder, fn pointwise.Fn, x *ir.Value) *ir.Value {
 	rows, size := x.Shape[0], x.Shape[1]
 	if size <= MaxRow {
 		return b.Reduce(fn, x, 1)
 	}
-	// A width that divides the row keeps the reduction in the step that makes x.
+	// The step that makes x can take the reduction along, if that keeps the rows of x as they are.
+	if width := lastAxes(x.Base().Shape); width > 0 && size%width == 0 && x.Base().Count() == x.Count() {
+		return b.Reduce(fn, b.Reduce(fn, b.Reshape(x, rows, size/width, width), 1), 2)
+	}
+	// Or else a width that divides the row keeps it there.
 	width := MaxRow / 4
 	for size%width != 0 && width > 64 {
 		width--

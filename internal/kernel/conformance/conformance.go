@@ -24,7 +24,7 @@ func Test(t *testing.T, s Subject) {
 	for name, check := range map[string]func(*rig){
 		"memory": checkMemory, "functions": checkFunctions, "rounding": checkRounding, "flags": checkFlags,
 		"in place": checkInPlace, "fp64 sums": checkAddTo, "random numbers": checkUniform, "gather": checkGather,
-		"calls": checkCalls, "column sums": checkColumnSums, "softmax": checkSoftmax,
+		"calls": checkCalls, "column sums": checkColumnSums, "softmax": checkSoftmax, "programs": checkPrograms,
 		"product": checkProduct, "sums of ones": checkSumsOfOnes, "float64": checkWide,
 		"float64 product": checkWideProduct, "float64 sweep": checkWideSweep,
 	} {

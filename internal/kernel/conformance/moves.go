@@ -45,8 +45,8 @@ func (r *rig) counting(n, limit int) []float64 {
 }
 
 func checkGather(r *rig) {
-	g := &kernel.Gather{Outer: 1 + r.rng.IntN(3), Size: 1 + r.rng.IntN(9), Inner: r.size(600), Reversed: r.rng.IntN(2) == 0}
-	indices := r.counting(1+r.rng.IntN(12), g.Size)
+	g := &kernel.Gather{Outer: 1 + r.rng.IntN(3), Size: r.size(100), Inner: r.size(1500), Reversed: r.rng.IntN(2) == 0}
+	indices := r.counting(r.size(200), g.Size)
 	table, picked := r.counting(g.Outer*g.Size*g.Inner, 99), r.counting(g.Outer*len(indices)*g.Inner, 99)
 	tableType := r.floatType()
 	if g.Reversed {

@@ -170,9 +170,8 @@ func (s *sample) run(l *Loop) (all [][]uint32) {
 
 func TestGeneratedCodeHasTheInterpretersBits(t *testing.T) {
 	eachVectorSet(t, func(t *testing.T, set *simd.Set) {
-		for round := range seeded.Size(3, 10) {
-			rapid.Check(t, func(t *rapid.T) {
-				rapid.Uint64().Filter(func(n uint64) bool { return int(n%10) == round }).Draw(t, "round")
+		rapid.Check(t, func(t *rapid.T) {
+			for range seeded.Size(3, 10) {
 				s := newSample(t, set)
 				l := New(set, s.Spec)
 				want := s.run(l)
@@ -185,8 +184,8 @@ func TestGeneratedCodeHasTheInterpretersBits(t *testing.T) {
 						}
 					}
 				}
-			})
-		}
+			}
+		})
 	})
 }
 

@@ -63,6 +63,7 @@ func withBF16(s *Set) *Set {
 	g.Across = [mem.Bytes]Pack{mem.F32: packF32Pairs, mem.BF16: packBF16Pairs, mem.E4M3: packE4M3Pairs, mem.E5M2: packE5M2Pairs}
 	g.Tiles = [...]Tile{tile1BF16, tile2BF16, tile3BF16}
 	g.Fetching = [...]FetchingTile{fetchingTile1Pairs, fetchingTile2Pairs, fetchingTile3Pairs}
+	g.OneRow = [...]FetchingTile{fetchingTile1PairsRow, fetchingTile2PairsRow, fetchingTile3PairsRow}
 	if cpu.X86.HasAVX512VBMI {
 		streamByLookup(s, mem.E4M3)
 		streamByLookup(s, mem.E5M2)

@@ -78,8 +78,8 @@ type Gemm struct {
 	Along, Across [mem.Bytes]Pack
 	// Tiles[i] takes i+1 panels.
 	Tiles [MaxPanels]Tile
-	// Fetching is nil in some sets.
-	Fetching [MaxPanels]FetchingTile
+	// Fetching is nil in some sets. OneRow is the same for the first row alone.
+	Fetching, OneRow [MaxPanels]FetchingTile
 }
 
 // Stream adds the product of the vector a and a matrix to c, reading the matrix where it lies.

@@ -325,6 +325,21 @@ func fetchingTile2F32AVX2(c *byte, a *byte, b *byte, depth int, cPitch int, aPit
 //go:noescape
 func fetchingTile3F32AVX2(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
 
+// fetchingTile1F32RowAVX2 is a FetchingTile.
+//
+//go:noescape
+func fetchingTile1F32RowAVX2(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+
+// fetchingTile2F32RowAVX2 is a FetchingTile.
+//
+//go:noescape
+func fetchingTile2F32RowAVX2(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+
+// fetchingTile3F32RowAVX2 is a FetchingTile.
+//
+//go:noescape
+func fetchingTile3F32RowAVX2(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+
 // fetchingTile1BF16AVX2 is a FetchingTile.
 //
 //go:noescape
@@ -340,6 +355,21 @@ func fetchingTile2BF16AVX2(c *byte, a *byte, b *byte, depth int, cPitch int, aPi
 //go:noescape
 func fetchingTile3BF16AVX2(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
 
+// fetchingTile1BF16RowAVX2 is a FetchingTile.
+//
+//go:noescape
+func fetchingTile1BF16RowAVX2(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+
+// fetchingTile2BF16RowAVX2 is a FetchingTile.
+//
+//go:noescape
+func fetchingTile2BF16RowAVX2(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+
+// fetchingTile3BF16RowAVX2 is a FetchingTile.
+//
+//go:noescape
+func fetchingTile3BF16RowAVX2(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+
 // fetchingTile1F16AVX2 is a FetchingTile.
 //
 //go:noescape
@@ -354,6 +384,21 @@ func fetchingTile2F16AVX2(c *byte, a *byte, b *byte, depth int, cPitch int, aPit
 //
 //go:noescape
 func fetchingTile3F16AVX2(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+
+// fetchingTile1F16RowAVX2 is a FetchingTile.
+//
+//go:noescape
+func fetchingTile1F16RowAVX2(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+
+// fetchingTile2F16RowAVX2 is a FetchingTile.
+//
+//go:noescape
+func fetchingTile2F16RowAVX2(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+
+// fetchingTile3F16RowAVX2 is a FetchingTile.
+//
+//go:noescape
+func fetchingTile3F16RowAVX2(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
 
 // peakAVX2 keeps the multiply-add units busy.
 func peakAVX2(rounds int)
@@ -888,6 +933,21 @@ func fetchingTile2F32AVX512(c *byte, a *byte, b *byte, depth int, cPitch int, aP
 //go:noescape
 func fetchingTile3F32AVX512(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
 
+// fetchingTile1F32RowAVX512 is a FetchingTile.
+//
+//go:noescape
+func fetchingTile1F32RowAVX512(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+
+// fetchingTile2F32RowAVX512 is a FetchingTile.
+//
+//go:noescape
+func fetchingTile2F32RowAVX512(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+
+// fetchingTile3F32RowAVX512 is a FetchingTile.
+//
+//go:noescape
+func fetchingTile3F32RowAVX512(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+
 // fetchingTile1BF16AVX512 is a FetchingTile.
 //
 //go:noescape
@@ -903,6 +963,21 @@ func fetchingTile2BF16AVX512(c *byte, a *byte, b *byte, depth int, cPitch int, a
 //go:noescape
 func fetchingTile3BF16AVX512(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
 
+// fetchingTile1BF16RowAVX512 is a FetchingTile.
+//
+//go:noescape
+func fetchingTile1BF16RowAVX512(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+
+// fetchingTile2BF16RowAVX512 is a FetchingTile.
+//
+//go:noescape
+func fetchingTile2BF16RowAVX512(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+
+// fetchingTile3BF16RowAVX512 is a FetchingTile.
+//
+//go:noescape
+func fetchingTile3BF16RowAVX512(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+
 // fetchingTile1F16AVX512 is a FetchingTile.
 //
 //go:noescape
@@ -917,6 +992,21 @@ func fetchingTile2F16AVX512(c *byte, a *byte, b *byte, depth int, cPitch int, aP
 //
 //go:noescape
 func fetchingTile3F16AVX512(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+
+// fetchingTile1F16RowAVX512 is a FetchingTile.
+//
+//go:noescape
+func fetchingTile1F16RowAVX512(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+
+// fetchingTile2F16RowAVX512 is a FetchingTile.
+//
+//go:noescape
+func fetchingTile2F16RowAVX512(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+
+// fetchingTile3F16RowAVX512 is a FetchingTile.
+//
+//go:noescape
+func fetchingTile3F16RowAVX512(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
 
 // peakAVX512 keeps the multiply-add units busy.
 func peakAVX512(rounds int)
@@ -950,6 +1040,21 @@ func fetchingTile2Pairs(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch
 //
 //go:noescape
 func fetchingTile3Pairs(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+
+// fetchingTile1PairsRow is a FetchingTile.
+//
+//go:noescape
+func fetchingTile1PairsRow(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+
+// fetchingTile2PairsRow is a FetchingTile.
+//
+//go:noescape
+func fetchingTile2PairsRow(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+
+// fetchingTile3PairsRow is a FetchingTile.
+//
+//go:noescape
+func fetchingTile3PairsRow(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
 
 // narrowBF16Natively equals Narrow[mem.BF16] of the portable set.
 //

@@ -4925,6 +4925,165 @@ store208:
 	VZEROUPPER
 	RET
 
+// func fetchingTile1F32RowAVX2(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+// Requires: AVX, FMA3, MMX+
+TEXT ·fetchingTile1F32RowAVX2(SB), NOSPLIT, $0-81
+	MOVQ       ahead+64(FP), AX
+	MOVQ       aheadStep+72(FP), CX
+	MOVQ       b+16(FP), DX
+	ADDQ       DX, AX
+	MOVQ       c+0(FP), DX
+	MOVQ       cPitch+32(FP), BX
+	VXORPS     Y0, Y0, Y0
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	MOVQ       a+8(FP), DX
+	MOVQ       b+16(FP), BX
+	MOVQ       aStep+48(FP), SI
+	MOVQ       panelPitch+56(FP), DI
+	MOVQ       aPitch+40(FP), DI
+	MOVQ       depth+24(FP), DI
+	PCALIGN    $0x20
+
+repeat209:
+	VMOVUPS      (BX), Y12
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VBROADCASTSS (DX), Y15
+	VFMADD231PS  Y12, Y15, Y0
+	ADDQ         SI, DX
+	ADDQ         $+32, BX
+	DECQ         DI
+	JNZ          repeat209
+	MOVB         accumulate+80(FP), AL
+	TESTB        AL, AL
+	JZ           store210
+	MOVQ         c+0(FP), AX
+	MOVQ         cPitch+32(FP), CX
+	VADDPS       (AX), Y0, Y0
+	ADDQ         CX, AX
+
+store210:
+	MOVQ    c+0(FP), AX
+	MOVQ    cPitch+32(FP), CX
+	VMOVUPS Y0, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func fetchingTile2F32RowAVX2(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+// Requires: AVX, FMA3, MMX+
+TEXT ·fetchingTile2F32RowAVX2(SB), NOSPLIT, $0-81
+	MOVQ       ahead+64(FP), AX
+	MOVQ       aheadStep+72(FP), CX
+	MOVQ       b+16(FP), DX
+	ADDQ       DX, AX
+	MOVQ       c+0(FP), DX
+	MOVQ       cPitch+32(FP), BX
+	VXORPS     Y0, Y0, Y0
+	PREFETCHT0 (DX)
+	VXORPS     Y1, Y1, Y1
+	PREFETCHT0 32(DX)
+	ADDQ       BX, DX
+	MOVQ       a+8(FP), DX
+	MOVQ       b+16(FP), BX
+	MOVQ       aStep+48(FP), SI
+	MOVQ       panelPitch+56(FP), DI
+	MOVQ       aPitch+40(FP), R8
+	MOVQ       depth+24(FP), R8
+	PCALIGN    $0x20
+
+repeat211:
+	VMOVUPS      (BX), Y12
+	VMOVUPS      (BX)(DI*1), Y13
+	PREFETCHT1   (AX)
+	PREFETCHT1   (AX)(DI*1)
+	ADDQ         CX, AX
+	VBROADCASTSS (DX), Y15
+	VFMADD231PS  Y12, Y15, Y0
+	VFMADD231PS  Y13, Y15, Y1
+	ADDQ         SI, DX
+	ADDQ         $+32, BX
+	DECQ         R8
+	JNZ          repeat211
+	MOVB         accumulate+80(FP), AL
+	TESTB        AL, AL
+	JZ           store212
+	MOVQ         c+0(FP), AX
+	MOVQ         cPitch+32(FP), CX
+	VADDPS       (AX), Y0, Y0
+	VADDPS       32(AX), Y1, Y1
+	ADDQ         CX, AX
+
+store212:
+	MOVQ    c+0(FP), AX
+	MOVQ    cPitch+32(FP), CX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func fetchingTile3F32RowAVX2(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+// Requires: AVX, FMA3, MMX+
+TEXT ·fetchingTile3F32RowAVX2(SB), NOSPLIT, $0-81
+	MOVQ       ahead+64(FP), AX
+	MOVQ       aheadStep+72(FP), CX
+	MOVQ       b+16(FP), DX
+	ADDQ       DX, AX
+	MOVQ       c+0(FP), DX
+	MOVQ       cPitch+32(FP), BX
+	VXORPS     Y0, Y0, Y0
+	PREFETCHT0 (DX)
+	VXORPS     Y1, Y1, Y1
+	PREFETCHT0 32(DX)
+	VXORPS     Y2, Y2, Y2
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	MOVQ       a+8(FP), DX
+	MOVQ       b+16(FP), BX
+	MOVQ       aStep+48(FP), SI
+	MOVQ       panelPitch+56(FP), DI
+	MOVQ       aPitch+40(FP), R8
+	MOVQ       depth+24(FP), R8
+	PCALIGN    $0x20
+
+repeat213:
+	VMOVUPS      (BX), Y12
+	VMOVUPS      (BX)(DI*1), Y13
+	VMOVUPS      (BX)(DI*2), Y14
+	PREFETCHT1   (AX)
+	PREFETCHT1   (AX)(DI*1)
+	PREFETCHT1   (AX)(DI*2)
+	ADDQ         CX, AX
+	VBROADCASTSS (DX), Y15
+	VFMADD231PS  Y12, Y15, Y0
+	VFMADD231PS  Y13, Y15, Y1
+	VFMADD231PS  Y14, Y15, Y2
+	ADDQ         SI, DX
+	ADDQ         $+32, BX
+	DECQ         R8
+	JNZ          repeat213
+	MOVB         accumulate+80(FP), AL
+	TESTB        AL, AL
+	JZ           store214
+	MOVQ         c+0(FP), AX
+	MOVQ         cPitch+32(FP), CX
+	VADDPS       (AX), Y0, Y0
+	VADDPS       32(AX), Y1, Y1
+	VADDPS       64(AX), Y2, Y2
+	ADDQ         CX, AX
+
+store214:
+	MOVQ    c+0(FP), AX
+	MOVQ    cPitch+32(FP), CX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	VMOVUPS Y2, 64(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
 // func fetchingTile1BF16AVX2(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·fetchingTile1BF16AVX2(SB), NOSPLIT, $0-81
@@ -4955,7 +5114,7 @@ TEXT ·fetchingTile1BF16AVX2(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R9
 	PCALIGN    $0x20
 
-repeat209:
+repeat215:
 	VPMOVZXWD    (BX), Y12
 	VPSLLD       $0x10, Y12, Y12
 	PREFETCHT1   (AX)
@@ -4971,10 +5130,10 @@ repeat209:
 	ADDQ         SI, DX
 	ADDQ         $+16, BX
 	DECQ         R9
-	JNZ          repeat209
+	JNZ          repeat215
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store210
+	JZ           store216
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Y0, Y0
@@ -4986,7 +5145,7 @@ repeat209:
 	VADDPS       (AX), Y3, Y3
 	ADDQ         CX, AX
 
-store210:
+store216:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Y0, (AX)
@@ -5038,7 +5197,7 @@ TEXT ·fetchingTile2BF16AVX2(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R10
 	PCALIGN    $0x20
 
-repeat211:
+repeat217:
 	VPMOVZXWD    (BX), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VPMOVZXWD    (BX)(DI*1), Y13
@@ -5061,10 +5220,10 @@ repeat211:
 	ADDQ         SI, DX
 	ADDQ         $+16, BX
 	DECQ         R10
-	JNZ          repeat211
+	JNZ          repeat217
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store212
+	JZ           store218
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Y0, Y0
@@ -5080,7 +5239,7 @@ repeat211:
 	VADDPS       32(AX), Y7, Y7
 	ADDQ         CX, AX
 
-store212:
+store218:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Y0, (AX)
@@ -5144,301 +5303,13 @@ TEXT ·fetchingTile3BF16AVX2(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R10
 	PCALIGN    $0x20
 
-repeat213:
+repeat219:
 	VPMOVZXWD    (BX), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VPMOVZXWD    (BX)(DI*1), Y13
 	VPSLLD       $0x10, Y13, Y13
 	VPMOVZXWD    (BX)(DI*2), Y14
 	VPSLLD       $0x10, Y14, Y14
-	PREFETCHT1   (AX)
-	PREFETCHT1   (AX)(DI*1)
-	PREFETCHT1   (AX)(DI*2)
-	ADDQ         CX, AX
-	VBROADCASTSS (DX), Y15
-	VFMADD231PS  Y12, Y15, Y0
-	VFMADD231PS  Y13, Y15, Y1
-	VFMADD231PS  Y14, Y15, Y2
-	VBROADCASTSS (DX)(R8*1), Y15
-	VFMADD231PS  Y12, Y15, Y3
-	VFMADD231PS  Y13, Y15, Y4
-	VFMADD231PS  Y14, Y15, Y5
-	VBROADCASTSS (DX)(R8*2), Y15
-	VFMADD231PS  Y12, Y15, Y6
-	VFMADD231PS  Y13, Y15, Y7
-	VFMADD231PS  Y14, Y15, Y8
-	VBROADCASTSS (DX)(R9*1), Y15
-	VFMADD231PS  Y12, Y15, Y9
-	VFMADD231PS  Y13, Y15, Y10
-	VFMADD231PS  Y14, Y15, Y11
-	ADDQ         SI, DX
-	ADDQ         $+16, BX
-	DECQ         R10
-	JNZ          repeat213
-	MOVB         accumulate+80(FP), AL
-	TESTB        AL, AL
-	JZ           store214
-	MOVQ         c+0(FP), AX
-	MOVQ         cPitch+32(FP), CX
-	VADDPS       (AX), Y0, Y0
-	VADDPS       32(AX), Y1, Y1
-	VADDPS       64(AX), Y2, Y2
-	ADDQ         CX, AX
-	VADDPS       (AX), Y3, Y3
-	VADDPS       32(AX), Y4, Y4
-	VADDPS       64(AX), Y5, Y5
-	ADDQ         CX, AX
-	VADDPS       (AX), Y6, Y6
-	VADDPS       32(AX), Y7, Y7
-	VADDPS       64(AX), Y8, Y8
-	ADDQ         CX, AX
-	VADDPS       (AX), Y9, Y9
-	VADDPS       32(AX), Y10, Y10
-	VADDPS       64(AX), Y11, Y11
-	ADDQ         CX, AX
-
-store214:
-	MOVQ    c+0(FP), AX
-	MOVQ    cPitch+32(FP), CX
-	VMOVUPS Y0, (AX)
-	VMOVUPS Y1, 32(AX)
-	VMOVUPS Y2, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Y3, (AX)
-	VMOVUPS Y4, 32(AX)
-	VMOVUPS Y5, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Y6, (AX)
-	VMOVUPS Y7, 32(AX)
-	VMOVUPS Y8, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Y9, (AX)
-	VMOVUPS Y10, 32(AX)
-	VMOVUPS Y11, 64(AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func fetchingTile1F16AVX2(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
-// Requires: AVX, F16C, FMA3, MMX+
-TEXT ·fetchingTile1F16AVX2(SB), NOSPLIT, $0-81
-	MOVQ       ahead+64(FP), AX
-	MOVQ       aheadStep+72(FP), CX
-	MOVQ       b+16(FP), DX
-	ADDQ       DX, AX
-	MOVQ       c+0(FP), DX
-	MOVQ       cPitch+32(FP), BX
-	VXORPS     Y0, Y0, Y0
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VXORPS     Y1, Y1, Y1
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VXORPS     Y2, Y2, Y2
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VXORPS     Y3, Y3, Y3
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	MOVQ       a+8(FP), DX
-	MOVQ       b+16(FP), BX
-	MOVQ       aStep+48(FP), SI
-	MOVQ       panelPitch+56(FP), DI
-	MOVQ       aPitch+40(FP), DI
-	LEAQ       (DI)(DI*2), R8
-	MOVQ       depth+24(FP), R9
-	PCALIGN    $0x20
-
-repeat215:
-	VCVTPH2PS    (BX), Y12
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
-	VBROADCASTSS (DX), Y15
-	VFMADD231PS  Y12, Y15, Y0
-	VBROADCASTSS (DX)(DI*1), Y15
-	VFMADD231PS  Y12, Y15, Y1
-	VBROADCASTSS (DX)(DI*2), Y15
-	VFMADD231PS  Y12, Y15, Y2
-	VBROADCASTSS (DX)(R8*1), Y15
-	VFMADD231PS  Y12, Y15, Y3
-	ADDQ         SI, DX
-	ADDQ         $+16, BX
-	DECQ         R9
-	JNZ          repeat215
-	MOVB         accumulate+80(FP), AL
-	TESTB        AL, AL
-	JZ           store216
-	MOVQ         c+0(FP), AX
-	MOVQ         cPitch+32(FP), CX
-	VADDPS       (AX), Y0, Y0
-	ADDQ         CX, AX
-	VADDPS       (AX), Y1, Y1
-	ADDQ         CX, AX
-	VADDPS       (AX), Y2, Y2
-	ADDQ         CX, AX
-	VADDPS       (AX), Y3, Y3
-	ADDQ         CX, AX
-
-store216:
-	MOVQ    c+0(FP), AX
-	MOVQ    cPitch+32(FP), CX
-	VMOVUPS Y0, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Y1, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Y2, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Y3, (AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func fetchingTile2F16AVX2(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
-// Requires: AVX, F16C, FMA3, MMX+
-TEXT ·fetchingTile2F16AVX2(SB), NOSPLIT, $0-81
-	MOVQ       ahead+64(FP), AX
-	MOVQ       aheadStep+72(FP), CX
-	MOVQ       b+16(FP), DX
-	ADDQ       DX, AX
-	MOVQ       c+0(FP), DX
-	MOVQ       cPitch+32(FP), BX
-	VXORPS     Y0, Y0, Y0
-	PREFETCHT0 (DX)
-	VXORPS     Y1, Y1, Y1
-	PREFETCHT0 32(DX)
-	ADDQ       BX, DX
-	VXORPS     Y2, Y2, Y2
-	PREFETCHT0 (DX)
-	VXORPS     Y3, Y3, Y3
-	PREFETCHT0 32(DX)
-	ADDQ       BX, DX
-	VXORPS     Y4, Y4, Y4
-	PREFETCHT0 (DX)
-	VXORPS     Y5, Y5, Y5
-	PREFETCHT0 32(DX)
-	ADDQ       BX, DX
-	VXORPS     Y6, Y6, Y6
-	PREFETCHT0 (DX)
-	VXORPS     Y7, Y7, Y7
-	PREFETCHT0 32(DX)
-	ADDQ       BX, DX
-	MOVQ       a+8(FP), DX
-	MOVQ       b+16(FP), BX
-	MOVQ       aStep+48(FP), SI
-	MOVQ       panelPitch+56(FP), DI
-	MOVQ       aPitch+40(FP), R8
-	LEAQ       (R8)(R8*2), R9
-	MOVQ       depth+24(FP), R10
-	PCALIGN    $0x20
-
-repeat217:
-	VCVTPH2PS    (BX), Y12
-	VCVTPH2PS    (BX)(DI*1), Y13
-	PREFETCHT1   (AX)
-	PREFETCHT1   (AX)(DI*1)
-	ADDQ         CX, AX
-	VBROADCASTSS (DX), Y15
-	VFMADD231PS  Y12, Y15, Y0
-	VFMADD231PS  Y13, Y15, Y1
-	VBROADCASTSS (DX)(R8*1), Y15
-	VFMADD231PS  Y12, Y15, Y2
-	VFMADD231PS  Y13, Y15, Y3
-	VBROADCASTSS (DX)(R8*2), Y15
-	VFMADD231PS  Y12, Y15, Y4
-	VFMADD231PS  Y13, Y15, Y5
-	VBROADCASTSS (DX)(R9*1), Y15
-	VFMADD231PS  Y12, Y15, Y6
-	VFMADD231PS  Y13, Y15, Y7
-	ADDQ         SI, DX
-	ADDQ         $+16, BX
-	DECQ         R10
-	JNZ          repeat217
-	MOVB         accumulate+80(FP), AL
-	TESTB        AL, AL
-	JZ           store218
-	MOVQ         c+0(FP), AX
-	MOVQ         cPitch+32(FP), CX
-	VADDPS       (AX), Y0, Y0
-	VADDPS       32(AX), Y1, Y1
-	ADDQ         CX, AX
-	VADDPS       (AX), Y2, Y2
-	VADDPS       32(AX), Y3, Y3
-	ADDQ         CX, AX
-	VADDPS       (AX), Y4, Y4
-	VADDPS       32(AX), Y5, Y5
-	ADDQ         CX, AX
-	VADDPS       (AX), Y6, Y6
-	VADDPS       32(AX), Y7, Y7
-	ADDQ         CX, AX
-
-store218:
-	MOVQ    c+0(FP), AX
-	MOVQ    cPitch+32(FP), CX
-	VMOVUPS Y0, (AX)
-	VMOVUPS Y1, 32(AX)
-	ADDQ    CX, AX
-	VMOVUPS Y2, (AX)
-	VMOVUPS Y3, 32(AX)
-	ADDQ    CX, AX
-	VMOVUPS Y4, (AX)
-	VMOVUPS Y5, 32(AX)
-	ADDQ    CX, AX
-	VMOVUPS Y6, (AX)
-	VMOVUPS Y7, 32(AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func fetchingTile3F16AVX2(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
-// Requires: AVX, F16C, FMA3, MMX+
-TEXT ·fetchingTile3F16AVX2(SB), NOSPLIT, $0-81
-	MOVQ       ahead+64(FP), AX
-	MOVQ       aheadStep+72(FP), CX
-	MOVQ       b+16(FP), DX
-	ADDQ       DX, AX
-	MOVQ       c+0(FP), DX
-	MOVQ       cPitch+32(FP), BX
-	VXORPS     Y0, Y0, Y0
-	PREFETCHT0 (DX)
-	VXORPS     Y1, Y1, Y1
-	PREFETCHT0 32(DX)
-	VXORPS     Y2, Y2, Y2
-	PREFETCHT0 64(DX)
-	ADDQ       BX, DX
-	VXORPS     Y3, Y3, Y3
-	PREFETCHT0 (DX)
-	VXORPS     Y4, Y4, Y4
-	PREFETCHT0 32(DX)
-	VXORPS     Y5, Y5, Y5
-	PREFETCHT0 64(DX)
-	ADDQ       BX, DX
-	VXORPS     Y6, Y6, Y6
-	PREFETCHT0 (DX)
-	VXORPS     Y7, Y7, Y7
-	PREFETCHT0 32(DX)
-	VXORPS     Y8, Y8, Y8
-	PREFETCHT0 64(DX)
-	ADDQ       BX, DX
-	VXORPS     Y9, Y9, Y9
-	PREFETCHT0 (DX)
-	VXORPS     Y10, Y10, Y10
-	PREFETCHT0 32(DX)
-	VXORPS     Y11, Y11, Y11
-	PREFETCHT0 64(DX)
-	ADDQ       BX, DX
-	MOVQ       a+8(FP), DX
-	MOVQ       b+16(FP), BX
-	MOVQ       aStep+48(FP), SI
-	MOVQ       panelPitch+56(FP), DI
-	MOVQ       aPitch+40(FP), R8
-	LEAQ       (R8)(R8*2), R9
-	MOVQ       depth+24(FP), R10
-	PCALIGN    $0x20
-
-repeat219:
-	VCVTPH2PS    (BX), Y12
-	VCVTPH2PS    (BX)(DI*1), Y13
-	VCVTPH2PS    (BX)(DI*2), Y14
 	PREFETCHT1   (AX)
 	PREFETCHT1   (AX)(DI*1)
 	PREFETCHT1   (AX)(DI*2)
@@ -5507,6 +5378,618 @@ store220:
 	VZEROUPPER
 	RET
 
+// func fetchingTile1BF16RowAVX2(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·fetchingTile1BF16RowAVX2(SB), NOSPLIT, $0-81
+	MOVQ       ahead+64(FP), AX
+	MOVQ       aheadStep+72(FP), CX
+	MOVQ       b+16(FP), DX
+	ADDQ       DX, AX
+	MOVQ       c+0(FP), DX
+	MOVQ       cPitch+32(FP), BX
+	VXORPS     Y0, Y0, Y0
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	MOVQ       a+8(FP), DX
+	MOVQ       b+16(FP), BX
+	MOVQ       aStep+48(FP), SI
+	MOVQ       panelPitch+56(FP), DI
+	MOVQ       aPitch+40(FP), DI
+	MOVQ       depth+24(FP), DI
+	PCALIGN    $0x20
+
+repeat221:
+	VPMOVZXWD    (BX), Y12
+	VPSLLD       $0x10, Y12, Y12
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VBROADCASTSS (DX), Y15
+	VFMADD231PS  Y12, Y15, Y0
+	ADDQ         SI, DX
+	ADDQ         $+16, BX
+	DECQ         DI
+	JNZ          repeat221
+	MOVB         accumulate+80(FP), AL
+	TESTB        AL, AL
+	JZ           store222
+	MOVQ         c+0(FP), AX
+	MOVQ         cPitch+32(FP), CX
+	VADDPS       (AX), Y0, Y0
+	ADDQ         CX, AX
+
+store222:
+	MOVQ    c+0(FP), AX
+	MOVQ    cPitch+32(FP), CX
+	VMOVUPS Y0, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func fetchingTile2BF16RowAVX2(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·fetchingTile2BF16RowAVX2(SB), NOSPLIT, $0-81
+	MOVQ       ahead+64(FP), AX
+	MOVQ       aheadStep+72(FP), CX
+	MOVQ       b+16(FP), DX
+	ADDQ       DX, AX
+	MOVQ       c+0(FP), DX
+	MOVQ       cPitch+32(FP), BX
+	VXORPS     Y0, Y0, Y0
+	PREFETCHT0 (DX)
+	VXORPS     Y1, Y1, Y1
+	PREFETCHT0 32(DX)
+	ADDQ       BX, DX
+	MOVQ       a+8(FP), DX
+	MOVQ       b+16(FP), BX
+	MOVQ       aStep+48(FP), SI
+	MOVQ       panelPitch+56(FP), DI
+	MOVQ       aPitch+40(FP), R8
+	MOVQ       depth+24(FP), R8
+	PCALIGN    $0x20
+
+repeat223:
+	VPMOVZXWD    (BX), Y12
+	VPSLLD       $0x10, Y12, Y12
+	VPMOVZXWD    (BX)(DI*1), Y13
+	VPSLLD       $0x10, Y13, Y13
+	PREFETCHT1   (AX)
+	PREFETCHT1   (AX)(DI*1)
+	ADDQ         CX, AX
+	VBROADCASTSS (DX), Y15
+	VFMADD231PS  Y12, Y15, Y0
+	VFMADD231PS  Y13, Y15, Y1
+	ADDQ         SI, DX
+	ADDQ         $+16, BX
+	DECQ         R8
+	JNZ          repeat223
+	MOVB         accumulate+80(FP), AL
+	TESTB        AL, AL
+	JZ           store224
+	MOVQ         c+0(FP), AX
+	MOVQ         cPitch+32(FP), CX
+	VADDPS       (AX), Y0, Y0
+	VADDPS       32(AX), Y1, Y1
+	ADDQ         CX, AX
+
+store224:
+	MOVQ    c+0(FP), AX
+	MOVQ    cPitch+32(FP), CX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func fetchingTile3BF16RowAVX2(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·fetchingTile3BF16RowAVX2(SB), NOSPLIT, $0-81
+	MOVQ       ahead+64(FP), AX
+	MOVQ       aheadStep+72(FP), CX
+	MOVQ       b+16(FP), DX
+	ADDQ       DX, AX
+	MOVQ       c+0(FP), DX
+	MOVQ       cPitch+32(FP), BX
+	VXORPS     Y0, Y0, Y0
+	PREFETCHT0 (DX)
+	VXORPS     Y1, Y1, Y1
+	PREFETCHT0 32(DX)
+	VXORPS     Y2, Y2, Y2
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	MOVQ       a+8(FP), DX
+	MOVQ       b+16(FP), BX
+	MOVQ       aStep+48(FP), SI
+	MOVQ       panelPitch+56(FP), DI
+	MOVQ       aPitch+40(FP), R8
+	MOVQ       depth+24(FP), R8
+	PCALIGN    $0x20
+
+repeat225:
+	VPMOVZXWD    (BX), Y12
+	VPSLLD       $0x10, Y12, Y12
+	VPMOVZXWD    (BX)(DI*1), Y13
+	VPSLLD       $0x10, Y13, Y13
+	VPMOVZXWD    (BX)(DI*2), Y14
+	VPSLLD       $0x10, Y14, Y14
+	PREFETCHT1   (AX)
+	PREFETCHT1   (AX)(DI*1)
+	PREFETCHT1   (AX)(DI*2)
+	ADDQ         CX, AX
+	VBROADCASTSS (DX), Y15
+	VFMADD231PS  Y12, Y15, Y0
+	VFMADD231PS  Y13, Y15, Y1
+	VFMADD231PS  Y14, Y15, Y2
+	ADDQ         SI, DX
+	ADDQ         $+16, BX
+	DECQ         R8
+	JNZ          repeat225
+	MOVB         accumulate+80(FP), AL
+	TESTB        AL, AL
+	JZ           store226
+	MOVQ         c+0(FP), AX
+	MOVQ         cPitch+32(FP), CX
+	VADDPS       (AX), Y0, Y0
+	VADDPS       32(AX), Y1, Y1
+	VADDPS       64(AX), Y2, Y2
+	ADDQ         CX, AX
+
+store226:
+	MOVQ    c+0(FP), AX
+	MOVQ    cPitch+32(FP), CX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	VMOVUPS Y2, 64(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func fetchingTile1F16AVX2(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+// Requires: AVX, F16C, FMA3, MMX+
+TEXT ·fetchingTile1F16AVX2(SB), NOSPLIT, $0-81
+	MOVQ       ahead+64(FP), AX
+	MOVQ       aheadStep+72(FP), CX
+	MOVQ       b+16(FP), DX
+	ADDQ       DX, AX
+	MOVQ       c+0(FP), DX
+	MOVQ       cPitch+32(FP), BX
+	VXORPS     Y0, Y0, Y0
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VXORPS     Y1, Y1, Y1
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VXORPS     Y2, Y2, Y2
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VXORPS     Y3, Y3, Y3
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	MOVQ       a+8(FP), DX
+	MOVQ       b+16(FP), BX
+	MOVQ       aStep+48(FP), SI
+	MOVQ       panelPitch+56(FP), DI
+	MOVQ       aPitch+40(FP), DI
+	LEAQ       (DI)(DI*2), R8
+	MOVQ       depth+24(FP), R9
+	PCALIGN    $0x20
+
+repeat227:
+	VCVTPH2PS    (BX), Y12
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VBROADCASTSS (DX), Y15
+	VFMADD231PS  Y12, Y15, Y0
+	VBROADCASTSS (DX)(DI*1), Y15
+	VFMADD231PS  Y12, Y15, Y1
+	VBROADCASTSS (DX)(DI*2), Y15
+	VFMADD231PS  Y12, Y15, Y2
+	VBROADCASTSS (DX)(R8*1), Y15
+	VFMADD231PS  Y12, Y15, Y3
+	ADDQ         SI, DX
+	ADDQ         $+16, BX
+	DECQ         R9
+	JNZ          repeat227
+	MOVB         accumulate+80(FP), AL
+	TESTB        AL, AL
+	JZ           store228
+	MOVQ         c+0(FP), AX
+	MOVQ         cPitch+32(FP), CX
+	VADDPS       (AX), Y0, Y0
+	ADDQ         CX, AX
+	VADDPS       (AX), Y1, Y1
+	ADDQ         CX, AX
+	VADDPS       (AX), Y2, Y2
+	ADDQ         CX, AX
+	VADDPS       (AX), Y3, Y3
+	ADDQ         CX, AX
+
+store228:
+	MOVQ    c+0(FP), AX
+	MOVQ    cPitch+32(FP), CX
+	VMOVUPS Y0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y2, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y3, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func fetchingTile2F16AVX2(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+// Requires: AVX, F16C, FMA3, MMX+
+TEXT ·fetchingTile2F16AVX2(SB), NOSPLIT, $0-81
+	MOVQ       ahead+64(FP), AX
+	MOVQ       aheadStep+72(FP), CX
+	MOVQ       b+16(FP), DX
+	ADDQ       DX, AX
+	MOVQ       c+0(FP), DX
+	MOVQ       cPitch+32(FP), BX
+	VXORPS     Y0, Y0, Y0
+	PREFETCHT0 (DX)
+	VXORPS     Y1, Y1, Y1
+	PREFETCHT0 32(DX)
+	ADDQ       BX, DX
+	VXORPS     Y2, Y2, Y2
+	PREFETCHT0 (DX)
+	VXORPS     Y3, Y3, Y3
+	PREFETCHT0 32(DX)
+	ADDQ       BX, DX
+	VXORPS     Y4, Y4, Y4
+	PREFETCHT0 (DX)
+	VXORPS     Y5, Y5, Y5
+	PREFETCHT0 32(DX)
+	ADDQ       BX, DX
+	VXORPS     Y6, Y6, Y6
+	PREFETCHT0 (DX)
+	VXORPS     Y7, Y7, Y7
+	PREFETCHT0 32(DX)
+	ADDQ       BX, DX
+	MOVQ       a+8(FP), DX
+	MOVQ       b+16(FP), BX
+	MOVQ       aStep+48(FP), SI
+	MOVQ       panelPitch+56(FP), DI
+	MOVQ       aPitch+40(FP), R8
+	LEAQ       (R8)(R8*2), R9
+	MOVQ       depth+24(FP), R10
+	PCALIGN    $0x20
+
+repeat229:
+	VCVTPH2PS    (BX), Y12
+	VCVTPH2PS    (BX)(DI*1), Y13
+	PREFETCHT1   (AX)
+	PREFETCHT1   (AX)(DI*1)
+	ADDQ         CX, AX
+	VBROADCASTSS (DX), Y15
+	VFMADD231PS  Y12, Y15, Y0
+	VFMADD231PS  Y13, Y15, Y1
+	VBROADCASTSS (DX)(R8*1), Y15
+	VFMADD231PS  Y12, Y15, Y2
+	VFMADD231PS  Y13, Y15, Y3
+	VBROADCASTSS (DX)(R8*2), Y15
+	VFMADD231PS  Y12, Y15, Y4
+	VFMADD231PS  Y13, Y15, Y5
+	VBROADCASTSS (DX)(R9*1), Y15
+	VFMADD231PS  Y12, Y15, Y6
+	VFMADD231PS  Y13, Y15, Y7
+	ADDQ         SI, DX
+	ADDQ         $+16, BX
+	DECQ         R10
+	JNZ          repeat229
+	MOVB         accumulate+80(FP), AL
+	TESTB        AL, AL
+	JZ           store230
+	MOVQ         c+0(FP), AX
+	MOVQ         cPitch+32(FP), CX
+	VADDPS       (AX), Y0, Y0
+	VADDPS       32(AX), Y1, Y1
+	ADDQ         CX, AX
+	VADDPS       (AX), Y2, Y2
+	VADDPS       32(AX), Y3, Y3
+	ADDQ         CX, AX
+	VADDPS       (AX), Y4, Y4
+	VADDPS       32(AX), Y5, Y5
+	ADDQ         CX, AX
+	VADDPS       (AX), Y6, Y6
+	VADDPS       32(AX), Y7, Y7
+	ADDQ         CX, AX
+
+store230:
+	MOVQ    c+0(FP), AX
+	MOVQ    cPitch+32(FP), CX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y2, (AX)
+	VMOVUPS Y3, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y4, (AX)
+	VMOVUPS Y5, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y6, (AX)
+	VMOVUPS Y7, 32(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func fetchingTile3F16AVX2(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+// Requires: AVX, F16C, FMA3, MMX+
+TEXT ·fetchingTile3F16AVX2(SB), NOSPLIT, $0-81
+	MOVQ       ahead+64(FP), AX
+	MOVQ       aheadStep+72(FP), CX
+	MOVQ       b+16(FP), DX
+	ADDQ       DX, AX
+	MOVQ       c+0(FP), DX
+	MOVQ       cPitch+32(FP), BX
+	VXORPS     Y0, Y0, Y0
+	PREFETCHT0 (DX)
+	VXORPS     Y1, Y1, Y1
+	PREFETCHT0 32(DX)
+	VXORPS     Y2, Y2, Y2
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	VXORPS     Y3, Y3, Y3
+	PREFETCHT0 (DX)
+	VXORPS     Y4, Y4, Y4
+	PREFETCHT0 32(DX)
+	VXORPS     Y5, Y5, Y5
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	VXORPS     Y6, Y6, Y6
+	PREFETCHT0 (DX)
+	VXORPS     Y7, Y7, Y7
+	PREFETCHT0 32(DX)
+	VXORPS     Y8, Y8, Y8
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	VXORPS     Y9, Y9, Y9
+	PREFETCHT0 (DX)
+	VXORPS     Y10, Y10, Y10
+	PREFETCHT0 32(DX)
+	VXORPS     Y11, Y11, Y11
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	MOVQ       a+8(FP), DX
+	MOVQ       b+16(FP), BX
+	MOVQ       aStep+48(FP), SI
+	MOVQ       panelPitch+56(FP), DI
+	MOVQ       aPitch+40(FP), R8
+	LEAQ       (R8)(R8*2), R9
+	MOVQ       depth+24(FP), R10
+	PCALIGN    $0x20
+
+repeat231:
+	VCVTPH2PS    (BX), Y12
+	VCVTPH2PS    (BX)(DI*1), Y13
+	VCVTPH2PS    (BX)(DI*2), Y14
+	PREFETCHT1   (AX)
+	PREFETCHT1   (AX)(DI*1)
+	PREFETCHT1   (AX)(DI*2)
+	ADDQ         CX, AX
+	VBROADCASTSS (DX), Y15
+	VFMADD231PS  Y12, Y15, Y0
+	VFMADD231PS  Y13, Y15, Y1
+	VFMADD231PS  Y14, Y15, Y2
+	VBROADCASTSS (DX)(R8*1), Y15
+	VFMADD231PS  Y12, Y15, Y3
+	VFMADD231PS  Y13, Y15, Y4
+	VFMADD231PS  Y14, Y15, Y5
+	VBROADCASTSS (DX)(R8*2), Y15
+	VFMADD231PS  Y12, Y15, Y6
+	VFMADD231PS  Y13, Y15, Y7
+	VFMADD231PS  Y14, Y15, Y8
+	VBROADCASTSS (DX)(R9*1), Y15
+	VFMADD231PS  Y12, Y15, Y9
+	VFMADD231PS  Y13, Y15, Y10
+	VFMADD231PS  Y14, Y15, Y11
+	ADDQ         SI, DX
+	ADDQ         $+16, BX
+	DECQ         R10
+	JNZ          repeat231
+	MOVB         accumulate+80(FP), AL
+	TESTB        AL, AL
+	JZ           store232
+	MOVQ         c+0(FP), AX
+	MOVQ         cPitch+32(FP), CX
+	VADDPS       (AX), Y0, Y0
+	VADDPS       32(AX), Y1, Y1
+	VADDPS       64(AX), Y2, Y2
+	ADDQ         CX, AX
+	VADDPS       (AX), Y3, Y3
+	VADDPS       32(AX), Y4, Y4
+	VADDPS       64(AX), Y5, Y5
+	ADDQ         CX, AX
+	VADDPS       (AX), Y6, Y6
+	VADDPS       32(AX), Y7, Y7
+	VADDPS       64(AX), Y8, Y8
+	ADDQ         CX, AX
+	VADDPS       (AX), Y9, Y9
+	VADDPS       32(AX), Y10, Y10
+	VADDPS       64(AX), Y11, Y11
+	ADDQ         CX, AX
+
+store232:
+	MOVQ    c+0(FP), AX
+	MOVQ    cPitch+32(FP), CX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	VMOVUPS Y2, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y3, (AX)
+	VMOVUPS Y4, 32(AX)
+	VMOVUPS Y5, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y6, (AX)
+	VMOVUPS Y7, 32(AX)
+	VMOVUPS Y8, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y9, (AX)
+	VMOVUPS Y10, 32(AX)
+	VMOVUPS Y11, 64(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func fetchingTile1F16RowAVX2(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+// Requires: AVX, F16C, FMA3, MMX+
+TEXT ·fetchingTile1F16RowAVX2(SB), NOSPLIT, $0-81
+	MOVQ       ahead+64(FP), AX
+	MOVQ       aheadStep+72(FP), CX
+	MOVQ       b+16(FP), DX
+	ADDQ       DX, AX
+	MOVQ       c+0(FP), DX
+	MOVQ       cPitch+32(FP), BX
+	VXORPS     Y0, Y0, Y0
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	MOVQ       a+8(FP), DX
+	MOVQ       b+16(FP), BX
+	MOVQ       aStep+48(FP), SI
+	MOVQ       panelPitch+56(FP), DI
+	MOVQ       aPitch+40(FP), DI
+	MOVQ       depth+24(FP), DI
+	PCALIGN    $0x20
+
+repeat233:
+	VCVTPH2PS    (BX), Y12
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VBROADCASTSS (DX), Y15
+	VFMADD231PS  Y12, Y15, Y0
+	ADDQ         SI, DX
+	ADDQ         $+16, BX
+	DECQ         DI
+	JNZ          repeat233
+	MOVB         accumulate+80(FP), AL
+	TESTB        AL, AL
+	JZ           store234
+	MOVQ         c+0(FP), AX
+	MOVQ         cPitch+32(FP), CX
+	VADDPS       (AX), Y0, Y0
+	ADDQ         CX, AX
+
+store234:
+	MOVQ    c+0(FP), AX
+	MOVQ    cPitch+32(FP), CX
+	VMOVUPS Y0, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func fetchingTile2F16RowAVX2(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+// Requires: AVX, F16C, FMA3, MMX+
+TEXT ·fetchingTile2F16RowAVX2(SB), NOSPLIT, $0-81
+	MOVQ       ahead+64(FP), AX
+	MOVQ       aheadStep+72(FP), CX
+	MOVQ       b+16(FP), DX
+	ADDQ       DX, AX
+	MOVQ       c+0(FP), DX
+	MOVQ       cPitch+32(FP), BX
+	VXORPS     Y0, Y0, Y0
+	PREFETCHT0 (DX)
+	VXORPS     Y1, Y1, Y1
+	PREFETCHT0 32(DX)
+	ADDQ       BX, DX
+	MOVQ       a+8(FP), DX
+	MOVQ       b+16(FP), BX
+	MOVQ       aStep+48(FP), SI
+	MOVQ       panelPitch+56(FP), DI
+	MOVQ       aPitch+40(FP), R8
+	MOVQ       depth+24(FP), R8
+	PCALIGN    $0x20
+
+repeat235:
+	VCVTPH2PS    (BX), Y12
+	VCVTPH2PS    (BX)(DI*1), Y13
+	PREFETCHT1   (AX)
+	PREFETCHT1   (AX)(DI*1)
+	ADDQ         CX, AX
+	VBROADCASTSS (DX), Y15
+	VFMADD231PS  Y12, Y15, Y0
+	VFMADD231PS  Y13, Y15, Y1
+	ADDQ         SI, DX
+	ADDQ         $+16, BX
+	DECQ         R8
+	JNZ          repeat235
+	MOVB         accumulate+80(FP), AL
+	TESTB        AL, AL
+	JZ           store236
+	MOVQ         c+0(FP), AX
+	MOVQ         cPitch+32(FP), CX
+	VADDPS       (AX), Y0, Y0
+	VADDPS       32(AX), Y1, Y1
+	ADDQ         CX, AX
+
+store236:
+	MOVQ    c+0(FP), AX
+	MOVQ    cPitch+32(FP), CX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func fetchingTile3F16RowAVX2(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+// Requires: AVX, F16C, FMA3, MMX+
+TEXT ·fetchingTile3F16RowAVX2(SB), NOSPLIT, $0-81
+	MOVQ       ahead+64(FP), AX
+	MOVQ       aheadStep+72(FP), CX
+	MOVQ       b+16(FP), DX
+	ADDQ       DX, AX
+	MOVQ       c+0(FP), DX
+	MOVQ       cPitch+32(FP), BX
+	VXORPS     Y0, Y0, Y0
+	PREFETCHT0 (DX)
+	VXORPS     Y1, Y1, Y1
+	PREFETCHT0 32(DX)
+	VXORPS     Y2, Y2, Y2
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	MOVQ       a+8(FP), DX
+	MOVQ       b+16(FP), BX
+	MOVQ       aStep+48(FP), SI
+	MOVQ       panelPitch+56(FP), DI
+	MOVQ       aPitch+40(FP), R8
+	MOVQ       depth+24(FP), R8
+	PCALIGN    $0x20
+
+repeat237:
+	VCVTPH2PS    (BX), Y12
+	VCVTPH2PS    (BX)(DI*1), Y13
+	VCVTPH2PS    (BX)(DI*2), Y14
+	PREFETCHT1   (AX)
+	PREFETCHT1   (AX)(DI*1)
+	PREFETCHT1   (AX)(DI*2)
+	ADDQ         CX, AX
+	VBROADCASTSS (DX), Y15
+	VFMADD231PS  Y12, Y15, Y0
+	VFMADD231PS  Y13, Y15, Y1
+	VFMADD231PS  Y14, Y15, Y2
+	ADDQ         SI, DX
+	ADDQ         $+16, BX
+	DECQ         R8
+	JNZ          repeat237
+	MOVB         accumulate+80(FP), AL
+	TESTB        AL, AL
+	JZ           store238
+	MOVQ         c+0(FP), AX
+	MOVQ         cPitch+32(FP), CX
+	VADDPS       (AX), Y0, Y0
+	VADDPS       32(AX), Y1, Y1
+	VADDPS       64(AX), Y2, Y2
+	ADDQ         CX, AX
+
+store238:
+	MOVQ    c+0(FP), AX
+	MOVQ    cPitch+32(FP), CX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	VMOVUPS Y2, 64(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
 // func peakAVX2(rounds int)
 // Requires: AVX, FMA3
 TEXT ·peakAVX2(SB), NOSPLIT, $0-8
@@ -5526,7 +6009,7 @@ TEXT ·peakAVX2(SB), NOSPLIT, $0-8
 	VMOVUPS x3e99999a<>+0(SB), Y13
 	MOVQ    rounds+0(FP), AX
 
-repeat221:
+repeat239:
 	VFMADD231PS Y12, Y13, Y0
 	VFMADD231PS Y12, Y13, Y1
 	VFMADD231PS Y12, Y13, Y2
@@ -5540,7 +6023,7 @@ repeat221:
 	VFMADD231PS Y12, Y13, Y10
 	VFMADD231PS Y12, Y13, Y11
 	DECQ        AX
-	JNZ         repeat221
+	JNZ         repeat239
 	VZEROUPPER
 	RET
 
@@ -5570,9 +6053,9 @@ TEXT ·axpyF32AsF32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows222:
+rows240:
 	CMPQ         SI, $+4
-	JB           end223
+	JB           end241
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -5589,9 +6072,9 @@ rows222:
 	SHLQ         $0x02, R13
 	MOVQ         $+16, R14
 	CMPQ         R14, DX
-	JA           rest225
+	JA           rest243
 
-line224:
+line242:
 	LEAQ        -64(R13)(R14*4), R15
 	PREFETCHT1  (R9)(R15*1)
 	PREFETCHT1  (R10)(R15*1)
@@ -5619,14 +6102,14 @@ line224:
 	VMOVUPS     Y5, -32(AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JBE         line224
+	JBE         line242
 
-rest225:
+rest243:
 	SUBQ $+16, R14
 	CMPQ R14, DX
-	JAE  tail227
+	JAE  tail245
 
-vector226:
+vector244:
 	VMOVUPS     (AX)(R14*4), Y5
 	VMOVUPS     (R9)(R14*4), Y6
 	VFMADD231PS Y6, Y1, Y5
@@ -5639,11 +6122,11 @@ vector226:
 	VMOVUPS     Y5, (AX)(R14*4)
 	ADDQ        $+8, R14
 	CMPQ        R14, DX
-	JB          vector226
+	JB          vector244
 
-tail227:
+tail245:
 	TESTQ       BX, BX
-	JZ          end228
+	JZ          end246
 	VMASKMOVPS  (AX)(R14*4), Y0, Y5
 	VMASKMOVPS  (R9)(R14*4), Y0, Y6
 	VFMADD231PS Y6, Y1, Y5
@@ -5655,15 +6138,15 @@ tail227:
 	VFMADD231PS Y1, Y4, Y5
 	VMASKMOVPS  Y5, Y0, (AX)(R14*4)
 
-end228:
+end246:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows222
+	JMP  rows240
 
-end223:
-rows229:
+end241:
+rows247:
 	CMPQ         SI, $+1
-	JB           end230
+	JB           end248
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Y1
@@ -5671,9 +6154,9 @@ rows229:
 	SHLQ         $0x02, R10
 	MOVQ         $+16, R11
 	CMPQ         R11, DX
-	JA           rest232
+	JA           rest250
 
-line231:
+line249:
 	LEAQ        -64(R10)(R11*4), R12
 	PREFETCHT1  (R9)(R12*1)
 	VMOVUPS     -64(AX)(R11*4), Y2
@@ -5686,36 +6169,36 @@ line231:
 	VMOVUPS     Y2, -32(AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JBE         line231
+	JBE         line249
 
-rest232:
+rest250:
 	SUBQ $+16, R11
 	CMPQ R11, DX
-	JAE  tail234
+	JAE  tail252
 
-vector233:
+vector251:
 	VMOVUPS     (AX)(R11*4), Y2
 	VMOVUPS     (R9)(R11*4), Y3
 	VFMADD231PS Y3, Y1, Y2
 	VMOVUPS     Y2, (AX)(R11*4)
 	ADDQ        $+8, R11
 	CMPQ        R11, DX
-	JB          vector233
+	JB          vector251
 
-tail234:
+tail252:
 	TESTQ       BX, BX
-	JZ          end235
+	JZ          end253
 	VMASKMOVPS  (AX)(R11*4), Y0, Y2
 	VMASKMOVPS  (R9)(R11*4), Y0, Y3
 	VFMADD231PS Y3, Y1, Y2
 	VMASKMOVPS  Y2, Y0, (AX)(R11*4)
 
-end235:
+end253:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows229
+	JMP  rows247
 
-end230:
+end248:
 	VZEROUPPER
 	RET
 
@@ -5735,9 +6218,9 @@ TEXT ·dotF32AsF32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows236:
+rows254:
 	CMPQ    SI, $+4
-	JB      end237
+	JB      end255
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -5754,9 +6237,9 @@ rows236:
 	LEAQ    (R9)(R13*4), R13
 	MOVQ    $+16, R14
 	CMPQ    R14, DX
-	JA      rest239
+	JA      rest257
 
-line238:
+line256:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
 	PREFETCHT1  128(R13)
@@ -5782,14 +6265,14 @@ line238:
 	VFMADD231PS Y6, Y5, Y4
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JBE         line238
+	JBE         line256
 
-rest239:
+rest257:
 	SUBQ $+16, R14
 	CMPQ R14, DX
-	JAE  tail241
+	JAE  tail259
 
-vector240:
+vector258:
 	VMOVUPS     (CX)(R14*4), Y5
 	VMOVUPS     (R9)(R14*4), Y6
 	VFMADD231PS Y6, Y5, Y1
@@ -5801,11 +6284,11 @@ vector240:
 	VFMADD231PS Y6, Y5, Y4
 	ADDQ        $+8, R14
 	CMPQ        R14, DX
-	JB          vector240
+	JB          vector258
 
-tail241:
+tail259:
 	TESTQ       BX, BX
-	JZ          end242
+	JZ          end260
 	VMASKMOVPS  (CX)(R14*4), Y0, Y5
 	VMASKMOVPS  (R9)(R14*4), Y0, Y6
 	VFMADD231PS Y6, Y5, Y1
@@ -5816,7 +6299,7 @@ tail241:
 	VMASKMOVPS  (R12)(R14*4), Y0, Y6
 	VFMADD231PS Y6, Y5, Y4
 
-end242:
+end260:
 	VPERM2F128 $0x01, Y1, Y1, Y5
 	VADDPS     Y5, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y5
@@ -5851,12 +6334,12 @@ end242:
 	VMOVSS     X1, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows236
+	JMP        rows254
 
-end237:
-rows243:
+end255:
+rows261:
 	CMPQ    SI, $+1
-	JB      end244
+	JB      end262
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Y1
@@ -5864,9 +6347,9 @@ rows243:
 	LEAQ    (R9)(R10*1), R10
 	MOVQ    $+16, R11
 	CMPQ    R11, DX
-	JA      rest246
+	JA      rest264
 
-line245:
+line263:
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
 	VMOVUPS     -64(CX)(R11*4), Y2
@@ -5877,29 +6360,29 @@ line245:
 	VFMADD231PS Y3, Y2, Y1
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JBE         line245
+	JBE         line263
 
-rest246:
+rest264:
 	SUBQ $+16, R11
 	CMPQ R11, DX
-	JAE  tail248
+	JAE  tail266
 
-vector247:
+vector265:
 	VMOVUPS     (CX)(R11*4), Y2
 	VMOVUPS     (R9)(R11*4), Y3
 	VFMADD231PS Y3, Y2, Y1
 	ADDQ        $+8, R11
 	CMPQ        R11, DX
-	JB          vector247
+	JB          vector265
 
-tail248:
+tail266:
 	TESTQ       BX, BX
-	JZ          end249
+	JZ          end267
 	VMASKMOVPS  (CX)(R11*4), Y0, Y2
 	VMASKMOVPS  (R9)(R11*4), Y0, Y3
 	VFMADD231PS Y3, Y2, Y1
 
-end249:
+end267:
 	VPERM2F128 $0x01, Y1, Y1, Y2
 	VADDPS     Y2, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y2
@@ -5910,9 +6393,9 @@ end249:
 	VMOVSS     X1, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows243
+	JMP        rows261
 
-end244:
+end262:
 	VZEROUPPER
 	RET
 
@@ -5932,9 +6415,9 @@ TEXT ·axpyBF16AsF32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows250:
+rows268:
 	CMPQ         SI, $+4
-	JB           end251
+	JB           end269
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -5951,9 +6434,9 @@ rows250:
 	SHLQ         $0x02, R13
 	MOVQ         $+32, R14
 	CMPQ         R14, DX
-	JA           rest253
+	JA           rest271
 
-line252:
+line270:
 	LEAQ        -64(R13)(R14*2), R15
 	PREFETCHT1  (R9)(R15*1)
 	PREFETCHT1  (R10)(R15*1)
@@ -6017,14 +6500,14 @@ line252:
 	VMOVUPS     Y5, -32(AX)(R14*4)
 	ADDQ        $+32, R14
 	CMPQ        R14, DX
-	JBE         line252
+	JBE         line270
 
-rest253:
+rest271:
 	SUBQ $+32, R14
 	CMPQ R14, DX
-	JAE  tail255
+	JAE  tail273
 
-vector254:
+vector272:
 	VMOVUPS     (AX)(R14*4), Y5
 	VPMOVZXWD   (R9)(R14*2), Y6
 	VPSLLD      $0x10, Y6, Y6
@@ -6041,21 +6524,21 @@ vector254:
 	VMOVUPS     Y5, (AX)(R14*4)
 	ADDQ        $+8, R14
 	CMPQ        R14, DX
-	JB          vector254
+	JB          vector272
 
-tail255:
+tail273:
 	TESTQ      BX, BX
-	JZ         end256
+	JZ         end274
 	VMASKMOVPS (AX)(R14*4), Y0, Y5
 	MOVQ       BX, R13
 	LEAQ       (R9)(R14*2), R9
 	VMOVUPS    x00000000<>+0(SB), X6
 
-repeat257:
+repeat275:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R9)(R13*2), X6, X6
 	DECQ        R13
-	JNZ         repeat257
+	JNZ         repeat275
 	VPMOVZXWD   X6, Y6
 	VPSLLD      $0x10, Y6, Y6
 	VFMADD231PS Y6, Y1, Y5
@@ -6063,11 +6546,11 @@ repeat257:
 	LEAQ        (R10)(R14*2), R10
 	VMOVUPS     x00000000<>+0(SB), X1
 
-repeat258:
+repeat276:
 	VPSLLDQ     $0x02, X1, X1
 	VPINSRW     $0x00, -2(R10)(R9*2), X1, X1
 	DECQ        R9
-	JNZ         repeat258
+	JNZ         repeat276
 	VPMOVZXWD   X1, Y1
 	VPSLLD      $0x10, Y1, Y1
 	VFMADD231PS Y1, Y2, Y5
@@ -6075,11 +6558,11 @@ repeat258:
 	LEAQ        (R11)(R14*2), R10
 	VMOVUPS     x00000000<>+0(SB), X1
 
-repeat259:
+repeat277:
 	VPSLLDQ     $0x02, X1, X1
 	VPINSRW     $0x00, -2(R10)(R9*2), X1, X1
 	DECQ        R9
-	JNZ         repeat259
+	JNZ         repeat277
 	VPMOVZXWD   X1, Y1
 	VPSLLD      $0x10, Y1, Y1
 	VFMADD231PS Y1, Y3, Y5
@@ -6087,25 +6570,25 @@ repeat259:
 	LEAQ        (R12)(R14*2), R10
 	VMOVUPS     x00000000<>+0(SB), X1
 
-repeat260:
+repeat278:
 	VPSLLDQ     $0x02, X1, X1
 	VPINSRW     $0x00, -2(R10)(R9*2), X1, X1
 	DECQ        R9
-	JNZ         repeat260
+	JNZ         repeat278
 	VPMOVZXWD   X1, Y1
 	VPSLLD      $0x10, Y1, Y1
 	VFMADD231PS Y1, Y4, Y5
 	VMASKMOVPS  Y5, Y0, (AX)(R14*4)
 
-end256:
+end274:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows250
+	JMP  rows268
 
-end251:
-rows261:
+end269:
+rows279:
 	CMPQ         SI, $+1
-	JB           end262
+	JB           end280
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Y1
@@ -6113,9 +6596,9 @@ rows261:
 	SHLQ         $0x02, R10
 	MOVQ         $+32, R11
 	CMPQ         R11, DX
-	JA           rest264
+	JA           rest282
 
-line263:
+line281:
 	LEAQ        -64(R10)(R11*2), R12
 	PREFETCHT1  (R9)(R12*1)
 	VMOVUPS     -128(AX)(R11*4), Y2
@@ -6140,14 +6623,14 @@ line263:
 	VMOVUPS     Y2, -32(AX)(R11*4)
 	ADDQ        $+32, R11
 	CMPQ        R11, DX
-	JBE         line263
+	JBE         line281
 
-rest264:
+rest282:
 	SUBQ $+32, R11
 	CMPQ R11, DX
-	JAE  tail266
+	JAE  tail284
 
-vector265:
+vector283:
 	VMOVUPS     (AX)(R11*4), Y2
 	VPMOVZXWD   (R9)(R11*2), Y3
 	VPSLLD      $0x10, Y3, Y3
@@ -6155,32 +6638,32 @@ vector265:
 	VMOVUPS     Y2, (AX)(R11*4)
 	ADDQ        $+8, R11
 	CMPQ        R11, DX
-	JB          vector265
+	JB          vector283
 
-tail266:
+tail284:
 	TESTQ      BX, BX
-	JZ         end267
+	JZ         end285
 	VMASKMOVPS (AX)(R11*4), Y0, Y2
 	MOVQ       BX, R10
 	LEAQ       (R9)(R11*2), R9
 	VMOVUPS    x00000000<>+0(SB), X3
 
-repeat268:
+repeat286:
 	VPSLLDQ     $0x02, X3, X3
 	VPINSRW     $0x00, -2(R9)(R10*2), X3, X3
 	DECQ        R10
-	JNZ         repeat268
+	JNZ         repeat286
 	VPMOVZXWD   X3, Y3
 	VPSLLD      $0x10, Y3, Y3
 	VFMADD231PS Y3, Y1, Y2
 	VMASKMOVPS  Y2, Y0, (AX)(R11*4)
 
-end267:
+end285:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows261
+	JMP  rows279
 
-end262:
+end280:
 	VZEROUPPER
 	RET
 
@@ -6200,9 +6683,9 @@ TEXT ·dotBF16AsF32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows269:
+rows287:
 	CMPQ    SI, $+4
-	JB      end270
+	JB      end288
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -6219,9 +6702,9 @@ rows269:
 	LEAQ    (R9)(R13*4), R13
 	MOVQ    $+32, R14
 	CMPQ    R14, DX
-	JA      rest272
+	JA      rest290
 
-line271:
+line289:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
 	PREFETCHT1  128(R13)
@@ -6281,14 +6764,14 @@ line271:
 	VFMADD231PS Y6, Y5, Y4
 	ADDQ        $+32, R14
 	CMPQ        R14, DX
-	JBE         line271
+	JBE         line289
 
-rest272:
+rest290:
 	SUBQ $+32, R14
 	CMPQ R14, DX
-	JAE  tail274
+	JAE  tail292
 
-vector273:
+vector291:
 	VMOVUPS     (CX)(R14*4), Y5
 	VPMOVZXWD   (R9)(R14*2), Y6
 	VPSLLD      $0x10, Y6, Y6
@@ -6304,21 +6787,21 @@ vector273:
 	VFMADD231PS Y6, Y5, Y4
 	ADDQ        $+8, R14
 	CMPQ        R14, DX
-	JB          vector273
+	JB          vector291
 
-tail274:
+tail292:
 	TESTQ      BX, BX
-	JZ         end275
+	JZ         end293
 	VMASKMOVPS (CX)(R14*4), Y0, Y5
 	MOVQ       BX, R13
 	LEAQ       (R9)(R14*2), R9
 	VMOVUPS    x00000000<>+0(SB), X6
 
-repeat276:
+repeat294:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R9)(R13*2), X6, X6
 	DECQ        R13
-	JNZ         repeat276
+	JNZ         repeat294
 	VPMOVZXWD   X6, Y6
 	VPSLLD      $0x10, Y6, Y6
 	VFMADD231PS Y6, Y5, Y1
@@ -6326,11 +6809,11 @@ repeat276:
 	LEAQ        (R10)(R14*2), R10
 	VMOVUPS     x00000000<>+0(SB), X6
 
-repeat277:
+repeat295:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R10)(R9*2), X6, X6
 	DECQ        R9
-	JNZ         repeat277
+	JNZ         repeat295
 	VPMOVZXWD   X6, Y6
 	VPSLLD      $0x10, Y6, Y6
 	VFMADD231PS Y6, Y5, Y2
@@ -6338,11 +6821,11 @@ repeat277:
 	LEAQ        (R11)(R14*2), R10
 	VMOVUPS     x00000000<>+0(SB), X6
 
-repeat278:
+repeat296:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R10)(R9*2), X6, X6
 	DECQ        R9
-	JNZ         repeat278
+	JNZ         repeat296
 	VPMOVZXWD   X6, Y6
 	VPSLLD      $0x10, Y6, Y6
 	VFMADD231PS Y6, Y5, Y3
@@ -6350,16 +6833,16 @@ repeat278:
 	LEAQ        (R12)(R14*2), R10
 	VMOVUPS     x00000000<>+0(SB), X6
 
-repeat279:
+repeat297:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R10)(R9*2), X6, X6
 	DECQ        R9
-	JNZ         repeat279
+	JNZ         repeat297
 	VPMOVZXWD   X6, Y6
 	VPSLLD      $0x10, Y6, Y6
 	VFMADD231PS Y6, Y5, Y4
 
-end275:
+end293:
 	VPERM2F128 $0x01, Y1, Y1, Y5
 	VADDPS     Y5, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y5
@@ -6394,12 +6877,12 @@ end275:
 	VMOVSS     X1, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows269
+	JMP        rows287
 
-end270:
-rows280:
+end288:
+rows298:
 	CMPQ    SI, $+1
-	JB      end281
+	JB      end299
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Y1
@@ -6407,9 +6890,9 @@ rows280:
 	LEAQ    (R9)(R10*1), R10
 	MOVQ    $+32, R11
 	CMPQ    R11, DX
-	JA      rest283
+	JA      rest301
 
-line282:
+line300:
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
 	VMOVUPS     -128(CX)(R11*4), Y2
@@ -6430,40 +6913,40 @@ line282:
 	VFMADD231PS Y3, Y2, Y1
 	ADDQ        $+32, R11
 	CMPQ        R11, DX
-	JBE         line282
+	JBE         line300
 
-rest283:
+rest301:
 	SUBQ $+32, R11
 	CMPQ R11, DX
-	JAE  tail285
+	JAE  tail303
 
-vector284:
+vector302:
 	VMOVUPS     (CX)(R11*4), Y2
 	VPMOVZXWD   (R9)(R11*2), Y3
 	VPSLLD      $0x10, Y3, Y3
 	VFMADD231PS Y3, Y2, Y1
 	ADDQ        $+8, R11
 	CMPQ        R11, DX
-	JB          vector284
+	JB          vector302
 
-tail285:
+tail303:
 	TESTQ      BX, BX
-	JZ         end286
+	JZ         end304
 	VMASKMOVPS (CX)(R11*4), Y0, Y2
 	MOVQ       BX, R10
 	LEAQ       (R9)(R11*2), R9
 	VMOVUPS    x00000000<>+0(SB), X3
 
-repeat287:
+repeat305:
 	VPSLLDQ     $0x02, X3, X3
 	VPINSRW     $0x00, -2(R9)(R10*2), X3, X3
 	DECQ        R10
-	JNZ         repeat287
+	JNZ         repeat305
 	VPMOVZXWD   X3, Y3
 	VPSLLD      $0x10, Y3, Y3
 	VFMADD231PS Y3, Y2, Y1
 
-end286:
+end304:
 	VPERM2F128 $0x01, Y1, Y1, Y2
 	VADDPS     Y2, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y2
@@ -6474,9 +6957,9 @@ end286:
 	VMOVSS     X1, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows280
+	JMP        rows298
 
-end281:
+end299:
 	VZEROUPPER
 	RET
 
@@ -6496,9 +6979,9 @@ TEXT ·axpyF16AsF32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows288:
+rows306:
 	CMPQ         SI, $+4
-	JB           end289
+	JB           end307
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -6515,9 +6998,9 @@ rows288:
 	SHLQ         $0x02, R13
 	MOVQ         $+32, R14
 	CMPQ         R14, DX
-	JA           rest291
+	JA           rest309
 
-line290:
+line308:
 	LEAQ        -64(R13)(R14*2), R15
 	PREFETCHT1  (R9)(R15*1)
 	PREFETCHT1  (R10)(R15*1)
@@ -6565,14 +7048,14 @@ line290:
 	VMOVUPS     Y5, -32(AX)(R14*4)
 	ADDQ        $+32, R14
 	CMPQ        R14, DX
-	JBE         line290
+	JBE         line308
 
-rest291:
+rest309:
 	SUBQ $+32, R14
 	CMPQ R14, DX
-	JAE  tail293
+	JAE  tail311
 
-vector292:
+vector310:
 	VMOVUPS     (AX)(R14*4), Y5
 	VCVTPH2PS   (R9)(R14*2), Y6
 	VFMADD231PS Y6, Y1, Y5
@@ -6585,67 +7068,67 @@ vector292:
 	VMOVUPS     Y5, (AX)(R14*4)
 	ADDQ        $+8, R14
 	CMPQ        R14, DX
-	JB          vector292
+	JB          vector310
 
-tail293:
+tail311:
 	TESTQ      BX, BX
-	JZ         end294
+	JZ         end312
 	VMASKMOVPS (AX)(R14*4), Y0, Y5
 	MOVQ       BX, R13
 	LEAQ       (R9)(R14*2), R9
 	VMOVUPS    x00000000<>+0(SB), X6
 
-repeat295:
+repeat313:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R9)(R13*2), X6, X6
 	DECQ        R13
-	JNZ         repeat295
+	JNZ         repeat313
 	VCVTPH2PS   X6, Y6
 	VFMADD231PS Y6, Y1, Y5
 	MOVQ        BX, R9
 	LEAQ        (R10)(R14*2), R10
 	VMOVUPS     x00000000<>+0(SB), X1
 
-repeat296:
+repeat314:
 	VPSLLDQ     $0x02, X1, X1
 	VPINSRW     $0x00, -2(R10)(R9*2), X1, X1
 	DECQ        R9
-	JNZ         repeat296
+	JNZ         repeat314
 	VCVTPH2PS   X1, Y1
 	VFMADD231PS Y1, Y2, Y5
 	MOVQ        BX, R9
 	LEAQ        (R11)(R14*2), R10
 	VMOVUPS     x00000000<>+0(SB), X1
 
-repeat297:
+repeat315:
 	VPSLLDQ     $0x02, X1, X1
 	VPINSRW     $0x00, -2(R10)(R9*2), X1, X1
 	DECQ        R9
-	JNZ         repeat297
+	JNZ         repeat315
 	VCVTPH2PS   X1, Y1
 	VFMADD231PS Y1, Y3, Y5
 	MOVQ        BX, R9
 	LEAQ        (R12)(R14*2), R10
 	VMOVUPS     x00000000<>+0(SB), X1
 
-repeat298:
+repeat316:
 	VPSLLDQ     $0x02, X1, X1
 	VPINSRW     $0x00, -2(R10)(R9*2), X1, X1
 	DECQ        R9
-	JNZ         repeat298
+	JNZ         repeat316
 	VCVTPH2PS   X1, Y1
 	VFMADD231PS Y1, Y4, Y5
 	VMASKMOVPS  Y5, Y0, (AX)(R14*4)
 
-end294:
+end312:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows288
+	JMP  rows306
 
-end289:
-rows299:
+end307:
+rows317:
 	CMPQ         SI, $+1
-	JB           end300
+	JB           end318
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Y1
@@ -6653,9 +7136,9 @@ rows299:
 	SHLQ         $0x02, R10
 	MOVQ         $+32, R11
 	CMPQ         R11, DX
-	JA           rest302
+	JA           rest320
 
-line301:
+line319:
 	LEAQ        -64(R10)(R11*2), R12
 	PREFETCHT1  (R9)(R12*1)
 	VMOVUPS     -128(AX)(R11*4), Y2
@@ -6676,45 +7159,45 @@ line301:
 	VMOVUPS     Y2, -32(AX)(R11*4)
 	ADDQ        $+32, R11
 	CMPQ        R11, DX
-	JBE         line301
+	JBE         line319
 
-rest302:
+rest320:
 	SUBQ $+32, R11
 	CMPQ R11, DX
-	JAE  tail304
+	JAE  tail322
 
-vector303:
+vector321:
 	VMOVUPS     (AX)(R11*4), Y2
 	VCVTPH2PS   (R9)(R11*2), Y3
 	VFMADD231PS Y3, Y1, Y2
 	VMOVUPS     Y2, (AX)(R11*4)
 	ADDQ        $+8, R11
 	CMPQ        R11, DX
-	JB          vector303
+	JB          vector321
 
-tail304:
+tail322:
 	TESTQ      BX, BX
-	JZ         end305
+	JZ         end323
 	VMASKMOVPS (AX)(R11*4), Y0, Y2
 	MOVQ       BX, R10
 	LEAQ       (R9)(R11*2), R9
 	VMOVUPS    x00000000<>+0(SB), X3
 
-repeat306:
+repeat324:
 	VPSLLDQ     $0x02, X3, X3
 	VPINSRW     $0x00, -2(R9)(R10*2), X3, X3
 	DECQ        R10
-	JNZ         repeat306
+	JNZ         repeat324
 	VCVTPH2PS   X3, Y3
 	VFMADD231PS Y3, Y1, Y2
 	VMASKMOVPS  Y2, Y0, (AX)(R11*4)
 
-end305:
+end323:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows299
+	JMP  rows317
 
-end300:
+end318:
 	VZEROUPPER
 	RET
 
@@ -6734,9 +7217,9 @@ TEXT ·dotF16AsF32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows307:
+rows325:
 	CMPQ    SI, $+4
-	JB      end308
+	JB      end326
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -6753,9 +7236,9 @@ rows307:
 	LEAQ    (R9)(R13*4), R13
 	MOVQ    $+32, R14
 	CMPQ    R14, DX
-	JA      rest310
+	JA      rest328
 
-line309:
+line327:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
 	PREFETCHT1  128(R13)
@@ -6799,14 +7282,14 @@ line309:
 	VFMADD231PS Y6, Y5, Y4
 	ADDQ        $+32, R14
 	CMPQ        R14, DX
-	JBE         line309
+	JBE         line327
 
-rest310:
+rest328:
 	SUBQ $+32, R14
 	CMPQ R14, DX
-	JAE  tail312
+	JAE  tail330
 
-vector311:
+vector329:
 	VMOVUPS     (CX)(R14*4), Y5
 	VCVTPH2PS   (R9)(R14*2), Y6
 	VFMADD231PS Y6, Y5, Y1
@@ -6818,58 +7301,58 @@ vector311:
 	VFMADD231PS Y6, Y5, Y4
 	ADDQ        $+8, R14
 	CMPQ        R14, DX
-	JB          vector311
+	JB          vector329
 
-tail312:
+tail330:
 	TESTQ      BX, BX
-	JZ         end313
+	JZ         end331
 	VMASKMOVPS (CX)(R14*4), Y0, Y5
 	MOVQ       BX, R13
 	LEAQ       (R9)(R14*2), R9
 	VMOVUPS    x00000000<>+0(SB), X6
 
-repeat314:
+repeat332:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R9)(R13*2), X6, X6
 	DECQ        R13
-	JNZ         repeat314
+	JNZ         repeat332
 	VCVTPH2PS   X6, Y6
 	VFMADD231PS Y6, Y5, Y1
 	MOVQ        BX, R9
 	LEAQ        (R10)(R14*2), R10
 	VMOVUPS     x00000000<>+0(SB), X6
 
-repeat315:
+repeat333:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R10)(R9*2), X6, X6
 	DECQ        R9
-	JNZ         repeat315
+	JNZ         repeat333
 	VCVTPH2PS   X6, Y6
 	VFMADD231PS Y6, Y5, Y2
 	MOVQ        BX, R9
 	LEAQ        (R11)(R14*2), R10
 	VMOVUPS     x00000000<>+0(SB), X6
 
-repeat316:
+repeat334:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R10)(R9*2), X6, X6
 	DECQ        R9
-	JNZ         repeat316
+	JNZ         repeat334
 	VCVTPH2PS   X6, Y6
 	VFMADD231PS Y6, Y5, Y3
 	MOVQ        BX, R9
 	LEAQ        (R12)(R14*2), R10
 	VMOVUPS     x00000000<>+0(SB), X6
 
-repeat317:
+repeat335:
 	VPSLLDQ     $0x02, X6, X6
 	VPINSRW     $0x00, -2(R10)(R9*2), X6, X6
 	DECQ        R9
-	JNZ         repeat317
+	JNZ         repeat335
 	VCVTPH2PS   X6, Y6
 	VFMADD231PS Y6, Y5, Y4
 
-end313:
+end331:
 	VPERM2F128 $0x01, Y1, Y1, Y5
 	VADDPS     Y5, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y5
@@ -6904,12 +7387,12 @@ end313:
 	VMOVSS     X1, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows307
+	JMP        rows325
 
-end308:
-rows318:
+end326:
+rows336:
 	CMPQ    SI, $+1
-	JB      end319
+	JB      end337
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Y1
@@ -6917,9 +7400,9 @@ rows318:
 	LEAQ    (R9)(R10*1), R10
 	MOVQ    $+32, R11
 	CMPQ    R11, DX
-	JA      rest321
+	JA      rest339
 
-line320:
+line338:
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
 	VMOVUPS     -128(CX)(R11*4), Y2
@@ -6936,38 +7419,38 @@ line320:
 	VFMADD231PS Y3, Y2, Y1
 	ADDQ        $+32, R11
 	CMPQ        R11, DX
-	JBE         line320
+	JBE         line338
 
-rest321:
+rest339:
 	SUBQ $+32, R11
 	CMPQ R11, DX
-	JAE  tail323
+	JAE  tail341
 
-vector322:
+vector340:
 	VMOVUPS     (CX)(R11*4), Y2
 	VCVTPH2PS   (R9)(R11*2), Y3
 	VFMADD231PS Y3, Y2, Y1
 	ADDQ        $+8, R11
 	CMPQ        R11, DX
-	JB          vector322
+	JB          vector340
 
-tail323:
+tail341:
 	TESTQ      BX, BX
-	JZ         end324
+	JZ         end342
 	VMASKMOVPS (CX)(R11*4), Y0, Y2
 	MOVQ       BX, R10
 	LEAQ       (R9)(R11*2), R9
 	VMOVUPS    x00000000<>+0(SB), X3
 
-repeat325:
+repeat343:
 	VPSLLDQ     $0x02, X3, X3
 	VPINSRW     $0x00, -2(R9)(R10*2), X3, X3
 	DECQ        R10
-	JNZ         repeat325
+	JNZ         repeat343
 	VCVTPH2PS   X3, Y3
 	VFMADD231PS Y3, Y2, Y1
 
-end324:
+end342:
 	VPERM2F128 $0x01, Y1, Y1, Y2
 	VADDPS     Y2, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y2
@@ -6978,9 +7461,9 @@ end324:
 	VMOVSS     X1, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows318
+	JMP        rows336
 
-end319:
+end337:
 	VZEROUPPER
 	RET
 
@@ -7000,9 +7483,9 @@ TEXT ·axpyF32AsBF16AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows326:
+rows344:
 	CMPQ         SI, $+4
-	JB           end327
+	JB           end345
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -7019,9 +7502,9 @@ rows326:
 	SHLQ         $0x02, R13
 	MOVQ         $+16, R14
 	CMPQ         R14, DX
-	JA           rest329
+	JA           rest347
 
-line328:
+line346:
 	LEAQ        -64(R13)(R14*4), R15
 	PREFETCHT1  (R9)(R15*1)
 	PREFETCHT1  (R10)(R15*1)
@@ -7113,14 +7596,14 @@ line328:
 	VMOVUPS     Y5, -32(AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JBE         line328
+	JBE         line346
 
-rest329:
+rest347:
 	SUBQ $+16, R14
 	CMPQ R14, DX
-	JAE  tail331
+	JAE  tail349
 
-vector330:
+vector348:
 	VMOVUPS     (AX)(R14*4), Y5
 	VMOVUPS     (R9)(R14*4), Y6
 	VPSRLD      $0x10, Y6, Y7
@@ -7165,11 +7648,11 @@ vector330:
 	VMOVUPS     Y5, (AX)(R14*4)
 	ADDQ        $+8, R14
 	CMPQ        R14, DX
-	JB          vector330
+	JB          vector348
 
-tail331:
+tail349:
 	TESTQ       BX, BX
-	JZ          end332
+	JZ          end350
 	VMASKMOVPS  (AX)(R14*4), Y0, Y5
 	VMASKMOVPS  (R9)(R14*4), Y0, Y6
 	VPSRLD      $0x10, Y6, Y7
@@ -7213,15 +7696,15 @@ tail331:
 	VFMADD231PS Y1, Y4, Y5
 	VMASKMOVPS  Y5, Y0, (AX)(R14*4)
 
-end332:
+end350:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows326
+	JMP  rows344
 
-end327:
-rows333:
+end345:
+rows351:
 	CMPQ         SI, $+1
-	JB           end334
+	JB           end352
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Y1
@@ -7229,9 +7712,9 @@ rows333:
 	SHLQ         $0x02, R10
 	MOVQ         $+16, R11
 	CMPQ         R11, DX
-	JA           rest336
+	JA           rest354
 
-line335:
+line353:
 	LEAQ        -64(R10)(R11*4), R12
 	PREFETCHT1  (R9)(R12*1)
 	VMOVUPS     -64(AX)(R11*4), Y2
@@ -7260,14 +7743,14 @@ line335:
 	VMOVUPS     Y2, -32(AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JBE         line335
+	JBE         line353
 
-rest336:
+rest354:
 	SUBQ $+16, R11
 	CMPQ R11, DX
-	JAE  tail338
+	JAE  tail356
 
-vector337:
+vector355:
 	VMOVUPS     (AX)(R11*4), Y2
 	VMOVUPS     (R9)(R11*4), Y3
 	VPSRLD      $0x10, Y3, Y4
@@ -7282,11 +7765,11 @@ vector337:
 	VMOVUPS     Y2, (AX)(R11*4)
 	ADDQ        $+8, R11
 	CMPQ        R11, DX
-	JB          vector337
+	JB          vector355
 
-tail338:
+tail356:
 	TESTQ       BX, BX
-	JZ          end339
+	JZ          end357
 	VMASKMOVPS  (AX)(R11*4), Y0, Y2
 	VMASKMOVPS  (R9)(R11*4), Y0, Y3
 	VPSRLD      $0x10, Y3, Y4
@@ -7300,12 +7783,12 @@ tail338:
 	VFMADD231PS Y3, Y1, Y2
 	VMASKMOVPS  Y2, Y0, (AX)(R11*4)
 
-end339:
+end357:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows333
+	JMP  rows351
 
-end334:
+end352:
 	VZEROUPPER
 	RET
 
@@ -7325,9 +7808,9 @@ TEXT ·dotF32AsBF16AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows340:
+rows358:
 	CMPQ    SI, $+4
-	JB      end341
+	JB      end359
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -7344,9 +7827,9 @@ rows340:
 	LEAQ    (R9)(R13*4), R13
 	MOVQ    $+16, R14
 	CMPQ    R14, DX
-	JA      rest343
+	JA      rest361
 
-line342:
+line360:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
 	PREFETCHT1  128(R13)
@@ -7436,14 +7919,14 @@ line342:
 	VFMADD231PS Y6, Y5, Y4
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JBE         line342
+	JBE         line360
 
-rest343:
+rest361:
 	SUBQ $+16, R14
 	CMPQ R14, DX
-	JAE  tail345
+	JAE  tail363
 
-vector344:
+vector362:
 	VMOVUPS     (CX)(R14*4), Y5
 	VMOVUPS     (R9)(R14*4), Y6
 	VPSRLD      $0x10, Y6, Y7
@@ -7487,11 +7970,11 @@ vector344:
 	VFMADD231PS Y6, Y5, Y4
 	ADDQ        $+8, R14
 	CMPQ        R14, DX
-	JB          vector344
+	JB          vector362
 
-tail345:
+tail363:
 	TESTQ       BX, BX
-	JZ          end346
+	JZ          end364
 	VMASKMOVPS  (CX)(R14*4), Y0, Y5
 	VMASKMOVPS  (R9)(R14*4), Y0, Y6
 	VPSRLD      $0x10, Y6, Y7
@@ -7534,7 +8017,7 @@ tail345:
 	VANDPS      xffff0000<>+0(SB), Y6, Y6
 	VFMADD231PS Y6, Y5, Y4
 
-end346:
+end364:
 	VPERM2F128 $0x01, Y1, Y1, Y5
 	VADDPS     Y5, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y5
@@ -7569,12 +8052,12 @@ end346:
 	VMOVSS     X1, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows340
+	JMP        rows358
 
-end341:
-rows347:
+end359:
+rows365:
 	CMPQ    SI, $+1
-	JB      end348
+	JB      end366
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Y1
@@ -7582,9 +8065,9 @@ rows347:
 	LEAQ    (R9)(R10*1), R10
 	MOVQ    $+16, R11
 	CMPQ    R11, DX
-	JA      rest350
+	JA      rest368
 
-line349:
+line367:
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
 	VMOVUPS     -64(CX)(R11*4), Y2
@@ -7611,14 +8094,14 @@ line349:
 	VFMADD231PS Y3, Y2, Y1
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JBE         line349
+	JBE         line367
 
-rest350:
+rest368:
 	SUBQ $+16, R11
 	CMPQ R11, DX
-	JAE  tail352
+	JAE  tail370
 
-vector351:
+vector369:
 	VMOVUPS     (CX)(R11*4), Y2
 	VMOVUPS     (R9)(R11*4), Y3
 	VPSRLD      $0x10, Y3, Y4
@@ -7632,11 +8115,11 @@ vector351:
 	VFMADD231PS Y3, Y2, Y1
 	ADDQ        $+8, R11
 	CMPQ        R11, DX
-	JB          vector351
+	JB          vector369
 
-tail352:
+tail370:
 	TESTQ       BX, BX
-	JZ          end353
+	JZ          end371
 	VMASKMOVPS  (CX)(R11*4), Y0, Y2
 	VMASKMOVPS  (R9)(R11*4), Y0, Y3
 	VPSRLD      $0x10, Y3, Y4
@@ -7649,7 +8132,7 @@ tail352:
 	VANDPS      xffff0000<>+0(SB), Y3, Y3
 	VFMADD231PS Y3, Y2, Y1
 
-end353:
+end371:
 	VPERM2F128 $0x01, Y1, Y1, Y2
 	VADDPS     Y2, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y2
@@ -7660,9 +8143,9 @@ end353:
 	VMOVSS     X1, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows347
+	JMP        rows365
 
-end348:
+end366:
 	VZEROUPPER
 	RET
 
@@ -7682,9 +8165,9 @@ TEXT ·axpyF32AsF16AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows354:
+rows372:
 	CMPQ         SI, $+4
-	JB           end355
+	JB           end373
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -7701,9 +8184,9 @@ rows354:
 	SHLQ         $0x02, R13
 	MOVQ         $+16, R14
 	CMPQ         R14, DX
-	JA           rest357
+	JA           rest375
 
-line356:
+line374:
 	LEAQ        -64(R13)(R14*4), R15
 	PREFETCHT1  (R9)(R15*1)
 	PREFETCHT1  (R10)(R15*1)
@@ -7747,14 +8230,14 @@ line356:
 	VMOVUPS     Y5, -32(AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JBE         line356
+	JBE         line374
 
-rest357:
+rest375:
 	SUBQ $+16, R14
 	CMPQ R14, DX
-	JAE  tail359
+	JAE  tail377
 
-vector358:
+vector376:
 	VMOVUPS     (AX)(R14*4), Y5
 	VMOVUPS     (R9)(R14*4), Y6
 	VCVTPS2PH   $0x00, Y6, X6
@@ -7775,11 +8258,11 @@ vector358:
 	VMOVUPS     Y5, (AX)(R14*4)
 	ADDQ        $+8, R14
 	CMPQ        R14, DX
-	JB          vector358
+	JB          vector376
 
-tail359:
+tail377:
 	TESTQ       BX, BX
-	JZ          end360
+	JZ          end378
 	VMASKMOVPS  (AX)(R14*4), Y0, Y5
 	VMASKMOVPS  (R9)(R14*4), Y0, Y6
 	VCVTPS2PH   $0x00, Y6, X6
@@ -7799,15 +8282,15 @@ tail359:
 	VFMADD231PS Y1, Y4, Y5
 	VMASKMOVPS  Y5, Y0, (AX)(R14*4)
 
-end360:
+end378:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows354
+	JMP  rows372
 
-end355:
-rows361:
+end373:
+rows379:
 	CMPQ         SI, $+1
-	JB           end362
+	JB           end380
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Y1
@@ -7815,9 +8298,9 @@ rows361:
 	SHLQ         $0x02, R10
 	MOVQ         $+16, R11
 	CMPQ         R11, DX
-	JA           rest364
+	JA           rest382
 
-line363:
+line381:
 	LEAQ        -64(R10)(R11*4), R12
 	PREFETCHT1  (R9)(R12*1)
 	VMOVUPS     -64(AX)(R11*4), Y2
@@ -7834,14 +8317,14 @@ line363:
 	VMOVUPS     Y2, -32(AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JBE         line363
+	JBE         line381
 
-rest364:
+rest382:
 	SUBQ $+16, R11
 	CMPQ R11, DX
-	JAE  tail366
+	JAE  tail384
 
-vector365:
+vector383:
 	VMOVUPS     (AX)(R11*4), Y2
 	VMOVUPS     (R9)(R11*4), Y3
 	VCVTPS2PH   $0x00, Y3, X3
@@ -7850,11 +8333,11 @@ vector365:
 	VMOVUPS     Y2, (AX)(R11*4)
 	ADDQ        $+8, R11
 	CMPQ        R11, DX
-	JB          vector365
+	JB          vector383
 
-tail366:
+tail384:
 	TESTQ       BX, BX
-	JZ          end367
+	JZ          end385
 	VMASKMOVPS  (AX)(R11*4), Y0, Y2
 	VMASKMOVPS  (R9)(R11*4), Y0, Y3
 	VCVTPS2PH   $0x00, Y3, X3
@@ -7862,12 +8345,12 @@ tail366:
 	VFMADD231PS Y3, Y1, Y2
 	VMASKMOVPS  Y2, Y0, (AX)(R11*4)
 
-end367:
+end385:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows361
+	JMP  rows379
 
-end362:
+end380:
 	VZEROUPPER
 	RET
 
@@ -7887,9 +8370,9 @@ TEXT ·dotF32AsF16AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows368:
+rows386:
 	CMPQ    SI, $+4
-	JB      end369
+	JB      end387
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -7906,9 +8389,9 @@ rows368:
 	LEAQ    (R9)(R13*4), R13
 	MOVQ    $+16, R14
 	CMPQ    R14, DX
-	JA      rest371
+	JA      rest389
 
-line370:
+line388:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
 	PREFETCHT1  128(R13)
@@ -7950,14 +8433,14 @@ line370:
 	VFMADD231PS Y6, Y5, Y4
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JBE         line370
+	JBE         line388
 
-rest371:
+rest389:
 	SUBQ $+16, R14
 	CMPQ R14, DX
-	JAE  tail373
+	JAE  tail391
 
-vector372:
+vector390:
 	VMOVUPS     (CX)(R14*4), Y5
 	VMOVUPS     (R9)(R14*4), Y6
 	VCVTPS2PH   $0x00, Y6, X6
@@ -7977,11 +8460,11 @@ vector372:
 	VFMADD231PS Y6, Y5, Y4
 	ADDQ        $+8, R14
 	CMPQ        R14, DX
-	JB          vector372
+	JB          vector390
 
-tail373:
+tail391:
 	TESTQ       BX, BX
-	JZ          end374
+	JZ          end392
 	VMASKMOVPS  (CX)(R14*4), Y0, Y5
 	VMASKMOVPS  (R9)(R14*4), Y0, Y6
 	VCVTPS2PH   $0x00, Y6, X6
@@ -8000,7 +8483,7 @@ tail373:
 	VCVTPH2PS   X6, Y6
 	VFMADD231PS Y6, Y5, Y4
 
-end374:
+end392:
 	VPERM2F128 $0x01, Y1, Y1, Y5
 	VADDPS     Y5, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y5
@@ -8035,12 +8518,12 @@ end374:
 	VMOVSS     X1, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows368
+	JMP        rows386
 
-end369:
-rows375:
+end387:
+rows393:
 	CMPQ    SI, $+1
-	JB      end376
+	JB      end394
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Y1
@@ -8048,9 +8531,9 @@ rows375:
 	LEAQ    (R9)(R10*1), R10
 	MOVQ    $+16, R11
 	CMPQ    R11, DX
-	JA      rest378
+	JA      rest396
 
-line377:
+line395:
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
 	VMOVUPS     -64(CX)(R11*4), Y2
@@ -8065,14 +8548,14 @@ line377:
 	VFMADD231PS Y3, Y2, Y1
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JBE         line377
+	JBE         line395
 
-rest378:
+rest396:
 	SUBQ $+16, R11
 	CMPQ R11, DX
-	JAE  tail380
+	JAE  tail398
 
-vector379:
+vector397:
 	VMOVUPS     (CX)(R11*4), Y2
 	VMOVUPS     (R9)(R11*4), Y3
 	VCVTPS2PH   $0x00, Y3, X3
@@ -8080,18 +8563,18 @@ vector379:
 	VFMADD231PS Y3, Y2, Y1
 	ADDQ        $+8, R11
 	CMPQ        R11, DX
-	JB          vector379
+	JB          vector397
 
-tail380:
+tail398:
 	TESTQ       BX, BX
-	JZ          end381
+	JZ          end399
 	VMASKMOVPS  (CX)(R11*4), Y0, Y2
 	VMASKMOVPS  (R9)(R11*4), Y0, Y3
 	VCVTPS2PH   $0x00, Y3, X3
 	VCVTPH2PS   X3, Y3
 	VFMADD231PS Y3, Y2, Y1
 
-end381:
+end399:
 	VPERM2F128 $0x01, Y1, Y1, Y2
 	VADDPS     Y2, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y2
@@ -8102,9 +8585,9 @@ end381:
 	VMOVSS     X1, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows375
+	JMP        rows393
 
-end376:
+end394:
 	VZEROUPPER
 	RET
 
@@ -8124,12 +8607,12 @@ TEXT ·widenE4M3AVX2(SB), NOSPLIT, $0-48
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	MOVQ         rows+16(FP), R8
 
-repeat382:
+repeat400:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail384
+	JAE  tail402
 
-vector383:
+vector401:
 	VPMOVSXBW (CX)(R9*1), X1
 	VPSLLW    $0x07, X1, X1
 	VPADDW    x00800080<>+0(SB), X1, X2
@@ -8140,20 +8623,20 @@ vector383:
 	VMOVUPS   Y1, (AX)(R9*4)
 	ADDQ      $+8, R9
 	CMPQ      R9, SI
-	JB        vector383
+	JB        vector401
 
-tail384:
+tail402:
 	TESTQ   DI, DI
-	JZ      end385
+	JZ      end403
 	MOVQ    DI, R10
 	LEAQ    (CX)(R9*1), R11
 	VMOVUPS x00000000<>+0(SB), X1
 
-repeat386:
+repeat404:
 	VPSLLDQ    $0x01, X1, X1
 	VPINSRB    $0x00, -1(R11)(R10*1), X1, X1
 	DECQ       R10
-	JNZ        repeat386
+	JNZ        repeat404
 	VPMOVSXBW  X1, X1
 	VPSLLW     $0x07, X1, X1
 	VPADDW     x00800080<>+0(SB), X1, X2
@@ -8163,11 +8646,11 @@ repeat386:
 	VMULPS     x43800000<>+0(SB), Y1, Y1
 	VMASKMOVPS Y1, Y0, (AX)(R9*4)
 
-end385:
+end403:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat382
+	JNZ  repeat400
 	VZEROUPPER
 	RET
 
@@ -8219,9 +8702,9 @@ TEXT ·axpyE4M3AsF32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows387:
+rows405:
 	CMPQ         SI, $+4
-	JB           end388
+	JB           end406
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -8242,9 +8725,9 @@ rows387:
 	SHLQ         $0x02, R13
 	MOVQ         $+64, R14
 	CMPQ         R14, DX
-	JA           rest390
+	JA           rest408
 
-line389:
+line407:
 	LEAQ        -64(R13)(R14*1), R15
 	PREFETCHT1  (R9)(R15*1)
 	PREFETCHT1  (R10)(R15*1)
@@ -8492,14 +8975,14 @@ line389:
 	VMOVUPS     Y7, -32(AX)(R14*4)
 	ADDQ        $+64, R14
 	CMPQ        R14, DX
-	JBE         line389
+	JBE         line407
 
-rest390:
+rest408:
 	SUBQ $+64, R14
 	CMPQ R14, DX
-	JAE  tail392
+	JAE  tail410
 
-vector391:
+vector409:
 	VMOVUPS     (AX)(R14*4), Y7
 	VPMOVSXBW   (R9)(R14*1), X8
 	VPSLLW      $0x07, X8, X8
@@ -8532,21 +9015,21 @@ vector391:
 	VMOVUPS     Y7, (AX)(R14*4)
 	ADDQ        $+8, R14
 	CMPQ        R14, DX
-	JB          vector391
+	JB          vector409
 
-tail392:
+tail410:
 	TESTQ      BX, BX
-	JZ         end393
+	JZ         end411
 	VMASKMOVPS (AX)(R14*4), Y2, Y7
 	MOVQ       BX, R13
 	LEAQ       (R9)(R14*1), R9
 	VMOVUPS    x00000000<>+0(SB), X8
 
-repeat394:
+repeat412:
 	VPSLLDQ     $0x01, X8, X8
 	VPINSRB     $0x00, -1(R9)(R13*1), X8, X8
 	DECQ        R13
-	JNZ         repeat394
+	JNZ         repeat412
 	VPMOVSXBW   X8, X8
 	VPSLLW      $0x07, X8, X8
 	VPADDW      X0, X8, X9
@@ -8558,11 +9041,11 @@ repeat394:
 	LEAQ        (R10)(R14*1), R10
 	VMOVUPS     x00000000<>+0(SB), X3
 
-repeat395:
+repeat413:
 	VPSLLDQ     $0x01, X3, X3
 	VPINSRB     $0x00, -1(R10)(R9*1), X3, X3
 	DECQ        R9
-	JNZ         repeat395
+	JNZ         repeat413
 	VPMOVSXBW   X3, X3
 	VPSLLW      $0x07, X3, X3
 	VPADDW      X0, X3, X8
@@ -8574,11 +9057,11 @@ repeat395:
 	LEAQ        (R11)(R14*1), R10
 	VMOVUPS     x00000000<>+0(SB), X3
 
-repeat396:
+repeat414:
 	VPSLLDQ     $0x01, X3, X3
 	VPINSRB     $0x00, -1(R10)(R9*1), X3, X3
 	DECQ        R9
-	JNZ         repeat396
+	JNZ         repeat414
 	VPMOVSXBW   X3, X3
 	VPSLLW      $0x07, X3, X3
 	VPADDW      X0, X3, X4
@@ -8590,11 +9073,11 @@ repeat396:
 	LEAQ        (R12)(R14*1), R10
 	VMOVUPS     x00000000<>+0(SB), X3
 
-repeat397:
+repeat415:
 	VPSLLDQ     $0x01, X3, X3
 	VPINSRB     $0x00, -1(R10)(R9*1), X3, X3
 	DECQ        R9
-	JNZ         repeat397
+	JNZ         repeat415
 	VPMOVSXBW   X3, X3
 	VPSLLW      $0x07, X3, X3
 	VPADDW      X0, X3, X4
@@ -8604,15 +9087,15 @@ repeat397:
 	VFMADD231PS Y3, Y6, Y7
 	VMASKMOVPS  Y7, Y2, (AX)(R14*4)
 
-end393:
+end411:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows387
+	JMP  rows405
 
-end388:
-rows398:
+end406:
+rows416:
 	CMPQ         SI, $+1
-	JB           end399
+	JB           end417
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Y3
@@ -8621,9 +9104,9 @@ rows398:
 	SHLQ         $0x02, R10
 	MOVQ         $+64, R11
 	CMPQ         R11, DX
-	JA           rest401
+	JA           rest419
 
-line400:
+line418:
 	LEAQ        -64(R10)(R11*1), R12
 	PREFETCHT1  (R9)(R12*1)
 	VMOVUPS     -256(AX)(R11*4), Y4
@@ -8700,14 +9183,14 @@ line400:
 	VMOVUPS     Y4, -32(AX)(R11*4)
 	ADDQ        $+64, R11
 	CMPQ        R11, DX
-	JBE         line400
+	JBE         line418
 
-rest401:
+rest419:
 	SUBQ $+64, R11
 	CMPQ R11, DX
-	JAE  tail403
+	JAE  tail421
 
-vector402:
+vector420:
 	VMOVUPS     (AX)(R11*4), Y4
 	VPMOVSXBW   (R9)(R11*1), X5
 	VPSLLW      $0x07, X5, X5
@@ -8719,21 +9202,21 @@ vector402:
 	VMOVUPS     Y4, (AX)(R11*4)
 	ADDQ        $+8, R11
 	CMPQ        R11, DX
-	JB          vector402
+	JB          vector420
 
-tail403:
+tail421:
 	TESTQ      BX, BX
-	JZ         end404
+	JZ         end422
 	VMASKMOVPS (AX)(R11*4), Y2, Y4
 	MOVQ       BX, R10
 	LEAQ       (R9)(R11*1), R9
 	VMOVUPS    x00000000<>+0(SB), X5
 
-repeat405:
+repeat423:
 	VPSLLDQ     $0x01, X5, X5
 	VPINSRB     $0x00, -1(R9)(R10*1), X5, X5
 	DECQ        R10
-	JNZ         repeat405
+	JNZ         repeat423
 	VPMOVSXBW   X5, X5
 	VPSLLW      $0x07, X5, X5
 	VPADDW      X0, X5, X6
@@ -8743,12 +9226,12 @@ repeat405:
 	VFMADD231PS Y5, Y3, Y4
 	VMASKMOVPS  Y4, Y2, (AX)(R11*4)
 
-end404:
+end422:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows398
+	JMP  rows416
 
-end399:
+end417:
 	VZEROUPPER
 	RET
 
@@ -8770,9 +9253,9 @@ TEXT ·dotE4M3AsF32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows406:
+rows424:
 	CMPQ    SI, $+4
-	JB      end407
+	JB      end425
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -8789,9 +9272,9 @@ rows406:
 	LEAQ    (R9)(R13*4), R13
 	MOVQ    $+64, R14
 	CMPQ    R14, DX
-	JA      rest409
+	JA      rest427
 
-line408:
+line426:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
 	PREFETCHT1  128(R13)
@@ -9031,14 +9514,14 @@ line408:
 	VFMADD231PS Y8, Y7, Y6
 	ADDQ        $+64, R14
 	CMPQ        R14, DX
-	JBE         line408
+	JBE         line426
 
-rest409:
+rest427:
 	SUBQ $+64, R14
 	CMPQ R14, DX
-	JAE  tail411
+	JAE  tail429
 
-vector410:
+vector428:
 	VMOVUPS     (CX)(R14*4), Y7
 	VPMOVSXBW   (R9)(R14*1), X8
 	VPSLLW      $0x07, X8, X8
@@ -9070,21 +9553,21 @@ vector410:
 	VFMADD231PS Y8, Y7, Y6
 	ADDQ        $+8, R14
 	CMPQ        R14, DX
-	JB          vector410
+	JB          vector428
 
-tail411:
+tail429:
 	TESTQ      BX, BX
-	JZ         end412
+	JZ         end430
 	VMASKMOVPS (CX)(R14*4), Y2, Y7
 	MOVQ       BX, R13
 	LEAQ       (R9)(R14*1), R9
 	VMOVUPS    x00000000<>+0(SB), X8
 
-repeat413:
+repeat431:
 	VPSLLDQ     $0x01, X8, X8
 	VPINSRB     $0x00, -1(R9)(R13*1), X8, X8
 	DECQ        R13
-	JNZ         repeat413
+	JNZ         repeat431
 	VPMOVSXBW   X8, X8
 	VPSLLW      $0x07, X8, X8
 	VPADDW      X0, X8, X9
@@ -9096,11 +9579,11 @@ repeat413:
 	LEAQ        (R10)(R14*1), R10
 	VMOVUPS     x00000000<>+0(SB), X8
 
-repeat414:
+repeat432:
 	VPSLLDQ     $0x01, X8, X8
 	VPINSRB     $0x00, -1(R10)(R9*1), X8, X8
 	DECQ        R9
-	JNZ         repeat414
+	JNZ         repeat432
 	VPMOVSXBW   X8, X8
 	VPSLLW      $0x07, X8, X8
 	VPADDW      X0, X8, X9
@@ -9112,11 +9595,11 @@ repeat414:
 	LEAQ        (R11)(R14*1), R10
 	VMOVUPS     x00000000<>+0(SB), X8
 
-repeat415:
+repeat433:
 	VPSLLDQ     $0x01, X8, X8
 	VPINSRB     $0x00, -1(R10)(R9*1), X8, X8
 	DECQ        R9
-	JNZ         repeat415
+	JNZ         repeat433
 	VPMOVSXBW   X8, X8
 	VPSLLW      $0x07, X8, X8
 	VPADDW      X0, X8, X9
@@ -9128,11 +9611,11 @@ repeat415:
 	LEAQ        (R12)(R14*1), R10
 	VMOVUPS     x00000000<>+0(SB), X8
 
-repeat416:
+repeat434:
 	VPSLLDQ     $0x01, X8, X8
 	VPINSRB     $0x00, -1(R10)(R9*1), X8, X8
 	DECQ        R9
-	JNZ         repeat416
+	JNZ         repeat434
 	VPMOVSXBW   X8, X8
 	VPSLLW      $0x07, X8, X8
 	VPADDW      X0, X8, X9
@@ -9141,7 +9624,7 @@ repeat416:
 	VCVTPH2PS   X8, Y8
 	VFMADD231PS Y8, Y7, Y6
 
-end412:
+end430:
 	VMULPS     x43800000<>+0(SB), Y3, Y3
 	VPERM2F128 $0x01, Y3, Y3, Y7
 	VADDPS     Y7, Y3, Y3
@@ -9180,12 +9663,12 @@ end412:
 	VMOVSS     X3, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows406
+	JMP        rows424
 
-end407:
-rows417:
+end425:
+rows435:
 	CMPQ    SI, $+1
-	JB      end418
+	JB      end436
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Y3
@@ -9193,9 +9676,9 @@ rows417:
 	LEAQ    (R9)(R10*1), R10
 	MOVQ    $+64, R11
 	CMPQ    R11, DX
-	JA      rest420
+	JA      rest438
 
-line419:
+line437:
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
 	VMOVUPS     -256(CX)(R11*4), Y4
@@ -9264,14 +9747,14 @@ line419:
 	VFMADD231PS Y5, Y4, Y3
 	ADDQ        $+64, R11
 	CMPQ        R11, DX
-	JBE         line419
+	JBE         line437
 
-rest420:
+rest438:
 	SUBQ $+64, R11
 	CMPQ R11, DX
-	JAE  tail422
+	JAE  tail440
 
-vector421:
+vector439:
 	VMOVUPS     (CX)(R11*4), Y4
 	VPMOVSXBW   (R9)(R11*1), X5
 	VPSLLW      $0x07, X5, X5
@@ -9282,21 +9765,21 @@ vector421:
 	VFMADD231PS Y5, Y4, Y3
 	ADDQ        $+8, R11
 	CMPQ        R11, DX
-	JB          vector421
+	JB          vector439
 
-tail422:
+tail440:
 	TESTQ      BX, BX
-	JZ         end423
+	JZ         end441
 	VMASKMOVPS (CX)(R11*4), Y2, Y4
 	MOVQ       BX, R10
 	LEAQ       (R9)(R11*1), R9
 	VMOVUPS    x00000000<>+0(SB), X5
 
-repeat424:
+repeat442:
 	VPSLLDQ     $0x01, X5, X5
 	VPINSRB     $0x00, -1(R9)(R10*1), X5, X5
 	DECQ        R10
-	JNZ         repeat424
+	JNZ         repeat442
 	VPMOVSXBW   X5, X5
 	VPSLLW      $0x07, X5, X5
 	VPADDW      X0, X5, X6
@@ -9305,7 +9788,7 @@ repeat424:
 	VCVTPH2PS   X5, Y5
 	VFMADD231PS Y5, Y4, Y3
 
-end423:
+end441:
 	VMULPS     x43800000<>+0(SB), Y3, Y3
 	VPERM2F128 $0x01, Y3, Y3, Y4
 	VADDPS     Y4, Y3, Y3
@@ -9317,9 +9800,9 @@ end423:
 	VMOVSS     X3, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows417
+	JMP        rows435
 
-end418:
+end436:
 	VZEROUPPER
 	RET
 
@@ -9340,14 +9823,14 @@ TEXT ·packE4M3AsF32AVX2(SB), NOSPLIT, $0-56
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	MOVQ         rows+16(FP), R9
 
-repeat425:
+repeat443:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail427
+	JAE  tail445
 
-vector426:
+vector444:
 	PREFETCHT0 (R11)(R12*1)
 	VPMOVSXBW  (CX)(R12*1), X0
 	VPSLLW     $0x07, X0, X0
@@ -9360,21 +9843,21 @@ vector426:
 	ADDQ       SI, R10
 	ADDQ       $+8, R12
 	CMPQ       R12, DI
-	JB         vector426
+	JB         vector444
 
-tail427:
+tail445:
 	TESTQ      R8, R8
-	JZ         end428
+	JZ         end446
 	PREFETCHT0 (R11)(R12*1)
 	MOVQ       R8, R11
 	LEAQ       (CX)(R12*1), R12
 	VMOVUPS    x00000000<>+0(SB), X0
 
-repeat429:
+repeat447:
 	VPSLLDQ   $0x01, X0, X0
 	VPINSRB   $0x00, -1(R12)(R11*1), X0, X0
 	DECQ      R11
-	JNZ       repeat429
+	JNZ       repeat447
 	VPMOVSXBW X0, X0
 	VPSLLW    $0x07, X0, X0
 	VPADDW    x00800080<>+0(SB), X0, X1
@@ -9385,11 +9868,11 @@ repeat429:
 	VMOVUPS   Y0, (R10)
 	ADDQ      SI, R10
 
-end428:
+end446:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat425
+	JNZ  repeat443
 	VZEROUPPER
 	RET
 
@@ -9409,42 +9892,42 @@ TEXT ·widenE5M2AVX2(SB), NOSPLIT, $0-48
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	MOVQ         rows+16(FP), R8
 
-repeat430:
+repeat448:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail432
+	JAE  tail450
 
-vector431:
+vector449:
 	VPMOVSXBW (CX)(R9*1), X1
 	VPSLLW    $0x08, X1, X1
 	VCVTPH2PS X1, Y1
 	VMOVUPS   Y1, (AX)(R9*4)
 	ADDQ      $+8, R9
 	CMPQ      R9, SI
-	JB        vector431
+	JB        vector449
 
-tail432:
+tail450:
 	TESTQ   DI, DI
-	JZ      end433
+	JZ      end451
 	MOVQ    DI, R10
 	LEAQ    (CX)(R9*1), R11
 	VMOVUPS x00000000<>+0(SB), X1
 
-repeat434:
+repeat452:
 	VPSLLDQ    $0x01, X1, X1
 	VPINSRB    $0x00, -1(R11)(R10*1), X1, X1
 	DECQ       R10
-	JNZ        repeat434
+	JNZ        repeat452
 	VPMOVSXBW  X1, X1
 	VPSLLW     $0x08, X1, X1
 	VCVTPH2PS  X1, Y1
 	VMASKMOVPS Y1, Y0, (AX)(R9*4)
 
-end433:
+end451:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat430
+	JNZ  repeat448
 	VZEROUPPER
 	RET
 
@@ -9464,9 +9947,9 @@ TEXT ·axpyE5M2AsF32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows435:
+rows453:
 	CMPQ         SI, $+4
-	JB           end436
+	JB           end454
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -9483,9 +9966,9 @@ rows435:
 	SHLQ         $0x02, R13
 	MOVQ         $+64, R14
 	CMPQ         R14, DX
-	JA           rest438
+	JA           rest456
 
-line437:
+line455:
 	LEAQ        -64(R13)(R14*1), R15
 	PREFETCHT1  (R9)(R15*1)
 	PREFETCHT1  (R10)(R15*1)
@@ -9637,14 +10120,14 @@ line437:
 	VMOVUPS     Y5, -32(AX)(R14*4)
 	ADDQ        $+64, R14
 	CMPQ        R14, DX
-	JBE         line437
+	JBE         line455
 
-rest438:
+rest456:
 	SUBQ $+64, R14
 	CMPQ R14, DX
-	JAE  tail440
+	JAE  tail458
 
-vector439:
+vector457:
 	VMOVUPS     (AX)(R14*4), Y5
 	VPMOVSXBW   (R9)(R14*1), X6
 	VPSLLW      $0x08, X6, X6
@@ -9665,21 +10148,21 @@ vector439:
 	VMOVUPS     Y5, (AX)(R14*4)
 	ADDQ        $+8, R14
 	CMPQ        R14, DX
-	JB          vector439
+	JB          vector457
 
-tail440:
+tail458:
 	TESTQ      BX, BX
-	JZ         end441
+	JZ         end459
 	VMASKMOVPS (AX)(R14*4), Y0, Y5
 	MOVQ       BX, R13
 	LEAQ       (R9)(R14*1), R9
 	VMOVUPS    x00000000<>+0(SB), X6
 
-repeat442:
+repeat460:
 	VPSLLDQ     $0x01, X6, X6
 	VPINSRB     $0x00, -1(R9)(R13*1), X6, X6
 	DECQ        R13
-	JNZ         repeat442
+	JNZ         repeat460
 	VPMOVSXBW   X6, X6
 	VPSLLW      $0x08, X6, X6
 	VCVTPH2PS   X6, Y6
@@ -9688,11 +10171,11 @@ repeat442:
 	LEAQ        (R10)(R14*1), R10
 	VMOVUPS     x00000000<>+0(SB), X1
 
-repeat443:
+repeat461:
 	VPSLLDQ     $0x01, X1, X1
 	VPINSRB     $0x00, -1(R10)(R9*1), X1, X1
 	DECQ        R9
-	JNZ         repeat443
+	JNZ         repeat461
 	VPMOVSXBW   X1, X1
 	VPSLLW      $0x08, X1, X1
 	VCVTPH2PS   X1, Y1
@@ -9701,11 +10184,11 @@ repeat443:
 	LEAQ        (R11)(R14*1), R10
 	VMOVUPS     x00000000<>+0(SB), X1
 
-repeat444:
+repeat462:
 	VPSLLDQ     $0x01, X1, X1
 	VPINSRB     $0x00, -1(R10)(R9*1), X1, X1
 	DECQ        R9
-	JNZ         repeat444
+	JNZ         repeat462
 	VPMOVSXBW   X1, X1
 	VPSLLW      $0x08, X1, X1
 	VCVTPH2PS   X1, Y1
@@ -9714,26 +10197,26 @@ repeat444:
 	LEAQ        (R12)(R14*1), R10
 	VMOVUPS     x00000000<>+0(SB), X1
 
-repeat445:
+repeat463:
 	VPSLLDQ     $0x01, X1, X1
 	VPINSRB     $0x00, -1(R10)(R9*1), X1, X1
 	DECQ        R9
-	JNZ         repeat445
+	JNZ         repeat463
 	VPMOVSXBW   X1, X1
 	VPSLLW      $0x08, X1, X1
 	VCVTPH2PS   X1, Y1
 	VFMADD231PS Y1, Y4, Y5
 	VMASKMOVPS  Y5, Y0, (AX)(R14*4)
 
-end441:
+end459:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows435
+	JMP  rows453
 
-end436:
-rows446:
+end454:
+rows464:
 	CMPQ         SI, $+1
-	JB           end447
+	JB           end465
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Y1
@@ -9741,9 +10224,9 @@ rows446:
 	SHLQ         $0x02, R10
 	MOVQ         $+64, R11
 	CMPQ         R11, DX
-	JA           rest449
+	JA           rest467
 
-line448:
+line466:
 	LEAQ        -64(R10)(R11*1), R12
 	PREFETCHT1  (R9)(R12*1)
 	VMOVUPS     -256(AX)(R11*4), Y2
@@ -9796,14 +10279,14 @@ line448:
 	VMOVUPS     Y2, -32(AX)(R11*4)
 	ADDQ        $+64, R11
 	CMPQ        R11, DX
-	JBE         line448
+	JBE         line466
 
-rest449:
+rest467:
 	SUBQ $+64, R11
 	CMPQ R11, DX
-	JAE  tail451
+	JAE  tail469
 
-vector450:
+vector468:
 	VMOVUPS     (AX)(R11*4), Y2
 	VPMOVSXBW   (R9)(R11*1), X3
 	VPSLLW      $0x08, X3, X3
@@ -9812,33 +10295,33 @@ vector450:
 	VMOVUPS     Y2, (AX)(R11*4)
 	ADDQ        $+8, R11
 	CMPQ        R11, DX
-	JB          vector450
+	JB          vector468
 
-tail451:
+tail469:
 	TESTQ      BX, BX
-	JZ         end452
+	JZ         end470
 	VMASKMOVPS (AX)(R11*4), Y0, Y2
 	MOVQ       BX, R10
 	LEAQ       (R9)(R11*1), R9
 	VMOVUPS    x00000000<>+0(SB), X3
 
-repeat453:
+repeat471:
 	VPSLLDQ     $0x01, X3, X3
 	VPINSRB     $0x00, -1(R9)(R10*1), X3, X3
 	DECQ        R10
-	JNZ         repeat453
+	JNZ         repeat471
 	VPMOVSXBW   X3, X3
 	VPSLLW      $0x08, X3, X3
 	VCVTPH2PS   X3, Y3
 	VFMADD231PS Y3, Y1, Y2
 	VMASKMOVPS  Y2, Y0, (AX)(R11*4)
 
-end452:
+end470:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows446
+	JMP  rows464
 
-end447:
+end465:
 	VZEROUPPER
 	RET
 
@@ -9858,9 +10341,9 @@ TEXT ·dotE5M2AsF32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows454:
+rows472:
 	CMPQ    SI, $+4
-	JB      end455
+	JB      end473
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -9877,9 +10360,9 @@ rows454:
 	LEAQ    (R9)(R13*4), R13
 	MOVQ    $+64, R14
 	CMPQ    R14, DX
-	JA      rest457
+	JA      rest475
 
-line456:
+line474:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
 	PREFETCHT1  128(R13)
@@ -10023,14 +10506,14 @@ line456:
 	VFMADD231PS Y6, Y5, Y4
 	ADDQ        $+64, R14
 	CMPQ        R14, DX
-	JBE         line456
+	JBE         line474
 
-rest457:
+rest475:
 	SUBQ $+64, R14
 	CMPQ R14, DX
-	JAE  tail459
+	JAE  tail477
 
-vector458:
+vector476:
 	VMOVUPS     (CX)(R14*4), Y5
 	VPMOVSXBW   (R9)(R14*1), X6
 	VPSLLW      $0x08, X6, X6
@@ -10050,21 +10533,21 @@ vector458:
 	VFMADD231PS Y6, Y5, Y4
 	ADDQ        $+8, R14
 	CMPQ        R14, DX
-	JB          vector458
+	JB          vector476
 
-tail459:
+tail477:
 	TESTQ      BX, BX
-	JZ         end460
+	JZ         end478
 	VMASKMOVPS (CX)(R14*4), Y0, Y5
 	MOVQ       BX, R13
 	LEAQ       (R9)(R14*1), R9
 	VMOVUPS    x00000000<>+0(SB), X6
 
-repeat461:
+repeat479:
 	VPSLLDQ     $0x01, X6, X6
 	VPINSRB     $0x00, -1(R9)(R13*1), X6, X6
 	DECQ        R13
-	JNZ         repeat461
+	JNZ         repeat479
 	VPMOVSXBW   X6, X6
 	VPSLLW      $0x08, X6, X6
 	VCVTPH2PS   X6, Y6
@@ -10073,11 +10556,11 @@ repeat461:
 	LEAQ        (R10)(R14*1), R10
 	VMOVUPS     x00000000<>+0(SB), X6
 
-repeat462:
+repeat480:
 	VPSLLDQ     $0x01, X6, X6
 	VPINSRB     $0x00, -1(R10)(R9*1), X6, X6
 	DECQ        R9
-	JNZ         repeat462
+	JNZ         repeat480
 	VPMOVSXBW   X6, X6
 	VPSLLW      $0x08, X6, X6
 	VCVTPH2PS   X6, Y6
@@ -10086,11 +10569,11 @@ repeat462:
 	LEAQ        (R11)(R14*1), R10
 	VMOVUPS     x00000000<>+0(SB), X6
 
-repeat463:
+repeat481:
 	VPSLLDQ     $0x01, X6, X6
 	VPINSRB     $0x00, -1(R10)(R9*1), X6, X6
 	DECQ        R9
-	JNZ         repeat463
+	JNZ         repeat481
 	VPMOVSXBW   X6, X6
 	VPSLLW      $0x08, X6, X6
 	VCVTPH2PS   X6, Y6
@@ -10099,17 +10582,17 @@ repeat463:
 	LEAQ        (R12)(R14*1), R10
 	VMOVUPS     x00000000<>+0(SB), X6
 
-repeat464:
+repeat482:
 	VPSLLDQ     $0x01, X6, X6
 	VPINSRB     $0x00, -1(R10)(R9*1), X6, X6
 	DECQ        R9
-	JNZ         repeat464
+	JNZ         repeat482
 	VPMOVSXBW   X6, X6
 	VPSLLW      $0x08, X6, X6
 	VCVTPH2PS   X6, Y6
 	VFMADD231PS Y6, Y5, Y4
 
-end460:
+end478:
 	VPERM2F128 $0x01, Y1, Y1, Y5
 	VADDPS     Y5, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y5
@@ -10144,12 +10627,12 @@ end460:
 	VMOVSS     X1, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows454
+	JMP        rows472
 
-end455:
-rows465:
+end473:
+rows483:
 	CMPQ    SI, $+1
-	JB      end466
+	JB      end484
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Y1
@@ -10157,9 +10640,9 @@ rows465:
 	LEAQ    (R9)(R10*1), R10
 	MOVQ    $+64, R11
 	CMPQ    R11, DX
-	JA      rest468
+	JA      rest486
 
-line467:
+line485:
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
 	VMOVUPS     -256(CX)(R11*4), Y2
@@ -10204,14 +10687,14 @@ line467:
 	VFMADD231PS Y3, Y2, Y1
 	ADDQ        $+64, R11
 	CMPQ        R11, DX
-	JBE         line467
+	JBE         line485
 
-rest468:
+rest486:
 	SUBQ $+64, R11
 	CMPQ R11, DX
-	JAE  tail470
+	JAE  tail488
 
-vector469:
+vector487:
 	VMOVUPS     (CX)(R11*4), Y2
 	VPMOVSXBW   (R9)(R11*1), X3
 	VPSLLW      $0x08, X3, X3
@@ -10219,27 +10702,27 @@ vector469:
 	VFMADD231PS Y3, Y2, Y1
 	ADDQ        $+8, R11
 	CMPQ        R11, DX
-	JB          vector469
+	JB          vector487
 
-tail470:
+tail488:
 	TESTQ      BX, BX
-	JZ         end471
+	JZ         end489
 	VMASKMOVPS (CX)(R11*4), Y0, Y2
 	MOVQ       BX, R10
 	LEAQ       (R9)(R11*1), R9
 	VMOVUPS    x00000000<>+0(SB), X3
 
-repeat472:
+repeat490:
 	VPSLLDQ     $0x01, X3, X3
 	VPINSRB     $0x00, -1(R9)(R10*1), X3, X3
 	DECQ        R10
-	JNZ         repeat472
+	JNZ         repeat490
 	VPMOVSXBW   X3, X3
 	VPSLLW      $0x08, X3, X3
 	VCVTPH2PS   X3, Y3
 	VFMADD231PS Y3, Y2, Y1
 
-end471:
+end489:
 	VPERM2F128 $0x01, Y1, Y1, Y2
 	VADDPS     Y2, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y2
@@ -10250,9 +10733,9 @@ end471:
 	VMOVSS     X1, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows465
+	JMP        rows483
 
-end466:
+end484:
 	VZEROUPPER
 	RET
 
@@ -10273,14 +10756,14 @@ TEXT ·packE5M2AsF32AVX2(SB), NOSPLIT, $0-56
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	MOVQ         rows+16(FP), R9
 
-repeat473:
+repeat491:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail475
+	JAE  tail493
 
-vector474:
+vector492:
 	PREFETCHT0 (R11)(R12*1)
 	VPMOVSXBW  (CX)(R12*1), X0
 	VPSLLW     $0x08, X0, X0
@@ -10289,32 +10772,32 @@ vector474:
 	ADDQ       SI, R10
 	ADDQ       $+8, R12
 	CMPQ       R12, DI
-	JB         vector474
+	JB         vector492
 
-tail475:
+tail493:
 	TESTQ      R8, R8
-	JZ         end476
+	JZ         end494
 	PREFETCHT0 (R11)(R12*1)
 	MOVQ       R8, R11
 	LEAQ       (CX)(R12*1), R12
 	VMOVUPS    x00000000<>+0(SB), X0
 
-repeat477:
+repeat495:
 	VPSLLDQ   $0x01, X0, X0
 	VPINSRB   $0x00, -1(R12)(R11*1), X0, X0
 	DECQ      R11
-	JNZ       repeat477
+	JNZ       repeat495
 	VPMOVSXBW X0, X0
 	VPSLLW    $0x08, X0, X0
 	VCVTPH2PS X0, Y0
 	VMOVUPS   Y0, (R10)
 	ADDQ      SI, R10
 
-end476:
+end494:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat473
+	JNZ  repeat491
 	VZEROUPPER
 	RET
 
@@ -10326,7 +10809,7 @@ TEXT ·absDoubleAVX2(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat478:
+repeat496:
 	VMOVUPS (CX), Y0
 	VMOVUPS (DX), Y1
 	VANDPS  x8000000000000000<>+0(SB), Y0, Y1
@@ -10336,7 +10819,7 @@ repeat478:
 	ADDQ    $0x20, CX
 	ADDQ    $0x20, DX
 	DECQ    BX
-	JNZ     repeat478
+	JNZ     repeat496
 	VZEROUPPER
 	RET
 
@@ -10358,7 +10841,7 @@ TEXT ·signDoubleAVX2(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat479:
+repeat497:
 	VMOVUPS   (CX), Y0
 	VMOVUPS   (DX), Y1
 	VCMPPD    $0x03, Y0, Y0, Y1
@@ -10375,7 +10858,7 @@ repeat479:
 	ADDQ      $0x20, CX
 	ADDQ      $0x20, DX
 	DECQ      BX
-	JNZ       repeat479
+	JNZ       repeat497
 	VZEROUPPER
 	RET
 
@@ -10407,7 +10890,7 @@ TEXT ·negDoubleAVX2(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat480:
+repeat498:
 	VMOVUPS (CX), Y0
 	VMOVUPS (DX), Y1
 	VXORPS  x8000000000000000<>+0(SB), Y0, Y0
@@ -10416,7 +10899,7 @@ repeat480:
 	ADDQ    $0x20, CX
 	ADDQ    $0x20, DX
 	DECQ    BX
-	JNZ     repeat480
+	JNZ     repeat498
 	VZEROUPPER
 	RET
 
@@ -10428,7 +10911,7 @@ TEXT ·squareDoubleAVX2(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat481:
+repeat499:
 	VMOVUPS (CX), Y0
 	VMOVUPS (DX), Y1
 	VMULPD  Y0, Y0, Y0
@@ -10437,7 +10920,7 @@ repeat481:
 	ADDQ    $0x20, CX
 	ADDQ    $0x20, DX
 	DECQ    BX
-	JNZ     repeat481
+	JNZ     repeat499
 	VZEROUPPER
 	RET
 
@@ -10449,7 +10932,7 @@ TEXT ·cubeDoubleAVX2(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat482:
+repeat500:
 	VMOVUPS (CX), Y0
 	VMOVUPS (DX), Y1
 	VMULPD  Y0, Y0, Y1
@@ -10459,7 +10942,7 @@ repeat482:
 	ADDQ    $0x20, CX
 	ADDQ    $0x20, DX
 	DECQ    BX
-	JNZ     repeat482
+	JNZ     repeat500
 	VZEROUPPER
 	RET
 
@@ -10471,7 +10954,7 @@ TEXT ·sqrtDoubleAVX2(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat483:
+repeat501:
 	VMOVUPS (CX), Y0
 	VMOVUPS (DX), Y1
 	VSQRTPD Y0, Y0
@@ -10480,7 +10963,7 @@ repeat483:
 	ADDQ    $0x20, CX
 	ADDQ    $0x20, DX
 	DECQ    BX
-	JNZ     repeat483
+	JNZ     repeat501
 	VZEROUPPER
 	RET
 
@@ -10492,7 +10975,7 @@ TEXT ·inverseDoubleAVX2(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat484:
+repeat502:
 	VMOVUPS (CX), Y0
 	VMOVUPS (DX), Y1
 	VMOVUPS x3ff0000000000000<>+0(SB), Y1
@@ -10502,7 +10985,7 @@ repeat484:
 	ADDQ    $0x20, CX
 	ADDQ    $0x20, DX
 	DECQ    BX
-	JNZ     repeat484
+	JNZ     repeat502
 	VZEROUPPER
 	RET
 
@@ -10514,7 +10997,7 @@ TEXT ·inverseSqrtDoubleAVX2(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat485:
+repeat503:
 	VMOVUPS (CX), Y0
 	VMOVUPS (DX), Y1
 	VSQRTPD Y0, Y0
@@ -10525,7 +11008,7 @@ repeat485:
 	ADDQ    $0x20, CX
 	ADDQ    $0x20, DX
 	DECQ    BX
-	JNZ     repeat485
+	JNZ     repeat503
 	VZEROUPPER
 	RET
 
@@ -10537,7 +11020,7 @@ TEXT ·reluDoubleAVX2(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat486:
+repeat504:
 	VMOVUPS   (CX), Y0
 	VMOVUPS   (DX), Y1
 	VCMPPD    $0x11, x0000000000000000<>+0(SB), Y0, Y1
@@ -10549,7 +11032,7 @@ repeat486:
 	ADDQ      $0x20, CX
 	ADDQ      $0x20, DX
 	DECQ      BX
-	JNZ       repeat486
+	JNZ       repeat504
 	VZEROUPPER
 	RET
 
@@ -10561,7 +11044,7 @@ TEXT ·addDoubleAVX2(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat487:
+repeat505:
 	VMOVUPS (CX), Y0
 	VMOVUPS (DX), Y1
 	VADDPD  Y1, Y0, Y0
@@ -10570,7 +11053,7 @@ repeat487:
 	ADDQ    $0x20, CX
 	ADDQ    $0x20, DX
 	DECQ    BX
-	JNZ     repeat487
+	JNZ     repeat505
 	VZEROUPPER
 	RET
 
@@ -10582,7 +11065,7 @@ TEXT ·subDoubleAVX2(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat488:
+repeat506:
 	VMOVUPS (CX), Y0
 	VMOVUPS (DX), Y1
 	VSUBPD  Y1, Y0, Y0
@@ -10591,7 +11074,7 @@ repeat488:
 	ADDQ    $0x20, CX
 	ADDQ    $0x20, DX
 	DECQ    BX
-	JNZ     repeat488
+	JNZ     repeat506
 	VZEROUPPER
 	RET
 
@@ -10603,7 +11086,7 @@ TEXT ·mulDoubleAVX2(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat489:
+repeat507:
 	VMOVUPS (CX), Y0
 	VMOVUPS (DX), Y1
 	VMULPD  Y1, Y0, Y0
@@ -10612,7 +11095,7 @@ repeat489:
 	ADDQ    $0x20, CX
 	ADDQ    $0x20, DX
 	DECQ    BX
-	JNZ     repeat489
+	JNZ     repeat507
 	VZEROUPPER
 	RET
 
@@ -10624,7 +11107,7 @@ TEXT ·divDoubleAVX2(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat490:
+repeat508:
 	VMOVUPS (CX), Y0
 	VMOVUPS (DX), Y1
 	VDIVPD  Y1, Y0, Y0
@@ -10633,7 +11116,7 @@ repeat490:
 	ADDQ    $0x20, CX
 	ADDQ    $0x20, DX
 	DECQ    BX
-	JNZ     repeat490
+	JNZ     repeat508
 	VZEROUPPER
 	RET
 
@@ -10645,7 +11128,7 @@ TEXT ·minDoubleAVX2(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat491:
+repeat509:
 	VMOVUPS   (CX), Y0
 	VMOVUPS   (DX), Y1
 	VCMPPD    $0x00, Y1, Y0, Y2
@@ -10660,7 +11143,7 @@ repeat491:
 	ADDQ      $0x20, CX
 	ADDQ      $0x20, DX
 	DECQ      BX
-	JNZ       repeat491
+	JNZ       repeat509
 	VZEROUPPER
 	RET
 
@@ -10672,7 +11155,7 @@ TEXT ·maxDoubleAVX2(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat492:
+repeat510:
 	VMOVUPS   (CX), Y0
 	VMOVUPS   (DX), Y1
 	VCMPPD    $0x00, Y1, Y0, Y2
@@ -10687,7 +11170,7 @@ repeat492:
 	ADDQ      $0x20, CX
 	ADDQ      $0x20, DX
 	DECQ      BX
-	JNZ       repeat492
+	JNZ       repeat510
 	VZEROUPPER
 	RET
 
@@ -10699,7 +11182,7 @@ TEXT ·ltDoubleAVX2(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat493:
+repeat511:
 	VMOVUPS   (CX), Y0
 	VMOVUPS   (DX), Y1
 	VCMPPD    $0x11, Y1, Y0, Y0
@@ -10710,7 +11193,7 @@ repeat493:
 	ADDQ      $0x20, CX
 	ADDQ      $0x20, DX
 	DECQ      BX
-	JNZ       repeat493
+	JNZ       repeat511
 	VZEROUPPER
 	RET
 
@@ -10722,7 +11205,7 @@ TEXT ·gtDoubleAVX2(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat494:
+repeat512:
 	VMOVUPS   (CX), Y0
 	VMOVUPS   (DX), Y1
 	VCMPPD    $0x1e, Y1, Y0, Y0
@@ -10733,7 +11216,7 @@ repeat494:
 	ADDQ      $0x20, CX
 	ADDQ      $0x20, DX
 	DECQ      BX
-	JNZ       repeat494
+	JNZ       repeat512
 	VZEROUPPER
 	RET
 
@@ -10745,7 +11228,7 @@ TEXT ·leDoubleAVX2(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat495:
+repeat513:
 	VMOVUPS   (CX), Y0
 	VMOVUPS   (DX), Y1
 	VCMPPD    $0x12, Y1, Y0, Y0
@@ -10756,7 +11239,7 @@ repeat495:
 	ADDQ      $0x20, CX
 	ADDQ      $0x20, DX
 	DECQ      BX
-	JNZ       repeat495
+	JNZ       repeat513
 	VZEROUPPER
 	RET
 
@@ -10768,7 +11251,7 @@ TEXT ·geDoubleAVX2(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat496:
+repeat514:
 	VMOVUPS   (CX), Y0
 	VMOVUPS   (DX), Y1
 	VCMPPD    $0x1d, Y1, Y0, Y0
@@ -10779,7 +11262,7 @@ repeat496:
 	ADDQ      $0x20, CX
 	ADDQ      $0x20, DX
 	DECQ      BX
-	JNZ       repeat496
+	JNZ       repeat514
 	VZEROUPPER
 	RET
 
@@ -10791,7 +11274,7 @@ TEXT ·eqDoubleAVX2(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat497:
+repeat515:
 	VMOVUPS   (CX), Y0
 	VMOVUPS   (DX), Y1
 	VCMPPD    $0x00, Y1, Y0, Y0
@@ -10802,7 +11285,7 @@ repeat497:
 	ADDQ      $0x20, CX
 	ADDQ      $0x20, DX
 	DECQ      BX
-	JNZ       repeat497
+	JNZ       repeat515
 	VZEROUPPER
 	RET
 
@@ -10814,7 +11297,7 @@ TEXT ·neDoubleAVX2(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat498:
+repeat516:
 	VMOVUPS   (CX), Y0
 	VMOVUPS   (DX), Y1
 	VCMPPD    $0x04, Y1, Y0, Y0
@@ -10825,7 +11308,7 @@ repeat498:
 	ADDQ      $0x20, CX
 	ADDQ      $0x20, DX
 	DECQ      BX
-	JNZ       repeat498
+	JNZ       repeat516
 	VZEROUPPER
 	RET
 
@@ -10837,7 +11320,7 @@ TEXT ·reluGradDoubleAVX2(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat499:
+repeat517:
 	VMOVUPS   (CX), Y0
 	VMOVUPS   (DX), Y1
 	VANDPS    x8000000000000000<>+0(SB), Y1, Y1
@@ -10849,7 +11332,7 @@ repeat499:
 	ADDQ      $0x20, CX
 	ADDQ      $0x20, DX
 	DECQ      BX
-	JNZ       repeat499
+	JNZ       repeat517
 	VZEROUPPER
 	RET
 
@@ -10861,7 +11344,7 @@ TEXT ·sigmoidGradDoubleAVX2(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat500:
+repeat518:
 	VMOVUPS (CX), Y0
 	VMOVUPS (DX), Y1
 	VMULPD  Y1, Y0, Y0
@@ -10873,7 +11356,7 @@ repeat500:
 	ADDQ    $0x20, CX
 	ADDQ    $0x20, DX
 	DECQ    BX
-	JNZ     repeat500
+	JNZ     repeat518
 	VZEROUPPER
 	RET
 
@@ -10904,7 +11387,7 @@ TEXT ·tile1DoubleAVX2(SB), NOSPLIT, $0-56
 	MOVQ    aStep+48(FP), R8
 	MOVQ    depth+32(FP), R9
 
-repeat501:
+repeat519:
 	VMOVUPD      (DI), Y4
 	VBROADCASTSD (DX)(AX*1), Y5
 	VFMADD231PD  Y4, Y5, Y0
@@ -10917,7 +11400,7 @@ repeat501:
 	ADDQ         R8, AX
 	ADDQ         $0x00000020, DI
 	DECQ         R9
-	JNZ          repeat501
+	JNZ          repeat519
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+40(FP), CX
 	VMOVUPD      Y0, (AX)
@@ -10962,7 +11445,7 @@ TEXT ·tile2DoubleAVX2(SB), NOSPLIT, $0-56
 	MOVQ    aStep+48(FP), R8
 	MOVQ    depth+32(FP), R9
 
-repeat502:
+repeat520:
 	VMOVUPD      (DI), Y8
 	VMOVUPD      32(DI), Y9
 	VBROADCASTSD (DX)(AX*1), Y10
@@ -10980,7 +11463,7 @@ repeat502:
 	ADDQ         R8, AX
 	ADDQ         $0x00000040, DI
 	DECQ         R9
-	JNZ          repeat502
+	JNZ          repeat520
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+40(FP), CX
 	VMOVUPD      Y0, (AX)
@@ -11033,7 +11516,7 @@ TEXT ·tile3DoubleAVX2(SB), NOSPLIT, $0-56
 	MOVQ    aStep+48(FP), R8
 	MOVQ    depth+32(FP), R9
 
-repeat503:
+repeat521:
 	VMOVUPD      (DI), Y12
 	VMOVUPD      32(DI), Y13
 	VMOVUPD      64(DI), Y14
@@ -11056,7 +11539,7 @@ repeat503:
 	ADDQ         R8, AX
 	ADDQ         $0x00000060, DI
 	DECQ         R9
-	JNZ          repeat503
+	JNZ          repeat521
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+40(FP), CX
 	VMOVUPD      Y0, (AX)
@@ -11092,24 +11575,24 @@ TEXT ·absAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail505
+	JAE   tail523
 
-vector504:
+vector522:
 	VMOVUPS (CX)(SI*4), Z0
 	VANDPS  x7fffffff<>+0(SB), Z0, Z0
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector504
+	JB      vector522
 
-tail505:
+tail523:
 	TESTQ     BX, BX
-	JZ        end506
+	JZ        end524
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VANDPS    x7fffffff<>+0(SB), Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end506:
+end524:
 	VZEROUPPER
 	RET
 
@@ -11127,9 +11610,9 @@ TEXT ·signAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail508
+	JAE   tail526
 
-vector507:
+vector525:
 	VMOVUPS   (CX)(SI*4), Z0
 	VANDPS    x80000000<>+0(SB), Z0, Z1
 	VORPS     x3f800000<>+0(SB), Z1, Z1
@@ -11140,11 +11623,11 @@ vector507:
 	VMOVUPS   Z0, (AX)(SI*4)
 	ADDQ      $+16, SI
 	CMPQ      SI, DX
-	JB        vector507
+	JB        vector525
 
-tail508:
+tail526:
 	TESTQ     BX, BX
-	JZ        end509
+	JZ        end527
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VANDPS    x80000000<>+0(SB), Z0, Z1
 	VORPS     x3f800000<>+0(SB), Z1, Z1
@@ -11154,7 +11637,7 @@ tail508:
 	VBLENDMPS Z0, Z1, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end509:
+end527:
 	VZEROUPPER
 	RET
 
@@ -11172,24 +11655,24 @@ TEXT ·ceilAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail511
+	JAE   tail529
 
-vector510:
+vector528:
 	VMOVUPS     (CX)(SI*4), Z0
 	VRNDSCALEPS $0x0a, Z0, Z0
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector510
+	JB          vector528
 
-tail511:
+tail529:
 	TESTQ       BX, BX
-	JZ          end512
+	JZ          end530
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VRNDSCALEPS $0x0a, Z0, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end512:
+end530:
 	VZEROUPPER
 	RET
 
@@ -11207,24 +11690,24 @@ TEXT ·floorAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail514
+	JAE   tail532
 
-vector513:
+vector531:
 	VMOVUPS     (CX)(SI*4), Z0
 	VRNDSCALEPS $0x09, Z0, Z0
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector513
+	JB          vector531
 
-tail514:
+tail532:
 	TESTQ       BX, BX
-	JZ          end515
+	JZ          end533
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VRNDSCALEPS $0x09, Z0, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end515:
+end533:
 	VZEROUPPER
 	RET
 
@@ -11242,9 +11725,9 @@ TEXT ·sinAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail517
+	JAE   tail535
 
-vector516:
+vector534:
 	VMOVUPS     (CX)(SI*4), Z0
 	VANDPS      x7fffffff<>+0(SB), Z0, Z1
 	VMULPS      x3ea2f983<>+0(SB), Z1, Z2
@@ -11280,11 +11763,11 @@ vector516:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector516
+	JB          vector534
 
-tail517:
+tail535:
 	TESTQ       BX, BX
-	JZ          end518
+	JZ          end536
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VANDPS      x7fffffff<>+0(SB), Z0, Z1
 	VMULPS      x3ea2f983<>+0(SB), Z1, Z2
@@ -11319,7 +11802,7 @@ tail517:
 	VXORPS      Z0, Z1, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end518:
+end536:
 	VZEROUPPER
 	RET
 
@@ -11337,9 +11820,9 @@ TEXT ·cosAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail520
+	JAE   tail538
 
-vector519:
+vector537:
 	VMOVUPS     (CX)(SI*4), Z0
 	VANDPS      x7fffffff<>+0(SB), Z0, Z0
 	VMULPS      x3ea2f983<>+0(SB), Z0, Z1
@@ -11375,11 +11858,11 @@ vector519:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector519
+	JB          vector537
 
-tail520:
+tail538:
 	TESTQ       BX, BX
-	JZ          end521
+	JZ          end539
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VANDPS      x7fffffff<>+0(SB), Z0, Z0
 	VMULPS      x3ea2f983<>+0(SB), Z0, Z1
@@ -11414,7 +11897,7 @@ tail520:
 	VXORPS      x80000000<>+0(SB), Z0, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end521:
+end539:
 	VZEROUPPER
 	RET
 
@@ -11432,9 +11915,9 @@ TEXT ·expAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail523
+	JAE   tail541
 
-vector522:
+vector540:
 	VMOVUPS     (CX)(SI*4), Z0
 	VCMPPS      $0x11, xc2d00000<>+0(SB), Z0, K2
 	VBLENDMPS   x00000000<>+0(SB), Z0, K2, Z1
@@ -11468,11 +11951,11 @@ vector522:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector522
+	JB          vector540
 
-tail523:
+tail541:
 	TESTQ       BX, BX
-	JZ          end524
+	JZ          end542
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VCMPPS      $0x11, xc2d00000<>+0(SB), Z0, K2
 	VBLENDMPS   x00000000<>+0(SB), Z0, K2, Z1
@@ -11505,7 +11988,7 @@ tail523:
 	VBLENDMPS   x00000000<>+0(SB), Z1, K2, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end524:
+end542:
 	VZEROUPPER
 	RET
 
@@ -11523,9 +12006,9 @@ TEXT ·logAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail526
+	JAE   tail544
 
-vector525:
+vector543:
 	VMOVUPS     (CX)(SI*4), Z0
 	VMULPS      x4b000000<>+0(SB), Z0, Z1
 	VCMPPS      $0x11, x00800000<>+0(SB), Z0, K2
@@ -11564,11 +12047,11 @@ vector525:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector525
+	JB          vector543
 
-tail526:
+tail544:
 	TESTQ       BX, BX
-	JZ          end527
+	JZ          end545
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VMULPS      x4b000000<>+0(SB), Z0, Z1
 	VCMPPS      $0x11, x00800000<>+0(SB), Z0, K2
@@ -11606,7 +12089,7 @@ tail526:
 	VBLENDMPS   xff800000<>+0(SB), Z1, K2, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end527:
+end545:
 	VZEROUPPER
 	RET
 
@@ -11624,9 +12107,9 @@ TEXT ·log2AVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail529
+	JAE   tail547
 
-vector528:
+vector546:
 	VMOVUPS     (CX)(SI*4), Z0
 	VMULPS      x4b000000<>+0(SB), Z0, Z1
 	VCMPPS      $0x11, x00800000<>+0(SB), Z0, K2
@@ -11665,11 +12148,11 @@ vector528:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector528
+	JB          vector546
 
-tail529:
+tail547:
 	TESTQ       BX, BX
-	JZ          end530
+	JZ          end548
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VMULPS      x4b000000<>+0(SB), Z0, Z1
 	VCMPPS      $0x11, x00800000<>+0(SB), Z0, K2
@@ -11707,7 +12190,7 @@ tail529:
 	VBLENDMPS   xff800000<>+0(SB), Z1, K2, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end530:
+end548:
 	VZEROUPPER
 	RET
 
@@ -11725,24 +12208,24 @@ TEXT ·negAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail532
+	JAE   tail550
 
-vector531:
+vector549:
 	VMOVUPS (CX)(SI*4), Z0
 	VXORPS  x80000000<>+0(SB), Z0, Z0
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector531
+	JB      vector549
 
-tail532:
+tail550:
 	TESTQ     BX, BX
-	JZ        end533
+	JZ        end551
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VXORPS    x80000000<>+0(SB), Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end533:
+end551:
 	VZEROUPPER
 	RET
 
@@ -11760,24 +12243,24 @@ TEXT ·squareAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail535
+	JAE   tail553
 
-vector534:
+vector552:
 	VMOVUPS (CX)(SI*4), Z0
 	VMULPS  Z0, Z0, Z0
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector534
+	JB      vector552
 
-tail535:
+tail553:
 	TESTQ     BX, BX
-	JZ        end536
+	JZ        end554
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VMULPS    Z0, Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end536:
+end554:
 	VZEROUPPER
 	RET
 
@@ -11795,24 +12278,24 @@ TEXT ·sqrtAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail538
+	JAE   tail556
 
-vector537:
+vector555:
 	VMOVUPS (CX)(SI*4), Z0
 	VSQRTPS Z0, Z0
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector537
+	JB      vector555
 
-tail538:
+tail556:
 	TESTQ     BX, BX
-	JZ        end539
+	JZ        end557
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VSQRTPS   Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end539:
+end557:
 	VZEROUPPER
 	RET
 
@@ -11830,26 +12313,26 @@ TEXT ·inverseAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail541
+	JAE   tail559
 
-vector540:
+vector558:
 	VMOVUPS (CX)(SI*4), Z0
 	VMOVUPS x3f800000<>+0(SB), Z1
 	VDIVPS  Z0, Z1, Z0
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector540
+	JB      vector558
 
-tail541:
+tail559:
 	TESTQ     BX, BX
-	JZ        end542
+	JZ        end560
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VMOVUPS   x3f800000<>+0(SB), Z1
 	VDIVPS    Z0, Z1, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end542:
+end560:
 	VZEROUPPER
 	RET
 
@@ -11867,9 +12350,9 @@ TEXT ·inverseSqrtAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail544
+	JAE   tail562
 
-vector543:
+vector561:
 	VMOVUPS (CX)(SI*4), Z0
 	VSQRTPS Z0, Z0
 	VMOVUPS x3f800000<>+0(SB), Z1
@@ -11877,18 +12360,18 @@ vector543:
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector543
+	JB      vector561
 
-tail544:
+tail562:
 	TESTQ     BX, BX
-	JZ        end545
+	JZ        end563
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VSQRTPS   Z0, Z0
 	VMOVUPS   x3f800000<>+0(SB), Z1
 	VDIVPS    Z0, Z1, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end545:
+end563:
 	VZEROUPPER
 	RET
 
@@ -11906,26 +12389,26 @@ TEXT ·cubeAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail547
+	JAE   tail565
 
-vector546:
+vector564:
 	VMOVUPS (CX)(SI*4), Z0
 	VMULPS  Z0, Z0, Z1
 	VMULPS  Z0, Z1, Z0
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector546
+	JB      vector564
 
-tail547:
+tail565:
 	TESTQ     BX, BX
-	JZ        end548
+	JZ        end566
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VMULPS    Z0, Z0, Z1
 	VMULPS    Z0, Z1, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end548:
+end566:
 	VZEROUPPER
 	RET
 
@@ -11943,9 +12426,9 @@ TEXT ·tanhAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail550
+	JAE   tail568
 
-vector549:
+vector567:
 	VMOVUPS     (CX)(SI*4), Z0
 	VANDPS      x7fffffff<>+0(SB), Z0, Z1
 	VMOVUPS     x41200000<>+0(SB), Z2
@@ -11984,11 +12467,11 @@ vector549:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector549
+	JB          vector567
 
-tail550:
+tail568:
 	TESTQ       BX, BX
-	JZ          end551
+	JZ          end569
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VANDPS      x7fffffff<>+0(SB), Z0, Z1
 	VMOVUPS     x41200000<>+0(SB), Z2
@@ -12026,7 +12509,7 @@ tail550:
 	VORPS       Z0, Z1, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end551:
+end569:
 	VZEROUPPER
 	RET
 
@@ -12044,9 +12527,9 @@ TEXT ·sigmoidAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail553
+	JAE   tail571
 
-vector552:
+vector570:
 	VMOVUPS     (CX)(SI*4), Z0
 	VORPS       x80000000<>+0(SB), Z0, Z1
 	VCMPPS      $0x11, xc2d00000<>+0(SB), Z1, K2
@@ -12086,11 +12569,11 @@ vector552:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector552
+	JB          vector570
 
-tail553:
+tail571:
 	TESTQ       BX, BX
-	JZ          end554
+	JZ          end572
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VORPS       x80000000<>+0(SB), Z0, Z1
 	VCMPPS      $0x11, xc2d00000<>+0(SB), Z1, K2
@@ -12129,7 +12612,7 @@ tail553:
 	VDIVPS      Z1, Z0, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end554:
+end572:
 	VZEROUPPER
 	RET
 
@@ -12147,9 +12630,9 @@ TEXT ·log1pAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail556
+	JAE   tail574
 
-vector555:
+vector573:
 	VMOVUPS     (CX)(SI*4), Z0
 	VADDPS      x3f800000<>+0(SB), Z0, Z1
 	VMULPS      x4b000000<>+0(SB), Z1, Z2
@@ -12196,11 +12679,11 @@ vector555:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector555
+	JB          vector573
 
-tail556:
+tail574:
 	TESTQ       BX, BX
-	JZ          end557
+	JZ          end575
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VADDPS      x3f800000<>+0(SB), Z0, Z1
 	VMULPS      x4b000000<>+0(SB), Z1, Z2
@@ -12246,7 +12729,7 @@ tail556:
 	VBLENDMPS   Z0, Z1, K2, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end557:
+end575:
 	VZEROUPPER
 	RET
 
@@ -12264,9 +12747,9 @@ TEXT ·expm1AVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail559
+	JAE   tail577
 
-vector558:
+vector576:
 	VMOVUPS     (CX)(SI*4), Z0
 	VMOVUPS     x42b20000<>+0(SB), Z1
 	VMINPS      Z0, Z1, Z0
@@ -12302,11 +12785,11 @@ vector558:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector558
+	JB          vector576
 
-tail559:
+tail577:
 	TESTQ       BX, BX
-	JZ          end560
+	JZ          end578
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VMOVUPS     x42b20000<>+0(SB), Z1
 	VMINPS      Z0, Z1, Z0
@@ -12341,7 +12824,7 @@ tail559:
 	VADDPS      Z0, Z0, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end560:
+end578:
 	VZEROUPPER
 	RET
 
@@ -12359,9 +12842,9 @@ TEXT ·softplusAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail562
+	JAE   tail580
 
-vector561:
+vector579:
 	VMOVUPS     (CX)(SI*4), Z0
 	VMOVUPS     x00000000<>+0(SB), Z1
 	VMAXPS      Z0, Z1, Z1
@@ -12441,11 +12924,11 @@ vector561:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector561
+	JB          vector579
 
-tail562:
+tail580:
 	TESTQ       BX, BX
-	JZ          end563
+	JZ          end581
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VMOVUPS     x00000000<>+0(SB), Z1
 	VMAXPS      Z0, Z1, Z1
@@ -12524,7 +13007,7 @@ tail562:
 	VADDPS      Z0, Z1, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end563:
+end581:
 	VZEROUPPER
 	RET
 
@@ -12542,9 +13025,9 @@ TEXT ·reluAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail565
+	JAE   tail583
 
-vector564:
+vector582:
 	VMOVUPS   (CX)(SI*4), Z0
 	VANDPS    x7fffffff<>+0(SB), Z0, Z1
 	VCMPPS    $0x11, x00000000<>+0(SB), Z0, K2
@@ -12552,18 +13035,18 @@ vector564:
 	VMOVUPS   Z0, (AX)(SI*4)
 	ADDQ      $+16, SI
 	CMPQ      SI, DX
-	JB        vector564
+	JB        vector582
 
-tail565:
+tail583:
 	TESTQ     BX, BX
-	JZ        end566
+	JZ        end584
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VANDPS    x7fffffff<>+0(SB), Z0, Z1
 	VCMPPS    $0x11, x00000000<>+0(SB), Z0, K2
 	VBLENDMPS x80000000<>+0(SB), Z1, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end566:
+end584:
 	VZEROUPPER
 	RET
 
@@ -12582,26 +13065,26 @@ TEXT ·addAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail568
+	JAE   tail586
 
-vector567:
+vector585:
 	VMOVUPS (CX)(DI*4), Z0
 	VMOVUPS (DX)(DI*4), Z1
 	VADDPS  Z1, Z0, Z0
 	VMOVUPS Z0, (AX)(DI*4)
 	ADDQ    $+16, DI
 	CMPQ    DI, BX
-	JB      vector567
+	JB      vector585
 
-tail568:
+tail586:
 	TESTQ     SI, SI
-	JZ        end569
+	JZ        end587
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VADDPS    Z1, Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end569:
+end587:
 	VZEROUPPER
 	RET
 
@@ -12620,26 +13103,26 @@ TEXT ·subAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail571
+	JAE   tail589
 
-vector570:
+vector588:
 	VMOVUPS (CX)(DI*4), Z0
 	VMOVUPS (DX)(DI*4), Z1
 	VSUBPS  Z1, Z0, Z0
 	VMOVUPS Z0, (AX)(DI*4)
 	ADDQ    $+16, DI
 	CMPQ    DI, BX
-	JB      vector570
+	JB      vector588
 
-tail571:
+tail589:
 	TESTQ     SI, SI
-	JZ        end572
+	JZ        end590
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VSUBPS    Z1, Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end572:
+end590:
 	VZEROUPPER
 	RET
 
@@ -12658,26 +13141,26 @@ TEXT ·mulAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail574
+	JAE   tail592
 
-vector573:
+vector591:
 	VMOVUPS (CX)(DI*4), Z0
 	VMOVUPS (DX)(DI*4), Z1
 	VMULPS  Z1, Z0, Z0
 	VMOVUPS Z0, (AX)(DI*4)
 	ADDQ    $+16, DI
 	CMPQ    DI, BX
-	JB      vector573
+	JB      vector591
 
-tail574:
+tail592:
 	TESTQ     SI, SI
-	JZ        end575
+	JZ        end593
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VMULPS    Z1, Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end575:
+end593:
 	VZEROUPPER
 	RET
 
@@ -12696,26 +13179,26 @@ TEXT ·divAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail577
+	JAE   tail595
 
-vector576:
+vector594:
 	VMOVUPS (CX)(DI*4), Z0
 	VMOVUPS (DX)(DI*4), Z1
 	VDIVPS  Z1, Z0, Z0
 	VMOVUPS Z0, (AX)(DI*4)
 	ADDQ    $+16, DI
 	CMPQ    DI, BX
-	JB      vector576
+	JB      vector594
 
-tail577:
+tail595:
 	TESTQ     SI, SI
-	JZ        end578
+	JZ        end596
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VDIVPS    Z1, Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end578:
+end596:
 	VZEROUPPER
 	RET
 
@@ -12734,9 +13217,9 @@ TEXT ·powAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail580
+	JAE   tail598
 
-vector579:
+vector597:
 	VMOVUPS     (CX)(DI*4), Z0
 	VMOVUPS     (DX)(DI*4), Z1
 	VANDPS      x7fffffff<>+0(SB), Z0, Z2
@@ -12866,11 +13349,11 @@ vector579:
 	VMOVUPS     Z0, (AX)(DI*4)
 	ADDQ        $+16, DI
 	CMPQ        DI, BX
-	JB          vector579
+	JB          vector597
 
-tail580:
+tail598:
 	TESTQ       SI, SI
-	JZ          end581
+	JZ          end599
 	VMOVUPS.Z   (CX)(DI*4), K1, Z0
 	VMOVUPS.Z   (DX)(DI*4), K1, Z1
 	VANDPS      x7fffffff<>+0(SB), Z0, Z2
@@ -12999,7 +13482,7 @@ tail580:
 	VBLENDMPS   x3f800000<>+0(SB), Z0, K2, Z0
 	VMOVUPS     Z0, K1, (AX)(DI*4)
 
-end581:
+end599:
 	VZEROUPPER
 	RET
 
@@ -13018,9 +13501,9 @@ TEXT ·minAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail583
+	JAE   tail601
 
-vector582:
+vector600:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VMINPS    Z1, Z0, Z1
@@ -13029,11 +13512,11 @@ vector582:
 	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector582
+	JB        vector600
 
-tail583:
+tail601:
 	TESTQ     SI, SI
-	JZ        end584
+	JZ        end602
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VMINPS    Z1, Z0, Z1
@@ -13041,7 +13524,7 @@ tail583:
 	VBLENDMPS Z0, Z1, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end584:
+end602:
 	VZEROUPPER
 	RET
 
@@ -13060,9 +13543,9 @@ TEXT ·maxAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail586
+	JAE   tail604
 
-vector585:
+vector603:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VMAXPS    Z1, Z0, Z1
@@ -13071,11 +13554,11 @@ vector585:
 	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector585
+	JB        vector603
 
-tail586:
+tail604:
 	TESTQ     SI, SI
-	JZ        end587
+	JZ        end605
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VMAXPS    Z1, Z0, Z1
@@ -13083,7 +13566,7 @@ tail586:
 	VBLENDMPS Z0, Z1, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end587:
+end605:
 	VZEROUPPER
 	RET
 
@@ -13102,9 +13585,9 @@ TEXT ·ltAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail589
+	JAE   tail607
 
-vector588:
+vector606:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x11, Z1, Z0, K2
@@ -13113,11 +13596,11 @@ vector588:
 	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector588
+	JB        vector606
 
-tail589:
+tail607:
 	TESTQ     SI, SI
-	JZ        end590
+	JZ        end608
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x11, Z1, Z0, K2
@@ -13125,7 +13608,7 @@ tail589:
 	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end590:
+end608:
 	VZEROUPPER
 	RET
 
@@ -13144,9 +13627,9 @@ TEXT ·gtAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail592
+	JAE   tail610
 
-vector591:
+vector609:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x1e, Z1, Z0, K2
@@ -13155,11 +13638,11 @@ vector591:
 	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector591
+	JB        vector609
 
-tail592:
+tail610:
 	TESTQ     SI, SI
-	JZ        end593
+	JZ        end611
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x1e, Z1, Z0, K2
@@ -13167,7 +13650,7 @@ tail592:
 	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end593:
+end611:
 	VZEROUPPER
 	RET
 
@@ -13186,9 +13669,9 @@ TEXT ·leAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail595
+	JAE   tail613
 
-vector594:
+vector612:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x12, Z1, Z0, K2
@@ -13197,11 +13680,11 @@ vector594:
 	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector594
+	JB        vector612
 
-tail595:
+tail613:
 	TESTQ     SI, SI
-	JZ        end596
+	JZ        end614
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x12, Z1, Z0, K2
@@ -13209,7 +13692,7 @@ tail595:
 	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end596:
+end614:
 	VZEROUPPER
 	RET
 
@@ -13228,9 +13711,9 @@ TEXT ·geAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail598
+	JAE   tail616
 
-vector597:
+vector615:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x1d, Z1, Z0, K2
@@ -13239,11 +13722,11 @@ vector597:
 	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector597
+	JB        vector615
 
-tail598:
+tail616:
 	TESTQ     SI, SI
-	JZ        end599
+	JZ        end617
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x1d, Z1, Z0, K2
@@ -13251,7 +13734,7 @@ tail598:
 	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end599:
+end617:
 	VZEROUPPER
 	RET
 
@@ -13270,9 +13753,9 @@ TEXT ·eqAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail601
+	JAE   tail619
 
-vector600:
+vector618:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x00, Z1, Z0, K2
@@ -13281,11 +13764,11 @@ vector600:
 	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector600
+	JB        vector618
 
-tail601:
+tail619:
 	TESTQ     SI, SI
-	JZ        end602
+	JZ        end620
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x00, Z1, Z0, K2
@@ -13293,7 +13776,7 @@ tail601:
 	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end602:
+end620:
 	VZEROUPPER
 	RET
 
@@ -13312,9 +13795,9 @@ TEXT ·neAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail604
+	JAE   tail622
 
-vector603:
+vector621:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x04, Z1, Z0, K2
@@ -13323,11 +13806,11 @@ vector603:
 	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector603
+	JB        vector621
 
-tail604:
+tail622:
 	TESTQ     SI, SI
-	JZ        end605
+	JZ        end623
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x04, Z1, Z0, K2
@@ -13335,7 +13818,7 @@ tail604:
 	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end605:
+end623:
 	VZEROUPPER
 	RET
 
@@ -13354,9 +13837,9 @@ TEXT ·reluGradAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail607
+	JAE   tail625
 
-vector606:
+vector624:
 	VMOVUPS (CX)(DI*4), Z0
 	VMOVUPS (DX)(DI*4), Z1
 	VPSRAD  $0x1f, Z1, Z1
@@ -13364,18 +13847,18 @@ vector606:
 	VMOVUPS Z0, (AX)(DI*4)
 	ADDQ    $+16, DI
 	CMPQ    DI, BX
-	JB      vector606
+	JB      vector624
 
-tail607:
+tail625:
 	TESTQ     SI, SI
-	JZ        end608
+	JZ        end626
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VPSRAD    $0x1f, Z1, Z1
 	VANDNPS   Z0, Z1, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end608:
+end626:
 	VZEROUPPER
 	RET
 
@@ -13394,9 +13877,9 @@ TEXT ·tanhGradAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail610
+	JAE   tail628
 
-vector609:
+vector627:
 	VMOVUPS     (CX)(DI*4), Z0
 	VMOVUPS     (DX)(DI*4), Z1
 	VXORPS      x80000000<>+0(SB), Z1, Z2
@@ -13406,11 +13889,11 @@ vector609:
 	VMOVUPS     Z0, (AX)(DI*4)
 	ADDQ        $+16, DI
 	CMPQ        DI, BX
-	JB          vector609
+	JB          vector627
 
-tail610:
+tail628:
 	TESTQ       SI, SI
-	JZ          end611
+	JZ          end629
 	VMOVUPS.Z   (CX)(DI*4), K1, Z0
 	VMOVUPS.Z   (DX)(DI*4), K1, Z1
 	VXORPS      x80000000<>+0(SB), Z1, Z2
@@ -13419,7 +13902,7 @@ tail610:
 	VMULPS      Z2, Z0, Z0
 	VMOVUPS     Z0, K1, (AX)(DI*4)
 
-end611:
+end629:
 	VZEROUPPER
 	RET
 
@@ -13438,9 +13921,9 @@ TEXT ·sigmoidGradAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail613
+	JAE   tail631
 
-vector612:
+vector630:
 	VMOVUPS (CX)(DI*4), Z0
 	VMOVUPS (DX)(DI*4), Z1
 	VMOVUPS x3f800000<>+0(SB), Z2
@@ -13450,11 +13933,11 @@ vector612:
 	VMOVUPS Z0, (AX)(DI*4)
 	ADDQ    $+16, DI
 	CMPQ    DI, BX
-	JB      vector612
+	JB      vector630
 
-tail613:
+tail631:
 	TESTQ     SI, SI
-	JZ        end614
+	JZ        end632
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VMOVUPS   x3f800000<>+0(SB), Z2
@@ -13463,7 +13946,7 @@ tail613:
 	VMULPS    Z1, Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end614:
+end632:
 	VZEROUPPER
 	RET
 
@@ -13482,9 +13965,9 @@ TEXT ·ditherAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail616
+	JAE   tail634
 
-vector615:
+vector633:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VADDPS    x3f800000<>+0(SB), Z1, Z1
@@ -13497,11 +13980,11 @@ vector615:
 	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector615
+	JB        vector633
 
-tail616:
+tail634:
 	TESTQ     SI, SI
-	JZ        end617
+	JZ        end635
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VADDPS    x3f800000<>+0(SB), Z1, Z1
@@ -13513,7 +13996,7 @@ tail616:
 	VBLENDMPS Z0, Z1, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end617:
+end635:
 	VZEROUPPER
 	RET
 
@@ -13533,29 +14016,29 @@ TEXT ·widenF32AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat618:
+repeat636:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail620
+	JAE  tail638
 
-vector619:
+vector637:
 	VMOVUPS (CX)(R9*4), Z0
 	VMOVUPS Z0, (AX)(R9*4)
 	ADDQ    $+16, R9
 	CMPQ    R9, SI
-	JB      vector619
+	JB      vector637
 
-tail620:
+tail638:
 	TESTQ     DI, DI
-	JZ        end621
+	JZ        end639
 	VMOVUPS.Z (CX)(R9*4), K1, Z0
 	VMOVUPS   Z0, K1, (AX)(R9*4)
 
-end621:
+end639:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat618
+	JNZ  repeat636
 	VZEROUPPER
 	RET
 
@@ -13575,32 +14058,32 @@ TEXT ·widenBF16AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat622:
+repeat640:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail624
+	JAE  tail642
 
-vector623:
+vector641:
 	VPMOVZXWD (CX)(R9*2), Z0
 	VPSLLD    $0x10, Z0, Z0
 	VMOVUPS   Z0, (AX)(R9*4)
 	ADDQ      $+16, R9
 	CMPQ      R9, SI
-	JB        vector623
+	JB        vector641
 
-tail624:
+tail642:
 	TESTQ       DI, DI
-	JZ          end625
+	JZ          end643
 	VMOVDQU16.Z (CX)(R9*2), K1, Y0
 	VPMOVZXWD   Y0, Z0
 	VPSLLD      $0x10, Z0, Z0
 	VMOVUPS     Z0, K1, (AX)(R9*4)
 
-end625:
+end643:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat622
+	JNZ  repeat640
 	VZEROUPPER
 	RET
 
@@ -13620,12 +14103,12 @@ TEXT ·narrowBF16AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat626:
+repeat644:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail628
+	JAE  tail646
 
-vector627:
+vector645:
 	VMOVUPS   (CX)(R9*4), Z0
 	VPSRLD    $0x10, Z0, Z1
 	VANDPS    x00000001<>+0(SB), Z1, Z1
@@ -13639,11 +14122,11 @@ vector627:
 	VMOVUPS   Y0, (AX)(R9*2)
 	ADDQ      $+16, R9
 	CMPQ      R9, SI
-	JB        vector627
+	JB        vector645
 
-tail628:
+tail646:
 	TESTQ     DI, DI
-	JZ        end629
+	JZ        end647
 	VMOVUPS.Z (CX)(R9*4), K1, Z0
 	VPSRLD    $0x10, Z0, Z1
 	VANDPS    x00000001<>+0(SB), Z1, Z1
@@ -13656,11 +14139,11 @@ tail628:
 	VPMOVDW   Z0, Y0
 	VMOVDQU16 Y0, K1, (AX)(R9*2)
 
-end629:
+end647:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat626
+	JNZ  repeat644
 	VZEROUPPER
 	RET
 
@@ -13680,30 +14163,30 @@ TEXT ·widenF16AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat630:
+repeat648:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail632
+	JAE  tail650
 
-vector631:
+vector649:
 	VCVTPH2PS (CX)(R9*2), Z0
 	VMOVUPS   Z0, (AX)(R9*4)
 	ADDQ      $+16, R9
 	CMPQ      R9, SI
-	JB        vector631
+	JB        vector649
 
-tail632:
+tail650:
 	TESTQ       DI, DI
-	JZ          end633
+	JZ          end651
 	VMOVDQU16.Z (CX)(R9*2), K1, Y0
 	VCVTPH2PS   Y0, Z0
 	VMOVUPS     Z0, K1, (AX)(R9*4)
 
-end633:
+end651:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat630
+	JNZ  repeat648
 	VZEROUPPER
 	RET
 
@@ -13723,31 +14206,31 @@ TEXT ·narrowF16AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat634:
+repeat652:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail636
+	JAE  tail654
 
-vector635:
+vector653:
 	VMOVUPS   (CX)(R9*4), Z0
 	VCVTPS2PH $0x00, Z0, Y0
 	VMOVUPS   Y0, (AX)(R9*2)
 	ADDQ      $+16, R9
 	CMPQ      R9, SI
-	JB        vector635
+	JB        vector653
 
-tail636:
+tail654:
 	TESTQ     DI, DI
-	JZ        end637
+	JZ        end655
 	VMOVUPS.Z (CX)(R9*4), K1, Z0
 	VCVTPS2PH $0x00, Z0, Y0
 	VMOVDQU16 Y0, K1, (AX)(R9*2)
 
-end637:
+end655:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat634
+	JNZ  repeat652
 	VZEROUPPER
 	RET
 
@@ -13767,12 +14250,12 @@ TEXT ·widenF64AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat638:
+repeat656:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail640
+	JAE  tail658
 
-vector639:
+vector657:
 	VMOVUPS      x00000000<>+0(SB), Z0
 	VMOVUPD      (CX)(R9*8), Z1
 	VCVTPD2PS    Z1, Y1
@@ -13783,11 +14266,11 @@ vector639:
 	VMOVUPS      Z0, (AX)(R9*4)
 	ADDQ         $+16, R9
 	CMPQ         R9, SI
-	JB           vector639
+	JB           vector657
 
-tail640:
+tail658:
 	TESTQ        DI, DI
-	JZ           end641
+	JZ           end659
 	VMOVUPS      x00000000<>+0(SB), Z0
 	KSHIFTRW     $0x00, K1, K2
 	VMOVUPD.Z    (CX)(R9*8), K2, Z1
@@ -13799,11 +14282,11 @@ tail640:
 	VINSERTF32X8 $0x01, Y1, Z0, Z0
 	VMOVUPS      Z0, K1, (AX)(R9*4)
 
-end641:
+end659:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat638
+	JNZ  repeat656
 	VZEROUPPER
 	RET
 
@@ -13823,12 +14306,12 @@ TEXT ·narrowF64AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat642:
+repeat660:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail644
+	JAE  tail662
 
-vector643:
+vector661:
 	VMOVUPS       (CX)(R9*4), Z0
 	VEXTRACTF32X8 $0x00, Z0, Y1
 	VCVTPS2PD     Y1, Z1
@@ -13838,11 +14321,11 @@ vector643:
 	VMOVUPD       Z0, 64(AX)(R9*8)
 	ADDQ          $+16, R9
 	CMPQ          R9, SI
-	JB            vector643
+	JB            vector661
 
-tail644:
+tail662:
 	TESTQ         DI, DI
-	JZ            end645
+	JZ            end663
 	VMOVUPS.Z     (CX)(R9*4), K1, Z0
 	KSHIFTRW      $0x00, K1, K2
 	VEXTRACTF32X8 $0x00, Z0, Y1
@@ -13853,11 +14336,11 @@ tail644:
 	VCVTPS2PD     Y0, Z0
 	VMOVUPD       Z0, K2, 64(AX)(R9*8)
 
-end645:
+end663:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat642
+	JNZ  repeat660
 	VZEROUPPER
 	RET
 
@@ -13876,7 +14359,7 @@ TEXT ·rowSumAVX512(SB), NOSPLIT, $0-56
 	KMOVW DI, K1
 	MOVQ  dst_len+8(FP), DI
 
-repeat646:
+repeat664:
 	VMOVUPS x00000000<>+0(SB), Z0
 	VMOVUPS x00000000<>+0(SB), Z1
 	VMOVUPS x00000000<>+0(SB), Z2
@@ -13884,9 +14367,9 @@ repeat646:
 	MOVQ    BX, R9
 	XORQ    R8, R8
 	ANDQ    $-64, R9
-	JZ      rest648
+	JZ      rest666
 
-four647:
+four665:
 	VMOVUPS (CX)(R8*4), Z4
 	VADDPS  Z0, Z4, Z0
 	VMOVUPS Z0, Z0
@@ -13901,34 +14384,34 @@ four647:
 	VMOVUPS Z3, Z3
 	ADDQ    $+64, R8
 	CMPQ    R8, R9
-	JB      four647
+	JB      four665
 	VADDPS  Z1, Z0, Z0
 	VADDPS  Z3, Z2, Z1
 	VADDPS  Z1, Z0, Z0
 	VMOVUPS Z0, Z0
 
-rest648:
+rest666:
 	CMPQ R8, BX
-	JAE  tail650
+	JAE  tail668
 
-vector649:
+vector667:
 	VMOVUPS (CX)(R8*4), Z1
 	VADDPS  Z0, Z1, Z0
 	VMOVUPS Z0, Z0
 	ADDQ    $+16, R8
 	CMPQ    R8, BX
-	JB      vector649
+	JB      vector667
 
-tail650:
+tail668:
 	TESTQ     SI, SI
-	JZ        end651
+	JZ        end669
 	VMOVUPS.Z (CX)(R8*4), K1, Z1
 	VMOVUPS   x00000000<>+0(SB), Z2
 	VBLENDMPS Z1, Z2, K1, Z1
 	VADDPS    Z0, Z1, Z0
 	VMOVUPS   Z0, Z0
 
-end651:
+end669:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -13941,7 +14424,7 @@ end651:
 	ADDQ       $+4, AX
 	LEAQ       (CX)(DX*4), CX
 	DECQ       DI
-	JNZ        repeat646
+	JNZ        repeat664
 	VZEROUPPER
 	RET
 
@@ -13960,7 +14443,7 @@ TEXT ·rowMaxAVX512(SB), NOSPLIT, $0-56
 	KMOVW DI, K1
 	MOVQ  dst_len+8(FP), DI
 
-repeat652:
+repeat670:
 	VMOVUPS xff800000<>+0(SB), Z0
 	VMOVUPS xff800000<>+0(SB), Z1
 	VMOVUPS xff800000<>+0(SB), Z2
@@ -13968,9 +14451,9 @@ repeat652:
 	MOVQ    BX, R9
 	XORQ    R8, R8
 	ANDQ    $-64, R9
-	JZ      rest654
+	JZ      rest672
 
-four653:
+four671:
 	VMOVUPS   (CX)(R8*4), Z4
 	VMAXPS    Z0, Z4, Z0
 	VCMPPS    $0x04, Z4, Z4, K2
@@ -13993,7 +14476,7 @@ four653:
 	VMOVUPS   Z3, Z3
 	ADDQ      $+64, R8
 	CMPQ      R8, R9
-	JB        four653
+	JB        four671
 	VMAXPS    Z1, Z0, Z1
 	VCMPPS    $0x04, Z0, Z0, K2
 	VBLENDMPS Z0, Z1, K2, Z0
@@ -14005,11 +14488,11 @@ four653:
 	VBLENDMPS Z0, Z1, K2, Z0
 	VMOVUPS   Z0, Z0
 
-rest654:
+rest672:
 	CMPQ R8, BX
-	JAE  tail656
+	JAE  tail674
 
-vector655:
+vector673:
 	VMOVUPS   (CX)(R8*4), Z1
 	VMAXPS    Z0, Z1, Z0
 	VCMPPS    $0x04, Z1, Z1, K2
@@ -14017,11 +14500,11 @@ vector655:
 	VMOVUPS   Z0, Z0
 	ADDQ      $+16, R8
 	CMPQ      R8, BX
-	JB        vector655
+	JB        vector673
 
-tail656:
+tail674:
 	TESTQ     SI, SI
-	JZ        end657
+	JZ        end675
 	VMOVUPS.Z (CX)(R8*4), K1, Z1
 	VMOVUPS   xff800000<>+0(SB), Z2
 	VBLENDMPS Z1, Z2, K1, Z1
@@ -14030,7 +14513,7 @@ tail656:
 	VBLENDMPS Z1, Z0, K2, Z0
 	VMOVUPS   Z0, Z0
 
-end657:
+end675:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VMAXPS     Z1, Z0, Z1
 	VCMPPS     $0x04, Z0, Z0, K2
@@ -14051,7 +14534,7 @@ end657:
 	ADDQ       $+4, AX
 	LEAQ       (CX)(DX*4), CX
 	DECQ       DI
-	JNZ        repeat652
+	JNZ        repeat670
 	VZEROUPPER
 	RET
 
@@ -14070,28 +14553,28 @@ TEXT ·spreadAVX512(SB), NOSPLIT, $0-56
 	KMOVW DI, K1
 	MOVQ  x_len+32(FP), DI
 
-repeat658:
+repeat676:
 	VBROADCASTSS (CX), Z0
 	XORQ         R8, R8
 	CMPQ         R8, BX
-	JAE          tail660
+	JAE          tail678
 
-vector659:
+vector677:
 	VMOVUPS Z0, (AX)(R8*4)
 	ADDQ    $+16, R8
 	CMPQ    R8, BX
-	JB      vector659
+	JB      vector677
 
-tail660:
+tail678:
 	TESTQ   SI, SI
-	JZ      end661
+	JZ      end679
 	VMOVUPS Z0, K1, (AX)(R8*4)
 
-end661:
+end679:
 	ADDQ $+4, CX
 	LEAQ (AX)(DX*4), AX
 	DECQ DI
-	JNZ  repeat658
+	JNZ  repeat676
 	VZEROUPPER
 	RET
 
@@ -14109,24 +14592,24 @@ TEXT ·finiteAVX512(SB), NOSPLIT, $0-25
 	KMOVW   BX, K1
 	XORQ    BX, BX
 	CMPQ    BX, CX
-	JAE     tail663
+	JAE     tail681
 
-vector662:
+vector680:
 	VMOVUPS (AX)(BX*4), Z1
 	VSUBPS  Z1, Z1, Z1
 	VORPS   Z1, Z0, Z0
 	ADDQ    $+16, BX
 	CMPQ    BX, CX
-	JB      vector662
+	JB      vector680
 
-tail663:
+tail681:
 	TESTQ     DX, DX
-	JZ        end664
+	JZ        end682
 	VMOVUPS.Z (AX)(BX*4), K1, Z1
 	VSUBPS    Z1, Z1, Z1
 	VORPS     Z1, Z0, Z0
 
-end664:
+end682:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VORPS      Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -14160,9 +14643,9 @@ TEXT ·largestAVX512(SB), NOSPLIT, $0-28
 	MOVQ    AX, SI
 	XORQ    BX, BX
 	ANDQ    $-64, SI
-	JZ      rest666
+	JZ      rest684
 
-four665:
+four683:
 	VMOVUPS (DX)(BX*4), Z4
 	VANDPS  x7fffffff<>+0(SB), Z4, Z4
 	VPMAXUD Z0, Z4, Z0
@@ -14181,7 +14664,7 @@ four665:
 	VMOVUPS Z3, Z3
 	ADDQ    $+64, BX
 	CMPQ    BX, SI
-	JB      four665
+	JB      four683
 	VANDPS  x7fffffff<>+0(SB), Z0, Z0
 	VPMAXUD Z1, Z0, Z0
 	VANDPS  x7fffffff<>+0(SB), Z2, Z1
@@ -14190,22 +14673,22 @@ four665:
 	VPMAXUD Z1, Z0, Z0
 	VMOVUPS Z0, Z0
 
-rest666:
+rest684:
 	CMPQ BX, AX
-	JAE  tail668
+	JAE  tail686
 
-vector667:
+vector685:
 	VMOVUPS (DX)(BX*4), Z1
 	VANDPS  x7fffffff<>+0(SB), Z1, Z1
 	VPMAXUD Z0, Z1, Z0
 	VMOVUPS Z0, Z0
 	ADDQ    $+16, BX
 	CMPQ    BX, AX
-	JB      vector667
+	JB      vector685
 
-tail668:
+tail686:
 	TESTQ     CX, CX
-	JZ        end669
+	JZ        end687
 	VMOVUPS.Z (DX)(BX*4), K1, Z1
 	VMOVUPS   x00000000<>+0(SB), Z2
 	VBLENDMPS Z1, Z2, K1, Z1
@@ -14213,7 +14696,7 @@ tail668:
 	VPMAXUD   Z0, Z1, Z0
 	VMOVUPS   Z0, Z0
 
-end669:
+end687:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VANDPS     x7fffffff<>+0(SB), Z0, Z0
 	VPMAXUD    Z1, Z0, Z0
@@ -14253,9 +14736,9 @@ TEXT ·uniformAVX512(SB), NOSPLIT, $0-36
 	KMOVW        BX, K1
 	XORQ         BX, BX
 	CMPQ         BX, CX
-	JAE          tail671
+	JAE          tail689
 
-vector670:
+vector688:
 	VXORPS    Z0, Z2, Z3
 	VPSRLD    $0x10, Z3, Z4
 	VXORPS    Z4, Z3, Z3
@@ -14274,11 +14757,11 @@ vector670:
 	VPADDD    x00000010<>+0(SB), Z2, Z2
 	ADDQ      $+16, BX
 	CMPQ      BX, CX
-	JB        vector670
+	JB        vector688
 
-tail671:
+tail689:
 	TESTQ     DX, DX
-	JZ        end672
+	JZ        end690
 	VXORPS    Z0, Z2, Z0
 	VPSRLD    $0x10, Z0, Z3
 	VXORPS    Z3, Z0, Z0
@@ -14296,7 +14779,7 @@ tail671:
 	VMOVUPS   Z0, K1, (AX)(BX*4)
 	VPADDD    x00000010<>+0(SB), Z2, Z2
 
-end672:
+end690:
 	VZEROUPPER
 	RET
 
@@ -14327,35 +14810,35 @@ TEXT ·packF32AsF32AVX512(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat673:
+repeat691:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail675
+	JAE  tail693
 
-vector674:
+vector692:
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS    (CX)(R12*4), Z0
 	VMOVUPS    Z0, (R10)
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector674
+	JB         vector692
 
-tail675:
+tail693:
 	TESTQ      R8, R8
-	JZ         end676
+	JZ         end694
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS.Z  (CX)(R12*4), K1, Z0
 	VMOVUPS    Z0, (R10)
 	ADDQ       SI, R10
 
-end676:
+end694:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat673
+	JNZ  repeat691
 	VZEROUPPER
 	RET
 
@@ -14376,14 +14859,14 @@ TEXT ·packBF16AsF32AVX512(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat677:
+repeat695:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail679
+	JAE  tail697
 
-vector678:
+vector696:
 	PREFETCHT0 (R11)(R12*2)
 	VPMOVZXWD  (CX)(R12*2), Z0
 	VPSLLD     $0x10, Z0, Z0
@@ -14391,11 +14874,11 @@ vector678:
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector678
+	JB         vector696
 
-tail679:
+tail697:
 	TESTQ       R8, R8
-	JZ          end680
+	JZ          end698
 	PREFETCHT0  (R11)(R12*2)
 	VMOVDQU16.Z (CX)(R12*2), K1, Y0
 	VPMOVZXWD   Y0, Z0
@@ -14403,11 +14886,11 @@ tail679:
 	VMOVUPS     Z0, (R10)
 	ADDQ        SI, R10
 
-end680:
+end698:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat677
+	JNZ  repeat695
 	VZEROUPPER
 	RET
 
@@ -14428,36 +14911,36 @@ TEXT ·packF16AsF32AVX512(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat681:
+repeat699:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail683
+	JAE  tail701
 
-vector682:
+vector700:
 	PREFETCHT0 (R11)(R12*2)
 	VCVTPH2PS  (CX)(R12*2), Z0
 	VMOVUPS    Z0, (R10)
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector682
+	JB         vector700
 
-tail683:
+tail701:
 	TESTQ       R8, R8
-	JZ          end684
+	JZ          end702
 	PREFETCHT0  (R11)(R12*2)
 	VMOVDQU16.Z (CX)(R12*2), K1, Y0
 	VCVTPH2PS   Y0, Z0
 	VMOVUPS     Z0, (R10)
 	ADDQ        SI, R10
 
-end684:
+end702:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat681
+	JNZ  repeat699
 	VZEROUPPER
 	RET
 
@@ -14478,14 +14961,14 @@ TEXT ·packF32AsBF16AVX512(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat685:
+repeat703:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail687
+	JAE  tail705
 
-vector686:
+vector704:
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS    (CX)(R12*4), Z0
 	VPSRLD     $0x10, Z0, Z1
@@ -14500,11 +14983,11 @@ vector686:
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector686
+	JB         vector704
 
-tail687:
+tail705:
 	TESTQ      R8, R8
-	JZ         end688
+	JZ         end706
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS.Z  (CX)(R12*4), K1, Z0
 	VPSRLD     $0x10, Z0, Z1
@@ -14518,11 +15001,11 @@ tail687:
 	VMOVUPS    Z0, (R10)
 	ADDQ       SI, R10
 
-end688:
+end706:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat685
+	JNZ  repeat703
 	VZEROUPPER
 	RET
 
@@ -14543,14 +15026,14 @@ TEXT ·packF32AsF16AVX512(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat689:
+repeat707:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail691
+	JAE  tail709
 
-vector690:
+vector708:
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS    (CX)(R12*4), Z0
 	VCVTPS2PH  $0x00, Z0, Y0
@@ -14559,11 +15042,11 @@ vector690:
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector690
+	JB         vector708
 
-tail691:
+tail709:
 	TESTQ      R8, R8
-	JZ         end692
+	JZ         end710
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS.Z  (CX)(R12*4), K1, Z0
 	VCVTPS2PH  $0x00, Z0, Y0
@@ -14571,11 +15054,11 @@ tail691:
 	VMOVUPS    Z0, (R10)
 	ADDQ       SI, R10
 
-end692:
+end710:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat689
+	JNZ  repeat707
 	VZEROUPPER
 	RET
 
@@ -14619,7 +15102,7 @@ TEXT ·tile1AVX512(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), R9
 	PCALIGN    $0x20
 
-repeat693:
+repeat711:
 	VMOVUPS      (CX), Z24
 	VBROADCASTSS (AX), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -14640,10 +15123,10 @@ repeat693:
 	ADDQ         DX, AX
 	ADDQ         $+64, CX
 	DECQ         R9
-	JNZ          repeat693
+	JNZ          repeat711
 	MOVB         accumulate+64(FP), AL
 	TESTB        AL, AL
-	JZ           store694
+	JZ           store712
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -14663,7 +15146,7 @@ repeat693:
 	VADDPS       (AX), Z7, Z7
 	ADDQ         CX, AX
 
-store694:
+store712:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -14741,7 +15224,7 @@ TEXT ·tile2AVX512(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), R10
 	PCALIGN    $0x20
 
-repeat695:
+repeat713:
 	VMOVUPS      (CX), Z24
 	VMOVUPS      (CX)(BX*1), Z25
 	VBROADCASTSS (AX), Z27
@@ -14771,10 +15254,10 @@ repeat695:
 	ADDQ         DX, AX
 	ADDQ         $+64, CX
 	DECQ         R10
-	JNZ          repeat695
+	JNZ          repeat713
 	MOVB         accumulate+64(FP), AL
 	TESTB        AL, AL
-	JZ           store696
+	JZ           store714
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -14802,7 +15285,7 @@ repeat695:
 	VADDPS       64(AX), Z15, Z15
 	ADDQ         CX, AX
 
-store696:
+store714:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -14904,7 +15387,7 @@ TEXT ·tile3AVX512(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), R10
 	PCALIGN    $0x20
 
-repeat697:
+repeat715:
 	VMOVUPS      (CX), Z24
 	VMOVUPS      (CX)(BX*1), Z25
 	VMOVUPS      (CX)(BX*2), Z26
@@ -14943,10 +15426,10 @@ repeat697:
 	ADDQ         DX, AX
 	ADDQ         $+64, CX
 	DECQ         R10
-	JNZ          repeat697
+	JNZ          repeat715
 	MOVB         accumulate+64(FP), AL
 	TESTB        AL, AL
-	JZ           store698
+	JZ           store716
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -14982,7 +15465,7 @@ repeat697:
 	VADDPS       128(AX), Z23, Z23
 	ADDQ         CX, AX
 
-store698:
+store716:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -15064,7 +15547,7 @@ TEXT ·fetchingTile1F32AVX512(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R11
 	PCALIGN    $0x20
 
-repeat699:
+repeat717:
 	VMOVUPS      (BX), Z24
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
@@ -15087,10 +15570,10 @@ repeat699:
 	ADDQ         SI, DX
 	ADDQ         $+64, BX
 	DECQ         R11
-	JNZ          repeat699
+	JNZ          repeat717
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store700
+	JZ           store718
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -15110,7 +15593,7 @@ repeat699:
 	VADDPS       (AX), Z7, Z7
 	ADDQ         CX, AX
 
-store700:
+store718:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -15192,7 +15675,7 @@ TEXT ·fetchingTile2F32AVX512(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R12
 	PCALIGN    $0x20
 
-repeat701:
+repeat719:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      (BX)(DI*1), Z25
 	PREFETCHT1   (AX)
@@ -15225,10 +15708,10 @@ repeat701:
 	ADDQ         SI, DX
 	ADDQ         $+64, BX
 	DECQ         R12
-	JNZ          repeat701
+	JNZ          repeat719
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store702
+	JZ           store720
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -15256,7 +15739,7 @@ repeat701:
 	VADDPS       64(AX), Z15, Z15
 	ADDQ         CX, AX
 
-store702:
+store720:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -15362,7 +15845,7 @@ TEXT ·fetchingTile3F32AVX512(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R12
 	PCALIGN    $0x20
 
-repeat703:
+repeat721:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      (BX)(DI*1), Z25
 	VMOVUPS      (BX)(DI*2), Z26
@@ -15405,10 +15888,10 @@ repeat703:
 	ADDQ         SI, DX
 	ADDQ         $+64, BX
 	DECQ         R12
-	JNZ          repeat703
+	JNZ          repeat721
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store704
+	JZ           store722
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -15444,7 +15927,7 @@ repeat703:
 	VADDPS       128(AX), Z23, Z23
 	ADDQ         CX, AX
 
-store704:
+store722:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -15478,6 +15961,165 @@ store704:
 	VMOVUPS Z21, (AX)
 	VMOVUPS Z22, 64(AX)
 	VMOVUPS Z23, 128(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func fetchingTile1F32RowAVX512(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·fetchingTile1F32RowAVX512(SB), NOSPLIT, $0-81
+	MOVQ       ahead+64(FP), AX
+	MOVQ       aheadStep+72(FP), CX
+	MOVQ       b+16(FP), DX
+	ADDQ       DX, AX
+	MOVQ       c+0(FP), DX
+	MOVQ       cPitch+32(FP), BX
+	VXORPS     Z0, Z0, Z0
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	MOVQ       a+8(FP), DX
+	MOVQ       b+16(FP), BX
+	MOVQ       aStep+48(FP), SI
+	MOVQ       panelPitch+56(FP), DI
+	MOVQ       aPitch+40(FP), DI
+	MOVQ       depth+24(FP), DI
+	PCALIGN    $0x20
+
+repeat723:
+	VMOVUPS      (BX), Z24
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VBROADCASTSS (DX), Z27
+	VFMADD231PS  Z24, Z27, Z0
+	ADDQ         SI, DX
+	ADDQ         $+64, BX
+	DECQ         DI
+	JNZ          repeat723
+	MOVB         accumulate+80(FP), AL
+	TESTB        AL, AL
+	JZ           store724
+	MOVQ         c+0(FP), AX
+	MOVQ         cPitch+32(FP), CX
+	VADDPS       (AX), Z0, Z0
+	ADDQ         CX, AX
+
+store724:
+	MOVQ    c+0(FP), AX
+	MOVQ    cPitch+32(FP), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func fetchingTile2F32RowAVX512(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·fetchingTile2F32RowAVX512(SB), NOSPLIT, $0-81
+	MOVQ       ahead+64(FP), AX
+	MOVQ       aheadStep+72(FP), CX
+	MOVQ       b+16(FP), DX
+	ADDQ       DX, AX
+	MOVQ       c+0(FP), DX
+	MOVQ       cPitch+32(FP), BX
+	VXORPS     Z0, Z0, Z0
+	PREFETCHT0 (DX)
+	VXORPS     Z1, Z1, Z1
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	MOVQ       a+8(FP), DX
+	MOVQ       b+16(FP), BX
+	MOVQ       aStep+48(FP), SI
+	MOVQ       panelPitch+56(FP), DI
+	MOVQ       aPitch+40(FP), R8
+	MOVQ       depth+24(FP), R8
+	PCALIGN    $0x20
+
+repeat725:
+	VMOVUPS      (BX), Z24
+	VMOVUPS      (BX)(DI*1), Z25
+	PREFETCHT1   (AX)
+	PREFETCHT1   (AX)(DI*1)
+	ADDQ         CX, AX
+	VBROADCASTSS (DX), Z27
+	VFMADD231PS  Z24, Z27, Z0
+	VFMADD231PS  Z25, Z27, Z1
+	ADDQ         SI, DX
+	ADDQ         $+64, BX
+	DECQ         R8
+	JNZ          repeat725
+	MOVB         accumulate+80(FP), AL
+	TESTB        AL, AL
+	JZ           store726
+	MOVQ         c+0(FP), AX
+	MOVQ         cPitch+32(FP), CX
+	VADDPS       (AX), Z0, Z0
+	VADDPS       64(AX), Z1, Z1
+	ADDQ         CX, AX
+
+store726:
+	MOVQ    c+0(FP), AX
+	MOVQ    cPitch+32(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func fetchingTile3F32RowAVX512(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·fetchingTile3F32RowAVX512(SB), NOSPLIT, $0-81
+	MOVQ       ahead+64(FP), AX
+	MOVQ       aheadStep+72(FP), CX
+	MOVQ       b+16(FP), DX
+	ADDQ       DX, AX
+	MOVQ       c+0(FP), DX
+	MOVQ       cPitch+32(FP), BX
+	VXORPS     Z0, Z0, Z0
+	PREFETCHT0 (DX)
+	VXORPS     Z1, Z1, Z1
+	PREFETCHT0 64(DX)
+	VXORPS     Z2, Z2, Z2
+	PREFETCHT0 128(DX)
+	ADDQ       BX, DX
+	MOVQ       a+8(FP), DX
+	MOVQ       b+16(FP), BX
+	MOVQ       aStep+48(FP), SI
+	MOVQ       panelPitch+56(FP), DI
+	MOVQ       aPitch+40(FP), R8
+	MOVQ       depth+24(FP), R8
+	PCALIGN    $0x20
+
+repeat727:
+	VMOVUPS      (BX), Z24
+	VMOVUPS      (BX)(DI*1), Z25
+	VMOVUPS      (BX)(DI*2), Z26
+	PREFETCHT1   (AX)
+	PREFETCHT1   (AX)(DI*1)
+	PREFETCHT1   (AX)(DI*2)
+	ADDQ         CX, AX
+	VBROADCASTSS (DX), Z27
+	VFMADD231PS  Z24, Z27, Z0
+	VFMADD231PS  Z25, Z27, Z1
+	VFMADD231PS  Z26, Z27, Z2
+	ADDQ         SI, DX
+	ADDQ         $+64, BX
+	DECQ         R8
+	JNZ          repeat727
+	MOVB         accumulate+80(FP), AL
+	TESTB        AL, AL
+	JZ           store728
+	MOVQ         c+0(FP), AX
+	MOVQ         cPitch+32(FP), CX
+	VADDPS       (AX), Z0, Z0
+	VADDPS       64(AX), Z1, Z1
+	VADDPS       128(AX), Z2, Z2
+	ADDQ         CX, AX
+
+store728:
+	MOVQ    c+0(FP), AX
+	MOVQ    cPitch+32(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
 	ADDQ    CX, AX
 	VZEROUPPER
 	RET
@@ -15526,7 +16168,7 @@ TEXT ·fetchingTile1BF16AVX512(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R11
 	PCALIGN    $0x20
 
-repeat705:
+repeat729:
 	VPMOVZXWD    (BX), Z24
 	VPSLLD       $0x10, Z24, Z24
 	PREFETCHT1   (AX)
@@ -15550,10 +16192,10 @@ repeat705:
 	ADDQ         SI, DX
 	ADDQ         $+32, BX
 	DECQ         R11
-	JNZ          repeat705
+	JNZ          repeat729
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store706
+	JZ           store730
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -15573,7 +16215,7 @@ repeat705:
 	VADDPS       (AX), Z7, Z7
 	ADDQ         CX, AX
 
-store706:
+store730:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -15655,7 +16297,7 @@ TEXT ·fetchingTile2BF16AVX512(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R12
 	PCALIGN    $0x20
 
-repeat707:
+repeat731:
 	VPMOVZXWD    (BX), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VPMOVZXWD    (BX)(DI*1), Z25
@@ -15690,10 +16332,10 @@ repeat707:
 	ADDQ         SI, DX
 	ADDQ         $+32, BX
 	DECQ         R12
-	JNZ          repeat707
+	JNZ          repeat731
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store708
+	JZ           store732
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -15721,7 +16363,7 @@ repeat707:
 	VADDPS       64(AX), Z15, Z15
 	ADDQ         CX, AX
 
-store708:
+store732:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -15827,7 +16469,7 @@ TEXT ·fetchingTile3BF16AVX512(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R12
 	PCALIGN    $0x20
 
-repeat709:
+repeat733:
 	VPMOVZXWD    (BX), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VPMOVZXWD    (BX)(DI*1), Z25
@@ -15873,10 +16515,10 @@ repeat709:
 	ADDQ         SI, DX
 	ADDQ         $+32, BX
 	DECQ         R12
-	JNZ          repeat709
+	JNZ          repeat733
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store710
+	JZ           store734
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -15912,7 +16554,7 @@ repeat709:
 	VADDPS       128(AX), Z23, Z23
 	ADDQ         CX, AX
 
-store710:
+store734:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -15946,6 +16588,171 @@ store710:
 	VMOVUPS Z21, (AX)
 	VMOVUPS Z22, 64(AX)
 	VMOVUPS Z23, 128(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func fetchingTile1BF16RowAVX512(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·fetchingTile1BF16RowAVX512(SB), NOSPLIT, $0-81
+	MOVQ       ahead+64(FP), AX
+	MOVQ       aheadStep+72(FP), CX
+	MOVQ       b+16(FP), DX
+	ADDQ       DX, AX
+	MOVQ       c+0(FP), DX
+	MOVQ       cPitch+32(FP), BX
+	VXORPS     Z0, Z0, Z0
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	MOVQ       a+8(FP), DX
+	MOVQ       b+16(FP), BX
+	MOVQ       aStep+48(FP), SI
+	MOVQ       panelPitch+56(FP), DI
+	MOVQ       aPitch+40(FP), DI
+	MOVQ       depth+24(FP), DI
+	PCALIGN    $0x20
+
+repeat735:
+	VPMOVZXWD    (BX), Z24
+	VPSLLD       $0x10, Z24, Z24
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VBROADCASTSS (DX), Z27
+	VFMADD231PS  Z24, Z27, Z0
+	ADDQ         SI, DX
+	ADDQ         $+32, BX
+	DECQ         DI
+	JNZ          repeat735
+	MOVB         accumulate+80(FP), AL
+	TESTB        AL, AL
+	JZ           store736
+	MOVQ         c+0(FP), AX
+	MOVQ         cPitch+32(FP), CX
+	VADDPS       (AX), Z0, Z0
+	ADDQ         CX, AX
+
+store736:
+	MOVQ    c+0(FP), AX
+	MOVQ    cPitch+32(FP), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func fetchingTile2BF16RowAVX512(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·fetchingTile2BF16RowAVX512(SB), NOSPLIT, $0-81
+	MOVQ       ahead+64(FP), AX
+	MOVQ       aheadStep+72(FP), CX
+	MOVQ       b+16(FP), DX
+	ADDQ       DX, AX
+	MOVQ       c+0(FP), DX
+	MOVQ       cPitch+32(FP), BX
+	VXORPS     Z0, Z0, Z0
+	PREFETCHT0 (DX)
+	VXORPS     Z1, Z1, Z1
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	MOVQ       a+8(FP), DX
+	MOVQ       b+16(FP), BX
+	MOVQ       aStep+48(FP), SI
+	MOVQ       panelPitch+56(FP), DI
+	MOVQ       aPitch+40(FP), R8
+	MOVQ       depth+24(FP), R8
+	PCALIGN    $0x20
+
+repeat737:
+	VPMOVZXWD    (BX), Z24
+	VPSLLD       $0x10, Z24, Z24
+	VPMOVZXWD    (BX)(DI*1), Z25
+	VPSLLD       $0x10, Z25, Z25
+	PREFETCHT1   (AX)
+	PREFETCHT1   (AX)(DI*1)
+	ADDQ         CX, AX
+	VBROADCASTSS (DX), Z27
+	VFMADD231PS  Z24, Z27, Z0
+	VFMADD231PS  Z25, Z27, Z1
+	ADDQ         SI, DX
+	ADDQ         $+32, BX
+	DECQ         R8
+	JNZ          repeat737
+	MOVB         accumulate+80(FP), AL
+	TESTB        AL, AL
+	JZ           store738
+	MOVQ         c+0(FP), AX
+	MOVQ         cPitch+32(FP), CX
+	VADDPS       (AX), Z0, Z0
+	VADDPS       64(AX), Z1, Z1
+	ADDQ         CX, AX
+
+store738:
+	MOVQ    c+0(FP), AX
+	MOVQ    cPitch+32(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func fetchingTile3BF16RowAVX512(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·fetchingTile3BF16RowAVX512(SB), NOSPLIT, $0-81
+	MOVQ       ahead+64(FP), AX
+	MOVQ       aheadStep+72(FP), CX
+	MOVQ       b+16(FP), DX
+	ADDQ       DX, AX
+	MOVQ       c+0(FP), DX
+	MOVQ       cPitch+32(FP), BX
+	VXORPS     Z0, Z0, Z0
+	PREFETCHT0 (DX)
+	VXORPS     Z1, Z1, Z1
+	PREFETCHT0 64(DX)
+	VXORPS     Z2, Z2, Z2
+	PREFETCHT0 128(DX)
+	ADDQ       BX, DX
+	MOVQ       a+8(FP), DX
+	MOVQ       b+16(FP), BX
+	MOVQ       aStep+48(FP), SI
+	MOVQ       panelPitch+56(FP), DI
+	MOVQ       aPitch+40(FP), R8
+	MOVQ       depth+24(FP), R8
+	PCALIGN    $0x20
+
+repeat739:
+	VPMOVZXWD    (BX), Z24
+	VPSLLD       $0x10, Z24, Z24
+	VPMOVZXWD    (BX)(DI*1), Z25
+	VPSLLD       $0x10, Z25, Z25
+	VPMOVZXWD    (BX)(DI*2), Z26
+	VPSLLD       $0x10, Z26, Z26
+	PREFETCHT1   (AX)
+	PREFETCHT1   (AX)(DI*1)
+	PREFETCHT1   (AX)(DI*2)
+	ADDQ         CX, AX
+	VBROADCASTSS (DX), Z27
+	VFMADD231PS  Z24, Z27, Z0
+	VFMADD231PS  Z25, Z27, Z1
+	VFMADD231PS  Z26, Z27, Z2
+	ADDQ         SI, DX
+	ADDQ         $+32, BX
+	DECQ         R8
+	JNZ          repeat739
+	MOVB         accumulate+80(FP), AL
+	TESTB        AL, AL
+	JZ           store740
+	MOVQ         c+0(FP), AX
+	MOVQ         cPitch+32(FP), CX
+	VADDPS       (AX), Z0, Z0
+	VADDPS       64(AX), Z1, Z1
+	VADDPS       128(AX), Z2, Z2
+	ADDQ         CX, AX
+
+store740:
+	MOVQ    c+0(FP), AX
+	MOVQ    cPitch+32(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
 	ADDQ    CX, AX
 	VZEROUPPER
 	RET
@@ -15994,7 +16801,7 @@ TEXT ·fetchingTile1F16AVX512(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R11
 	PCALIGN    $0x20
 
-repeat711:
+repeat741:
 	VCVTPH2PS    (BX), Z24
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
@@ -16017,10 +16824,10 @@ repeat711:
 	ADDQ         SI, DX
 	ADDQ         $+32, BX
 	DECQ         R11
-	JNZ          repeat711
+	JNZ          repeat741
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store712
+	JZ           store742
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -16040,7 +16847,7 @@ repeat711:
 	VADDPS       (AX), Z7, Z7
 	ADDQ         CX, AX
 
-store712:
+store742:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -16122,7 +16929,7 @@ TEXT ·fetchingTile2F16AVX512(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R12
 	PCALIGN    $0x20
 
-repeat713:
+repeat743:
 	VCVTPH2PS    (BX), Z24
 	VCVTPH2PS    (BX)(DI*1), Z25
 	PREFETCHT1   (AX)
@@ -16155,10 +16962,10 @@ repeat713:
 	ADDQ         SI, DX
 	ADDQ         $+32, BX
 	DECQ         R12
-	JNZ          repeat713
+	JNZ          repeat743
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store714
+	JZ           store744
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -16186,7 +16993,7 @@ repeat713:
 	VADDPS       64(AX), Z15, Z15
 	ADDQ         CX, AX
 
-store714:
+store744:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -16292,7 +17099,7 @@ TEXT ·fetchingTile3F16AVX512(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R12
 	PCALIGN    $0x20
 
-repeat715:
+repeat745:
 	VCVTPH2PS    (BX), Z24
 	VCVTPH2PS    (BX)(DI*1), Z25
 	VCVTPH2PS    (BX)(DI*2), Z26
@@ -16335,10 +17142,10 @@ repeat715:
 	ADDQ         SI, DX
 	ADDQ         $+32, BX
 	DECQ         R12
-	JNZ          repeat715
+	JNZ          repeat745
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store716
+	JZ           store746
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -16374,7 +17181,7 @@ repeat715:
 	VADDPS       128(AX), Z23, Z23
 	ADDQ         CX, AX
 
-store716:
+store746:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -16412,6 +17219,165 @@ store716:
 	VZEROUPPER
 	RET
 
+// func fetchingTile1F16RowAVX512(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·fetchingTile1F16RowAVX512(SB), NOSPLIT, $0-81
+	MOVQ       ahead+64(FP), AX
+	MOVQ       aheadStep+72(FP), CX
+	MOVQ       b+16(FP), DX
+	ADDQ       DX, AX
+	MOVQ       c+0(FP), DX
+	MOVQ       cPitch+32(FP), BX
+	VXORPS     Z0, Z0, Z0
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	MOVQ       a+8(FP), DX
+	MOVQ       b+16(FP), BX
+	MOVQ       aStep+48(FP), SI
+	MOVQ       panelPitch+56(FP), DI
+	MOVQ       aPitch+40(FP), DI
+	MOVQ       depth+24(FP), DI
+	PCALIGN    $0x20
+
+repeat747:
+	VCVTPH2PS    (BX), Z24
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VBROADCASTSS (DX), Z27
+	VFMADD231PS  Z24, Z27, Z0
+	ADDQ         SI, DX
+	ADDQ         $+32, BX
+	DECQ         DI
+	JNZ          repeat747
+	MOVB         accumulate+80(FP), AL
+	TESTB        AL, AL
+	JZ           store748
+	MOVQ         c+0(FP), AX
+	MOVQ         cPitch+32(FP), CX
+	VADDPS       (AX), Z0, Z0
+	ADDQ         CX, AX
+
+store748:
+	MOVQ    c+0(FP), AX
+	MOVQ    cPitch+32(FP), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func fetchingTile2F16RowAVX512(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·fetchingTile2F16RowAVX512(SB), NOSPLIT, $0-81
+	MOVQ       ahead+64(FP), AX
+	MOVQ       aheadStep+72(FP), CX
+	MOVQ       b+16(FP), DX
+	ADDQ       DX, AX
+	MOVQ       c+0(FP), DX
+	MOVQ       cPitch+32(FP), BX
+	VXORPS     Z0, Z0, Z0
+	PREFETCHT0 (DX)
+	VXORPS     Z1, Z1, Z1
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	MOVQ       a+8(FP), DX
+	MOVQ       b+16(FP), BX
+	MOVQ       aStep+48(FP), SI
+	MOVQ       panelPitch+56(FP), DI
+	MOVQ       aPitch+40(FP), R8
+	MOVQ       depth+24(FP), R8
+	PCALIGN    $0x20
+
+repeat749:
+	VCVTPH2PS    (BX), Z24
+	VCVTPH2PS    (BX)(DI*1), Z25
+	PREFETCHT1   (AX)
+	PREFETCHT1   (AX)(DI*1)
+	ADDQ         CX, AX
+	VBROADCASTSS (DX), Z27
+	VFMADD231PS  Z24, Z27, Z0
+	VFMADD231PS  Z25, Z27, Z1
+	ADDQ         SI, DX
+	ADDQ         $+32, BX
+	DECQ         R8
+	JNZ          repeat749
+	MOVB         accumulate+80(FP), AL
+	TESTB        AL, AL
+	JZ           store750
+	MOVQ         c+0(FP), AX
+	MOVQ         cPitch+32(FP), CX
+	VADDPS       (AX), Z0, Z0
+	VADDPS       64(AX), Z1, Z1
+	ADDQ         CX, AX
+
+store750:
+	MOVQ    c+0(FP), AX
+	MOVQ    cPitch+32(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func fetchingTile3F16RowAVX512(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·fetchingTile3F16RowAVX512(SB), NOSPLIT, $0-81
+	MOVQ       ahead+64(FP), AX
+	MOVQ       aheadStep+72(FP), CX
+	MOVQ       b+16(FP), DX
+	ADDQ       DX, AX
+	MOVQ       c+0(FP), DX
+	MOVQ       cPitch+32(FP), BX
+	VXORPS     Z0, Z0, Z0
+	PREFETCHT0 (DX)
+	VXORPS     Z1, Z1, Z1
+	PREFETCHT0 64(DX)
+	VXORPS     Z2, Z2, Z2
+	PREFETCHT0 128(DX)
+	ADDQ       BX, DX
+	MOVQ       a+8(FP), DX
+	MOVQ       b+16(FP), BX
+	MOVQ       aStep+48(FP), SI
+	MOVQ       panelPitch+56(FP), DI
+	MOVQ       aPitch+40(FP), R8
+	MOVQ       depth+24(FP), R8
+	PCALIGN    $0x20
+
+repeat751:
+	VCVTPH2PS    (BX), Z24
+	VCVTPH2PS    (BX)(DI*1), Z25
+	VCVTPH2PS    (BX)(DI*2), Z26
+	PREFETCHT1   (AX)
+	PREFETCHT1   (AX)(DI*1)
+	PREFETCHT1   (AX)(DI*2)
+	ADDQ         CX, AX
+	VBROADCASTSS (DX), Z27
+	VFMADD231PS  Z24, Z27, Z0
+	VFMADD231PS  Z25, Z27, Z1
+	VFMADD231PS  Z26, Z27, Z2
+	ADDQ         SI, DX
+	ADDQ         $+32, BX
+	DECQ         R8
+	JNZ          repeat751
+	MOVB         accumulate+80(FP), AL
+	TESTB        AL, AL
+	JZ           store752
+	MOVQ         c+0(FP), AX
+	MOVQ         cPitch+32(FP), CX
+	VADDPS       (AX), Z0, Z0
+	VADDPS       64(AX), Z1, Z1
+	VADDPS       128(AX), Z2, Z2
+	ADDQ         CX, AX
+
+store752:
+	MOVQ    c+0(FP), AX
+	MOVQ    cPitch+32(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
 // func peakAVX512(rounds int)
 // Requires: AVX, AVX512F
 TEXT ·peakAVX512(SB), NOSPLIT, $0-8
@@ -16431,7 +17397,7 @@ TEXT ·peakAVX512(SB), NOSPLIT, $0-8
 	VMOVUPS x3e99999a<>+0(SB), Z13
 	MOVQ    rounds+0(FP), AX
 
-repeat717:
+repeat753:
 	VFMADD231PS Z12, Z13, Z0
 	VFMADD231PS Z12, Z13, Z1
 	VFMADD231PS Z12, Z13, Z2
@@ -16445,7 +17411,7 @@ repeat717:
 	VFMADD231PS Z12, Z13, Z10
 	VFMADD231PS Z12, Z13, Z11
 	DECQ        AX
-	JNZ         repeat717
+	JNZ         repeat753
 	VZEROUPPER
 	RET
 
@@ -16489,7 +17455,7 @@ TEXT ·tile1BF16(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), R9
 	PCALIGN    $0x20
 
-repeat718:
+repeat754:
 	VMOVUPS      (CX), Z24
 	VBROADCASTSS (AX), Z27
 
@@ -16534,10 +17500,10 @@ repeat718:
 	ADDQ   DX, AX
 	ADDQ   $+64, CX
 	DECQ   R9
-	JNZ    repeat718
+	JNZ    repeat754
 	MOVB   accumulate+64(FP), AL
 	TESTB  AL, AL
-	JZ     store719
+	JZ     store755
 	MOVQ   c+0(FP), AX
 	MOVQ   cPitch+32(FP), CX
 	VADDPS (AX), Z0, Z0
@@ -16557,7 +17523,7 @@ repeat718:
 	VADDPS (AX), Z7, Z7
 	ADDQ   CX, AX
 
-store719:
+store755:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -16635,7 +17601,7 @@ TEXT ·tile2BF16(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), R10
 	PCALIGN    $0x20
 
-repeat720:
+repeat756:
 	VMOVUPS      (CX), Z24
 	VMOVUPS      (CX)(BX*1), Z25
 	VBROADCASTSS (AX), Z27
@@ -16713,10 +17679,10 @@ repeat720:
 	ADDQ   DX, AX
 	ADDQ   $+64, CX
 	DECQ   R10
-	JNZ    repeat720
+	JNZ    repeat756
 	MOVB   accumulate+64(FP), AL
 	TESTB  AL, AL
-	JZ     store721
+	JZ     store757
 	MOVQ   c+0(FP), AX
 	MOVQ   cPitch+32(FP), CX
 	VADDPS (AX), Z0, Z0
@@ -16744,7 +17710,7 @@ repeat720:
 	VADDPS 64(AX), Z15, Z15
 	ADDQ   CX, AX
 
-store721:
+store757:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -16846,7 +17812,7 @@ TEXT ·tile3BF16(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), R10
 	PCALIGN    $0x20
 
-repeat722:
+repeat758:
 	VMOVUPS      (CX), Z24
 	VMOVUPS      (CX)(BX*1), Z25
 	VMOVUPS      (CX)(BX*2), Z26
@@ -16957,10 +17923,10 @@ repeat722:
 	ADDQ   DX, AX
 	ADDQ   $+64, CX
 	DECQ   R10
-	JNZ    repeat722
+	JNZ    repeat758
 	MOVB   accumulate+64(FP), AL
 	TESTB  AL, AL
-	JZ     store723
+	JZ     store759
 	MOVQ   c+0(FP), AX
 	MOVQ   cPitch+32(FP), CX
 	VADDPS (AX), Z0, Z0
@@ -16996,7 +17962,7 @@ repeat722:
 	VADDPS 128(AX), Z23, Z23
 	ADDQ   CX, AX
 
-store723:
+store759:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -17078,7 +18044,7 @@ TEXT ·fetchingTile1Pairs(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R11
 	PCALIGN    $0x20
 
-repeat724:
+repeat760:
 	VMOVUPS      (BX), Z24
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
@@ -17125,10 +18091,10 @@ repeat724:
 	ADDQ   SI, DX
 	ADDQ   $+64, BX
 	DECQ   R11
-	JNZ    repeat724
+	JNZ    repeat760
 	MOVB   accumulate+80(FP), AL
 	TESTB  AL, AL
-	JZ     store725
+	JZ     store761
 	MOVQ   c+0(FP), AX
 	MOVQ   cPitch+32(FP), CX
 	VADDPS (AX), Z0, Z0
@@ -17148,7 +18114,7 @@ repeat724:
 	VADDPS (AX), Z7, Z7
 	ADDQ   CX, AX
 
-store725:
+store761:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -17230,7 +18196,7 @@ TEXT ·fetchingTile2Pairs(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R12
 	PCALIGN    $0x20
 
-repeat726:
+repeat762:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      (BX)(DI*1), Z25
 	PREFETCHT1   (AX)
@@ -17311,10 +18277,10 @@ repeat726:
 	ADDQ   SI, DX
 	ADDQ   $+64, BX
 	DECQ   R12
-	JNZ    repeat726
+	JNZ    repeat762
 	MOVB   accumulate+80(FP), AL
 	TESTB  AL, AL
-	JZ     store727
+	JZ     store763
 	MOVQ   c+0(FP), AX
 	MOVQ   cPitch+32(FP), CX
 	VADDPS (AX), Z0, Z0
@@ -17342,7 +18308,7 @@ repeat726:
 	VADDPS 64(AX), Z15, Z15
 	ADDQ   CX, AX
 
-store727:
+store763:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -17448,7 +18414,7 @@ TEXT ·fetchingTile3Pairs(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R12
 	PCALIGN    $0x20
 
-repeat728:
+repeat764:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      (BX)(DI*1), Z25
 	VMOVUPS      (BX)(DI*2), Z26
@@ -17563,10 +18529,10 @@ repeat728:
 	ADDQ   SI, DX
 	ADDQ   $+64, BX
 	DECQ   R12
-	JNZ    repeat728
+	JNZ    repeat764
 	MOVB   accumulate+80(FP), AL
 	TESTB  AL, AL
-	JZ     store729
+	JZ     store765
 	MOVQ   c+0(FP), AX
 	MOVQ   cPitch+32(FP), CX
 	VADDPS (AX), Z0, Z0
@@ -17602,7 +18568,7 @@ repeat728:
 	VADDPS 128(AX), Z23, Z23
 	ADDQ   CX, AX
 
-store729:
+store765:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -17640,6 +18606,183 @@ store729:
 	VZEROUPPER
 	RET
 
+// func fetchingTile1PairsRow(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·fetchingTile1PairsRow(SB), NOSPLIT, $0-81
+	MOVQ       ahead+64(FP), AX
+	MOVQ       aheadStep+72(FP), CX
+	MOVQ       b+16(FP), DX
+	ADDQ       DX, AX
+	MOVQ       c+0(FP), DX
+	MOVQ       cPitch+32(FP), BX
+	VXORPS     Z0, Z0, Z0
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	MOVQ       a+8(FP), DX
+	MOVQ       b+16(FP), BX
+	MOVQ       aStep+48(FP), SI
+	MOVQ       panelPitch+56(FP), DI
+	MOVQ       aPitch+40(FP), DI
+	MOVQ       depth+24(FP), DI
+	PCALIGN    $0x20
+
+repeat766:
+	VMOVUPS      (BX), Z24
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VBROADCASTSS (DX), Z27
+
+	// VDPBF16PS Z24, Z27, Z0
+	LONG   $0x40269262
+	WORD   $0xc052
+	ADDQ   SI, DX
+	ADDQ   $+64, BX
+	DECQ   DI
+	JNZ    repeat766
+	MOVB   accumulate+80(FP), AL
+	TESTB  AL, AL
+	JZ     store767
+	MOVQ   c+0(FP), AX
+	MOVQ   cPitch+32(FP), CX
+	VADDPS (AX), Z0, Z0
+	ADDQ   CX, AX
+
+store767:
+	MOVQ    c+0(FP), AX
+	MOVQ    cPitch+32(FP), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func fetchingTile2PairsRow(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·fetchingTile2PairsRow(SB), NOSPLIT, $0-81
+	MOVQ       ahead+64(FP), AX
+	MOVQ       aheadStep+72(FP), CX
+	MOVQ       b+16(FP), DX
+	ADDQ       DX, AX
+	MOVQ       c+0(FP), DX
+	MOVQ       cPitch+32(FP), BX
+	VXORPS     Z0, Z0, Z0
+	PREFETCHT0 (DX)
+	VXORPS     Z1, Z1, Z1
+	PREFETCHT0 64(DX)
+	ADDQ       BX, DX
+	MOVQ       a+8(FP), DX
+	MOVQ       b+16(FP), BX
+	MOVQ       aStep+48(FP), SI
+	MOVQ       panelPitch+56(FP), DI
+	MOVQ       aPitch+40(FP), R8
+	MOVQ       depth+24(FP), R8
+	PCALIGN    $0x20
+
+repeat768:
+	VMOVUPS      (BX), Z24
+	VMOVUPS      (BX)(DI*1), Z25
+	PREFETCHT1   (AX)
+	PREFETCHT1   (AX)(DI*1)
+	ADDQ         CX, AX
+	VBROADCASTSS (DX), Z27
+
+	// VDPBF16PS Z24, Z27, Z0
+	LONG $0x40269262
+	WORD $0xc052
+
+	// VDPBF16PS Z25, Z27, Z1
+	LONG   $0x40269262
+	WORD   $0xc952
+	ADDQ   SI, DX
+	ADDQ   $+64, BX
+	DECQ   R8
+	JNZ    repeat768
+	MOVB   accumulate+80(FP), AL
+	TESTB  AL, AL
+	JZ     store769
+	MOVQ   c+0(FP), AX
+	MOVQ   cPitch+32(FP), CX
+	VADDPS (AX), Z0, Z0
+	VADDPS 64(AX), Z1, Z1
+	ADDQ   CX, AX
+
+store769:
+	MOVQ    c+0(FP), AX
+	MOVQ    cPitch+32(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func fetchingTile3PairsRow(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·fetchingTile3PairsRow(SB), NOSPLIT, $0-81
+	MOVQ       ahead+64(FP), AX
+	MOVQ       aheadStep+72(FP), CX
+	MOVQ       b+16(FP), DX
+	ADDQ       DX, AX
+	MOVQ       c+0(FP), DX
+	MOVQ       cPitch+32(FP), BX
+	VXORPS     Z0, Z0, Z0
+	PREFETCHT0 (DX)
+	VXORPS     Z1, Z1, Z1
+	PREFETCHT0 64(DX)
+	VXORPS     Z2, Z2, Z2
+	PREFETCHT0 128(DX)
+	ADDQ       BX, DX
+	MOVQ       a+8(FP), DX
+	MOVQ       b+16(FP), BX
+	MOVQ       aStep+48(FP), SI
+	MOVQ       panelPitch+56(FP), DI
+	MOVQ       aPitch+40(FP), R8
+	MOVQ       depth+24(FP), R8
+	PCALIGN    $0x20
+
+repeat770:
+	VMOVUPS      (BX), Z24
+	VMOVUPS      (BX)(DI*1), Z25
+	VMOVUPS      (BX)(DI*2), Z26
+	PREFETCHT1   (AX)
+	PREFETCHT1   (AX)(DI*1)
+	PREFETCHT1   (AX)(DI*2)
+	ADDQ         CX, AX
+	VBROADCASTSS (DX), Z27
+
+	// VDPBF16PS Z24, Z27, Z0
+	LONG $0x40269262
+	WORD $0xc052
+
+	// VDPBF16PS Z25, Z27, Z1
+	LONG $0x40269262
+	WORD $0xc952
+
+	// VDPBF16PS Z26, Z27, Z2
+	LONG   $0x40269262
+	WORD   $0xd252
+	ADDQ   SI, DX
+	ADDQ   $+64, BX
+	DECQ   R8
+	JNZ    repeat770
+	MOVB   accumulate+80(FP), AL
+	TESTB  AL, AL
+	JZ     store771
+	MOVQ   c+0(FP), AX
+	MOVQ   cPitch+32(FP), CX
+	VADDPS (AX), Z0, Z0
+	VADDPS 64(AX), Z1, Z1
+	VADDPS 128(AX), Z2, Z2
+	ADDQ   CX, AX
+
+store771:
+	MOVQ    c+0(FP), AX
+	MOVQ    cPitch+32(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
 // func narrowBF16Natively(dst *byte, src *byte, rows int, width int, dstPitch int, srcPitch int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, BMI2
 TEXT ·narrowBF16Natively(SB), NOSPLIT, $0-48
@@ -17656,13 +18799,13 @@ TEXT ·narrowBF16Natively(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat730:
+repeat772:
 	XORQ R9, R9
 
-pairs731:
+pairs773:
 	LEAQ      32(R9), R10
 	CMPQ      R10, SI
-	JA        rest732
+	JA        rest774
 	VMOVUPS   (CX)(R9*4), Z30
 	VMOVUPS   64(CX)(R9*4), Z31
 	VPTESTNMD x7f800000<>+0(SB), Z30, K2
@@ -17670,20 +18813,20 @@ pairs731:
 	VPTESTMD  x007fffff<>+0(SB), Z30, K2, K2
 	VPTESTMD  x007fffff<>+0(SB), Z31, K3, K3
 	KORTESTW  K2, K3
-	JNZ       rest732
+	JNZ       rest774
 
 	// VCVTNE2PS2BF16 Z30, Z31, Z30
 	LONG    $0x40070262
 	WORD    $0xf672
 	VMOVUPS Z30, (AX)(R9*2)
 	MOVQ    R10, R9
-	JMP     pairs731
+	JMP     pairs773
 
-rest732:
+rest774:
 	CMPQ R9, SI
-	JAE  tail734
+	JAE  tail776
 
-vector733:
+vector775:
 	VMOVUPS   (CX)(R9*4), Z0
 	VPSRLD    $0x10, Z0, Z1
 	VANDPS    x00000001<>+0(SB), Z1, Z1
@@ -17697,11 +18840,11 @@ vector733:
 	VMOVUPS   Y0, (AX)(R9*2)
 	ADDQ      $+16, R9
 	CMPQ      R9, SI
-	JB        vector733
+	JB        vector775
 
-tail734:
+tail776:
 	TESTQ     DI, DI
-	JZ        end735
+	JZ        end777
 	VMOVUPS.Z (CX)(R9*4), K1, Z0
 	VPSRLD    $0x10, Z0, Z1
 	VANDPS    x00000001<>+0(SB), Z1, Z1
@@ -17714,11 +18857,11 @@ tail734:
 	VPMOVDW   Z0, Y0
 	VMOVDQU16 Y0, K1, (AX)(R9*2)
 
-end735:
+end777:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat730
+	JNZ  repeat772
 	VZEROUPPER
 	RET
 
@@ -17749,14 +18892,14 @@ TEXT ·packF32Along(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat736:
+repeat778:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail738
+	JAE  tail780
 
-vector737:
+vector779:
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS    (CX)(R12*4), Z0
 	VMOVUPS    Z0, Z30
@@ -17769,11 +18912,11 @@ vector737:
 	ADDQ    SI, R10
 	ADDQ    $+16, R12
 	CMPQ    R12, DI
-	JB      vector737
+	JB      vector779
 
-tail738:
+tail780:
 	TESTQ      R8, R8
-	JZ         end739
+	JZ         end781
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS.Z  (CX)(R12*4), K1, Z0
 	VMOVUPS    Z0, Z30
@@ -17785,11 +18928,11 @@ tail738:
 	VMOVUPS Y30, (R10)
 	ADDQ    SI, R10
 
-end739:
+end781:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat736
+	JNZ  repeat778
 	VZEROUPPER
 	RET
 
@@ -17810,36 +18953,36 @@ TEXT ·packBF16Along(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat740:
+repeat782:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail742
+	JAE  tail784
 
-vector741:
+vector783:
 	PREFETCHT0 (R11)(R12*2)
 	VMOVUPS    (CX)(R12*2), Y0
 	VMOVUPS    Y0, (R10)
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector741
+	JB         vector783
 
-tail742:
+tail784:
 	TESTQ       R8, R8
-	JZ          end743
+	JZ          end785
 	PREFETCHT0  (R11)(R12*2)
 	VMOVDQU16.Z (CX)(R12*2), K1, Y0
 	VMOVUPS     Y0, Y0
 	VMOVUPS     Y0, (R10)
 	ADDQ        SI, R10
 
-end743:
+end785:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat740
+	JNZ  repeat782
 	VZEROUPPER
 	RET
 
@@ -17870,9 +19013,9 @@ TEXT ·packF32Pairs(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 	SHRQ  $0x01, R9
-	JZ    last744
+	JZ    last786
 
-repeat746:
+repeat788:
 	MOVQ CX, R10
 	ADDQ BX, R10
 	MOVQ AX, R11
@@ -17880,9 +19023,9 @@ repeat746:
 	LEAQ (R12)(BX*1), R13
 	XORQ R14, R14
 	CMPQ R14, DI
-	JAE  tail748
+	JAE  tail790
 
-vector747:
+vector789:
 	PREFETCHT0 (R12)(R14*4)
 	PREFETCHT0 (R13)(R14*4)
 	VMOVUPS    (CX)(R14*4), Z1
@@ -17899,11 +19042,11 @@ vector747:
 	ADDQ    SI, R11
 	ADDQ    $+16, R14
 	CMPQ    R14, DI
-	JB      vector747
+	JB      vector789
 
-tail748:
+tail790:
 	TESTQ      R8, R8
-	JZ         end749
+	JZ         end791
 	PREFETCHT0 (R12)(R14*4)
 	PREFETCHT0 (R13)(R14*4)
 	VMOVUPS.Z  (CX)(R14*4), K1, Z1
@@ -17919,23 +19062,23 @@ tail748:
 	VMOVUPS Z0, (R11)
 	ADDQ    SI, R11
 
-end749:
+end791:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*2), CX
 	DECQ R9
-	JNZ  repeat746
+	JNZ  repeat788
 
-last744:
+last786:
 	MOVQ  rows+16(FP), R9
 	TESTQ $0x00000001, R9
-	JZ    end745
+	JZ    end787
 	MOVQ  AX, R9
 	LEAQ  (CX)(BX*4), R10
 	XORQ  R11, R11
 	CMPQ  R11, DI
-	JAE   tail751
+	JAE   tail793
 
-vector750:
+vector792:
 	PREFETCHT0 (R10)(R11*4)
 	VMOVUPS    (CX)(R11*4), Z1
 	VMOVUPS    x00000000<>+0(SB), Z0
@@ -17951,11 +19094,11 @@ vector750:
 	ADDQ    SI, R9
 	ADDQ    $+16, R11
 	CMPQ    R11, DI
-	JB      vector750
+	JB      vector792
 
-tail751:
+tail793:
 	TESTQ      R8, R8
-	JZ         end752
+	JZ         end794
 	PREFETCHT0 (R10)(R11*4)
 	VMOVUPS.Z  (CX)(R11*4), K1, Z1
 	VMOVUPS    x00000000<>+0(SB), Z0
@@ -17970,11 +19113,11 @@ tail751:
 	VMOVUPS Z0, (R9)
 	ADDQ    SI, R9
 
-end752:
+end794:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 
-end745:
+end787:
 	VZEROUPPER
 	RET
 
@@ -17995,9 +19138,9 @@ TEXT ·packBF16Pairs(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 	SHRQ  $0x01, R9
-	JZ    last753
+	JZ    last795
 
-repeat755:
+repeat797:
 	MOVQ CX, R10
 	ADDQ BX, R10
 	MOVQ AX, R11
@@ -18005,9 +19148,9 @@ repeat755:
 	LEAQ (R12)(BX*1), R13
 	XORQ R14, R14
 	CMPQ R14, DI
-	JAE  tail757
+	JAE  tail799
 
-vector756:
+vector798:
 	PREFETCHT0 (R12)(R14*2)
 	PREFETCHT0 (R13)(R14*2)
 	VPMOVZXWD  (CX)(R14*2), Z0
@@ -18018,11 +19161,11 @@ vector756:
 	ADDQ       SI, R11
 	ADDQ       $+16, R14
 	CMPQ       R14, DI
-	JB         vector756
+	JB         vector798
 
-tail757:
+tail799:
 	TESTQ       R8, R8
-	JZ          end758
+	JZ          end800
 	PREFETCHT0  (R12)(R14*2)
 	PREFETCHT0  (R13)(R14*2)
 	VMOVDQU16.Z (CX)(R14*2), K1, Y0
@@ -18034,23 +19177,23 @@ tail757:
 	VMOVUPS     Z0, (R11)
 	ADDQ        SI, R11
 
-end758:
+end800:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*2), CX
 	DECQ R9
-	JNZ  repeat755
+	JNZ  repeat797
 
-last753:
+last795:
 	MOVQ  rows+16(FP), R9
 	TESTQ $0x00000001, R9
-	JZ    end754
+	JZ    end796
 	MOVQ  AX, R9
 	LEAQ  (CX)(BX*4), R10
 	XORQ  R11, R11
 	CMPQ  R11, DI
-	JAE   tail760
+	JAE   tail802
 
-vector759:
+vector801:
 	PREFETCHT0 (R10)(R11*2)
 	VPMOVZXWD  (CX)(R11*2), Z0
 	VMOVUPS    x00000000<>+0(SB), Z1
@@ -18060,11 +19203,11 @@ vector759:
 	ADDQ       SI, R9
 	ADDQ       $+16, R11
 	CMPQ       R11, DI
-	JB         vector759
+	JB         vector801
 
-tail760:
+tail802:
 	TESTQ       R8, R8
-	JZ          end761
+	JZ          end803
 	PREFETCHT0  (R10)(R11*2)
 	VMOVDQU16.Z (CX)(R11*2), K1, Y0
 	VPMOVZXWD   Y0, Z0
@@ -18074,11 +19217,11 @@ tail760:
 	VMOVUPS     Z0, (R9)
 	ADDQ        SI, R9
 
-end761:
+end803:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 
-end754:
+end796:
 	VZEROUPPER
 	RET
 
@@ -18099,9 +19242,9 @@ TEXT ·packE4M3Pairs(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 	SHRQ  $0x01, R9
-	JZ    last762
+	JZ    last804
 
-repeat764:
+repeat806:
 	MOVQ CX, R10
 	ADDQ BX, R10
 	MOVQ AX, R11
@@ -18109,9 +19252,9 @@ repeat764:
 	LEAQ (R12)(BX*1), R13
 	XORQ R14, R14
 	CMPQ R14, DI
-	JAE  tail766
+	JAE  tail808
 
-vector765:
+vector807:
 	PREFETCHT0 (R12)(R14*1)
 	PREFETCHT0 (R13)(R14*1)
 	VPMOVSXBW  (CX)(R14*1), Y0
@@ -18132,11 +19275,11 @@ vector765:
 	ADDQ       SI, R11
 	ADDQ       $+16, R14
 	CMPQ       R14, DI
-	JB         vector765
+	JB         vector807
 
-tail766:
+tail808:
 	TESTQ      R8, R8
-	JZ         end767
+	JZ         end809
 	PREFETCHT0 (R12)(R14*1)
 	PREFETCHT0 (R13)(R14*1)
 	VMOVDQU8.Z (CX)(R14*1), K1, X0
@@ -18158,23 +19301,23 @@ tail766:
 	VMOVUPS    Z0, (R11)
 	ADDQ       SI, R11
 
-end767:
+end809:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*2), CX
 	DECQ R9
-	JNZ  repeat764
+	JNZ  repeat806
 
-last762:
+last804:
 	MOVQ  rows+16(FP), R9
 	TESTQ $0x00000001, R9
-	JZ    end763
+	JZ    end805
 	MOVQ  AX, R9
 	LEAQ  (CX)(BX*4), R10
 	XORQ  R11, R11
 	CMPQ  R11, DI
-	JAE   tail769
+	JAE   tail811
 
-vector768:
+vector810:
 	PREFETCHT0 (R10)(R11*1)
 	VPMOVSXBW  (CX)(R11*1), Y0
 	VPSLLW     $0x07, Y0, Y0
@@ -18189,11 +19332,11 @@ vector768:
 	ADDQ       SI, R9
 	ADDQ       $+16, R11
 	CMPQ       R11, DI
-	JB         vector768
+	JB         vector810
 
-tail769:
+tail811:
 	TESTQ      R8, R8
-	JZ         end770
+	JZ         end812
 	PREFETCHT0 (R10)(R11*1)
 	VMOVDQU8.Z (CX)(R11*1), K1, X0
 	VPMOVSXBW  X0, Y0
@@ -18208,11 +19351,11 @@ tail769:
 	VMOVUPS    Z0, (R9)
 	ADDQ       SI, R9
 
-end770:
+end812:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 
-end763:
+end805:
 	VZEROUPPER
 	RET
 
@@ -18233,14 +19376,14 @@ TEXT ·packE4M3Along(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat771:
+repeat813:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail773
+	JAE  tail815
 
-vector772:
+vector814:
 	PREFETCHT0 (R11)(R12*1)
 	VPMOVSXBW  (CX)(R12*1), Y0
 	VPSLLW     $0x07, Y0, Y0
@@ -18258,11 +19401,11 @@ vector772:
 	ADDQ    SI, R10
 	ADDQ    $+16, R12
 	CMPQ    R12, DI
-	JB      vector772
+	JB      vector814
 
-tail773:
+tail815:
 	TESTQ      R8, R8
-	JZ         end774
+	JZ         end816
 	PREFETCHT0 (R11)(R12*1)
 	VMOVDQU8.Z (CX)(R12*1), K1, X0
 	VPMOVSXBW  X0, Y0
@@ -18280,11 +19423,11 @@ tail773:
 	VMOVUPS Y30, (R10)
 	ADDQ    SI, R10
 
-end774:
+end816:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat771
+	JNZ  repeat813
 	VZEROUPPER
 	RET
 
@@ -18305,9 +19448,9 @@ TEXT ·packE5M2Pairs(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 	SHRQ  $0x01, R9
-	JZ    last775
+	JZ    last817
 
-repeat777:
+repeat819:
 	MOVQ CX, R10
 	ADDQ BX, R10
 	MOVQ AX, R11
@@ -18315,9 +19458,9 @@ repeat777:
 	LEAQ (R12)(BX*1), R13
 	XORQ R14, R14
 	CMPQ R14, DI
-	JAE  tail779
+	JAE  tail821
 
-vector778:
+vector820:
 	PREFETCHT0 (R12)(R14*1)
 	PREFETCHT0 (R13)(R14*1)
 	VPMOVSXBW  (CX)(R14*1), Y0
@@ -18332,11 +19475,11 @@ vector778:
 	ADDQ       SI, R11
 	ADDQ       $+16, R14
 	CMPQ       R14, DI
-	JB         vector778
+	JB         vector820
 
-tail779:
+tail821:
 	TESTQ      R8, R8
-	JZ         end780
+	JZ         end822
 	PREFETCHT0 (R12)(R14*1)
 	PREFETCHT0 (R13)(R14*1)
 	VMOVDQU8.Z (CX)(R14*1), K1, X0
@@ -18352,23 +19495,23 @@ tail779:
 	VMOVUPS    Z0, (R11)
 	ADDQ       SI, R11
 
-end780:
+end822:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*2), CX
 	DECQ R9
-	JNZ  repeat777
+	JNZ  repeat819
 
-last775:
+last817:
 	MOVQ  rows+16(FP), R9
 	TESTQ $0x00000001, R9
-	JZ    end776
+	JZ    end818
 	MOVQ  AX, R9
 	LEAQ  (CX)(BX*4), R10
 	XORQ  R11, R11
 	CMPQ  R11, DI
-	JAE   tail782
+	JAE   tail824
 
-vector781:
+vector823:
 	PREFETCHT0 (R10)(R11*1)
 	VPMOVSXBW  (CX)(R11*1), Y0
 	VPSLLW     $0x08, Y0, Y0
@@ -18380,11 +19523,11 @@ vector781:
 	ADDQ       SI, R9
 	ADDQ       $+16, R11
 	CMPQ       R11, DI
-	JB         vector781
+	JB         vector823
 
-tail782:
+tail824:
 	TESTQ      R8, R8
-	JZ         end783
+	JZ         end825
 	PREFETCHT0 (R10)(R11*1)
 	VMOVDQU8.Z (CX)(R11*1), K1, X0
 	VPMOVSXBW  X0, Y0
@@ -18396,11 +19539,11 @@ tail782:
 	VMOVUPS    Z0, (R9)
 	ADDQ       SI, R9
 
-end783:
+end825:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 
-end776:
+end818:
 	VZEROUPPER
 	RET
 
@@ -18421,14 +19564,14 @@ TEXT ·packE5M2Along(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat784:
+repeat826:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail786
+	JAE  tail828
 
-vector785:
+vector827:
 	PREFETCHT0 (R11)(R12*1)
 	VPMOVSXBW  (CX)(R12*1), Y0
 	VPSLLW     $0x08, Y0, Y0
@@ -18443,11 +19586,11 @@ vector785:
 	ADDQ    SI, R10
 	ADDQ    $+16, R12
 	CMPQ    R12, DI
-	JB      vector785
+	JB      vector827
 
-tail786:
+tail828:
 	TESTQ      R8, R8
-	JZ         end787
+	JZ         end829
 	PREFETCHT0 (R11)(R12*1)
 	VMOVDQU8.Z (CX)(R12*1), K1, X0
 	VPMOVSXBW  X0, Y0
@@ -18462,11 +19605,11 @@ tail786:
 	VMOVUPS Y30, (R10)
 	ADDQ    SI, R10
 
-end787:
+end829:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat784
+	JNZ  repeat826
 	VZEROUPPER
 	RET
 
@@ -18489,7 +19632,7 @@ TEXT ·axpyByLookup(SB), NOSPLIT, $0-72
 	MOVQ    pitch+56(FP), DI
 	SHRQ    $0x02, BX
 
-repeat788:
+repeat830:
 	MOVQ         SI, R8
 	ADDQ         DI, SI
 	MOVQ         SI, R9
@@ -18510,7 +19653,7 @@ repeat788:
 	VMOVUPS      Z0, Z19
 	XORQ         R12, R12
 
-line789:
+line831:
 	LEAQ       (R12)(DI*8), R13
 	PREFETCHT1 (R8)(R13*1)
 	VMOVUPS    (AX)(R12*4), Z18
@@ -18596,10 +19739,10 @@ line789:
 	VMOVUPS Z15, 192(AX)(R12*4)
 	ADDQ    $+64, R12
 	CMPQ    R12, DX
-	JB      line789
+	JB      line831
 	ADDQ    $+16, CX
 	DECQ    BX
-	JNZ     repeat788
+	JNZ     repeat830
 	VZEROUPPER
 	RET
 
@@ -18651,7 +19794,7 @@ TEXT ·dotByLookup(SB), NOSPLIT, $0-72
 	MOVQ    pitch+56(FP), DI
 	SHRQ    $0x02, BX
 
-repeat790:
+repeat832:
 	MOVQ   SI, R8
 	ADDQ   DI, SI
 	MOVQ   SI, R9
@@ -18671,7 +19814,7 @@ repeat790:
 	LEAQ   (R8)(DI*4), R12
 	XORQ   R13, R13
 
-line791:
+line833:
 	VMOVUPS (CX)(R13*4), Z21
 	VMOVUPS 64(CX)(R13*4), Z23
 
@@ -18754,7 +19897,7 @@ line791:
 	WORD       $0xe452
 	ADDQ       $+64, R13
 	CMPQ       R13, DX
-	JB         line791
+	JB         line833
 	VADDPS     Z18, Z19, Z0
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
@@ -18801,7 +19944,7 @@ line791:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	DECQ       BX
-	JNZ        repeat790
+	JNZ        repeat832
 	VZEROUPPER
 	RET
 
@@ -18831,9 +19974,9 @@ TEXT ·axpyF32AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows792:
+rows834:
 	CMPQ         SI, $+4
-	JB           end793
+	JB           end835
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -18850,9 +19993,9 @@ rows792:
 	SHLQ         $0x02, R13
 	MOVQ         $+16, R14
 	CMPQ         R14, DX
-	JA           rest795
+	JA           rest837
 
-line794:
+line836:
 	LEAQ        -64(R13)(R14*4), R15
 	PREFETCHT1  (R9)(R15*1)
 	PREFETCHT1  (R10)(R15*1)
@@ -18870,14 +20013,14 @@ line794:
 	VMOVUPS     Z4, -64(AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JBE         line794
+	JBE         line836
 
-rest795:
+rest837:
 	SUBQ $+16, R14
 	CMPQ R14, DX
-	JAE  tail797
+	JAE  tail839
 
-vector796:
+vector838:
 	VMOVUPS     (AX)(R14*4), Z4
 	VMOVUPS     (R9)(R14*4), Z5
 	VFMADD231PS Z5, Z0, Z4
@@ -18890,11 +20033,11 @@ vector796:
 	VMOVUPS     Z4, (AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector796
+	JB          vector838
 
-tail797:
+tail839:
 	TESTQ       BX, BX
-	JZ          end798
+	JZ          end840
 	VMOVUPS.Z   (AX)(R14*4), K1, Z4
 	VMOVUPS.Z   (R9)(R14*4), K1, Z5
 	VFMADD231PS Z5, Z0, Z4
@@ -18906,15 +20049,15 @@ tail797:
 	VFMADD231PS Z0, Z3, Z4
 	VMOVUPS     Z4, K1, (AX)(R14*4)
 
-end798:
+end840:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows792
+	JMP  rows834
 
-end793:
-rows799:
+end835:
+rows841:
 	CMPQ         SI, $+1
-	JB           end800
+	JB           end842
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
@@ -18922,9 +20065,9 @@ rows799:
 	SHLQ         $0x02, R10
 	MOVQ         $+16, R11
 	CMPQ         R11, DX
-	JA           rest802
+	JA           rest844
 
-line801:
+line843:
 	LEAQ        -64(R10)(R11*4), R12
 	PREFETCHT1  (R9)(R12*1)
 	VMOVUPS     -64(AX)(R11*4), Z1
@@ -18933,36 +20076,36 @@ line801:
 	VMOVUPS     Z1, -64(AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JBE         line801
+	JBE         line843
 
-rest802:
+rest844:
 	SUBQ $+16, R11
 	CMPQ R11, DX
-	JAE  tail804
+	JAE  tail846
 
-vector803:
+vector845:
 	VMOVUPS     (AX)(R11*4), Z1
 	VMOVUPS     (R9)(R11*4), Z2
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, (AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector803
+	JB          vector845
 
-tail804:
+tail846:
 	TESTQ       BX, BX
-	JZ          end805
+	JZ          end847
 	VMOVUPS.Z   (AX)(R11*4), K1, Z1
 	VMOVUPS.Z   (R9)(R11*4), K1, Z2
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, K1, (AX)(R11*4)
 
-end805:
+end847:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows799
+	JMP  rows841
 
-end800:
+end842:
 	VZEROUPPER
 	RET
 
@@ -18982,9 +20125,9 @@ TEXT ·dotF32AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows806:
+rows848:
 	CMPQ    SI, $+4
-	JB      end807
+	JB      end849
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -19001,9 +20144,9 @@ rows806:
 	LEAQ    (R9)(R13*4), R13
 	MOVQ    $+16, R14
 	CMPQ    R14, DX
-	JA      rest809
+	JA      rest851
 
-line808:
+line850:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
 	PREFETCHT1  128(R13)
@@ -19020,14 +20163,14 @@ line808:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JBE         line808
+	JBE         line850
 
-rest809:
+rest851:
 	SUBQ $+16, R14
 	CMPQ R14, DX
-	JAE  tail811
+	JAE  tail853
 
-vector810:
+vector852:
 	VMOVUPS     (CX)(R14*4), Z4
 	VMOVUPS     (R9)(R14*4), Z5
 	VFMADD231PS Z5, Z4, Z0
@@ -19039,11 +20182,11 @@ vector810:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector810
+	JB          vector852
 
-tail811:
+tail853:
 	TESTQ       BX, BX
-	JZ          end812
+	JZ          end854
 	VMOVUPS.Z   (CX)(R14*4), K1, Z4
 	VMOVUPS.Z   (R9)(R14*4), K1, Z5
 	VFMADD231PS Z5, Z4, Z0
@@ -19054,7 +20197,7 @@ tail811:
 	VMOVUPS.Z   (R12)(R14*4), K1, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end812:
+end854:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -19097,12 +20240,12 @@ end812:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows806
+	JMP        rows848
 
-end807:
-rows813:
+end849:
+rows855:
 	CMPQ    SI, $+1
-	JB      end814
+	JB      end856
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
@@ -19110,9 +20253,9 @@ rows813:
 	LEAQ    (R9)(R10*1), R10
 	MOVQ    $+16, R11
 	CMPQ    R11, DX
-	JA      rest816
+	JA      rest858
 
-line815:
+line857:
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
 	VMOVUPS     -64(CX)(R11*4), Z1
@@ -19120,29 +20263,29 @@ line815:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JBE         line815
+	JBE         line857
 
-rest816:
+rest858:
 	SUBQ $+16, R11
 	CMPQ R11, DX
-	JAE  tail818
+	JAE  tail860
 
-vector817:
+vector859:
 	VMOVUPS     (CX)(R11*4), Z1
 	VMOVUPS     (R9)(R11*4), Z2
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector817
+	JB          vector859
 
-tail818:
+tail860:
 	TESTQ       BX, BX
-	JZ          end819
+	JZ          end861
 	VMOVUPS.Z   (CX)(R11*4), K1, Z1
 	VMOVUPS.Z   (R9)(R11*4), K1, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end819:
+end861:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -19155,9 +20298,9 @@ end819:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows813
+	JMP        rows855
 
-end814:
+end856:
 	VZEROUPPER
 	RET
 
@@ -19177,9 +20320,9 @@ TEXT ·axpyBF16AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows820:
+rows862:
 	CMPQ         SI, $+4
-	JB           end821
+	JB           end863
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -19196,9 +20339,9 @@ rows820:
 	SHLQ         $0x02, R13
 	MOVQ         $+32, R14
 	CMPQ         R14, DX
-	JA           rest823
+	JA           rest865
 
-line822:
+line864:
 	LEAQ        -64(R13)(R14*2), R15
 	PREFETCHT1  (R9)(R15*1)
 	PREFETCHT1  (R10)(R15*1)
@@ -19234,14 +20377,14 @@ line822:
 	VMOVUPS     Z4, -64(AX)(R14*4)
 	ADDQ        $+32, R14
 	CMPQ        R14, DX
-	JBE         line822
+	JBE         line864
 
-rest823:
+rest865:
 	SUBQ $+32, R14
 	CMPQ R14, DX
-	JAE  tail825
+	JAE  tail867
 
-vector824:
+vector866:
 	VMOVUPS     (AX)(R14*4), Z4
 	VPMOVZXWD   (R9)(R14*2), Z5
 	VPSLLD      $0x10, Z5, Z5
@@ -19258,11 +20401,11 @@ vector824:
 	VMOVUPS     Z4, (AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector824
+	JB          vector866
 
-tail825:
+tail867:
 	TESTQ       BX, BX
-	JZ          end826
+	JZ          end868
 	VMOVUPS.Z   (AX)(R14*4), K1, Z4
 	VMOVDQU16.Z (R9)(R14*2), K1, Y5
 	VPMOVZXWD   Y5, Z5
@@ -19282,15 +20425,15 @@ tail825:
 	VFMADD231PS Z0, Z3, Z4
 	VMOVUPS     Z4, K1, (AX)(R14*4)
 
-end826:
+end868:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows820
+	JMP  rows862
 
-end821:
-rows827:
+end863:
+rows869:
 	CMPQ         SI, $+1
-	JB           end828
+	JB           end870
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
@@ -19298,9 +20441,9 @@ rows827:
 	SHLQ         $0x02, R10
 	MOVQ         $+32, R11
 	CMPQ         R11, DX
-	JA           rest830
+	JA           rest872
 
-line829:
+line871:
 	LEAQ        -64(R10)(R11*2), R12
 	PREFETCHT1  (R9)(R12*1)
 	VMOVUPS     -128(AX)(R11*4), Z1
@@ -19315,14 +20458,14 @@ line829:
 	VMOVUPS     Z1, -64(AX)(R11*4)
 	ADDQ        $+32, R11
 	CMPQ        R11, DX
-	JBE         line829
+	JBE         line871
 
-rest830:
+rest872:
 	SUBQ $+32, R11
 	CMPQ R11, DX
-	JAE  tail832
+	JAE  tail874
 
-vector831:
+vector873:
 	VMOVUPS     (AX)(R11*4), Z1
 	VPMOVZXWD   (R9)(R11*2), Z2
 	VPSLLD      $0x10, Z2, Z2
@@ -19330,11 +20473,11 @@ vector831:
 	VMOVUPS     Z1, (AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector831
+	JB          vector873
 
-tail832:
+tail874:
 	TESTQ       BX, BX
-	JZ          end833
+	JZ          end875
 	VMOVUPS.Z   (AX)(R11*4), K1, Z1
 	VMOVDQU16.Z (R9)(R11*2), K1, Y2
 	VPMOVZXWD   Y2, Z2
@@ -19342,12 +20485,12 @@ tail832:
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, K1, (AX)(R11*4)
 
-end833:
+end875:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows827
+	JMP  rows869
 
-end828:
+end870:
 	VZEROUPPER
 	RET
 
@@ -19367,9 +20510,9 @@ TEXT ·dotBF16AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows834:
+rows876:
 	CMPQ    SI, $+4
-	JB      end835
+	JB      end877
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -19386,9 +20529,9 @@ rows834:
 	LEAQ    (R9)(R13*4), R13
 	MOVQ    $+32, R14
 	CMPQ    R14, DX
-	JA      rest837
+	JA      rest879
 
-line836:
+line878:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
 	PREFETCHT1  128(R13)
@@ -19422,14 +20565,14 @@ line836:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+32, R14
 	CMPQ        R14, DX
-	JBE         line836
+	JBE         line878
 
-rest837:
+rest879:
 	SUBQ $+32, R14
 	CMPQ R14, DX
-	JAE  tail839
+	JAE  tail881
 
-vector838:
+vector880:
 	VMOVUPS     (CX)(R14*4), Z4
 	VPMOVZXWD   (R9)(R14*2), Z5
 	VPSLLD      $0x10, Z5, Z5
@@ -19445,11 +20588,11 @@ vector838:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector838
+	JB          vector880
 
-tail839:
+tail881:
 	TESTQ       BX, BX
-	JZ          end840
+	JZ          end882
 	VMOVUPS.Z   (CX)(R14*4), K1, Z4
 	VMOVDQU16.Z (R9)(R14*2), K1, Y5
 	VPMOVZXWD   Y5, Z5
@@ -19468,7 +20611,7 @@ tail839:
 	VPSLLD      $0x10, Z5, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end840:
+end882:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -19511,12 +20654,12 @@ end840:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows834
+	JMP        rows876
 
-end835:
-rows841:
+end877:
+rows883:
 	CMPQ    SI, $+1
-	JB      end842
+	JB      end884
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
@@ -19524,9 +20667,9 @@ rows841:
 	LEAQ    (R9)(R10*1), R10
 	MOVQ    $+32, R11
 	CMPQ    R11, DX
-	JA      rest844
+	JA      rest886
 
-line843:
+line885:
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
 	VMOVUPS     -128(CX)(R11*4), Z1
@@ -19539,32 +20682,32 @@ line843:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+32, R11
 	CMPQ        R11, DX
-	JBE         line843
+	JBE         line885
 
-rest844:
+rest886:
 	SUBQ $+32, R11
 	CMPQ R11, DX
-	JAE  tail846
+	JAE  tail888
 
-vector845:
+vector887:
 	VMOVUPS     (CX)(R11*4), Z1
 	VPMOVZXWD   (R9)(R11*2), Z2
 	VPSLLD      $0x10, Z2, Z2
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector845
+	JB          vector887
 
-tail846:
+tail888:
 	TESTQ       BX, BX
-	JZ          end847
+	JZ          end889
 	VMOVUPS.Z   (CX)(R11*4), K1, Z1
 	VMOVDQU16.Z (R9)(R11*2), K1, Y2
 	VPMOVZXWD   Y2, Z2
 	VPSLLD      $0x10, Z2, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end847:
+end889:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -19577,9 +20720,9 @@ end847:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows841
+	JMP        rows883
 
-end842:
+end884:
 	VZEROUPPER
 	RET
 
@@ -19599,9 +20742,9 @@ TEXT ·axpyF16AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows848:
+rows890:
 	CMPQ         SI, $+4
-	JB           end849
+	JB           end891
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -19618,9 +20761,9 @@ rows848:
 	SHLQ         $0x02, R13
 	MOVQ         $+32, R14
 	CMPQ         R14, DX
-	JA           rest851
+	JA           rest893
 
-line850:
+line892:
 	LEAQ        -64(R13)(R14*2), R15
 	PREFETCHT1  (R9)(R15*1)
 	PREFETCHT1  (R10)(R15*1)
@@ -19648,14 +20791,14 @@ line850:
 	VMOVUPS     Z4, -64(AX)(R14*4)
 	ADDQ        $+32, R14
 	CMPQ        R14, DX
-	JBE         line850
+	JBE         line892
 
-rest851:
+rest893:
 	SUBQ $+32, R14
 	CMPQ R14, DX
-	JAE  tail853
+	JAE  tail895
 
-vector852:
+vector894:
 	VMOVUPS     (AX)(R14*4), Z4
 	VCVTPH2PS   (R9)(R14*2), Z5
 	VFMADD231PS Z5, Z0, Z4
@@ -19668,11 +20811,11 @@ vector852:
 	VMOVUPS     Z4, (AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector852
+	JB          vector894
 
-tail853:
+tail895:
 	TESTQ       BX, BX
-	JZ          end854
+	JZ          end896
 	VMOVUPS.Z   (AX)(R14*4), K1, Z4
 	VMOVDQU16.Z (R9)(R14*2), K1, Y5
 	VCVTPH2PS   Y5, Z5
@@ -19688,15 +20831,15 @@ tail853:
 	VFMADD231PS Z0, Z3, Z4
 	VMOVUPS     Z4, K1, (AX)(R14*4)
 
-end854:
+end896:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows848
+	JMP  rows890
 
-end849:
-rows855:
+end891:
+rows897:
 	CMPQ         SI, $+1
-	JB           end856
+	JB           end898
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
@@ -19704,9 +20847,9 @@ rows855:
 	SHLQ         $0x02, R10
 	MOVQ         $+32, R11
 	CMPQ         R11, DX
-	JA           rest858
+	JA           rest900
 
-line857:
+line899:
 	LEAQ        -64(R10)(R11*2), R12
 	PREFETCHT1  (R9)(R12*1)
 	VMOVUPS     -128(AX)(R11*4), Z1
@@ -19719,37 +20862,37 @@ line857:
 	VMOVUPS     Z1, -64(AX)(R11*4)
 	ADDQ        $+32, R11
 	CMPQ        R11, DX
-	JBE         line857
+	JBE         line899
 
-rest858:
+rest900:
 	SUBQ $+32, R11
 	CMPQ R11, DX
-	JAE  tail860
+	JAE  tail902
 
-vector859:
+vector901:
 	VMOVUPS     (AX)(R11*4), Z1
 	VCVTPH2PS   (R9)(R11*2), Z2
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, (AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector859
+	JB          vector901
 
-tail860:
+tail902:
 	TESTQ       BX, BX
-	JZ          end861
+	JZ          end903
 	VMOVUPS.Z   (AX)(R11*4), K1, Z1
 	VMOVDQU16.Z (R9)(R11*2), K1, Y2
 	VCVTPH2PS   Y2, Z2
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, K1, (AX)(R11*4)
 
-end861:
+end903:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows855
+	JMP  rows897
 
-end856:
+end898:
 	VZEROUPPER
 	RET
 
@@ -19769,9 +20912,9 @@ TEXT ·dotF16AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows862:
+rows904:
 	CMPQ    SI, $+4
-	JB      end863
+	JB      end905
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -19788,9 +20931,9 @@ rows862:
 	LEAQ    (R9)(R13*4), R13
 	MOVQ    $+32, R14
 	CMPQ    R14, DX
-	JA      rest865
+	JA      rest907
 
-line864:
+line906:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
 	PREFETCHT1  128(R13)
@@ -19816,14 +20959,14 @@ line864:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+32, R14
 	CMPQ        R14, DX
-	JBE         line864
+	JBE         line906
 
-rest865:
+rest907:
 	SUBQ $+32, R14
 	CMPQ R14, DX
-	JAE  tail867
+	JAE  tail909
 
-vector866:
+vector908:
 	VMOVUPS     (CX)(R14*4), Z4
 	VCVTPH2PS   (R9)(R14*2), Z5
 	VFMADD231PS Z5, Z4, Z0
@@ -19835,11 +20978,11 @@ vector866:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector866
+	JB          vector908
 
-tail867:
+tail909:
 	TESTQ       BX, BX
-	JZ          end868
+	JZ          end910
 	VMOVUPS.Z   (CX)(R14*4), K1, Z4
 	VMOVDQU16.Z (R9)(R14*2), K1, Y5
 	VCVTPH2PS   Y5, Z5
@@ -19854,7 +20997,7 @@ tail867:
 	VCVTPH2PS   Y5, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end868:
+end910:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -19897,12 +21040,12 @@ end868:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows862
+	JMP        rows904
 
-end863:
-rows869:
+end905:
+rows911:
 	CMPQ    SI, $+1
-	JB      end870
+	JB      end912
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
@@ -19910,9 +21053,9 @@ rows869:
 	LEAQ    (R9)(R10*1), R10
 	MOVQ    $+32, R11
 	CMPQ    R11, DX
-	JA      rest872
+	JA      rest914
 
-line871:
+line913:
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
 	VMOVUPS     -128(CX)(R11*4), Z1
@@ -19923,30 +21066,30 @@ line871:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+32, R11
 	CMPQ        R11, DX
-	JBE         line871
+	JBE         line913
 
-rest872:
+rest914:
 	SUBQ $+32, R11
 	CMPQ R11, DX
-	JAE  tail874
+	JAE  tail916
 
-vector873:
+vector915:
 	VMOVUPS     (CX)(R11*4), Z1
 	VCVTPH2PS   (R9)(R11*2), Z2
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector873
+	JB          vector915
 
-tail874:
+tail916:
 	TESTQ       BX, BX
-	JZ          end875
+	JZ          end917
 	VMOVUPS.Z   (CX)(R11*4), K1, Z1
 	VMOVDQU16.Z (R9)(R11*2), K1, Y2
 	VCVTPH2PS   Y2, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end875:
+end917:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -19959,9 +21102,9 @@ end875:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows869
+	JMP        rows911
 
-end870:
+end912:
 	VZEROUPPER
 	RET
 
@@ -19981,9 +21124,9 @@ TEXT ·axpyF32AsBF16AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows876:
+rows918:
 	CMPQ         SI, $+4
-	JB           end877
+	JB           end919
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -20000,9 +21143,9 @@ rows876:
 	SHLQ         $0x02, R13
 	MOVQ         $+16, R14
 	CMPQ         R14, DX
-	JA           rest879
+	JA           rest921
 
-line878:
+line920:
 	LEAQ        -64(R13)(R14*4), R15
 	PREFETCHT1  (R9)(R15*1)
 	PREFETCHT1  (R10)(R15*1)
@@ -20052,14 +21195,14 @@ line878:
 	VMOVUPS     Z4, -64(AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JBE         line878
+	JBE         line920
 
-rest879:
+rest921:
 	SUBQ $+16, R14
 	CMPQ R14, DX
-	JAE  tail881
+	JAE  tail923
 
-vector880:
+vector922:
 	VMOVUPS     (AX)(R14*4), Z4
 	VMOVUPS     (R9)(R14*4), Z5
 	VPSRLD      $0x10, Z5, Z6
@@ -20104,11 +21247,11 @@ vector880:
 	VMOVUPS     Z4, (AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector880
+	JB          vector922
 
-tail881:
+tail923:
 	TESTQ       BX, BX
-	JZ          end882
+	JZ          end924
 	VMOVUPS.Z   (AX)(R14*4), K1, Z4
 	VMOVUPS.Z   (R9)(R14*4), K1, Z5
 	VPSRLD      $0x10, Z5, Z6
@@ -20152,15 +21295,15 @@ tail881:
 	VFMADD231PS Z0, Z3, Z4
 	VMOVUPS     Z4, K1, (AX)(R14*4)
 
-end882:
+end924:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows876
+	JMP  rows918
 
-end877:
-rows883:
+end919:
+rows925:
 	CMPQ         SI, $+1
-	JB           end884
+	JB           end926
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
@@ -20168,9 +21311,9 @@ rows883:
 	SHLQ         $0x02, R10
 	MOVQ         $+16, R11
 	CMPQ         R11, DX
-	JA           rest886
+	JA           rest928
 
-line885:
+line927:
 	LEAQ        -64(R10)(R11*4), R12
 	PREFETCHT1  (R9)(R12*1)
 	VMOVUPS     -64(AX)(R11*4), Z1
@@ -20187,14 +21330,14 @@ line885:
 	VMOVUPS     Z1, -64(AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JBE         line885
+	JBE         line927
 
-rest886:
+rest928:
 	SUBQ $+16, R11
 	CMPQ R11, DX
-	JAE  tail888
+	JAE  tail930
 
-vector887:
+vector929:
 	VMOVUPS     (AX)(R11*4), Z1
 	VMOVUPS     (R9)(R11*4), Z2
 	VPSRLD      $0x10, Z2, Z3
@@ -20209,11 +21352,11 @@ vector887:
 	VMOVUPS     Z1, (AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector887
+	JB          vector929
 
-tail888:
+tail930:
 	TESTQ       BX, BX
-	JZ          end889
+	JZ          end931
 	VMOVUPS.Z   (AX)(R11*4), K1, Z1
 	VMOVUPS.Z   (R9)(R11*4), K1, Z2
 	VPSRLD      $0x10, Z2, Z3
@@ -20227,12 +21370,12 @@ tail888:
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, K1, (AX)(R11*4)
 
-end889:
+end931:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows883
+	JMP  rows925
 
-end884:
+end926:
 	VZEROUPPER
 	RET
 
@@ -20252,9 +21395,9 @@ TEXT ·dotF32AsBF16AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows890:
+rows932:
 	CMPQ    SI, $+4
-	JB      end891
+	JB      end933
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -20271,9 +21414,9 @@ rows890:
 	LEAQ    (R9)(R13*4), R13
 	MOVQ    $+16, R14
 	CMPQ    R14, DX
-	JA      rest893
+	JA      rest935
 
-line892:
+line934:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
 	PREFETCHT1  128(R13)
@@ -20322,14 +21465,14 @@ line892:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JBE         line892
+	JBE         line934
 
-rest893:
+rest935:
 	SUBQ $+16, R14
 	CMPQ R14, DX
-	JAE  tail895
+	JAE  tail937
 
-vector894:
+vector936:
 	VMOVUPS     (CX)(R14*4), Z4
 	VMOVUPS     (R9)(R14*4), Z5
 	VPSRLD      $0x10, Z5, Z6
@@ -20373,11 +21516,11 @@ vector894:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector894
+	JB          vector936
 
-tail895:
+tail937:
 	TESTQ       BX, BX
-	JZ          end896
+	JZ          end938
 	VMOVUPS.Z   (CX)(R14*4), K1, Z4
 	VMOVUPS.Z   (R9)(R14*4), K1, Z5
 	VPSRLD      $0x10, Z5, Z6
@@ -20420,7 +21563,7 @@ tail895:
 	VANDPS      xffff0000<>+0(SB), Z5, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end896:
+end938:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -20463,12 +21606,12 @@ end896:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows890
+	JMP        rows932
 
-end891:
-rows897:
+end933:
+rows939:
 	CMPQ    SI, $+1
-	JB      end898
+	JB      end940
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
@@ -20476,9 +21619,9 @@ rows897:
 	LEAQ    (R9)(R10*1), R10
 	MOVQ    $+16, R11
 	CMPQ    R11, DX
-	JA      rest900
+	JA      rest942
 
-line899:
+line941:
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
 	VMOVUPS     -64(CX)(R11*4), Z1
@@ -20494,14 +21637,14 @@ line899:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JBE         line899
+	JBE         line941
 
-rest900:
+rest942:
 	SUBQ $+16, R11
 	CMPQ R11, DX
-	JAE  tail902
+	JAE  tail944
 
-vector901:
+vector943:
 	VMOVUPS     (CX)(R11*4), Z1
 	VMOVUPS     (R9)(R11*4), Z2
 	VPSRLD      $0x10, Z2, Z3
@@ -20515,11 +21658,11 @@ vector901:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector901
+	JB          vector943
 
-tail902:
+tail944:
 	TESTQ       BX, BX
-	JZ          end903
+	JZ          end945
 	VMOVUPS.Z   (CX)(R11*4), K1, Z1
 	VMOVUPS.Z   (R9)(R11*4), K1, Z2
 	VPSRLD      $0x10, Z2, Z3
@@ -20532,7 +21675,7 @@ tail902:
 	VANDPS      xffff0000<>+0(SB), Z2, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end903:
+end945:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -20545,9 +21688,9 @@ end903:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows897
+	JMP        rows939
 
-end898:
+end940:
 	VZEROUPPER
 	RET
 
@@ -20567,9 +21710,9 @@ TEXT ·axpyF32AsF16AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows904:
+rows946:
 	CMPQ         SI, $+4
-	JB           end905
+	JB           end947
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -20586,9 +21729,9 @@ rows904:
 	SHLQ         $0x02, R13
 	MOVQ         $+16, R14
 	CMPQ         R14, DX
-	JA           rest907
+	JA           rest949
 
-line906:
+line948:
 	LEAQ        -64(R13)(R14*4), R15
 	PREFETCHT1  (R9)(R15*1)
 	PREFETCHT1  (R10)(R15*1)
@@ -20614,14 +21757,14 @@ line906:
 	VMOVUPS     Z4, -64(AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JBE         line906
+	JBE         line948
 
-rest907:
+rest949:
 	SUBQ $+16, R14
 	CMPQ R14, DX
-	JAE  tail909
+	JAE  tail951
 
-vector908:
+vector950:
 	VMOVUPS     (AX)(R14*4), Z4
 	VMOVUPS     (R9)(R14*4), Z5
 	VCVTPS2PH   $0x00, Z5, Y5
@@ -20642,11 +21785,11 @@ vector908:
 	VMOVUPS     Z4, (AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector908
+	JB          vector950
 
-tail909:
+tail951:
 	TESTQ       BX, BX
-	JZ          end910
+	JZ          end952
 	VMOVUPS.Z   (AX)(R14*4), K1, Z4
 	VMOVUPS.Z   (R9)(R14*4), K1, Z5
 	VCVTPS2PH   $0x00, Z5, Y5
@@ -20666,15 +21809,15 @@ tail909:
 	VFMADD231PS Z0, Z3, Z4
 	VMOVUPS     Z4, K1, (AX)(R14*4)
 
-end910:
+end952:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows904
+	JMP  rows946
 
-end905:
-rows911:
+end947:
+rows953:
 	CMPQ         SI, $+1
-	JB           end912
+	JB           end954
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
@@ -20682,9 +21825,9 @@ rows911:
 	SHLQ         $0x02, R10
 	MOVQ         $+16, R11
 	CMPQ         R11, DX
-	JA           rest914
+	JA           rest956
 
-line913:
+line955:
 	LEAQ        -64(R10)(R11*4), R12
 	PREFETCHT1  (R9)(R12*1)
 	VMOVUPS     -64(AX)(R11*4), Z1
@@ -20695,14 +21838,14 @@ line913:
 	VMOVUPS     Z1, -64(AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JBE         line913
+	JBE         line955
 
-rest914:
+rest956:
 	SUBQ $+16, R11
 	CMPQ R11, DX
-	JAE  tail916
+	JAE  tail958
 
-vector915:
+vector957:
 	VMOVUPS     (AX)(R11*4), Z1
 	VMOVUPS     (R9)(R11*4), Z2
 	VCVTPS2PH   $0x00, Z2, Y2
@@ -20711,11 +21854,11 @@ vector915:
 	VMOVUPS     Z1, (AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector915
+	JB          vector957
 
-tail916:
+tail958:
 	TESTQ       BX, BX
-	JZ          end917
+	JZ          end959
 	VMOVUPS.Z   (AX)(R11*4), K1, Z1
 	VMOVUPS.Z   (R9)(R11*4), K1, Z2
 	VCVTPS2PH   $0x00, Z2, Y2
@@ -20723,12 +21866,12 @@ tail916:
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, K1, (AX)(R11*4)
 
-end917:
+end959:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows911
+	JMP  rows953
 
-end912:
+end954:
 	VZEROUPPER
 	RET
 
@@ -20748,9 +21891,9 @@ TEXT ·dotF32AsF16AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows918:
+rows960:
 	CMPQ    SI, $+4
-	JB      end919
+	JB      end961
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -20767,9 +21910,9 @@ rows918:
 	LEAQ    (R9)(R13*4), R13
 	MOVQ    $+16, R14
 	CMPQ    R14, DX
-	JA      rest921
+	JA      rest963
 
-line920:
+line962:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
 	PREFETCHT1  128(R13)
@@ -20794,14 +21937,14 @@ line920:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JBE         line920
+	JBE         line962
 
-rest921:
+rest963:
 	SUBQ $+16, R14
 	CMPQ R14, DX
-	JAE  tail923
+	JAE  tail965
 
-vector922:
+vector964:
 	VMOVUPS     (CX)(R14*4), Z4
 	VMOVUPS     (R9)(R14*4), Z5
 	VCVTPS2PH   $0x00, Z5, Y5
@@ -20821,11 +21964,11 @@ vector922:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector922
+	JB          vector964
 
-tail923:
+tail965:
 	TESTQ       BX, BX
-	JZ          end924
+	JZ          end966
 	VMOVUPS.Z   (CX)(R14*4), K1, Z4
 	VMOVUPS.Z   (R9)(R14*4), K1, Z5
 	VCVTPS2PH   $0x00, Z5, Y5
@@ -20844,7 +21987,7 @@ tail923:
 	VCVTPH2PS   Y5, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end924:
+end966:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -20887,12 +22030,12 @@ end924:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows918
+	JMP        rows960
 
-end919:
-rows925:
+end961:
+rows967:
 	CMPQ    SI, $+1
-	JB      end926
+	JB      end968
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
@@ -20900,9 +22043,9 @@ rows925:
 	LEAQ    (R9)(R10*1), R10
 	MOVQ    $+16, R11
 	CMPQ    R11, DX
-	JA      rest928
+	JA      rest970
 
-line927:
+line969:
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
 	VMOVUPS     -64(CX)(R11*4), Z1
@@ -20912,14 +22055,14 @@ line927:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JBE         line927
+	JBE         line969
 
-rest928:
+rest970:
 	SUBQ $+16, R11
 	CMPQ R11, DX
-	JAE  tail930
+	JAE  tail972
 
-vector929:
+vector971:
 	VMOVUPS     (CX)(R11*4), Z1
 	VMOVUPS     (R9)(R11*4), Z2
 	VCVTPS2PH   $0x00, Z2, Y2
@@ -20927,18 +22070,18 @@ vector929:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector929
+	JB          vector971
 
-tail930:
+tail972:
 	TESTQ       BX, BX
-	JZ          end931
+	JZ          end973
 	VMOVUPS.Z   (CX)(R11*4), K1, Z1
 	VMOVUPS.Z   (R9)(R11*4), K1, Z2
 	VCVTPS2PH   $0x00, Z2, Y2
 	VCVTPH2PS   Y2, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end931:
+end973:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -20951,9 +22094,9 @@ end931:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows925
+	JMP        rows967
 
-end926:
+end968:
 	VZEROUPPER
 	RET
 
@@ -20973,12 +22116,12 @@ TEXT ·widenE4M3AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat932:
+repeat974:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail934
+	JAE  tail976
 
-vector933:
+vector975:
 	VPMOVSXBW  (CX)(R9*1), Y0
 	VPSLLW     $0x07, Y0, Y0
 	VPADDW     x00800080<>+0(SB), Y0, Y1
@@ -20988,11 +22131,11 @@ vector933:
 	VMOVUPS    Z0, (AX)(R9*4)
 	ADDQ       $+16, R9
 	CMPQ       R9, SI
-	JB         vector933
+	JB         vector975
 
-tail934:
+tail976:
 	TESTQ      DI, DI
-	JZ         end935
+	JZ         end977
 	VMOVDQU8.Z (CX)(R9*1), K1, X0
 	VPMOVSXBW  X0, Y0
 	VPSLLW     $0x07, Y0, Y0
@@ -21002,11 +22145,11 @@ tail934:
 	VMULPS     x43800000<>+0(SB), Z0, Z0
 	VMOVUPS    Z0, K1, (AX)(R9*4)
 
-end935:
+end977:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat932
+	JNZ  repeat974
 	VZEROUPPER
 	RET
 
@@ -21028,9 +22171,9 @@ TEXT ·axpyE4M3AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ    b+48(FP), DI
 	MOVQ    pitch+56(FP), R8
 
-rows936:
+rows978:
 	CMPQ         SI, $+4
-	JB           end937
+	JB           end979
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -21051,9 +22194,9 @@ rows936:
 	SHLQ         $0x02, R13
 	MOVQ         $+64, R14
 	CMPQ         R14, DX
-	JA           rest939
+	JA           rest981
 
-line938:
+line980:
 	LEAQ        -64(R13)(R14*1), R15
 	PREFETCHT1  (R9)(R15*1)
 	PREFETCHT1  (R10)(R15*1)
@@ -21165,14 +22308,14 @@ line938:
 	VMOVUPS     Z6, -64(AX)(R14*4)
 	ADDQ        $+64, R14
 	CMPQ        R14, DX
-	JBE         line938
+	JBE         line980
 
-rest939:
+rest981:
 	SUBQ $+64, R14
 	CMPQ R14, DX
-	JAE  tail941
+	JAE  tail983
 
-vector940:
+vector982:
 	VMOVUPS     (AX)(R14*4), Z6
 	VPMOVSXBW   (R9)(R14*1), Y7
 	VPSLLW      $0x07, Y7, Y7
@@ -21201,11 +22344,11 @@ vector940:
 	VMOVUPS     Z6, (AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector940
+	JB          vector982
 
-tail941:
+tail983:
 	TESTQ       BX, BX
-	JZ          end942
+	JZ          end984
 	VMOVUPS.Z   (AX)(R14*4), K1, Z6
 	VMOVDQU8.Z  (R9)(R14*1), K1, X7
 	VPMOVSXBW   X7, Y7
@@ -21237,15 +22380,15 @@ tail941:
 	VFMADD231PS Z2, Z5, Z6
 	VMOVUPS     Z6, K1, (AX)(R14*4)
 
-end942:
+end984:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows936
+	JMP  rows978
 
-end937:
-rows943:
+end979:
+rows985:
 	CMPQ         SI, $+1
-	JB           end944
+	JB           end986
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z2
@@ -21254,9 +22397,9 @@ rows943:
 	SHLQ         $0x02, R10
 	MOVQ         $+64, R11
 	CMPQ         R11, DX
-	JA           rest946
+	JA           rest988
 
-line945:
+line987:
 	LEAQ        -64(R10)(R11*1), R12
 	PREFETCHT1  (R9)(R12*1)
 	VMOVUPS     -256(AX)(R11*4), Z3
@@ -21293,14 +22436,14 @@ line945:
 	VMOVUPS     Z3, -64(AX)(R11*4)
 	ADDQ        $+64, R11
 	CMPQ        R11, DX
-	JBE         line945
+	JBE         line987
 
-rest946:
+rest988:
 	SUBQ $+64, R11
 	CMPQ R11, DX
-	JAE  tail948
+	JAE  tail990
 
-vector947:
+vector989:
 	VMOVUPS     (AX)(R11*4), Z3
 	VPMOVSXBW   (R9)(R11*1), Y4
 	VPSLLW      $0x07, Y4, Y4
@@ -21311,11 +22454,11 @@ vector947:
 	VMOVUPS     Z3, (AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector947
+	JB          vector989
 
-tail948:
+tail990:
 	TESTQ       BX, BX
-	JZ          end949
+	JZ          end991
 	VMOVUPS.Z   (AX)(R11*4), K1, Z3
 	VMOVDQU8.Z  (R9)(R11*1), K1, X4
 	VPMOVSXBW   X4, Y4
@@ -21326,12 +22469,12 @@ tail948:
 	VFMADD231PS Z4, Z2, Z3
 	VMOVUPS     Z3, K1, (AX)(R11*4)
 
-end949:
+end991:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows943
+	JMP  rows985
 
-end944:
+end986:
 	VZEROUPPER
 	RET
 
@@ -21353,9 +22496,9 @@ TEXT ·dotE4M3AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ    b+48(FP), DI
 	MOVQ    pitch+56(FP), R8
 
-rows950:
+rows992:
 	CMPQ    SI, $+4
-	JB      end951
+	JB      end993
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -21372,9 +22515,9 @@ rows950:
 	LEAQ    (R9)(R13*4), R13
 	MOVQ    $+64, R14
 	CMPQ    R14, DX
-	JA      rest953
+	JA      rest995
 
-line952:
+line994:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
 	PREFETCHT1  128(R13)
@@ -21482,14 +22625,14 @@ line952:
 	VFMADD231PS Z7, Z6, Z5
 	ADDQ        $+64, R14
 	CMPQ        R14, DX
-	JBE         line952
+	JBE         line994
 
-rest953:
+rest995:
 	SUBQ $+64, R14
 	CMPQ R14, DX
-	JAE  tail955
+	JAE  tail997
 
-vector954:
+vector996:
 	VMOVUPS     (CX)(R14*4), Z6
 	VPMOVSXBW   (R9)(R14*1), Y7
 	VPSLLW      $0x07, Y7, Y7
@@ -21517,11 +22660,11 @@ vector954:
 	VFMADD231PS Z7, Z6, Z5
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector954
+	JB          vector996
 
-tail955:
+tail997:
 	TESTQ       BX, BX
-	JZ          end956
+	JZ          end998
 	VMOVUPS.Z   (CX)(R14*4), K1, Z6
 	VMOVDQU8.Z  (R9)(R14*1), K1, X7
 	VPMOVSXBW   X7, Y7
@@ -21552,7 +22695,7 @@ tail955:
 	VCVTPH2PS   Y7, Z7
 	VFMADD231PS Z7, Z6, Z5
 
-end956:
+end998:
 	VMULPS     x43800000<>+0(SB), Z2, Z2
 	VSHUFF32X4 $0x4e, Z2, Z2, Z6
 	VADDPS     Z6, Z2, Z2
@@ -21599,12 +22742,12 @@ end956:
 	VMOVSS     X2, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows950
+	JMP        rows992
 
-end951:
-rows957:
+end993:
+rows999:
 	CMPQ    SI, $+1
-	JB      end958
+	JB      end1000
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z2
@@ -21612,9 +22755,9 @@ rows957:
 	LEAQ    (R9)(R10*1), R10
 	MOVQ    $+64, R11
 	CMPQ    R11, DX
-	JA      rest960
+	JA      rest1002
 
-line959:
+line1001:
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
 	VMOVUPS     -256(CX)(R11*4), Z3
@@ -21647,14 +22790,14 @@ line959:
 	VFMADD231PS Z4, Z3, Z2
 	ADDQ        $+64, R11
 	CMPQ        R11, DX
-	JBE         line959
+	JBE         line1001
 
-rest960:
+rest1002:
 	SUBQ $+64, R11
 	CMPQ R11, DX
-	JAE  tail962
+	JAE  tail1004
 
-vector961:
+vector1003:
 	VMOVUPS     (CX)(R11*4), Z3
 	VPMOVSXBW   (R9)(R11*1), Y4
 	VPSLLW      $0x07, Y4, Y4
@@ -21664,11 +22807,11 @@ vector961:
 	VFMADD231PS Z4, Z3, Z2
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector961
+	JB          vector1003
 
-tail962:
+tail1004:
 	TESTQ       BX, BX
-	JZ          end963
+	JZ          end1005
 	VMOVUPS.Z   (CX)(R11*4), K1, Z3
 	VMOVDQU8.Z  (R9)(R11*1), K1, X4
 	VPMOVSXBW   X4, Y4
@@ -21678,7 +22821,7 @@ tail962:
 	VCVTPH2PS   Y4, Z4
 	VFMADD231PS Z4, Z3, Z2
 
-end963:
+end1005:
 	VMULPS     x43800000<>+0(SB), Z2, Z2
 	VSHUFF32X4 $0x4e, Z2, Z2, Z3
 	VADDPS     Z3, Z2, Z2
@@ -21692,9 +22835,9 @@ end963:
 	VMOVSS     X2, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows957
+	JMP        rows999
 
-end958:
+end1000:
 	VZEROUPPER
 	RET
 
@@ -21715,14 +22858,14 @@ TEXT ·packE4M3AsF32AVX512(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat964:
+repeat1006:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail966
+	JAE  tail1008
 
-vector965:
+vector1007:
 	PREFETCHT0 (R11)(R12*1)
 	VPMOVSXBW  (CX)(R12*1), Y0
 	VPSLLW     $0x07, Y0, Y0
@@ -21734,11 +22877,11 @@ vector965:
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector965
+	JB         vector1007
 
-tail966:
+tail1008:
 	TESTQ      R8, R8
-	JZ         end967
+	JZ         end1009
 	PREFETCHT0 (R11)(R12*1)
 	VMOVDQU8.Z (CX)(R12*1), K1, X0
 	VPMOVSXBW  X0, Y0
@@ -21750,11 +22893,11 @@ tail966:
 	VMOVUPS    Z0, (R10)
 	ADDQ       SI, R10
 
-end967:
+end1009:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat964
+	JNZ  repeat1006
 	VZEROUPPER
 	RET
 
@@ -21774,34 +22917,34 @@ TEXT ·widenE5M2AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat968:
+repeat1010:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail970
+	JAE  tail1012
 
-vector969:
+vector1011:
 	VPMOVSXBW (CX)(R9*1), Y0
 	VPSLLW    $0x08, Y0, Y0
 	VCVTPH2PS Y0, Z0
 	VMOVUPS   Z0, (AX)(R9*4)
 	ADDQ      $+16, R9
 	CMPQ      R9, SI
-	JB        vector969
+	JB        vector1011
 
-tail970:
+tail1012:
 	TESTQ      DI, DI
-	JZ         end971
+	JZ         end1013
 	VMOVDQU8.Z (CX)(R9*1), K1, X0
 	VPMOVSXBW  X0, Y0
 	VPSLLW     $0x08, Y0, Y0
 	VCVTPH2PS  Y0, Z0
 	VMOVUPS    Z0, K1, (AX)(R9*4)
 
-end971:
+end1013:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat968
+	JNZ  repeat1010
 	VZEROUPPER
 	RET
 
@@ -21821,9 +22964,9 @@ TEXT ·axpyE5M2AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows972:
+rows1014:
 	CMPQ         SI, $+4
-	JB           end973
+	JB           end1015
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -21840,9 +22983,9 @@ rows972:
 	SHLQ         $0x02, R13
 	MOVQ         $+64, R14
 	CMPQ         R14, DX
-	JA           rest975
+	JA           rest1017
 
-line974:
+line1016:
 	LEAQ        -64(R13)(R14*1), R15
 	PREFETCHT1  (R9)(R15*1)
 	PREFETCHT1  (R10)(R15*1)
@@ -21922,14 +23065,14 @@ line974:
 	VMOVUPS     Z4, -64(AX)(R14*4)
 	ADDQ        $+64, R14
 	CMPQ        R14, DX
-	JBE         line974
+	JBE         line1016
 
-rest975:
+rest1017:
 	SUBQ $+64, R14
 	CMPQ R14, DX
-	JAE  tail977
+	JAE  tail1019
 
-vector976:
+vector1018:
 	VMOVUPS     (AX)(R14*4), Z4
 	VPMOVSXBW   (R9)(R14*1), Y5
 	VPSLLW      $0x08, Y5, Y5
@@ -21950,11 +23093,11 @@ vector976:
 	VMOVUPS     Z4, (AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector976
+	JB          vector1018
 
-tail977:
+tail1019:
 	TESTQ       BX, BX
-	JZ          end978
+	JZ          end1020
 	VMOVUPS.Z   (AX)(R14*4), K1, Z4
 	VMOVDQU8.Z  (R9)(R14*1), K1, X5
 	VPMOVSXBW   X5, Y5
@@ -21978,15 +23121,15 @@ tail977:
 	VFMADD231PS Z0, Z3, Z4
 	VMOVUPS     Z4, K1, (AX)(R14*4)
 
-end978:
+end1020:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows972
+	JMP  rows1014
 
-end973:
-rows979:
+end1015:
+rows1021:
 	CMPQ         SI, $+1
-	JB           end980
+	JB           end1022
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
@@ -21994,9 +23137,9 @@ rows979:
 	SHLQ         $0x02, R10
 	MOVQ         $+64, R11
 	CMPQ         R11, DX
-	JA           rest982
+	JA           rest1024
 
-line981:
+line1023:
 	LEAQ        -64(R10)(R11*1), R12
 	PREFETCHT1  (R9)(R12*1)
 	VMOVUPS     -256(AX)(R11*4), Z1
@@ -22025,14 +23168,14 @@ line981:
 	VMOVUPS     Z1, -64(AX)(R11*4)
 	ADDQ        $+64, R11
 	CMPQ        R11, DX
-	JBE         line981
+	JBE         line1023
 
-rest982:
+rest1024:
 	SUBQ $+64, R11
 	CMPQ R11, DX
-	JAE  tail984
+	JAE  tail1026
 
-vector983:
+vector1025:
 	VMOVUPS     (AX)(R11*4), Z1
 	VPMOVSXBW   (R9)(R11*1), Y2
 	VPSLLW      $0x08, Y2, Y2
@@ -22041,11 +23184,11 @@ vector983:
 	VMOVUPS     Z1, (AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector983
+	JB          vector1025
 
-tail984:
+tail1026:
 	TESTQ       BX, BX
-	JZ          end985
+	JZ          end1027
 	VMOVUPS.Z   (AX)(R11*4), K1, Z1
 	VMOVDQU8.Z  (R9)(R11*1), K1, X2
 	VPMOVSXBW   X2, Y2
@@ -22054,12 +23197,12 @@ tail984:
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, K1, (AX)(R11*4)
 
-end985:
+end1027:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows979
+	JMP  rows1021
 
-end980:
+end1022:
 	VZEROUPPER
 	RET
 
@@ -22079,9 +23222,9 @@ TEXT ·dotE5M2AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows986:
+rows1028:
 	CMPQ    SI, $+4
-	JB      end987
+	JB      end1029
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -22098,9 +23241,9 @@ rows986:
 	LEAQ    (R9)(R13*4), R13
 	MOVQ    $+64, R14
 	CMPQ    R14, DX
-	JA      rest989
+	JA      rest1031
 
-line988:
+line1030:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
 	PREFETCHT1  128(R13)
@@ -22176,14 +23319,14 @@ line988:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+64, R14
 	CMPQ        R14, DX
-	JBE         line988
+	JBE         line1030
 
-rest989:
+rest1031:
 	SUBQ $+64, R14
 	CMPQ R14, DX
-	JAE  tail991
+	JAE  tail1033
 
-vector990:
+vector1032:
 	VMOVUPS     (CX)(R14*4), Z4
 	VPMOVSXBW   (R9)(R14*1), Y5
 	VPSLLW      $0x08, Y5, Y5
@@ -22203,11 +23346,11 @@ vector990:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector990
+	JB          vector1032
 
-tail991:
+tail1033:
 	TESTQ       BX, BX
-	JZ          end992
+	JZ          end1034
 	VMOVUPS.Z   (CX)(R14*4), K1, Z4
 	VMOVDQU8.Z  (R9)(R14*1), K1, X5
 	VPMOVSXBW   X5, Y5
@@ -22230,7 +23373,7 @@ tail991:
 	VCVTPH2PS   Y5, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end992:
+end1034:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -22273,12 +23416,12 @@ end992:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows986
+	JMP        rows1028
 
-end987:
-rows993:
+end1029:
+rows1035:
 	CMPQ    SI, $+1
-	JB      end994
+	JB      end1036
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
@@ -22286,9 +23429,9 @@ rows993:
 	LEAQ    (R9)(R10*1), R10
 	MOVQ    $+64, R11
 	CMPQ    R11, DX
-	JA      rest996
+	JA      rest1038
 
-line995:
+line1037:
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
 	VMOVUPS     -256(CX)(R11*4), Z1
@@ -22313,14 +23456,14 @@ line995:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+64, R11
 	CMPQ        R11, DX
-	JBE         line995
+	JBE         line1037
 
-rest996:
+rest1038:
 	SUBQ $+64, R11
 	CMPQ R11, DX
-	JAE  tail998
+	JAE  tail1040
 
-vector997:
+vector1039:
 	VMOVUPS     (CX)(R11*4), Z1
 	VPMOVSXBW   (R9)(R11*1), Y2
 	VPSLLW      $0x08, Y2, Y2
@@ -22328,11 +23471,11 @@ vector997:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector997
+	JB          vector1039
 
-tail998:
+tail1040:
 	TESTQ       BX, BX
-	JZ          end999
+	JZ          end1041
 	VMOVUPS.Z   (CX)(R11*4), K1, Z1
 	VMOVDQU8.Z  (R9)(R11*1), K1, X2
 	VPMOVSXBW   X2, Y2
@@ -22340,7 +23483,7 @@ tail998:
 	VCVTPH2PS   Y2, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end999:
+end1041:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -22353,9 +23496,9 @@ end999:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows993
+	JMP        rows1035
 
-end994:
+end1036:
 	VZEROUPPER
 	RET
 
@@ -22376,14 +23519,14 @@ TEXT ·packE5M2AsF32AVX512(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat1000:
+repeat1042:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail1002
+	JAE  tail1044
 
-vector1001:
+vector1043:
 	PREFETCHT0 (R11)(R12*1)
 	VPMOVSXBW  (CX)(R12*1), Y0
 	VPSLLW     $0x08, Y0, Y0
@@ -22392,11 +23535,11 @@ vector1001:
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector1001
+	JB         vector1043
 
-tail1002:
+tail1044:
 	TESTQ      R8, R8
-	JZ         end1003
+	JZ         end1045
 	PREFETCHT0 (R11)(R12*1)
 	VMOVDQU8.Z (CX)(R12*1), K1, X0
 	VPMOVSXBW  X0, Y0
@@ -22405,11 +23548,11 @@ tail1002:
 	VMOVUPS    Z0, (R10)
 	ADDQ       SI, R10
 
-end1003:
+end1045:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat1000
+	JNZ  repeat1042
 	VZEROUPPER
 	RET
 
@@ -22421,7 +23564,7 @@ TEXT ·absDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1004:
+repeat1046:
 	VMOVUPS (CX), Z0
 	VMOVUPS (DX), Z1
 	VANDPS  x8000000000000000<>+0(SB), Z0, Z1
@@ -22431,7 +23574,7 @@ repeat1004:
 	ADDQ    $0x40, CX
 	ADDQ    $0x40, DX
 	DECQ    BX
-	JNZ     repeat1004
+	JNZ     repeat1046
 	VZEROUPPER
 	RET
 
@@ -22443,7 +23586,7 @@ TEXT ·signDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1005:
+repeat1047:
 	VMOVUPS   (CX), Z0
 	VMOVUPS   (DX), Z1
 	VCMPPD    $0x03, Z0, Z0, K1
@@ -22460,7 +23603,7 @@ repeat1005:
 	ADDQ      $0x40, CX
 	ADDQ      $0x40, DX
 	DECQ      BX
-	JNZ       repeat1005
+	JNZ       repeat1047
 	VZEROUPPER
 	RET
 
@@ -22472,7 +23615,7 @@ TEXT ·negDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1006:
+repeat1048:
 	VMOVUPS (CX), Z0
 	VMOVUPS (DX), Z1
 	VXORPS  x8000000000000000<>+0(SB), Z0, Z0
@@ -22481,7 +23624,7 @@ repeat1006:
 	ADDQ    $0x40, CX
 	ADDQ    $0x40, DX
 	DECQ    BX
-	JNZ     repeat1006
+	JNZ     repeat1048
 	VZEROUPPER
 	RET
 
@@ -22493,7 +23636,7 @@ TEXT ·squareDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1007:
+repeat1049:
 	VMOVUPS (CX), Z0
 	VMOVUPS (DX), Z1
 	VMULPD  Z0, Z0, Z0
@@ -22502,7 +23645,7 @@ repeat1007:
 	ADDQ    $0x40, CX
 	ADDQ    $0x40, DX
 	DECQ    BX
-	JNZ     repeat1007
+	JNZ     repeat1049
 	VZEROUPPER
 	RET
 
@@ -22514,7 +23657,7 @@ TEXT ·cubeDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1008:
+repeat1050:
 	VMOVUPS (CX), Z0
 	VMOVUPS (DX), Z1
 	VMULPD  Z0, Z0, Z1
@@ -22524,7 +23667,7 @@ repeat1008:
 	ADDQ    $0x40, CX
 	ADDQ    $0x40, DX
 	DECQ    BX
-	JNZ     repeat1008
+	JNZ     repeat1050
 	VZEROUPPER
 	RET
 
@@ -22536,7 +23679,7 @@ TEXT ·sqrtDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1009:
+repeat1051:
 	VMOVUPS (CX), Z0
 	VMOVUPS (DX), Z1
 	VSQRTPD Z0, Z0
@@ -22545,7 +23688,7 @@ repeat1009:
 	ADDQ    $0x40, CX
 	ADDQ    $0x40, DX
 	DECQ    BX
-	JNZ     repeat1009
+	JNZ     repeat1051
 	VZEROUPPER
 	RET
 
@@ -22557,7 +23700,7 @@ TEXT ·inverseDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1010:
+repeat1052:
 	VMOVUPS (CX), Z0
 	VMOVUPS (DX), Z1
 	VMOVUPS x3ff0000000000000<>+0(SB), Z1
@@ -22567,7 +23710,7 @@ repeat1010:
 	ADDQ    $0x40, CX
 	ADDQ    $0x40, DX
 	DECQ    BX
-	JNZ     repeat1010
+	JNZ     repeat1052
 	VZEROUPPER
 	RET
 
@@ -22579,7 +23722,7 @@ TEXT ·inverseSqrtDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1011:
+repeat1053:
 	VMOVUPS (CX), Z0
 	VMOVUPS (DX), Z1
 	VSQRTPD Z0, Z0
@@ -22590,7 +23733,7 @@ repeat1011:
 	ADDQ    $0x40, CX
 	ADDQ    $0x40, DX
 	DECQ    BX
-	JNZ     repeat1011
+	JNZ     repeat1053
 	VZEROUPPER
 	RET
 
@@ -22602,7 +23745,7 @@ TEXT ·reluDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1012:
+repeat1054:
 	VMOVUPS   (CX), Z0
 	VMOVUPS   (DX), Z1
 	VCMPPD    $0x11, x0000000000000000<>+0(SB), Z0, K1
@@ -22614,7 +23757,7 @@ repeat1012:
 	ADDQ      $0x40, CX
 	ADDQ      $0x40, DX
 	DECQ      BX
-	JNZ       repeat1012
+	JNZ       repeat1054
 	VZEROUPPER
 	RET
 
@@ -22626,7 +23769,7 @@ TEXT ·addDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1013:
+repeat1055:
 	VMOVUPS (CX), Z0
 	VMOVUPS (DX), Z1
 	VADDPD  Z1, Z0, Z0
@@ -22635,7 +23778,7 @@ repeat1013:
 	ADDQ    $0x40, CX
 	ADDQ    $0x40, DX
 	DECQ    BX
-	JNZ     repeat1013
+	JNZ     repeat1055
 	VZEROUPPER
 	RET
 
@@ -22647,7 +23790,7 @@ TEXT ·subDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1014:
+repeat1056:
 	VMOVUPS (CX), Z0
 	VMOVUPS (DX), Z1
 	VSUBPD  Z1, Z0, Z0
@@ -22656,7 +23799,7 @@ repeat1014:
 	ADDQ    $0x40, CX
 	ADDQ    $0x40, DX
 	DECQ    BX
-	JNZ     repeat1014
+	JNZ     repeat1056
 	VZEROUPPER
 	RET
 
@@ -22668,7 +23811,7 @@ TEXT ·mulDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1015:
+repeat1057:
 	VMOVUPS (CX), Z0
 	VMOVUPS (DX), Z1
 	VMULPD  Z1, Z0, Z0
@@ -22677,7 +23820,7 @@ repeat1015:
 	ADDQ    $0x40, CX
 	ADDQ    $0x40, DX
 	DECQ    BX
-	JNZ     repeat1015
+	JNZ     repeat1057
 	VZEROUPPER
 	RET
 
@@ -22689,7 +23832,7 @@ TEXT ·divDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1016:
+repeat1058:
 	VMOVUPS (CX), Z0
 	VMOVUPS (DX), Z1
 	VDIVPD  Z1, Z0, Z0
@@ -22698,7 +23841,7 @@ repeat1016:
 	ADDQ    $0x40, CX
 	ADDQ    $0x40, DX
 	DECQ    BX
-	JNZ     repeat1016
+	JNZ     repeat1058
 	VZEROUPPER
 	RET
 
@@ -22710,7 +23853,7 @@ TEXT ·minDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1017:
+repeat1059:
 	VMOVUPS   (CX), Z0
 	VMOVUPS   (DX), Z1
 	VCMPPD    $0x00, Z1, Z0, K1
@@ -22725,7 +23868,7 @@ repeat1017:
 	ADDQ      $0x40, CX
 	ADDQ      $0x40, DX
 	DECQ      BX
-	JNZ       repeat1017
+	JNZ       repeat1059
 	VZEROUPPER
 	RET
 
@@ -22737,7 +23880,7 @@ TEXT ·maxDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1018:
+repeat1060:
 	VMOVUPS   (CX), Z0
 	VMOVUPS   (DX), Z1
 	VCMPPD    $0x00, Z1, Z0, K1
@@ -22752,7 +23895,7 @@ repeat1018:
 	ADDQ      $0x40, CX
 	ADDQ      $0x40, DX
 	DECQ      BX
-	JNZ       repeat1018
+	JNZ       repeat1060
 	VZEROUPPER
 	RET
 
@@ -22764,7 +23907,7 @@ TEXT ·ltDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1019:
+repeat1061:
 	VMOVUPS   (CX), Z0
 	VMOVUPS   (DX), Z1
 	VCMPPD    $0x11, Z1, Z0, K1
@@ -22775,7 +23918,7 @@ repeat1019:
 	ADDQ      $0x40, CX
 	ADDQ      $0x40, DX
 	DECQ      BX
-	JNZ       repeat1019
+	JNZ       repeat1061
 	VZEROUPPER
 	RET
 
@@ -22787,7 +23930,7 @@ TEXT ·gtDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1020:
+repeat1062:
 	VMOVUPS   (CX), Z0
 	VMOVUPS   (DX), Z1
 	VCMPPD    $0x1e, Z1, Z0, K1
@@ -22798,7 +23941,7 @@ repeat1020:
 	ADDQ      $0x40, CX
 	ADDQ      $0x40, DX
 	DECQ      BX
-	JNZ       repeat1020
+	JNZ       repeat1062
 	VZEROUPPER
 	RET
 
@@ -22810,7 +23953,7 @@ TEXT ·leDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1021:
+repeat1063:
 	VMOVUPS   (CX), Z0
 	VMOVUPS   (DX), Z1
 	VCMPPD    $0x12, Z1, Z0, K1
@@ -22821,7 +23964,7 @@ repeat1021:
 	ADDQ      $0x40, CX
 	ADDQ      $0x40, DX
 	DECQ      BX
-	JNZ       repeat1021
+	JNZ       repeat1063
 	VZEROUPPER
 	RET
 
@@ -22833,7 +23976,7 @@ TEXT ·geDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1022:
+repeat1064:
 	VMOVUPS   (CX), Z0
 	VMOVUPS   (DX), Z1
 	VCMPPD    $0x1d, Z1, Z0, K1
@@ -22844,7 +23987,7 @@ repeat1022:
 	ADDQ      $0x40, CX
 	ADDQ      $0x40, DX
 	DECQ      BX
-	JNZ       repeat1022
+	JNZ       repeat1064
 	VZEROUPPER
 	RET
 
@@ -22856,7 +23999,7 @@ TEXT ·eqDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1023:
+repeat1065:
 	VMOVUPS   (CX), Z0
 	VMOVUPS   (DX), Z1
 	VCMPPD    $0x00, Z1, Z0, K1
@@ -22867,7 +24010,7 @@ repeat1023:
 	ADDQ      $0x40, CX
 	ADDQ      $0x40, DX
 	DECQ      BX
-	JNZ       repeat1023
+	JNZ       repeat1065
 	VZEROUPPER
 	RET
 
@@ -22879,7 +24022,7 @@ TEXT ·neDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1024:
+repeat1066:
 	VMOVUPS   (CX), Z0
 	VMOVUPS   (DX), Z1
 	VCMPPD    $0x04, Z1, Z0, K1
@@ -22890,7 +24033,7 @@ repeat1024:
 	ADDQ      $0x40, CX
 	ADDQ      $0x40, DX
 	DECQ      BX
-	JNZ       repeat1024
+	JNZ       repeat1066
 	VZEROUPPER
 	RET
 
@@ -22902,7 +24045,7 @@ TEXT ·reluGradDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1025:
+repeat1067:
 	VMOVUPS   (CX), Z0
 	VMOVUPS   (DX), Z1
 	VANDPS    x8000000000000000<>+0(SB), Z1, Z1
@@ -22914,7 +24057,7 @@ repeat1025:
 	ADDQ      $0x40, CX
 	ADDQ      $0x40, DX
 	DECQ      BX
-	JNZ       repeat1025
+	JNZ       repeat1067
 	VZEROUPPER
 	RET
 
@@ -22926,7 +24069,7 @@ TEXT ·sigmoidGradDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1026:
+repeat1068:
 	VMOVUPS (CX), Z0
 	VMOVUPS (DX), Z1
 	VMULPD  Z1, Z0, Z0
@@ -22938,7 +24081,7 @@ repeat1026:
 	ADDQ    $0x40, CX
 	ADDQ    $0x40, DX
 	DECQ    BX
-	JNZ     repeat1026
+	JNZ     repeat1068
 	VZEROUPPER
 	RET
 
@@ -22985,7 +24128,7 @@ TEXT ·tile1DoubleAVX512(SB), NOSPLIT, $0-56
 	MOVQ    aStep+48(FP), R12
 	MOVQ    depth+32(FP), R13
 
-repeat1027:
+repeat1069:
 	VMOVUPD      (R11), Z8
 	VBROADCASTSD (DX)(AX*1), Z9
 	VFMADD231PD  Z8, Z9, Z0
@@ -23006,7 +24149,7 @@ repeat1027:
 	ADDQ         R12, AX
 	ADDQ         $0x00000040, R11
 	DECQ         R13
-	JNZ          repeat1027
+	JNZ          repeat1069
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+40(FP), CX
 	VMOVUPD      Z0, (AX)
@@ -23079,7 +24222,7 @@ TEXT ·tile2DoubleAVX512(SB), NOSPLIT, $0-56
 	MOVQ    aStep+48(FP), R12
 	MOVQ    depth+32(FP), R13
 
-repeat1028:
+repeat1070:
 	VMOVUPD      (R11), Z16
 	VMOVUPD      64(R11), Z17
 	VBROADCASTSD (DX)(AX*1), Z18
@@ -23109,7 +24252,7 @@ repeat1028:
 	ADDQ         R12, AX
 	ADDQ         $0x00000080, R11
 	DECQ         R13
-	JNZ          repeat1028
+	JNZ          repeat1070
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+40(FP), CX
 	VMOVUPD      Z0, (AX)
@@ -23198,7 +24341,7 @@ TEXT ·tile3DoubleAVX512(SB), NOSPLIT, $0-56
 	MOVQ    aStep+48(FP), R12
 	MOVQ    depth+32(FP), R13
 
-repeat1029:
+repeat1071:
 	VMOVUPD      (R11), Z24
 	VMOVUPD      64(R11), Z25
 	VMOVUPD      128(R11), Z26
@@ -23237,7 +24380,7 @@ repeat1029:
 	ADDQ         R12, AX
 	ADDQ         $0x000000c0, R11
 	DECQ         R13
-	JNZ          repeat1029
+	JNZ          repeat1071
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+40(FP), CX
 	VMOVUPD      Z0, (AX)

@@ -13,9 +13,10 @@ import (
 // no harm in packing: VDPBF16PS reads them as zero anyway.
 func (v *isa) gemmBF16() {
 	for panels := 1; panels <= maxPanels; panels++ {
-		v.tile(fmt.Sprintf("tile%dBF16", panels), panels, vdpbf16ps.emit, nil)
+		v.tile(fmt.Sprintf("tile%dBF16", panels), v.rows, panels, vdpbf16ps.emit, nil)
 	}
-	v.fetchingTiles("Pairs", vdpbf16ps.emit, f32)
+	v.fetchingTiles("Pairs", v.rows, vdpbf16ps.emit, f32)
+	v.fetchingTiles("PairsRow", 1, vdpbf16ps.emit, f32)
 	v.narrowNatively()
 	// Encoded instructions need fixed registers. The allocator starts from the low ones.
 	first, second := v.physical(30), v.physical(31)

@@ -28,12 +28,13 @@ func (v *isa) gemm() {
 	var tiles []string
 	for panels := 1; panels <= maxPanels; panels++ {
 		tiles = append(tiles, fmt.Sprintf("tile%d%s", panels, v.name))
-		v.tile(tiles[panels-1], panels, fma, nil)
+		v.tile(tiles[panels-1], v.rows, panels, fma, nil)
 	}
 	stored := []element{f32, bf16, f16}
 	for i, s := range sources {
-		v.set("Gemm[mem.%s] = Gemm{\nRows: %d, Lanes: %d, PerWord: 1, Native: mem.F32,\nAlong: [mem.Bytes]Pack{%s},\nAcross: [mem.Bytes]Pack{%[4]s},\nTiles: [...]Tile{%s},\nFetching: [...]FetchingTile{%s},\n}",
-			s[0], v.rows, v.lanes, s[1], strings.Join(tiles, ", "), v.fetchingTiles(stored[i].name+v.name, fma, stored[i]))
+		v.set("Gemm[mem.%s] = Gemm{\nRows: %d, Lanes: %d, PerWord: 1, Native: mem.F32,\nAlong: [mem.Bytes]Pack{%s},\nAcross: [mem.Bytes]Pack{%[4]s},\nTiles: [...]Tile{%s},\nFetching: [...]FetchingTile{%s},\nOneRow: [...]FetchingTile{%s},\n}",
+			s[0], v.rows, v.lanes, s[1], strings.Join(tiles, ", "), v.fetchingTiles(stored[i].name+v.name, v.rows, fma, stored[i]),
+			v.fetchingTiles(stored[i].name+"Row"+v.name, 1, fma, stored[i]))
 	}
 	v.peak()
 	if v.wide() {
@@ -93,11 +94,11 @@ func (v *isa) physical(i int) reg.VecPhysical {
 func fma(sum, x, y reg.VecPhysical) { VFMADD231PS(y, x, sum) }
 
 // fetchingTiles writes one for each width, and returns their names.
-func (v *isa) fetchingTiles(suffix string, multiplyAdd func(sum, x, y reg.VecPhysical), stored element) string {
+func (v *isa) fetchingTiles(suffix string, rows int, multiplyAdd func(sum, x, y reg.VecPhysical), stored element) string {
 	var names []string
 	for panels := 1; panels <= maxPanels; panels++ {
 		names = append(names, fmt.Sprintf("fetchingTile%d%s", panels, suffix))
-		v.tile(names[panels-1], panels, multiplyAdd, &stored)
+		v.tile(names[panels-1], rows, panels, multiplyAdd, &stored)
 	}
 	return strings.Join(names, ", ")
 }
@@ -116,7 +117,7 @@ func loadColumn(stored element, at Mem, to reg.VecPhysical) {
 }
 
 // tile writes a Tile, or else a FetchingTile whose panels hold the given type.
-func (v *isa) tile(name string, panels int, multiplyAdd func(sum, x, y reg.VecPhysical), fetched *element) {
+func (v *isa) tile(name string, rows, panels int, multiplyAdd func(sum, x, y reg.VecPhysical), fetched *element) {
 	stored := f32
 	var ahead, aheadStep reg.Register
 	if fetched == nil {
@@ -130,7 +131,7 @@ func (v *isa) tile(name string, panels int, multiplyAdd func(sum, x, y reg.VecPh
 	column := func(p int) reg.VecPhysical { return v.physical(v.rows*maxPanels + p) }
 	eachSum := func(f func(s reg.VecPhysical, at Mem)) {
 		c, pitch := param("c"), param("cPitch")
-		for r := range v.rows {
+		for r := range rows {
 			for p := range panels {
 				f(sum(r, p), Mem{Base: c, Disp: p * v.lanes * 4})
 			}
@@ -143,7 +144,7 @@ func (v *isa) tile(name string, panels int, multiplyAdd func(sum, x, y reg.VecPh
 	})
 
 	a, b, step, panelPitch := param("a"), param("b"), param("aStep"), param("panelPitch")
-	rowAt := rowAddresses(a, param("aPitch"), v.rows)
+	rowAt := rowAddresses(a, param("aPitch"), rows)
 	depth := param("depth")
 	inPanel := func(first reg.Register, p int) Mem {
 		if p == 0 {
@@ -162,7 +163,7 @@ func (v *isa) tile(name string, panels int, multiplyAdd func(sum, x, y reg.VecPh
 			}
 			ADDQ(aheadStep, ahead)
 		}
-		for r := range v.rows {
+		for r := range rows {
 			x := column(maxPanels)
 			VBROADCASTSS(rowAt[r], x)
 			for p := range panels {
