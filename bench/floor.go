@@ -11,9 +11,13 @@ import (
 	"github.com/ampgorgonia/amp/internal/workloads"
 )
 
-// leastWork returns the operations in the products of a step, as the model writes them, and the bytes
-// of weights and of Adam's state that a step in half precision must move.
-func leastWork(m *workloads.Model) (flops, bytes int, err error) {
+// cacheSize is as many bytes as may stay in the last-level cache from one step to the next.
+const cacheSize = 32 << 20
+
+// leastWork returns the operations in the products of a step, and the bytes of weights and of Adam's state
+// that a step in half precision must move to and from main memory.
+// Half products are halfGain times as fast as fp32 ones.
+func leastWork(m *workloads.Model, halfGain int) (flops, bytes int, err error) {
 	vm, err := wrap(m, solvers["Adam"]())
 	if err != nil {
 		return 0, 0, err
@@ -29,6 +33,12 @@ func leastWork(m *workloads.Model) (flops, bytes int, err error) {
 	for _, n := range m.Params {
 		bytes, hasGradient[n] = bytes+perWeight*mem.Count(n.Shape()), m.Trains
 	}
+	for _, n := range m.Fixed {
+		bytes += 2 * mem.Count(n.Shape())
+	}
+	if bytes -= cacheSize; m.Trains {
+		bytes -= cacheSize // which is not written either
+	}
 	for _, n := range plan.Nodes {
 		passes := 1
 		for _, source := range n.Sources {
@@ -39,19 +49,29 @@ func leastWork(m *workloads.Model) (flops, bytes int, err error) {
 		if n.Kind == "matmul" || n.Kind == "conv" {
 			shape := n.Node.Shape()
 			rows := shape[len(shape)-2]
-			flops += passes * 2 * rows * mem.Count(n.Sources[1].Shape())
+			work := passes * 2 * rows * mem.Count(n.Sources[1].Shape())
+			// Winograd's algorithm needs a quarter of the operations, but in fp32.
+			if x := n.Sources[0].Shape(); n.Kind == "conv" && n.Sources[1].Shape()[1] == 9*x[1] && rows == x[0]*x[2]*x[3] {
+				work = work * halfGain / 4
+			}
+			flops += work
 		}
 	}
-	return flops, bytes, nil
+	return flops, max(0, bytes), nil
+}
+
+// fastestOf returns the highest rate of all rounds, since the machine is never faster than it can be.
+func (b *bench) fastestOf(j job) (rate float64) {
+	b.of(j)
+	for _, r := range b.results[j] {
+		rate = max(rate, r.figure)
+	}
+	return rate
 }
 
 func (b *bench) floorTable() string {
-	rate := 0.0
-	for _, side := range []int{512, 1024, 2048} {
-		seconds := b.get("ours", "bf16", fmt.Sprint("matmul ", side, side, side, " NN")).figure
-		rate = max(rate, 2*float64(side*side*side)/seconds)
-	}
-	bandwidth := b.get("ours", "-", "bandwidth").figure
+	rate := b.fastestOf(job{who: "ours", precision: "bf16", what: "peak"})
+	bandwidth := b.fastestOf(job{who: "ours", precision: "-", what: "bandwidth"})
 	rows := [][]string{{fmt.Sprintf("at %.0f GFLOP/s and %.1f GB/s", rate/1e9, bandwidth/1e9), "GFLOP", "MB", "floor, ms", "floor ÷ default"}}
 	for _, name := range workloads.Names {
 		work := b.get("ours", "-", "work "+name)

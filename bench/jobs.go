@@ -22,7 +22,7 @@ var torchPeer string
 // job is one thing to measure.
 type job struct {
 	// who is ours, quiet (ours, publishing only the result), a kernel set (ours, forced to it),
-	// baseline (ours, of another commit), served, large, gpu, stock, gonum, torch, compiled (PyTorch's), ddp or torch-gpu.
+	// baseline (ours, of another commit), served, large, gpu, stock, gonum, torch, compiled (PyTorch's), onnx (its runtime), ddp or torch-gpu.
 	who, precision string
 	// what is peak, bandwidth, a workload with its number of batches and perhaps a solver, work
 	// with a workload, layers with their names, or matmul with its shape.
@@ -103,7 +103,7 @@ func (j job) run() (printed string, resident float64, err error) {
 		self, who = *baseline, "ours"
 	}
 	command := exec.Command(self, append([]string{"-worker", "-seconds", least, who, j.precision}, args...)...)
-	if device := map[string]string{"torch": "cpu", "compiled": "compiled", "torch-gpu": "cuda"}[j.who]; device != "" {
+	if device := map[string]string{"torch": "cpu", "compiled": "compiled", "torch-gpu": "cuda", "onnx": "onnx"}[j.who]; device != "" {
 		command = exec.Command(*python, append([]string{"-c", torchPeer, least, device, j.precision}, args...)...)
 	}
 	threads := runtime.GOMAXPROCS(0)

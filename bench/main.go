@@ -21,12 +21,11 @@ var (
 	rounds   = flag.Int("rounds", 3, "how often each figure is measured; the median is shown")
 	seconds  = flag.Float64("seconds", 0.5, "the least time to spend on one measurement")
 	python   = flag.String("python", "python3", "a Python that has PyTorch")
-	parts    = flag.String("parts", "matmul,steps,floors,sweep,solvers,scaling,serving,large,float64", "which tables to measure; there are also checks, kernels, cluster, gpu and baseline")
+	parts    = flag.String("parts", "matmul,steps,floors,sweep,solvers,scaling,serving,large,float64", "which tables to measure; there are also checks, onnx, kernels, cluster, gpu and baseline")
 	mpirun   = flag.String("mpirun", "mpirun", "the launcher of MPICH or Open MPI, for the part cluster")
 	compiled = flag.Bool("compiled", true, "also measure torch.compile, which needs a C++ compiler")
 	layers   = flag.Int("layers", 200, "the number of random layers in the sweep")
 	baseline = flag.String("baseline", "", "this `program` as another commit builds it, for the part baseline")
-	chart    = flag.String("chart", "", "an SVG or PNG `file` for a chart of the steps")
 	worker   = flag.Bool("worker", false, "measure what the arguments name, in this process")
 )
 
@@ -58,11 +57,11 @@ func report() error {
 		"matmul": b.matmulTable, "steps": b.stepTables, "scaling": b.scalingTable,
 		"solvers": b.solverTable, "baseline": b.baselineTable, "gpu": b.gpuTable, "floors": b.floorTable, "sweep": b.sweepTables,
 		"serving": b.servingTables, "large": b.largeTables, "cluster": b.clusterTables, "kernels": b.kernelTable,
-		"checks": b.checkTable, "float64": b.float64Table,
+		"checks": b.checkTable, "float64": b.float64Table, "onnx": b.runtimeTable,
 	}
 	chosen := strings.Split(*parts, ",")
 	if slices.ContainsFunc(chosen, func(part string) bool { return tables[part] == nil }) {
-		return fmt.Errorf("-parts is %q, but the parts are matmul, steps, floors, sweep, solvers, scaling, serving, large, float64, checks, kernels, cluster, baseline and gpu", *parts)
+		return fmt.Errorf("-parts is %q, but the parts are matmul, steps, floors, sweep, solvers, scaling, serving, large, float64, checks, onnx, kernels, cluster, baseline and gpu", *parts)
 	}
 	if slices.Contains(chosen, "baseline") && *baseline == "" {
 		return errors.New("the part baseline needs -baseline")
@@ -90,8 +89,5 @@ func report() error {
 		return b.err
 	}
 	fmt.Print(text)
-	if *chart != "" {
-		return errors.Join(b.failures, b.drawChart(*chart))
-	}
 	return b.failures
 }

@@ -10,10 +10,6 @@ import (
 
 	"golang.org/x/sys/cpu"
 	"gonum.org/v1/gonum/stat"
-	"gonum.org/v1/plot"
-	"gonum.org/v1/plot/plotter"
-	"gonum.org/v1/plot/plotutil"
-	"gonum.org/v1/plot/vg"
 
 	"github.com/ampgorgonia/amp/internal/workloads"
 )
@@ -210,24 +206,20 @@ func (b *bench) baselineTable() string {
 	return markdown(rows)
 }
 
-func (b *bench) drawChart(file string) error {
-	p, columns := plot.New(), b.columns(stock)
-	p.Y.Label.Text, p.Legend.Top = "times as fast as stock gorgonia", true
-	const width = vg.Length(9)
-	for i, c := range columns[1:] {
-		var speeds plotter.Values
-		for _, name := range workloads.Names {
-			speeds = append(speeds, b.step(columns[0], name).figure/b.step(c, name).figure)
-		}
-		bars, err := plotter.NewBarChart(speeds, width)
-		if err != nil {
-			return err
-		}
-		bars.Color, bars.LineStyle.Width, bars.Offset = plotutil.Color(i), 0, width*vg.Length(2*i+2-len(columns))/2
-		p.Add(bars)
-		p.Legend.Add(c.title, bars)
+// runtimeTable compares inference with ONNX Runtime, which gets PyTorch's model.
+func (b *bench) runtimeTable() string {
+	if !b.torch {
+		return "The comparison with ONNX Runtime needs PyTorch.\n"
 	}
-	p.NominalX(workloads.Names...)
-	p.X.Max += 0.5
-	return p.Save(10*vg.Inch, 3.5*vg.Inch, file)
+	peer := column{"ONNX Runtime fp32", "onnx", "fp32"}
+	columns := []column{ours[0], fixedBF16, ours[1], peer}
+	rows := heading("ms a run", columns, "ONNX Runtime ÷ fp32", "÷ bf16", "÷ default")
+	for _, name := range []string{"classify", "encoder"} {
+		row := b.timeRow(columns, name)
+		for _, c := range columns[:3] {
+			row = append(row, ratio(b.step(peer, name).figure/b.step(c, name).figure))
+		}
+		rows = append(rows, row)
+	}
+	return markdown(rows)
 }

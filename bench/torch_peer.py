@@ -1,18 +1,21 @@
 """The workloads, the random layers and matmul in PyTorch, written as its users would write them.
 
-usage: torch_peer.py SECONDS {cpu,compiled,cuda} {fp32,bf16,fp16} WHAT
+usage: torch_peer.py SECONDS {cpu,compiled,cuda,onnx} {fp32,bf16,fp16} WHAT
 where WHAT is: WORKLOAD | layers NAME... | matmul M K N FLIPS | ranks WORKLOAD N
 
 It prints the median seconds a step, and a 0 for the second figure that other jobs have. Of layers it
 prints only the seconds.
 """
 
+import importlib
+import io
 import itertools
 import os
 import statistics
 import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Callable
 
 import torch
@@ -365,6 +368,18 @@ def inference_step(served: Served, dtype: torch.dtype, compiled: bool) -> Step:
     return torch.inference_mode()(lambda: net(x))
 
 
+def onnx_step(served: Served) -> Step:
+    onnxruntime = importlib.import_module("onnxruntime")  # which only this needs
+    net, x = served[0].eval(), served[1].contiguous()
+    exported = io.BytesIO()
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(net, (x,), exported, input_names=["x"], opset_version=20, dynamo=False)  # type: ignore[arg-type]
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    session, inputs = onnxruntime.InferenceSession(exported.getvalue(), options), {"x": x.numpy()}
+    return lambda: session.run(None, inputs)
+
+
 def training_step(model: Model, device: str, dtype: torch.dtype, compiled: bool) -> Step:
     net, loss_of = model
     if compiled:
@@ -451,6 +466,8 @@ def main() -> None:
         return
     if name == "matmul":
         step = matmul_step(dtype, int(rest[0]), int(rest[1]), int(rest[2]), rest[3])
+    elif mode == "onnx":
+        step = onnx_step(SERVED[name]())
     elif name in SERVED:
         step = inference_step(SERVED[name](), dtype, compiled)
     else:

@@ -19,6 +19,7 @@ import (
 
 	"github.com/ampgorgonia/amp/ampgorgonia"
 	"github.com/ampgorgonia/amp/dtypes"
+	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/tensors"
 	"github.com/ampgorgonia/amp/internal/workloads"
 	"github.com/ampgorgonia/amp/kernels/cpu"
@@ -54,14 +55,18 @@ func work() error {
 		return err
 	}
 	limits := backend.(interface {
-		PeakFlops() float64
+		PeakFlops(mem.Type) float64
 		Bandwidth() float64
 	})
 	var step func() error
 	activations := 0
 	switch what {
 	case "peak":
-		fmt.Println(limits.PeakFlops(), 0)
+		format := mem.F32
+		if dt.Type != nil {
+			format = tensors.TypeOf(dt)
+		}
+		fmt.Println(limits.PeakFlops(format), 0)
 		return nil
 	case "bandwidth":
 		fmt.Println(limits.Bandwidth(), 0)
@@ -69,7 +74,11 @@ func work() error {
 	case "layers":
 		return timeLayers(dt, flag.Args()[3:])
 	case "work":
-		flops, bytes, err := leastWork(workloads.Build(flag.Arg(3)))
+		halfGain := 1
+		if backend.Name() == "avx512bf16" {
+			halfGain = 2
+		}
+		flops, bytes, err := leastWork(workloads.Build(flag.Arg(3)), halfGain)
 		fmt.Println(flops, bytes)
 		return err
 	case "matmul":
@@ -87,7 +96,7 @@ func work() error {
 	if what == "matmul" && who != "gonum" && who != "gpu" {
 		// The peak drifts with the machine's other guests, so each product gets the one beside it.
 		var peaks []float64
-		seconds, err := medianTime(step, *seconds, func() { peaks = append(peaks, limits.PeakFlops()) })
+		seconds, err := medianTime(step, *seconds, func() { peaks = append(peaks, limits.PeakFlops(mem.F32)) })
 		fmt.Println(seconds, median(peaks))
 		return err
 	}

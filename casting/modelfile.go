@@ -42,19 +42,16 @@ func (m *Model) ExportONNX(path string) (err error) {
 // with a foreign op, or from a file of format version 1, needs LoadModel.
 func Open(path string) (_ *Model, err error) {
 	defer named(&err)
-	return readModel(path, open)
+	return readModel(path, unstarted)
 }
 
-func open(file *store.File) (*Model, error) {
+// unstarted returns a model whose weights are in the file's memory.
+func unstarted(file *store.File) (*Model, error) {
 	data, err := converted.Read(file)
 	if err != nil {
 		return nil, err
 	}
-	m, err := newModel(data)
-	if err != nil {
-		return nil, err
-	}
-	return m, m.settle()
+	return newModel(data)
 }
 
 func readModel(path string, build func(*store.File) (*Model, error)) (*Model, error) {
@@ -63,6 +60,9 @@ func readModel(path string, build func(*store.File) (*Model, error)) (*Model, er
 		return nil, err
 	}
 	m, err := build(file)
+	if err == nil {
+		err = m.settle()
+	}
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
@@ -106,7 +106,7 @@ func (s signature) load(file *store.File) (*Model, error) {
 	if err := d.checkSameAs(saved, file); err != nil {
 		return nil, fmt.Errorf("the model is from another graph: %w; Open runs the model's own", err)
 	}
-	return d.Model, d.settle()
+	return d.Model, nil
 }
 
 // take gives the weights their memory from a file, but for the constants, which the graph has.

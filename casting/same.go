@@ -33,7 +33,10 @@ func (d *draft) compareOutputs(file *store.File) error {
 	// Another release, or another batch, may round in other places.
 	const tolerance = 0.05
 	j := &judge{batches: [][]G.Value{d.randomInputs()}}
-	own, err := open(file)
+	own, err := unstarted(file)
+	if err == nil {
+		err = own.start() // and not settle, since d has the same memory
+	}
 	if err == nil {
 		j.want, err = j.outputsOf(own)
 	}

@@ -101,6 +101,9 @@ func disown(device kernel.Device, own **arena) {
 }
 
 func (a *arena) retire(device kernel.Device) {
+	if device.SharesHostMemory() {
+		mem.Discard(a.buffer) // the garbage collector would take its time
+	}
 	device.Free(a.buffer)
 	a.buffer = mem.Buffer{}
 }

@@ -29,8 +29,6 @@ const (
 // MaxMoments is the most moments that a rule has.
 const MaxMoments = 2
 
-// The CPU has an assembly routine for each formula, in kernels/cpu/internal/simd/gen/chains.go. It
-// interprets one that has none, to the same bits and several times as slowly.
 var rules = [RuleCount]struct {
 	// Files hold the names of the rules and of their moments.
 	name    string

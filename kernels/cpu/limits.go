@@ -17,15 +17,19 @@ func (b *backend) fastest(tasks int, task taskFunc) float64 {
 	return best.Seconds()
 }
 
-// PeakFlops measures the fp32 operations a second that all threads reach on registers alone. It is
-// 0 for the portable routines.
-func (b *backend) PeakFlops() float64 {
-	if b.set.Peak == nil {
+// PeakFlops measures the operations a second that all threads reach on registers alone, with the
+// instruction that multiplies in a format. It is 0 for the portable routines.
+func (b *backend) PeakFlops(format mem.Type) float64 {
+	peak, flops := b.set.Peak, b.set.PeakFlops
+	if g := b.set.Gemm[format]; g.Peak != nil {
+		peak, flops = g.Peak, flops*g.PerWord
+	}
+	if peak == nil {
 		return 0
 	}
 	const rounds = 1 << 14
 	tasks := 32 * b.threadCount()
-	return float64(tasks) * rounds * float64(b.set.PeakFlops) / b.fastest(tasks, func(*scratch, int) { b.set.Peak(rounds) })
+	return float64(tasks) * rounds * float64(flops) / b.fastest(tasks, func(*scratch, int) { peak(rounds) })
 }
 
 // Bandwidth measures the bytes a second that all threads read from main memory: the better of one

@@ -55,8 +55,6 @@ func (a *axis) learn() {
 	}
 }
 
-func (a *axis) repeats() bool { return a.stride == 0 && len(a.starts.Shape) == 0 }
-
 // matrix reads and writes blocks of an operand, as fp32.
 type matrix struct {
 	set        *simd.Set

@@ -61,7 +61,7 @@ func newConvolver(t transformed, filterType mem.Type, strides []int) *convolver 
 	c.pixels = t.newImageTransform(s.Pixels, t.windows, t.planesOfRows(b.tiles, b.channels))
 	taps := winograd.Square{Type: filterType, Down: strides[0] * size, Across: strides[1] * size}
 	c.filter = t.newLoop(winograd.Forward(s.Filter, taps, s.Planes(c.filters.plane), t.round, 3, 3), t.n)
-	c.results = t.newLoop(winograd.Backward(s.Results, s.Planes(c.products.plane), winograd.Square{Down: 4 * c.rowPitch, Across: 4 * b.outputs}), t.n)
+	c.results = t.newLoop(s.Backward(s.Results, s.Planes(c.products.plane), winograd.Square{Down: 4 * c.rowPitch, Across: 4 * b.outputs}), t.n)
 	c.sums = newColumns(c.code, 1, c.batch*c.tileBlocks)
 	return c
 }
@@ -128,7 +128,7 @@ func newFilterGradient(t transformed) *filterGradient {
 	g := &filterGradient{transformed: t, products: t.planesOfRows(b.outputs, b.channels), outputBlocks: ceilDiv(t.m, b.outputs)}
 	g.pixels = t.newImageTransform(s.Pixels, t.windows, t.planesOfPanels(b.tiles, b.channels))
 	g.gradients = t.newImageTransform(s.Results, t.gradient, t.planesOfRows(b.tiles, b.outputs))
-	g.taps = t.newLoop(winograd.Backward(s.Filter, s.Planes(g.products.plane), winograd.Square{Down: 3 * 4 * b.channels, Across: 4 * b.channels}), t.windows.channels)
+	g.taps = t.newLoop(s.Backward(s.Filter, s.Planes(g.products.plane), winograd.Square{Down: 3 * 4 * b.channels, Across: 4 * b.channels}), t.windows.channels)
 	g.sums = newColumns(g.code, 1, g.batch*g.outputBlocks)
 	return g
 }

@@ -24,16 +24,20 @@ type windowProduct struct {
 	buffers []mem.Buffer
 	// left and right are the operands as they are multiplied.
 	left, right []float32
+	// isMask says that they hold only zeros and ones.
+	isMask bool
 }
 
 const resultSlot, sumsSlot = 2, 3
 
 func newWindowProduct(t *rapid.T, b *backend, rng *rand.Rand) *windowProduct {
-	w, round := new(windowProduct), mem.Type(rng.IntN(3))
+	w, round := &windowProduct{isMask: rng.IntN(4) == 0}, mem.Type(rng.IntN(3))
 	operand := func(typ mem.Type, l mem.Layout) (kernel.Operand, []float32) {
 		numbers := make([]float32, l.End())
 		for i := range numbers {
-			numbers[i] = float32(rng.NormFloat64())
+			if numbers[i] = float32(rng.NormFloat64()); w.isMask {
+				numbers[i] = float32(rng.IntN(2))
+			}
 		}
 		if rng.IntN(6) == 0 {
 			numbers[l.At(rng.IntN(l.Count()))] = float32([]float64{math.Inf(1), math.NaN()}[rng.IntN(2)])
@@ -112,6 +116,9 @@ func TestWinogradGivesThePlainProduct(t *testing.T) {
 				want := w.exact()
 				// The limits are shares of a result's usual size. Half precision's rounding is 5e-4 at least.
 				for scheme, limit := range map[*winograd.Scheme]float64{winograd.Small: 3e-6, winograd.Large: 5e-5} {
+					if w.isMask {
+						limit = 0
+					}
 					got, interpreted := w.run(t, b, scheme), w.run(t, &backend{&interpreting, 1}, scheme)
 					for i, x := range got {
 						terms := w.step.Product.Terms[0].K

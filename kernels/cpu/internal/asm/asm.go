@@ -56,11 +56,13 @@ func Constants(numbers []uint32) []uint32 {
 	return table
 }
 
-// The room has places of SlotSize bytes. The first two are the assembler's own.
-const (
-	SlotSize                      = 64
-	maskSlot, tailSlot, FirstSlot = 0, 1, 2
-)
+// SlotSize is that of the places in the room, in bytes.
+const SlotSize = 64
+
+// FirstSlot follows those that are the assembler's own.
+const FirstSlot = 2
+
+const maskSlot, tailSlot = 0, 1
 
 // Traits is what differs between instruction sets.
 type Traits struct {

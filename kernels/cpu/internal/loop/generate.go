@@ -48,6 +48,8 @@ type generator struct {
 	// totals is the first slot of each instruction that gathers a result. Spills come after them all.
 	totals            []int
 	firstSpill, slots int
+	// nodes is memory for one block after the other.
+	nodes []node
 }
 
 func generate(out asm.Assembler, code []Instr, f form) (machineCode []byte, constants []uint32, slots int) {
@@ -79,6 +81,7 @@ func (g *generator) unrolled() int {
 	for ; count > 1; count /= 2 {
 		b := g.newBlock(unrolling{count: count, down: g.down})
 		b.compute()
+		g.nodes = b.nodes
 		if pressure(b.nodes) <= g.traits.Registers*5/4 {
 			break
 		}
@@ -111,12 +114,13 @@ func (g *generator) rows(count, across int) {
 }
 
 func (g *generator) newBlock(u unrolling) *block {
-	return &block{generator: g, unrolling: u, pointed: none, nodes: make([]node, 0, 4*u.count*len(g.code))}
+	return &block{generator: g, unrolling: u, pointed: none, nodes: g.nodes[:0]}
 }
 
 func (g *generator) block(u unrolling, build func(*block)) {
 	b := g.newBlock(u)
 	build(b)
+	g.nodes = b.nodes
 	g.slots = max(g.slots, emit(g.out, b.nodes, g.firstSpill))
 }
 

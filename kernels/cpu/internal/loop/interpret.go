@@ -28,9 +28,9 @@ type interpreter struct {
 	wholeRows bool
 }
 
-func newInterpreter(set *simd.Set, spec Spec) interpreter {
+func newInterpreter(set *simd.Set, spec Spec) *interpreter {
 	n := len(spec.Code)
-	p := interpreter{Spec: spec, set: set, steady: make([]bool, n), inPlace: make([]bool, n), wholeRows: spec.has(kernel.ReduceRows)}
+	p := &interpreter{Spec: spec, set: set, steady: make([]bool, n), inPlace: make([]bool, n), wholeRows: spec.has(kernel.ReduceRows)}
 	flow := make([]kernel.Instr, n)
 	for i, in := range spec.Code {
 		flow[i] = kernel.Instr{Op: in.Op, Fn: in.Fn, X: in.X, Y: in.Y}

@@ -7,6 +7,7 @@ package loop
 import (
 	"runtime"
 	"slices"
+	"sync"
 	"unsafe"
 
 	"github.com/ampgorgonia/amp/internal/kernel"
@@ -56,13 +57,18 @@ func (s Spec) has(op kernel.Op) bool {
 
 // Loop is ready to run, on any number of threads at once.
 type Loop struct {
-	interpreter
+	Spec
+	set *simd.Set
+	// interpreter is made when it is first needed.
+	interpreter func() *interpreter
 	// routine is nil for a loop that is interpreted.
 	routine *routine
 }
 
 // New returns a loop that is interpreted.
-func New(set *simd.Set, spec Spec) *Loop { return &Loop{interpreter: newInterpreter(set, spec)} }
+func New(set *simd.Set, spec Spec) *Loop {
+	return &Loop{Spec: spec, set: set, interpreter: sync.OnceValue(func() *interpreter { return newInterpreter(set, spec) })}
+}
 
 // Generate gives the loop machine code, if its set and the system allow that.
 func (l *Loop) Generate() {
@@ -88,7 +94,7 @@ func (l *Loop) Name() string {
 func (l *Loop) Run(f *Frame, rows, cols int) {
 	r := l.routine
 	if r == nil || !r.takes(cols) {
-		l.interpret(f, rows, cols)
+		l.interpreter().interpret(f, rows, cols)
 		return
 	}
 	f.args[asm.Row].Pitch, f.args[asm.Column].Pitch = rows, cols

@@ -58,7 +58,7 @@ func withBF16(s *Set) *Set {
 	s.Name, s.Assembler = "avx512bf16", asm.AVX512BF16
 	s.Narrow[mem.BF16] = narrowBF16Natively
 	g := &s.Gemm[mem.BF16]
-	g.PerWord, g.Native = 2, mem.BF16
+	g.PerWord, g.Native, g.Peak = 2, mem.BF16, peakBF16
 	g.Along = [mem.Bytes]Pack{mem.F32: packF32Along, mem.BF16: packBF16Along, mem.E4M3: packE4M3Along, mem.E5M2: packE5M2Along}
 	g.Across = [mem.Bytes]Pack{mem.F32: packF32Pairs, mem.BF16: packBF16Pairs, mem.E4M3: packE4M3Pairs, mem.E5M2: packE5M2Pairs}
 	g.Tiles = [...]Tile{tile1BF16, tile2BF16, tile3BF16}

@@ -80,6 +80,8 @@ type Gemm struct {
 	Tiles [MaxPanels]Tile
 	// Fetching is nil in some sets. OneRow is the same for the first row alone.
 	Fetching, OneRow [MaxPanels]FetchingTile
+	// Peak, unless nil, is Set.Peak for an instruction of its own, with PerWord times the operations.
+	Peak func(rounds int)
 }
 
 // Stream adds the product of the vector a and a matrix to c, reading the matrix where it lies.

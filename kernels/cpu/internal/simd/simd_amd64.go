@@ -1056,6 +1056,9 @@ func fetchingTile2PairsRow(c *byte, a *byte, b *byte, depth int, cPitch int, aPi
 //go:noescape
 func fetchingTile3PairsRow(c *byte, a *byte, b *byte, depth int, cPitch int, aPitch int, aStep int, panelPitch int, ahead int, aheadStep int, accumulate bool)
 
+// peakBF16 keeps the multiply-add units busy.
+func peakBF16(rounds int)
+
 // narrowBF16Natively equals Narrow[mem.BF16] of the portable set.
 //
 //go:noescape

@@ -5993,49 +5993,49 @@ store238:
 // func peakAVX2(rounds int)
 // Requires: AVX, FMA3
 TEXT ·peakAVX2(SB), NOSPLIT, $0-8
-	VMOVUPS x3e99999a<>+0(SB), Y0
-	VMOVUPS x3e99999a<>+0(SB), Y1
-	VMOVUPS x3e99999a<>+0(SB), Y2
-	VMOVUPS x3e99999a<>+0(SB), Y3
-	VMOVUPS x3e99999a<>+0(SB), Y4
-	VMOVUPS x3e99999a<>+0(SB), Y5
-	VMOVUPS x3e99999a<>+0(SB), Y6
-	VMOVUPS x3e99999a<>+0(SB), Y7
-	VMOVUPS x3e99999a<>+0(SB), Y8
-	VMOVUPS x3e99999a<>+0(SB), Y9
-	VMOVUPS x3e99999a<>+0(SB), Y10
-	VMOVUPS x3e99999a<>+0(SB), Y11
-	VMOVUPS x3e99999a<>+0(SB), Y12
-	VMOVUPS x3e99999a<>+0(SB), Y13
+	VMOVUPS x3e800000<>+0(SB), Y0
+	VMOVUPS x3e800000<>+0(SB), Y1
+	VMOVUPS x3e800000<>+0(SB), Y2
+	VMOVUPS x3e800000<>+0(SB), Y3
+	VMOVUPS x3e800000<>+0(SB), Y4
+	VMOVUPS x3e800000<>+0(SB), Y5
+	VMOVUPS x3e800000<>+0(SB), Y6
+	VMOVUPS x3e800000<>+0(SB), Y7
+	VMOVUPS x3e800000<>+0(SB), Y8
+	VMOVUPS x3e800000<>+0(SB), Y9
+	VMOVUPS x3e800000<>+0(SB), Y10
+	VMOVUPS x3e800000<>+0(SB), Y11
+	VMOVUPS x3e800000<>+0(SB), Y12
+	VMOVUPS x3e800000<>+0(SB), Y13
 	MOVQ    rounds+0(FP), AX
 
 repeat239:
-	VFMADD231PS Y12, Y13, Y0
-	VFMADD231PS Y12, Y13, Y1
-	VFMADD231PS Y12, Y13, Y2
-	VFMADD231PS Y12, Y13, Y3
-	VFMADD231PS Y12, Y13, Y4
-	VFMADD231PS Y12, Y13, Y5
-	VFMADD231PS Y12, Y13, Y6
-	VFMADD231PS Y12, Y13, Y7
-	VFMADD231PS Y12, Y13, Y8
-	VFMADD231PS Y12, Y13, Y9
-	VFMADD231PS Y12, Y13, Y10
-	VFMADD231PS Y12, Y13, Y11
+	VFMADD231PS Y13, Y12, Y0
+	VFMADD231PS Y13, Y12, Y1
+	VFMADD231PS Y13, Y12, Y2
+	VFMADD231PS Y13, Y12, Y3
+	VFMADD231PS Y13, Y12, Y4
+	VFMADD231PS Y13, Y12, Y5
+	VFMADD231PS Y13, Y12, Y6
+	VFMADD231PS Y13, Y12, Y7
+	VFMADD231PS Y13, Y12, Y8
+	VFMADD231PS Y13, Y12, Y9
+	VFMADD231PS Y13, Y12, Y10
+	VFMADD231PS Y13, Y12, Y11
 	DECQ        AX
 	JNZ         repeat239
 	VZEROUPPER
 	RET
 
-DATA x3e99999a<>+0(SB)/8, $0x3e99999a3e99999a
-DATA x3e99999a<>+8(SB)/8, $0x3e99999a3e99999a
-DATA x3e99999a<>+16(SB)/8, $0x3e99999a3e99999a
-DATA x3e99999a<>+24(SB)/8, $0x3e99999a3e99999a
-DATA x3e99999a<>+32(SB)/8, $0x3e99999a3e99999a
-DATA x3e99999a<>+40(SB)/8, $0x3e99999a3e99999a
-DATA x3e99999a<>+48(SB)/8, $0x3e99999a3e99999a
-DATA x3e99999a<>+56(SB)/8, $0x3e99999a3e99999a
-GLOBL x3e99999a<>(SB), RODATA|NOPTR, $64
+DATA x3e800000<>+0(SB)/8, $0x3e8000003e800000
+DATA x3e800000<>+8(SB)/8, $0x3e8000003e800000
+DATA x3e800000<>+16(SB)/8, $0x3e8000003e800000
+DATA x3e800000<>+24(SB)/8, $0x3e8000003e800000
+DATA x3e800000<>+32(SB)/8, $0x3e8000003e800000
+DATA x3e800000<>+40(SB)/8, $0x3e8000003e800000
+DATA x3e800000<>+48(SB)/8, $0x3e8000003e800000
+DATA x3e800000<>+56(SB)/8, $0x3e8000003e800000
+GLOBL x3e800000<>(SB), RODATA|NOPTR, $64
 
 // func axpyF32AsF32AVX2(c []float32, a []float32, b *byte, pitch int)
 // Requires: AVX, AVX2, FMA3, MMX+
@@ -17381,35 +17381,35 @@ store752:
 // func peakAVX512(rounds int)
 // Requires: AVX, AVX512F
 TEXT ·peakAVX512(SB), NOSPLIT, $0-8
-	VMOVUPS x3e99999a<>+0(SB), Z0
-	VMOVUPS x3e99999a<>+0(SB), Z1
-	VMOVUPS x3e99999a<>+0(SB), Z2
-	VMOVUPS x3e99999a<>+0(SB), Z3
-	VMOVUPS x3e99999a<>+0(SB), Z4
-	VMOVUPS x3e99999a<>+0(SB), Z5
-	VMOVUPS x3e99999a<>+0(SB), Z6
-	VMOVUPS x3e99999a<>+0(SB), Z7
-	VMOVUPS x3e99999a<>+0(SB), Z8
-	VMOVUPS x3e99999a<>+0(SB), Z9
-	VMOVUPS x3e99999a<>+0(SB), Z10
-	VMOVUPS x3e99999a<>+0(SB), Z11
-	VMOVUPS x3e99999a<>+0(SB), Z12
-	VMOVUPS x3e99999a<>+0(SB), Z13
+	VMOVUPS x3e800000<>+0(SB), Z0
+	VMOVUPS x3e800000<>+0(SB), Z1
+	VMOVUPS x3e800000<>+0(SB), Z2
+	VMOVUPS x3e800000<>+0(SB), Z3
+	VMOVUPS x3e800000<>+0(SB), Z4
+	VMOVUPS x3e800000<>+0(SB), Z5
+	VMOVUPS x3e800000<>+0(SB), Z6
+	VMOVUPS x3e800000<>+0(SB), Z7
+	VMOVUPS x3e800000<>+0(SB), Z8
+	VMOVUPS x3e800000<>+0(SB), Z9
+	VMOVUPS x3e800000<>+0(SB), Z10
+	VMOVUPS x3e800000<>+0(SB), Z11
+	VMOVUPS x3e800000<>+0(SB), Z12
+	VMOVUPS x3e800000<>+0(SB), Z13
 	MOVQ    rounds+0(FP), AX
 
 repeat753:
-	VFMADD231PS Z12, Z13, Z0
-	VFMADD231PS Z12, Z13, Z1
-	VFMADD231PS Z12, Z13, Z2
-	VFMADD231PS Z12, Z13, Z3
-	VFMADD231PS Z12, Z13, Z4
-	VFMADD231PS Z12, Z13, Z5
-	VFMADD231PS Z12, Z13, Z6
-	VFMADD231PS Z12, Z13, Z7
-	VFMADD231PS Z12, Z13, Z8
-	VFMADD231PS Z12, Z13, Z9
-	VFMADD231PS Z12, Z13, Z10
-	VFMADD231PS Z12, Z13, Z11
+	VFMADD231PS Z13, Z12, Z0
+	VFMADD231PS Z13, Z12, Z1
+	VFMADD231PS Z13, Z12, Z2
+	VFMADD231PS Z13, Z12, Z3
+	VFMADD231PS Z13, Z12, Z4
+	VFMADD231PS Z13, Z12, Z5
+	VFMADD231PS Z13, Z12, Z6
+	VFMADD231PS Z13, Z12, Z7
+	VFMADD231PS Z13, Z12, Z8
+	VFMADD231PS Z13, Z12, Z9
+	VFMADD231PS Z13, Z12, Z10
+	VFMADD231PS Z13, Z12, Z11
 	DECQ        AX
 	JNZ         repeat753
 	VZEROUPPER
@@ -18783,6 +18783,78 @@ store771:
 	VZEROUPPER
 	RET
 
+// func peakBF16(rounds int)
+// Requires: AVX, AVX512F
+TEXT ·peakBF16(SB), NOSPLIT, $0-8
+	VMOVUPS x3e800000<>+0(SB), Z0
+	VMOVUPS x3e800000<>+0(SB), Z1
+	VMOVUPS x3e800000<>+0(SB), Z2
+	VMOVUPS x3e800000<>+0(SB), Z3
+	VMOVUPS x3e800000<>+0(SB), Z4
+	VMOVUPS x3e800000<>+0(SB), Z5
+	VMOVUPS x3e800000<>+0(SB), Z6
+	VMOVUPS x3e800000<>+0(SB), Z7
+	VMOVUPS x3e800000<>+0(SB), Z8
+	VMOVUPS x3e800000<>+0(SB), Z9
+	VMOVUPS x3e800000<>+0(SB), Z10
+	VMOVUPS x3e800000<>+0(SB), Z11
+	VMOVUPS x3e800000<>+0(SB), Z12
+	VMOVUPS x3e800000<>+0(SB), Z13
+	MOVQ    rounds+0(FP), AX
+
+repeat772:
+	// VDPBF16PS Z13, Z12, Z0
+	LONG $0x481ed262
+	WORD $0xc552
+
+	// VDPBF16PS Z13, Z12, Z1
+	LONG $0x481ed262
+	WORD $0xcd52
+
+	// VDPBF16PS Z13, Z12, Z2
+	LONG $0x481ed262
+	WORD $0xd552
+
+	// VDPBF16PS Z13, Z12, Z3
+	LONG $0x481ed262
+	WORD $0xdd52
+
+	// VDPBF16PS Z13, Z12, Z4
+	LONG $0x481ed262
+	WORD $0xe552
+
+	// VDPBF16PS Z13, Z12, Z5
+	LONG $0x481ed262
+	WORD $0xed52
+
+	// VDPBF16PS Z13, Z12, Z6
+	LONG $0x481ed262
+	WORD $0xf552
+
+	// VDPBF16PS Z13, Z12, Z7
+	LONG $0x481ed262
+	WORD $0xfd52
+
+	// VDPBF16PS Z13, Z12, Z8
+	LONG $0x481e5262
+	WORD $0xc552
+
+	// VDPBF16PS Z13, Z12, Z9
+	LONG $0x481e5262
+	WORD $0xcd52
+
+	// VDPBF16PS Z13, Z12, Z10
+	LONG $0x481e5262
+	WORD $0xd552
+
+	// VDPBF16PS Z13, Z12, Z11
+	LONG $0x481e5262
+	WORD $0xdd52
+	DECQ AX
+	JNZ  repeat772
+	VZEROUPPER
+	RET
+
 // func narrowBF16Natively(dst *byte, src *byte, rows int, width int, dstPitch int, srcPitch int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, BMI2
 TEXT ·narrowBF16Natively(SB), NOSPLIT, $0-48
@@ -18799,13 +18871,13 @@ TEXT ·narrowBF16Natively(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat772:
+repeat773:
 	XORQ R9, R9
 
-pairs773:
+pairs774:
 	LEAQ      32(R9), R10
 	CMPQ      R10, SI
-	JA        rest774
+	JA        rest775
 	VMOVUPS   (CX)(R9*4), Z30
 	VMOVUPS   64(CX)(R9*4), Z31
 	VPTESTNMD x7f800000<>+0(SB), Z30, K2
@@ -18813,20 +18885,20 @@ pairs773:
 	VPTESTMD  x007fffff<>+0(SB), Z30, K2, K2
 	VPTESTMD  x007fffff<>+0(SB), Z31, K3, K3
 	KORTESTW  K2, K3
-	JNZ       rest774
+	JNZ       rest775
 
 	// VCVTNE2PS2BF16 Z30, Z31, Z30
 	LONG    $0x40070262
 	WORD    $0xf672
 	VMOVUPS Z30, (AX)(R9*2)
 	MOVQ    R10, R9
-	JMP     pairs773
+	JMP     pairs774
 
-rest774:
+rest775:
 	CMPQ R9, SI
-	JAE  tail776
+	JAE  tail777
 
-vector775:
+vector776:
 	VMOVUPS   (CX)(R9*4), Z0
 	VPSRLD    $0x10, Z0, Z1
 	VANDPS    x00000001<>+0(SB), Z1, Z1
@@ -18840,11 +18912,11 @@ vector775:
 	VMOVUPS   Y0, (AX)(R9*2)
 	ADDQ      $+16, R9
 	CMPQ      R9, SI
-	JB        vector775
+	JB        vector776
 
-tail776:
+tail777:
 	TESTQ     DI, DI
-	JZ        end777
+	JZ        end778
 	VMOVUPS.Z (CX)(R9*4), K1, Z0
 	VPSRLD    $0x10, Z0, Z1
 	VANDPS    x00000001<>+0(SB), Z1, Z1
@@ -18857,11 +18929,11 @@ tail776:
 	VPMOVDW   Z0, Y0
 	VMOVDQU16 Y0, K1, (AX)(R9*2)
 
-end777:
+end778:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat772
+	JNZ  repeat773
 	VZEROUPPER
 	RET
 
@@ -18892,14 +18964,14 @@ TEXT ·packF32Along(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat778:
+repeat779:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail780
+	JAE  tail781
 
-vector779:
+vector780:
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS    (CX)(R12*4), Z0
 	VMOVUPS    Z0, Z30
@@ -18912,11 +18984,11 @@ vector779:
 	ADDQ    SI, R10
 	ADDQ    $+16, R12
 	CMPQ    R12, DI
-	JB      vector779
+	JB      vector780
 
-tail780:
+tail781:
 	TESTQ      R8, R8
-	JZ         end781
+	JZ         end782
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS.Z  (CX)(R12*4), K1, Z0
 	VMOVUPS    Z0, Z30
@@ -18928,11 +19000,11 @@ tail780:
 	VMOVUPS Y30, (R10)
 	ADDQ    SI, R10
 
-end781:
+end782:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat778
+	JNZ  repeat779
 	VZEROUPPER
 	RET
 
@@ -18953,36 +19025,36 @@ TEXT ·packBF16Along(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat782:
+repeat783:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail784
+	JAE  tail785
 
-vector783:
+vector784:
 	PREFETCHT0 (R11)(R12*2)
 	VMOVUPS    (CX)(R12*2), Y0
 	VMOVUPS    Y0, (R10)
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector783
+	JB         vector784
 
-tail784:
+tail785:
 	TESTQ       R8, R8
-	JZ          end785
+	JZ          end786
 	PREFETCHT0  (R11)(R12*2)
 	VMOVDQU16.Z (CX)(R12*2), K1, Y0
 	VMOVUPS     Y0, Y0
 	VMOVUPS     Y0, (R10)
 	ADDQ        SI, R10
 
-end785:
+end786:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat782
+	JNZ  repeat783
 	VZEROUPPER
 	RET
 
@@ -19013,9 +19085,9 @@ TEXT ·packF32Pairs(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 	SHRQ  $0x01, R9
-	JZ    last786
+	JZ    last787
 
-repeat788:
+repeat789:
 	MOVQ CX, R10
 	ADDQ BX, R10
 	MOVQ AX, R11
@@ -19023,9 +19095,9 @@ repeat788:
 	LEAQ (R12)(BX*1), R13
 	XORQ R14, R14
 	CMPQ R14, DI
-	JAE  tail790
+	JAE  tail791
 
-vector789:
+vector790:
 	PREFETCHT0 (R12)(R14*4)
 	PREFETCHT0 (R13)(R14*4)
 	VMOVUPS    (CX)(R14*4), Z1
@@ -19042,11 +19114,11 @@ vector789:
 	ADDQ    SI, R11
 	ADDQ    $+16, R14
 	CMPQ    R14, DI
-	JB      vector789
+	JB      vector790
 
-tail790:
+tail791:
 	TESTQ      R8, R8
-	JZ         end791
+	JZ         end792
 	PREFETCHT0 (R12)(R14*4)
 	PREFETCHT0 (R13)(R14*4)
 	VMOVUPS.Z  (CX)(R14*4), K1, Z1
@@ -19062,23 +19134,23 @@ tail790:
 	VMOVUPS Z0, (R11)
 	ADDQ    SI, R11
 
-end791:
+end792:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*2), CX
 	DECQ R9
-	JNZ  repeat788
+	JNZ  repeat789
 
-last786:
+last787:
 	MOVQ  rows+16(FP), R9
 	TESTQ $0x00000001, R9
-	JZ    end787
+	JZ    end788
 	MOVQ  AX, R9
 	LEAQ  (CX)(BX*4), R10
 	XORQ  R11, R11
 	CMPQ  R11, DI
-	JAE   tail793
+	JAE   tail794
 
-vector792:
+vector793:
 	PREFETCHT0 (R10)(R11*4)
 	VMOVUPS    (CX)(R11*4), Z1
 	VMOVUPS    x00000000<>+0(SB), Z0
@@ -19094,11 +19166,11 @@ vector792:
 	ADDQ    SI, R9
 	ADDQ    $+16, R11
 	CMPQ    R11, DI
-	JB      vector792
+	JB      vector793
 
-tail793:
+tail794:
 	TESTQ      R8, R8
-	JZ         end794
+	JZ         end795
 	PREFETCHT0 (R10)(R11*4)
 	VMOVUPS.Z  (CX)(R11*4), K1, Z1
 	VMOVUPS    x00000000<>+0(SB), Z0
@@ -19113,11 +19185,11 @@ tail793:
 	VMOVUPS Z0, (R9)
 	ADDQ    SI, R9
 
-end794:
+end795:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 
-end787:
+end788:
 	VZEROUPPER
 	RET
 
@@ -19138,9 +19210,9 @@ TEXT ·packBF16Pairs(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 	SHRQ  $0x01, R9
-	JZ    last795
+	JZ    last796
 
-repeat797:
+repeat798:
 	MOVQ CX, R10
 	ADDQ BX, R10
 	MOVQ AX, R11
@@ -19148,9 +19220,9 @@ repeat797:
 	LEAQ (R12)(BX*1), R13
 	XORQ R14, R14
 	CMPQ R14, DI
-	JAE  tail799
+	JAE  tail800
 
-vector798:
+vector799:
 	PREFETCHT0 (R12)(R14*2)
 	PREFETCHT0 (R13)(R14*2)
 	VPMOVZXWD  (CX)(R14*2), Z0
@@ -19161,11 +19233,11 @@ vector798:
 	ADDQ       SI, R11
 	ADDQ       $+16, R14
 	CMPQ       R14, DI
-	JB         vector798
+	JB         vector799
 
-tail799:
+tail800:
 	TESTQ       R8, R8
-	JZ          end800
+	JZ          end801
 	PREFETCHT0  (R12)(R14*2)
 	PREFETCHT0  (R13)(R14*2)
 	VMOVDQU16.Z (CX)(R14*2), K1, Y0
@@ -19177,23 +19249,23 @@ tail799:
 	VMOVUPS     Z0, (R11)
 	ADDQ        SI, R11
 
-end800:
+end801:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*2), CX
 	DECQ R9
-	JNZ  repeat797
+	JNZ  repeat798
 
-last795:
+last796:
 	MOVQ  rows+16(FP), R9
 	TESTQ $0x00000001, R9
-	JZ    end796
+	JZ    end797
 	MOVQ  AX, R9
 	LEAQ  (CX)(BX*4), R10
 	XORQ  R11, R11
 	CMPQ  R11, DI
-	JAE   tail802
+	JAE   tail803
 
-vector801:
+vector802:
 	PREFETCHT0 (R10)(R11*2)
 	VPMOVZXWD  (CX)(R11*2), Z0
 	VMOVUPS    x00000000<>+0(SB), Z1
@@ -19203,11 +19275,11 @@ vector801:
 	ADDQ       SI, R9
 	ADDQ       $+16, R11
 	CMPQ       R11, DI
-	JB         vector801
+	JB         vector802
 
-tail802:
+tail803:
 	TESTQ       R8, R8
-	JZ          end803
+	JZ          end804
 	PREFETCHT0  (R10)(R11*2)
 	VMOVDQU16.Z (CX)(R11*2), K1, Y0
 	VPMOVZXWD   Y0, Z0
@@ -19217,11 +19289,11 @@ tail802:
 	VMOVUPS     Z0, (R9)
 	ADDQ        SI, R9
 
-end803:
+end804:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 
-end796:
+end797:
 	VZEROUPPER
 	RET
 
@@ -19242,9 +19314,9 @@ TEXT ·packE4M3Pairs(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 	SHRQ  $0x01, R9
-	JZ    last804
+	JZ    last805
 
-repeat806:
+repeat807:
 	MOVQ CX, R10
 	ADDQ BX, R10
 	MOVQ AX, R11
@@ -19252,9 +19324,9 @@ repeat806:
 	LEAQ (R12)(BX*1), R13
 	XORQ R14, R14
 	CMPQ R14, DI
-	JAE  tail808
+	JAE  tail809
 
-vector807:
+vector808:
 	PREFETCHT0 (R12)(R14*1)
 	PREFETCHT0 (R13)(R14*1)
 	VPMOVSXBW  (CX)(R14*1), Y0
@@ -19275,11 +19347,11 @@ vector807:
 	ADDQ       SI, R11
 	ADDQ       $+16, R14
 	CMPQ       R14, DI
-	JB         vector807
+	JB         vector808
 
-tail808:
+tail809:
 	TESTQ      R8, R8
-	JZ         end809
+	JZ         end810
 	PREFETCHT0 (R12)(R14*1)
 	PREFETCHT0 (R13)(R14*1)
 	VMOVDQU8.Z (CX)(R14*1), K1, X0
@@ -19301,23 +19373,23 @@ tail808:
 	VMOVUPS    Z0, (R11)
 	ADDQ       SI, R11
 
-end809:
+end810:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*2), CX
 	DECQ R9
-	JNZ  repeat806
+	JNZ  repeat807
 
-last804:
+last805:
 	MOVQ  rows+16(FP), R9
 	TESTQ $0x00000001, R9
-	JZ    end805
+	JZ    end806
 	MOVQ  AX, R9
 	LEAQ  (CX)(BX*4), R10
 	XORQ  R11, R11
 	CMPQ  R11, DI
-	JAE   tail811
+	JAE   tail812
 
-vector810:
+vector811:
 	PREFETCHT0 (R10)(R11*1)
 	VPMOVSXBW  (CX)(R11*1), Y0
 	VPSLLW     $0x07, Y0, Y0
@@ -19332,11 +19404,11 @@ vector810:
 	ADDQ       SI, R9
 	ADDQ       $+16, R11
 	CMPQ       R11, DI
-	JB         vector810
+	JB         vector811
 
-tail811:
+tail812:
 	TESTQ      R8, R8
-	JZ         end812
+	JZ         end813
 	PREFETCHT0 (R10)(R11*1)
 	VMOVDQU8.Z (CX)(R11*1), K1, X0
 	VPMOVSXBW  X0, Y0
@@ -19351,11 +19423,11 @@ tail811:
 	VMOVUPS    Z0, (R9)
 	ADDQ       SI, R9
 
-end812:
+end813:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 
-end805:
+end806:
 	VZEROUPPER
 	RET
 
@@ -19376,14 +19448,14 @@ TEXT ·packE4M3Along(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat813:
+repeat814:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail815
+	JAE  tail816
 
-vector814:
+vector815:
 	PREFETCHT0 (R11)(R12*1)
 	VPMOVSXBW  (CX)(R12*1), Y0
 	VPSLLW     $0x07, Y0, Y0
@@ -19401,11 +19473,11 @@ vector814:
 	ADDQ    SI, R10
 	ADDQ    $+16, R12
 	CMPQ    R12, DI
-	JB      vector814
+	JB      vector815
 
-tail815:
+tail816:
 	TESTQ      R8, R8
-	JZ         end816
+	JZ         end817
 	PREFETCHT0 (R11)(R12*1)
 	VMOVDQU8.Z (CX)(R12*1), K1, X0
 	VPMOVSXBW  X0, Y0
@@ -19423,11 +19495,11 @@ tail815:
 	VMOVUPS Y30, (R10)
 	ADDQ    SI, R10
 
-end816:
+end817:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat813
+	JNZ  repeat814
 	VZEROUPPER
 	RET
 
@@ -19448,9 +19520,9 @@ TEXT ·packE5M2Pairs(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 	SHRQ  $0x01, R9
-	JZ    last817
+	JZ    last818
 
-repeat819:
+repeat820:
 	MOVQ CX, R10
 	ADDQ BX, R10
 	MOVQ AX, R11
@@ -19458,9 +19530,9 @@ repeat819:
 	LEAQ (R12)(BX*1), R13
 	XORQ R14, R14
 	CMPQ R14, DI
-	JAE  tail821
+	JAE  tail822
 
-vector820:
+vector821:
 	PREFETCHT0 (R12)(R14*1)
 	PREFETCHT0 (R13)(R14*1)
 	VPMOVSXBW  (CX)(R14*1), Y0
@@ -19475,11 +19547,11 @@ vector820:
 	ADDQ       SI, R11
 	ADDQ       $+16, R14
 	CMPQ       R14, DI
-	JB         vector820
+	JB         vector821
 
-tail821:
+tail822:
 	TESTQ      R8, R8
-	JZ         end822
+	JZ         end823
 	PREFETCHT0 (R12)(R14*1)
 	PREFETCHT0 (R13)(R14*1)
 	VMOVDQU8.Z (CX)(R14*1), K1, X0
@@ -19495,23 +19567,23 @@ tail821:
 	VMOVUPS    Z0, (R11)
 	ADDQ       SI, R11
 
-end822:
+end823:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*2), CX
 	DECQ R9
-	JNZ  repeat819
+	JNZ  repeat820
 
-last817:
+last818:
 	MOVQ  rows+16(FP), R9
 	TESTQ $0x00000001, R9
-	JZ    end818
+	JZ    end819
 	MOVQ  AX, R9
 	LEAQ  (CX)(BX*4), R10
 	XORQ  R11, R11
 	CMPQ  R11, DI
-	JAE   tail824
+	JAE   tail825
 
-vector823:
+vector824:
 	PREFETCHT0 (R10)(R11*1)
 	VPMOVSXBW  (CX)(R11*1), Y0
 	VPSLLW     $0x08, Y0, Y0
@@ -19523,11 +19595,11 @@ vector823:
 	ADDQ       SI, R9
 	ADDQ       $+16, R11
 	CMPQ       R11, DI
-	JB         vector823
+	JB         vector824
 
-tail824:
+tail825:
 	TESTQ      R8, R8
-	JZ         end825
+	JZ         end826
 	PREFETCHT0 (R10)(R11*1)
 	VMOVDQU8.Z (CX)(R11*1), K1, X0
 	VPMOVSXBW  X0, Y0
@@ -19539,11 +19611,11 @@ tail824:
 	VMOVUPS    Z0, (R9)
 	ADDQ       SI, R9
 
-end825:
+end826:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 
-end818:
+end819:
 	VZEROUPPER
 	RET
 
@@ -19564,14 +19636,14 @@ TEXT ·packE5M2Along(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat826:
+repeat827:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail828
+	JAE  tail829
 
-vector827:
+vector828:
 	PREFETCHT0 (R11)(R12*1)
 	VPMOVSXBW  (CX)(R12*1), Y0
 	VPSLLW     $0x08, Y0, Y0
@@ -19586,11 +19658,11 @@ vector827:
 	ADDQ    SI, R10
 	ADDQ    $+16, R12
 	CMPQ    R12, DI
-	JB      vector827
+	JB      vector828
 
-tail828:
+tail829:
 	TESTQ      R8, R8
-	JZ         end829
+	JZ         end830
 	PREFETCHT0 (R11)(R12*1)
 	VMOVDQU8.Z (CX)(R12*1), K1, X0
 	VPMOVSXBW  X0, Y0
@@ -19605,11 +19677,11 @@ tail828:
 	VMOVUPS Y30, (R10)
 	ADDQ    SI, R10
 
-end829:
+end830:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat826
+	JNZ  repeat827
 	VZEROUPPER
 	RET
 
@@ -19632,7 +19704,7 @@ TEXT ·axpyByLookup(SB), NOSPLIT, $0-72
 	MOVQ    pitch+56(FP), DI
 	SHRQ    $0x02, BX
 
-repeat830:
+repeat831:
 	MOVQ         SI, R8
 	ADDQ         DI, SI
 	MOVQ         SI, R9
@@ -19653,7 +19725,7 @@ repeat830:
 	VMOVUPS      Z0, Z19
 	XORQ         R12, R12
 
-line831:
+line832:
 	LEAQ       (R12)(DI*8), R13
 	PREFETCHT1 (R8)(R13*1)
 	VMOVUPS    (AX)(R12*4), Z18
@@ -19739,10 +19811,10 @@ line831:
 	VMOVUPS Z15, 192(AX)(R12*4)
 	ADDQ    $+64, R12
 	CMPQ    R12, DX
-	JB      line831
+	JB      line832
 	ADDQ    $+16, CX
 	DECQ    BX
-	JNZ     repeat830
+	JNZ     repeat831
 	VZEROUPPER
 	RET
 
@@ -19794,7 +19866,7 @@ TEXT ·dotByLookup(SB), NOSPLIT, $0-72
 	MOVQ    pitch+56(FP), DI
 	SHRQ    $0x02, BX
 
-repeat832:
+repeat833:
 	MOVQ   SI, R8
 	ADDQ   DI, SI
 	MOVQ   SI, R9
@@ -19814,7 +19886,7 @@ repeat832:
 	LEAQ   (R8)(DI*4), R12
 	XORQ   R13, R13
 
-line833:
+line834:
 	VMOVUPS (CX)(R13*4), Z21
 	VMOVUPS 64(CX)(R13*4), Z23
 
@@ -19897,7 +19969,7 @@ line833:
 	WORD       $0xe452
 	ADDQ       $+64, R13
 	CMPQ       R13, DX
-	JB         line833
+	JB         line834
 	VADDPS     Z18, Z19, Z0
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
@@ -19944,7 +20016,7 @@ line833:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	DECQ       BX
-	JNZ        repeat832
+	JNZ        repeat833
 	VZEROUPPER
 	RET
 
@@ -19974,9 +20046,9 @@ TEXT ·axpyF32AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows834:
+rows835:
 	CMPQ         SI, $+4
-	JB           end835
+	JB           end836
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -19993,9 +20065,9 @@ rows834:
 	SHLQ         $0x02, R13
 	MOVQ         $+16, R14
 	CMPQ         R14, DX
-	JA           rest837
+	JA           rest838
 
-line836:
+line837:
 	LEAQ        -64(R13)(R14*4), R15
 	PREFETCHT1  (R9)(R15*1)
 	PREFETCHT1  (R10)(R15*1)
@@ -20013,14 +20085,14 @@ line836:
 	VMOVUPS     Z4, -64(AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JBE         line836
+	JBE         line837
 
-rest837:
+rest838:
 	SUBQ $+16, R14
 	CMPQ R14, DX
-	JAE  tail839
+	JAE  tail840
 
-vector838:
+vector839:
 	VMOVUPS     (AX)(R14*4), Z4
 	VMOVUPS     (R9)(R14*4), Z5
 	VFMADD231PS Z5, Z0, Z4
@@ -20033,11 +20105,11 @@ vector838:
 	VMOVUPS     Z4, (AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector838
+	JB          vector839
 
-tail839:
+tail840:
 	TESTQ       BX, BX
-	JZ          end840
+	JZ          end841
 	VMOVUPS.Z   (AX)(R14*4), K1, Z4
 	VMOVUPS.Z   (R9)(R14*4), K1, Z5
 	VFMADD231PS Z5, Z0, Z4
@@ -20049,15 +20121,15 @@ tail839:
 	VFMADD231PS Z0, Z3, Z4
 	VMOVUPS     Z4, K1, (AX)(R14*4)
 
-end840:
+end841:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows834
+	JMP  rows835
 
-end835:
-rows841:
+end836:
+rows842:
 	CMPQ         SI, $+1
-	JB           end842
+	JB           end843
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
@@ -20065,9 +20137,9 @@ rows841:
 	SHLQ         $0x02, R10
 	MOVQ         $+16, R11
 	CMPQ         R11, DX
-	JA           rest844
+	JA           rest845
 
-line843:
+line844:
 	LEAQ        -64(R10)(R11*4), R12
 	PREFETCHT1  (R9)(R12*1)
 	VMOVUPS     -64(AX)(R11*4), Z1
@@ -20076,36 +20148,36 @@ line843:
 	VMOVUPS     Z1, -64(AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JBE         line843
+	JBE         line844
 
-rest844:
+rest845:
 	SUBQ $+16, R11
 	CMPQ R11, DX
-	JAE  tail846
+	JAE  tail847
 
-vector845:
+vector846:
 	VMOVUPS     (AX)(R11*4), Z1
 	VMOVUPS     (R9)(R11*4), Z2
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, (AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector845
+	JB          vector846
 
-tail846:
+tail847:
 	TESTQ       BX, BX
-	JZ          end847
+	JZ          end848
 	VMOVUPS.Z   (AX)(R11*4), K1, Z1
 	VMOVUPS.Z   (R9)(R11*4), K1, Z2
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, K1, (AX)(R11*4)
 
-end847:
+end848:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows841
+	JMP  rows842
 
-end842:
+end843:
 	VZEROUPPER
 	RET
 
@@ -20125,9 +20197,9 @@ TEXT ·dotF32AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows848:
+rows849:
 	CMPQ    SI, $+4
-	JB      end849
+	JB      end850
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -20144,9 +20216,9 @@ rows848:
 	LEAQ    (R9)(R13*4), R13
 	MOVQ    $+16, R14
 	CMPQ    R14, DX
-	JA      rest851
+	JA      rest852
 
-line850:
+line851:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
 	PREFETCHT1  128(R13)
@@ -20163,14 +20235,14 @@ line850:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JBE         line850
+	JBE         line851
 
-rest851:
+rest852:
 	SUBQ $+16, R14
 	CMPQ R14, DX
-	JAE  tail853
+	JAE  tail854
 
-vector852:
+vector853:
 	VMOVUPS     (CX)(R14*4), Z4
 	VMOVUPS     (R9)(R14*4), Z5
 	VFMADD231PS Z5, Z4, Z0
@@ -20182,11 +20254,11 @@ vector852:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector852
+	JB          vector853
 
-tail853:
+tail854:
 	TESTQ       BX, BX
-	JZ          end854
+	JZ          end855
 	VMOVUPS.Z   (CX)(R14*4), K1, Z4
 	VMOVUPS.Z   (R9)(R14*4), K1, Z5
 	VFMADD231PS Z5, Z4, Z0
@@ -20197,7 +20269,7 @@ tail853:
 	VMOVUPS.Z   (R12)(R14*4), K1, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end854:
+end855:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -20240,12 +20312,12 @@ end854:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows848
+	JMP        rows849
 
-end849:
-rows855:
+end850:
+rows856:
 	CMPQ    SI, $+1
-	JB      end856
+	JB      end857
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
@@ -20253,9 +20325,9 @@ rows855:
 	LEAQ    (R9)(R10*1), R10
 	MOVQ    $+16, R11
 	CMPQ    R11, DX
-	JA      rest858
+	JA      rest859
 
-line857:
+line858:
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
 	VMOVUPS     -64(CX)(R11*4), Z1
@@ -20263,29 +20335,29 @@ line857:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JBE         line857
+	JBE         line858
 
-rest858:
+rest859:
 	SUBQ $+16, R11
 	CMPQ R11, DX
-	JAE  tail860
+	JAE  tail861
 
-vector859:
+vector860:
 	VMOVUPS     (CX)(R11*4), Z1
 	VMOVUPS     (R9)(R11*4), Z2
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector859
+	JB          vector860
 
-tail860:
+tail861:
 	TESTQ       BX, BX
-	JZ          end861
+	JZ          end862
 	VMOVUPS.Z   (CX)(R11*4), K1, Z1
 	VMOVUPS.Z   (R9)(R11*4), K1, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end861:
+end862:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -20298,9 +20370,9 @@ end861:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows855
+	JMP        rows856
 
-end856:
+end857:
 	VZEROUPPER
 	RET
 
@@ -20320,9 +20392,9 @@ TEXT ·axpyBF16AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows862:
+rows863:
 	CMPQ         SI, $+4
-	JB           end863
+	JB           end864
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -20339,9 +20411,9 @@ rows862:
 	SHLQ         $0x02, R13
 	MOVQ         $+32, R14
 	CMPQ         R14, DX
-	JA           rest865
+	JA           rest866
 
-line864:
+line865:
 	LEAQ        -64(R13)(R14*2), R15
 	PREFETCHT1  (R9)(R15*1)
 	PREFETCHT1  (R10)(R15*1)
@@ -20377,14 +20449,14 @@ line864:
 	VMOVUPS     Z4, -64(AX)(R14*4)
 	ADDQ        $+32, R14
 	CMPQ        R14, DX
-	JBE         line864
+	JBE         line865
 
-rest865:
+rest866:
 	SUBQ $+32, R14
 	CMPQ R14, DX
-	JAE  tail867
+	JAE  tail868
 
-vector866:
+vector867:
 	VMOVUPS     (AX)(R14*4), Z4
 	VPMOVZXWD   (R9)(R14*2), Z5
 	VPSLLD      $0x10, Z5, Z5
@@ -20401,11 +20473,11 @@ vector866:
 	VMOVUPS     Z4, (AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector866
+	JB          vector867
 
-tail867:
+tail868:
 	TESTQ       BX, BX
-	JZ          end868
+	JZ          end869
 	VMOVUPS.Z   (AX)(R14*4), K1, Z4
 	VMOVDQU16.Z (R9)(R14*2), K1, Y5
 	VPMOVZXWD   Y5, Z5
@@ -20425,15 +20497,15 @@ tail867:
 	VFMADD231PS Z0, Z3, Z4
 	VMOVUPS     Z4, K1, (AX)(R14*4)
 
-end868:
+end869:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows862
+	JMP  rows863
 
-end863:
-rows869:
+end864:
+rows870:
 	CMPQ         SI, $+1
-	JB           end870
+	JB           end871
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
@@ -20441,9 +20513,9 @@ rows869:
 	SHLQ         $0x02, R10
 	MOVQ         $+32, R11
 	CMPQ         R11, DX
-	JA           rest872
+	JA           rest873
 
-line871:
+line872:
 	LEAQ        -64(R10)(R11*2), R12
 	PREFETCHT1  (R9)(R12*1)
 	VMOVUPS     -128(AX)(R11*4), Z1
@@ -20458,14 +20530,14 @@ line871:
 	VMOVUPS     Z1, -64(AX)(R11*4)
 	ADDQ        $+32, R11
 	CMPQ        R11, DX
-	JBE         line871
+	JBE         line872
 
-rest872:
+rest873:
 	SUBQ $+32, R11
 	CMPQ R11, DX
-	JAE  tail874
+	JAE  tail875
 
-vector873:
+vector874:
 	VMOVUPS     (AX)(R11*4), Z1
 	VPMOVZXWD   (R9)(R11*2), Z2
 	VPSLLD      $0x10, Z2, Z2
@@ -20473,11 +20545,11 @@ vector873:
 	VMOVUPS     Z1, (AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector873
+	JB          vector874
 
-tail874:
+tail875:
 	TESTQ       BX, BX
-	JZ          end875
+	JZ          end876
 	VMOVUPS.Z   (AX)(R11*4), K1, Z1
 	VMOVDQU16.Z (R9)(R11*2), K1, Y2
 	VPMOVZXWD   Y2, Z2
@@ -20485,12 +20557,12 @@ tail874:
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, K1, (AX)(R11*4)
 
-end875:
+end876:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows869
+	JMP  rows870
 
-end870:
+end871:
 	VZEROUPPER
 	RET
 
@@ -20510,9 +20582,9 @@ TEXT ·dotBF16AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows876:
+rows877:
 	CMPQ    SI, $+4
-	JB      end877
+	JB      end878
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -20529,9 +20601,9 @@ rows876:
 	LEAQ    (R9)(R13*4), R13
 	MOVQ    $+32, R14
 	CMPQ    R14, DX
-	JA      rest879
+	JA      rest880
 
-line878:
+line879:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
 	PREFETCHT1  128(R13)
@@ -20565,14 +20637,14 @@ line878:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+32, R14
 	CMPQ        R14, DX
-	JBE         line878
+	JBE         line879
 
-rest879:
+rest880:
 	SUBQ $+32, R14
 	CMPQ R14, DX
-	JAE  tail881
+	JAE  tail882
 
-vector880:
+vector881:
 	VMOVUPS     (CX)(R14*4), Z4
 	VPMOVZXWD   (R9)(R14*2), Z5
 	VPSLLD      $0x10, Z5, Z5
@@ -20588,11 +20660,11 @@ vector880:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector880
+	JB          vector881
 
-tail881:
+tail882:
 	TESTQ       BX, BX
-	JZ          end882
+	JZ          end883
 	VMOVUPS.Z   (CX)(R14*4), K1, Z4
 	VMOVDQU16.Z (R9)(R14*2), K1, Y5
 	VPMOVZXWD   Y5, Z5
@@ -20611,7 +20683,7 @@ tail881:
 	VPSLLD      $0x10, Z5, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end882:
+end883:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -20654,12 +20726,12 @@ end882:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows876
+	JMP        rows877
 
-end877:
-rows883:
+end878:
+rows884:
 	CMPQ    SI, $+1
-	JB      end884
+	JB      end885
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
@@ -20667,9 +20739,9 @@ rows883:
 	LEAQ    (R9)(R10*1), R10
 	MOVQ    $+32, R11
 	CMPQ    R11, DX
-	JA      rest886
+	JA      rest887
 
-line885:
+line886:
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
 	VMOVUPS     -128(CX)(R11*4), Z1
@@ -20682,32 +20754,32 @@ line885:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+32, R11
 	CMPQ        R11, DX
-	JBE         line885
+	JBE         line886
 
-rest886:
+rest887:
 	SUBQ $+32, R11
 	CMPQ R11, DX
-	JAE  tail888
+	JAE  tail889
 
-vector887:
+vector888:
 	VMOVUPS     (CX)(R11*4), Z1
 	VPMOVZXWD   (R9)(R11*2), Z2
 	VPSLLD      $0x10, Z2, Z2
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector887
+	JB          vector888
 
-tail888:
+tail889:
 	TESTQ       BX, BX
-	JZ          end889
+	JZ          end890
 	VMOVUPS.Z   (CX)(R11*4), K1, Z1
 	VMOVDQU16.Z (R9)(R11*2), K1, Y2
 	VPMOVZXWD   Y2, Z2
 	VPSLLD      $0x10, Z2, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end889:
+end890:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -20720,9 +20792,9 @@ end889:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows883
+	JMP        rows884
 
-end884:
+end885:
 	VZEROUPPER
 	RET
 
@@ -20742,9 +20814,9 @@ TEXT ·axpyF16AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows890:
+rows891:
 	CMPQ         SI, $+4
-	JB           end891
+	JB           end892
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -20761,9 +20833,9 @@ rows890:
 	SHLQ         $0x02, R13
 	MOVQ         $+32, R14
 	CMPQ         R14, DX
-	JA           rest893
+	JA           rest894
 
-line892:
+line893:
 	LEAQ        -64(R13)(R14*2), R15
 	PREFETCHT1  (R9)(R15*1)
 	PREFETCHT1  (R10)(R15*1)
@@ -20791,14 +20863,14 @@ line892:
 	VMOVUPS     Z4, -64(AX)(R14*4)
 	ADDQ        $+32, R14
 	CMPQ        R14, DX
-	JBE         line892
+	JBE         line893
 
-rest893:
+rest894:
 	SUBQ $+32, R14
 	CMPQ R14, DX
-	JAE  tail895
+	JAE  tail896
 
-vector894:
+vector895:
 	VMOVUPS     (AX)(R14*4), Z4
 	VCVTPH2PS   (R9)(R14*2), Z5
 	VFMADD231PS Z5, Z0, Z4
@@ -20811,11 +20883,11 @@ vector894:
 	VMOVUPS     Z4, (AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector894
+	JB          vector895
 
-tail895:
+tail896:
 	TESTQ       BX, BX
-	JZ          end896
+	JZ          end897
 	VMOVUPS.Z   (AX)(R14*4), K1, Z4
 	VMOVDQU16.Z (R9)(R14*2), K1, Y5
 	VCVTPH2PS   Y5, Z5
@@ -20831,15 +20903,15 @@ tail895:
 	VFMADD231PS Z0, Z3, Z4
 	VMOVUPS     Z4, K1, (AX)(R14*4)
 
-end896:
+end897:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows890
+	JMP  rows891
 
-end891:
-rows897:
+end892:
+rows898:
 	CMPQ         SI, $+1
-	JB           end898
+	JB           end899
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
@@ -20847,9 +20919,9 @@ rows897:
 	SHLQ         $0x02, R10
 	MOVQ         $+32, R11
 	CMPQ         R11, DX
-	JA           rest900
+	JA           rest901
 
-line899:
+line900:
 	LEAQ        -64(R10)(R11*2), R12
 	PREFETCHT1  (R9)(R12*1)
 	VMOVUPS     -128(AX)(R11*4), Z1
@@ -20862,37 +20934,37 @@ line899:
 	VMOVUPS     Z1, -64(AX)(R11*4)
 	ADDQ        $+32, R11
 	CMPQ        R11, DX
-	JBE         line899
+	JBE         line900
 
-rest900:
+rest901:
 	SUBQ $+32, R11
 	CMPQ R11, DX
-	JAE  tail902
+	JAE  tail903
 
-vector901:
+vector902:
 	VMOVUPS     (AX)(R11*4), Z1
 	VCVTPH2PS   (R9)(R11*2), Z2
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, (AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector901
+	JB          vector902
 
-tail902:
+tail903:
 	TESTQ       BX, BX
-	JZ          end903
+	JZ          end904
 	VMOVUPS.Z   (AX)(R11*4), K1, Z1
 	VMOVDQU16.Z (R9)(R11*2), K1, Y2
 	VCVTPH2PS   Y2, Z2
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, K1, (AX)(R11*4)
 
-end903:
+end904:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows897
+	JMP  rows898
 
-end898:
+end899:
 	VZEROUPPER
 	RET
 
@@ -20912,9 +20984,9 @@ TEXT ·dotF16AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows904:
+rows905:
 	CMPQ    SI, $+4
-	JB      end905
+	JB      end906
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -20931,9 +21003,9 @@ rows904:
 	LEAQ    (R9)(R13*4), R13
 	MOVQ    $+32, R14
 	CMPQ    R14, DX
-	JA      rest907
+	JA      rest908
 
-line906:
+line907:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
 	PREFETCHT1  128(R13)
@@ -20959,14 +21031,14 @@ line906:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+32, R14
 	CMPQ        R14, DX
-	JBE         line906
+	JBE         line907
 
-rest907:
+rest908:
 	SUBQ $+32, R14
 	CMPQ R14, DX
-	JAE  tail909
+	JAE  tail910
 
-vector908:
+vector909:
 	VMOVUPS     (CX)(R14*4), Z4
 	VCVTPH2PS   (R9)(R14*2), Z5
 	VFMADD231PS Z5, Z4, Z0
@@ -20978,11 +21050,11 @@ vector908:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector908
+	JB          vector909
 
-tail909:
+tail910:
 	TESTQ       BX, BX
-	JZ          end910
+	JZ          end911
 	VMOVUPS.Z   (CX)(R14*4), K1, Z4
 	VMOVDQU16.Z (R9)(R14*2), K1, Y5
 	VCVTPH2PS   Y5, Z5
@@ -20997,7 +21069,7 @@ tail909:
 	VCVTPH2PS   Y5, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end910:
+end911:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -21040,12 +21112,12 @@ end910:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows904
+	JMP        rows905
 
-end905:
-rows911:
+end906:
+rows912:
 	CMPQ    SI, $+1
-	JB      end912
+	JB      end913
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
@@ -21053,9 +21125,9 @@ rows911:
 	LEAQ    (R9)(R10*1), R10
 	MOVQ    $+32, R11
 	CMPQ    R11, DX
-	JA      rest914
+	JA      rest915
 
-line913:
+line914:
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
 	VMOVUPS     -128(CX)(R11*4), Z1
@@ -21066,30 +21138,30 @@ line913:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+32, R11
 	CMPQ        R11, DX
-	JBE         line913
+	JBE         line914
 
-rest914:
+rest915:
 	SUBQ $+32, R11
 	CMPQ R11, DX
-	JAE  tail916
+	JAE  tail917
 
-vector915:
+vector916:
 	VMOVUPS     (CX)(R11*4), Z1
 	VCVTPH2PS   (R9)(R11*2), Z2
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector915
+	JB          vector916
 
-tail916:
+tail917:
 	TESTQ       BX, BX
-	JZ          end917
+	JZ          end918
 	VMOVUPS.Z   (CX)(R11*4), K1, Z1
 	VMOVDQU16.Z (R9)(R11*2), K1, Y2
 	VCVTPH2PS   Y2, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end917:
+end918:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -21102,9 +21174,9 @@ end917:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows911
+	JMP        rows912
 
-end912:
+end913:
 	VZEROUPPER
 	RET
 
@@ -21124,9 +21196,9 @@ TEXT ·axpyF32AsBF16AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows918:
+rows919:
 	CMPQ         SI, $+4
-	JB           end919
+	JB           end920
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -21143,9 +21215,9 @@ rows918:
 	SHLQ         $0x02, R13
 	MOVQ         $+16, R14
 	CMPQ         R14, DX
-	JA           rest921
+	JA           rest922
 
-line920:
+line921:
 	LEAQ        -64(R13)(R14*4), R15
 	PREFETCHT1  (R9)(R15*1)
 	PREFETCHT1  (R10)(R15*1)
@@ -21195,14 +21267,14 @@ line920:
 	VMOVUPS     Z4, -64(AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JBE         line920
+	JBE         line921
 
-rest921:
+rest922:
 	SUBQ $+16, R14
 	CMPQ R14, DX
-	JAE  tail923
+	JAE  tail924
 
-vector922:
+vector923:
 	VMOVUPS     (AX)(R14*4), Z4
 	VMOVUPS     (R9)(R14*4), Z5
 	VPSRLD      $0x10, Z5, Z6
@@ -21247,11 +21319,11 @@ vector922:
 	VMOVUPS     Z4, (AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector922
+	JB          vector923
 
-tail923:
+tail924:
 	TESTQ       BX, BX
-	JZ          end924
+	JZ          end925
 	VMOVUPS.Z   (AX)(R14*4), K1, Z4
 	VMOVUPS.Z   (R9)(R14*4), K1, Z5
 	VPSRLD      $0x10, Z5, Z6
@@ -21295,15 +21367,15 @@ tail923:
 	VFMADD231PS Z0, Z3, Z4
 	VMOVUPS     Z4, K1, (AX)(R14*4)
 
-end924:
+end925:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows918
+	JMP  rows919
 
-end919:
-rows925:
+end920:
+rows926:
 	CMPQ         SI, $+1
-	JB           end926
+	JB           end927
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
@@ -21311,9 +21383,9 @@ rows925:
 	SHLQ         $0x02, R10
 	MOVQ         $+16, R11
 	CMPQ         R11, DX
-	JA           rest928
+	JA           rest929
 
-line927:
+line928:
 	LEAQ        -64(R10)(R11*4), R12
 	PREFETCHT1  (R9)(R12*1)
 	VMOVUPS     -64(AX)(R11*4), Z1
@@ -21330,14 +21402,14 @@ line927:
 	VMOVUPS     Z1, -64(AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JBE         line927
+	JBE         line928
 
-rest928:
+rest929:
 	SUBQ $+16, R11
 	CMPQ R11, DX
-	JAE  tail930
+	JAE  tail931
 
-vector929:
+vector930:
 	VMOVUPS     (AX)(R11*4), Z1
 	VMOVUPS     (R9)(R11*4), Z2
 	VPSRLD      $0x10, Z2, Z3
@@ -21352,11 +21424,11 @@ vector929:
 	VMOVUPS     Z1, (AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector929
+	JB          vector930
 
-tail930:
+tail931:
 	TESTQ       BX, BX
-	JZ          end931
+	JZ          end932
 	VMOVUPS.Z   (AX)(R11*4), K1, Z1
 	VMOVUPS.Z   (R9)(R11*4), K1, Z2
 	VPSRLD      $0x10, Z2, Z3
@@ -21370,12 +21442,12 @@ tail930:
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, K1, (AX)(R11*4)
 
-end931:
+end932:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows925
+	JMP  rows926
 
-end926:
+end927:
 	VZEROUPPER
 	RET
 
@@ -21395,9 +21467,9 @@ TEXT ·dotF32AsBF16AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows932:
+rows933:
 	CMPQ    SI, $+4
-	JB      end933
+	JB      end934
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -21414,9 +21486,9 @@ rows932:
 	LEAQ    (R9)(R13*4), R13
 	MOVQ    $+16, R14
 	CMPQ    R14, DX
-	JA      rest935
+	JA      rest936
 
-line934:
+line935:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
 	PREFETCHT1  128(R13)
@@ -21465,14 +21537,14 @@ line934:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JBE         line934
+	JBE         line935
 
-rest935:
+rest936:
 	SUBQ $+16, R14
 	CMPQ R14, DX
-	JAE  tail937
+	JAE  tail938
 
-vector936:
+vector937:
 	VMOVUPS     (CX)(R14*4), Z4
 	VMOVUPS     (R9)(R14*4), Z5
 	VPSRLD      $0x10, Z5, Z6
@@ -21516,11 +21588,11 @@ vector936:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector936
+	JB          vector937
 
-tail937:
+tail938:
 	TESTQ       BX, BX
-	JZ          end938
+	JZ          end939
 	VMOVUPS.Z   (CX)(R14*4), K1, Z4
 	VMOVUPS.Z   (R9)(R14*4), K1, Z5
 	VPSRLD      $0x10, Z5, Z6
@@ -21563,7 +21635,7 @@ tail937:
 	VANDPS      xffff0000<>+0(SB), Z5, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end938:
+end939:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -21606,12 +21678,12 @@ end938:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows932
+	JMP        rows933
 
-end933:
-rows939:
+end934:
+rows940:
 	CMPQ    SI, $+1
-	JB      end940
+	JB      end941
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
@@ -21619,9 +21691,9 @@ rows939:
 	LEAQ    (R9)(R10*1), R10
 	MOVQ    $+16, R11
 	CMPQ    R11, DX
-	JA      rest942
+	JA      rest943
 
-line941:
+line942:
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
 	VMOVUPS     -64(CX)(R11*4), Z1
@@ -21637,14 +21709,14 @@ line941:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JBE         line941
+	JBE         line942
 
-rest942:
+rest943:
 	SUBQ $+16, R11
 	CMPQ R11, DX
-	JAE  tail944
+	JAE  tail945
 
-vector943:
+vector944:
 	VMOVUPS     (CX)(R11*4), Z1
 	VMOVUPS     (R9)(R11*4), Z2
 	VPSRLD      $0x10, Z2, Z3
@@ -21658,11 +21730,11 @@ vector943:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector943
+	JB          vector944
 
-tail944:
+tail945:
 	TESTQ       BX, BX
-	JZ          end945
+	JZ          end946
 	VMOVUPS.Z   (CX)(R11*4), K1, Z1
 	VMOVUPS.Z   (R9)(R11*4), K1, Z2
 	VPSRLD      $0x10, Z2, Z3
@@ -21675,7 +21747,7 @@ tail944:
 	VANDPS      xffff0000<>+0(SB), Z2, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end945:
+end946:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -21688,9 +21760,9 @@ end945:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows939
+	JMP        rows940
 
-end940:
+end941:
 	VZEROUPPER
 	RET
 
@@ -21710,9 +21782,9 @@ TEXT ·axpyF32AsF16AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows946:
+rows947:
 	CMPQ         SI, $+4
-	JB           end947
+	JB           end948
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -21729,9 +21801,9 @@ rows946:
 	SHLQ         $0x02, R13
 	MOVQ         $+16, R14
 	CMPQ         R14, DX
-	JA           rest949
+	JA           rest950
 
-line948:
+line949:
 	LEAQ        -64(R13)(R14*4), R15
 	PREFETCHT1  (R9)(R15*1)
 	PREFETCHT1  (R10)(R15*1)
@@ -21757,14 +21829,14 @@ line948:
 	VMOVUPS     Z4, -64(AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JBE         line948
+	JBE         line949
 
-rest949:
+rest950:
 	SUBQ $+16, R14
 	CMPQ R14, DX
-	JAE  tail951
+	JAE  tail952
 
-vector950:
+vector951:
 	VMOVUPS     (AX)(R14*4), Z4
 	VMOVUPS     (R9)(R14*4), Z5
 	VCVTPS2PH   $0x00, Z5, Y5
@@ -21785,11 +21857,11 @@ vector950:
 	VMOVUPS     Z4, (AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector950
+	JB          vector951
 
-tail951:
+tail952:
 	TESTQ       BX, BX
-	JZ          end952
+	JZ          end953
 	VMOVUPS.Z   (AX)(R14*4), K1, Z4
 	VMOVUPS.Z   (R9)(R14*4), K1, Z5
 	VCVTPS2PH   $0x00, Z5, Y5
@@ -21809,15 +21881,15 @@ tail951:
 	VFMADD231PS Z0, Z3, Z4
 	VMOVUPS     Z4, K1, (AX)(R14*4)
 
-end952:
+end953:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows946
+	JMP  rows947
 
-end947:
-rows953:
+end948:
+rows954:
 	CMPQ         SI, $+1
-	JB           end954
+	JB           end955
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
@@ -21825,9 +21897,9 @@ rows953:
 	SHLQ         $0x02, R10
 	MOVQ         $+16, R11
 	CMPQ         R11, DX
-	JA           rest956
+	JA           rest957
 
-line955:
+line956:
 	LEAQ        -64(R10)(R11*4), R12
 	PREFETCHT1  (R9)(R12*1)
 	VMOVUPS     -64(AX)(R11*4), Z1
@@ -21838,14 +21910,14 @@ line955:
 	VMOVUPS     Z1, -64(AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JBE         line955
+	JBE         line956
 
-rest956:
+rest957:
 	SUBQ $+16, R11
 	CMPQ R11, DX
-	JAE  tail958
+	JAE  tail959
 
-vector957:
+vector958:
 	VMOVUPS     (AX)(R11*4), Z1
 	VMOVUPS     (R9)(R11*4), Z2
 	VCVTPS2PH   $0x00, Z2, Y2
@@ -21854,11 +21926,11 @@ vector957:
 	VMOVUPS     Z1, (AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector957
+	JB          vector958
 
-tail958:
+tail959:
 	TESTQ       BX, BX
-	JZ          end959
+	JZ          end960
 	VMOVUPS.Z   (AX)(R11*4), K1, Z1
 	VMOVUPS.Z   (R9)(R11*4), K1, Z2
 	VCVTPS2PH   $0x00, Z2, Y2
@@ -21866,12 +21938,12 @@ tail958:
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, K1, (AX)(R11*4)
 
-end959:
+end960:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows953
+	JMP  rows954
 
-end954:
+end955:
 	VZEROUPPER
 	RET
 
@@ -21891,9 +21963,9 @@ TEXT ·dotF32AsF16AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows960:
+rows961:
 	CMPQ    SI, $+4
-	JB      end961
+	JB      end962
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -21910,9 +21982,9 @@ rows960:
 	LEAQ    (R9)(R13*4), R13
 	MOVQ    $+16, R14
 	CMPQ    R14, DX
-	JA      rest963
+	JA      rest964
 
-line962:
+line963:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
 	PREFETCHT1  128(R13)
@@ -21937,14 +22009,14 @@ line962:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JBE         line962
+	JBE         line963
 
-rest963:
+rest964:
 	SUBQ $+16, R14
 	CMPQ R14, DX
-	JAE  tail965
+	JAE  tail966
 
-vector964:
+vector965:
 	VMOVUPS     (CX)(R14*4), Z4
 	VMOVUPS     (R9)(R14*4), Z5
 	VCVTPS2PH   $0x00, Z5, Y5
@@ -21964,11 +22036,11 @@ vector964:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector964
+	JB          vector965
 
-tail965:
+tail966:
 	TESTQ       BX, BX
-	JZ          end966
+	JZ          end967
 	VMOVUPS.Z   (CX)(R14*4), K1, Z4
 	VMOVUPS.Z   (R9)(R14*4), K1, Z5
 	VCVTPS2PH   $0x00, Z5, Y5
@@ -21987,7 +22059,7 @@ tail965:
 	VCVTPH2PS   Y5, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end966:
+end967:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -22030,12 +22102,12 @@ end966:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows960
+	JMP        rows961
 
-end961:
-rows967:
+end962:
+rows968:
 	CMPQ    SI, $+1
-	JB      end968
+	JB      end969
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
@@ -22043,9 +22115,9 @@ rows967:
 	LEAQ    (R9)(R10*1), R10
 	MOVQ    $+16, R11
 	CMPQ    R11, DX
-	JA      rest970
+	JA      rest971
 
-line969:
+line970:
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
 	VMOVUPS     -64(CX)(R11*4), Z1
@@ -22055,14 +22127,14 @@ line969:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JBE         line969
+	JBE         line970
 
-rest970:
+rest971:
 	SUBQ $+16, R11
 	CMPQ R11, DX
-	JAE  tail972
+	JAE  tail973
 
-vector971:
+vector972:
 	VMOVUPS     (CX)(R11*4), Z1
 	VMOVUPS     (R9)(R11*4), Z2
 	VCVTPS2PH   $0x00, Z2, Y2
@@ -22070,18 +22142,18 @@ vector971:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector971
+	JB          vector972
 
-tail972:
+tail973:
 	TESTQ       BX, BX
-	JZ          end973
+	JZ          end974
 	VMOVUPS.Z   (CX)(R11*4), K1, Z1
 	VMOVUPS.Z   (R9)(R11*4), K1, Z2
 	VCVTPS2PH   $0x00, Z2, Y2
 	VCVTPH2PS   Y2, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end973:
+end974:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -22094,9 +22166,9 @@ end973:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows967
+	JMP        rows968
 
-end968:
+end969:
 	VZEROUPPER
 	RET
 
@@ -22116,12 +22188,12 @@ TEXT ·widenE4M3AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat974:
+repeat975:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail976
+	JAE  tail977
 
-vector975:
+vector976:
 	VPMOVSXBW  (CX)(R9*1), Y0
 	VPSLLW     $0x07, Y0, Y0
 	VPADDW     x00800080<>+0(SB), Y0, Y1
@@ -22131,11 +22203,11 @@ vector975:
 	VMOVUPS    Z0, (AX)(R9*4)
 	ADDQ       $+16, R9
 	CMPQ       R9, SI
-	JB         vector975
+	JB         vector976
 
-tail976:
+tail977:
 	TESTQ      DI, DI
-	JZ         end977
+	JZ         end978
 	VMOVDQU8.Z (CX)(R9*1), K1, X0
 	VPMOVSXBW  X0, Y0
 	VPSLLW     $0x07, Y0, Y0
@@ -22145,11 +22217,11 @@ tail976:
 	VMULPS     x43800000<>+0(SB), Z0, Z0
 	VMOVUPS    Z0, K1, (AX)(R9*4)
 
-end977:
+end978:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat974
+	JNZ  repeat975
 	VZEROUPPER
 	RET
 
@@ -22171,9 +22243,9 @@ TEXT ·axpyE4M3AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ    b+48(FP), DI
 	MOVQ    pitch+56(FP), R8
 
-rows978:
+rows979:
 	CMPQ         SI, $+4
-	JB           end979
+	JB           end980
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -22194,9 +22266,9 @@ rows978:
 	SHLQ         $0x02, R13
 	MOVQ         $+64, R14
 	CMPQ         R14, DX
-	JA           rest981
+	JA           rest982
 
-line980:
+line981:
 	LEAQ        -64(R13)(R14*1), R15
 	PREFETCHT1  (R9)(R15*1)
 	PREFETCHT1  (R10)(R15*1)
@@ -22308,14 +22380,14 @@ line980:
 	VMOVUPS     Z6, -64(AX)(R14*4)
 	ADDQ        $+64, R14
 	CMPQ        R14, DX
-	JBE         line980
+	JBE         line981
 
-rest981:
+rest982:
 	SUBQ $+64, R14
 	CMPQ R14, DX
-	JAE  tail983
+	JAE  tail984
 
-vector982:
+vector983:
 	VMOVUPS     (AX)(R14*4), Z6
 	VPMOVSXBW   (R9)(R14*1), Y7
 	VPSLLW      $0x07, Y7, Y7
@@ -22344,11 +22416,11 @@ vector982:
 	VMOVUPS     Z6, (AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector982
+	JB          vector983
 
-tail983:
+tail984:
 	TESTQ       BX, BX
-	JZ          end984
+	JZ          end985
 	VMOVUPS.Z   (AX)(R14*4), K1, Z6
 	VMOVDQU8.Z  (R9)(R14*1), K1, X7
 	VPMOVSXBW   X7, Y7
@@ -22380,15 +22452,15 @@ tail983:
 	VFMADD231PS Z2, Z5, Z6
 	VMOVUPS     Z6, K1, (AX)(R14*4)
 
-end984:
+end985:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows978
+	JMP  rows979
 
-end979:
-rows985:
+end980:
+rows986:
 	CMPQ         SI, $+1
-	JB           end986
+	JB           end987
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z2
@@ -22397,9 +22469,9 @@ rows985:
 	SHLQ         $0x02, R10
 	MOVQ         $+64, R11
 	CMPQ         R11, DX
-	JA           rest988
+	JA           rest989
 
-line987:
+line988:
 	LEAQ        -64(R10)(R11*1), R12
 	PREFETCHT1  (R9)(R12*1)
 	VMOVUPS     -256(AX)(R11*4), Z3
@@ -22436,14 +22508,14 @@ line987:
 	VMOVUPS     Z3, -64(AX)(R11*4)
 	ADDQ        $+64, R11
 	CMPQ        R11, DX
-	JBE         line987
+	JBE         line988
 
-rest988:
+rest989:
 	SUBQ $+64, R11
 	CMPQ R11, DX
-	JAE  tail990
+	JAE  tail991
 
-vector989:
+vector990:
 	VMOVUPS     (AX)(R11*4), Z3
 	VPMOVSXBW   (R9)(R11*1), Y4
 	VPSLLW      $0x07, Y4, Y4
@@ -22454,11 +22526,11 @@ vector989:
 	VMOVUPS     Z3, (AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector989
+	JB          vector990
 
-tail990:
+tail991:
 	TESTQ       BX, BX
-	JZ          end991
+	JZ          end992
 	VMOVUPS.Z   (AX)(R11*4), K1, Z3
 	VMOVDQU8.Z  (R9)(R11*1), K1, X4
 	VPMOVSXBW   X4, Y4
@@ -22469,12 +22541,12 @@ tail990:
 	VFMADD231PS Z4, Z2, Z3
 	VMOVUPS     Z3, K1, (AX)(R11*4)
 
-end991:
+end992:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows985
+	JMP  rows986
 
-end986:
+end987:
 	VZEROUPPER
 	RET
 
@@ -22496,9 +22568,9 @@ TEXT ·dotE4M3AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ    b+48(FP), DI
 	MOVQ    pitch+56(FP), R8
 
-rows992:
+rows993:
 	CMPQ    SI, $+4
-	JB      end993
+	JB      end994
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -22515,9 +22587,9 @@ rows992:
 	LEAQ    (R9)(R13*4), R13
 	MOVQ    $+64, R14
 	CMPQ    R14, DX
-	JA      rest995
+	JA      rest996
 
-line994:
+line995:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
 	PREFETCHT1  128(R13)
@@ -22625,14 +22697,14 @@ line994:
 	VFMADD231PS Z7, Z6, Z5
 	ADDQ        $+64, R14
 	CMPQ        R14, DX
-	JBE         line994
+	JBE         line995
 
-rest995:
+rest996:
 	SUBQ $+64, R14
 	CMPQ R14, DX
-	JAE  tail997
+	JAE  tail998
 
-vector996:
+vector997:
 	VMOVUPS     (CX)(R14*4), Z6
 	VPMOVSXBW   (R9)(R14*1), Y7
 	VPSLLW      $0x07, Y7, Y7
@@ -22660,11 +22732,11 @@ vector996:
 	VFMADD231PS Z7, Z6, Z5
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector996
+	JB          vector997
 
-tail997:
+tail998:
 	TESTQ       BX, BX
-	JZ          end998
+	JZ          end999
 	VMOVUPS.Z   (CX)(R14*4), K1, Z6
 	VMOVDQU8.Z  (R9)(R14*1), K1, X7
 	VPMOVSXBW   X7, Y7
@@ -22695,7 +22767,7 @@ tail997:
 	VCVTPH2PS   Y7, Z7
 	VFMADD231PS Z7, Z6, Z5
 
-end998:
+end999:
 	VMULPS     x43800000<>+0(SB), Z2, Z2
 	VSHUFF32X4 $0x4e, Z2, Z2, Z6
 	VADDPS     Z6, Z2, Z2
@@ -22742,12 +22814,12 @@ end998:
 	VMOVSS     X2, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows992
+	JMP        rows993
 
-end993:
-rows999:
+end994:
+rows1000:
 	CMPQ    SI, $+1
-	JB      end1000
+	JB      end1001
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z2
@@ -22755,9 +22827,9 @@ rows999:
 	LEAQ    (R9)(R10*1), R10
 	MOVQ    $+64, R11
 	CMPQ    R11, DX
-	JA      rest1002
+	JA      rest1003
 
-line1001:
+line1002:
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
 	VMOVUPS     -256(CX)(R11*4), Z3
@@ -22790,14 +22862,14 @@ line1001:
 	VFMADD231PS Z4, Z3, Z2
 	ADDQ        $+64, R11
 	CMPQ        R11, DX
-	JBE         line1001
+	JBE         line1002
 
-rest1002:
+rest1003:
 	SUBQ $+64, R11
 	CMPQ R11, DX
-	JAE  tail1004
+	JAE  tail1005
 
-vector1003:
+vector1004:
 	VMOVUPS     (CX)(R11*4), Z3
 	VPMOVSXBW   (R9)(R11*1), Y4
 	VPSLLW      $0x07, Y4, Y4
@@ -22807,11 +22879,11 @@ vector1003:
 	VFMADD231PS Z4, Z3, Z2
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector1003
+	JB          vector1004
 
-tail1004:
+tail1005:
 	TESTQ       BX, BX
-	JZ          end1005
+	JZ          end1006
 	VMOVUPS.Z   (CX)(R11*4), K1, Z3
 	VMOVDQU8.Z  (R9)(R11*1), K1, X4
 	VPMOVSXBW   X4, Y4
@@ -22821,7 +22893,7 @@ tail1004:
 	VCVTPH2PS   Y4, Z4
 	VFMADD231PS Z4, Z3, Z2
 
-end1005:
+end1006:
 	VMULPS     x43800000<>+0(SB), Z2, Z2
 	VSHUFF32X4 $0x4e, Z2, Z2, Z3
 	VADDPS     Z3, Z2, Z2
@@ -22835,9 +22907,9 @@ end1005:
 	VMOVSS     X2, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows999
+	JMP        rows1000
 
-end1000:
+end1001:
 	VZEROUPPER
 	RET
 
@@ -22858,14 +22930,14 @@ TEXT ·packE4M3AsF32AVX512(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat1006:
+repeat1007:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail1008
+	JAE  tail1009
 
-vector1007:
+vector1008:
 	PREFETCHT0 (R11)(R12*1)
 	VPMOVSXBW  (CX)(R12*1), Y0
 	VPSLLW     $0x07, Y0, Y0
@@ -22877,11 +22949,11 @@ vector1007:
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector1007
+	JB         vector1008
 
-tail1008:
+tail1009:
 	TESTQ      R8, R8
-	JZ         end1009
+	JZ         end1010
 	PREFETCHT0 (R11)(R12*1)
 	VMOVDQU8.Z (CX)(R12*1), K1, X0
 	VPMOVSXBW  X0, Y0
@@ -22893,11 +22965,11 @@ tail1008:
 	VMOVUPS    Z0, (R10)
 	ADDQ       SI, R10
 
-end1009:
+end1010:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat1006
+	JNZ  repeat1007
 	VZEROUPPER
 	RET
 
@@ -22917,34 +22989,34 @@ TEXT ·widenE5M2AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat1010:
+repeat1011:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail1012
+	JAE  tail1013
 
-vector1011:
+vector1012:
 	VPMOVSXBW (CX)(R9*1), Y0
 	VPSLLW    $0x08, Y0, Y0
 	VCVTPH2PS Y0, Z0
 	VMOVUPS   Z0, (AX)(R9*4)
 	ADDQ      $+16, R9
 	CMPQ      R9, SI
-	JB        vector1011
+	JB        vector1012
 
-tail1012:
+tail1013:
 	TESTQ      DI, DI
-	JZ         end1013
+	JZ         end1014
 	VMOVDQU8.Z (CX)(R9*1), K1, X0
 	VPMOVSXBW  X0, Y0
 	VPSLLW     $0x08, Y0, Y0
 	VCVTPH2PS  Y0, Z0
 	VMOVUPS    Z0, K1, (AX)(R9*4)
 
-end1013:
+end1014:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat1010
+	JNZ  repeat1011
 	VZEROUPPER
 	RET
 
@@ -22964,9 +23036,9 @@ TEXT ·axpyE5M2AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows1014:
+rows1015:
 	CMPQ         SI, $+4
-	JB           end1015
+	JB           end1016
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -22983,9 +23055,9 @@ rows1014:
 	SHLQ         $0x02, R13
 	MOVQ         $+64, R14
 	CMPQ         R14, DX
-	JA           rest1017
+	JA           rest1018
 
-line1016:
+line1017:
 	LEAQ        -64(R13)(R14*1), R15
 	PREFETCHT1  (R9)(R15*1)
 	PREFETCHT1  (R10)(R15*1)
@@ -23065,14 +23137,14 @@ line1016:
 	VMOVUPS     Z4, -64(AX)(R14*4)
 	ADDQ        $+64, R14
 	CMPQ        R14, DX
-	JBE         line1016
+	JBE         line1017
 
-rest1017:
+rest1018:
 	SUBQ $+64, R14
 	CMPQ R14, DX
-	JAE  tail1019
+	JAE  tail1020
 
-vector1018:
+vector1019:
 	VMOVUPS     (AX)(R14*4), Z4
 	VPMOVSXBW   (R9)(R14*1), Y5
 	VPSLLW      $0x08, Y5, Y5
@@ -23093,11 +23165,11 @@ vector1018:
 	VMOVUPS     Z4, (AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector1018
+	JB          vector1019
 
-tail1019:
+tail1020:
 	TESTQ       BX, BX
-	JZ          end1020
+	JZ          end1021
 	VMOVUPS.Z   (AX)(R14*4), K1, Z4
 	VMOVDQU8.Z  (R9)(R14*1), K1, X5
 	VPMOVSXBW   X5, Y5
@@ -23121,15 +23193,15 @@ tail1019:
 	VFMADD231PS Z0, Z3, Z4
 	VMOVUPS     Z4, K1, (AX)(R14*4)
 
-end1020:
+end1021:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows1014
+	JMP  rows1015
 
-end1015:
-rows1021:
+end1016:
+rows1022:
 	CMPQ         SI, $+1
-	JB           end1022
+	JB           end1023
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
@@ -23137,9 +23209,9 @@ rows1021:
 	SHLQ         $0x02, R10
 	MOVQ         $+64, R11
 	CMPQ         R11, DX
-	JA           rest1024
+	JA           rest1025
 
-line1023:
+line1024:
 	LEAQ        -64(R10)(R11*1), R12
 	PREFETCHT1  (R9)(R12*1)
 	VMOVUPS     -256(AX)(R11*4), Z1
@@ -23168,14 +23240,14 @@ line1023:
 	VMOVUPS     Z1, -64(AX)(R11*4)
 	ADDQ        $+64, R11
 	CMPQ        R11, DX
-	JBE         line1023
+	JBE         line1024
 
-rest1024:
+rest1025:
 	SUBQ $+64, R11
 	CMPQ R11, DX
-	JAE  tail1026
+	JAE  tail1027
 
-vector1025:
+vector1026:
 	VMOVUPS     (AX)(R11*4), Z1
 	VPMOVSXBW   (R9)(R11*1), Y2
 	VPSLLW      $0x08, Y2, Y2
@@ -23184,11 +23256,11 @@ vector1025:
 	VMOVUPS     Z1, (AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector1025
+	JB          vector1026
 
-tail1026:
+tail1027:
 	TESTQ       BX, BX
-	JZ          end1027
+	JZ          end1028
 	VMOVUPS.Z   (AX)(R11*4), K1, Z1
 	VMOVDQU8.Z  (R9)(R11*1), K1, X2
 	VPMOVSXBW   X2, Y2
@@ -23197,12 +23269,12 @@ tail1026:
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, K1, (AX)(R11*4)
 
-end1027:
+end1028:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows1021
+	JMP  rows1022
 
-end1022:
+end1023:
 	VZEROUPPER
 	RET
 
@@ -23222,9 +23294,9 @@ TEXT ·dotE5M2AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows1028:
+rows1029:
 	CMPQ    SI, $+4
-	JB      end1029
+	JB      end1030
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -23241,9 +23313,9 @@ rows1028:
 	LEAQ    (R9)(R13*4), R13
 	MOVQ    $+64, R14
 	CMPQ    R14, DX
-	JA      rest1031
+	JA      rest1032
 
-line1030:
+line1031:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
 	PREFETCHT1  128(R13)
@@ -23319,14 +23391,14 @@ line1030:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+64, R14
 	CMPQ        R14, DX
-	JBE         line1030
+	JBE         line1031
 
-rest1031:
+rest1032:
 	SUBQ $+64, R14
 	CMPQ R14, DX
-	JAE  tail1033
+	JAE  tail1034
 
-vector1032:
+vector1033:
 	VMOVUPS     (CX)(R14*4), Z4
 	VPMOVSXBW   (R9)(R14*1), Y5
 	VPSLLW      $0x08, Y5, Y5
@@ -23346,11 +23418,11 @@ vector1032:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector1032
+	JB          vector1033
 
-tail1033:
+tail1034:
 	TESTQ       BX, BX
-	JZ          end1034
+	JZ          end1035
 	VMOVUPS.Z   (CX)(R14*4), K1, Z4
 	VMOVDQU8.Z  (R9)(R14*1), K1, X5
 	VPMOVSXBW   X5, Y5
@@ -23373,7 +23445,7 @@ tail1033:
 	VCVTPH2PS   Y5, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end1034:
+end1035:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -23416,12 +23488,12 @@ end1034:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows1028
+	JMP        rows1029
 
-end1029:
-rows1035:
+end1030:
+rows1036:
 	CMPQ    SI, $+1
-	JB      end1036
+	JB      end1037
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
@@ -23429,9 +23501,9 @@ rows1035:
 	LEAQ    (R9)(R10*1), R10
 	MOVQ    $+64, R11
 	CMPQ    R11, DX
-	JA      rest1038
+	JA      rest1039
 
-line1037:
+line1038:
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
 	VMOVUPS     -256(CX)(R11*4), Z1
@@ -23456,14 +23528,14 @@ line1037:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+64, R11
 	CMPQ        R11, DX
-	JBE         line1037
+	JBE         line1038
 
-rest1038:
+rest1039:
 	SUBQ $+64, R11
 	CMPQ R11, DX
-	JAE  tail1040
+	JAE  tail1041
 
-vector1039:
+vector1040:
 	VMOVUPS     (CX)(R11*4), Z1
 	VPMOVSXBW   (R9)(R11*1), Y2
 	VPSLLW      $0x08, Y2, Y2
@@ -23471,11 +23543,11 @@ vector1039:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector1039
+	JB          vector1040
 
-tail1040:
+tail1041:
 	TESTQ       BX, BX
-	JZ          end1041
+	JZ          end1042
 	VMOVUPS.Z   (CX)(R11*4), K1, Z1
 	VMOVDQU8.Z  (R9)(R11*1), K1, X2
 	VPMOVSXBW   X2, Y2
@@ -23483,7 +23555,7 @@ tail1040:
 	VCVTPH2PS   Y2, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end1041:
+end1042:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -23496,9 +23568,9 @@ end1041:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows1035
+	JMP        rows1036
 
-end1036:
+end1037:
 	VZEROUPPER
 	RET
 
@@ -23519,14 +23591,14 @@ TEXT ·packE5M2AsF32AVX512(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat1042:
+repeat1043:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail1044
+	JAE  tail1045
 
-vector1043:
+vector1044:
 	PREFETCHT0 (R11)(R12*1)
 	VPMOVSXBW  (CX)(R12*1), Y0
 	VPSLLW     $0x08, Y0, Y0
@@ -23535,11 +23607,11 @@ vector1043:
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector1043
+	JB         vector1044
 
-tail1044:
+tail1045:
 	TESTQ      R8, R8
-	JZ         end1045
+	JZ         end1046
 	PREFETCHT0 (R11)(R12*1)
 	VMOVDQU8.Z (CX)(R12*1), K1, X0
 	VPMOVSXBW  X0, Y0
@@ -23548,11 +23620,11 @@ tail1044:
 	VMOVUPS    Z0, (R10)
 	ADDQ       SI, R10
 
-end1045:
+end1046:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat1042
+	JNZ  repeat1043
 	VZEROUPPER
 	RET
 
@@ -23564,7 +23636,7 @@ TEXT ·absDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1046:
+repeat1047:
 	VMOVUPS (CX), Z0
 	VMOVUPS (DX), Z1
 	VANDPS  x8000000000000000<>+0(SB), Z0, Z1
@@ -23574,7 +23646,7 @@ repeat1046:
 	ADDQ    $0x40, CX
 	ADDQ    $0x40, DX
 	DECQ    BX
-	JNZ     repeat1046
+	JNZ     repeat1047
 	VZEROUPPER
 	RET
 
@@ -23586,7 +23658,7 @@ TEXT ·signDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1047:
+repeat1048:
 	VMOVUPS   (CX), Z0
 	VMOVUPS   (DX), Z1
 	VCMPPD    $0x03, Z0, Z0, K1
@@ -23603,7 +23675,7 @@ repeat1047:
 	ADDQ      $0x40, CX
 	ADDQ      $0x40, DX
 	DECQ      BX
-	JNZ       repeat1047
+	JNZ       repeat1048
 	VZEROUPPER
 	RET
 
@@ -23615,7 +23687,7 @@ TEXT ·negDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1048:
+repeat1049:
 	VMOVUPS (CX), Z0
 	VMOVUPS (DX), Z1
 	VXORPS  x8000000000000000<>+0(SB), Z0, Z0
@@ -23624,7 +23696,7 @@ repeat1048:
 	ADDQ    $0x40, CX
 	ADDQ    $0x40, DX
 	DECQ    BX
-	JNZ     repeat1048
+	JNZ     repeat1049
 	VZEROUPPER
 	RET
 
@@ -23636,7 +23708,7 @@ TEXT ·squareDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1049:
+repeat1050:
 	VMOVUPS (CX), Z0
 	VMOVUPS (DX), Z1
 	VMULPD  Z0, Z0, Z0
@@ -23645,7 +23717,7 @@ repeat1049:
 	ADDQ    $0x40, CX
 	ADDQ    $0x40, DX
 	DECQ    BX
-	JNZ     repeat1049
+	JNZ     repeat1050
 	VZEROUPPER
 	RET
 
@@ -23657,7 +23729,7 @@ TEXT ·cubeDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1050:
+repeat1051:
 	VMOVUPS (CX), Z0
 	VMOVUPS (DX), Z1
 	VMULPD  Z0, Z0, Z1
@@ -23667,7 +23739,7 @@ repeat1050:
 	ADDQ    $0x40, CX
 	ADDQ    $0x40, DX
 	DECQ    BX
-	JNZ     repeat1050
+	JNZ     repeat1051
 	VZEROUPPER
 	RET
 
@@ -23679,7 +23751,7 @@ TEXT ·sqrtDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1051:
+repeat1052:
 	VMOVUPS (CX), Z0
 	VMOVUPS (DX), Z1
 	VSQRTPD Z0, Z0
@@ -23688,7 +23760,7 @@ repeat1051:
 	ADDQ    $0x40, CX
 	ADDQ    $0x40, DX
 	DECQ    BX
-	JNZ     repeat1051
+	JNZ     repeat1052
 	VZEROUPPER
 	RET
 
@@ -23700,32 +23772,9 @@ TEXT ·inverseDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1052:
-	VMOVUPS (CX), Z0
-	VMOVUPS (DX), Z1
-	VMOVUPS x3ff0000000000000<>+0(SB), Z1
-	VDIVPD  Z0, Z1, Z0
-	VMOVUPS Z0, (AX)
-	ADDQ    $0x40, AX
-	ADDQ    $0x40, CX
-	ADDQ    $0x40, DX
-	DECQ    BX
-	JNZ     repeat1052
-	VZEROUPPER
-	RET
-
-// func inverseSqrtDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
-// Requires: AVX, AVX512F
-TEXT ·inverseSqrtDoubleAVX512(SB), NOSPLIT, $0-32
-	MOVQ dst+0(FP), AX
-	MOVQ x+8(FP), CX
-	MOVQ y+16(FP), DX
-	MOVQ vectors+24(FP), BX
-
 repeat1053:
 	VMOVUPS (CX), Z0
 	VMOVUPS (DX), Z1
-	VSQRTPD Z0, Z0
 	VMOVUPS x3ff0000000000000<>+0(SB), Z1
 	VDIVPD  Z0, Z1, Z0
 	VMOVUPS Z0, (AX)
@@ -23737,6 +23786,29 @@ repeat1053:
 	VZEROUPPER
 	RET
 
+// func inverseSqrtDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
+// Requires: AVX, AVX512F
+TEXT ·inverseSqrtDoubleAVX512(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ y+16(FP), DX
+	MOVQ vectors+24(FP), BX
+
+repeat1054:
+	VMOVUPS (CX), Z0
+	VMOVUPS (DX), Z1
+	VSQRTPD Z0, Z0
+	VMOVUPS x3ff0000000000000<>+0(SB), Z1
+	VDIVPD  Z0, Z1, Z0
+	VMOVUPS Z0, (AX)
+	ADDQ    $0x40, AX
+	ADDQ    $0x40, CX
+	ADDQ    $0x40, DX
+	DECQ    BX
+	JNZ     repeat1054
+	VZEROUPPER
+	RET
+
 // func reluDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·reluDoubleAVX512(SB), NOSPLIT, $0-32
@@ -23745,7 +23817,7 @@ TEXT ·reluDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1054:
+repeat1055:
 	VMOVUPS   (CX), Z0
 	VMOVUPS   (DX), Z1
 	VCMPPD    $0x11, x0000000000000000<>+0(SB), Z0, K1
@@ -23757,7 +23829,7 @@ repeat1054:
 	ADDQ      $0x40, CX
 	ADDQ      $0x40, DX
 	DECQ      BX
-	JNZ       repeat1054
+	JNZ       repeat1055
 	VZEROUPPER
 	RET
 
@@ -23769,7 +23841,7 @@ TEXT ·addDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1055:
+repeat1056:
 	VMOVUPS (CX), Z0
 	VMOVUPS (DX), Z1
 	VADDPD  Z1, Z0, Z0
@@ -23778,7 +23850,7 @@ repeat1055:
 	ADDQ    $0x40, CX
 	ADDQ    $0x40, DX
 	DECQ    BX
-	JNZ     repeat1055
+	JNZ     repeat1056
 	VZEROUPPER
 	RET
 
@@ -23790,7 +23862,7 @@ TEXT ·subDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1056:
+repeat1057:
 	VMOVUPS (CX), Z0
 	VMOVUPS (DX), Z1
 	VSUBPD  Z1, Z0, Z0
@@ -23799,7 +23871,7 @@ repeat1056:
 	ADDQ    $0x40, CX
 	ADDQ    $0x40, DX
 	DECQ    BX
-	JNZ     repeat1056
+	JNZ     repeat1057
 	VZEROUPPER
 	RET
 
@@ -23811,7 +23883,7 @@ TEXT ·mulDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1057:
+repeat1058:
 	VMOVUPS (CX), Z0
 	VMOVUPS (DX), Z1
 	VMULPD  Z1, Z0, Z0
@@ -23820,7 +23892,7 @@ repeat1057:
 	ADDQ    $0x40, CX
 	ADDQ    $0x40, DX
 	DECQ    BX
-	JNZ     repeat1057
+	JNZ     repeat1058
 	VZEROUPPER
 	RET
 
@@ -23832,7 +23904,7 @@ TEXT ·divDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1058:
+repeat1059:
 	VMOVUPS (CX), Z0
 	VMOVUPS (DX), Z1
 	VDIVPD  Z1, Z0, Z0
@@ -23841,7 +23913,7 @@ repeat1058:
 	ADDQ    $0x40, CX
 	ADDQ    $0x40, DX
 	DECQ    BX
-	JNZ     repeat1058
+	JNZ     repeat1059
 	VZEROUPPER
 	RET
 
@@ -23853,7 +23925,7 @@ TEXT ·minDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1059:
+repeat1060:
 	VMOVUPS   (CX), Z0
 	VMOVUPS   (DX), Z1
 	VCMPPD    $0x00, Z1, Z0, K1
@@ -23868,7 +23940,7 @@ repeat1059:
 	ADDQ      $0x40, CX
 	ADDQ      $0x40, DX
 	DECQ      BX
-	JNZ       repeat1059
+	JNZ       repeat1060
 	VZEROUPPER
 	RET
 
@@ -23880,7 +23952,7 @@ TEXT ·maxDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1060:
+repeat1061:
 	VMOVUPS   (CX), Z0
 	VMOVUPS   (DX), Z1
 	VCMPPD    $0x00, Z1, Z0, K1
@@ -23895,7 +23967,7 @@ repeat1060:
 	ADDQ      $0x40, CX
 	ADDQ      $0x40, DX
 	DECQ      BX
-	JNZ       repeat1060
+	JNZ       repeat1061
 	VZEROUPPER
 	RET
 
@@ -23907,33 +23979,10 @@ TEXT ·ltDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1061:
-	VMOVUPS   (CX), Z0
-	VMOVUPS   (DX), Z1
-	VCMPPD    $0x11, Z1, Z0, K1
-	VMOVUPS   x0000000000000000<>+0(SB), Z0
-	VBLENDMPD x3ff0000000000000<>+0(SB), Z0, K1, Z0
-	VMOVUPS   Z0, (AX)
-	ADDQ      $0x40, AX
-	ADDQ      $0x40, CX
-	ADDQ      $0x40, DX
-	DECQ      BX
-	JNZ       repeat1061
-	VZEROUPPER
-	RET
-
-// func gtDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
-// Requires: AVX, AVX512F
-TEXT ·gtDoubleAVX512(SB), NOSPLIT, $0-32
-	MOVQ dst+0(FP), AX
-	MOVQ x+8(FP), CX
-	MOVQ y+16(FP), DX
-	MOVQ vectors+24(FP), BX
-
 repeat1062:
 	VMOVUPS   (CX), Z0
 	VMOVUPS   (DX), Z1
-	VCMPPD    $0x1e, Z1, Z0, K1
+	VCMPPD    $0x11, Z1, Z0, K1
 	VMOVUPS   x0000000000000000<>+0(SB), Z0
 	VBLENDMPD x3ff0000000000000<>+0(SB), Z0, K1, Z0
 	VMOVUPS   Z0, (AX)
@@ -23945,9 +23994,9 @@ repeat1062:
 	VZEROUPPER
 	RET
 
-// func leDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
+// func gtDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
 // Requires: AVX, AVX512F
-TEXT ·leDoubleAVX512(SB), NOSPLIT, $0-32
+TEXT ·gtDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ dst+0(FP), AX
 	MOVQ x+8(FP), CX
 	MOVQ y+16(FP), DX
@@ -23956,7 +24005,7 @@ TEXT ·leDoubleAVX512(SB), NOSPLIT, $0-32
 repeat1063:
 	VMOVUPS   (CX), Z0
 	VMOVUPS   (DX), Z1
-	VCMPPD    $0x12, Z1, Z0, K1
+	VCMPPD    $0x1e, Z1, Z0, K1
 	VMOVUPS   x0000000000000000<>+0(SB), Z0
 	VBLENDMPD x3ff0000000000000<>+0(SB), Z0, K1, Z0
 	VMOVUPS   Z0, (AX)
@@ -23968,9 +24017,9 @@ repeat1063:
 	VZEROUPPER
 	RET
 
-// func geDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
+// func leDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
 // Requires: AVX, AVX512F
-TEXT ·geDoubleAVX512(SB), NOSPLIT, $0-32
+TEXT ·leDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ dst+0(FP), AX
 	MOVQ x+8(FP), CX
 	MOVQ y+16(FP), DX
@@ -23979,7 +24028,7 @@ TEXT ·geDoubleAVX512(SB), NOSPLIT, $0-32
 repeat1064:
 	VMOVUPS   (CX), Z0
 	VMOVUPS   (DX), Z1
-	VCMPPD    $0x1d, Z1, Z0, K1
+	VCMPPD    $0x12, Z1, Z0, K1
 	VMOVUPS   x0000000000000000<>+0(SB), Z0
 	VBLENDMPD x3ff0000000000000<>+0(SB), Z0, K1, Z0
 	VMOVUPS   Z0, (AX)
@@ -23991,9 +24040,9 @@ repeat1064:
 	VZEROUPPER
 	RET
 
-// func eqDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
+// func geDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
 // Requires: AVX, AVX512F
-TEXT ·eqDoubleAVX512(SB), NOSPLIT, $0-32
+TEXT ·geDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ dst+0(FP), AX
 	MOVQ x+8(FP), CX
 	MOVQ y+16(FP), DX
@@ -24002,7 +24051,7 @@ TEXT ·eqDoubleAVX512(SB), NOSPLIT, $0-32
 repeat1065:
 	VMOVUPS   (CX), Z0
 	VMOVUPS   (DX), Z1
-	VCMPPD    $0x00, Z1, Z0, K1
+	VCMPPD    $0x1d, Z1, Z0, K1
 	VMOVUPS   x0000000000000000<>+0(SB), Z0
 	VBLENDMPD x3ff0000000000000<>+0(SB), Z0, K1, Z0
 	VMOVUPS   Z0, (AX)
@@ -24014,9 +24063,9 @@ repeat1065:
 	VZEROUPPER
 	RET
 
-// func neDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
+// func eqDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
 // Requires: AVX, AVX512F
-TEXT ·neDoubleAVX512(SB), NOSPLIT, $0-32
+TEXT ·eqDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ dst+0(FP), AX
 	MOVQ x+8(FP), CX
 	MOVQ y+16(FP), DX
@@ -24025,7 +24074,7 @@ TEXT ·neDoubleAVX512(SB), NOSPLIT, $0-32
 repeat1066:
 	VMOVUPS   (CX), Z0
 	VMOVUPS   (DX), Z1
-	VCMPPD    $0x04, Z1, Z0, K1
+	VCMPPD    $0x00, Z1, Z0, K1
 	VMOVUPS   x0000000000000000<>+0(SB), Z0
 	VBLENDMPD x3ff0000000000000<>+0(SB), Z0, K1, Z0
 	VMOVUPS   Z0, (AX)
@@ -24037,6 +24086,29 @@ repeat1066:
 	VZEROUPPER
 	RET
 
+// func neDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
+// Requires: AVX, AVX512F
+TEXT ·neDoubleAVX512(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ y+16(FP), DX
+	MOVQ vectors+24(FP), BX
+
+repeat1067:
+	VMOVUPS   (CX), Z0
+	VMOVUPS   (DX), Z1
+	VCMPPD    $0x04, Z1, Z0, K1
+	VMOVUPS   x0000000000000000<>+0(SB), Z0
+	VBLENDMPD x3ff0000000000000<>+0(SB), Z0, K1, Z0
+	VMOVUPS   Z0, (AX)
+	ADDQ      $0x40, AX
+	ADDQ      $0x40, CX
+	ADDQ      $0x40, DX
+	DECQ      BX
+	JNZ       repeat1067
+	VZEROUPPER
+	RET
+
 // func reluGradDoubleAVX512(dst *float64, x *float64, y *float64, vectors int)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·reluGradDoubleAVX512(SB), NOSPLIT, $0-32
@@ -24045,7 +24117,7 @@ TEXT ·reluGradDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1067:
+repeat1068:
 	VMOVUPS   (CX), Z0
 	VMOVUPS   (DX), Z1
 	VANDPS    x8000000000000000<>+0(SB), Z1, Z1
@@ -24057,7 +24129,7 @@ repeat1067:
 	ADDQ      $0x40, CX
 	ADDQ      $0x40, DX
 	DECQ      BX
-	JNZ       repeat1067
+	JNZ       repeat1068
 	VZEROUPPER
 	RET
 
@@ -24069,7 +24141,7 @@ TEXT ·sigmoidGradDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1068:
+repeat1069:
 	VMOVUPS (CX), Z0
 	VMOVUPS (DX), Z1
 	VMULPD  Z1, Z0, Z0
@@ -24081,7 +24153,7 @@ repeat1068:
 	ADDQ    $0x40, CX
 	ADDQ    $0x40, DX
 	DECQ    BX
-	JNZ     repeat1068
+	JNZ     repeat1069
 	VZEROUPPER
 	RET
 
@@ -24128,7 +24200,7 @@ TEXT ·tile1DoubleAVX512(SB), NOSPLIT, $0-56
 	MOVQ    aStep+48(FP), R12
 	MOVQ    depth+32(FP), R13
 
-repeat1069:
+repeat1070:
 	VMOVUPD      (R11), Z8
 	VBROADCASTSD (DX)(AX*1), Z9
 	VFMADD231PD  Z8, Z9, Z0
@@ -24149,7 +24221,7 @@ repeat1069:
 	ADDQ         R12, AX
 	ADDQ         $0x00000040, R11
 	DECQ         R13
-	JNZ          repeat1069
+	JNZ          repeat1070
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+40(FP), CX
 	VMOVUPD      Z0, (AX)
@@ -24222,7 +24294,7 @@ TEXT ·tile2DoubleAVX512(SB), NOSPLIT, $0-56
 	MOVQ    aStep+48(FP), R12
 	MOVQ    depth+32(FP), R13
 
-repeat1070:
+repeat1071:
 	VMOVUPD      (R11), Z16
 	VMOVUPD      64(R11), Z17
 	VBROADCASTSD (DX)(AX*1), Z18
@@ -24252,7 +24324,7 @@ repeat1070:
 	ADDQ         R12, AX
 	ADDQ         $0x00000080, R11
 	DECQ         R13
-	JNZ          repeat1070
+	JNZ          repeat1071
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+40(FP), CX
 	VMOVUPD      Z0, (AX)
@@ -24341,7 +24413,7 @@ TEXT ·tile3DoubleAVX512(SB), NOSPLIT, $0-56
 	MOVQ    aStep+48(FP), R12
 	MOVQ    depth+32(FP), R13
 
-repeat1071:
+repeat1072:
 	VMOVUPD      (R11), Z24
 	VMOVUPD      64(R11), Z25
 	VMOVUPD      128(R11), Z26
@@ -24380,7 +24452,7 @@ repeat1071:
 	ADDQ         R12, AX
 	ADDQ         $0x000000c0, R11
 	DECQ         R13
-	JNZ          repeat1071
+	JNZ          repeat1072
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+40(FP), CX
 	VMOVUPD      Z0, (AX)

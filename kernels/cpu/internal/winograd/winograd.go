@@ -19,6 +19,9 @@ type Matrix [][]float32
 type Scheme struct {
 	Side                    int
 	Pixels, Filter, Results Matrix // Bᵀ, G and A
+	// Divisor undoes a factor that keeps fractions out of G. So sums of small whole numbers, such as a
+	// mask's, stay exact.
+	Divisor float32
 }
 
 // Points is the number of elements in a transformed tile.
@@ -27,6 +30,7 @@ func (s *Scheme) Points() int { return len(s.Pixels) * len(s.Pixels) }
 // Small is F(2×2, 3×3). Each result follows from its own window alone, and is about as exact as a plain sum.
 var Small = &Scheme{
 	Side:    2,
+	Divisor: 1,
 	Pixels:  Matrix{{1, 0, -1, 0}, {0, 1, 1, 0}, {0, -1, 1, 0}, {0, -1, 0, 1}},
 	Filter:  Matrix{{1, 0, 0}, {0.5, 0.5, 0.5}, {0.5, -0.5, 0.5}, {0, 0, 1}},
 	Results: Matrix{{1, 0}, {1, 1}, {1, -1}, {0, 1}},
@@ -34,13 +38,12 @@ var Small = &Scheme{
 
 // Large is F(4×4, 3×3). It loses a digit of fp32's seven.
 var Large = &Scheme{
-	Side: 4,
+	Side:    4,
+	Divisor: 24 * 24,
 	Pixels: Matrix{
 		{4, 0, -5, 0, 1, 0}, {0, -4, -4, 1, 1, 0}, {0, 4, -4, -1, 1, 0}, {0, -2, -1, 2, 1, 0}, {0, 2, -1, -2, 1, 0}, {0, 4, 0, -5, 0, 1},
 	},
-	Filter: Matrix{
-		{1.0 / 4, 0, 0}, {-1.0 / 6, -1.0 / 6, -1.0 / 6}, {-1.0 / 6, 1.0 / 6, -1.0 / 6}, {1.0 / 24, 1.0 / 12, 1.0 / 6}, {1.0 / 24, -1.0 / 12, 1.0 / 6}, {0, 0, 1},
-	},
+	Filter:  Matrix{{6, 0, 0}, {-4, -4, -4}, {-4, 4, -4}, {1, 2, 4}, {1, -2, 4}, {0, 0, 24}},
 	Results: Matrix{{1, 0, 0, 0}, {1, 1, 1, 1}, {1, -1, 1, -1}, {1, 2, 4, 8}, {1, -2, 4, -8}, {0, 0, 0, 1}},
 }
 
@@ -78,11 +81,14 @@ func Forward(m Matrix, from, to Square, round mem.Type, rows, cols int) []loop.I
 	return b.code
 }
 
-// Backward returns the code for mᵀ·x·m. It reports results that are not finite.
-func Backward(m Matrix, from, to Square) []loop.Instr {
+// Backward returns the code for mᵀ·x·m, over the divisor. It reports results that are not finite.
+func (s *Scheme) Backward(m Matrix, from, to Square) []loop.Instr {
 	var b builder
 	sum := zero
 	b.transform(b.transposeTimes(m), len(m), func(row, col int) int { return b.load(from, row, col) }, func(row, col, x int) {
+		if s.Divisor != 1 {
+			x = b.apply(pointwise.Div, x, b.add(loop.Instr{Op: kernel.Constant, Value: s.Divisor}))
+		}
 		b.store(to, row, col, x)
 		sum = b.plus(sum, x)
 	})

@@ -17,6 +17,7 @@ func (v *isa) gemmBF16() {
 	}
 	v.fetchingTiles("Pairs", v.rows, vdpbf16ps.emit, f32)
 	v.fetchingTiles("PairsRow", 1, vdpbf16ps.emit, f32)
+	v.peak("peakBF16", vdpbf16ps.emit)
 	v.narrowNatively()
 	// Encoded instructions need fixed registers. The allocator starts from the low ones.
 	first, second := v.physical(30), v.physical(31)

@@ -36,7 +36,8 @@ func (v *isa) gemm() {
 			s[0], v.rows, v.lanes, s[1], strings.Join(tiles, ", "), v.fetchingTiles(stored[i].name+v.name, v.rows, fma, stored[i]),
 			v.fetchingTiles(stored[i].name+"Row"+v.name, 1, fma, stored[i]))
 	}
-	v.peak()
+	v.peak("peak"+v.name, fma)
+	v.set("Peak, s.PeakFlops = peak%s, %d", v.name, 2*peakSums*v.lanes)
 	if v.wide() {
 		v.gemmBF16()
 	}
@@ -198,18 +199,19 @@ func rowAddresses(first, pitch reg.Register, rows int) []Mem {
 	return at
 }
 
-func (v *isa) peak() {
-	const chains = 12
-	TEXT("peak"+v.name, NOSPLIT, "func(rounds int)")
-	Doc("peak" + v.name + " keeps the multiply-add units busy.")
-	v.set("Peak, s.PeakFlops = peak%s, %d", v.name, 2*chains*v.lanes)
-	x, y := v.physical(chains), v.physical(chains+1)
-	for i := range chains + 2 {
-		VMOVUPS(number(0.3), v.physical(i))
+// peakSums is enough to hide the latency of a multiply-add.
+const peakSums = 12
+
+func (v *isa) peak(name string, multiplyAdd func(sum, x, y reg.VecPhysical)) {
+	TEXT(name, NOSPLIT, "func(rounds int)")
+	Doc(name + " keeps the multiply-add units busy.")
+	x, y := v.physical(peakSums), v.physical(peakSums+1)
+	for i := range peakSums + 2 {
+		VMOVUPS(number(0.25), v.physical(i))
 	}
 	repeat(param("rounds"), func() {
-		for i := range chains {
-			VFMADD231PS(x, y, v.physical(i))
+		for i := range peakSums {
+			multiplyAdd(v.physical(i), x, y)
 		}
 	})
 	done()
