@@ -299,7 +299,9 @@ func TestManyTinyProducts(t *testing.T) {
 	for trial := range seeded.Size(36, 180) {
 		rng, way, g := seeded.Rand(uint64(trial)), trial%len(ways), G.NewGraph()
 		batch, sides := 64+rng.IntN(40), []int{2 + rng.IntN(20), 2 + rng.IntN(20), 2 + rng.IntN(20)}
-		sides[trial%3] = 1
+		if sides[trial%3] = 1; trial%5 == 0 {
+			sides = []int{2 + rng.IntN(7), 2 + rng.IntN(5), 2 + rng.IntN(4)}
+		}
 		m, k, n := sides[0], sides[1], sides[2]
 		x, w, weights := sixteenths(rng, batch*m*k), sixteenths(rng, batch*k*n), sixteenths(rng, batch*m*n)
 		y, ofX, ofW := make([]float64, len(weights)), make([]float64, len(x)), make([]float64, len(w))
@@ -314,5 +316,85 @@ func TestManyTinyProducts(t *testing.T) {
 		for _, timing := range profile {
 			require.NotContains(t, timing.Kernel, "matmul")
 		}
+	}
+}
+
+// valueOf runs a float32 node in a precision.
+func valueOf(t *testing.T, n *G.Node, precision tensor.Dtype) []float64 {
+	var result G.Value
+	G.Read(n, &result)
+	require.NoError(t, must(ampgorgonia.Wrap(n.Graph(), nil, ampgorgonia.WithPrecision(precision), ampgorgonia.WithPublished())).RunAll())
+	return numbers(t, result)
+}
+
+func filled(g *G.ExprGraph, name string, x float64, shape ...int) *G.Node {
+	return inputOf(g, G.Float32, name, slices.Repeat([]float64{x}, count(shape)), shape...)
+}
+
+func TestProductsThatBecomeMapsStillRoundTheirOperands(t *testing.T) {
+	const nearlyOne = 1.003
+	for _, s := range [][3]int{{1, 8, 4}, {1, 20, 9}, {9, 3, 1}} {
+		g := G.NewGraph()
+		product := must(G.BatchedMatMul(filled(g, "x", nearlyOne, 64, s[0], s[1]), filled(g, "w", nearlyOne, 64, s[1], s[2])))
+		require.Equal(t, slices.Repeat([]float64{float64(s[1])}, 64*s[0]*s[2]), valueOf(t, product, dtypes.BFloat16))
+	}
+	g, one := G.NewGraph(), []int{1, 1}
+	c := grouped{2, 4, 1, 1, []int{6, 6}, []int{3, 3}, []int{0, 0}, one, one}
+	depthwise := spellings["Im2Col and BatchedMatMul"].build(c, filled(g, "x", nearlyOne, 2, 4, 6, 6), filled(g, "w", nearlyOne, 4, 9))
+	require.Equal(t, slices.Repeat([]float64{9}, c.pixels()*4), valueOf(t, depthwise, dtypes.BFloat16))
+}
+
+// There are as many pixels as channels and taps, so that only the layout tells these from a depthwise filter.
+func TestFactorsOfWindowsThatAreNoFilter(t *testing.T) {
+	const side = 9
+	rng, one := seeded.Rand(1), []int{1, 1}
+	c, x := grouped{1, side, 1, 1, []int{5, 5}, []int{3, 3}, []int{0, 0}, one, one}, sixteenths(rng, side*25)
+	each([]int{2, 2, 2, 3}, func(choice []int) {
+		g, shape, summed := G.NewGraph(), []int{1, 1, 1}, choice[3]
+		var repeated []byte
+		for axis, varies := range choice[:3] {
+			if varies == 1 {
+				shape[axis] = side
+			} else {
+				repeated = append(repeated, byte(axis))
+			}
+		}
+		factors := array{shape, sixteenths(rng, count(shape))}
+		windows := reshaped(c.windows(inputOf(g, G.Float32, "x", x, 1, side, 5, 5)), side, side, side)
+		terms := must(G.BroadcastHadamardProd(windows, inputOf(g, G.Float32, "w", factors.data, shape...), nil, repeated))
+		want := generate([]int{side, side, side}, func(i []int) float64 {
+			return x[i[1]*25+(i[0]/3+i[2]/3)*5+i[0]%3+i[2]%3] * factors.at(i[0]%shape[0], i[1]%shape[1], i[2]%shape[2])
+		})
+		require.Equal(t, want.fold([]int{summed}, sum).data, valueOf(t, must(G.Sum(terms, summed)), G.Float32), choice)
+	})
+}
+
+func TestSlicesOfTheGradientOfShifts(t *testing.T) {
+	x := array{[]int{20, 8}, sixteenths(seeded.Rand(1), 160)}
+	gradient := generate(x.shape, func(i []int) (sum float64) {
+		for _, other := range []int{i[0] - 2, i[0] + 2} {
+			if 0 <= other && other < 20 {
+				sum += 2 * (x.at(i...) + x.at(other, i[1]))
+			}
+		}
+		return sum
+	})
+	// Each is the first row, the step, the number of rows, and the first column.
+	for _, s := range [][4]int{{0, 2, 10, 0}, {3, 1, 15, 0}, {3, 1, 15, 2}, {1, 3, 4, 1}} {
+		input := inputOf(G.NewGraph(), G.Float32, "x", x.data, x.shape...)
+		sums := must(G.Add(must(G.Slice(input, G.S(0, 18))), must(G.Slice(input, G.S(2, 20)))))
+		whole := must(ampgorgonia.Derivative(must(G.Sum(must(G.Square(sums)))), input))
+		part := must(G.Neg(must(G.Slice(whole, G.S(s[0], s[0]+s[1]*s[2], s[1]), G.S(s[3], 8)))))
+		want := generate([]int{s[2], 8 - s[3]}, func(i []int) float64 { return -gradient.at(s[0]+s[1]*i[0], s[3]+i[1]) })
+		require.InDeltaSlice(t, want.data, valueOf(t, part, G.Float32), 0, s)
+	}
+}
+
+func TestLongSumsAcrossTheRowsOfTheirTerms(t *testing.T) {
+	x := sixteenths(seeded.Rand(1), 5001*32)
+	for _, rows := range []int{1, 3, 32} {
+		terms := reshaped(must(G.Abs(inputOf(G.NewGraph(), G.Float32, "x", x, 5001, 32))), rows, len(x)/rows)
+		want := array{[]int{rows, len(x) / rows}, x}.apply(math.Abs).fold([]int{1}, sum)
+		require.Equal(t, want.data, valueOf(t, must(G.Sum(terms, 1)), G.Float32))
 	}
 }

@@ -245,3 +245,31 @@ func TestAnAcceleratorThatIsTooSmallIsClosed(t *testing.T) {
 	require.Empty(t, device.live)
 	require.Equal(t, 1, device.closed)
 }
+
+func TestAnAcceleratorGetsReorderedWeightsInTheirOwnOrder(t *testing.T) {
+	const side = 96
+	b, weight := &ir.Builder{Origin: &ir.Origin{Name: "layer"}}, make([]float32, side*side)
+	for i := range weight {
+		weight[i] = float32(i)
+	}
+	y := b.MatMul(b.Input(xPort, mem.F32, 2, side), b.SwapLast(b.Input(wPort, mem.F32, side, side)), mem.F32)
+	s := &Source{
+		Graph:  b.Graph([]ir.Output{{Value: y, Port: yPort}}),
+		Inputs: []Port{{"x", xPort, []int{2, side}}}, Outputs: []Port{{"y", yPort, y.Shape}},
+		Weights: []Weight{{Name: "w", Port: wPort, Shape: []int{side, side}, Buffer: mem.Of(mem.F32, weight)}},
+	}
+	require.NoError(t, s.Reorder(hostOf(t)))
+	onHost := modelOf(t, s)
+	moved, err := onHost.On(newAccelerator(t, 100))
+	require.NoError(t, err)
+	x, want := make([]float32, 2*side), make([]float32, 2*side)
+	x[5], x[side+70] = 1, 1
+	for i := range side {
+		want[i], want[side+i] = float32(i*side+5), float32(i*side+70)
+	}
+	for _, m := range []*Model{onHost, moved} {
+		got, err := run(m, m.OwnSize(), x)
+		require.NoError(t, err)
+		require.Equal(t, want, got)
+	}
+}

@@ -85,7 +85,11 @@ func (w *windowProduct) run(t *rapid.T, b *backend, s *winograd.Scheme) []float3
 	count := w.step.Rows * w.step.Cols
 	all := slices.Repeat([]float32{1}, count+w.step.Cols)
 	run := transform(newProduct(b, w.step), c, s)
-	require.NoError(t, run(kernel.Slots{w.buffers[0].Data, w.buffers[1].Data, mem.Of(mem.F32, all).Data, mem.Of(mem.F32, all[count:]).Data}))
+	// A run with another B must leave nothing behind.
+	for _, right := range []mem.Buffer{mem.Alloc(w.buffers[1].Type, w.buffers[1].Len), w.buffers[1]} {
+		copy(all, slices.Repeat([]float32{1}, count))
+		require.NoError(t, run(kernel.Slots{w.buffers[0].Data, right.Data, mem.Of(mem.F32, all).Data, mem.Of(mem.F32, all[count:]).Data}))
+	}
 	return all
 }
 

@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"github.com/ampgorgonia/amp/internal/ir"
-	"github.com/ampgorgonia/amp/internal/pointwise"
 )
 
 // WidenConvolutions gives a convolution with few outputs a wider product, which fills the vectors and reads
@@ -48,20 +47,17 @@ func columnsOf(b *ir.Builder, windows *ir.Value) (columns *ir.Value, width int) 
 	return b.Reshape(b.Window(windows.Args[0], s), windows.Shape[0]*s.Out[0]*s.Out[1], s.Size[0]*windows.Shape[5]), s.Out[1]
 }
 
-func widened(b *ir.Builder, v, windows, filter *ir.Value) (sum *ir.Value) {
+func widened(b *ir.Builder, v, windows, filter *ir.Value) *ir.Value {
 	s, channels, outputs := windows.WindowSliding(), windows.Shape[5], v.Shape[1]
 	columns, width := columnsOf(b, windows)
 	filter = b.Transpose(b.Reshape(filter, s.Size[0], s.Size[1], channels, outputs), 0, 2, 1, 3)
 	product := b.MatMul(columns, b.Reshape(filter, s.Size[0]*channels, s.Size[1]*outputs), v.Round)
 	rows := product.Shape[0] / width
-	for tap := range s.Size[1] {
-		term := b.Slice(b.Reshape(product, rows, width, product.Shape[1]), ir.Box{0, tap * s.Dilation[1], tap * outputs, 1, 1, 1}, rows, s.Out[1], outputs)
-		if sum != nil {
-			term = b.Map(pointwise.Add, sum, term)
-		}
-		sum = term
+	terms := make([]*ir.Value, s.Size[1])
+	for tap := range terms {
+		terms[tap] = b.Slice(b.Reshape(product, rows, width, product.Shape[1]), ir.Box{0, tap * s.Dilation[1], tap * outputs, 1, 1, 1}, rows, s.Out[1], outputs)
 	}
-	return b.Reshape(sum, v.Shape...)
+	return b.Reshape(sumOf(b, terms), v.Shape...)
 }
 
 // widenedGradient returns that of a filter. The gradient of the outputs has a row for each of them.

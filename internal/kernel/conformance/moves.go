@@ -46,7 +46,7 @@ func (r *rig) counting(n, limit int) []float64 {
 
 func checkGather(r *rig) {
 	g := &kernel.Gather{Outer: 1 + r.rng.IntN(3), Size: r.size(100), Inner: r.size(1500), Reversed: r.rng.IntN(2) == 0}
-	indices := r.counting(r.size(200), g.Size)
+	indices := r.counting(r.size(max(200, 9000/g.Inner)), g.Size)
 	table, picked := r.counting(g.Outer*g.Size*g.Inner, 99), r.counting(g.Outer*len(indices)*g.Inner, 99)
 	tableType := r.floatType()
 	if g.Reversed {

@@ -30,7 +30,7 @@ func checkPrograms(r *rig) {
 		makers = append(makers, p.reduceRows, p.reduceRows)
 	case 1:
 		p.step.Segment = p.shape[1]
-		makers = append(makers, p.reduceColumns)
+		makers = append(makers, p.reduceColumns, p.reduceColumns, p.reduceColumns, p.reduceColumns)
 	}
 	p.load()
 	for range r.rng.IntN(14) {

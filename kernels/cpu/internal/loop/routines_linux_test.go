@@ -17,22 +17,29 @@ import (
 	"github.com/ampgorgonia/amp/kernels/cpu/internal/simd"
 )
 
-func TestCodeIsNotWritable(t *testing.T) {
+// rightsAt returns those of the page that has an address, or nothing if there is none.
+func rightsAt(t *testing.T, at uintptr) (rights string) {
+	maps, err := os.ReadFile("/proc/self/maps")
+	require.NoError(t, err)
+	for _, line := range strings.Split(strings.TrimSpace(string(maps)), "\n") {
+		var first, end uintptr
+		_, err := fmt.Sscanf(line, "%x-%x %s", &first, &end, &rights)
+		require.NoError(t, err)
+		if first <= at && at < end {
+			return rights
+		}
+	}
+	return ""
+}
+
+func TestCodeIsNotWritableAndIsUnmapped(t *testing.T) {
 	eachVectorSet(t, func(t *testing.T, set *simd.Set) {
 		l := adding(set, 1)
-		maps, err := os.ReadFile("/proc/self/maps")
-		require.NoError(t, err)
-		var rights []string
-		for _, line := range strings.Split(strings.TrimSpace(string(maps)), "\n") {
-			var first, end uintptr
-			var mode string
-			_, err := fmt.Sscanf(line, "%x-%x %s", &first, &end, &mode)
-			require.NoError(t, err)
-			if at := l.routine.code.Address(); first <= at && at < end {
-				rights = append(rights, mode)
-			}
-		}
-		require.Equal(t, []string{"r-xp"}, rights)
+		at := l.routine.code.Address()
+		require.Equal(t, "r-xp", rightsAt(t, at))
+		runtime.KeepAlive(l)
+		requireAllFreed(t)
+		require.NotContains(t, rightsAt(t, at), "x")
 	})
 }
 
