@@ -105,5 +105,9 @@ func cureFor(c *state.Cause) string {
 	case state.ChangedByProgram:
 		return "the gradient was finite when the run ended"
 	}
-	return "fp32 gives that too, so no precision can cure it: look for a function without a slope there, or lower the learning rate or the initial weights"
+	const inFP32, smaller = "fp32 gives that too, so no precision can cure it: ", "lower the learning rate or the initial weights"
+	if Phase(c.Phase.String()) == InForward {
+		return inFP32 + smaller
+	}
+	return inFP32 + "look for a function without a slope there, or " + smaller
 }

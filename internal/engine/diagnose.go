@@ -162,7 +162,7 @@ func (r *running) explain(c *Compiled, f *Fault, tooLarge bool) *state.Cause {
 		found.Reason = state.GradientPastFP16
 	case inFP16:
 		found.Reason = state.ValuePastFP16
-	case v.Op == ir.Map && !v.Backward:
+	case v.Op == ir.Map && !v.Backward && !slices.Contains([]string{"matmul", "conv", "sum"}, v.Origin.Kind): // which may have become maps
 		found.Reason, found.Function = state.OutsideDomain, v.Name()
 	default:
 		found.Reason = state.PastFP32

@@ -123,11 +123,11 @@ func (p *product) run(slots kernel.Slots) error {
 	if threads := p.threadCount(); threads != p.threads {
 		p.cut(threads)
 	}
-	p.runTasks(slots, p, p.batch*ceilDiv(p.m, p.blockRows)*ceilDiv(p.n, p.blockCols))
+	p.runTasks(slots, &p.sums, p, p.batch*ceilDiv(p.m, p.blockRows)*ceilDiv(p.n, p.blockCols))
 	return nil
 }
 
-func (p *product) runTasks(slots kernel.Slots, j job, tasks int) {
+func (p *product) runTasks(slots kernel.Slots, sums *columns, j job, tasks int) {
 	p.bind(slots)
 	for i := range p.terms {
 		t := &p.terms[i]
@@ -135,7 +135,7 @@ func (p *product) runTasks(slots kernel.Slots, j job, tasks int) {
 		t.bBase = address(slots[t.B.Slot], t.B.Type, t.B.Layout.Offset)
 	}
 	p.parallel(j, tasks)
-	p.sums.join()
+	sums.join()
 	p.unbind()
 	for i := range p.terms {
 		p.terms[i].aBase, p.terms[i].bBase = nil, nil

@@ -21,11 +21,16 @@ type transformed struct {
 	wide packer
 	// An image has down×across tiles.
 	down, across int
+	// sums has other bands than the plain product's.
+	sums columns
 }
 
 func newTransformed(p *product, c convolution, s *winograd.Scheme) transformed {
 	wide := newPacker(p.code.set, mem.F32)
-	return transformed{p, c, s, c.blocking(s, wide.Gemm), wide, ceilDiv(c.height, s.Side), ceilDiv(c.width, s.Side)}
+	return transformed{
+		product: p, convolution: c, scheme: s, block: c.blocking(s, wide.Gemm), wide: wide,
+		down: ceilDiv(c.height, s.Side), across: ceilDiv(c.width, s.Side),
+	}
 }
 
 // planes is a matrix of fp32 for each point of a transformed tile.

@@ -39,6 +39,7 @@ type convolver struct {
 	transformed
 	pixels          imageTransform
 	filter, results *loop.Loop
+	taps            winograd.Square
 	// filterPitch is from one channel to the next, and rowPitch from one row of a strip's results to the next.
 	filterPitch, rowPitch int
 	filters, products     planes
@@ -59,16 +60,19 @@ func newConvolver(t transformed, filterType mem.Type, strides []int) *convolver 
 		filters: t.planesOfPanels(b.channels, b.outputs), products: t.planesOfRows(b.tiles, b.outputs), tileBlocks: ceilDiv(t.tiles(s), b.tiles),
 	}
 	c.pixels = t.newImageTransform(s.Pixels, t.windows, t.planesOfRows(b.tiles, b.channels))
-	taps := winograd.Square{Type: filterType, Down: strides[0] * size, Across: strides[1] * size}
-	c.filter = t.newLoop(winograd.Forward(s.Filter, taps, s.Planes(c.filters.plane), t.round, 3, 3), t.n)
+	c.taps = winograd.Square{Type: filterType, Down: strides[0] * size, Across: strides[1] * size}
+	c.filter = t.newLoop(winograd.Forward(s.Filter, c.taps, s.Planes(c.filters.plane), t.round, 3, 3), t.n)
 	c.results = t.newLoop(s.Backward(s.Results, s.Planes(c.products.plane), winograd.Square{Down: 4 * c.rowPitch, Across: 4 * b.outputs}), t.n)
 	c.sums = newColumns(c.code, 1, c.batch*c.tileBlocks)
 	return c
 }
 
 func (c *convolver) run(slots kernel.Slots) error {
+	if b := c.terms[0].B; c.hasEmptyTap(address(slots[b.Slot], b.Type, b.Layout.Offset)) {
+		return c.product.run(slots)
+	}
 	c.runNumber = runs.Add(1)
-	c.runTasks(slots, c, c.batch*ceilDiv(c.n, c.block.outputs)*c.tileBlocks)
+	c.runTasks(slots, &c.sums, c, c.batch*ceilDiv(c.n, c.block.outputs)*c.tileBlocks)
 	return nil
 }
 
@@ -100,6 +104,9 @@ func (c *convolver) finishStrip(s *scratch, sums []float32, batch int, st strip,
 	side, pitch := c.scheme.Side, c.block.outputs
 	results := s.results.floats(side * c.rowPitch)
 	isFinite := runBack(s, c.results, start(results), products, 4*side*pitch, c.products.pitch, st.count, b.cols)
+	if c.scheme == winograd.Large { // the small one's results follow from their own windows alone
+		c.clearEmptyWindows(results, c.terms[0].left(batch), st)
+	}
 	rows, pixels := min(side, c.height-st.y), min(st.count*side, c.width-st.x)
 	if pixels == c.width && pixels*pitch == c.rowPitch {
 		rows, pixels = 1, rows*pixels
@@ -134,7 +141,7 @@ func newFilterGradient(t transformed) *filterGradient {
 }
 
 func (g *filterGradient) run(slots kernel.Slots) error {
-	g.runTasks(slots, g, g.batch*g.outputBlocks*ceilDiv(g.windows.channels, g.block.channels))
+	g.runTasks(slots, &g.sums, g, g.batch*g.outputBlocks*ceilDiv(g.windows.channels, g.block.channels))
 	return nil
 }
 

@@ -26,17 +26,25 @@ type windowProduct struct {
 	left, right []float32
 	// isMask says that they hold only zeros and ones.
 	isMask bool
+	// isExactAtZero says that a result is zero only where all its terms are.
+	isExactAtZero bool
 }
 
 const resultSlot, sumsSlot = 2, 3
 
 func newWindowProduct(t *rapid.T, b *backend, rng *rand.Rand) *windowProduct {
 	w, round := &windowProduct{isMask: rng.IntN(4) == 0}, mem.Type(rng.IntN(3))
-	operand := func(typ mem.Type, l mem.Layout) (kernel.Operand, []float32) {
+	// Runs of so many elements may be zeros.
+	operand := func(typ mem.Type, l mem.Layout, run int) (kernel.Operand, []float32) {
 		numbers := make([]float32, l.End())
 		for i := range numbers {
 			if numbers[i] = float32(rng.NormFloat64()); w.isMask {
 				numbers[i] = float32(rng.IntN(2))
+			}
+		}
+		for first, share := 0, []int{0, 3, 9}[rng.IntN(3)]; first < len(numbers) && run > 0; first += run {
+			if rng.IntN(10) < share {
+				copy(numbers[first:], slices.Repeat([]float32{float32(math.Copysign(0, rng.NormFloat64()))}, run))
 			}
 		}
 		if rng.IntN(6) == 0 {
@@ -60,14 +68,19 @@ func newWindowProduct(t *rapid.T, b *backend, rng *rand.Rand) *windowProduct {
 	pixels, term := images*height*width, kernel.Term{K: 9 * channels}
 	p := &kernel.Product{Batch: batch, M: pixels, N: outputs, Round: round}
 	if rng.IntN(2) == 0 {
-		term.A, w.left = operand(mem.Type(rng.IntN(3)), windows)
-		term.B, w.right = operand(mem.Type(rng.IntN(3)), mem.Dense(batch, channels, 9, outputs).Permute([]int{0, 2, 1, 3}))
+		term.A, w.left = operand(mem.Type(rng.IntN(3)), windows, channels)
+		term.B, w.right = operand(mem.Type(rng.IntN(3)), mem.Dense(batch, channels, 9, outputs).Permute([]int{0, 2, 1, 3}), 0)
+		if rng.IntN(3) == 0 {
+			w.buffers = w.buffers[:1]
+			term.B, w.right = operand(mem.Type(rng.IntN(3)), mem.Dense(batch, 9, channels, outputs), channels*outputs)
+		}
+		w.isExactAtZero = true
 	} else {
 		p.M, p.N, term.K = outputs, term.K, pixels
 		gradient := mem.Dense(batch, images, height+rng.IntN(2), width+rng.IntN(2), outputs)
 		gradient.Shape[2], gradient.Shape[3] = height, width
-		term.A, w.left = operand(mem.Type(rng.IntN(3)), gradient.Permute([]int{0, 4, 1, 2, 3}))
-		term.B, w.right = operand(mem.Type(rng.IntN(3)), windows)
+		term.A, w.left = operand(mem.Type(rng.IntN(3)), gradient.Permute([]int{0, 4, 1, 2, 3}), 0)
+		term.B, w.right = operand(mem.Type(rng.IntN(3)), windows, 0)
 	}
 	p.Terms = []kernel.Term{term}
 	result := kernel.Operand{Slot: resultSlot, Layout: mem.Dense(batch * p.M * p.N)}
@@ -86,7 +99,9 @@ func (w *windowProduct) run(t *rapid.T, b *backend, s *winograd.Scheme) []float3
 	all := slices.Repeat([]float32{1}, count+w.step.Cols)
 	run := transform(newProduct(b, w.step), c, s)
 	// A run with another B must leave nothing behind.
-	for _, right := range []mem.Buffer{mem.Alloc(w.buffers[1].Type, w.buffers[1].Len), w.buffers[1]} {
+	other := mem.Alloc(w.buffers[1].Type, w.buffers[1].Len)
+	b.Copy(other.Whole(), mem.Of(mem.F32, slices.Repeat([]float32{3}, other.Len)).Whole())
+	for _, right := range []mem.Buffer{other, w.buffers[1]} {
 		copy(all, slices.Repeat([]float32{1}, count))
 		require.NoError(t, run(kernel.Slots{w.buffers[0].Data, right.Data, mem.Of(mem.F32, all).Data, mem.Of(mem.F32, all[count:]).Data}))
 	}
@@ -128,6 +143,9 @@ func TestWinogradGivesThePlainProduct(t *testing.T) {
 						terms := w.step.Product.Terms[0].K
 						if i >= w.step.Rows*w.step.Cols {
 							terms *= 16 * w.step.Rows // whose errors are not independent
+						}
+						if w.isExactAtZero && want[i] == 1 {
+							terms = 0
 						}
 						isSame := float64(x) == want[i] || x != x && math.IsNaN(want[i])
 						if !isSame && !(math.Abs(float64(x)-want[i]) <= limit*math.Sqrt(float64(terms))) || x != interpreted[i] && (x == x || interpreted[i] == interpreted[i]) {
