@@ -398,3 +398,46 @@ func TestLongSumsAcrossTheRowsOfTheirTerms(t *testing.T) {
 		require.Equal(t, want.data, valueOf(t, must(G.Sum(terms, 1)), G.Float32))
 	}
 }
+
+// The reference has exact zeros and ties, which any order of plain sums keeps.
+func TestZerosAndTiesOfStructuredConvolutions(t *testing.T) {
+	const images, channels, side = 2, 48, 24
+	one := []int{1, 1}
+	c := grouped{images, 1, channels, channels, []int{side, side}, []int{3, 3}, one, one, one}
+	noise := func(i ...int) float64 {
+		return float64(float32(math.Sin(float64(1 + i[0] + 7*i[1] + 1000*i[2] + 50000*i[3]))))
+	}
+	inside := func(i []int, first, end int) float64 { return truth(first <= min(i[1], i[2]) && max(i[1], i[2]) < end) }
+	dense := func(i []int) float64 { return noise(i...) }
+	for name, of := range map[string][3]func(i []int) float64{
+		"stripes":            {func(i []int) float64 { return noise(i[0], i[1], 0, i[3]) }, dense, dense},
+		"bars":               {func(i []int) float64 { return noise(i[0], 0, i[2], i[3]) }, dense, dense},
+		"one-hot":            {func(i []int) float64 { return truth((i[1]+i[2]*5)%7 == i[3]) }, dense, dense},
+		"an object":          {func(i []int) float64 { return inside(i, 5, 10) * noise(i...) }, dense, func(i []int) float64 { return (1 - inside(i, 5, 30)) * noise(i...) }},
+		"a point's gradient": {func(i []int) float64 { return truth((i[1]+i[3])%2 == 0) * noise(i...) }, dense, func(i []int) float64 { return inside(i, 9, 10) * noise(i...) }},
+		"a pruned filter": {
+			func(i []int) float64 { return truth(noise(i[3], i[2], i[1], i[0]) > 0.9) * noise(i...) },
+			func(i []int) float64 { return truth(noise(i[3], i[2], i[1], i[0]) > 0.98) * noise(i...) }, dense,
+		},
+	} {
+		shape := []int{images, side, side, channels}
+		x, filter, weights := generate(shape, of[0]), generate([]int{channels, channels, 3, 3}, of[1]), generate(shape, of[2])
+		y, _, ofFilter := c.exact(x.data, filter.data, weights.data)
+		for _, precision := range []tensor.Dtype{G.Float32, dtypes.BFloat16} {
+			g := G.NewGraph()
+			w := inputOf(g, G.Float32, "filter", filter.data, filter.shape...)
+			result := spellings["Conv2d"].build(c, must(G.Transpose(inputOf(g, G.Float32, "x", x.data, shape...), 0, 3, 1, 2)), w)
+			must(G.Grad(must(G.Sum(must(G.HadamardProd(result, inputOf(g, G.Float32, "weights", weights.data, shape...))))), w))
+			got, twins := valueOf(t, result, precision), map[float64]float64{0: 0}
+			for i, want := range y {
+				if twin, isTie := twins[want]; isTie && twin != got[i] {
+					t.Fatalf("%s in %v: element %d is %v, not %v", name, precision, i, got[i], twin)
+				}
+				twins[want] = got[i]
+			}
+			for i, gradient := range numbers(t, must(w.Grad())) {
+				require.False(t, ofFilter[i] == 0 && gradient != 0, "%s in %v: gradient %d", name, precision, i)
+			}
+		}
+	}
+}

@@ -39,7 +39,7 @@ type convolver struct {
 	transformed
 	pixels          imageTransform
 	filter, results *loop.Loop
-	taps            winograd.Square
+	probed          probedImages
 	// filterPitch is from one channel to the next, and rowPitch from one row of a strip's results to the next.
 	filterPitch, rowPitch int
 	filters, products     planes
@@ -60,15 +60,16 @@ func newConvolver(t transformed, filterType mem.Type, strides []int) *convolver 
 		filters: t.planesOfPanels(b.channels, b.outputs), products: t.planesOfRows(b.tiles, b.outputs), tileBlocks: ceilDiv(t.tiles(s), b.tiles),
 	}
 	c.pixels = t.newImageTransform(s.Pixels, t.windows, t.planesOfRows(b.tiles, b.channels))
-	c.taps = winograd.Square{Type: filterType, Down: strides[0] * size, Across: strides[1] * size}
-	c.filter = t.newLoop(winograd.Forward(s.Filter, c.taps, s.Planes(c.filters.plane), t.round, 3, 3), t.n)
+	c.probed = t.probeImages(t.windows, t.terms[0].A, t.terms[0].aBatch, 1)
+	taps := winograd.Square{Type: filterType, Down: strides[0] * size, Across: strides[1] * size}
+	c.filter = t.newLoop(winograd.Forward(s.Filter, taps, s.Planes(c.filters.plane), t.round, 3, 3), t.n)
 	c.results = t.newLoop(s.Backward(s.Results, s.Planes(c.products.plane), winograd.Square{Down: 4 * c.rowPitch, Across: 4 * b.outputs}), t.n)
 	c.sums = newColumns(c.code, 1, c.batch*c.tileBlocks)
 	return c
 }
 
 func (c *convolver) run(slots kernel.Slots) error {
-	if b := c.terms[0].B; c.hasEmptyTap(address(slots[b.Slot], b.Type, b.Layout.Offset)) {
+	if isSparse(slots, c.terms[0].B) || c.probed.areFlat(slots) {
 		return c.product.run(slots)
 	}
 	c.runNumber = runs.Add(1)
@@ -125,6 +126,7 @@ func (c *convolver) finishStrip(s *scratch, sums []float32, batch int, st strip,
 type filterGradient struct {
 	transformed
 	pixels, gradients imageTransform
+	probed            [2]probedImages
 	taps              *loop.Loop
 	products          planes
 	outputBlocks      int
@@ -136,11 +138,16 @@ func newFilterGradient(t transformed) *filterGradient {
 	g.pixels = t.newImageTransform(s.Pixels, t.windows, t.planesOfPanels(b.tiles, b.channels))
 	g.gradients = t.newImageTransform(s.Results, t.gradient, t.planesOfRows(b.tiles, b.outputs))
 	g.taps = t.newLoop(s.Backward(s.Filter, s.Planes(g.products.plane), winograd.Square{Down: 3 * 4 * b.channels, Across: 4 * b.channels}), t.windows.channels)
+	term := &t.terms[0]
+	g.probed = [2]probedImages{t.probeImages(t.gradient, term.A, term.aBatch, 0), t.probeImages(t.windows, term.B, term.bBatch, 1)}
 	g.sums = newColumns(g.code, 1, g.batch*g.outputBlocks)
 	return g
 }
 
 func (g *filterGradient) run(slots kernel.Slots) error {
+	if g.probed[0].areFlat(slots) || g.probed[1].areFlat(slots) {
+		return g.product.run(slots)
+	}
 	g.runTasks(slots, &g.sums, g, g.batch*g.outputBlocks*ceilDiv(g.windows.channels, g.block.channels))
 	return nil
 }

@@ -24,7 +24,7 @@ type windowProduct struct {
 	buffers []mem.Buffer
 	// left and right are the operands as they are multiplied.
 	left, right []float32
-	// isMask says that they hold only zeros and ones.
+	// isMask says that they hold only 1, -1 and 0.
 	isMask bool
 	// isExactAtZero says that a result is zero only where all its terms are.
 	isExactAtZero bool
@@ -34,18 +34,16 @@ const resultSlot, sumsSlot = 2, 3
 
 func newWindowProduct(t *rapid.T, b *backend, rng *rand.Rand) *windowProduct {
 	w, round := &windowProduct{isMask: rng.IntN(4) == 0}, mem.Type(rng.IntN(3))
-	// Runs of so many elements may be zeros.
-	operand := func(typ mem.Type, l mem.Layout, run int) (kernel.Operand, []float32) {
+	// So many elements in a row are zeros.
+	operand := func(typ mem.Type, l mem.Layout, window int) (kernel.Operand, []float32) {
 		numbers := make([]float32, l.End())
 		for i := range numbers {
 			if numbers[i] = float32(rng.NormFloat64()); w.isMask {
-				numbers[i] = float32(rng.IntN(2))
+				numbers[i] = float32(1 - 2*rng.IntN(2))
 			}
 		}
-		for first, share := 0, []int{0, 3, 9}[rng.IntN(3)]; first < len(numbers) && run > 0; first += run {
-			if rng.IntN(10) < share {
-				copy(numbers[first:], slices.Repeat([]float32{float32(math.Copysign(0, rng.NormFloat64()))}, run))
-			}
+		for at, first := 0, rng.IntN(l.Count()/max(1, window))*window; at < window; at++ {
+			numbers[l.At(first+at)] = float32(math.Copysign(0, rng.NormFloat64()))
 		}
 		if rng.IntN(6) == 0 {
 			numbers[l.At(rng.IntN(l.Count()))] = float32([]float64{math.Inf(1), math.NaN()}[rng.IntN(2)])
@@ -68,12 +66,8 @@ func newWindowProduct(t *rapid.T, b *backend, rng *rand.Rand) *windowProduct {
 	pixels, term := images*height*width, kernel.Term{K: 9 * channels}
 	p := &kernel.Product{Batch: batch, M: pixels, N: outputs, Round: round}
 	if rng.IntN(2) == 0 {
-		term.A, w.left = operand(mem.Type(rng.IntN(3)), windows, channels)
+		term.A, w.left = operand(mem.Type(rng.IntN(3)), windows, term.K)
 		term.B, w.right = operand(mem.Type(rng.IntN(3)), mem.Dense(batch, channels, 9, outputs).Permute([]int{0, 2, 1, 3}), 0)
-		if rng.IntN(3) == 0 {
-			w.buffers = w.buffers[:1]
-			term.B, w.right = operand(mem.Type(rng.IntN(3)), mem.Dense(batch, 9, channels, outputs), channels*outputs)
-		}
 		w.isExactAtZero = true
 	} else {
 		p.M, p.N, term.K = outputs, term.K, pixels
