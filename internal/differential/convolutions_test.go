@@ -414,7 +414,7 @@ func TestZerosAndTiesOfStructuredConvolutions(t *testing.T) {
 		"bars":               {func(i []int) float64 { return noise(i[0], 0, i[2], i[3]) }, dense, dense},
 		"one-hot":            {func(i []int) float64 { return truth((i[1]+i[2]*5)%7 == i[3]) }, dense, dense},
 		"an object":          {func(i []int) float64 { return inside(i, 5, 10) * noise(i...) }, dense, func(i []int) float64 { return (1 - inside(i, 5, 30)) * noise(i...) }},
-		"a point's gradient": {func(i []int) float64 { return truth((i[1]+i[3])%2 == 0) * noise(i...) }, dense, func(i []int) float64 { return inside(i, 9, 10) * noise(i...) }},
+		"a point's gradient": {func(i []int) float64 { return truth(noise(i[3], i[2], i[1], i[0]) > 0) * noise(i...) }, dense, func(i []int) float64 { return inside(i, 9, 10) * noise(i...) }},
 		"a pruned filter": {
 			func(i []int) float64 { return truth(noise(i[3], i[2], i[1], i[0]) > 0.9) * noise(i...) },
 			func(i []int) float64 { return truth(noise(i[3], i[2], i[1], i[0]) > 0.98) * noise(i...) }, dense,
@@ -437,6 +437,23 @@ func TestZerosAndTiesOfStructuredConvolutions(t *testing.T) {
 			}
 			for i, gradient := range numbers(t, must(w.Grad())) {
 				require.False(t, ofFilter[i] == 0 && gradient != 0, "%s in %v: gradient %d", name, precision, i)
+			}
+		}
+	}
+}
+
+func TestNormsOfConstantsAreZero(t *testing.T) {
+	for _, constant := range []float64{-0.4242, 2.64, 200.3} {
+		for _, side := range []int{8, 23, 64} {
+			for _, isBatchNorm := range []bool{false, true} {
+				g := G.NewGraph()
+				x, scale, bias := filled(g, "x", constant, 2, side, side, 32), filled(g, "scale", 1, 1, 32, 1, 1), filled(g, "bias", 0, 1, 32, 1, 1)
+				x = must(G.Neg(must(G.Transpose(x, 0, 3, 1, 2))))
+				y, err := G.GroupNorm(x, scale, bias, 4, 32, 1e-5)
+				if isBatchNorm {
+					y, _, _, _, err = G.BatchNorm(x, scale, bias, 0.1, 1e-5)
+				}
+				require.Zero(t, array{data: valueOf(t, must(y, err), G.Float32)}.largest(), "%v on a side of %d", constant, side)
 			}
 		}
 	}

@@ -102,15 +102,33 @@ func (b *Builder) Reduce(fn pointwise.Fn, x *Value, axes ...int) *Value {
 	}
 	// Runs of neighbouring axes are folded one by one, the longest first.
 	for {
-		first, end := longestRun(x.Shape, axes)
-		outer, size, inner := mem.Count(x.Shape[:first]), mem.Count(x.Shape[first:end]), mem.Count(x.Shape[end:])
-		if size == 1 {
+		folded := b.foldLongestRun(fn, x, axes)
+		if folded == x {
 			return x
 		}
-		shape := slices.Concat(x.Shape[:first], slices.Repeat([]int{1}, end-first), x.Shape[end:])
-		folded := b.Add(Value{Op: Reduce, Fn: fn, Args: []*Value{b.Reshape(x, outer, size, inner)}, Shape: []int{outer, 1, inner}})
-		x = b.Reshape(folded, shape...)
+		x = folded
 	}
+}
+
+func (b *Builder) foldLongestRun(fn pointwise.Fn, x *Value, axes []int) *Value {
+	first, end := longestRun(x.Shape, axes)
+	outer, size, inner := mem.Count(x.Shape[:first]), mem.Count(x.Shape[first:end]), mem.Count(x.Shape[end:])
+	if size == 1 {
+		return x
+	}
+	folded := b.Add(Value{Op: Reduce, Fn: fn, Args: []*Value{b.Reshape(x, outer, size, inner)}, Shape: []int{outer, 1, inner}})
+	return b.Reshape(folded, slices.Concat(x.Shape[:first], slices.Repeat([]int{1}, end-first), x.Shape[end:])...)
+}
+
+// means averages the same axes of two values. Both sums begin before either is used, so that one kernel makes them.
+func (b *Builder) means(x, y *Value, axes []int) (ofX, ofY *Value) {
+	count := x.Count()
+	if x.Op != Transpose && y.Op != Transpose {
+		x, y = b.foldLongestRun(pointwise.Add, x, axes), b.foldLongestRun(pointwise.Add, y, axes)
+	}
+	x, y = b.Reduce(pointwise.Add, x, axes...), b.Reduce(pointwise.Add, y, axes...)
+	terms := float64(count / x.Count())
+	return b.With(pointwise.Div, x, terms), b.With(pointwise.Div, y, terms)
 }
 
 // longestRun returns the neighbouring axes among some that have the most elements, or the last of several.

@@ -144,8 +144,12 @@ func (b *Builder) Standardise(x *Value, epsilon float64, axes ...int) (result, m
 		result, mean, variance = b.Standardise(x.Args[0], epsilon, mem.Permute(x.Ints, axes)...)
 		return b.Transpose(result, x.Ints...), b.Transpose(mean, x.Ints...), b.Transpose(variance, x.Ints...)
 	}
-	mean = b.Mean(x, axes...)
-	variance = b.Mean(b.Map(pointwise.Square, b.shortOf(mean, x)), axes...)
+	// The second pass takes out the rounding of the first, which a small variance would magnify.
+	rough := b.Mean(x, axes...)
+	short := b.shortOf(rough, x)
+	excess, squares := b.means(short, b.Map(pointwise.Square, short), axes)
+	mean = b.Map(pointwise.Sub, rough, excess)
+	variance = b.With(pointwise.Max, b.Map(pointwise.Sub, squares, b.Map(pointwise.Square, excess)), 0)
 	scale := b.Map(pointwise.InverseSqrt, b.With(pointwise.Add, variance, epsilon))
 	result = b.Onto(pointwise.Mul, b.Onto(pointwise.Sub, x, mean), scale)
 	result = b.composite(StandardiseLayer, axes, result, x, mean, scale)
@@ -161,11 +165,9 @@ func (b *Builder) shortOf(mean, x *Value) *Value {
 
 func standardiseGradient(b *Builder, v, grad *Value) []*Value {
 	x, mean, scale := v.Args[1], v.Args[2], v.Args[3]
-	// Both sums come before their first use, so that one kernel makes them.
-	total := b.Reduce(pointwise.Add, grad, v.Ints...)
-	along := b.Mean(b.Map(pointwise.Mul, grad, b.Onto(pointwise.Sub, x, mean)), v.Ints...)
+	common, along := b.means(grad, b.Map(pointwise.Mul, grad, b.Onto(pointwise.Sub, x, mean)), v.Ints)
 	slope := b.Map(pointwise.Mul, b.Map(pointwise.Mul, along, scale), scale)
-	centred := b.Onto(pointwise.Sub, grad, b.With(pointwise.Div, total, float64(x.Count()/total.Count())))
+	centred := b.Onto(pointwise.Sub, grad, common)
 	sum := b.Map(pointwise.Add, centred, b.Onto(pointwise.Mul, b.shortOf(mean, x), slope))
 	return []*Value{b.Onto(pointwise.Mul, sum, scale), nil, nil}
 }
