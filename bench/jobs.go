@@ -56,6 +56,7 @@ func (b *bench) get(who, precision, what string) result {
 func (b *bench) of(j job) result {
 	action, _, _ := strings.Cut(j.what, " ")
 	once := j.who == "stock" || action == "work" || action == "save" || action == "state" // stock takes minutes
+	once = once || j.who == "compiled" && b.isFarBehind(j)
 	if len(b.results[j]) < b.round && (!once || b.results[j] == nil) && b.err == nil {
 		var r result
 		r, b.err = j.measure()
@@ -65,6 +66,15 @@ func (b *bench) of(j job) result {
 		return result{}
 	}
 	return slices.SortedFunc(slices.Values(b.results[j]), func(x, y result) int { return cmp.Compare(x.figure, y.figure) })[len(b.results[j])/2]
+}
+
+// isFarBehind reports whether torch.compile, which takes long to start, was much slower than eager PyTorch in the first round.
+func (b *bench) isFarBehind(compiled job) bool {
+	const margin = 1.25
+	return b.results[compiled] != nil && slices.ContainsFunc(eagerTorch, func(c column) bool {
+		eager := b.results[job{who: c.who, precision: c.precision, what: compiled.what}]
+		return eager != nil && margin*eager[0].figure < b.results[compiled][0].figure
+	})
 }
 
 // pairedRatio is the median of the ratios of neighbouring measurements, which drift together.

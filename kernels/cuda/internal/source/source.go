@@ -31,7 +31,7 @@ type Kernel struct {
 	body     string
 }
 
-// Text returns the whole source.
+// Text returns the whole source. Unless its bounds say that one block is enough, ptxas may spill registers to fit more.
 func (k *Kernel) Text() string {
 	index := "0"
 	if k.Copies > 1 {
@@ -39,7 +39,7 @@ func (k *Kernel) Text() string {
 	}
 	return fmt.Sprintf(`%s
 struct Pointers { void *at[%d][%d]; };
-extern "C" __global__ void __launch_bounds__(%d) %s(const __grid_constant__ Pointers pointers) {
+extern "C" __global__ void __launch_bounds__(%d, 1) %s(const __grid_constant__ Pointers pointers) {
   void *const *at = pointers.at[%s];
 %s}
 `, prelude, k.Copies, len(k.Pointers)/k.Copies, k.Threads, Entry, index, k.body)

@@ -7,7 +7,7 @@ const char builtIn[] = R"(
 #define __grid_constant__
 #define __forceinline__ inline
 #define __shared__ static
-#define __launch_bounds__(n)
+#define __launch_bounds__(threads, blocks)
 struct alignas(8) uint2 { unsigned x, y; };
 struct alignas(16) uint4 { unsigned x, y, z, w; };
 extern "C" {
@@ -95,7 +95,7 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image) {
   ENTER;
   Kernel k = {(const char *)image};
   const char *own = strstr((const char *)image, "struct Pointers");
-  REQUIRE(own && sscanf(own, "struct Pointers { void *at[%u][%u]; }; extern \"C\" __global__ void __launch_bounds__(%u)", &k.copies, &k.pointers, &k.threads) == 3);
+  REQUIRE(own && sscanf(own, "struct Pointers { void *at[%u][%u]; }; extern \"C\" __global__ void __launch_bounds__(%u, 1)", &k.copies, &k.pointers, &k.threads) == 3);
   REQUIRE(8 * k.copies * k.pointers <= 4096 && k.threads <= MAX_THREADS && captures == 0);
   k.waitsForOthers = strstr(own, "fold");
   make(module, "module");
