@@ -88,7 +88,10 @@ func (g *gather) shortRows(s *scratch, outer, part int) {
 		}
 		sums, terms := mem.As[float32](table), widen(g.set, s.registers.floats(picked.Len), picked)
 		for i, index := range indices {
-			for j := 0; j < g.Inner && g.owns(part, index); j++ {
+			if !g.owns(part, index) {
+				continue
+			}
+			for j := range g.Inner {
 				sums[index*g.Inner+j] += terms[i*g.Inner+j]
 			}
 		}
