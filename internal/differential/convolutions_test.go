@@ -419,6 +419,10 @@ func TestZerosAndTiesOfStructuredConvolutions(t *testing.T) {
 			func(i []int) float64 { return truth(noise(i[3], i[2], i[1], i[0]) > 0.9) * noise(i...) },
 			func(i []int) float64 { return truth(noise(i[3], i[2], i[1], i[0]) > 0.98) * noise(i...) }, dense,
 		},
+		"one output that copies a channel": {
+			func(i []int) float64 { return truth(noise(i[3], i[2], i[1], i[0]) > 0) * noise(i...) },
+			func(i []int) float64 { return truth(i[0] != 7 || i[1] == 3 && i[2] == 1 && i[3] == 1) * noise(i...) }, dense,
+		},
 	} {
 		shape := []int{images, side, side, channels}
 		x, filter, weights := generate(shape, of[0]), generate([]int{channels, channels, 3, 3}, of[1]), generate(shape, of[2])

@@ -31,8 +31,8 @@ func isZero(at *byte, count int, t mem.Type) bool {
 	return binary.LittleEndian.Uint64(last[:])&sizes == 0
 }
 
-// A run looks at so many elements of a filter, and at so many pixels. The places follow from the shapes alone.
-const filterProbes, pixelProbes = 256, 128
+// pixelProbes is the number of pixels that a run looks at. Their places follow from the shapes alone.
+const pixelProbes = 128
 
 // probe returns place number i of those that spread evenly over a count, in step with no axis.
 func probe(i, count int) int {
@@ -40,16 +40,38 @@ func probe(i, count int) int {
 	return int(place)
 }
 
-// isSparse reports whether a filter is masked or pruned.
-func isSparse(slots kernel.Slots, filter kernel.Operand) bool {
-	const mostZeros = filterProbes / 128
-	zeros, count := 0, filter.Layout.Count()
-	for i := range filterProbes {
-		if isZero(address(slots[filter.Slot], filter.Type, filter.Layout.At(probe(i, count))), 1, filter.Type) {
+// hasSparseFilter reports whether the filter is masked or pruned. It reads a few channels of every tap and output, so it finds
+// each output that lacks a tap or has few weights. Only those can have exact zeros beside pixels that are not.
+func (c *convolver) hasSparseFilter(slots kernel.Slots) bool {
+	const channelProbes = 4
+	term := &c.terms[0]
+	base, channels := address(slots[term.B.Slot], term.B.Type, term.B.Layout.Offset), c.windows.channels
+	zeros := 0
+	for batch := range c.batch {
+		for i := range 9 * channelProbes {
+			tap := i / channelProbes
+			at := term.bBatch.At(batch)*term.b.size + tap/3*c.taps.Down + tap%3*c.taps.Across + probe(i, channels)*c.filterPitch
+			zeros += countZeros(advance(base, at), c.n, term.B.Type)
+		}
+	}
+	return zeros >= channelProbes
+}
+
+// countZeros takes so many neighbouring elements, and ignores their signs.
+func countZeros(at *byte, count int, t mem.Type) int {
+	if t == mem.F32 {
+		return countZeroBits[uint32](at, count)
+	}
+	return countZeroBits[uint16](at, count)
+}
+
+func countZeroBits[T uint16 | uint32](at *byte, count int) (zeros int) {
+	for _, x := range unsafe.Slice((*T)(unsafe.Pointer(at)), count) {
+		if x<<1 == 0 {
 			zeros++
 		}
 	}
-	return zeros > mostZeros
+	return zeros
 }
 
 // probedImages is the places at which a run looks at an operand.

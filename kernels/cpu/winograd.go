@@ -40,6 +40,7 @@ type convolver struct {
 	pixels          imageTransform
 	filter, results *loop.Loop
 	probed          probedImages
+	taps            winograd.Square
 	// filterPitch is from one channel to the next, and rowPitch from one row of a strip's results to the next.
 	filterPitch, rowPitch int
 	filters, products     planes
@@ -61,15 +62,15 @@ func newConvolver(t transformed, filterType mem.Type, strides []int) *convolver 
 	}
 	c.pixels = t.newImageTransform(s.Pixels, t.windows, t.planesOfRows(b.tiles, b.channels))
 	c.probed = t.probeImages(t.windows, t.terms[0].A, t.terms[0].aBatch, 1)
-	taps := winograd.Square{Type: filterType, Down: strides[0] * size, Across: strides[1] * size}
-	c.filter = t.newLoop(winograd.Forward(s.Filter, taps, s.Planes(c.filters.plane), t.round, 3, 3), t.n)
+	c.taps = winograd.Square{Type: filterType, Down: strides[0] * size, Across: strides[1] * size}
+	c.filter = t.newLoop(winograd.Forward(s.Filter, c.taps, s.Planes(c.filters.plane), t.round, 3, 3), t.n)
 	c.results = t.newLoop(s.Backward(s.Results, s.Planes(c.products.plane), winograd.Square{Down: 4 * c.rowPitch, Across: 4 * b.outputs}), t.n)
 	c.sums = newColumns(c.code, 1, c.batch*c.tileBlocks)
 	return c
 }
 
 func (c *convolver) run(slots kernel.Slots) error {
-	if isSparse(slots, c.terms[0].B) || c.probed.areFlat(slots) {
+	if c.hasSparseFilter(slots) || c.probed.areFlat(slots) {
 		return c.product.run(slots)
 	}
 	c.runNumber = runs.Add(1)

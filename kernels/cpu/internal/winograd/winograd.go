@@ -20,7 +20,7 @@ type Scheme struct {
 	Side                    int
 	Pixels, Filter, Results Matrix // Bᵀ, G and A
 	// Divisor undoes a factor that keeps fractions out of G. So sums of small whole numbers, such as a
-	// mask's, stay exact.
+	// mask's, stay exact. Its inverse must be right to 25 bits in fp32, since the code multiplies by that.
 	Divisor float32
 }
 
@@ -87,7 +87,7 @@ func (s *Scheme) Backward(m Matrix, from, to Square) []loop.Instr {
 	sum := zero
 	b.transform(b.transposeTimes(m), len(m), func(row, col int) int { return b.load(from, row, col) }, func(row, col, x int) {
 		if s.Divisor != 1 {
-			x = b.apply(pointwise.Div, x, b.add(loop.Instr{Op: kernel.Constant, Value: s.Divisor}))
+			x = b.apply(pointwise.Mul, x, b.add(loop.Instr{Op: kernel.Constant, Value: 1 / s.Divisor}))
 		}
 		b.store(to, row, col, x)
 		sum = b.plus(sum, x)
