@@ -146,3 +146,10 @@ func TestAnRNNWhoseBatchShrinksReusesItsMemory(t *testing.T) {
 		require.Less(t, activations(t, wrap(t, g, nil, ampgorgonia.WithPublished(h))), 4*largestState, "%d steps", steps)
 	}
 }
+
+func TestABroadcastBiasIsNotStored(t *testing.T) {
+	g := G.NewGraph()
+	product := must(G.Mul(input(g, make([]float64, 200), 100, 2), input(g, make([]float64, 600), 2, 300)))
+	logits := must(G.BroadcastAdd(product, input(g, make([]float64, 300), 1, 300), nil, []byte{0}))
+	require.InDelta(t, activations(t, wrap(t, g, nil, ampgorgonia.WithPublished(product, logits))), activations(t, wrap(t, g, nil)), 100)
+}

@@ -180,7 +180,11 @@ func (m *Machine) outputs() nodeSet {
 			publish[n] = isUsersRoot || m.IsSoleRegrad(n)
 			continue
 		}
-		afterProduct[n] = m.IsProduct(n) || slices.ContainsFunc(m.Children(n), func(child *G.Node) bool { return afterProduct[child] })
+		sources := m.Children(n)
+		if m.Op(n).Kind == stock.Repeat { // a broadcast bias takes only its size from the product
+			sources = sources[:1]
+		}
+		afterProduct[n] = m.IsProduct(n) || slices.ContainsFunc(sources, func(child *G.Node) bool { return afterProduct[child] })
 		publish[n] = !read[n] || !hasProduct || afterProduct[n] && !beforeProduct[n]
 	}
 	for _, cost := range m.Costs {

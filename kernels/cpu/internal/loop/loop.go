@@ -97,9 +97,28 @@ func (l *Loop) Run(f *Frame, rows, cols int) {
 		l.interpreter().interpret(f, rows, cols)
 		return
 	}
+	if cols%r.lanes != 0 && l.rowsAdjoin(f, cols) {
+		rows, cols = 1, rows*cols // which fills the vectors
+	}
 	f.args[asm.Row].Pitch, f.args[asm.Column].Pitch = rows, cols
 	r.code.Call(unsafe.Pointer(&f.args[0]), unsafe.Pointer(&r.constants[0]), unsafe.Pointer(&f.floats(r.slots * asm.SlotSize / 4)[0]))
 	runtime.KeepAlive(r)
+}
+
+// rowsAdjoin reports whether the loop may take its rows as one: each starts where the last ends, in every operand.
+func (l *Loop) rowsAdjoin(f *Frame, cols int) bool {
+	for i := range l.Code {
+		switch in := &l.Code[i]; in.Op {
+		case kernel.ReduceRows, kernel.ReduceColumns, kernel.Uniform:
+			return false
+		case kernel.Load, kernel.Store:
+			isOneNumber := in.Single && in.Steady
+			if !isOneNumber && (in.Single || f.args[asm.FirstOperand+in.Operand].Pitch != cols*in.Type.Size()) {
+				return false
+			}
+		}
+	}
+	return true
 }
 
 // Frame is one thread's operands and working memory.

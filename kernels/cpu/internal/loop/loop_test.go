@@ -45,11 +45,16 @@ type sample struct {
 	// values is the instructions that have one, and flushed says which are results of arithmetic.
 	values  []int
 	flushed map[int]bool
+	// dense says that no operand has room between its rows.
+	dense bool
 }
 
 // operand returns the number of new rows of random elements.
 func (s *sample) operand(t mem.Type, cols int, steady bool) (number int, offset int32) {
 	skipped, pitch := s.rng.IntN(2)*s.rng.IntN(3000), cols+s.rng.IntN(2)*s.rng.IntN(9)
+	if s.dense {
+		pitch = cols
+	}
 	if steady {
 		pitch = 0
 	}
@@ -123,6 +128,7 @@ func (s *sample) add(op kernel.Op) {
 
 func newSample(t *rapid.T, set *simd.Set) *sample {
 	s := &sample{t: t, rng: rand.New(rand.NewPCG(rapid.Uint64().Draw(t, "seed"), 0)), set: set, flushed: map[int]bool{}}
+	s.dense = s.rng.IntN(3) == 0
 	s.Unit = []int{1, 1, 16}[s.rng.IntN(3)]
 	s.Rows, s.Cols = 1+s.rng.IntN(11), s.Unit*(1+s.rng.IntN([]int{20, 70, 200, 1300}[s.rng.IntN(4)]/s.Unit))
 	ops := []kernel.Op{kernel.Load, kernel.Load, kernel.Constant, kernel.Uniform, kernel.Round, kernel.Store, kernel.ReduceColumns, kernel.Check}
