@@ -6,6 +6,8 @@ import (
 	"cmp"
 	"flag"
 	"fmt"
+	"io"
+	"log"
 	"math/rand/v2"
 	"slices"
 	"strconv"
@@ -145,6 +147,7 @@ func workloadStep(who string, dt tensor.Dtype, m *workloads.Model, solverName st
 	}
 	solver := newSolver()
 	if who == "stock" {
+		log.SetOutput(io.Discard) // stock's group norm prints its gradients
 		vm := G.NewTapeMachine(m.Graph)
 		return func() error { return m.Step(vm, solver) }, 0, nil
 	}

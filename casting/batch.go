@@ -10,8 +10,8 @@ import (
 	"github.com/ampgorgonia/amp/internal/converted"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/rows"
-	"github.com/ampgorgonia/amp/internal/serve"
 	"github.com/ampgorgonia/amp/internal/tensors"
+	"github.com/ampgorgonia/amp/internal/varying"
 )
 
 func inputAxes(m *Model, batch *rows.Batch) (axes []int) {
@@ -54,20 +54,32 @@ func firstMisfit(ports []converted.Port, values []G.Value) int {
 	return -1
 }
 
-// sized is a model for one number of rows.
+// sized is the ports of one run.
 type sized struct {
-	*serve.Size
+	// rows is 0 for the graph's own number.
+	rows            int
+	lengths         varying.Sizes
 	inputs, outputs []converted.Port
 }
 
-func (m *Model) sizeFor(values []G.Value) (sized, error) {
-	misfit := firstMisfit(m.data.Inputs, values)
-	if misfit < 0 {
-		return sized{m.served.OwnSize(), m.data.Inputs, m.data.Outputs}, nil
+// sizeFor takes the number of positions in the caches.
+func (m *Model) sizeFor(values []G.Value, past int) (sized, error) {
+	lengths, err := m.lengthsOf(values, past)
+	if err != nil {
+		return sized{}, err
 	}
-	in, shape := m.data.Inputs[misfit], values[misfit].Shape()
+	own := sized{0, lengths, m.withLengths(m.data.Inputs, lengths), m.withLengths(m.data.Outputs, lengths)}
+	misfit := firstMisfit(own.inputs, values)
+	if misfit < 0 {
+		return own, nil
+	}
+	in, shape := own.inputs[misfit], values[misfit].Shape()
 	refuse := func(format string, args ...any) error {
-		return fmt.Errorf("input %q: its shape is %v, but its value's is %v; %s", in.Name, tensor.Shape(in.Shape), shape, fmt.Sprintf(format, args...))
+		expected := fmt.Sprint(tensor.Shape(in.Shape))
+		if lengths != nil {
+			expected += " at these lengths"
+		}
+		return fmt.Errorf("input %q: its shape is %v, but its value's is %v; %s", in.Name, expected, shape, fmt.Sprintf(format, args...))
 	}
 	batch, err := m.served.Batch()
 	if err != nil {
@@ -81,7 +93,7 @@ func (m *Model) sizeFor(values []G.Value) (sized, error) {
 		return sized{}, refuse("it has no rows")
 	}
 	n := mem.Count(shape) / (mem.Count(in.Shape) / batch.Count)
-	inputs := withRows(m.data.Inputs, inputAxes(m, batch), batch, n)
+	inputs := withRows(own.inputs, inputAxes(m, batch), batch, n)
 	if n < 1 || !fits(inputs[misfit].Shape, shape) {
 		rule := fmt.Sprintf("only axis %d may change, in steps of %d", axis, in.Shape[axis]/batch.Count)
 		if mixer != "" {
@@ -92,6 +104,5 @@ func (m *Model) sizeFor(values []G.Value) (sized, error) {
 	if other := firstMisfit(inputs, values); other >= 0 {
 		return sized{}, fmt.Errorf("input %q: its shape is %v for the %d rows of %q, but its value's is %v", inputs[other].Name, tensor.Shape(inputs[other].Shape), n, in.Name, values[other].Shape())
 	}
-	size, err := m.served.Resized(n)
-	return sized{size, inputs, withRows(m.data.Outputs, batch.OutputAxes, batch, n)}, err
+	return sized{n, lengths, inputs, withRows(own.outputs, batch.OutputAxes, batch, n)}, nil
 }

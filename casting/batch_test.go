@@ -165,8 +165,8 @@ func TestOnlySomePortsFollowTheBatch(t *testing.T) {
 	G.WithName("scores")(scores)
 	model := reopened(t, converted(t, G.Nodes{queries, keys, offsets}, G.Nodes{scores, must(G.Transpose(scores)), must(G.Sum(keys))}))
 	square := tensor.Shape{4, 4}
-	require.Equal(t, []casting.Port{{"queries", G.Float32, square, 0, 1}, {"keys", G.Float32, square, -1, 0}, {"offsets", G.Float32, square, 0, 1}}, model.Inputs())
-	require.Equal(t, []casting.Port{{"scores", G.Float32, square, 0, 1}, {"output1", G.Float32, square, 1, 1}, {"output2", G.Float32, nil, -1, 0}}, model.Outputs())
+	require.Equal(t, []casting.Port{{"queries", G.Float32, square, 0, 1, nil, nil}, {"keys", G.Float32, square, -1, 0, nil, nil}, {"offsets", G.Float32, square, 0, 1, nil, nil}}, model.Inputs())
+	require.Equal(t, []casting.Port{{"scores", G.Float32, square, 0, 1, nil, nil}, {"output1", G.Float32, square, 1, 1, nil, nil}, {"output2", G.Float32, nil, -1, 0, nil, nil}}, model.Outputs())
 	two, four := tensor.Ones(G.Float32, 2, 4), tensor.Ones(G.Float32, 4, 4)
 	outputs, err := model.Run(two, four, two)
 	require.NoError(t, err)
@@ -211,7 +211,7 @@ func ExampleOpen() {
 	served, _ := casting.Open(path)
 	outputs, _ := served.Run(tensor.Ones(G.Float32, 1, 2))
 	fmt.Println(served.Inputs(), outputs[0].Data())
-	// Output: [{x float32 (100, 2) 0 1}] [2 2 2]
+	// Output: [{x float32 (100, 2) 0 1 [] []}] [2 2 2]
 }
 
 func TestTheSizeOfAStateFollowsTheBatchOrKeepsIt(t *testing.T) {

@@ -75,8 +75,11 @@ func listKept(all []Kept) (text string) {
 func ConvertModel(inputs, outputs G.Nodes, opts ...Option) (_ *Model, _ *Report, err error) {
 	defer named(&err)
 	c, err := newConfig(opts)
-	s := search{signature: signature{inputs, outputs}, config: c}
+	s := search{signature: signature{inputs: inputs, outputs: outputs}, config: c}
 	if err := errors.Join(err, s.check()); err != nil {
+		return nil, nil, err
+	}
+	if err := s.addSizes(c); err != nil {
 		return nil, nil, err
 	}
 	s.report.Error = math.NaN()

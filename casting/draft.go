@@ -20,8 +20,11 @@ import (
 	"github.com/ampgorgonia/amp/internal/store"
 )
 
-// signature is the nodes that a model takes and gives.
-type signature struct{ inputs, outputs G.Nodes }
+// signature is the nodes that a model takes and gives. Those of its states come last.
+type signature struct {
+	inputs, outputs G.Nodes
+	sizes           converted.Sizes
+}
 
 func (s signature) check() error {
 	if len(s.outputs) == 0 || s.outputs[0] == nil || s.outputs[0].Graph() == nil {
@@ -68,6 +71,7 @@ func (s signature) draft(c choice) (*draft, error) {
 		return nil, err
 	}
 	settings.Eval, settings.Converting, settings.Narrowing, settings.Wide = true, true, c.narrowing, map[*G.Node]bool{}
+	settings.Varying = s.sizes.Varying != nil
 	for _, n := range c.float64 {
 		settings.Wide[n] = true
 	}
@@ -75,7 +79,7 @@ func (s signature) draft(c choice) (*draft, error) {
 	if err != nil {
 		return nil, err
 	}
-	data := &converted.Model{Callees: binding.Callees(module, false), FoldsFirstAxis: reader.FoldsFirstAxis(s.inputs, s.outputs), FP8: map[int]quantise.Weight{}}
+	data := &converted.Model{Callees: binding.Callees(module, false), FoldsFirstAxis: reader.FoldsFirstAxis(s.inputs, s.outputs), FP8: map[int]quantise.Weight{}, Sizes: s.sizes}
 	for i, n := range s.inputs {
 		data.Inputs = append(data.Inputs, portOf(n, n.Name(), module.Inputs[i].Port))
 	}
@@ -84,12 +88,17 @@ func (s signature) draft(c choice) (*draft, error) {
 		if reader.IsNamed(n) {
 			name = n.Name()
 		}
+		if state := len(s.outputs) - i; state <= len(s.sizes.States) {
+			name = "next_" + s.inputs[len(s.inputs)-state].Name()
+		}
 		data.Outputs = append(data.Outputs, portOf(reader.Shaped(n), name, module.ValuePorts[i]))
 	}
 	d := &draft{module: module, format: c.format, sources: map[int]*importer.Input{}, recipe: s.recipe(reader, c)}
 	if d.Model, err = newModel(data); err != nil {
 		return nil, err
 	}
+	d.keepStatesWide()
+	d.narrowCaches(c.format)
 	if data.Graph, err = compile.Settle(d.chooseTypes(c.format), c.format); err != nil || !c.weights.IsFP8() {
 		return d, err
 	}

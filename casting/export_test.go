@@ -1,5 +1,7 @@
 package casting
 
+import "gorgonia.org/tensor"
+
 func CompiledSizes(m *Model) int { return m.served.CompiledSizes() }
 
 // Reordered names the weights that the model does not hold in row-major order.
@@ -10,4 +12,11 @@ func Reordered(m *Model) (names []string) {
 		}
 	}
 	return names
+}
+
+func StateDtypes(m *Model) (all []tensor.Dtype) {
+	for _, in := range m.data.Inputs[m.data.Given():] {
+		all = append(all, in.Dtype)
+	}
+	return all
 }

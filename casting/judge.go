@@ -43,7 +43,7 @@ func (s *search) newJudge(narrowed check.Narrowed) (*judge, error) {
 	j.limits.Values = max(j.limits.Values, s.tolerance)
 	if s.samples == nil {
 		var held []G.Value
-		for _, n := range s.inputs {
+		for _, n := range s.inputs[:len(s.inputs)-len(s.sizes.States)] {
 			held = append(held, n.Value())
 		}
 		if narrowed.IsEmpty() || slices.ContainsFunc(held, func(v G.Value) bool { return tensors.IsNil(v) }) {
@@ -78,7 +78,7 @@ func (s *search) newJudge(narrowed check.Narrowed) (*judge, error) {
 func (j *judge) outputsOf(m *Model) (all [][]G.Value, err error) {
 	m.Seed(0) // so that all draw the same
 	for i, batch := range j.batches {
-		outputs, err := m.run(batch)
+		outputs, err := m.trial(batch)
 		if err != nil {
 			return nil, fmt.Errorf("sample %d: %w", i, err)
 		}
@@ -130,10 +130,18 @@ func (j *judge) results(m *Model, samples [][]G.Value) (all []check.Result) {
 		if len(row) > 1 && (len(samples) == 1 || slices.ContainsFunc(samples, differs)) {
 			row = row[1:]
 		}
+		// Where a length varies, a row is the axes after it.
+		for slices.ContainsFunc(samples, func(outputs []G.Value) bool { return !endsWith(outputs[i].Shape(), row) }) {
+			row = row[1:]
+		}
 		shape := append([]int{elements.Len / mem.Count(row)}, row...)
 		all = append(all, check.NewResult(m.host, &check.Output{Value: &ir.Value{Shape: shape}, Kind: j.kinds[i]}, elements))
 	}
 	return all
+}
+
+func endsWith(shape, end []int) bool {
+	return len(end) <= len(shape) && slices.Equal(shape[len(shape)-len(end):], end)
 }
 
 // distance is the largest error, as a share of its output's largest magnitude.

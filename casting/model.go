@@ -35,14 +35,21 @@ func newModel(data *converted.Model) (*Model, error) {
 // start makes a model whose weights have their memory ready to run.
 func (m *Model) start() (err error) {
 	defer bug.Recover(&err)
-	m.served, err = serve.New(m.data.Source(), m.host)
+	source, err := m.data.Source(m.host)
+	if err != nil {
+		return err
+	}
+	m.served, err = serve.New(source, m.host)
 	return err
 }
 
 // settle makes the model that a caller gets, whose weights are its own to reorder.
 func (m *Model) settle() (err error) {
 	defer bug.Recover(&err)
-	source := m.data.Source()
+	source, err := m.data.Source(m.host)
+	if err != nil {
+		return err
+	}
 	if err := source.Reorder(m.host); err != nil {
 		return err
 	}
@@ -65,17 +72,26 @@ type Port struct {
 	BatchAxis int
 	// RowSize is what one row adds to that axis. It is 1 unless a row is, say, a sequence of tokens.
 	RowSize int
+	// VaryingAxes is those that follow WithVarying, and MaxSides the most that each can be in the first run of a state.
+	VaryingAxes, MaxSides []int
 }
 
 // Inputs describes the values that Run takes.
-func (m *Model) Inputs() []Port { return m.describe(m.data.Inputs, inputAxes) }
+func (m *Model) Inputs() []Port { return m.describe(m.data.Inputs, inputAxes)[:m.data.Given()] }
 
 // Outputs describes the values that Run returns.
-func (m *Model) Outputs() []Port { return m.describe(m.data.Outputs, outputAxes) }
+func (m *Model) Outputs() []Port { return m.describe(m.data.Outputs, outputAxes)[:m.data.Returned()] }
 
 func (m *Model) describe(ports []converted.Port, axesOf func(*Model, *rows.Batch) []int) (all []Port) {
 	for _, p := range ports {
 		all = append(all, Port{Name: p.Name, Dtype: p.Dtype, Shape: slices.Clone(p.Shape), BatchAxis: rows.None})
+	}
+	if p := m.served.Varying; p != nil {
+		for i, largest := range m.withLengths(ports, p.Largest()) {
+			if all[i].VaryingAxes = p.VaryingAxes(largest.Number); all[i].VaryingAxes != nil {
+				all[i].MaxSides = mem.Permute(largest.Shape, all[i].VaryingAxes)
+			}
+		}
 	}
 	if batch, err := m.served.Batch(); err == nil {
 		for i, axis := range axesOf(m, batch) {
@@ -89,44 +105,77 @@ func (m *Model) describe(ports []converted.Port, axesOf func(*Model, *rows.Batch
 
 // Run takes a value for each input, and returns a new value for each output, in the dtypes that the
 // graph declares. The values may have any number of rows, unless those depend on each other. Each
-// row gets the result that it would get in the graph.
+// row gets the result that it would get in the graph. A model with a [State] starts from a new one.
 func (m *Model) Run(inputs ...G.Value) (_ []G.Value, err error) {
 	defer named(&err)
-	return m.run(inputs)
+	return m.run(new(serve.State), inputs)
 }
 
-func (m *Model) run(inputs []G.Value) (outputs []G.Value, err error) {
-	if len(inputs) != len(m.data.Inputs) {
-		return nil, fmt.Errorf("the model has %d inputs, but was given %d values", len(m.data.Inputs), len(inputs))
+func (m *Model) run(state *serve.State, inputs []G.Value) ([]G.Value, error) {
+	given, returned := m.data.Given(), m.data.Returned()
+	if len(inputs) != given {
+		return nil, fmt.Errorf("the model has %d inputs, but was given %d values", given, len(inputs))
 	}
-	size, err := m.sizeFor(inputs)
+	size, err := m.sizeFor(inputs, state.Past)
 	if err != nil {
 		return nil, err
 	}
-	buffers := make([]mem.Buffer, 0, len(inputs)+len(size.outputs))
-	for i, p := range size.inputs {
+	arguments, err := m.buffersOf(size.inputs[:given], inputs)
+	if err != nil {
+		return nil, err
+	}
+	outputs, results, err := newOutputs(size.outputs[:returned])
+	if err != nil {
+		return nil, err
+	}
+	before, after := make([]serve.Tensor, len(m.served.States)), make([]serve.Tensor, len(m.served.States))
+	for i, in := range size.inputs[given:] {
+		out := size.outputs[returned+i]
+		if before[i], err = state.Input(i, tensors.TypeOf(in.Dtype), in.Shape); err == nil {
+			after[i], err = serve.NewTensor(tensors.TypeOf(out.Dtype), out.Shape)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("state %q: %w", in.Name, err)
+		}
+		arguments, results = append(arguments, before[i].Buffer), append(results, after[i].Buffer)
+	}
+	compiled, err := m.served.Sized(size.rows, size.lengths)
+	if err != nil {
+		return nil, err
+	}
+	if err := m.served.Run(compiled, size.lengths, arguments, results); err != nil {
+		return nil, err
+	}
+	for _, buffer := range results[:returned] {
+		tensors.KeepRecent(buffer)
+	}
+	if err := m.served.Advance(state, before, after); err != nil {
+		return nil, err
+	}
+	return outputs, nil
+}
+
+func (m *Model) buffersOf(ports []converted.Port, values []G.Value) (buffers []mem.Buffer, err error) {
+	for i, p := range ports {
 		in := binding.NewInput(p.Name, p.Dtype, p.Shape, p.Number)
-		view, err := in.View(inputs[i])
+		view, err := in.View(values[i])
 		if err != nil {
 			return nil, err
 		}
 		buffers = append(buffers, in.Dense(view, m.host))
 	}
-	for _, out := range size.outputs {
+	return buffers, nil
+}
+
+func newOutputs(ports []converted.Port) (values []G.Value, buffers []mem.Buffer, err error) {
+	for _, out := range ports {
 		if err := tensors.CheckRoom(out.Dtype, out.Shape); err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		value, buffer := tensors.New(out.Dtype, out.Shape)
-		outputs, buffers = append(outputs, value), append(buffers, buffer)
+		values, buffers = append(values, value), append(buffers, buffer)
 	}
-	results := buffers[len(inputs):]
-	if err := m.served.Run(size.Size, buffers[:len(inputs)], results); err != nil {
-		return nil, err
-	}
-	for _, buffer := range results {
-		tensors.KeepRecent(buffer)
-	}
-	return outputs, nil
+	return values, buffers, nil
 }
 
 // WeightBytes is the memory that the weights take.

@@ -1,6 +1,7 @@
 package casting
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -26,12 +27,12 @@ func (m *Model) Save(path string) (err error) {
 	return file.Save(path)
 }
 
-// ExportONNX writes the model for opset 19, with its inputs and outputs under their names and with any number of rows
+// ExportONNX writes the model for opset 19, with its inputs and outputs under their names and with any sizes
 // that Run takes. Past 2 GB, the weights go to a second file, whose name is path and ".data". A foreign
 // op is an error that names its node.
 func (m *Model) ExportONNX(path string) (err error) {
 	defer named(&err)
-	exported, err := onnx.Export(m.data)
+	exported, err := onnx.Export(m.data, m.host)
 	if err != nil {
 		return err
 	}
@@ -73,7 +74,7 @@ func readModel(path string, build func(*store.File) (*Model, error)) (*Model, er
 // floating-point weights need no values, and get none; its batch size may differ.
 func LoadModel(path string, inputs, outputs G.Nodes) (_ *Model, err error) {
 	defer named(&err)
-	s := signature{inputs, outputs}
+	s := signature{inputs: inputs, outputs: outputs}
 	if err := s.check(); err != nil {
 		return nil, err
 	}
@@ -84,6 +85,9 @@ func (s signature) load(file *store.File) (*Model, error) {
 	var saved recipe
 	if err := file.Unseal(store.Model, &saved); err != nil {
 		return nil, err
+	}
+	if s.sizes = saved.Sizes; s.sizes.States != nil {
+		return nil, errors.New("the model has a state, so it needs Open")
 	}
 	reader, err := importer.NewReader(s.outputs[0].Graph())
 	if err != nil {

@@ -3,6 +3,7 @@ package casting
 import (
 	"errors"
 	"fmt"
+	"math"
 
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
@@ -22,10 +23,13 @@ type config struct {
 	// samples, unless nil, must come out within tolerance.
 	samples   [][]G.Value
 	tolerance float64
+	varying   []inputAxis
+	maxLength int
+	states    []carried
 }
 
 func newConfig(opts []Option) (config, error) {
-	c := config{format: mem.BF16}
+	c := config{format: mem.BF16, maxLength: defaultMaxLength}
 	for _, opt := range opts {
 		if opt == nil {
 			return c, errors.New("an option is nil")
@@ -74,6 +78,45 @@ func WithSamples(tolerance float64, samples ...[]G.Value) Option {
 		if c.samples, c.tolerance = samples, tolerance; len(samples) == 0 || !(tolerance >= 0) {
 			return fmt.Errorf("WithSamples needs a sample and a tolerance of at least 0, but has %d and %v", len(samples), tolerance)
 		}
+		return nil
+	}
+}
+
+// WithVarying lets an axis of an input have any length in the runs of a converted model, such as the tokens of a
+// sequence or the height of an image. It must have at least 2 in the graph. ConvertModel follows it through
+// every op, and returns an error that names a node which cannot vary.
+func WithVarying(input *G.Node, axis int) Option {
+	return func(c *config) error {
+		if input == nil {
+			return errors.New("WithVarying needs an input")
+		}
+		c.varying = append(c.varying, inputAxis{input, axis})
+		return nil
+	}
+}
+
+const defaultMaxLength = 1 << 16
+
+// WithMaxLength sets the most positions that a varying axis or a cache may have. The default is 65,536.
+// A table of positions in the graph may allow fewer.
+func WithMaxLength(positions int) Option {
+	return func(c *config) error {
+		if c.maxLength = positions; positions < 2 || positions > math.MaxInt32 {
+			return fmt.Errorf("WithMaxLength takes 2 to 2³¹-1 positions, not %d", positions)
+		}
+		return nil
+	}
+}
+
+// WithState makes an input a part of a converted model's [State]: each run gives it the value that next had in the
+// run before. If next is a Concat of the input and new positions, the state is a cache. That starts empty and grows in
+// place. Any other starts as zeros. Do not list the input among the model's.
+func WithState(input, next *G.Node) Option {
+	return func(c *config) error {
+		if input == nil || next == nil {
+			return errors.New("WithState needs an input and its next value")
+		}
+		c.states = append(c.states, carried{input, next})
 		return nil
 	}
 }

@@ -8,6 +8,7 @@ import (
 	G "gorgonia.org/gorgonia"
 
 	"github.com/ampgorgonia/amp/internal/compile/autocast"
+	"github.com/ampgorgonia/amp/internal/converted"
 	"github.com/ampgorgonia/amp/internal/importer"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/store"
@@ -28,6 +29,8 @@ type recipe struct {
 	// These come with version 3. Statistics names those of the batch norms, in the order of their use.
 	Details    []importer.Detail `json:"details,omitempty"`
 	Statistics []string          `json:"statistics,omitempty"`
+	// Sizes is only read. The model writes it.
+	Sizes converted.Sizes `json:"sizes"`
 }
 
 func (saved recipe) fields() (fields map[string]json.RawMessage, err error) {
@@ -36,6 +39,7 @@ func (saved recipe) fields() (fields map[string]json.RawMessage, err error) {
 		return nil, err
 	}
 	err = json.Unmarshal(text, &fields)
+	delete(fields, "sizes")
 	return fields, err
 }
 

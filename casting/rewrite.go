@@ -37,8 +37,8 @@ func Rewrite(g *G.ExprGraph, opts ...Option) (_ *G.ExprGraph, _ map[*G.Node]*G.N
 	if err != nil {
 		return nil, nil, err
 	}
-	if c.samples != nil || c.weights.IsFP8() {
-		return nil, nil, errors.New("WithSamples and WithWeights are for ConvertModel, not for Rewrite")
+	if c.samples != nil || c.weights.IsFP8() || c.varying != nil || c.states != nil {
+		return nil, nil, errors.New("WithState, WithVarying, WithSamples and WithWeights are for ConvertModel, not for Rewrite")
 	}
 	reader, settings, err := newReader(g, c.policy)
 	if err != nil {

@@ -63,7 +63,7 @@ func (d *draft) compareOutputs(file *store.File) error {
 // randomInputs has zeros and ones for indices.
 func (d *draft) randomInputs() (values []G.Value) {
 	random := rand.New(rand.NewPCG(1, 1))
-	for _, p := range d.data.Inputs {
+	for _, p := range d.data.Inputs[:d.data.Given()] {
 		value, buffer := tensors.New(p.Dtype, p.Shape)
 		if values = append(values, value); buffer.Type.IsAnyFloat() {
 			numbers := make([]float64, buffer.Len)

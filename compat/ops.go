@@ -87,9 +87,9 @@ func describe(name string, f *fields) stock.Op {
 	case "im2colOp":
 		return stock.Op{Kind: stock.Im2Col, Sliding: sliding(f, pair(f, "padH", "padW"), pair(f, "dilationH", "dilationW"))}
 	case "maxPoolOp":
-		return stock.Op{Kind: stock.MaxPool, Sliding: pooling(f)}
+		return pooling(f, stock.MaxPool)
 	case "avgPoolOp":
-		return stock.Op{Kind: stock.AveragePool, Sliding: pooling(f)}
+		return pooling(f, stock.AveragePool)
 	case "upsampleOp":
 		return stock.Op{Kind: stock.Upsample, Axes: []int{get[int](f, "stride") + 1}}
 	case "dropoutOp":
@@ -144,10 +144,11 @@ func sliding(f *fields, before, dilation [2]int) ir.Sliding {
 	return ir.Sliding{Size: pair(f, "h", "w"), Stride: pair(f, "strideH", "strideW"), Before: before, Dilation: dilation}
 }
 
-func pooling(f *fields) ir.Sliding {
+func pooling(f *fields, kind stock.Kind) stock.Op {
+	before, after := pair(f, "padNorth", "padWest"), pair(f, "padSouth", "padEast")
 	if get[bool](f, "explicitPadding") {
 		// Given four pads, gorgonia puts "south" and "east" first.
-		return sliding(f, pair(f, "padSouth", "padEast"), [2]int{1, 1})
+		before, after = after, before
 	}
-	return sliding(f, pair(f, "padNorth", "padWest"), [2]int{1, 1})
+	return stock.Op{Kind: kind, Sliding: sliding(f, before, [2]int{1, 1}), Uneven: before != after}
 }

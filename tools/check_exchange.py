@@ -64,6 +64,20 @@ def check_onnx(path: Path) -> float:
     return max(shares)
 
 
+def check_states(path: Path) -> None:
+    """The model has one input and one output, and then its states."""
+    values, session = load_arrays(path.with_suffix(".values")), onnxruntime.InferenceSession(path)
+    first, *states = session.get_inputs()
+    sides = {"batch": len(values["input0"]), "past": 0}
+    dtypes = {"tensor(float)": np.float32, "tensor(float16)": np.float16}
+    held = [np.zeros([sides.get(side, side) for side in port.shape], dtypes[port.type]) for port in states]
+    for run in range(len(values) // 2):
+        given = {port.name: x for port, x in zip(states, held, strict=True)}
+        got, *held = session.run(None, {first.name: values[f"input{run}"], **given})
+        ours = values[f"output{run}"]
+        np.testing.assert_allclose(got, ours, rtol=0, atol=8 * ROUNDING[path.suffixes[0][1:]] * largest(ours))
+
+
 def check_noise(path: Path) -> None:
     """The model is (x + uniform(0, 1)) times a row of uniform(1, 2), and that row."""
     product, row = onnxruntime.InferenceSession(path).run(None, {"x": np.zeros((3, 5000), np.float32)})
@@ -95,6 +109,9 @@ def main() -> None:
             failed = True
     for precision, count in counts.items():
         print(f"{count} models in {precision[1:]} use up to {worst[precision]:.0%} of their bounds")
+    for name in ("cache", "sum"):
+        for precision in ROUNDING:
+            check_states(folder / f"{name}.{precision}.stateful")
     check_noise(folder / "noise.model")
     check_state_dict(folder, "resnet", ResNet())
     check_state_dict(folder, "llama", Llama())

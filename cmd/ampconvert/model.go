@@ -77,7 +77,11 @@ func writeModel(m *converted.Model, o options) error {
 		}
 		return file.Save(o.out)
 	}
-	exported, err := onnx.Export(m)
+	host, err := cpu.Backend()
+	if err != nil {
+		return err
+	}
+	exported, err := onnx.Export(m, host)
 	if err != nil || o.dryRun {
 		return err
 	}

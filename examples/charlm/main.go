@@ -1,17 +1,14 @@
 // Command charlm trains a character LSTM or a small GPT, keeps a checkpoint, and writes a sample.
-// The embedded text is Newton's Opticks, which is in the public domain.
+// Its default text is Newton's Opticks, which is in the public domain.
 package main
 
 import (
-	_ "embed"
 	"errors"
 	"flag"
 	"fmt"
 	"math"
 	"math/rand/v2"
-	"os"
 	"slices"
-	"strings"
 
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
@@ -20,13 +17,11 @@ import (
 	"github.com/ampgorgonia/amp/dtypes"
 	"github.com/ampgorgonia/amp/examples/internal/layers"
 	"github.com/ampgorgonia/amp/examples/internal/run"
+	"github.com/ampgorgonia/amp/examples/internal/text"
 	"github.com/ampgorgonia/amp/optim"
 )
 
 const batch, maxSymbols = 32, 5000
-
-//go:embed opticks.txt
-var opticks string
 
 var (
 	modelName  = flag.String("model", "lstm", "lstm or gpt")
@@ -38,23 +33,23 @@ var (
 func main() { run.Main(1200, "default", train) }
 
 // load returns the text as indices into its alphabet.
-func load() (text []int, alphabet []rune, err error) {
-	data := []byte(opticks)
+func load() (symbols []int, alphabet []rune, err error) {
+	all := text.Opticks
 	if *textFile != "" {
-		if data, err = os.ReadFile(*textFile); err != nil {
+		if all, err = text.Read(*textFile); err != nil {
 			return nil, nil, err
 		}
 	}
-	characters := []rune(strings.NewReplacer("\r\n", "\n", "\uFEFF", "").Replace(string(data)))
+	characters := []rune(all)
 	alphabet = slices.Compact(slices.Sorted(slices.Values(characters)))
 	if len(characters) < 20*context || len(alphabet) < 2 || len(alphabet) > maxSymbols {
 		return nil, nil, fmt.Errorf("the text needs at least %d characters, of 2 to %d kinds", 20*context, maxSymbols)
 	}
 	for _, c := range characters {
 		i, _ := slices.BinarySearch(alphabet, c)
-		text = append(text, i)
+		symbols = append(symbols, i)
 	}
-	return text, alphabet, nil
+	return symbols, alphabet, nil
 }
 
 // oneHot writes a sequence into its rows of a tensor.

@@ -15,10 +15,10 @@ import (
 )
 
 // newHandler describes the model at GET /, and runs it at POST /.
-func newHandler(model *casting.Model, limit int64) http.Handler {
+func newHandler(model *batcher, limit int64) http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /{$}", func(w http.ResponseWriter, _ *http.Request) {
-		answer(w, map[string]any{"inputs": describe(model.Inputs()), "outputs": describe(model.Outputs())}, nil)
+		answer(w, map[string]any{"inputs": describe(model.inputs), "outputs": describe(model.outputs)}, nil)
 	})
 	mux.HandleFunc("POST /{$}", func(w http.ResponseWriter, r *http.Request) {
 		var request map[string]array
@@ -38,14 +38,18 @@ func newHandler(model *casting.Model, limit int64) http.Handler {
 
 func describe(ports []casting.Port) (all []map[string]any) {
 	for _, p := range ports {
-		all = append(all, map[string]any{"name": p.Name, "dtype": p.Dtype.Name(), "shape": p.Shape, "batch_axis": p.BatchAxis})
+		port := map[string]any{"name": p.Name, "dtype": p.Dtype.Name(), "shape": p.Shape, "batch_axis": p.BatchAxis}
+		if p.VaryingAxes != nil {
+			port["varying_axes"], port["max_sides"] = p.VaryingAxes, p.MaxSides
+		}
+		all = append(all, port)
 	}
 	return all
 }
 
-func run(model *casting.Model, request map[string]array) (map[string]array, error) {
+func run(model *batcher, request map[string]array) (map[string]array, error) {
 	var inputs []G.Value
-	for _, p := range model.Inputs() {
+	for _, p := range model.inputs {
 		given, ok := request[p.Name]
 		if !ok {
 			return nil, fmt.Errorf("the input %q is missing", p.Name)
@@ -61,7 +65,7 @@ func run(model *casting.Model, request map[string]array) (map[string]array, erro
 		return nil, err
 	}
 	response := map[string]array{}
-	for i, p := range model.Outputs() {
+	for i, p := range model.outputs {
 		if response[p.Name], err = arrayOf(outputs[i]); err != nil {
 			return nil, fmt.Errorf("output %q: %w", p.Name, err)
 		}

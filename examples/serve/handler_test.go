@@ -27,6 +27,9 @@ func TestRequests(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	batcher := newBatcher(model, 8)
+	go batcher.work()
+	defer close(batcher.requests)
 	for _, c := range []struct {
 		method, body string
 		status       int
@@ -46,7 +49,7 @@ func TestRequests(t *testing.T) {
 		{"POST", `{"x": {"data": [` + strings.Repeat("1,", 100), http.StatusRequestEntityTooLarge, "limit of 100 bytes"},
 	} {
 		response := httptest.NewRecorder()
-		newHandler(model, 100).ServeHTTP(response, httptest.NewRequest(c.method, "/", strings.NewReader(c.body)))
+		newHandler(batcher, 100).ServeHTTP(response, httptest.NewRequest(c.method, "/", strings.NewReader(c.body)))
 		if response.Code != c.status || !strings.Contains(response.Body.String(), c.want) {
 			t.Errorf("%s: got %d %s, want %d with %s", c.body, response.Code, response.Body, c.status, c.want)
 		}

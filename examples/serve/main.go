@@ -1,4 +1,4 @@
-// Command serve opens a converted model, and answers JSON requests of any batch size on loopback.
+// Command serve opens a converted model, and answers JSON requests of any size on loopback. It runs those that come at once as a batch.
 package main
 
 import (
@@ -14,13 +14,14 @@ import (
 
 var (
 	port  = flag.Int("port", 8080, "the port on 127.0.0.1; 0 takes a free one")
+	batch = flag.Int("batch", 64, "the most `rows` that requests are joined into")
 	limit = flag.Int64("limit", 8<<20, "the most `bytes` in a request")
 )
 
 func main() {
 	log.SetFlags(0)
 	if flag.Parse(); flag.NArg() != 1 {
-		log.Fatal("usage: serve [-port N] [-limit BYTES] MODEL.safetensors")
+		log.Fatal("usage: serve [-port N] [-batch ROWS] [-limit BYTES] MODEL.safetensors")
 	}
 	model, err := casting.Open(flag.Arg(0))
 	if err != nil {
@@ -31,6 +32,8 @@ func main() {
 		log.Fatal(err)
 	}
 	fmt.Printf("serving on http://%s\n", listener.Addr())
-	server := &http.Server{Handler: newHandler(model, *limit), ReadTimeout: time.Minute}
+	batcher := newBatcher(model, *batch)
+	go batcher.work()
+	server := &http.Server{Handler: newHandler(batcher, *limit), ReadTimeout: time.Minute}
 	log.Fatal(server.Serve(listener))
 }

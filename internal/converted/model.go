@@ -32,6 +32,7 @@ type Model struct {
 	// FoldsFirstAxis and Memory are those of a serve.Source.
 	FoldsFirstAxis string
 	Memory         *mem.Block
+	Sizes          Sizes
 	// Recipe says how it was made from its graph. The file holds its keys beside the program.
 	Recipe map[string]json.RawMessage
 }
@@ -45,7 +46,7 @@ type Port struct {
 }
 
 // The keys of a model's state that this package reads.
-const programKey, needsGraphKey, precisionKey, statisticsKey = "program", "needs_graph", "precision", "statistics"
+const programKey, needsGraphKey, precisionKey, statisticsKey, sizesKey = "program", "needs_graph", "precision", "statistics", "sizes"
 
 // Precision is the format of the model's half values, or else fp32.
 func (m *Model) Precision() mem.Type {
@@ -55,34 +56,42 @@ func (m *Model) Precision() mem.Type {
 }
 
 // primitives returns the graph without the layers that only other programs need.
-func (m *Model) primitives() *ir.Graph { return m.Graph.Expanded((*ir.Value).IsSize) }
+func primitives(g *ir.Graph) *ir.Graph { return g.Expanded((*ir.Value).IsSize) }
 
-// Source returns what there is to run.
-func (m *Model) Source() *serve.Source {
+// Source returns what there is to run. The weights must have their memory.
+func (m *Model) Source(host kernel.Backend) (_ *serve.Source, err error) {
+	defer runtime.KeepAlive(m.Memory)
 	served := func(ports []Port) (all []serve.Port) {
 		for _, p := range ports {
 			all = append(all, serve.Port{Name: p.Name, Number: p.Number, Shape: p.Shape})
 		}
 		return all
 	}
-	return &serve.Source{
-		Graph: quantise.Apply(m.primitives(), m.FP8), Callees: m.Callees, Inputs: served(m.Inputs), Outputs: served(m.Outputs),
-		Weights: m.Weights, FoldsFirstAxis: m.FoldsFirstAxis, Memory: m.Memory,
+	if err := m.checkSizes(); err != nil {
+		return nil, err
 	}
+	s := &serve.Source{
+		Graph: m.Graph, Callees: m.Callees, Inputs: served(m.Inputs), Outputs: served(m.Outputs),
+		Weights: m.Weights, FoldsFirstAxis: m.FoldsFirstAxis, Memory: m.Memory, States: m.states(), Lower: m.lower,
+	}
+	if m.Sizes.Varying != nil {
+		if s.Varying, err = m.follow(host); err != nil {
+			return nil, fmt.Errorf("its sizes cannot vary: %w", err)
+		}
+		s.Graph = s.Varying.Plain(s.Varying.Own()).Graph
+	}
+	s.Graph = m.lower(s.Graph)
+	return s, nil
 }
 
+func (m *Model) lower(g *ir.Graph) *ir.Graph { return quantise.Apply(primitives(g), m.FP8) }
+
 // ScaleShapes returns, by port, that of each weight which could be FP8.
-func (m *Model) ScaleShapes() map[int][]int { return quantise.ScaleShapes(m.primitives()) }
+func (m *Model) ScaleShapes() map[int][]int { return quantise.ScaleShapes(primitives(m.Graph)) }
 
 // SetFP8 gives the weight of that number an FP8 type, and adds its scale to the weights. Neither has memory then.
 func (m *Model) SetFP8(number int, t mem.Type, scaleShape []int) {
-	port := 0
-	for _, p := range slices.Concat(m.Inputs, m.Outputs) {
-		port = max(port, p.Number+1)
-	}
-	for _, w := range m.Weights {
-		port = max(port, w.Port+1)
-	}
+	port := m.freePort()
 	w := &m.Weights[number]
 	w.Buffer = mem.Buffer{Type: t}
 	m.FP8[w.Port] = quantise.Weight{Type: t, ScalePort: port, ScaleShape: scaleShape}
@@ -94,6 +103,9 @@ func (m *Model) File() (*store.File, error) {
 	file, state := &store.File{}, map[string]any{}
 	for key, value := range m.Recipe {
 		state[key] = value
+	}
+	if m.Sizes.Varying != nil || m.Sizes.States != nil {
+		state[sizesKey] = m.Sizes
 	}
 	for _, w := range m.Weights {
 		file.Tensors = append(file.Tensors, m.Tensor(w))
@@ -123,6 +135,7 @@ func Read(file *store.File) (*Model, error) {
 		// Program is nil in format version 1, and where NeedsGraph says why.
 		Program    *program `json:"program"`
 		NeedsGraph string   `json:"needs_graph"`
+		Sizes      Sizes    `json:"sizes"`
 	}
 	var recipe map[string]json.RawMessage
 	if err := cmp.Or(file.Unseal(store.Model, &saved), file.Unseal(store.Model, &recipe)); err != nil {
@@ -138,7 +151,7 @@ func Read(file *store.File) (*Model, error) {
 	if err != nil {
 		return nil, fmt.Errorf("its program is damaged: %w", err)
 	}
-	m.Recipe, m.Memory = recipe, file.Memory
+	m.Recipe, m.Memory, m.Sizes = recipe, file.Memory, saved.Sizes
 	delete(m.Recipe, programKey)
 	if file.Version() < 3 {
 		m.nameStatistics()

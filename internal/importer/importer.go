@@ -30,7 +30,9 @@ type importer struct {
 	serving        *G.Node
 	ports, streams int
 	openSizes      map[*G.Node]bool
-	tilings        map[*ir.Value]tiling
+	// isFixed marks what does not follow from the inputs, and isPaired the repeats that meet an operand of their shape.
+	isFixed, isPaired map[*G.Node]bool
+	tilings           map[*ir.Value]tiling
 }
 
 func newImporter(r *Reader, s Settings) *importer {
@@ -117,6 +119,7 @@ func (im *importer) gradientFor(param *G.Node) *ir.Value {
 }
 
 func (im *importer) gradient(cost, of *G.Node) *ir.Value {
+	im.refuseVarying(of)
 	x, total := im.value(of), im.value(cost)
 	if seed := im.value(cost.Deriv()); seed.Op != ir.Constant || seed.Number != 1 || total.Count() > 1 {
 		// G.Backpropagate takes a seed of the user's own.

@@ -21,7 +21,7 @@ func (im *importer) layout(n *G.Node, op *stock.Op, args []*ir.Value) *ir.Value 
 		}
 		return im.Transpose(x, op.Axes...)
 	case stock.Repeat:
-		return im.repeat(x, op.Axes[0], int(args[1].Number))
+		return im.markRepeat(n, x, im.repeat(x, op.Axes[0], int(args[1].Number)))
 	case stock.Slice:
 		return im.slice(n, op, x)
 	case stock.Concat:
@@ -90,6 +90,9 @@ func (im *importer) slice(n *G.Node, op *stock.Op, x *ir.Value) *ir.Value {
 	im.Slices = append(im.Slices, SeenSlice{n, op.Slice, bounds(*op.Slice)})
 	box, shape := ir.NewBox(len(x.Shape)), slices.Clone(x.Shape)
 	box.Start()[axis], box.Step()[axis], shape[axis] = start, step, count
+	if im.Varying && *op.Slice != nil && count == x.Shape[axis] && im.isFixed[im.Children(n)[0]] {
+		return im.Add(ir.Value{Op: ir.Slice, Args: []*ir.Value{x}, Shape: shape, Ints: box}) // a shorter sequence takes less of the table
+	}
 	return im.Slice(x, box, shape...)
 }
 

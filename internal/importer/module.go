@@ -41,6 +41,8 @@ type Settings struct {
 	AllWide    bool
 	// Converting is for a converted model: it marks the layers, and what follows the size of the batch.
 	Converting bool
+	// Varying is for one whose lengths vary. It marks all that follows any size.
+	Varying bool
 }
 
 // Module is a graph of values, and what ties its ports to gorgonia's nodes.

@@ -24,6 +24,7 @@ func (im *importer) translate(n *G.Node) *ir.Value {
 	case stock.Stateful:
 		fail(n, "it is a step of gorgonia's own backward pass, which is not run; take one cost for each G.Grad or G.Backpropagate, and read the gradients that it returns")
 	case stock.Derivative:
+		im.refuseVarying(n)
 		args := im.arguments(n, children...)
 		total := im.total(children[0])
 		im.begin(n, "gradient")

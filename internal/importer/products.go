@@ -7,6 +7,7 @@ import (
 
 	"github.com/ampgorgonia/amp/internal/ir"
 	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/pointwise"
 	"github.com/ampgorgonia/amp/internal/stock"
 )
 
@@ -75,9 +76,15 @@ func (im *importer) image(n *G.Node, op *stock.Op, x *ir.Value) *ir.Value {
 	}
 	s, shape := op.Sliding, shapeOf(n)
 	s.Out = [2]int(shape[2:])
+	if op.Uneven && im.Varying {
+		fail(n, "it pads the two ends of an axis differently, so sizes cannot vary")
+	}
 	switch channelLast := im.Transpose(x, 0, 2, 3, 1); op.Kind {
 	case stock.Im2Col:
 		s.Out = [2]int(shape[1:3])
+		if im.Varying {
+			return im.Transpose(im.Windows(channelLast, s), 0, 1, 2, 5, 3, 4)
+		}
 		return im.Transpose(im.Window(channelLast, s), 0, 1, 2, 5, 3, 4)
 	case stock.Upsample:
 		return im.Stretch(im.Stretch(x, 3, op.Axes[0]), 2, op.Axes[0])
@@ -85,6 +92,9 @@ func (im *importer) image(n *G.Node, op *stock.Op, x *ir.Value) *ir.Value {
 		return im.Transpose(im.MaxPool(channelLast, s), 0, 3, 1, 2)
 	case stock.AveragePool:
 		return im.Transpose(im.AveragePool(channelLast, s), 0, 3, 1, 2)
+	}
+	if im.Varying {
+		return im.Onto(pointwise.Div, im.Reduce(pointwise.Add, x, 2, 3), im.Map(pointwise.Mul, im.Terms(x, 2), im.Terms(x, 3)))
 	}
 	mean := im.Mean(x, 2, 3)
 	if !im.Converting {

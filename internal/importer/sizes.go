@@ -10,7 +10,7 @@ import (
 	"github.com/ampgorgonia/amp/internal/stock"
 )
 
-// This file is for graphs whose batch may change after the import.
+// This file is for graphs whose batch or lengths may change after the import.
 
 // findOpenSizes notes the nodes of G.SizeOf that may count rows. The divisor of a mean does not: if its
 // axis were the batch, its sum would mix the rows.
@@ -30,8 +30,10 @@ func (im *importer) findOpenSizes(request Request) {
 			isRead[x] = isRead[x] || isRead[n] || request.Values.Contains(n)
 		}
 	}
-	im.openSizes = map[*G.Node]bool{}
+	im.openSizes, im.isFixed = map[*G.Node]bool{}, map[*G.Node]bool{}
+	im.findPaired(nodes)
 	for _, n := range nodes {
+		im.isFixed[n] = !varies[n]
 		if im.Op(n).Kind != stock.Size {
 			continue
 		}
@@ -43,12 +45,51 @@ func (im *importer) findOpenSizes(request Request) {
 
 // number is the value of a node that is read as such, and not as the count of a repeat.
 func (im *importer) number(n *G.Node) *ir.Value {
-	if !im.openSizes[n] {
+	if !im.openSizes[n] && !im.isLength(n) {
 		return im.value(n)
 	}
 	x := im.value(im.Children(n)[0])
 	im.begin(n, "layout")
+	if !im.openSizes[n] {
+		return im.Terms(x, im.Op(n).Axes[0])
+	}
 	return im.Size(x, im.Op(n).Axes[0])
+}
+
+// isLength reports whether n is a size that may vary.
+func (im *importer) isLength(n *G.Node) bool {
+	op := im.Op(n)
+	return im.Varying && op.Kind == stock.Size && op.Axes[0] < len(im.Children(n)[0].Shape())
+}
+
+// findPaired notes the nodes whose readers all show how long they are, as in BroadcastAdd.
+func (im *importer) findPaired(nodes G.Nodes) {
+	im.isPaired = map[*G.Node]bool{}
+	isLoose := map[*G.Node]bool{}
+	for _, n := range slices.Backward(nodes) {
+		im.isPaired[n] = im.isPaired[n] && !isLoose[n]
+		children, kind := im.Operands(n), im.Op(n).Kind
+		isPair := kind == stock.Pointwise && len(children) == 2 && children[0] != children[1] && !children[0].IsScalar() && !children[1].IsScalar()
+		for _, child := range children {
+			im.isPaired[child] = true
+			isLoose[child] = isLoose[child] || !isPair && (kind != stock.Repeat || !im.isPaired[n])
+		}
+	}
+}
+
+// markRepeat notes whose length a repeat of x has, unless its readers show that. A mark would keep the builder from merging it.
+func (im *importer) markRepeat(n *G.Node, x, repeated *ir.Value) *ir.Value {
+	count, axis := im.Children(n)[1], im.Op(n).Axes[0]
+	if !im.isLength(count) || im.isPaired[n] {
+		return repeated
+	}
+	if axis < len(x.Shape) && x.Shape[axis] > 1 {
+		axis++
+	}
+	origin := im.Origin
+	other := im.value(im.Children(count)[0])
+	im.Origin = origin
+	return im.RepeatedLike(repeated, axis, other, im.Op(count).Axes[0])
 }
 
 // tiling is a value that is made of copies of another, along an axis.
@@ -73,4 +114,11 @@ func (im *importer) tiled(parts []*ir.Value, axis int, shape []int) *ir.Value {
 	v := im.Reshape(im.Broadcast(im.Reshape(x, outer, 1, inner), outer, shape[axis]/x.Shape[axis], inner), shape...)
 	im.tilings[v] = tiling{x, axis}
 	return v
+}
+
+// refuseVarying is for gradients, whose rules bake in the sizes.
+func (im *importer) refuseVarying(n *G.Node) {
+	if im.Varying {
+		fail(n, "the model holds a gradient here, so its sizes cannot vary")
+	}
 }

@@ -24,6 +24,10 @@ const (
 	ConvLayer        // of x and a filter; Ints is a Sliding
 	MaxPoolLayer     // Ints is a Sliding and the ImageAxes, as in the next
 	AveragePoolLayer
+	// These are marked only for a model whose lengths vary.
+	WindowsLayer // of x; Ints is a Sliding
+	RepeatLayer  // a broadcast along the axis Ints[0], as long as the axis Ints[1] of its input
+	terms        // a size that never counts the rows
 	compositeCount
 )
 
@@ -54,6 +58,9 @@ func init() {
 		ConvLayer:        {"conv", convGradient, 2},
 		MaxPoolLayer:     {"maxpool", nil, 1},
 		AveragePoolLayer: {"avgpool", nil, 1},
+		WindowsLayer:     {"windows", nil, 1},
+		RepeatLayer:      {"repeat", nil, 1},
+		terms:            {"terms", nil, 1},
 	}
 }
 

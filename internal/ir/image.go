@@ -22,14 +22,15 @@ func slidingOf(ints []int) Sliding {
 	return Sliding{[2]int(ints), [2]int(ints[2:]), [2]int(ints[4:]), [2]int(ints[6:]), [2]int(ints[8:])}
 }
 
-func (s Sliding) span(axis int) int { return (s.Size[axis]-1)*s.Dilation[axis] + 1 }
+// Span is the number of pixels from the first tap of a window to its last.
+func (s Sliding) Span(axis int) int { return (s.Size[axis]-1)*s.Dilation[axis] + 1 }
 
 // pad returns the part of the padded x that the windows cover.
 func (b *Builder) pad(x *Value, s Sliding) *Value {
 	from, to := NewBox(4), NewBox(4)
 	kept, padded := []int{x.Shape[0], 0, 0, x.Shape[3]}, []int{x.Shape[0], 0, 0, x.Shape[3]}
 	for axis := range 2 {
-		extent := (s.Out[axis]-1)*s.Stride[axis] + s.span(axis)
+		extent := (s.Out[axis]-1)*s.Stride[axis] + s.Span(axis)
 		first, at := max(0, -s.Before[axis]), max(0, s.Before[axis])
 		from.Start()[axis+1], to.Start()[axis+1] = first, at
 		kept[axis+1], padded[axis+1] = min(x.Shape[axis+1]-first, extent-at), extent

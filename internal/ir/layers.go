@@ -22,12 +22,35 @@ func (b *Builder) Size(x *Value, axis int) *Value {
 	return b.composite(size, []int{axis}, b.Constant(float64(x.Shape[axis])), x)
 }
 
+// Terms is Size for an axis that is summed.
+func (b *Builder) Terms(x *Value, axis int) *Value {
+	return b.composite(terms, []int{axis}, b.Constant(float64(x.Shape[axis])), x)
+}
+
+// CountsPlaces reports whether v comes from Size or from Terms.
+func (v *Value) CountsPlaces() bool { return v.IsSize() || v.Op == Composite && v.Composite == terms }
+
+// RepeatedLike marks a value that is repeated along an axis as often as another has places along one.
+func (b *Builder) RepeatedLike(x *Value, axis int, other *Value, otherAxis int) *Value {
+	return b.composite(RepeatLayer, []int{axis, otherAxis}, x, other)
+}
+
+// Windows is Window, as a layer.
+func (b *Builder) Windows(x *Value, s Sliding) *Value {
+	return b.composite(WindowsLayer, s.ints(), b.Window(x, s), x)
+}
+
+// IsSliding reports whether a composite moves a window over images.
+func (v *Value) IsSliding() bool {
+	return slices.Contains([]CompositeKind{ConvLayer, MaxPoolLayer, AveragePoolLayer, WindowsLayer}, v.Composite)
+}
+
 // Sliding returns that of a convolution or a pooling.
 func (v *Value) Sliding() Sliding { return slidingOf(v.Ints) }
 
 // ImageAxes returns the axes of a convolution or a pooling that hold the images, rows, columns and channels.
 func (v *Value) ImageAxes() []int {
-	if v.Composite == ConvLayer {
+	if v.Composite == ConvLayer || v.Composite == WindowsLayer {
 		return Axes(4)
 	}
 	return v.Ints[slidingInts:]
@@ -40,6 +63,8 @@ func (v *Value) MixedAxes() []int {
 		return []int{1, 2, 3}
 	case MaxPoolLayer, AveragePoolLayer:
 		return v.ImageAxes()[1:3]
+	case WindowsLayer:
+		return []int{1, 2, 3, 4, 5}
 	}
 	return v.Ints
 }
@@ -56,8 +81,7 @@ func (b *Builder) PoolLayer(kind CompositeKind, result, x *Value, s Sliding) *Va
 
 // Normalise returns x less a mean, over the root of a variance. Those have a number for each channel, which is axis 1.
 func (b *Builder) Normalise(x, mean, variance *Value, epsilon float64) *Value {
-	scale := b.Map(pointwise.InverseSqrt, b.With(pointwise.Add, variance, epsilon))
-	result := b.Onto(pointwise.Mul, b.Onto(pointwise.Sub, x, mean), scale)
+	result := b.normalised(x, mean, variance, epsilon)
 	if !b.MarksLayers {
 		return result
 	}
@@ -65,6 +89,11 @@ func (b *Builder) Normalise(x, mean, variance *Value, epsilon float64) *Value {
 	layer := b.composite(NormaliseLayer, []int{order[1]}, both[0], both[1], mean, variance)
 	layer.Number = epsilon
 	return b.Transpose(layer, order...)
+}
+
+func (b *Builder) normalised(x, mean, variance *Value, epsilon float64) *Value {
+	scale := b.Map(pointwise.InverseSqrt, b.With(pointwise.Add, variance, epsilon))
+	return b.Onto(pointwise.Mul, b.Onto(pointwise.Sub, x, mean), scale)
 }
 
 // Expanded returns g with the expansion in place of each composite, but for the layers that are to be kept.
@@ -110,7 +139,12 @@ func layerFits(v *Value) bool {
 		return len(axes) > 0 && len(distinct) == len(axes) && distinct[0] >= 0 && distinct[len(axes)-1] < len(x.Shape)
 	}
 	switch v.Composite {
-	case size:
+	case RepeatLayer:
+		return len(v.Ints) == 2 && min(v.Ints[0], v.Ints[1]) >= 0 && v.Ints[0] < len(v.Shape) && areAxes(v.Ints[1:]) && v.Shape[v.Ints[0]] == x.Shape[v.Ints[1]]
+	case WindowsLayer:
+		return len(v.Ints) == slidingInts && len(x.Shape) == 4 && slices.Min(v.Ints[:6]) > 0 &&
+			slices.Equal(v.Shape, []int{x.Shape[0], v.Ints[8], v.Ints[9], v.Ints[0], v.Ints[1], x.Shape[3]})
+	case size, terms:
 		return len(v.Ints) == 1 && areAxes(v.Ints) && v.Args[0].Op == Constant && v.Count() == 1
 	case ConvLayer:
 		return len(v.Ints) == slidingInts && slidingFits(v) && slices.Equal(v.Args[2].Shape, []int{v.Ints[0], v.Ints[1], x.Shape[3], v.Shape[3]})

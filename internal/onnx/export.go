@@ -1,7 +1,7 @@
 // Package onnx writes a converted model in ONNX.
 //
 // The graph is made for a number of rows that no other side is a multiple of. So whatever is a multiple of it
-// follows the batch, and is computed from the shape of an input.
+// follows the batch, and is computed from the shape of an input. Lengths that vary are told by their numbers too.
 package onnx
 
 import (
@@ -15,11 +15,13 @@ import (
 	"github.com/ampgorgonia/amp/internal/bug"
 	"github.com/ampgorgonia/amp/internal/converted"
 	"github.com/ampgorgonia/amp/internal/ir"
+	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/quantise"
 	"github.com/ampgorgonia/amp/internal/rows"
 	"github.com/ampgorgonia/amp/internal/serve"
 	"github.com/ampgorgonia/amp/internal/tensors"
+	"github.com/ampgorgonia/amp/internal/varying"
 )
 
 // exporter makes each value when it is first needed, so that a layer's expansion is left out.
@@ -32,6 +34,11 @@ type exporter struct {
 	// rows is the number of them in graph, or 0 if the model keeps its size. countRows returns a vector with the real number.
 	rows      int
 	countRows func() string
+	// probe is nil unless lengths vary.
+	varying *varying.Program
+	probe   *varying.Probe
+	// failure is the first node that cannot be expressed.
+	failure error
 
 	// ports holds the inputs, and the weights so far.
 	ports   map[int]tensor
@@ -48,7 +55,7 @@ type exporter struct {
 }
 
 // Export returns an error that names the node if ONNX cannot express one.
-func Export(m *converted.Model) (_ *Model, err error) {
+func Export(m *converted.Model, host kernel.Backend) (_ *Model, err error) {
 	defer bug.Recover(&err)
 	if why := m.NeedsGraph(); why != "" {
 		return nil, fmt.Errorf("ONNX cannot express the model, since %s", why)
@@ -65,20 +72,47 @@ func Export(m *converted.Model) (_ *Model, err error) {
 	for _, w := range m.Weights {
 		e.weights[w.Port] = w
 	}
-	batch := e.openBatch()
+	source, err := m.Source(host)
+	if err != nil {
+		return nil, err
+	}
+	batch, err := e.openSizes(*source)
+	if err != nil {
+		return nil, fmt.Errorf("ONNX cannot express the model, since %w", err)
+	}
 	e.signedZeros = slices.ContainsFunc(e.graph.Values, readsSignOfZero)
 	e.moderate = e.findModerate()
 	e.addPorts(batch)
-	return e.Model, nil
+	return e.Model, e.failure
 }
 
-// openBatch returns nil for a model that keeps its size.
-func (e *exporter) openBatch() *rows.Batch {
-	source := e.source.Source()
-	served, err := source.FindBatch()
-	if err != nil {
-		return nil
+// openSizes returns nil for a model that keeps its number of rows.
+func (e *exporter) openSizes(source serve.Source) (batch *rows.Batch, err error) {
+	own, noBatch := source.FindBatch()
+	if e.varying = source.Varying; e.varying == nil && noBatch != nil {
+		return nil, nil
+	} else if e.varying == nil {
+		return e.openBatch(source, own), nil
 	}
+	count := 1
+	if noBatch == nil {
+		count = own.Count
+	}
+	if e.probe, err = e.varying.Probe(count); err != nil {
+		return nil, err
+	}
+	if e.graph = e.probe.Graph; noBatch != nil {
+		return nil, nil
+	}
+	if batch, err = source.BatchIn(e.graph, own); err != nil {
+		return nil, err
+	}
+	e.rows = strangePrime(e.graph)
+	e.graph = batch.Graph(e.rows)
+	return batch, nil
+}
+
+func (e *exporter) openBatch(source serve.Source, served *rows.Batch) *rows.Batch {
 	primitives := source.Graph
 	source.Graph = e.graph
 	batch, err := source.FindBatch()
@@ -103,17 +137,21 @@ func strangePrime(g *ir.Graph) int {
 	}
 }
 
-func (e *exporter) followsBatch(side int) bool { return e.rows > 0 && side%e.rows == 0 }
-
 // addPorts gives the outputs their names before any weight or node can take them.
 func (e *exporter) addPorts(batch *rows.Batch) {
-	for _, p := range e.source.Inputs {
+	for i, p := range e.source.Inputs {
 		shape := slices.Clone(p.Shape)
+		if e.probe != nil {
+			shape = e.varying.Shape(p.Number, shape, e.probe.Sizes)
+		}
 		axis, hasRows := axesOf(batch)[p.Number]
 		if hasRows {
 			shape[axis] = shape[axis] / batch.Count * e.rows
 		}
 		t := plain(e.newName(p.Name), tensors.TypeOf(p.Dtype), shape)
+		if i >= e.source.Given() && t.typ == mem.BF16 {
+			t.typ = mem.F32 // few callers could pass bf16
+		}
 		if hasRows && e.countRows == nil {
 			e.countRows = func() string { return e.rowsIn(t, axis) }
 		}
@@ -124,10 +162,25 @@ func (e *exporter) addPorts(batch *rows.Batch) {
 		names = append(names, e.newName(p.Name))
 	}
 	for i, out := range e.graph.Outputs {
-		result := e.inOrder(e.expand(e.cast(e.value(out.Value), out.Type), out.Value.Shape), out.Type)
-		e.nodes = append(e.nodes, nodeProto("Identity", []string{result}, names[i], "", nil))
-		e.outputs = append(e.outputs, e.describe(plain(names[i], out.Type, out.Value.Shape)))
+		result := plain(e.inOrder(e.expand(e.cast(e.value(out.Value), out.Type), out.Value.Shape), out.Type), out.Type, out.Value.Shape)
+		if state := i - e.source.Returned(); state >= 0 {
+			result = e.nextState(state, result)
+		}
+		e.nodes = append(e.nodes, nodeProto("Identity", []string{result.name}, names[i], "", nil))
+		result.name = names[i]
+		e.outputs = append(e.outputs, e.describe(result))
 	}
+}
+
+// nextState returns what the caller gives the state's input in the next run: for a cache, all of it.
+func (e *exporter) nextState(number int, output tensor) tensor {
+	axis, state := e.source.Sizes.States[number], e.ports[e.source.Inputs[e.source.Given()+number].Number]
+	if output = e.cast(output, state.typ); axis == varying.None {
+		return output
+	}
+	shape := slices.Clone(state.shape)
+	shape[axis] += output.shape[axis]
+	return plain(e.op("Concat", []string{state.name, output.name}, attribute{"axis", axis}), state.typ, shape)
 }
 
 func axesOf(batch *rows.Batch) map[int]int {
@@ -138,9 +191,9 @@ func axesOf(batch *rows.Batch) map[int]int {
 }
 
 func (e *exporter) rowsIn(input tensor, axis int) string {
-	side := e.op("Shape", []string{input.name}, attribute{"start", axis}, attribute{"end", axis + 1})
+	side := e.side(input, axis)
 	if rowSize := input.shape[axis] / e.rows; rowSize > 1 {
-		return e.op("Div", []string{side, e.ints(rowSize)})
+		return e.op("Div", []string{side, e.size(rowSize)})
 	}
 	return side
 }
@@ -148,14 +201,7 @@ func (e *exporter) rowsIn(input tensor, axis int) string {
 func (e *exporter) describe(t tensor) *message {
 	var sides []any
 	for _, side := range t.shape {
-		switch {
-		case !e.followsBatch(side):
-			sides = append(sides, side)
-		case side == e.rows:
-			sides = append(sides, "batch")
-		default:
-			sides = append(sides, fmt.Sprint(side/e.rows, "*batch"))
-		}
+		sides = append(sides, e.label(side))
 	}
 	return valueInfoProto(t.name, t.typ, sides)
 }
@@ -195,31 +241,15 @@ func (e *exporter) ints(values ...int) string {
 	return e.constant(mem.Of(mem.Int, slices.Clone(values)), len(values))
 }
 
-// scaled returns a vector of numbers, each of which grows with the batch if its side does.
-func (e *exporter) scaled(numbers, sides []int) string {
-	fixed, perRow := slices.Clone(numbers), make([]int, len(numbers))
-	for i, side := range sides {
-		if e.followsBatch(side) {
-			fixed[i], perRow[i] = 0, numbers[i]/e.rows
-		}
-	}
-	return e.affine(fixed, perRow)
-}
-
-// affine returns a vector of numbers that grow by so much with each row.
-func (e *exporter) affine(fixed, perRow []int) string {
-	if !slices.ContainsFunc(perRow, func(n int) bool { return n != 0 }) {
-		return e.ints(fixed...)
-	}
-	return e.op("Add", []string{e.op("Mul", []string{e.countRows(), e.ints(perRow...)}), e.ints(fixed...)})
-}
-
-// port returns an input, or a weight. One in FP8 is scaled.
+// port returns an input, a feed or a weight. One in FP8 is scaled.
 func (e *exporter) port(number int) tensor {
 	if t, known := e.ports[number]; known {
 		return t
 	}
-	w := e.weights[number]
+	w, isWeight := e.weights[number]
+	if !isWeight {
+		return e.feed(e.probe.Feeds[number-e.varying.FreePort])
+	}
 	t := plain(e.newName(w.Name), w.Buffer.Type, w.Shape)
 	e.initializers = append(e.initializers, initializer{t.name, w.Shape, w.Elements()})
 	if fp8, isScaled := e.fp8[number]; isScaled {

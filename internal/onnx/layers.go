@@ -1,6 +1,7 @@
 package onnx
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/ampgorgonia/amp/internal/ir"
@@ -11,8 +12,7 @@ import (
 // layer returns ONNX's own op, or the expansion where that op cannot do the same.
 func (e *exporter) layer(v *ir.Value) tensor {
 	if v.IsSize() {
-		side := []int{int(v.Args[0].Number)}
-		return plain(e.scaled(side, side), mem.Int, []int{1}).withOnes([]int{1}, v.Shape)
+		return e.counted(v.Args[0])
 	}
 	switch v.Composite {
 	case ir.SoftmaxLayer, ir.LogSoftmaxLayer:
@@ -21,18 +21,30 @@ func (e *exporter) layer(v *ir.Value) tensor {
 		return lying(e.op(op, []string{e.arranged(x, x.typ, x.order)}, attribute{"axis", slices.Index(x.order, v.Ints[0])}), x.typ, v.Shape, x.order)
 	case ir.StandardiseLayer:
 		return e.standardise(v)
+	case ir.WindowsLayer:
+		x, before := e.whole(v.Args[1], arithmetic(v)), v.Sliding().Before
+		pads := []int{0, before[0], before[1], 0}
+		return e.windows(e.op("Pad", []string{e.inOrder(x, x.typ), e.ints(slices.Repeat(pads, 2)...)}), x.typ, v.Sliding(), v.Shape)
 	case ir.NormaliseLayer:
 		return e.normalise(v, number(1, len(v.Shape)), number(0, len(v.Shape)))
 	}
 	// Runtimes have no float64 kernels for these.
 	pads, fits := padsOf(v)
 	if !fits || v.Origin.Wide || v.Composite == ir.ConvLayer && v.Base().Op != ir.MatMul {
+		if e.hasLength(v.Args[1].Shape) && e.failure == nil {
+			e.failure = fmt.Errorf("ONNX cannot express node %s at varying sizes, since it is in float64 or has more padding than window", v.Origin.Name)
+		}
 		return e.value(v.Args[0])
 	}
 	if v.Composite == ir.ConvLayer {
 		return e.conv(v, pads)
 	}
 	return e.pool(v, pads)
+}
+
+// counted returns a constant that is a size.
+func (e *exporter) counted(v *ir.Value) tensor {
+	return plain(e.size(int(v.Number)), mem.Int, []int{1}).withOnes([]int{1}, ones(len(v.Shape)))
 }
 
 // padsOf returns the padding before and after the rows and the columns, if ONNX then takes the same windows.

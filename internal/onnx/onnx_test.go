@@ -15,6 +15,7 @@ import (
 	"github.com/ampgorgonia/amp/internal/exchange"
 	"github.com/ampgorgonia/amp/internal/onnx"
 	"github.com/ampgorgonia/amp/internal/store"
+	"github.com/ampgorgonia/amp/kernels/cpu"
 )
 
 func filled(g *G.ExprGraph, name string, shape ...int) *G.Node {
@@ -36,7 +37,9 @@ func TestLargeWeightsAreExportedToAFileOfTheirOwn(t *testing.T) {
 	require.NoError(t, err)
 	data, err := converted.Read(file)
 	require.NoError(t, err)
-	exported, err := onnx.Export(data)
+	host, err := cpu.Backend()
+	require.NoError(t, err)
+	exported, err := onnx.Export(data, host)
 	require.NoError(t, err)
 	require.False(t, exported.HasDataFile())
 	exported.MostInline = 4 * 33 * 35

@@ -52,7 +52,7 @@ func joinedAxis(v *ir.Value) int {
 // spread puts a part in its box. Along an axis with another step than 1, it adds one zero and looks each place up.
 func (e *exporter) spread(part tensor, box ir.Box, shape []int) tensor {
 	rank := len(shape)
-	pads, sides := make([]int, 2*rank), mem.Permute(shape, part.order)
+	pads := make([]int, 2*rank)
 	for place, axis := range part.order {
 		if pads[rank+place] = 1; box.Step()[axis] == 1 {
 			pads[place], pads[rank+place] = box.Start()[axis], shape[axis]-box.Start()[axis]-part.shape[axis]
@@ -60,7 +60,7 @@ func (e *exporter) spread(part tensor, box ir.Box, shape []int) tensor {
 	}
 	name := e.arranged(part, part.typ, part.order)
 	if rank > 0 && slices.Max(pads) > 0 {
-		name = e.op("Pad", []string{name, e.scaled(pads, slices.Concat(sides, sides))})
+		name = e.op("Pad", []string{name, e.sizes(pads...)})
 	}
 	for place, axis := range part.order {
 		if box.Step()[axis] == 1 {

@@ -88,10 +88,10 @@ func (e *exporter) reshaped(t tensor, shape []int) string {
 		return t.name
 	}
 	sides := slices.Clone(shape)
-	if axis := slices.IndexFunc(sides, e.followsBatch); axis >= 0 {
+	if axis := slices.IndexFunc(sides, e.varies); axis >= 0 && !slices.ContainsFunc(sides[axis+1:], e.varies) {
 		sides[axis] = -1
 	}
-	return e.op("Reshape", []string{t.name, e.ints(sides...)})
+	return e.op("Reshape", []string{t.name, e.sizes(sides...)})
 }
 
 // expand repeats t until it has a shape.
@@ -103,7 +103,7 @@ func (e *exporter) expand(t tensor, shape []int) tensor {
 		t = e.cast(t, mem.F32)
 	}
 	sides := mem.Permute(shape, t.order)
-	return lying(e.op("Expand", []string{e.arranged(t, t.typ, t.order), e.scaled(sides, sides)}), t.typ, shape, t.order)
+	return lying(e.op("Expand", []string{e.arranged(t, t.typ, t.order), e.sizes(sides...)}), t.typ, shape, t.order)
 }
 
 // whole returns a value with all its elements, in a type.

@@ -40,6 +40,9 @@ func (e *exporter) compute(v *ir.Value) tensor {
 		port := e.port(v.Port)
 		return e.reshape(port, port.shape, v.Shape)
 	case ir.Constant:
+		if n := int(v.Number); float64(n) == v.Number && e.lengthOf(n) != nil {
+			return e.counted(v)
+		}
 		return number(v.Number, len(v.Shape))
 	case ir.Uniform:
 		return e.uniform(v)
@@ -52,7 +55,8 @@ func (e *exporter) compute(v *ir.Value) tensor {
 	case ir.Slice:
 		return e.slice(v)
 	case ir.Window:
-		return e.window(v)
+		x := e.moved(v.Args[0])
+		return e.windows(e.inOrder(x, x.typ), x.typ, v.WindowSliding(), v.Shape)
 	case ir.Map:
 		return e.mapped(v)
 	case ir.Reduce:
@@ -74,25 +78,18 @@ func (e *exporter) compute(v *ir.Value) tensor {
 
 // uniform takes its part of one draw for the whole graph. ONNX Runtime gives separate nodes such near seeds that they are correlated.
 func (e *exporter) uniform(v *ir.Value) tensor {
-	// Each of these is a fixed number, and one for each row.
-	var start, end, total [2]int
+	start, end, total := "", "", e.ints(0)
 	for _, other := range e.graph.Values {
 		if other.Op != ir.Uniform {
 			continue
 		}
 		before := total
-		if slices.ContainsFunc(other.Shape, e.followsBatch) {
-			total[1] += other.Count() / e.rows
-		} else {
-			total[0] += other.Count()
-		}
-		if other == v {
+		if total = e.op("Add", []string{total, e.count(other.Shape)}); other == v {
 			start, end = before, total
 		}
 	}
-	count := func(n [2]int) string { return e.affine(n[:1], n[1:]) }
-	all := e.op("RandomUniformLike", []string{e.op("ConstantOfShape", []string{count(total)})})
-	return e.reshape(plain(e.op("Slice", []string{all, count(start), count(end)}), mem.F32, []int{v.Count()}), []int{v.Count()}, v.Shape)
+	all := e.op("RandomUniformLike", []string{e.op("ConstantOfShape", []string{total})})
+	return e.reshape(plain(e.op("Slice", []string{all, start, end}), mem.F32, []int{v.Count()}), []int{v.Count()}, v.Shape)
 }
 
 // moved returns all the elements of a value, in any type that holds them.
@@ -105,39 +102,40 @@ func (e *exporter) slice(v *ir.Value) tensor {
 	}
 	x = e.movable(x)
 	shape := slices.Clone(x.shape)
-	var starts, ends, axes, steps, sides []int
+	var starts, axes, steps []int
+	var ends []string
 	for place, axis := range x.order {
 		start, step := box.Start()[axis], box.Step()[axis]
 		if x.shape[axis] == 1 || v.Shape[axis] == from[axis] && step == 1 {
 			continue
 		}
-		end := start + v.Shape[axis]*step
-		if end < 0 {
-			end = -from[axis] - 1 // ONNX counts from the back
+		var end string
+		switch last := start + v.Shape[axis]*step; {
+		case e.varies(start) || e.varies(v.Shape[axis]): // which has steps of 1
+			end = e.op("Add", []string{e.size(start), e.size(v.Shape[axis])})
+		case last < 0:
+			end = e.ints(-from[axis] - 1) // ONNX counts from the back
+		default:
+			end = e.ints(last)
 		}
-		starts, ends, axes, steps, sides = append(starts, start), append(ends, end), append(axes, place), append(steps, step), append(sides, from[axis])
+		starts, ends, axes, steps = append(starts, start), append(ends, end), append(axes, place), append(steps, step)
 		shape[axis] = v.Shape[axis]
 	}
 	if axes == nil {
 		return x
 	}
-	inputs := []string{e.arranged(x, x.typ, x.order), e.scaled(starts, sides), e.scaled(ends, sides), e.ints(axes...), e.ints(steps...)}
+	inputs := []string{e.arranged(x, x.typ, x.order), e.sizes(starts...), e.join(ends), e.ints(axes...), e.ints(steps...)}
 	return lying(e.op("Slice", inputs), x.typ, shape, x.order)
 }
 
-// window looks up the rows of each window, and then its columns.
-func (e *exporter) window(v *ir.Value) tensor {
-	x := e.moved(v.Args[0])
-	name := e.inOrder(x, x.typ)
+// windows looks up the rows of each window in padded images, and then its columns.
+func (e *exporter) windows(name string, t mem.Type, s ir.Sliding, shape []int) tensor {
 	for axis := range 2 {
-		positions, taps := v.Shape[1+axis], v.Shape[3+axis]
-		indices := make([]int, positions*taps)
-		for i := range indices {
-			indices[i] = i/taps*v.Ints[axis] + i%taps*v.Ints[2+axis]
-		}
-		name = e.op("Gather", []string{name, e.constant(mem.Of(mem.Int, indices), positions, taps)}, attribute{"axis", 1 + 2*axis})
+		apart := func(count string, step int) string { return e.op("Mul", []string{e.upTo(count), e.ints(step)}) }
+		firsts, taps := apart(e.size(s.Out[axis]), s.Stride[axis]), apart(e.ints(s.Size[axis]), s.Dilation[axis])
+		name = e.op("Gather", []string{name, e.op("Add", []string{e.column(firsts), taps})}, attribute{"axis", 1 + 2*axis})
 	}
-	return lying(name, x.typ, v.Shape, []int{0, 1, 3, 2, 4, 5})
+	return lying(name, t, shape, []int{0, 1, 3, 2, 4, 5})
 }
 
 func (e *exporter) indices(v *ir.Value) tensor {

@@ -139,6 +139,9 @@ func (p place) stride(shape []int) int { return p.inner * mem.Count(shape[p.axis
 
 // isRepeated reports whether a weight has the same numbers for each row, as a state of zeros has.
 func (t *trace) isRepeated(v *ir.Value, p place) bool {
+	if t.Weights[v.Port] == nil { // a feed
+		return false
+	}
 	size := p.stride(v.Shape) * v.Type.Size()
 	key := [2]int{v.Port, size}
 	if _, known := t.repeats[key]; !known {

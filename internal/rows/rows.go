@@ -23,6 +23,8 @@ type Program struct {
 	Weights map[int]func() mem.Buffer
 	// FoldsFirstAxis names a node that reduces a first axis of size 1, which leaves no trace in the graph.
 	FoldsFirstAxis string
+	// Lengths holds, by port, the axes that are no batch, since they vary by themselves.
+	Lengths map[int][]int
 }
 
 // None is the axis of a value that does not follow the batch.
@@ -44,11 +46,7 @@ type Batch struct {
 
 // Find returns the finest batch on the earliest axis that has one.
 func Find(p Program) (*Batch, error) {
-	varies := p.varying(func(v *ir.Value) bool {
-		_, isData := p.Inputs[v.Port]
-		return v.Op == ir.Input && isData
-	})
-	lead := slices.IndexFunc(p.Outputs, func(out ir.Output) bool { return varies[out.Value.ID] })
+	varies, lead := p.leadOutput()
 	first := slices.IndexFunc(p.Order, func(port int) bool { return len(p.Inputs[port]) > 0 })
 	if lead < 0 || first < 0 {
 		return nil, errors.New("no output follows from an input that has an axis")
@@ -61,7 +59,7 @@ func Find(p Program) (*Batch, error) {
 	for axis, side := range shape {
 		for _, count := range divisors(side) {
 			batch, err := follow(p, varies, lead, count, axis)
-			if err == nil {
+			if err == nil && !p.isLength(batch) {
 				batch.noteFirstAxis(p, p.Order[first])
 				return batch, nil
 			}
@@ -72,6 +70,48 @@ func Find(p Program) (*Batch, error) {
 		return nil, mixingAt(mixer)
 	}
 	return nil, cmp.Or[error](reason, mixingAt(lastFold(p.Outputs[lead].Value, varies)))
+}
+
+// leadOutput marks the values that follow from an input, and returns the first output among them.
+func (p Program) leadOutput() (varies []bool, lead int) {
+	varies = p.varying(func(v *ir.Value) bool {
+		_, isData := p.Inputs[v.Port]
+		return v.Op == ir.Input && isData
+	})
+	return varies, slices.IndexFunc(p.Outputs, func(out ir.Output) bool { return varies[out.Value.ID] })
+}
+
+func (p Program) isLength(batch *Batch) bool {
+	for port, axis := range batch.InputAxes {
+		if slices.Contains(p.Lengths[port], axis) {
+			return true
+		}
+	}
+	return false
+}
+
+// FindLike returns the batch that the same program has at other lengths.
+func FindLike(p Program, known *Batch) (*Batch, error) {
+	if known.Count == 1 {
+		batch := *known
+		batch.Graph = newStacker(p, known.InputAxes).graph
+		return &batch, nil
+	}
+	varies, lead := p.leadOutput()
+	batch, err := follow(p, varies, lead, known.Count, known.OutputAxes[lead])
+	if err != nil {
+		return nil, err
+	}
+	isSame := slices.Equal(batch.OutputAxes, known.OutputAxes)
+	for port, axis := range batch.InputAxes {
+		knownAxis, hasRows := known.InputAxes[port]
+		isSame = isSame && hasRows && axis == knownAxis
+	}
+	if !isSame {
+		return nil, errors.New("its rows lie elsewhere at these lengths")
+	}
+	batch.InputAxes = known.InputAxes // an empty cache is not in the graph
+	return batch, nil
 }
 
 // divisors returns those above 1, the largest first.

@@ -13,6 +13,13 @@ type stacker struct {
 	varies []bool
 }
 
+func newStacker(p Program, inputAxes map[int]int) stacker {
+	return stacker{p, p.varying(func(v *ir.Value) bool {
+		_, isRow := inputAxes[v.Port]
+		return v.Op == ir.Input && isRow || v.Op == ir.Uniform
+	})}
+}
+
 // stack takes every input whose first side is 1 as a row, and joins the outputs along their first axes.
 func stack(p Program) (*Batch, error) {
 	if p.FoldsFirstAxis != "" {
@@ -24,10 +31,7 @@ func stack(p Program) (*Batch, error) {
 			batch.InputAxes[port] = 0
 		}
 	}
-	s := stacker{p, p.varying(func(v *ir.Value) bool {
-		_, isRow := batch.InputAxes[v.Port]
-		return v.Op == ir.Input && isRow || v.Op == ir.Uniform
-	})}
+	s := newStacker(p, batch.InputAxes)
 	if i := slices.IndexFunc(p.Values, s.mayMix); i >= 0 {
 		return nil, mixingAt(p.Values[i])
 	}

@@ -12,7 +12,7 @@ import (
 
 func TestAModelLetsGoOfTheCallersMemory(t *testing.T) {
 	m, x := modelOf(t, sourceOf(unchanged)), make([]float32, 6)
-	y, err := run(m, m.OwnSize(), x)
+	y, err := run(m, m.own, x)
 	require.NoError(t, err)
 	input, output := weak.Make(&x[0]), weak.Make(&y[0])
 	runtime.GC()

@@ -1,4 +1,4 @@
-// Package serve runs a converted model on the engine, for any number of rows and of goroutines.
+// Package serve runs a converted model on the engine, for any size and any number of goroutines.
 package serve
 
 import (
@@ -16,6 +16,7 @@ import (
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/rows"
+	"github.com/ampgorgonia/amp/internal/varying"
 )
 
 // Source is all that a model computes with. It never changes.
@@ -30,6 +31,11 @@ type Source struct {
 	FoldsFirstAxis string
 	// Memory, unless nil, holds the weights that came from a file.
 	Memory *mem.Block
+	// States is the last inputs and outputs.
+	States []varying.State
+	// Varying is nil unless lengths vary. Lower then makes one of its graphs ready to compile.
+	Varying *varying.Program
+	Lower   func(*ir.Graph) *ir.Graph
 }
 
 // Port is an input or an output, with its shape in the graph.
@@ -60,9 +66,10 @@ type Model struct {
 	remote *remote
 }
 
-// Size is a model compiled for one number of rows.
+// Size is a model compiled for one number of rows, and for some lengths.
 type Size struct {
 	executable *compile.Executable
+	feeds      []varying.Feed
 	spare      sync.Pool
 }
 
@@ -103,55 +110,49 @@ func (m *Model) Seed(seed uint64) {
 	m.runs.Store(0)
 }
 
-// FindBatch proves which axes follow the number of rows.
-func (s *Source) FindBatch() (_ *rows.Batch, err error) {
-	defer bug.Recover(&err)
-	defer runtime.KeepAlive(s)
-	p := rows.Program{Graph: s.Graph, Inputs: map[int][]int{}, Weights: map[int]func() mem.Buffer{}, FoldsFirstAxis: s.FoldsFirstAxis}
-	for _, in := range s.Inputs {
-		p.Inputs[in.Number], p.Order = in.Shape, append(p.Order, in.Number)
+// Sized returns the model for some lengths, or nil, and for a number of rows. That is 0 for the graph's own.
+func (m *Model) Sized(count int, sizes varying.Sizes) (*Size, error) {
+	if count == 0 && sizes == nil {
+		return m.own, nil
 	}
-	for _, w := range s.Weights {
-		p.Weights[w.Port] = w.Elements
+	key := fmt.Sprint(count)
+	if sizes != nil {
+		key = fmt.Sprint(count, m.Varying.Compiled(sizes))
 	}
-	batch, err := rows.Find(p)
-	if err != nil {
-		return nil, err
-	}
-	// The kernels see the bytes of a dtype that they do not know as one more axis.
-	for _, in := range s.Inputs {
-		if axis, hasRows := batch.InputAxes[in.Number]; hasRows && axis >= len(in.Shape) {
-			return nil, fmt.Errorf("%q has no axis for rows", in.Name)
-		}
-	}
-	for i, out := range s.Outputs {
-		if batch.OutputAxes[i] >= len(out.Shape) {
-			return nil, fmt.Errorf("%q has no axis for rows", out.Name)
-		}
-	}
-	return batch, nil
-}
-
-// OwnSize returns that of the graph that was converted.
-func (m *Model) OwnSize() *Size { return m.own }
-
-// Resized returns the model for another number of rows. Batch must have succeeded.
-func (m *Model) Resized(count int) (*Size, error) {
-	return m.resized.get(count, func() (_ *Size, err error) {
+	return m.resized.get(key, func() (_ *Size, err error) {
 		defer bug.Recover(&err)
-		batch, err := m.Batch()
-		if err != nil {
-			return nil, err
+		sized := varying.Sized{Graph: m.Graph}
+		if sizes != nil {
+			sized = m.Varying.Graph(sizes)
+			sized.Graph = m.Lower(sized.Graph)
 		}
-		return m.compile(batch.Graph(count))
+		if count > 0 {
+			if sized.Graph, err = m.withRows(sized.Graph, count); err != nil {
+				return nil, err
+			}
+		}
+		size, err := m.compile(sized.Graph)
+		size.feeds = sized.Feeds
+		return size, err
 	})
 }
 
-// CompiledSizes counts the other numbers of rows that are compiled.
+func (m *Model) withRows(g *ir.Graph, count int) (*ir.Graph, error) {
+	batch, err := m.Batch()
+	if err == nil && g != m.Graph {
+		batch, err = m.BatchIn(g, batch)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return batch.Graph(count), nil
+}
+
+// CompiledSizes counts the other sizes that are compiled.
 func (m *Model) CompiledSizes() int { return len(m.resized.entries) }
 
 // Run fills the outputs. Both lists are dense, and of their ports' types.
-func (m *Model) Run(size *Size, inputs, outputs []mem.Buffer) error {
+func (m *Model) Run(size *Size, sizes varying.Sizes, inputs, outputs []mem.Buffer) error {
 	defer runtime.KeepAlive(m.Source)
 	if m.turn != nil {
 		m.turn.Lock()
@@ -167,6 +168,9 @@ func (m *Model) Run(size *Size, inputs, outputs []mem.Buffer) error {
 	}
 	for i, out := range m.Outputs {
 		p.Bind(out.Number, outputs[i])
+	}
+	for _, feed := range size.feeds {
+		p.Bind(feed.Port, m.Varying.Fill(feed, sizes))
 	}
 	draw := rand.NewPCG(m.seed.Load(), uint64(m.runs.Add(1))).Uint64()
 	p.key = [2]uint32{uint32(draw >> 32), uint32(draw)}
@@ -209,6 +213,9 @@ func (m *Model) giveBack(p *program) {
 	}
 	for _, out := range m.Outputs {
 		p.Unbind(out.Number)
+	}
+	for _, feed := range p.size.feeds {
+		p.Unbind(feed.Port)
 	}
 	if m.remote == nil && !m.idle.CompareAndSwap(nil, p) {
 		p.size.spare.Put(p)

@@ -2,6 +2,7 @@ package serve
 
 import (
 	"errors"
+	"fmt"
 	"runtime"
 	"slices"
 	"sync"
@@ -53,7 +54,7 @@ func modelOf(t *testing.T, s *Source) *Model {
 
 func run(m *Model, size *Size, x []float32) ([]float32, error) {
 	y := make([]float32, len(x))
-	return y, m.Run(size, []mem.Buffer{mem.Of(mem.F32, x)}, []mem.Buffer{mem.Of(mem.F32, y)})
+	return y, m.Run(size, nil, []mem.Buffer{mem.Of(mem.F32, x)}, []mem.Buffer{mem.Of(mem.F32, y)})
 }
 
 // assertProduct may be called from any goroutine.
@@ -69,7 +70,7 @@ func assertProduct(t *testing.T, m *Model, size *Size, rows int, a float32) {
 }
 
 func assertResized(t *testing.T, m *Model, rows int, a float32) {
-	size, err := m.Resized(rows)
+	size, err := m.Sized(rows, nil)
 	if assert.NoError(t, err) {
 		assertProduct(t, m, size, rows, a)
 	}
@@ -90,7 +91,7 @@ func atOnce(count int, body func(i int)) {
 func TestGoroutinesRunAnyNumberOfRows(t *testing.T) {
 	m := modelOf(t, sourceOf(unchanged))
 	atOnce(4, func(i int) {
-		assertProduct(t, m, m.OwnSize(), 3, float32(i))
+		assertProduct(t, m, m.own, 3, float32(i))
 		for _, rows := range []int{1, 7, 2, 7, 7, 1} {
 			assertResized(t, m, rows, float32(i))
 		}
@@ -102,9 +103,9 @@ func TestAModelThatMixesItsRowsHasNoOtherSize(t *testing.T) {
 	m := modelOf(t, sourceOf(func(b *ir.Builder, y *ir.Value) *ir.Value {
 		return b.Onto(pointwise.Sub, y, b.Reduce(pointwise.Add, y, 0))
 	}))
-	_, err := m.Resized(5)
+	_, err := m.Sized(5, nil)
 	require.ErrorContains(t, err, "layer")
-	y, err := run(m, m.OwnSize(), []float32{1, 0, 0, 1, 0, 0})
+	y, err := run(m, m.own, []float32{1, 0, 0, 1, 0, 0})
 	require.NoError(t, err)
 	require.Equal(t, []float32{-3, -4, -1, -2, -4, -6}, y)
 }
@@ -128,25 +129,25 @@ func TestTheGraphsOwnOpsServeOneRunAtATime(t *testing.T) {
 		runtime.Gosched()
 		return nil
 	}))
-	atOnce(16, func(i int) { assertProduct(t, m, m.OwnSize(), 3, float32(i)) })
+	atOnce(16, func(i int) { assertProduct(t, m, m.own, 3, float32(i)) })
 }
 
 func TestAModelOutlastsARunThatFails(t *testing.T) {
 	failure := errors.New("bad luck")
 	m := modelOf(t, withCallee(func() error { return failure }))
-	_, err := run(m, m.OwnSize(), make([]float32, 6))
+	_, err := run(m, m.own, make([]float32, 6))
 	require.EqualError(t, err, "node layer: bad luck")
 	failure = nil
-	assertProduct(t, m, m.OwnSize(), 3, 1)
+	assertProduct(t, m, m.own, 3, 1)
 }
 
 func TestEachRunDrawsOtherRandomNumbers(t *testing.T) {
 	m := modelOf(t, sourceOf(func(b *ir.Builder, y *ir.Value) *ir.Value {
 		return b.Map(pointwise.Add, y, b.Uniform(ir.KeyPort, 0, y))
 	}))
-	first, err := run(m, m.OwnSize(), make([]float32, 6))
+	first, err := run(m, m.own, make([]float32, 6))
 	require.NoError(t, err)
-	second, err := run(m, m.OwnSize(), make([]float32, 6))
+	second, err := run(m, m.own, make([]float32, 6))
 	require.NoError(t, err)
 	require.NotEqual(t, first, second)
 }
@@ -154,7 +155,7 @@ func TestEachRunDrawsOtherRandomNumbers(t *testing.T) {
 func TestTheSizeThatWasUsedLongestAgoIsDropped(t *testing.T) {
 	var r recent
 	compiles := func(rows int) (compiled bool) {
-		_, err := r.get(rows, func() (*Size, error) {
+		_, err := r.get(fmt.Sprint(rows), func() (*Size, error) {
 			compiled = true
 			return new(Size), nil
 		})
@@ -230,11 +231,11 @@ func TestAnAcceleratorHoldsFewProgramsAndNothingAfterClose(t *testing.T) {
 	require.Empty(t, device.live)
 	require.Zero(t, device.loaded)
 	require.Equal(t, 1, device.closed)
-	_, err = run(m, m.OwnSize(), make([]float32, 6))
+	_, err = run(m, m.own, make([]float32, 6))
 	require.EqualError(t, err, "the model is closed")
 
 	require.NoError(t, onHost.Close())
-	assertProduct(t, onHost, onHost.OwnSize(), 3, 1)
+	assertProduct(t, onHost, onHost.own, 3, 1)
 }
 
 func TestAnAcceleratorThatIsTooSmallIsClosed(t *testing.T) {
@@ -268,7 +269,7 @@ func TestAnAcceleratorGetsReorderedWeightsInTheirOwnOrder(t *testing.T) {
 		want[i], want[side+i] = float32(i*side+5), float32(i*side+70)
 	}
 	for _, m := range []*Model{onHost, moved} {
-		got, err := run(m, m.OwnSize(), x)
+		got, err := run(m, m.own, x)
 		require.NoError(t, err)
 		require.Equal(t, want, got)
 	}

@@ -5,7 +5,7 @@ import (
 	"sync"
 )
 
-// mostRecent is how many other numbers of rows stay compiled.
+// mostRecent is how many other sizes stay compiled.
 const mostRecent = 64
 
 // recent holds sizes, the one that was used last at the end.
@@ -15,24 +15,24 @@ type recent struct {
 }
 
 type recentEntry struct {
-	rows int
+	key  string
 	size func() (*Size, error)
 }
 
-// get compiles outside the lock, so that a new number of rows holds up no other.
-func (r *recent) get(rows int, compile func() (*Size, error)) (*Size, error) {
-	return r.use(rows, compile).size()
+// get compiles outside the lock, so that a new size holds up no other.
+func (r *recent) get(key string, compile func() (*Size, error)) (*Size, error) {
+	return r.use(key, compile).size()
 }
 
-func (r *recent) use(rows int, compile func() (*Size, error)) (entry recentEntry) {
+func (r *recent) use(key string, compile func() (*Size, error)) (entry recentEntry) {
 	r.Lock()
 	defer r.Unlock()
-	i := slices.IndexFunc(r.entries, func(e recentEntry) bool { return e.rows == rows })
+	i := slices.IndexFunc(r.entries, func(e recentEntry) bool { return e.key == key })
 	if i >= 0 {
 		entry = r.entries[i]
 		r.entries = slices.Delete(r.entries, i, i+1)
 	} else {
-		entry = recentEntry{rows, sync.OnceValues(compile)}
+		entry = recentEntry{key, sync.OnceValues(compile)}
 	}
 	r.entries = append(r.entries, entry)
 	if len(r.entries) > mostRecent {

@@ -13,7 +13,7 @@ import (
 	"github.com/ampgorgonia/amp/internal/mem"
 )
 
-// mostPrograms is how many numbers of rows stay loaded on an accelerator.
+// mostPrograms is how many sizes stay loaded on an accelerator.
 const mostPrograms = 8
 
 // remote is a model's part on an accelerator.

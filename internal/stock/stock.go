@@ -100,6 +100,8 @@ type Op struct {
 	Writable bool
 	Numbers  [2]float64
 	Sliding  ir.Sliding
+	// Uneven says that the two ends of an axis have different padding.
+	Uneven   bool
 	Slice    *tensor.Slice
 	Into     *G.Value
 	Training *bool
