@@ -82,6 +82,13 @@ func (m *Model) sizeFor(values []G.Value, past int) (sized, error) {
 		return fmt.Errorf("input %q: its shape is %v, but its value's is %v; %s", in.Name, expected, shape, fmt.Sprintf(format, args...))
 	}
 	batch, err := m.served.Batch()
+	if lengths != nil && len(shape) == len(in.Shape) {
+		for _, axis := range m.served.Varying.VaryingAxes(in.Number) {
+			if shape[axis] != in.Shape[axis] && (err != nil || inputAxes(m, batch)[misfit] != axis) {
+				return sized{}, refuse("axis %d follows the other inputs, and any cache", axis)
+			}
+		}
+	}
 	if err != nil {
 		return sized{}, refuse("the model keeps its size, since %v", err)
 	}

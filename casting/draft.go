@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	G "gorgonia.org/gorgonia"
 
@@ -180,12 +181,9 @@ func (d *draft) finish() (err error) {
 	if d.data.Recipe, err = d.recipe.fields(); err != nil {
 		return err
 	}
-	scales := map[int]mem.Buffer{}
+	offsets := sync.OnceValue(d.data.OffsetShapes)
 	for i := range d.data.Weights {
-		w := &d.data.Weights[i]
-		if scale, ok := scales[w.Port]; ok {
-			w.Buffer = scale
-		}
+		w := d.data.Weights[i] // a scale has its memory by now
 		if w.Buffer.Data != nil {
 			continue
 		}
@@ -193,18 +191,24 @@ func (d *draft) finish() (err error) {
 		if err != nil {
 			return fmt.Errorf("%w, or name it as an input of the model", err)
 		}
-		if fp8, ok := d.data.FP8[w.Port]; ok {
-			w.Buffer, scales[fp8.ScalePort], err = fp8.Round(d.host, view, w.Shape)
+		if _, isFP8 := d.data.FP8[w.Port]; isFP8 {
+			err = d.data.RoundToFP8(d.host, i, view, offsets()[w.Port])
 		} else {
-			w.Buffer, err = store.Converted(d.host, view, w.Buffer.Type)
+			d.data.Weights[i].Buffer, err = d.converted(view, w.Buffer.Type)
 		}
 		if err != nil {
 			return fmt.Errorf("weight %q: %w", w.Name, err)
 		}
-		if w.Buffer.Data == view.Data && !d.borrows {
-			w.Buffer = mem.Alloc(view.Type, w.Buffer.Len)
-			d.host.Copy(w.Buffer.Whole(), view)
-		}
 	}
 	return d.start()
+}
+
+// converted returns a copy, unless the draft borrows.
+func (d *draft) converted(view mem.View, t mem.Type) (mem.Buffer, error) {
+	buffer, err := store.Converted(d.host, view, t)
+	if err == nil && buffer.Data == view.Data && !d.borrows {
+		buffer = mem.Alloc(t, buffer.Len)
+		d.host.Copy(buffer.Whole(), view)
+	}
+	return buffer, err
 }

@@ -138,6 +138,11 @@ func (d *draft) take(file store.File) (err error) {
 		t, _ := stored[n.Name()].Float()
 		return t
 	})
+	for i, w := range d.data.Weights {
+		if _, hasOffset := stored[store.OffsetPrefix+w.Name]; hasOffset && w.Buffer.Type.IsFP8() {
+			d.data.AddOffset(i, d.data.OffsetShapes()[w.Port], mem.Buffer{Type: mem.F32})
+		}
+	}
 	var wanted []store.Want
 	for _, w := range d.data.Weights {
 		if !isConstant(w.Name) {

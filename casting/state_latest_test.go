@@ -219,6 +219,16 @@ func TestStatesThatCannotBeCarriedAreRefused(t *testing.T) {
 	}
 }
 
+func TestPositionsThatAddThePastInGoAreRefused(t *testing.T) {
+	for _, first := range []any{5, 7} {
+		d := newDecoder("plain", 1, 5, 9)
+		positions := must(G.Add(counting(d.x.Graph(), "counting", 0, d.tokens), G.NewConstant(first)))
+		out := addToRows(d.out, must(G.ByIndices(fixed(d.x.Graph(), "table", mostTokens, width), positions, 0)))
+		_, _, err := casting.ConvertModel(G.Nodes{d.x}, G.Nodes{out}, append(d.states, casting.WithVarying(d.x, 1))...)
+		require.ErrorContains(t, err, "a constant that may be a length")
+	}
+}
+
 func TestGoroutinesWithTheirOwnStatesAreRightAndLeaveTheMemoryFlat(t *testing.T) {
 	const goroutines, requests = 16, 10_000
 	model, whole := newDecoder("heads", 1, 5, 7).convert(t, inFP32), newDecoder("heads", 1, 0, mostTokens)
@@ -259,11 +269,12 @@ func TestStatesAreExported(t *testing.T) {
 	x, sum, next, out := accumulator(2)
 	for precision, opts := range exchange.Precisions {
 		for name, model := range map[string]*casting.Model{
-			"cache": newDecoder("heads", 2, 5, 7).convert(t, opts...),
-			"sum":   converted(t, G.Nodes{x}, G.Nodes{out}, append(opts, casting.WithState(sum, next))...),
+			"cache":            newDecoder("heads", 2, 5, 7).convert(t, opts...),
+			"cache of one row": newDecoder("heads", 1, 5, 7).convert(t, opts...),
+			"sum":              converted(t, G.Nodes{x}, G.Nodes{out}, append(opts, casting.WithState(sum, next))...),
 		} {
 			inputs := []G.Value{x.Value(), x.Value(), x.Value()}
-			if name == "cache" {
+			if name != "sum" {
 				inputs = []G.Value{part(whole.x.Value(), 0, 4), part(whole.x.Value(), 4, 1), part(whole.x.Value(), 5, 4)}
 			}
 			state, outputs := model.NewState(), []G.Value{}

@@ -94,6 +94,9 @@ var overTokens = map[string]layer{
 		lower := tabulated(x.Graph(), name, t, t, func(i, j int) float64 { return math.Exp(causal(0)(i, j)) / 4 })
 		return must(G.Add(x, mixTokens(lower, x)))
 	},
+	"a running sum alone": func(x *G.Node, _, t int, name string) *G.Node {
+		return mixTokens(tabulated(x.Graph(), name, t, t, func(i, j int) float64 { return math.Exp(causal(0)(i, j)) / 4 }), x)
+	},
 	"a table": func(x *G.Node, _, t int, name string) *G.Node {
 		return addToRows(x, slice(fixed(x.Graph(), name, tableRows, width), G.S(0, t)))
 	},
@@ -154,6 +157,19 @@ var fixedOverTokens = map[string]layer{
 	"a mean by hand, scaled first": func(x *G.Node, _, t int, _ string) *G.Node {
 		return spread(x, must(G.Sum(must(G.Mul(x, G.NewConstant(1/float32(t)))), 1)))
 	},
+	"a mean by a scalar node, later": func(x *G.Node, n, t int, name string) *G.Node {
+		sums := must(G.Neg(must(G.Mul(reshape(must(G.Sum(x, 1)), n, width), fixed(x.Graph(), name, width, width)))))
+		return spread(x, must(G.Div(sums, G.NewScalar(x.Graph(), G.Float32, G.WithName(name+".count"), G.WithValue(float32(t))))))
+	},
+	"a mean of all by a tensor": func(x *G.Node, n, t int, name string) *G.Node {
+		counts := tabulated(x.Graph(), name, n, 1, func(_, _ int) float64 { return float64(t * width) })
+		means := must(G.HadamardDiv(reshape(must(G.Sum(must(G.Sum(x, 1)), 1)), n, 1), counts))
+		return must(G.BroadcastSub(x, reshape(means, n, 1, 1), nil, []byte{1, 2}))
+	},
+	"positions from the end": func(x *G.Node, _, t int, name string) *G.Node {
+		positions := tabulated(x.Graph(), name, t, width, func(i, _ int) float64 { return float64(i) })
+		return addToRows(x, must(G.Sub(G.NewConstant(float32(t-1)), positions)))
+	},
 	"a mean by a product": func(x *G.Node, n, t int, name string) *G.Node {
 		shares := tabulated(x.Graph(), name, 1, t, func(_, _ int) float64 { return 1 / float64(t) })
 		return spread(x, must(G.Mul(shares, reshape(must(G.Transpose(x, 1, 0, 2)), t, n*width))))
@@ -207,6 +223,9 @@ var overPixels = map[string]layer{
 	},
 	"global pooling": func(x *G.Node, _, _ int, _ string) *G.Node {
 		return must(G.BroadcastHadamardProd(x, must(G.GlobalAveragePool2D(x)), nil, []byte{2, 3}))
+	},
+	"down, up and cropped": func(x *G.Node, _, _ int, name string) *G.Node {
+		return slice(must(G.Upsample2D(convolved(x, name, 3, 1, 2, 1), 2)), nil, nil, G.S(0, x.Shape()[2]), G.S(0, x.Shape()[3]))
 	},
 	"upsampling": func(x *G.Node, _, _ int, _ string) *G.Node { return must(G.Upsample2D(x, 2)) },
 	"a group norm": func(x *G.Node, _, _ int, name string) *G.Node {
@@ -343,6 +362,14 @@ func TestRandomGraphsAgreeWithThoseBuiltAtTheSizeOrAreRefused(t *testing.T) {
 		agreed++
 	})
 	require.Positive(t, agreed)
+}
+
+func TestACausalMaskMayBeInFP8(t *testing.T) {
+	names, fp8 := []string{"a running sum"}, casting.WithWeights(dtypes.Float8E4M3)
+	x, out := layered(names, 2, 6)
+	model := must(convertVarying(x, out, fp8))
+	x, out = layered(names, 3, 9)
+	requireLikeItsGraph(t, model, x, out, 1e-2, inFP32)
 }
 
 func TestOneTokenIsTheFirstOfMany(t *testing.T) {

@@ -109,7 +109,7 @@ def main() -> None:
             failed = True
     for precision, count in counts.items():
         print(f"{count} models in {precision[1:]} use up to {worst[precision]:.0%} of their bounds")
-    for name in ("cache", "sum"):
+    for name in ("cache", "cache of one row", "sum"):
         for precision in ROUNDING:
             check_states(folder / f"{name}.{precision}.stateful")
     check_noise(folder / "noise.model")

@@ -74,7 +74,7 @@ func (c *comparison) printRows(title, format string, s source, theirs reference,
 
 func accuracyTable() error {
 	c := &comparison{folder: must(os.MkdirTemp("", "pretrained"))}
-	defer os.RemoveAll(c.folder)
+	defer func() { _ = os.RemoveAll(c.folder) }()
 	var theirs map[string]reference
 	if err := askPeer(&theirs, "accuracy", c.folder, fmt.Sprint(*share)); err != nil {
 		return err

@@ -31,7 +31,7 @@ HALF = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp8": torch.bfloat16}
 
 
 def with_fp8_weights(model: nn.Module) -> nn.Module:
-    """Rounds the weights of products to E4M3, with a scale for each output channel."""
+    """Rounds the weights of products to E4M3, with a scale for each output channel and no offset."""
     model = copy.deepcopy(model)
     for layer in model.modules():
         if isinstance(layer, nn.Linear | nn.Conv2d | Conv1D):
@@ -54,8 +54,9 @@ def save(folder: Path, name: str, tensor: torch.Tensor) -> None:
     tensor.float().contiguous().numpy().tofile(folder / name)
 
 
-def greedy(model: Any, ids: torch.Tensor, tokens: int) -> torch.Tensor:
-    return model.generate(ids, attention_mask=torch.ones_like(ids), do_sample=False, max_new_tokens=tokens)[0]
+def greedy(model: nn.Module, ids: torch.Tensor, tokens: int) -> torch.Tensor:
+    generate: Any = model.generate
+    return generate(ids, attention_mask=torch.ones_like(ids), do_sample=False, max_new_tokens=tokens)[0]
 
 
 def continued(name: str, prompt: str, tokens: int) -> str:
@@ -86,7 +87,9 @@ def minilm_accuracy(folder: Path, paragraphs: list[str], share: float) -> dict[s
     sentences = PROMPTS + [s for s in ". ".join(paragraphs).split(". ") if len(s) < 400][: int(256 * share) - 2]
 
     def embed(model: nn.Module) -> torch.Tensor:
-        batches = [tokenizer(sentences[i : i + 16], padding=True, return_tensors="pt") for i in range(0, len(sentences), 16)]
+        batches = [
+            tokenizer(sentences[i : i + 16], padding=True, return_tensors="pt") for i in range(0, len(sentences), 16)
+        ]
         sums = [(model(**x).last_hidden_state.float() * x.attention_mask[..., None]).sum(1) for x in batches]
         return nn.functional.normalize(torch.cat(sums))
 
@@ -123,7 +126,7 @@ def accuracy(folder: Path, share: float) -> dict[str, Any]:
 
 
 def median_seconds(run: Callable[[], object]) -> float:
-    times = []
+    times: list[float] = []
     while len(times) < 4 or sum(times[1:]) < 0.5:
         start = time.perf_counter()
         run()

@@ -110,7 +110,8 @@ func rowsOf(before, after *converted.Model) (rows []row, err error) {
 		if i < len(before.Weights) {
 			old := before.Tensor(before.Weights[i])
 			if r.From, r.BytesBefore = old.Dtype, int64(before.Weights[i].Buffer.Size()); r.From != r.To {
-				err = cmp.Or(err, r.measure(old, t, byPort[after.FP8[w.Port].ScalePort]))
+				fp8 := after.FP8[w.Port]
+				err = cmp.Or(err, r.measure(old, t, byPort[fp8.ScalePort], byPort[fp8.OffsetPort]))
 			}
 		}
 		rows = append(rows, r)
@@ -119,8 +120,11 @@ func rowsOf(before, after *converted.Model) (rows []row, err error) {
 }
 
 // measure counts what a weight has lost in FP8.
-func (r *row) measure(old, rounded, scale store.Tensor) error {
+func (r *row) measure(old, rounded, scale, offset store.Tensor) error {
 	scaled, err := rounded.Scaled(scale, nil, nil)
+	if err == nil && offset.Shape != nil {
+		scaled, err = scaled.Shifted(offset)
+	}
 	if err != nil {
 		return err
 	}

@@ -86,18 +86,6 @@ func (m *Model) Source(host kernel.Backend) (_ *serve.Source, err error) {
 
 func (m *Model) lower(g *ir.Graph) *ir.Graph { return quantise.Apply(primitives(g), m.FP8) }
 
-// ScaleShapes returns, by port, that of each weight which could be FP8.
-func (m *Model) ScaleShapes() map[int][]int { return quantise.ScaleShapes(primitives(m.Graph)) }
-
-// SetFP8 gives the weight of that number an FP8 type, and adds its scale to the weights. Neither has memory then.
-func (m *Model) SetFP8(number int, t mem.Type, scaleShape []int) {
-	port := m.freePort()
-	w := &m.Weights[number]
-	w.Buffer = mem.Buffer{Type: t}
-	m.FP8[w.Port] = quantise.Weight{Type: t, ScalePort: port, ScaleShape: scaleShape}
-	m.Weights = append(m.Weights, serve.Weight{Name: store.ScalePrefix + w.Name, Port: port, Shape: scaleShape, Buffer: mem.Buffer{Type: mem.F32}})
-}
-
 // File returns the model under its seal. It reads the model's memory when it is written.
 func (m *Model) File() (*store.File, error) {
 	file, state := &store.File{}, map[string]any{}

@@ -34,6 +34,8 @@ type savedPort struct {
 	Shape []int  `json:"shape,omitempty"`
 	// Scale is the port of an FP8 weight's scale.
 	Scale int `json:"scale,omitempty"`
+	// ScaleAndOffset takes its place for a weight that has both, so that a reader which knows no offsets refuses it.
+	ScaleAndOffset *[2]int `json:"scale_and_offset,omitempty"`
 }
 
 // portDtypes go by their Go names.
@@ -66,7 +68,13 @@ func (m *Model) program() *program {
 	}
 	p := &program{Inputs: saved(m.Inputs), Outputs: saved(m.Outputs), Graph: m.Graph.List(), FoldsFirstAxis: m.FoldsFirstAxis}
 	for _, w := range m.Weights {
-		p.Weights = append(p.Weights, savedPort{Name: w.Name, Port: w.Port, Scale: m.FP8[w.Port].ScalePort})
+		weight, fp8 := savedPort{Name: w.Name, Port: w.Port}, m.FP8[w.Port]
+		if fp8.OffsetShape == nil {
+			weight.Scale = fp8.ScalePort
+		} else {
+			weight.ScaleAndOffset = &[2]int{fp8.ScalePort, fp8.OffsetPort}
+		}
+		p.Weights = append(p.Weights, weight)
 	}
 	return p
 }
@@ -156,7 +164,7 @@ func (p *program) model(file *store.File) (*Model, error) {
 	m.Weights, errs[3] = table.addWeights(p.Weights, file)
 	err := errors.Join(errs[:]...)
 	if err == nil {
-		m.FP8, err = table.scales(p.Weights, sync.OnceValue(m.ScaleShapes))
+		m.FP8, err = table.scales(p.Weights, sync.OnceValue(m.ScaleShapes), sync.OnceValue(m.OffsetShapes))
 	}
 	if err != nil {
 		return nil, err
@@ -164,19 +172,25 @@ func (p *program) model(file *store.File) (*Model, error) {
 	return m, table.check(m)
 }
 
-// scales asks for the shape that each port's scale must have only if there is one.
-func (table portTable) scales(weights []savedPort, shapes func() map[int][]int) (map[int]quantise.Weight, error) {
+// scales asks for the shapes that scales and offsets must have only if there are any.
+func (table portTable) scales(weights []savedPort, scaleShapes, offsetShapes func() map[int][]int) (map[int]quantise.Weight, error) {
+	fits := func(port int, shape []int) bool {
+		isWeight := slices.ContainsFunc(weights, func(w savedPort) bool { return w.Port == port })
+		return isWeight && table[port].typ == mem.F32 && shape != nil && slices.Equal(table[port].shape, shape)
+	}
 	all := map[int]quantise.Weight{}
 	for _, w := range weights {
-		if w.Scale == 0 {
+		if w.Scale == 0 && w.ScaleAndOffset == nil {
 			continue
 		}
-		typ, scale, shape := table[w.Port].typ, table[w.Scale], shapes()[w.Port]
-		isWeight := slices.ContainsFunc(weights, func(other savedPort) bool { return other.Port == w.Scale })
-		if !typ.IsFP8() || !isWeight || scale.typ != mem.F32 || shape == nil || !slices.Equal(scale.shape, shape) {
+		fp8 := quantise.Weight{Type: table[w.Port].typ, ScalePort: w.Scale, ScaleShape: scaleShapes()[w.Port]}
+		if ports := w.ScaleAndOffset; ports != nil {
+			fp8.ScalePort, fp8.OffsetPort, fp8.OffsetShape = ports[0], ports[1], offsetShapes()[w.Port]
+		}
+		if !fp8.Type.IsFP8() || !fits(fp8.ScalePort, fp8.ScaleShape) || w.ScaleAndOffset != nil && !fits(fp8.OffsetPort, fp8.OffsetShape) {
 			return nil, fmt.Errorf("%q does not fit its scale", w.Name)
 		}
-		all[w.Port] = quantise.Weight{Type: typ, ScalePort: w.Scale, ScaleShape: shape}
+		all[w.Port] = fp8
 	}
 	return all, nil
 }

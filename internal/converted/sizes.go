@@ -83,16 +83,26 @@ func (m *Model) follow(host kernel.Backend) (*varying.Program, error) {
 	for _, a := range m.Sizes.Varying {
 		s.Axes = append(s.Axes, varying.Axis{Port: m.Inputs[a[0]].Number, Axis: a[1]})
 	}
-	s.Weight = func(port int) []float64 {
-		w := m.Weights[slices.IndexFunc(m.Weights, func(w serve.Weight) bool { return w.Port == port })]
-		if !w.Buffer.Type.IsFloat() && w.Buffer.Type != mem.Int {
-			return nil
-		}
-		numbers := make([]float64, w.Buffer.Len)
-		host.Copy(mem.Of(mem.F64, numbers).Whole(), w.Elements().Whole())
-		return numbers
-	}
+	s.Weight = func(port int) []float64 { return m.numbers(host, port) }
+	s.IsScaled = func(port int) bool { return m.FP8[port].ScaleShape != nil }
 	return varying.Follow(s)
+}
+
+// numbers returns those that a weight stands for, or nil if they are not plain ones.
+func (m *Model) numbers(host kernel.Backend, port int) []float64 {
+	w, fp8 := m.Weights[slices.IndexFunc(m.Weights, func(w serve.Weight) bool { return w.Port == port })], m.FP8[port]
+	if w.Buffer.Type == mem.Bytes || fp8.OffsetShape != nil {
+		return nil
+	}
+	numbers := make([]float64, w.Buffer.Len)
+	host.Copy(mem.Of(mem.F64, numbers).Whole(), w.Elements().Whole())
+	if fp8.ScaleShape != nil {
+		scale, where := m.numbers(host, fp8.ScalePort), mem.Dense(fp8.ScaleShape...).Broadcast(w.Shape)
+		for i, x := range numbers {
+			numbers[i] = float64(float32(x * scale[where.At(i)]))
+		}
+	}
+	return numbers
 }
 
 func (m *Model) freePort() int {

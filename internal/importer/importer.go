@@ -30,9 +30,9 @@ type importer struct {
 	serving        *G.Node
 	ports, streams int
 	openSizes      map[*G.Node]bool
-	// isFixed marks what does not follow from the inputs, and isPaired the repeats that meet an operand of their shape.
-	isFixed, isPaired map[*G.Node]bool
-	tilings           map[*ir.Value]tiling
+	// isPaired marks the repeats that meet an operand of their shape.
+	isPaired map[*G.Node]bool
+	tilings  map[*ir.Value]tiling
 }
 
 func newImporter(r *Reader, s Settings) *importer {

@@ -90,8 +90,8 @@ func (im *importer) slice(n *G.Node, op *stock.Op, x *ir.Value) *ir.Value {
 	im.Slices = append(im.Slices, SeenSlice{n, op.Slice, bounds(*op.Slice)})
 	box, shape := ir.NewBox(len(x.Shape)), slices.Clone(x.Shape)
 	box.Start()[axis], box.Step()[axis], shape[axis] = start, step, count
-	if im.Varying && *op.Slice != nil && count == x.Shape[axis] && im.isFixed[im.Children(n)[0]] {
-		return im.Add(ir.Value{Op: ir.Slice, Args: []*ir.Value{x}, Shape: shape, Ints: box}) // a shorter sequence takes less of the table
+	if im.Varying && *op.Slice != nil {
+		return im.KeptSlice(x, box, shape...)
 	}
 	return im.Slice(x, box, shape...)
 }

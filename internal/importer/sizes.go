@@ -30,10 +30,9 @@ func (im *importer) findOpenSizes(request Request) {
 			isRead[x] = isRead[x] || isRead[n] || request.Values.Contains(n)
 		}
 	}
-	im.openSizes, im.isFixed = map[*G.Node]bool{}, map[*G.Node]bool{}
+	im.openSizes = map[*G.Node]bool{}
 	im.findPaired(nodes)
 	for _, n := range nodes {
-		im.isFixed[n] = !varies[n]
 		if im.Op(n).Kind != stock.Size {
 			continue
 		}

@@ -149,6 +149,15 @@ func (b *Builder) Slice(x *Value, box Box, shape ...int) *Value {
 	return b.view(Slice, x, shape, box)
 }
 
+// KeptSlice is Slice, but is neither dropped nor merged. At another size it may take something else.
+func (b *Builder) KeptSlice(x *Value, box Box, shape ...int) *Value {
+	if x.Op == Transpose {
+		back := Inverse(x.Ints)
+		return b.Transpose(b.KeptSlice(x.Args[0], box.permute(back), mem.Permute(shape, back)...), x.Ints...)
+	}
+	return b.view(Slice, x, shape, box)
+}
+
 // Place returns the sum of the parts, each in its box, and zero elsewhere.
 func (b *Builder) Place(parts []*Value, boxes []Box, shape ...int) *Value {
 	if len(parts) == 1 && slices.Equal(parts[0].Shape, shape) && slices.Equal(boxes[0], NewBox(len(shape))) {

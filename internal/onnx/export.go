@@ -254,6 +254,9 @@ func (e *exporter) port(number int) tensor {
 	e.initializers = append(e.initializers, initializer{t.name, w.Shape, w.Elements()})
 	if fp8, isScaled := e.fp8[number]; isScaled {
 		t = e.elementwise("Mul", mem.F32, t, e.port(fp8.ScalePort))
+		if fp8.OffsetShape != nil {
+			t = e.elementwise("Add", mem.F32, t, e.port(fp8.OffsetPort))
+		}
 	}
 	e.ports[number] = t
 	return t

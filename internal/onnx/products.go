@@ -30,8 +30,8 @@ func (e *exporter) operands(x, y, product *ir.Value) (tensor, tensor) {
 // fitsFP16 is false for an FP8 weight that would lose its numbers there, once it is scaled. Our own products scale their results.
 func (e *exporter) fitsFP16(x *ir.Value) bool {
 	fp8, isScaled := e.fp8[x.Base().Port]
-	if !isScaled {
-		return true
+	if !isScaled || fp8.OffsetShape != nil {
+		return !isScaled
 	}
 	limits, _ := dtypes.LimitsOf(tensors.DtypeOf(fp8.Type))
 	return !slices.ContainsFunc(mem.As[float32](e.weights[fp8.ScalePort].Buffer), func(scale float32) bool {

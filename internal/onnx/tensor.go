@@ -90,8 +90,10 @@ func (e *exporter) reshaped(t tensor, shape []int) string {
 	sides := slices.Clone(shape)
 	if axis := slices.IndexFunc(sides, e.varies); axis >= 0 && !slices.ContainsFunc(sides[axis+1:], e.varies) {
 		sides[axis] = -1
+	} else if axis >= 0 { // the side of an empty cache is 0
+		return e.op("Reshape", []string{t.name, e.sizes(sides...)}, attribute{"allowzero", 1})
 	}
-	return e.op("Reshape", []string{t.name, e.sizes(sides...)})
+	return e.op("Reshape", []string{t.name, e.ints(sides...)})
 }
 
 // expand repeats t until it has a shape.

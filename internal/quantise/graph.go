@@ -15,6 +15,9 @@ type Weight struct {
 	Type       mem.Type
 	ScalePort  int
 	ScaleShape []int
+	// OffsetShape is nil unless an offset is added to the scaled elements.
+	OffsetPort  int
+	OffsetShape []int
 }
 
 // reading is an argument of a product, or the table of a lookup.
@@ -103,32 +106,33 @@ func Apply(g *ir.Graph, weights map[int]Weight) *ir.Graph {
 		if w, ok := weights[v.Port]; ok && v.Op == ir.Input {
 			changed.Type = w.Type
 		}
-		var scales []*ir.Value
+		var scaled []reading
 		for i, arg := range v.Args {
-			if w, ok := weights[arg.Base().Port]; ok && arg.Base().Op == ir.Input && !v.Op.IsView() && !v.IsSize() {
-				scales = append(scales, w.scaleOf(b, reading{v, i}, args))
+			if _, ok := weights[arg.Base().Port]; ok && arg.Base().Op == ir.Input && !v.Op.IsView() && !v.IsSize() {
+				scaled = append(scaled, reading{v, i})
 			}
 		}
-		if scales == nil {
+		if scaled == nil {
 			return b.Like(&changed, args...)
 		}
-		changed.Type, changed.Pinned = mem.F32, false
-		result := b.Like(&changed, args...)
-		for i, scale := range scales {
-			product := ir.Value{Op: ir.Map, Fn: pointwise.Mul, Args: []*ir.Value{result, b.Broadcast(scale, v.Shape...)}, Shape: v.Shape}
-			if i == len(scales)-1 {
-				product.Type, product.Pinned = v.Type, v.Pinned
+		changed.Type, changed.Pinned, changed.Args = mem.F32, false, args
+		for _, r := range scaled {
+			w := weights[v.Args[r.arg].Base().Port]
+			scale := w.scaleOf(b, r, args)
+			changed = ir.Value{Op: ir.Map, Fn: pointwise.Mul, Args: []*ir.Value{b.Add(changed), b.Broadcast(scale, v.Shape...)}, Shape: v.Shape}
+			if w.OffsetShape != nil {
+				changed = w.addOffset(b, r, args, b.Add(changed))
 			}
-			result = b.Add(product)
 		}
-		return result
+		changed.Type, changed.Pinned = v.Type, v.Pinned
+		return b.Add(changed)
 	})
 }
 
 // scaleOf returns what the reader's result is to be multiplied by, once it is broadcast.
 func (w Weight) scaleOf(b *ir.Builder, r reading, args []*ir.Value) *ir.Value {
 	operand := r.reader.Args[r.arg]
-	scale := w.viewedLike(b, operand)
+	scale := viewedLike(b, operand, w.ScalePort, w.ScaleShape)
 	layout, _ := layoutIn(operand, w.ScaleShape)
 	shape := slices.Clone(operand.Shape)
 	for axis, stride := range layout.Strides {
@@ -142,9 +146,10 @@ func (w Weight) scaleOf(b *ir.Builder, r reading, args []*ir.Value) *ir.Value {
 	return scale
 }
 
-func (w Weight) viewedLike(b *ir.Builder, view *ir.Value) *ir.Value {
+// viewedLike returns the numbers of a port, one for each element of a weight's view.
+func viewedLike(b *ir.Builder, view *ir.Value, port int, shape []int) *ir.Value {
 	if view.Op == ir.Input {
-		return b.Broadcast(b.Input(w.ScalePort, mem.F32, w.ScaleShape...), view.Shape...)
+		return b.Broadcast(b.Input(port, mem.F32, shape...), view.Shape...)
 	}
-	return b.Like(view, w.viewedLike(b, view.Args[0]))
+	return b.Like(view, viewedLike(b, view.Args[0], port, shape))
 }

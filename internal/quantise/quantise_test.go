@@ -111,7 +111,7 @@ func TestScalesAfterAProductEqualScalesOnItsWeight(t *testing.T) {
 			w := b.Port(4, 6)
 			g := b.Giving(c.read(b, w))
 			require.Equal(t, c.scale, ScaleShapes(g)[w.Port])
-			quantised := Apply(g, map[int]Weight{w.Port: {mem.E4M3, scalePort, c.scale}})
+			quantised := Apply(g, map[int]Weight{w.Port: {Type: mem.E4M3, ScalePort: scalePort, ScaleShape: c.scale}})
 			require.NoError(t, quantised.Verify())
 
 			ports := irtest.Ports{}
@@ -139,7 +139,7 @@ func TestAResultIsRoundedOnlyOnceItIsScaled(t *testing.T) {
 	x, w := b.Port(3, 4), b.Port(4, 6)
 	product := b.MatMul(x, w, mem.F16)
 	product.Type, product.Pinned = mem.F16, true
-	quantised := Apply(b.Giving(product), map[int]Weight{w.Port: {mem.E4M3, 9, []int{1, 6}}})
+	quantised := Apply(b.Giving(product), map[int]Weight{w.Port: {Type: mem.E4M3, ScalePort: 9, ScaleShape: []int{1, 6}}})
 	irtest.Require(t, quantised, `
 		%0 = input fp32[3 4] port=0
 		%1 = input e4m3[4 6] port=1

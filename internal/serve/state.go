@@ -35,7 +35,7 @@ func (s *State) Input(number int, t mem.Type, shape []int) (Tensor, error) {
 		return NewTensor(t, shape)
 	}
 	if held := s.held[number]; !slices.Equal(held.Shape, shape) {
-		return held, fmt.Errorf("it has the shape %v, but these inputs need %v; the runs of one state must have the same rows", held.Shape, shape)
+		return held, fmt.Errorf("it has the shape %v, but these inputs need %v; the runs of one state must have the same rows and sizes", held.Shape, shape)
 	}
 	return s.held[number], nil
 }

@@ -137,6 +137,28 @@ func (t Tensor) Scaled(scale Tensor, zero *Tensor, block []int) (Tensor, error) 
 	return Tensor{Name: t.Name, Dtype: Dtypes[mem.F32], Shape: t.Shape, WriteTo: write}, nil
 }
 
+// Shifted returns a matrix plus a row or a column, in fp32.
+func (t Tensor) Shifted(offset Tensor) (Tensor, error) {
+	if len(t.Shape) != 2 || !slices.Equal(offset.Shape, []int{1, t.Shape[1]}) && !slices.Equal(offset.Shape, []int{t.Shape[0], 1}) {
+		return t, fmt.Errorf("tensor %q, of shape %v, does not fit its offset %q", t.Name, t.Shape, offset.Name)
+	}
+	write := func(w io.Writer) error {
+		offsets, err := offset.Numbers()
+		if err != nil {
+			return err
+		}
+		return t.eachNumbers(func(first int, numbers []float64) error {
+			results := make([]float32, len(numbers))
+			for i, x := range numbers {
+				row, col := (first+i)/t.Shape[1], (first+i)%t.Shape[1]
+				results[i] = float32(x + offsets[row%offset.Shape[0]+col%offset.Shape[1]])
+			}
+			return Bytes(mem.As[byte](mem.Of(mem.F32, results)))(w)
+		})
+	}
+	return Tensor{Name: t.Name, Dtype: Dtypes[mem.F32], Shape: t.Shape, WriteTo: write}, nil
+}
+
 // blockOf returns the number of the block that holds an element, and how many from there on it holds in a row.
 func blockOf(element int, shape, grid, block []int) (number, run int) {
 	last := len(shape) - 1

@@ -14,6 +14,9 @@ import (
 // ScalePrefix starts the name of the factors by which an FP8 weight of a converted model is multiplied.
 const ScalePrefix = StatePrefix + "scale/"
 
+// OffsetPrefix starts that of the numbers which are then added to some.
+const OffsetPrefix = StatePrefix + "offset/"
+
 // role is what a tensor does for a quantised weight.
 type role uint8
 
@@ -22,6 +25,7 @@ const (
 	unknownRole role = iota
 	scaleRole
 	zeroRole
+	offsetRole
 	// activationRole says how its layer's input or output was rounded, which does not change what the weight means.
 	activationRole
 )
@@ -77,6 +81,9 @@ func weightOf(name string, all map[string]Tensor) (string, role) {
 	if before, after, isOurs := strings.Cut(name, ScalePrefix); isOurs {
 		return before + after, scaleRole
 	}
+	if before, after, isOurs := strings.Cut(name, OffsetPrefix); isOurs {
+		return before + after, offsetRole
+	}
 	if match := afterWeight.FindStringSubmatch(name); match != nil && all[match[1]].WriteTo != nil {
 		if all[match[1]].isQuantised() {
 			return match[1], roles[match[2]]
@@ -98,7 +105,7 @@ func weightOf(name string, all map[string]Tensor) (string, role) {
 // scaling is a weight, and its companions.
 type scaling struct {
 	weight, scale Tensor
-	zero          *Tensor
+	zero, offset  *Tensor
 	companions    []Companion
 }
 
@@ -116,6 +123,9 @@ func (f *File) ApplyScales(block []int, isLeft func(weight, scale string) bool) 
 		sides, err := s.blockSides(block, proven)
 		if err == nil {
 			applied[s.weight.Name], err = s.weight.Scaled(s.scale, s.zero, sides)
+		}
+		if err == nil && s.offset != nil {
+			applied[s.weight.Name], err = applied[s.weight.Name].Shifted(*s.offset)
 		}
 		if err != nil {
 			return err
@@ -150,6 +160,9 @@ func (f *File) scalings(isLeft func(weight, scale string) bool) (found []scaling
 			continue
 		}
 		s.scale = byRole[scaleRole][0]
+		if offsets := byRole[offsetRole]; offsets != nil {
+			s.offset = &offsets[0]
+		}
 		if zeros := byRole[zeroRole]; zeros != nil {
 			if s.zero = &zeros[0]; !mem.SameShape(s.zero.Shape, s.scale.Shape) {
 				return nil, fmt.Errorf("%q and %q differ in their shapes", s.zero.Name, s.scale.Name)

@@ -22,12 +22,16 @@ func (n *node) move(place int, start *Length) {
 
 func (f *follower) slice(n *node) {
 	x, box, links := f.natural(n.Args[0]), ir.Box(n.Ints), ir.Axes(len(n.Shape))
-	// The importer keeps a slice that takes all of a weight.
+	// The importer keeps a slice that takes everything.
 	takesAll := slices.Equal(n.Shape, x.Shape)
 	for axis, start := range box.Start() {
 		have, count := x.places.along(axis), n.Shape[axis]
+		crop := x.side(axis).before(count)
 		switch {
-		case count == x.Shape[axis] && (!takesAll || len(have) > 0):
+		case crop != nil && start == 0 && box.Step()[axis] == 1 && (takesAll || count < x.Shape[axis]):
+			n.places = n.join(places{{axis, 1, crop}}, n.places)
+			n.needAtMost(crop, x.side(axis))
+		case count == x.Shape[axis] && (!takesAll || len(have) > 0 || f.isData[n.ID]):
 			continue
 		case box.Step()[axis] != 1 && len(have)+len(n.places.along(axis)) > 0:
 			n.refuse("slices a varying axis in steps")
@@ -42,6 +46,20 @@ func (f *follower) slice(n *node) {
 		links[axis] = unlinked
 	}
 	f.link(n, n.Args, links)
+}
+
+// before returns the length of a given size that l was scaled down from and up again, or nil. A crop to that size undoes the rounding.
+func (l *Length) before(own int) *Length {
+	for _, t := range l.Terms {
+		for _, x := range t.Lengths {
+			if l.Divisor > 1 && x.own == own {
+				return x
+			} else if found := x.before(own); found != nil {
+				return found
+			}
+		}
+	}
+	return nil
 }
 
 // sliceTable takes as many rows of a fixed axis as the reader wants.
@@ -81,7 +99,7 @@ func sliceVarying(n, x *node, axis int) {
 	first, last := n.Ints[axis], n.Ints[axis]+n.Shape[axis]
 	start, end := bound(first, side), bound(last, side)
 	if len(have) > 1 || have[0].extent() != x.Shape[axis] || start == nil || end == nil {
-		n.refuse("takes %d:%d of a varying axis of %d, and nothing tells what it would take of another; only bounds near an end can follow", first, last, side.own)
+		n.refuse("takes %d:%d of a varying axis of %d, and nothing tells what it would take of another; a bound must be near an end or at a seam, and not both", first, last, side.own)
 		return
 	}
 	count := sum([]Term{end.times(1), start.times(-1)}, 0, 1)

@@ -23,7 +23,7 @@ func (c condition) refusal(sizes Sizes) error {
 	switch {
 	case c.isEquation:
 		return &Refusal{c.node, fmt.Sprintf("needs %v to equal %v, but they would be %d and %d", c.left, c.right, left, right)}
-	case c.left.IsFixed():
+	case !c.right.IsFixed():
 		return &Refusal{c.node, fmt.Sprintf("needs %v to be at least %d, but it would be %d", c.right, left, right)}
 	}
 	return &Refusal{c.node, fmt.Sprintf("has room for %d positions, but %v would be %d", right, c.left, left)}

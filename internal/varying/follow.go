@@ -43,6 +43,14 @@ func (n *node) needAtMost(left, right *Length) {
 	n.conditions = append(n.conditions, condition{left, right, false, n.Origin.Name})
 }
 
+// computed looks through what only moves or rounds elements.
+func (n *node) computed() *node {
+	for n.Op.IsView() || n.IsCast() {
+		n = n.args[0]
+	}
+	return n
+}
+
 // side returns the length of a whole axis.
 func (n *node) side(axis int) *Length { return n.places.along(axis).scale(n.Shape[axis]) }
 
@@ -107,10 +115,10 @@ func (f *follower) variant(v *ir.Value, wanted places) *node {
 // follow takes a node that has the places which its reader wants. It adds those of the arguments, and makes these.
 func (f *follower) follow(n *node) {
 	switch {
-	case n.Op == ir.Input && f.isData[n.ID]:
-		n.places = n.join(f.inputs[n.Port], n.places)
-	case n.Op == ir.Input && n.places != nil:
-		f.findPattern(n)
+	case n.Op == ir.Input:
+		if n.places = n.join(f.inputs[n.Port], n.places); n.places != nil && !f.isData[n.ID] {
+			f.findPattern(n)
+		}
 	case n.Op.IsLeaf():
 	case n.Op == ir.Reshape:
 		n.args = []*node{f.reshaped(n, n.Args[0], n.Shape, &n.places)}

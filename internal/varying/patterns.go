@@ -36,12 +36,15 @@ func (f *follower) findPattern(n *node) {
 		}
 	}
 	const leastShown = 3 // positions
-	fits := elements != nil && !slices.ContainsFunc(p.changing, func(at place) bool { return at.length.own < leastShown })
+	if slices.ContainsFunc(p.changing, func(at place) bool { return at.length.own < leastShown }) {
+		n.refuse("would have to follow %v, and two positions do not show how; convert at a larger size", p.changing[0].length)
+	}
+	fits := elements != nil && (n.Type != mem.Bool || p.changing == nil)
 	switch {
 	case !fits || len(p.changing) > 2:
 		fits = false
 	case len(p.changing) == 0:
-		fits = !slices.ContainsFunc(p.apart, func(at place) bool { return isInverse(elements[0], at.length.own, n.Type) })
+		fits = !f.IsScaled(n.Port) && !slices.ContainsFunc(p.apart, func(at place) bool { return isInverse(elements[0], float64(at.length.own), n.Type) })
 	case len(p.changing) == 1:
 		p.feed = Feed{Kind: Positions, Start: f.firstPosition(int(elements[0])), Lengths: []*Length{p.changing[0].length}}
 		fits = p.feed.Start != nil && holds(func(i int) float64 { return float64(p.feed.Start.own + position(p.changing[0], i)) })
@@ -49,14 +52,14 @@ func (f *follower) findPattern(n *node) {
 		row, col := p.changing[0], p.changing[1]
 		lastRow, lastCol := (row.length.own-1)*row.stride(p.parts), (col.length.own-1)*col.stride(p.parts)
 		p.feed = Feed{Kind: Triangle, Lengths: []*Length{row.length, col.length}, Numbers: [3]float64{elements[lastRow], elements[lastRow+lastCol], elements[lastCol]}}
-		fits = n.Type.IsFloat() && holds(func(i int) float64 {
+		fits = holds(func(i int) float64 {
 			return p.feed.Numbers[1+cmp.Compare(position(col, i)-col.length.own, position(row, i)-row.length.own)]
 		})
 	}
-	if p.feed.Type = n.Type; n.Type.IsHalf() {
+	if p.feed.Type = n.Type; n.Type != mem.Int && n.Type != mem.F64 {
 		p.feed.Type = mem.F32
 	}
 	if n.pattern = p; !fits {
-		n.refuse("has the shape %v, and would have to follow %v; it neither repeats, nor counts the positions, nor is a causal mask, so slice a longer table instead", n.Shape, n.places[0].length)
+		n.refuse("has the shape %v, and would have to follow %v; only what repeats, counts the positions or is a whole causal mask can, so slice a longer table instead", n.Shape, n.places[0].length)
 	}
 }

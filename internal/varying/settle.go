@@ -75,7 +75,7 @@ func (f *follower) pass() (_ *Program, isSettled bool, _ error) {
 		p.outputs = append(p.outputs, f.natural(out.Value))
 		visit(f.natural(out.Value))
 	}
-	if f.learnInputs(p) || f.learnLengths(p) {
+	if f.learnInputs(p) || f.learnLengths(p) || f.learnMasks(p) {
 		return nil, false, nil
 	}
 	for _, n := range p.nodes {
@@ -83,7 +83,7 @@ func (f *follower) pass() (_ *Program, isSettled bool, _ error) {
 			return nil, false, n.refusal
 		}
 	}
-	return p, true, cmp.Or(f.checkOneReading(p), f.checkTables(p), checkConstants(p))
+	return p, true, cmp.Or(f.checkOneReading(p), f.checkTables(p), f.checkConstants(p))
 }
 
 // learnInputs lets an input vary wherever one of its readers needs that, and a state as its next value does.
@@ -101,6 +101,27 @@ func (f *follower) learnInputs(p *Program) bool {
 		}
 	}
 	return slices.ContainsFunc(f.States, func(s State) bool { return s.Axis == None && learn(s.Input, p.placesOf(s.Output)) })
+}
+
+// learnMasks lets a square causal mask vary along both axes, where its readers have asked for only one.
+func (f *follower) learnMasks(p *Program) bool {
+	for _, n := range p.nodes {
+		if n.pattern == nil || n.refusal == nil || len(n.places) != 1 {
+			continue
+		}
+		at := n.places[0]
+		for axis, side := range n.Shape {
+			square := &node{Value: n.Value, places: places{at, {axis, 1, at.length}}.sorted()}
+			if axis == at.axis || side != at.length.own {
+				continue
+			}
+			if f.findPattern(square); square.refusal == nil && square.pattern.feed.Kind == Triangle {
+				f.inputs[n.Port] = square.places
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // learnLengths replaces a declared length that must equal another, such as that of a mask of the tokens.

@@ -23,6 +23,8 @@ type Source struct {
 	Longest int
 	// Weight returns the numbers of any other port, or nil if they are not plain numbers.
 	Weight func(port int) []float64
+	// IsScaled reports whether a weight is in FP8.
+	IsScaled func(port int) bool
 	// FreePort is the first of those that nothing uses.
 	FreePort int
 }
