@@ -134,6 +134,15 @@ func TestACacheGivesWhatTheWholeSequenceDoes(t *testing.T) {
 	}
 }
 
+// The file is newDecoder("heads", 2, 5, 7), converted in fp32.
+func TestAStoredModelWithCachesKeepsOpening(t *testing.T) {
+	whole := newDecoder("heads", 3, 0, 12)
+	want, state := must(whole.convert(t, inFP32).Run(whole.x.Value()))[0], must(casting.Open("testdata/decoder-v3.safetensors")).NewState()
+	for first := 0; first < 12; first += 4 {
+		requireClose(t, part(want, first, 4), must(state.Run(part(whole.x.Value(), first, 4)))[0], 1e-5)
+	}
+}
+
 func TestTokensShareTheirProgramsAndAHalfCache(t *testing.T) {
 	model := newDecoder("heads", 1, 5, 7).convert(t)
 	state := model.NewState()

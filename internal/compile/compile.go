@@ -156,11 +156,12 @@ func runPasses(g *ir.Graph, c Config, passes []pass) (_ *ir.Graph, err error) {
 		if p.optional && debugging("nofusion") {
 			continue
 		}
+		before := g
 		if g, err = p.run(g, c); err != nil {
 			return nil, err
 		}
 		show(p.name, g)
-		if c.Verify || debugging("verify") {
+		if g != before && (c.Verify || debugging("verify")) {
 			if err := g.Verify(); err != nil {
 				return nil, fmt.Errorf("internal error after the pass %q: %w", p.name, err)
 			}

@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"math"
 	"slices"
-	"strconv"
 )
 
 // Builder makes a graph. It makes equal values only once, and its methods simplify as they go.
@@ -53,9 +52,11 @@ func (b *Builder) Add(v Value) *Value {
 }
 
 func (b *Builder) find(v *Value) *Value {
-	key := append(b.key[:0], byte(v.Op), byte(v.Type), byte(v.Fn), byte(v.Round))
-	for _, flag := range [...]bool{v.Pinned, v.Wide, v.Backward, v.Frozen} {
-		key = strconv.AppendBool(key, flag)
+	key := append(b.key[:0], byte(v.Op), byte(v.Type), byte(v.Fn), byte(v.Round), 0)
+	for i, flag := range [...]bool{v.Pinned, v.Wide, v.Backward, v.Frozen} {
+		if flag {
+			key[len(key)-1] |= 1 << i
+		}
 	}
 	key = binary.AppendUvarint(key, math.Float64bits(v.Number))
 	for _, list := range [...][]int{{v.Port, v.Layout.Offset}, v.Shape, v.Ints, v.Layout.Shape, v.Layout.Strides} {

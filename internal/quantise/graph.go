@@ -101,6 +101,9 @@ func layoutIn(view *ir.Value, scale []int) (mem.Layout, bool) {
 
 // Apply gives the weights, which are by port, their types and their scales.
 func Apply(g *ir.Graph, weights map[int]Weight) *ir.Graph {
+	if len(weights) == 0 {
+		return g
+	}
 	return ir.Rewrite(g, func(b *ir.Builder, v *ir.Value, args []*ir.Value) *ir.Value {
 		changed := *v
 		if w, ok := weights[v.Port]; ok && v.Op == ir.Input {

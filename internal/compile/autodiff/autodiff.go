@@ -23,6 +23,9 @@ func Differentiate(g *ir.Graph, scaling *Scaling) (*ir.Graph, error) {
 			targets[v.Args[0]] = append(targets[v.Args[0]], v.Args[1])
 		}
 	}
+	if len(targets) == 0 {
+		return g, nil
+	}
 	inner := innerCosts(g)
 	var err error
 	replaced := make([]*ir.Value, len(g.Values))

@@ -10,6 +10,9 @@ import (
 // MergePlaces writes the parts of a Place straight into the Place that alone reads it, as when joined
 // images are padded.
 func MergePlaces(g *ir.Graph) *ir.Graph {
+	if !slices.ContainsFunc(g.Values, func(v *ir.Value) bool { return v.Op == ir.Place && v.Args[0].Op == ir.Place }) {
+		return g
+	}
 	uses := g.Uses()
 	return ir.Rewrite(g, func(b *ir.Builder, v *ir.Value, args []*ir.Value) *ir.Value {
 		if v.Op != ir.Place || len(args) > 1 {

@@ -1,6 +1,8 @@
 package lower
 
 import (
+	"slices"
+
 	"github.com/ampgorgonia/amp/internal/ir"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/pointwise"
@@ -13,6 +15,9 @@ const maxRecomputed = 5
 // nothing more to be kept: a dropout mask from its key, a normalised row from the centred one. Only
 // fp32 values qualify, since they come out with the same bits.
 func Recompute(g *ir.Graph) *ir.Graph {
+	if !slices.ContainsFunc(g.Values, func(v *ir.Value) bool { return v.Backward }) {
+		return g
+	}
 	read, mustStore := make([]bool, len(g.Values)), make([]bool, len(g.Values))
 	for _, v := range g.Values {
 		for _, arg := range v.Args {

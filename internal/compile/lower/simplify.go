@@ -10,6 +10,9 @@ import (
 
 // Unwrap replaces each composite with the value that it equals.
 func Unwrap(g *ir.Graph) *ir.Graph {
+	if !slices.ContainsFunc(g.Values, func(v *ir.Value) bool { return v.Op == ir.Composite }) {
+		return g
+	}
 	return g.WithFixedSizes().Expanded(func(*ir.Value) bool { return false })
 }
 
@@ -31,6 +34,9 @@ func SumProducts(g *ir.Graph) *ir.Graph {
 				products[v.ID], absorbed[x], absorbed[y] = products[x], true, true
 			}
 		}
+	}
+	if !slices.Contains(absorbed, true) {
+		return g
 	}
 	return ir.Rewrite(g, func(b *ir.Builder, v *ir.Value, args []*ir.Value) *ir.Value {
 		if products[v.ID] == nil {
