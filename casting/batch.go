@@ -74,12 +74,12 @@ func (m *Model) sizeFor(values []G.Value, past int) (sized, error) {
 		return own, nil
 	}
 	in, shape := own.inputs[misfit], values[misfit].Shape()
+	atLengths := ""
+	if lengths != nil {
+		atLengths = " at these lengths"
+	}
 	refuse := func(format string, args ...any) error {
-		expected := fmt.Sprint(tensor.Shape(in.Shape))
-		if lengths != nil {
-			expected += " at these lengths"
-		}
-		return fmt.Errorf("input %q: its shape is %v, but its value's is %v; %s", in.Name, expected, shape, fmt.Sprintf(format, args...))
+		return fmt.Errorf("input %q: its shape is %v%s, but its value's is %v; %s", in.Name, tensor.Shape(in.Shape), atLengths, shape, fmt.Sprintf(format, args...))
 	}
 	batch, err := m.served.Batch()
 	if lengths != nil && len(shape) == len(in.Shape) {
@@ -109,7 +109,7 @@ func (m *Model) sizeFor(values []G.Value, past int) (sized, error) {
 		return sized{}, refuse("%s", rule)
 	}
 	if other := firstMisfit(inputs, values); other >= 0 {
-		return sized{}, fmt.Errorf("input %q: its shape is %v for the %d rows of %q, but its value's is %v", inputs[other].Name, tensor.Shape(inputs[other].Shape), n, in.Name, values[other].Shape())
+		return sized{}, fmt.Errorf("input %q: its shape is %v for the %d rows of %q%s, but its value's is %v", inputs[other].Name, tensor.Shape(inputs[other].Shape), n, in.Name, atLengths, values[other].Shape())
 	}
 	return sized{n, lengths, inputs, withRows(own.outputs, batch.OutputAxes, batch, n)}, nil
 }

@@ -18,7 +18,7 @@ type Report struct {
 	Kept []Kept
 	// Float64 is the nodes between products that stay in float64, since fp32 changed them.
 	Float64 G.Nodes
-	// KeptWeights is the weights that stay out of FP8 for the samples' sake.
+	// KeptWeights is the weights that stay in half precision, since FP8 changed the outputs.
 	KeptWeights []Kept
 	// Error is the largest error on the samples, as WithSamples measures it, or NaN without any.
 	Error float64

@@ -11,6 +11,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	G "gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
 
 	"github.com/ampgorgonia/amp/ampgorgonia"
 	"github.com/ampgorgonia/amp/casting"
@@ -63,4 +64,15 @@ func TestOffsetsAreExported(t *testing.T) {
 		ids, _, outputs := sharing(wordsAreRows)
 		exchange.RequireBatch(t, fmt.Sprint("offset-", wordsAreRows), G.Nodes{ids}, outputs)
 	}
+}
+
+func TestABatchOfMatricesHasAnOffsetInEach(t *testing.T) {
+	x := wave(G.NewGraph(), "x", 1, 2, width, 5)
+	rows := tabulated(G.NewGraph(), "w", 2*80, width, func(i, j int) float64 { return math.Sin(float64(i*i+7*j)) + float64(30*j*(1-i/80*2)) })
+	w := G.NodeFromAny(x.Graph(), tensor.New(tensor.WithShape(2, 80, width), tensor.WithBacking(rows.Value().Data())), G.WithName("w"))
+	inputs, outputs := G.Nodes{x}, G.Nodes{must(G.BatchedMatMul(w, x))}
+	model, report, err := casting.ConvertModel(inputs, outputs, casting.WithPrecision(dtypes.Float16), casting.WithWeights(dtypes.Float8E4M3))
+	require.NoError(t, err)
+	require.Empty(t, append(report.Kept, report.KeptWeights...))
+	require.InDeltaSlice(t, runModel(t, converted(t, inputs, outputs, inFP32), x.Value()), runModel(t, reopened(t, model), x.Value()), 0.3)
 }

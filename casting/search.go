@@ -20,7 +20,7 @@ import (
 // maxTrials bounds the search on the values that the inputs hold. With samples it goes on to the end.
 const maxTrials = 32
 
-// search compares a model with its declared dtypes, and widens the nodes at fault. With samples it then
+// search compares a model with its declared dtypes, and widens the nodes at fault. It then
 // keeps out of FP8 the weights that need that.
 type search struct {
 	signature
@@ -48,9 +48,6 @@ type choice struct {
 // run returns the model that it has chosen.
 func (s *search) run() (*draft, error) {
 	s.chosen = choice{format: s.format, narrowing: autocast.AtProducts, policy: s.policy}
-	if s.samples == nil { // which alone can say what FP8 may cost
-		s.chosen.weights = s.weights
-	}
 	s.errorWith = map[*G.Node]float64{}
 	d, err := s.draft(s.chosen)
 	if err != nil {
@@ -65,7 +62,7 @@ func (s *search) run() (*draft, error) {
 		if err != nil {
 			return nil, err
 		}
-		if s.report.Error = score.reported; score.passes && s.chosen.weights == s.weights {
+		if s.report.Error = score.reported; score.passes && !s.weights.IsFP8() {
 			return d, nil
 		}
 		if !score.passes {
@@ -74,7 +71,7 @@ func (s *search) run() (*draft, error) {
 			}
 		}
 	}
-	if s.chosen.weights = s.weights; s.samples != nil && s.weights.IsFP8() {
+	if s.chosen.weights = s.weights; s.judge != nil && s.weights.IsFP8() {
 		if err := s.keepOutOfFP8(); err != nil {
 			return nil, err
 		}
@@ -134,9 +131,15 @@ func (s *search) keepOutOfFP8() error {
 	if err != nil {
 		return err
 	}
-	s.byVariation = false // the samples' own tolerance says what FP8 may cost
+	trials := math.MaxInt
+	if s.byVariation = s.samples == nil; s.byVariation { // or else the samples' own tolerance says what FP8 may cost
+		trials = maxTrials
+		if score, err := s.score(d); err != nil || score.passes {
+			return err
+		}
+	}
 	c := s.chosen
-	s.chosen.notFP8, err = check.Needed(d.scalable, math.MaxInt, func(kept []*G.Node) (bool, error) {
+	s.chosen.notFP8, err = check.Needed(d.scalable, trials, func(kept []*G.Node) (bool, error) {
 		c.notFP8 = kept
 		return s.try(c, slices.DeleteFunc(slices.Clone(d.scalable), c.notFP8.Contains))
 	})

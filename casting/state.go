@@ -57,7 +57,7 @@ func (s *signature) addState(c carried) error {
 		}
 		parts := r.Children(c.next)
 		if r.Op(c.next).Kind != stock.Concat || len(parts) != 2 || parts[0] != c.input {
-			return fmt.Errorf("the next value of the state %v must have its shape, or else be a Concat of it and one more node", importer.Name{Node: c.input})
+			return fmt.Errorf("the next value of the state %v must have its shape, or else be a Concat of it, first, and one more node", importer.Name{Node: c.input})
 		}
 		output, axis = parts[1], r.Op(c.next).Axes[0]
 		for _, n := range r.Walk(append(s.outputs[:len(s.outputs):len(s.outputs)], output)) {

@@ -218,6 +218,9 @@ func TestStatesThatCannotBeCarriedAreRefused(t *testing.T) {
 	d := newDecoder("plain", 1, 5, 7)
 	_, _, err := casting.ConvertModel(G.Nodes{d.x}, G.Nodes{d.out}, d.states...)
 	require.ErrorContains(t, err, "must vary, by WithVarying")
+	short := newDecoder("plain", 1, 2, 7)
+	_, _, err = casting.ConvertModel(G.Nodes{short.x}, G.Nodes{short.out}, append(short.states, casting.WithVarying(short.x, 1))...)
+	require.ErrorContains(t, err, "must have 3 to")
 	x, cache := d.x, wave(d.x.Graph(), "cache", 1, 1, 5, width)
 	all := must(G.Concat(1, cache, x))
 	for cause, nodes := range map[string][2]*G.Node{

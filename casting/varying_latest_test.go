@@ -188,6 +188,9 @@ var fixedOverTokens = map[string]layer{
 		rows := slice(fixed(x.Graph(), name, tableRows, width), G.S(0, t))
 		return must(G.Add(addToRows(x, rows), must(G.Mean(rows))))
 	},
+	"one row of a table": func(x *G.Node, _, t int, name string) *G.Node {
+		return must(G.BroadcastAdd(x, reshape(slice(fixed(x.Graph(), name, tableRows, width), G.S(t-1)), 1, 1, width), nil, []byte{0, 1}))
+	},
 	"a corner of a table": func(x *G.Node, _, t int, name string) *G.Node {
 		return mixTokens(slice(fixed(x.Graph(), name, tableRows, tableRows), G.S(0, t), G.S(0, t)), x)
 	},

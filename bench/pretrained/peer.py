@@ -27,6 +27,7 @@ from transformers.pytorch_utils import Conv1D
 EXAMPLES = Path(__file__).parents[2] / "examples/internal"
 GPT2, MINILM, RESNET = "distilbert/distilgpt2", "sentence-transformers/all-MiniLM-L6-v2", "timm/resnet18.a1_in1k"
 PROMPTS = ["The colours of a rainbow", "It's 1704.  Newton wrote:\n\n“Light — naïvely speaking — is"]
+ODD = "soft\xadware \u200eblue\u2028sky\ue000 \ufeff東京 한국어 Ünï\x0bcode $5+3"
 HALF = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp8": torch.bfloat16}
 
 
@@ -84,7 +85,7 @@ def gpt2_accuracy(folder: Path, paragraphs: list[str], share: float) -> dict[str
 
 def minilm_accuracy(folder: Path, paragraphs: list[str], share: float) -> dict[str, Any]:
     tokenizer: Any = transformers.AutoTokenizer.from_pretrained(MINILM)
-    sentences = PROMPTS + [s for s in ". ".join(paragraphs).split(". ") if len(s) < 400][: int(256 * share) - 2]
+    sentences = [*PROMPTS, ODD] + [s for s in ". ".join(paragraphs).split(". ") if len(s) < 400][: int(256 * share) - 3]
 
     def embed(model: nn.Module) -> torch.Tensor:
         batches = [

@@ -97,5 +97,8 @@ func (t *trainer) step(sequences [][]int) (_ G.Value, err error) {
 	if err := g.vm.RunAll(); err != nil {
 		return nil, err
 	}
+	if loss := float64(g.loss.Value().Data().(float32)); math.IsNaN(loss) || math.IsInf(loss, 0) {
+		return nil, errors.New("the loss is not finite, so nothing is saved; lower -rate")
+	}
 	return g.loss.Value(), g.vm.Step(G.NodesToValueGrads(g.net.Adapters))
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
+	"unicode"
 
 	"github.com/gomlx/go-huggingface/tokenizers/api"
 	"github.com/gomlx/go-huggingface/tokenizers/hftokenizer"
@@ -17,7 +19,19 @@ func WordPiece(folder string) (func(text string) []int, error) {
 	if err != nil {
 		return nil, err
 	}
-	return t.Encode, t.With(api.EncodeOptions{AddSpecialTokens: true})
+	encode := func(text string) []int { return t.Encode(strings.Map(clean, text)) }
+	return encode, t.With(api.EncodeOptions{AddSpecialTokens: true})
+}
+
+// clean does what BERT's normaliser does first, of which package hftokenizer leaves out a part, such as soft hyphens.
+func clean(r rune) rune {
+	switch {
+	case r == '\t' || r == '\n' || r == '\r' || unicode.Is(unicode.Z, r):
+		return ' '
+	case r == unicode.ReplacementChar || unicode.In(r, unicode.Cc, unicode.Cf, unicode.Co):
+		return -1
+	}
+	return r
 }
 
 // BPE is the tokenizer of a model of GPT-2's family.

@@ -44,3 +44,21 @@ func TestWaitingRequestsAreJoinedAndGetTheirOwnAnswers(t *testing.T) {
 		}
 	}
 }
+
+func TestARequestWhoseInputsDisagreeOnTheRowsIsRefused(t *testing.T) {
+	g := G.NewGraph()
+	x, y := G.NewMatrix(g, G.Float32, G.WithShape(2, 3), G.WithName("x")), G.NewMatrix(g, G.Float32, G.WithShape(2, 3), G.WithName("y"))
+	model, _, err := casting.ConvertModel(G.Nodes{x, y}, G.Nodes{G.Must(G.Add(x, y))})
+	require.NoError(t, err)
+	b := newBatcher(model, 4)
+	var requests []*request
+	for _, rows := range []int{1, 2} {
+		inputs := []G.Value{tensor.Ones(G.Float32, rows, 3), tensor.Ones(G.Float32, 1, 3)}
+		requests = append(requests, &request{inputs: inputs, rows: b.rowsOf(inputs), done: make(chan struct{})})
+		b.requests <- requests[len(requests)-1]
+	}
+	close(b.requests)
+	b.work()
+	require.NoError(t, requests[0].err)
+	require.ErrorContains(t, requests[1].err, `for the 1 rows of "y"`)
+}

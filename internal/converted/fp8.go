@@ -29,7 +29,11 @@ func (m *Model) SetFP8(number int, t mem.Type, scaleShape []int) {
 }
 
 // OffsetShapes returns, by port, that of each weight which could have an offset in FP8.
-func (m *Model) OffsetShapes() map[int][]int { return quantise.OffsetShapes(primitives(m.Graph)) }
+func (m *Model) OffsetShapes() map[int][]int {
+	return quantise.OffsetShapes(primitives(m.Graph), func(port int) bool {
+		return !slices.ContainsFunc(m.Inputs, func(in Port) bool { return in.Number == port })
+	})
+}
 
 // AddOffset gives the FP8 weight of that number one, whose memory may come later.
 func (m *Model) AddOffset(number int, shape []int, offset mem.Buffer) {

@@ -33,11 +33,11 @@ func (m *Model) checkSizes() error {
 	if m.Given() < 0 || m.Returned() < 1 {
 		return errors.New("it has more states than ports")
 	}
-	checkAxis := func(in Port, axis int) error {
+	checkAxis := func(in Port, axis, least int) error {
 		if axis < 0 || axis >= len(in.Shape) {
 			return fmt.Errorf("input %q of shape %v has no axis %d", in.Name, in.Shape, axis)
-		} else if in.Shape[axis] < 2 || in.Shape[axis] > m.Sizes.MaxLength {
-			return fmt.Errorf("axis %d of input %q varies, so it must have 2 to %d positions in the graph, not %d", axis, in.Name, m.Sizes.MaxLength, in.Shape[axis])
+		} else if in.Shape[axis] < least || in.Shape[axis] > m.Sizes.MaxLength {
+			return fmt.Errorf("axis %d of input %q varies, so it must have %d to %d positions in the graph, not %d", axis, in.Name, least, m.Sizes.MaxLength, in.Shape[axis])
 		}
 		return nil
 	}
@@ -46,7 +46,7 @@ func (m *Model) checkSizes() error {
 		if a[0] < 0 || a[0] >= m.Given() || slices.Index(m.Sizes.Varying, a) != i {
 			return errors.New("an axis that varies is not of an input, or is named twice")
 		}
-		errs = append(errs, checkAxis(m.Inputs[a[0]], a[1]))
+		errs = append(errs, checkAxis(m.Inputs[a[0]], a[1], varying.LeastLength))
 	}
 	for i, axis := range m.Sizes.States {
 		in, out := m.Inputs[m.Given()+i], m.Outputs[m.Returned()+i]
@@ -54,7 +54,7 @@ func (m *Model) checkSizes() error {
 		if axis != varying.None {
 			if m.Sizes.Varying == nil || len(shape) != len(in.Shape) {
 				return fmt.Errorf("what is appended to the cache %q must vary, by WithVarying", in.Name)
-			} else if err := checkAxis(in, axis); err != nil {
+			} else if err := checkAxis(in, axis, varying.LeastPast); err != nil {
 				return err
 			}
 			shape[axis] = in.Shape[axis]

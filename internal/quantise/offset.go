@@ -1,6 +1,7 @@
 package quantise
 
 import (
+	"maps"
 	"slices"
 
 	"github.com/ampgorgonia/amp/internal/ir"
@@ -14,11 +15,13 @@ import (
 // digits on what they share, and round their differences away. Such a matrix gets an offset for each input, in fp32.
 
 // OffsetShapes returns, by port, the shape of the offset for each weight that could have one.
-func OffsetShapes(g *ir.Graph) map[int][]int {
+func OffsetShapes(g *ir.Graph, isWeight func(port int) bool) map[int][]int {
 	scales, shapes := ScaleShapes(g), map[int][]int{}
+	maps.DeleteFunc(scales, func(port int, _ []int) bool { return !isWeight(port) })
 	for _, v := range g.Values {
-		if scale := scales[v.Port]; v.Op == ir.Input && len(scale) == 2 && slices.Min(scale) == 1 && slices.Max(scale) > 1 {
-			shapes[v.Port] = []int{v.Shape[0] / scale[0], v.Shape[1] / scale[1]}
+		if scale := scales[v.Port]; v.Op == ir.Input && mem.Count(scale) > 1 {
+			outputs := slices.Index(scale, slices.Max(scale))
+			shapes[v.Port] = slices.Replace(slices.Clone(v.Shape), outputs, outputs+1, 1)
 		}
 	}
 	for _, v := range g.Values {
@@ -66,13 +69,12 @@ func findOffset(values []float32, shape, offsetShape []int) []float32 {
 }
 
 func eachInput(values []float32, shape, offsetShape []int, visit func(input int, x *float32)) {
-	for row := range shape[0] {
-		for col := range shape[1] {
-			if offsetShape[0] == 1 {
-				visit(col, &values[row*shape[1]+col])
-			} else {
-				visit(row, &values[row*shape[1]+col])
-			}
+	where := mem.Dense(offsetShape...).Broadcast(shape).Simplify()
+	run, step := where.Shape[len(where.Shape)-1], where.Strides[len(where.Shape)-1]
+	for first := 0; first < len(values); first += run {
+		input := where.At(first)
+		for i := range run {
+			visit(input+i*step, &values[first+i])
 		}
 	}
 }

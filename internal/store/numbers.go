@@ -137,11 +137,12 @@ func (t Tensor) Scaled(scale Tensor, zero *Tensor, block []int) (Tensor, error) 
 	return Tensor{Name: t.Name, Dtype: Dtypes[mem.F32], Shape: t.Shape, WriteTo: write}, nil
 }
 
-// Shifted returns a matrix plus a row or a column, in fp32.
+// Shifted returns t plus an offset that has a side of 1 wherever it repeats, in fp32.
 func (t Tensor) Shifted(offset Tensor) (Tensor, error) {
-	if len(t.Shape) != 2 || !slices.Equal(offset.Shape, []int{1, t.Shape[1]}) && !slices.Equal(offset.Shape, []int{t.Shape[0], 1}) {
+	if !slices.EqualFunc(offset.Shape, t.Shape, func(own, side int) bool { return own == 1 || own == side }) {
 		return t, fmt.Errorf("tensor %q, of shape %v, does not fit its offset %q", t.Name, t.Shape, offset.Name)
 	}
+	where := mem.Dense(offset.Shape...).Broadcast(t.Shape)
 	write := func(w io.Writer) error {
 		offsets, err := offset.Numbers()
 		if err != nil {
@@ -150,8 +151,7 @@ func (t Tensor) Shifted(offset Tensor) (Tensor, error) {
 		return t.eachNumbers(func(first int, numbers []float64) error {
 			results := make([]float32, len(numbers))
 			for i, x := range numbers {
-				row, col := (first+i)/t.Shape[1], (first+i)%t.Shape[1]
-				results[i] = float32(x + offsets[row%offset.Shape[0]+col%offset.Shape[1]])
+				results[i] = float32(x + offsets[where.At(first+i)])
 			}
 			return Bytes(mem.As[byte](mem.Of(mem.F32, results)))(w)
 		})

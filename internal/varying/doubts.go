@@ -31,16 +31,21 @@ func (f *follower) checkOneReading(p *Program) error {
 	return nil
 }
 
-// checkTables refuses a slice of a table that is as long as a varying axis, if nothing that reads it shows whether it follows that.
+// checkTables refuses a slice of a table whose bounds may be lengths, if nothing that reads it shows whether it follows them.
 func (f *follower) checkTables(p *Program) error {
 	for _, n := range p.nodes {
 		if n.Op != ir.Slice || f.isData[n.ID] {
 			continue
 		}
 		for axis, side := range n.Shape {
-			isLength := slices.ContainsFunc(p.Free, func(l *Length) bool { return l.own == side && l != f.past })
-			if isLength && side < n.Args[0].Shape[axis] && n.side(axis).IsFixed() && f.firstPosition(n.Ints[axis]) != nil {
-				return &Refusal{n.Origin.Name, "takes as many rows of a table as a varying axis has, but nothing that reads them varies; convert at another size if that is by chance"}
+			first := n.Ints[axis]
+			if side == n.Args[0].Shape[axis] || !n.side(axis).IsFixed() || n.starts[axis] != nil {
+				continue
+			}
+			takesLength := f.firstPosition(first) != nil && slices.ContainsFunc(p.Free, func(l *Length) bool { return l.own == side && l != f.past })
+			isAtLength := first > mostOffset && (f.isLength(float64(first), false) || f.isLength(float64(first+side), false))
+			if takesLength || isAtLength {
+				return &Refusal{n.Origin.Name, "slices a table at what may be a length, but nothing that reads it varies; convert at another size if that is by chance"}
 			}
 		}
 	}

@@ -12,6 +12,13 @@ import (
 	"github.com/ampgorgonia/amp/internal/ir"
 )
 
+// The least that an axis and a cache may have in the converted graph. An axis of size 1 leaves no trace, and a
+// shorter cache would look like the offset of a table.
+const (
+	LeastLength = 2
+	LeastPast   = mostOffset + 1
+)
+
 // Source is a settled graph that has kept its layers, and what varies in it.
 type Source struct {
 	*ir.Graph

@@ -65,11 +65,16 @@ func TestACacheGrowsAsOnTheCPU(t *testing.T) {
 	out := must(G.Mul(must(G.SoftMax(must(G.Mul(must(G.Cos(x)), must(G.Transpose(all)))))), all))
 	onCPU, _, err := casting.ConvertModel(G.Nodes{x}, G.Nodes{out}, casting.WithVarying(x, 0), casting.WithState(cache, all))
 	require.NoError(t, err)
-	model := must(onCPU.On(cuda.GPU(0)))
-	want, got := onCPU.NewState(), model.NewState()
+	model, err := onCPU.On(cuda.GPU(0))
+	require.NoError(t, err)
+	onHost, onGPU := onCPU.NewState(), model.NewState()
 	for i, count := range []int{63, 1, 1, 1} {
 		value := tokens(fmt.Sprint(i), count).Value()
-		require.InDeltaSlice(t, must(want.Run(value))[0].Data(), must(got.Run(value))[0].Data(), 0.01)
+		want, err := onHost.Run(value)
+		require.NoError(t, err)
+		got, err := onGPU.Run(value)
+		require.NoError(t, err)
+		require.InDeltaSlice(t, want[0].Data(), got[0].Data(), 0.01)
 	}
 	require.NoError(t, model.Close())
 }
