@@ -57,6 +57,12 @@ func (s *search) run() (*draft, error) {
 	if s.judge, err = s.newJudge(narrowed); err != nil {
 		return nil, err
 	}
+	if s.judge != nil && s.samples == nil && s.weights.IsFP8() {
+		// This comes first, since a scale gives FP8 a range that fp16 lacks.
+		if all, err := s.allInFP8(); all != nil || err != nil {
+			return all, err
+		}
+	}
 	if s.judge != nil {
 		score, err := s.score(d)
 		if err != nil {
@@ -80,6 +86,20 @@ func (s *search) run() (*draft, error) {
 		return nil, err
 	}
 	return d, d.finish()
+}
+
+// allInFP8 returns nil unless the model passes so.
+func (s *search) allInFP8() (*draft, error) {
+	c := s.chosen
+	c.weights = s.weights
+	d, err := s.draft(c)
+	if err != nil {
+		return nil, err
+	}
+	if score, err := s.score(d); err != nil || !score.passes {
+		return nil, err
+	}
+	return d, nil
 }
 
 // narrowedNodes counts a lookup among those that round, since its table is stored in half precision.

@@ -65,7 +65,6 @@ func speedTables() error {
 		for name, x := range theirs {
 			f.add("their "+name, x)
 		}
-		f.add("bandwidth", must(cpu.Backend()).(interface{ Bandwidth() float64 }).Bandwidth())
 		f.measureDecoders(decoders, ids)
 		f.measurePrompts(decoders["bf16"], builtFor, ids, round)
 		f.measureEncoders(encoders, words, round)
@@ -85,6 +84,10 @@ func (f figures) measureDecoders(models map[string]*casting.Model, ids []int) {
 			times = append(times, seconds(func() { must(state.Run(token)) }))
 		}
 		f.add("token "+precision, median(times))
+		// The bandwidth drifts with the machine's other guests, so each model gets the one beside it.
+		bandwidth := must(cpu.Backend()).(interface{ Bandwidth() float64 }).Bandwidth()
+		f.add("bandwidth", bandwidth)
+		f.add("share "+precision, float64(model.WeightBytes())/median(times)/bandwidth)
 	}
 }
 
@@ -116,14 +119,14 @@ func (f figures) measureEncoders(models map[string]*casting.Model, words []int, 
 }
 
 func (f figures) printDecoders(models map[string]*casting.Model) {
-	bandwidth, theirs := slices.Max(f["bandwidth"]), min(f.of("their fp32"), f.of("their bf16"))
-	printHeading("`distilgpt2`", "weights, MB", "ms a token", fmt.Sprintf("share of %.1f GB/s", bandwidth/1e9), "bf16 ÷ this", "ms for the text", "transformers, ms", "its faster ÷ this")
+	bandwidth, theirs := f.of("bandwidth"), min(f.of("their fp32"), f.of("their bf16"))
+	printHeading("`distilgpt2`", "weights, MB", "ms a token", fmt.Sprintf("share of about %.0f GB/s", bandwidth/1e9), "bf16 ÷ this", "ms for the text", "transformers, ms", "its faster ÷ this")
 	for _, precision := range []string{"fp32", "bf16", "fp8"} {
 		bytes, token, their := float64(models[precision].WeightBytes()), f.of("token "+precision), "-"
 		if precision != "fp8" {
 			their = f.ms("their " + precision)
 		}
-		printRow(precision, fmt.Sprintf("%.0f", bytes/1e6), f.ms("token "+precision), fmt.Sprintf("%.0f%%", 100*bytes/token/bandwidth),
+		printRow(precision, fmt.Sprintf("%.0f", bytes/1e6), f.ms("token "+precision), fmt.Sprintf("%.0f%%", 100*f.of("share "+precision)),
 			ratio(f.of("token bf16")/token), f.ms("text "+precision), their, ratio(theirs/f.of("text "+precision)))
 	}
 }
