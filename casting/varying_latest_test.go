@@ -174,6 +174,16 @@ var fixedOverTokens = map[string]layer{
 		shares := tabulated(x.Graph(), name, 1, t, func(_, _ int) float64 { return 1 / float64(t) })
 		return spread(x, must(G.Mul(shares, reshape(must(G.Transpose(x, 1, 0, 2)), t, n*width))))
 	},
+	"a mean of a cut axis": func(x *G.Node, n, t int, _ string) *G.Node {
+		return must(G.BroadcastSub(x, reshape(must(G.Mean(reshape(x, n, width, t), 1, 2)), n, 1, 1), nil, []byte{1, 2}))
+	},
+	"a mean by a sum of ones": func(x *G.Node, _, t int, name string) *G.Node {
+		return spread(x, must(G.Div(must(G.Sum(x, 1)), must(G.Sum(tabulated(x.Graph(), name, t, 1, func(_, _ int) float64 { return 1 }))))))
+	},
+	"just past a long prefix": func(x *G.Node, n, t int, name string) *G.Node {
+		prefix := reshape(tabulated(x.Graph(), name, n, 40*width, func(_, j int) float64 { return math.Sin(float64(j)) }), n, 40, width)
+		return slice(must(G.Concat(1, prefix, x)), nil, G.S(41, 40+t))
+	},
 	"the middle": func(x *G.Node, _, t int, _ string) *G.Node { return spread(x, slice(x, nil, G.S(t/2))) },
 	"every other": func(x *G.Node, _, t int, _ string) *G.Node {
 		return spread(x, must(G.Sum(slice(x, nil, G.S(0, t, 2)), 1)))
@@ -375,6 +385,12 @@ func TestACausalMaskMayBeInFP8(t *testing.T) {
 	requireLikeItsGraph(t, model, x, out, 1e-2, inFP32)
 }
 
+func TestColumnsStayTheRowsAtAnyLength(t *testing.T) {
+	x := wave(G.NewGraph(), "x", 1, 13, 3)
+	model := converted(t, G.Nodes{x}, G.Nodes{must(G.Neg(reshape(x, 39)))}, casting.WithVarying(x, 0))
+	require.Len(t, runModel(t, model, zeros(6, 2)), 12)
+}
+
 func TestOneTokenIsTheFirstOfMany(t *testing.T) {
 	x, out := layered([]string{"a table", "dense", "a causal mask", "positions", "a running sum"}, 2, 6)
 	model := must(convertVarying(x, out, inFP32))
@@ -505,7 +521,10 @@ func TestVaryingSizesAreExported(t *testing.T) {
 			export(t, fmt.Sprint("varying ", names[1], "-at-", rows), x, out, other)
 		}
 	})
-	x, out := uNet(8, 8)
-	other, _ := uNet(12, 6)
+	x, out := layered(nil, 2, 13)
+	other, _ := layered(nil, 3, 9)
+	export(t, "varying slices", x, slice(slice(out, nil, G.S(10, 13)), nil, G.S(1, 3)), other)
+	x, out = uNet(8, 8)
+	other, _ = uNet(12, 6)
 	export(t, "varying unet", x, out, other)
 }

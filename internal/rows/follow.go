@@ -102,6 +102,8 @@ func (t *trace) run(outputs []int, varies []bool) error {
 			switch {
 			case isData && n.place == whole:
 				mixer = n.by
+			case isData && t.inputAxes != nil && t.inputAxes[v.Port] != n.axis:
+				return mixingAt(v)
 			case isData:
 				hasRows = true
 			default:

@@ -63,6 +63,9 @@ func simplified(b *ir.Builder, v *ir.Value, args []*ir.Value) *ir.Value {
 	case ir.Broadcast:
 		return b.Broadcast(args[0], v.Shape...)
 	case ir.Slice:
+		if !slices.Equal(v.Shape, args[0].Shape) { // an exporter tells what varies by the numbers, so no two slices may merge
+			return b.KeptSlice(args[0], v.Ints, v.Shape...)
+		}
 		return b.Slice(args[0], v.Ints, v.Shape...)
 	}
 	return b.Like(v, args...)

@@ -25,6 +25,8 @@ type Program struct {
 	FoldsFirstAxis string
 	// Lengths holds, by port, the axes that are no batch, since they vary by themselves.
 	Lengths map[int][]int
+	// inputAxes is nil unless the batch is known.
+	inputAxes map[int]int
 }
 
 // None is the axis of a value that does not follow the batch.
@@ -97,6 +99,7 @@ func FindLike(p Program, known *Batch) (*Batch, error) {
 		batch.Graph = newStacker(p, known.InputAxes).graph
 		return &batch, nil
 	}
+	p.inputAxes = known.InputAxes
 	varies, lead := p.leadOutput()
 	batch, err := follow(p, varies, lead, known.Count, known.OutputAxes[lead])
 	if err != nil {

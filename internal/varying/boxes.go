@@ -98,7 +98,11 @@ func sliceVarying(n, x *node, axis int) {
 	have, side := x.places.along(axis), x.side(axis)
 	first, last := n.Ints[axis], n.Ints[axis]+n.Shape[axis]
 	start, end := bound(first, side), bound(last, side)
-	if len(have) > 1 || have[0].extent() != x.Shape[axis] || start == nil || end == nil {
+	if len(have) > 1 || have[0].extent() != x.Shape[axis] {
+		n.refuse("slices an axis that was merged from a varying one and others; slice before the reshape")
+		return
+	}
+	if start == nil || end == nil {
 		n.refuse("takes %d:%d of a varying axis of %d, and nothing tells what it would take of another; a bound must be near an end or at a seam, and not both", first, last, side.own)
 		return
 	}
@@ -134,7 +138,12 @@ func bound(index int, side *Length) *Length {
 			readings = append(readings, sum([]Term{t}, 0, 1), sum([]Term{t}, side.Offset, 1))
 		}
 	}
-	isNear := func(distance int) bool { return 4*distance < side.own || distance == 1 && side.own > 2 }
+	// A bound that is further from its end than a good share of any varying part might belong to that part.
+	shortest := side.own
+	for _, t := range side.Terms {
+		shortest = min(shortest, sum([]Term{t}, 0, side.Divisor).own)
+	}
+	isNear := func(distance int) bool { return 4*distance < shortest || distance == 1 && side.own > 3 }
 	if isNear(index) {
 		readings = append(readings, fixed(index))
 	}

@@ -113,6 +113,9 @@ func (m *maker) slice(n *node, x *ir.Value, box ir.Box, shape []int) *ir.Value {
 		picked[axis], box.Start()[axis] = shape[axis], 0
 		x = m.b.Reshape(m.b.Gather(table, m.feed(Feed{Type: mem.Int, Start: start, Lengths: []*Length{count}})), picked...)
 	}
+	if m.exporting { // whose numbers must stay those of the program
+		return m.b.KeptSlice(x, box, shape...)
+	}
 	return m.b.Slice(x, box, shape...)
 }
 

@@ -52,6 +52,9 @@ func (f *follower) checkConstants(p *Program) error {
 		if isSum(n) && slices.ContainsFunc(n.args, func(arg *node) bool { return meet(all[arg.id].shares, all[n.id].counts) }) {
 			return scaledSum(n)
 		}
+		if f.countsByHand(n) {
+			return &Refusal{n.Origin.Name, "sums a constant tensor that is as long as a varying axis; take G.SizeOf, or convert at another size"}
+		}
 		if n.Op != ir.Map || len(n.args) != 2 {
 			continue
 		}
@@ -75,6 +78,20 @@ func (f *follower) checkConstants(p *Program) error {
 		}
 	}
 	return nil
+}
+
+// countsByHand reports whether n sums as many equal numbers as a length has positions, or a multiple of that, but does not vary.
+func (f *follower) countsByHand(n *node) bool {
+	if n.Op != ir.Reduce || n.Fn != pw.Add || len(n.folded) > 0 || f.isData[n.ID] {
+		return false
+	}
+	terms, source := n.args[0].Shape[1], n.args[0].computed()
+	isLength := func(l *Length) bool { return terms%l.own == 0 && slices.Contains(source.Shape, l.own) }
+	if !slices.ContainsFunc(f.free, isLength) {
+		return false
+	}
+	_, isUniform := f.uniform(source)
+	return isUniform
 }
 
 func scaledSum(n *node) error {

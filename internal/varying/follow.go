@@ -1,6 +1,7 @@
 package varying
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -26,6 +27,8 @@ type node struct {
 	// These count only if an output needs the node: a reader may yet ask for one that varies more.
 	conditions []condition
 	refusal    error
+	// unknownShape is the first refusal on the way to the node that leaves its shape in doubt.
+	unknownShape error
 }
 
 type variant struct {
@@ -107,6 +110,12 @@ func (f *follower) variant(v *ir.Value, wanted places) *node {
 	if f.nodes[key] == nil {
 		n := &node{Value: v, places: wanted}
 		f.follow(n)
+		if n.pattern == nil {
+			n.unknownShape = n.refusal
+		}
+		for _, arg := range n.args {
+			n.unknownShape = cmp.Or(arg.unknownShape, n.unknownShape)
+		}
 		f.nodes[key] = n
 	}
 	return f.nodes[key]

@@ -11,12 +11,13 @@ func (f *follower) layer(n *node) {
 	inputs, all := n.Args[1:], ir.Axes(len(n.Shape))
 	switch {
 	case n.CountsPlaces():
-		n.number = f.natural(inputs[0]).side(n.Ints[0])
+		n.number, n.refusal = f.natural(inputs[0]).side(n.Ints[0]), f.natural(inputs[0]).unknownShape
 		if n.IsSize() { // which may count the rows too
 			n.args = []*node{f.natural(inputs[0])}
 		}
 	case n.Composite == ir.RepeatLayer:
 		source := f.natural(inputs[0]).places.along(n.Ints[1]).onto(n.Ints[0])
+		n.refusal = f.natural(inputs[0]).unknownShape
 		n.places = n.join(source, n.places)
 		f.link(n, n.Args[:1], all)
 	case n.Composite == ir.NormaliseLayer:
