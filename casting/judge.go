@@ -2,7 +2,6 @@ package casting
 
 import (
 	"errors"
-	"fmt"
 	"math"
 	"slices"
 
@@ -75,16 +74,9 @@ func (s *search) newJudge(narrowed check.Narrowed) (*judge, error) {
 	return j, err
 }
 
-func (j *judge) outputsOf(m *Model) (all [][]G.Value, err error) {
+func (j *judge) outputsOf(m *Model) ([][]G.Value, error) {
 	m.Seed(0) // so that all draw the same
-	for i, batch := range j.batches {
-		outputs, err := m.trial(batch)
-		if err != nil {
-			return nil, fmt.Errorf("sample %d: %w", i, err)
-		}
-		all = append(all, outputs)
-	}
-	return all, nil
+	return m.trial(j.batches)
 }
 
 func (j *judge) compare(m *Model) (score, error) {

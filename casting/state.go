@@ -12,6 +12,7 @@ import (
 	"github.com/ampgorgonia/amp/internal/importer"
 	"github.com/ampgorgonia/amp/internal/ir"
 	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/pointwise"
 	"github.com/ampgorgonia/amp/internal/serve"
 	"github.com/ampgorgonia/amp/internal/stock"
 	"github.com/ampgorgonia/amp/internal/tensors"
@@ -86,9 +87,37 @@ func (d *draft) keepStatesWide() {
 	}
 	for i, axis := range d.data.Sizes.States {
 		if axis == varying.None {
-			keep(d.module.Graph.Outputs[d.data.Returned()+i].Value)
+			next := d.module.Graph.Outputs[d.data.Returned()+i].Value
+			keep(next)
+			for _, product := range carryingProducts(d.module.Graph, d.data.Inputs[d.data.Given()+i].Number, next) {
+				keep(product)
+			}
 		}
 	}
+}
+
+// carryingProducts returns those on a way from a state's port to its next value on which nothing bounds it, as a gate or a norm would.
+func carryingProducts(g *ir.Graph, port int, next *ir.Value) (products []*ir.Value) {
+	bounds := func(v *ir.Value) bool {
+		return v.Op == ir.Map && v.Fn.Is(pointwise.Saturating) || v.Op == ir.Composite && (v.Composite == ir.SoftmaxLayer || v.Composite == ir.StandardiseLayer)
+	}
+	isAfter, isBefore := make([]bool, len(g.Values)), make([]bool, len(g.Values))
+	for _, v := range g.Values {
+		isAfter[v.ID] = v.Op == ir.Input && v.Port == port || !bounds(v) && slices.ContainsFunc(v.Args, func(arg *ir.Value) bool { return isAfter[arg.ID] })
+	}
+	isBefore[next.ID] = true
+	for _, v := range slices.Backward(g.Values) {
+		if !isAfter[v.ID] || !isBefore[v.ID] {
+			continue
+		}
+		if v.Op == ir.MatMul {
+			products = append(products, v)
+		}
+		for _, arg := range v.Args {
+			isBefore[arg.ID] = true
+		}
+	}
+	return products
 }
 
 // narrowCaches makes half those that only half products read, since these round them anyway.
@@ -113,22 +142,36 @@ func (d *draft) narrowCaches(format mem.Type) {
 	}
 }
 
-// trial runs a sample of a conversion. A recurrent state takes it a few times, since zeros would hide the error of its products.
-func (m *Model) trial(inputs []G.Value) (outputs []G.Value, err error) {
-	const recurrentRuns = 8
-	var state serve.State
-	if p := m.served.Varying; p != nil && p.Past != varying.None {
-		if outputs, err = m.run(&state, inputs); err == nil {
-			return outputs, nil
+// trial runs the samples of a conversion. Each is a prompt for empty caches, or else the next step of a recurrent state.
+func (m *Model) trial(samples [][]G.Value) (all [][]G.Value, err error) {
+	// A recurrent state takes a lone sample several times, since zeros would hide the error of its products.
+	const recurrentRuns = 16
+	hasCaches := m.served.Varying != nil && m.served.Varying.Past != varying.None
+	if len(samples) == 1 && !hasCaches && m.data.Sizes.States != nil {
+		if all, err = m.trial(slices.Repeat(samples, recurrentRuns)); err != nil {
+			return nil, err
 		}
-		// An input, such as a mask, may be as long as the caches are in the graph.
-		if outputs, later := m.run(&serve.State{Past: p.Own()[p.Past]}, inputs); later == nil {
-			return outputs, nil
+		return all[recurrentRuns-1:], nil
+	}
+	state := new(serve.State)
+	for i, sample := range samples {
+		if hasCaches {
+			state = new(serve.State)
 		}
-		return nil, err
+		outputs, err := m.run(state, sample)
+		if err != nil && m.data.Sizes.States != nil {
+			// A sample of another size starts a new sequence. An input, such as a mask, may be as long as the caches are in the graph.
+			if state = new(serve.State); hasCaches {
+				state.Past = m.served.Varying.Own()[m.served.Varying.Past]
+			}
+			if again, otherErr := m.run(state, sample); otherErr == nil {
+				outputs, err = again, nil
+			}
+		}
+		if err != nil {
+			return nil, fmt.Errorf("sample %d: %w", i, err)
+		}
+		all = append(all, outputs)
 	}
-	for run := 0; err == nil && (run == 0 || run < recurrentRuns && m.data.Sizes.States != nil); run++ {
-		outputs, err = m.run(&state, inputs)
-	}
-	return outputs, err
+	return all, nil
 }

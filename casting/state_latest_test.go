@@ -214,6 +214,37 @@ func TestARecurrentStateStartsAtZeroAndKeepsItsDigits(t *testing.T) {
 	}
 }
 
+func TestAProductThatCarriesAStateOnIsNotRounded(t *testing.T) {
+	for _, bounded := range []bool{false, true} {
+		x := wave(G.NewGraph(), "x", 1, 2, width)
+		h := wave(x.Graph(), "h", 1, 2, width)
+		decay := tabulated(x.Graph(), "decay", width, width, func(i, j int) float64 { return 0.9985 * math.Exp(causal(0)(i, j)+causal(0)(j, i)) })
+		next := must(G.Add(must(G.Mul(h, decay)), x))
+		if bounded {
+			next = must(G.Tanh(next))
+		}
+		model := converted(t, G.Nodes{x}, G.Nodes{next}, casting.WithState(h, next))
+		if bounded {
+			require.Equal(t, 2*width*width, model.WeightBytes())
+			continue
+		}
+		state, got := model.NewState(), G.Value(nil)
+		for range 300 {
+			got = must(state.Run(tensor.Ones(G.Float32, 2, width)))[0]
+		}
+		require.InEpsilon(t, (1-math.Pow(0.9985, 300))/0.0015, got.Data().([]float32)[0], 1e-4)
+	}
+}
+
+func TestSamplesAreTheStepsOfOneSequence(t *testing.T) {
+	x, sum, next, out := accumulator(2)
+	steps := slices.Repeat([][]G.Value{{tensor.New(tensor.WithShape(2, width), tensor.WithBacking(slices.Repeat([]float32{1000}, 2*width)))}}, 80)
+	_, report, err := casting.ConvertModel(G.Nodes{x}, G.Nodes{out}, casting.WithState(sum, next), casting.WithPrecision(dtypes.Float16), casting.WithSamples(0.01, steps...))
+	require.NoError(t, err)
+	require.Len(t, report.Kept, 1, "the sum leaves fp16's range at step 66")
+	require.Same(t, out, report.Kept[0].Node)
+}
+
 func TestStatesThatCannotBeCarriedAreRefused(t *testing.T) {
 	d := newDecoder("plain", 1, 5, 7)
 	_, _, err := casting.ConvertModel(G.Nodes{d.x}, G.Nodes{d.out}, d.states...)

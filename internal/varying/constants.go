@@ -109,7 +109,9 @@ func meet(numbers, counts []float64) bool {
 func (f *follower) isLength(x float64, scales bool) bool {
 	var lengths []float64
 	for _, l := range f.free {
-		lengths = append(lengths, float64(l.own))
+		if l != f.past || !scales { // nothing is scaled by a length that starts at 0
+			lengths = append(lengths, float64(l.own))
+		}
 		if f.past != nil && l != f.past {
 			lengths = append(lengths, float64(l.own+f.past.own))
 		}
