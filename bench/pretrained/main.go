@@ -16,8 +16,8 @@ import (
 
 var (
 	python = flag.String("python", "python3", "a Python that has transformers, timm and onnxruntime")
-	parts  = flag.String("parts", "accuracy,speed", "which tables to measure")
-	share  = flag.Float64("share", 1, "the share of the samples for accuracy, from 0.125 to 1")
+	parts  = flag.String("parts", "accuracy,requests,speed", "which tables to measure")
+	share  = flag.Float64("share", 1, "the share of the samples and of the requests, from 0.125 to 1")
 	rounds = flag.Int("rounds", 3, "how often each speed is measured; the median is shown")
 )
 
@@ -25,9 +25,9 @@ func main() {
 	log.SetFlags(0)
 	flag.Parse()
 	for part := range strings.SplitSeq(*parts, ",") {
-		table := map[string]func() error{"accuracy": accuracyTable, "speed": speedTables}[part]
+		table := map[string]func() error{"accuracy": accuracyTable, "requests": requestsTable, "speed": speedTables}[part]
 		if table == nil || *rounds < 1 || !(0.125 <= *share && *share <= 1) {
-			log.Fatal("the parts are accuracy and speed, -rounds is at least 1, and -share from 0.125 to 1")
+			log.Fatal("the parts are accuracy, requests and speed, -rounds is at least 1, and -share from 0.125 to 1")
 		}
 		if err := table(); err != nil {
 			log.Fatal(err)
