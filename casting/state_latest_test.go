@@ -21,6 +21,7 @@ import (
 	"github.com/ampgorgonia/amp/casting"
 	"github.com/ampgorgonia/amp/dtypes"
 	"github.com/ampgorgonia/amp/internal/exchange"
+	"github.com/ampgorgonia/amp/internal/seeded"
 )
 
 const mostTokens = 200
@@ -273,7 +274,8 @@ func TestPositionsThatAddThePastInGoAreRefused(t *testing.T) {
 }
 
 func TestGoroutinesWithTheirOwnStatesAreRightAndLeaveTheMemoryFlat(t *testing.T) {
-	const goroutines, requests = 16, 10_000
+	const goroutines = 16
+	requests := seeded.Size(4_000, 10_000)
 	model, whole := newDecoder("heads", 1, 5, 7).convert(t, inFP32), newDecoder("heads", 1, 0, mostTokens)
 	want := must(whole.convert(t, inFP32).Run(whole.x.Value()))[0]
 	heapAfter := func(seed uint64) uint64 {

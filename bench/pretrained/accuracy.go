@@ -63,7 +63,10 @@ func (c *comparison) printRows(title, format string, s source, theirs reference,
 	ours, torch := []string{title}, []string{"the same in PyTorch"}
 	for _, precision := range precisions {
 		model, report := s.convert(precision)
-		ours, torch = append(ours, fmt.Sprintf(format, figure(precision, model))), append(torch, fmt.Sprintf(format, theirs.Figures[precision]))
+		ours, torch = append(ours, fmt.Sprintf(format, figure(precision, model))), append(torch, "-")
+		if x, isMeasured := theirs.Figures[precision]; isMeasured {
+			torch[len(torch)-1] = fmt.Sprintf(format, x)
+		}
 		if len(report.Kept)+len(report.KeptWeights) > 0 {
 			c.notes = append(c.notes, fmt.Sprintf("%s, in %s: %s", title, precision, report))
 		}

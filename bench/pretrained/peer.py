@@ -42,9 +42,12 @@ def with_fp8_weights(model: nn.Module) -> nn.Module:
     return model
 
 
-def in_each_precision(model: nn.Module, run: Callable[[nn.Module], torch.Tensor]) -> dict[str, torch.Tensor]:
+def in_each_precision(
+    model: nn.Module, share: float, run: Callable[[nn.Module], torch.Tensor]
+) -> dict[str, torch.Tensor]:
+    """A part of the samples gets only fp32, since half precision is slow on many CPUs."""
     results = {"fp32": run(model)}
-    for name, dtype in HALF.items():
+    for name, dtype in HALF.items() if share == 1 else ():
         rounded = with_fp8_weights(model) if name == "fp8" else model
         with torch.autocast("cpu", dtype):
             results[name] = run(rounded).float()
@@ -72,7 +75,7 @@ def gpt2_accuracy(folder: Path, paragraphs: list[str], share: float) -> dict[str
     text = "\n\n".join(paragraphs[:100])
     ids = tokenizer(text).input_ids
     windows = torch.tensor(ids[: 512 * max(1, int(8 * share))]).view(-1, 1, 512)
-    losses = in_each_precision(model, lambda m: torch.stack([m(x, labels=x).loss for x in windows]))
+    losses = in_each_precision(model, share, lambda m: torch.stack([m(x, labels=x).loss for x in windows]))
     save(folder, "logits", model(windows[0, :, :37]).logits)
     return {
         "text": text,
@@ -94,7 +97,7 @@ def minilm_accuracy(folder: Path, paragraphs: list[str], share: float) -> dict[s
         sums = [(model(**x).last_hidden_state.float() * x.attention_mask[..., None]).sum(1) for x in batches]
         return nn.functional.normalize(torch.cat(sums))
 
-    results = in_each_precision(transformers.AutoModel.from_pretrained(MINILM), embed)
+    results = in_each_precision(transformers.AutoModel.from_pretrained(MINILM), share, embed)
     save(folder, "embeddings", results["fp32"])
     return {
         "sentences": sentences,
@@ -109,7 +112,7 @@ def resnet_accuracy(folder: Path, share: float) -> dict[str, Any]:
     data = gzip.decompress((EXAMPLES / "fashion/data/t10k-images-idx3-ubyte.gz").read_bytes())
     small = torch.tensor(np.frombuffer(data, np.uint8, 3 * count * 28 * 28, 16)).view(count, 3, 28, 28) / 255
     images = (nn.functional.interpolate(small, (176, 203), mode="bilinear") - 0.45) / 0.225
-    results = in_each_precision(timm.create_model(RESNET, pretrained=True).eval(), lambda m: m(images))
+    results = in_each_precision(timm.create_model(RESNET, pretrained=True).eval(), share, lambda m: m(images))
     save(folder, "images", images)
     save(folder, "classes", results["fp32"])
     top = results["fp32"].argmax(1)

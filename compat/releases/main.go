@@ -62,6 +62,8 @@ func test(gorgonia, tensor string) error {
 	test := []string{"test", modfile, "-mod=mod"}
 	if gorgonia != gorgonias[len(gorgonias)-1] {
 		test = append(test, "-tags=oldgorgonia")
+	} else if err := os.Setenv("AMP_TEST_FULL", "0"); err != nil { // the checkout's own tests take the full samples of the newest, which comes last
+		return err
 	}
 	for _, args := range [][]string{
 		append(test[:len(test):len(test)], "./compat", "-gorgonia="+gorgonia, "-tensor="+tensor),
