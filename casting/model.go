@@ -82,6 +82,12 @@ func (m *Model) Inputs() []Port { return m.describe(m.data.Inputs, inputAxes)[:m
 // Outputs describes the values that Run returns.
 func (m *Model) Outputs() []Port { return m.describe(m.data.Outputs, outputAxes)[:m.data.Returned()] }
 
+// CountsRows reports whether the graph takes G.SizeOf of its batch. A row's result then depends on how many others run with it.
+func (m *Model) CountsRows() bool {
+	batch, err := m.served.Batch()
+	return err == nil && batch.IsCounted
+}
+
 func (m *Model) describe(ports []converted.Port, axesOf func(*Model, *rows.Batch) []int) (all []Port) {
 	for _, p := range ports {
 		all = append(all, Port{Name: p.Name, Dtype: p.Dtype, Shape: slices.Clone(p.Shape), BatchAxis: rows.None})

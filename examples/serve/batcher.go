@@ -29,6 +29,9 @@ type request struct {
 
 func newBatcher(model *casting.Model, mostRows int) *batcher {
 	const waiting = 1024
+	if model.CountsRows() {
+		mostRows = 1
+	}
 	return &batcher{model.Run, model.Inputs(), model.Outputs(), mostRows, make(chan *request, waiting)}
 }
 

@@ -62,3 +62,14 @@ func TestARequestWhoseInputsDisagreeOnTheRowsIsRefused(t *testing.T) {
 	require.NoError(t, requests[0].err)
 	require.ErrorContains(t, requests[1].err, `for the 1 rows of "y"`)
 }
+
+func TestAModelThatCountsItsRowsJoinsNoRequests(t *testing.T) {
+	for rows := 1; rows <= 2; rows++ {
+		for axis, want := range []int{1, 64} {
+			x := G.NewMatrix(G.NewGraph(), G.Float32, G.WithShape(rows, 3), G.WithName("x"))
+			model, _, err := casting.ConvertModel(G.Nodes{x}, G.Nodes{G.Must(G.Div(x, G.Must(G.SizeOf(axis, x))))})
+			require.NoError(t, err)
+			require.Equal(t, want, newBatcher(model, 64).mostRows, "the size of axis %d at %d rows", axis, rows)
+		}
+	}
+}

@@ -64,7 +64,8 @@ func follow(p Program, varies []bool, lead, count, axis int) (*Batch, error) {
 			return nil, reason
 		}
 	}
-	return t.batch(), t.findSizes()
+	err := t.findSizes()
+	return t.batch(), err
 }
 
 // placesAlong offers the rows as the slowest part of an axis, and as the fastest.
@@ -230,6 +231,9 @@ func (t *trace) takesAllRows(box ir.Box, x *ir.Value, p place) bool {
 
 func (t *trace) batch() *Batch {
 	batch := &Batch{Count: t.count, InputAxes: map[int]int{}, Mixers: map[int]string{}, Graph: t.resized}
+	for _, countsRows := range t.sizes {
+		batch.IsCounted = batch.IsCounted || countsRows
+	}
 	for _, p := range t.outputs {
 		batch.OutputAxes = append(batch.OutputAxes, p.axis)
 	}

@@ -42,6 +42,8 @@ type Batch struct {
 	OutputAxes []int
 	// Mixers names, for an input whose first axis has no rows, a node that needs all of that.
 	Mixers map[int]string
+	// IsCounted says that a size in the graph is the number of rows.
+	IsCounted bool
 	// Graph returns the program for n rows.
 	Graph func(n int) *ir.Graph
 }

@@ -44,8 +44,12 @@ func stack(p Program) (*Batch, error) {
 		}
 		batch.OutputAxes = append(batch.OutputAxes, axis)
 	}
-	batch.Graph = s.graph
+	batch.Graph, batch.IsCounted = s.graph, slices.ContainsFunc(p.Values, s.countsRows)
 	return batch, nil
+}
+
+func (s stacker) countsRows(v *ir.Value) bool {
+	return v.IsSize() && s.varies[v.Args[1].ID] && v.Ints[0] == 0
 }
 
 func (s stacker) mayMix(v *ir.Value) bool {
@@ -78,7 +82,7 @@ func (s stacker) graph(n int) *ir.Graph {
 			args[i] = made[arg.ID]
 		}
 		switch b.Origin = v.Origin; {
-		case v.IsSize() && s.varies[v.Args[1].ID] && v.Ints[0] == 0:
+		case s.countsRows(v):
 			made[v.ID] = scaledSize(b, v, n, 1)
 		case v.IsSize():
 			made[v.ID] = args[0]
