@@ -22,10 +22,10 @@ type Sizes struct {
 	MaxLength int   `json:"max_length,omitempty"`
 }
 
-// Given is the number of inputs that a caller gives, and Returned that of the outputs that it gets.
+// Given is the number of inputs that a caller gives. The states come after them.
 func (m *Model) Given() int { return len(m.Inputs) - len(m.Sizes.States) }
 
-// Returned is explained under Given.
+// Returned is the number of outputs that a caller gets. The states' next values come after them.
 func (m *Model) Returned() int { return len(m.Outputs) - len(m.Sizes.States) }
 
 // checkSizes trusts nothing, since they may come from a file.
