@@ -9,8 +9,6 @@ import (
 	"fmt"
 	"log/slog"
 	"runtime"
-	"slices"
-	"strings"
 	"time"
 
 	G "gorgonia.org/gorgonia"
@@ -20,10 +18,7 @@ import (
 	"github.com/ampgorgonia/amp/internal/workloads"
 )
 
-var (
-	checkedSteps = flag.Int("steps", 1000, "the steps of each workload in the part checks")
-	checkedNames = flag.String("workloads", strings.Join(workloads.Names, ","), "the workloads of the part checks")
-)
+var checkedSteps = flag.Int("steps", 1000, "the steps of each workload in the part checks")
 
 // checkTable trains each workload by default, in this process.
 func (b *bench) checkTable() string {
@@ -31,11 +26,7 @@ func (b *bench) checkTable() string {
 		return ""
 	}
 	rows := [][]string{{"Workload", "checks", "largest error of a value", "of a gradient", "first move", "time of checks", "of steps with a move", "other steps ÷ fixed bf16"}}
-	for _, name := range strings.Split(*checkedNames, ",") {
-		if !slices.Contains(workloads.Names, name) {
-			b.err = fmt.Errorf("there is no workload %q", name)
-			return ""
-		}
+	for _, name := range chosenWorkloads() {
 		row, err := watchChecks(name)
 		if b.err = err; err != nil {
 			return ""

@@ -52,7 +52,7 @@ func leastWork(m *workloads.Model, halfGain int) (flops, bytes int, err error) {
 			work := passes * 2 * rows * mem.Count(n.Sources[1].Shape())
 			// Winograd's algorithm needs a quarter of the operations, but in fp32.
 			if x := n.Sources[0].Shape(); n.Kind == "conv" && n.Sources[1].Shape()[1] == 9*x[1] && rows == x[0]*x[2]*x[3] {
-				work = work * halfGain / 4
+				work = min(work, work*halfGain/4)
 			}
 			flops += work
 		}

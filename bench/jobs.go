@@ -25,7 +25,8 @@ type job struct {
 	// baseline (ours, of another commit), served, large, gpu, stock, gonum, torch, compiled (PyTorch's), onnx (its runtime), ddp or torch-gpu.
 	who, precision string
 	// what is peak, bandwidth, a workload with its number of batches and perhaps a solver, work
-	// with a workload, layers with their names, or matmul with its shape.
+	// with a workload, layers with their names, scaling with a workload and a bandwidth, or matmul with its shape,
+	// and then "own" for the peak of its own instruction.
 	what string
 	// ranks, unless 0, is the number of processes, each of one thread.
 	ranks int
@@ -44,6 +45,7 @@ type bench struct {
 	round   int
 	results map[job][]result
 	layers  []layerTimes
+	scaling map[string][]scaling
 	// err ends the benchmark, and failures is those that it has gone on after.
 	err, failures error
 }
@@ -127,7 +129,7 @@ func (j job) run() (printed string, resident float64, err error) {
 	}
 	command.Env, command.Stderr = append(os.Environ(), fmt.Sprint("OMP_NUM_THREADS=", threads), fmt.Sprint("GOMAXPROCS=", threads)), os.Stderr
 	if slices.Contains(kernelSets(), j.who) {
-		command.Env = append(command.Env, "AMP_KERNELS="+j.who)
+		command.Env = append(command.Env, kernelsVariable+"="+j.who)
 	}
 	output, err := command.Output()
 	if err != nil {

@@ -168,7 +168,7 @@ func (b *bench) memoryTable() string {
 	return markdown(rows)
 }
 
-func (b *bench) scalingTable() string {
+func (b *bench) batchTable() string {
 	rows := [][]string{{"only the result published", "activations, MB", "four times the batch: time", "activations", "peak resident"}}
 	for _, name := range workloads.Names {
 		one, four := b.get("quiet", "default", name+" 1"), b.get("quiet", "default", name+" 4")

@@ -73,13 +73,12 @@ func work() error {
 	case "bandwidth":
 		fmt.Println(limits.Bandwidth(), 0)
 		return nil
+	case "scaling":
+		return timeScaling(dt, flag.Arg(3), flag.Arg(4), backend.(recorder))
 	case "layers":
 		return timeLayers(dt, flag.Args()[3:])
 	case "work":
-		halfGain := 1
-		if backend.Name() == "avx512bf16" {
-			halfGain = 2
-		}
+		halfGain := cmp.Or(map[string]int{"avx512bf16": 2, "neonbf16": 4, "amx": 16}[backend.Name()], 1)
 		flops, bytes, err := leastWork(workloads.Build(flag.Arg(3)), halfGain)
 		fmt.Println(flops, bytes)
 		return err
@@ -98,7 +97,11 @@ func work() error {
 	if what == "matmul" && who != "gonum" && who != "gpu" {
 		// The peak drifts with the machine's other guests, so each product gets the one beside it.
 		var peaks []float64
-		seconds, err := medianTime(step, *seconds, func() { peaks = append(peaks, limits.PeakFlops(mem.F32)) })
+		format := mem.F32
+		if flag.Arg(7) == "own" {
+			format = tensors.TypeOf(dt)
+		}
+		seconds, err := medianTime(step, *seconds, func() { peaks = append(peaks, limits.PeakFlops(format)) })
 		fmt.Println(seconds, median(peaks))
 		return err
 	}

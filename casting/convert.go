@@ -87,6 +87,9 @@ func ConvertModel(inputs, outputs G.Nodes, opts ...Option) (_ *Model, _ *Report,
 	if err != nil {
 		return nil, nil, err
 	}
+	if err := s.checkReshapes(); err != nil {
+		return nil, nil, err
+	}
 	if s.report.Policy = s.chosen.policy; c.samples == nil {
 		s.report.Error = math.NaN()
 	}

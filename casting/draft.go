@@ -72,7 +72,7 @@ func (s signature) draft(c choice) (*draft, error) {
 		return nil, err
 	}
 	settings.Eval, settings.Converting, settings.Narrowing, settings.Wide = true, true, c.narrowing, map[*G.Node]bool{}
-	settings.Varying = s.sizes.Varying != nil
+	settings.Varying, settings.MarksReshapes = s.sizes.Varying != nil, c.marksReshapes
 	for _, n := range c.float64 {
 		settings.Wide[n] = true
 	}

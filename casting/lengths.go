@@ -6,8 +6,10 @@ import (
 
 	G "gorgonia.org/gorgonia"
 
+	"github.com/ampgorgonia/amp/internal/compile/autocast"
 	"github.com/ampgorgonia/amp/internal/converted"
 	"github.com/ampgorgonia/amp/internal/importer"
+	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/tensors"
 	"github.com/ampgorgonia/amp/internal/varying"
 )
@@ -43,6 +45,19 @@ func (s *signature) addSizes(c config) error {
 	return s.check()
 }
 
+// checkReshapes follows the lengths once more, through a draft that shows each reshape as the user wrote it.
+func (s signature) checkReshapes() error {
+	if s.sizes.Varying == nil {
+		return nil
+	}
+	d, err := s.draft(choice{format: mem.F32, narrowing: autocast.Nowhere, marksReshapes: true})
+	if err != nil {
+		return err
+	}
+	d.borrows = true
+	return d.finish()
+}
+
 // lengthsOf reads those of some values, after so many positions. It returns nil for a model in which none vary.
 func (m *Model) lengthsOf(values []G.Value, past int) (varying.Sizes, error) {
 	p := m.served.Varying
@@ -61,7 +76,7 @@ func (m *Model) lengthsOf(values []G.Value, past int) (varying.Sizes, error) {
 		}
 		sizes[i] = shape[a[1]]
 	}
-	if p.Past != varying.None {
+	if p.HasCaches() {
 		sizes[p.Past] = past
 	}
 	return sizes, p.Check(sizes)

@@ -152,9 +152,7 @@ func (m *Model) run(state *serve.State, inputs []G.Value) ([]G.Value, error) {
 	if err := m.served.Run(compiled, size.lengths, arguments, results); err != nil {
 		return nil, err
 	}
-	for _, buffer := range results[:returned] {
-		tensors.KeepRecent(buffer)
-	}
+	tensors.KeepRecent(results[:returned]...)
 	if err := m.served.Advance(state, before, after); err != nil {
 		return nil, err
 	}

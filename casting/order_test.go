@@ -46,7 +46,7 @@ func readers(rows int) (inputs, outputs, weights G.Nodes) {
 }
 
 func TestWeightsAreHeldInTheOrderOfTheirProducts(t *testing.T) {
-	for _, set := range []string{"avx512bf16", "avx512", "avx2"} {
+	for _, set := range []string{"amx", "avx512bf16", "avx512", "avx2"} {
 		t.Setenv("AMP_KERNELS", set)
 		if _, err := cpu.Backend(); err != nil {
 			continue

@@ -43,6 +43,8 @@ type choice struct {
 	// weights is FP8, or else no weight is. Those of notFP8 are not either.
 	weights mem.Type
 	notFP8  G.Nodes
+	// marksReshapes is for checkReshapes alone.
+	marksReshapes bool
 }
 
 // run returns the model that it has chosen.
@@ -154,6 +156,9 @@ func (s *search) keepOutOfFP8() error {
 	trials := math.MaxInt
 	if s.byVariation = s.samples == nil; s.byVariation { // or else the samples' own tolerance says what FP8 may cost
 		trials = maxTrials
+	}
+	// With no node widened, allInFP8 has already tried this choice.
+	if isWidened := len(s.report.Kept)+len(s.report.Float64) > 0; s.byVariation && isWidened {
 		if score, err := s.score(d); err != nil || score.passes {
 			return err
 		}

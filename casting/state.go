@@ -146,7 +146,7 @@ func (d *draft) narrowCaches(format mem.Type) {
 func (m *Model) trial(samples [][]G.Value) (all [][]G.Value, err error) {
 	// A recurrent state takes a lone sample several times, since zeros would hide the error of its products.
 	const recurrentRuns = 16
-	hasCaches := m.served.Varying != nil && m.served.Varying.Past != varying.None
+	hasCaches := m.served.Varying.HasCaches()
 	if len(samples) == 1 && !hasCaches && m.data.Sizes.States != nil {
 		if all, err = m.trial(slices.Repeat(samples, recurrentRuns)); err != nil {
 			return nil, err

@@ -349,6 +349,65 @@ func TestWhatCannotVaryIsRefusedByName(t *testing.T) {
 	require.ErrorContains(t, err, "pads the two ends")
 }
 
+// scrambling holds layers that reshape where a transposition would keep the tokens whole.
+var scrambling = map[string]layer{
+	"the features first": func(x *G.Node, n, t int, _ string) *G.Node { return reshape(x, n, x.Shape()[2], t) },
+	"a mean of them":     func(x *G.Node, n, t int, _ string) *G.Node { return must(G.Mean(reshape(x, n, x.Shape()[2], t), 2)) },
+	"the tokens first": func(x *G.Node, n, t int, name string) *G.Node {
+		return reshape(must(G.Mul(reshape(x, n*t, x.Shape()[2]), fixed(x.Graph(), name, x.Shape()[2], 3))), t, n, 3)
+	},
+	"heads": func(x *G.Node, n, t int, name string) *G.Node {
+		features := x.Shape()[2]
+		heads := reshape(x, n*4, t, features/4)
+		mixed := attend(heads, heads, heads, tabulated(x.Graph(), name+".mask", t, t, causal(0)))
+		return must(G.Mul(reshape(mixed, n*t, features), fixed(x.Graph(), name, features, 3)))
+	},
+}
+
+func TestAReshapeWithTwoReadingsIsRefused(t *testing.T) {
+	for name, shapes := range map[string][][]int{
+		"the features first": {{2, 8, 8}, {2, 4, 8}, {1, 3, 12}}, "a mean of them": {{2, 8, 8}, {2, 4, 8}},
+		"the tokens first": {{5, 5, 8}, {6, 3, 8}}, "heads": {{3, 4, 12}, {1, 4, 20}, {3, 2, 12}},
+	} {
+		for _, shape := range shapes {
+			x := wave(G.NewGraph(), "x", 1, shape...)
+			_, err := convertVarying(x, must(G.Neg(scrambling[name](must(G.Tanh(x)), shape[0], shape[1], "w"))))
+			require.ErrorContains(t, err, "cannot vary: node ", "%s at %v", name, shape)
+		}
+	}
+}
+
+func TestAnOperandThatIsRepeatedDoesNotSettleAReshape(t *testing.T) {
+	const n, side = 2, 8
+	x := wave(G.NewGraph(), "x", 1, n, side, side)
+	scrambled, largest := reshape(must(G.Tanh(x)), n, side, side), must(G.Max(must(G.Max(x, 2)), 1))
+	_, err := convertVarying(x, must(G.BroadcastSub(scrambled, reshape(largest, n, 1, 1), nil, []byte{1, 2})))
+	require.ErrorContains(t, err, "another side is as long as one that varies")
+}
+
+func TestALengthMayEqualASideThatTheGraphShowsToBeFixed(t *testing.T) {
+	build := func(n, tokens, heads, size int) (x, out *G.Node) {
+		x = wave(G.NewGraph(), "x", 1, n, tokens, heads*size)
+		project := func(x *G.Node, name string) *G.Node {
+			return must(G.Mul(reshape(x, n*tokens, heads*size), fixed(x.Graph(), name, heads*size, heads*size)))
+		}
+		apart := func(name string) *G.Node {
+			return reshape(must(G.Transpose(reshape(project(x, name), n, tokens, heads, size), 0, 2, 1, 3)), n*heads, tokens, size)
+		}
+		mixed := attend(apart("q"), apart("k"), apart("v"), tabulated(x.Graph(), "mask", tokens, tokens, causal(0)))
+		joined := must(G.Transpose(reshape(mixed, n, heads, tokens, size), 0, 2, 1, 3))
+		return x, must(G.Add(x, reshape(project(joined, "o"), n, tokens, heads*size)))
+	}
+	const n, heads, size = 5, 3, 4
+	for _, tokens := range []int{n, heads, size, heads * size} {
+		x, out := build(n, tokens, heads, size)
+		model, err := convertVarying(x, out, inFP32)
+		require.NoError(t, err, tokens)
+		x, out = build(n, 7, heads, size)
+		requireLikeItsGraph(t, model, x, out, 2e-5, inFP32)
+	}
+}
+
 func TestRandomGraphsAgreeWithThoseBuiltAtTheSizeOrAreRefused(t *testing.T) {
 	agreed := 0
 	rapid.Check(t, func(t *rapid.T) {

@@ -1,6 +1,9 @@
 package differential
 
 import (
+	"fmt"
+	"math"
+	"slices"
 	"testing"
 
 	"github.com/ampgorgonia/amp/internal/cores"
@@ -50,7 +53,7 @@ func buildLarge(seed uint64, fill func(g *graph)) *model {
 
 // onEveryKernelSet returns a runner for each set that this processor has.
 func onEveryKernelSet(t *testing.T) (runners []runner) {
-	for _, name := range []string{"avx512bf16", "avx512", "avx2", "neon", "portable"} {
+	for _, name := range []string{"amx", "avx512bf16", "avx512", "avx2", "neonbf16", "neon", "portable"} {
 		t.Setenv("AMP_KERNELS", name)
 		if _, err := cpu.Backend(); err != nil || *withGPU && runners != nil {
 			continue
@@ -77,23 +80,37 @@ func TestLargeShapes(t *testing.T) {
 	}
 }
 
-func TestSameBitsOnAnyNumberOfThreads(t *testing.T) { requireSameBits(t, large) }
+func TestSameBitsOnAnyNumberOfThreads(t *testing.T) {
+	t.Setenv("AMP_DEBUG", "schedule")
+	requireSameBits(t, large)
+}
+
+func TestRandomGraphsHaveTheSameBitsSideBySide(t *testing.T) {
+	t.Setenv("AMP_DEBUG", "schedule")
+	for _, seed := range seeds(graphs() / 20) {
+		requireSameBitsOf(t, fmt.Sprint("seed ", seed), build(seed, randomOps))
+	}
+}
 
 func requireSameBits(t *testing.T, models map[string]func(g *graph)) {
 	for name, fill := range models {
-		m := buildLarge(2, fill)
-		for _, precision := range precisions {
-			var want [][]float64
-			for _, threads := range []int{1, 2, 7} {
-				stop := cores.Pretend(threads)
-				values, grads := wrapped(t, m, precision.dtype, []*term{m.cost})
-				stop()
-				for i, v := range append(values, grads...) {
-					if threads == 1 {
-						want = append(want, numbers(t, v))
-					}
-					require.Equal(t, want[i], numbers(t, v), name)
+		requireSameBitsOf(t, name, buildLarge(2, fill))
+	}
+}
+
+func requireSameBitsOf(t *testing.T, name string, m *model) {
+	sameBits := func(x, y float64) bool { return math.Float64bits(x) == math.Float64bits(y) }
+	for _, precision := range precisions {
+		var want [][]float64
+		for _, threads := range []int{1, 2, 7, 16, 64} {
+			stop := cores.Pretend(threads)
+			values, grads := wrapped(t, m, precision.dtype, []*term{m.cost})
+			stop()
+			for i, v := range append(values, grads...) {
+				if threads == 1 {
+					want = append(want, numbers(t, v))
 				}
+				require.True(t, slices.EqualFunc(want[i], numbers(t, v), sameBits), "%s in %v on %d threads", name, precision.dtype, threads)
 			}
 		}
 	}

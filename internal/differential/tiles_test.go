@@ -97,8 +97,11 @@ func TestTiles(t *testing.T) {
 }
 
 func TestTilesGiveTheSameBitsOnAnyNumberOfThreads(t *testing.T) {
-	t.Setenv("AMP_DEBUG", "tiles,generate")
+	t.Setenv("AMP_DEBUG", "tiles,generate,schedule")
 	requireSameBits(t, tiled)
+	requireSameBitsOf(t, "several heads, each in parts", buildLarge(2, func(g *graph) {
+		g.attention(3, 790, 70, func(i []int) bool { return i[2] <= i[1]/8+i[0] })
+	}))
 }
 
 func TestRandomGraphsInTiles(t *testing.T) {

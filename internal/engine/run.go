@@ -53,6 +53,7 @@ type running struct {
 // Run computes the graph, adds to the gradients, and moves the batch norms' statistics.
 func (s *Session) Run(how Run) (Outcome, error) {
 	r := &running{Session: s, Run: how}
+	defer func() { s.detached = nil }()
 	if err := r.prepare(); err != nil {
 		return Outcome{}, err
 	}
@@ -81,6 +82,9 @@ func (r *running) prepare() (err error) {
 		return err
 	}
 	if err := r.bindInputs(r.current); err != nil {
+		return err
+	}
+	if err := r.detachInputs(); err != nil {
 		return err
 	}
 	r.values, err = r.Values()

@@ -47,6 +47,9 @@ type Session struct {
 	faultyRuns int
 	// afterStep, unless nil, is told how far the run has come.
 	afterStep func(index int)
+	// detached and extents serve detachInputs.
+	detached map[mem.ViewKey]mem.Buffer
+	extents  []mem.Extent
 }
 
 // NewSession compiles nothing yet.
@@ -214,12 +217,18 @@ func (s *Session) bindInputs(c *Compiled) (err error) {
 	if c.inputs, err = c.Module.Inputs(c.Uses); err != nil {
 		return err
 	}
-	for _, in := range c.inputs {
+	for i := range c.inputs {
+		in := &c.inputs[i]
+		if s.detached != nil {
+			if copied := s.detached[in.Home.Key()]; copied.Data != nil && copied.Type == in.Elements.Type {
+				in.Elements = copied
+			}
+		}
 		if in.Frozen != nil && c.frozen[in.Port] != in.Frozen.Version() {
 			c.frozen[in.Port] = in.Frozen.Version()
 			c.Thaw()
 		}
-		if err := s.bindInput(c, in); err != nil {
+		if err := s.bindInput(c, *in); err != nil {
 			return err
 		}
 	}

@@ -81,6 +81,9 @@ type Updater struct {
 	residence *state.Residence
 	// programs is the latest used first.
 	programs []*stepProgram
+	// These serve turns.
+	extents []mem.Extent
+	sharing mem.Sharing
 }
 
 // stepProgram is an update of parameters that have the given forms, or else their measurement.
@@ -106,7 +109,7 @@ const maxPrograms = 16
 
 // NewUpdater returns an updater that holds nothing yet.
 func NewUpdater(e *Engine) *Updater {
-	return &Updater{engine: e, residence: state.NewResidence(e.Host, e.Device)}
+	return &Updater{engine: e, residence: state.NewResidence(e.Host, e.Device), sharing: mem.Sharing{}}
 }
 
 // Close frees the programs, and brings back what the device holds.
@@ -188,12 +191,27 @@ func (u *Updater) Step(up Update) (Measurement, error) {
 	return size, u.Apply(up, size.Norm)
 }
 
-// Apply updates the parameters, whose gradients have the given norm, and clears the gradients. It takes
-// all the memory that it needs before it changes a weight.
+// Apply updates the parameters, whose gradients have the given norm, and clears the gradients.
 func (u *Updater) Apply(up Update, norm float64) error {
 	if len(up.Params) == 0 {
 		return nil
 	}
+	ends, err := u.turns(up)
+	if err != nil {
+		return err
+	}
+	first := 0
+	for _, end := range ends {
+		if err := u.applyTurn(up.part(first, end), norm); err != nil {
+			return err
+		}
+		first = end
+	}
+	return nil
+}
+
+// applyTurn takes all the memory that it needs before it changes a weight.
+func (u *Updater) applyTurn(up Update, norm float64) error {
 	const leastInFP32, mostInFP32 = 0x1p-60, 0x1p60
 	up.Narrowed = up.Narrowed && (norm == 0 || leastInFP32 < norm && norm < mostInFP32)
 	program, err := u.prepare(up, min(1, up.MaxNorm/norm), false)
@@ -209,6 +227,9 @@ func (u *Updater) Apply(up Update, norm float64) error {
 // tryAtOnce is measure and Apply in one program, so that an accelerator need not wait for the host in
 // between. It reports false, and has changed nothing, if the gradients need a closer look.
 func (u *Updater) tryAtOnce(up Update) (norm float64, done bool, err error) {
+	if _, err := u.turns(up); err != nil {
+		return 0, false, err
+	}
 	program, err := u.prepare(up, up.MaxNorm, true)
 	if err != nil {
 		return 0, false, err

@@ -29,7 +29,9 @@ type importer struct {
 	// serving is the node on whose behalf those of another graph are being imported.
 	serving        *G.Node
 	ports, streams int
-	openSizes      map[*G.Node]bool
+	// followsInputs marks the nodes that are computed from what a run is given.
+	followsInputs map[*G.Node]bool
+	openSizes     map[*G.Node]bool
 	// isPaired marks the repeats that meet an operand of their shape.
 	isPaired map[*G.Node]bool
 	tilings  map[*ir.Value]tiling

@@ -36,10 +36,14 @@ func (im *importer) layout(n *G.Node, op *stock.Op, args []*ir.Value) *ir.Value 
 		copy(box.Start(), op.Axes)
 		return im.Slice(x, box, slices.Repeat([]int{1}, len(x.Shape))...)
 	}
-	if shape := shapeOf(n); x.Count() == mem.Count(shape) {
+	switch shape := shapeOf(n); {
+	case x.Count() != mem.Count(shape):
+		return x // which value refuses
+	case im.MarksReshapes && im.followsInputs[n] && !im.isConvolution(im.Children(n)[0]): // Conv2d chooses its own shape
+		return im.Reshaped(im.Reshape(x, shape...))
+	default:
 		return im.ReshapeAsItLies(x, shape...)
 	}
-	return x // which value refuses
 }
 
 func (im *importer) repeat(x *ir.Value, axis, times int) *ir.Value {

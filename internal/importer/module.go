@@ -43,6 +43,8 @@ type Settings struct {
 	Converting bool
 	// Varying is for one whose lengths vary. It marks all that follows any size.
 	Varying bool
+	// MarksReshapes keeps each reshape apart. That serves a check, and makes no model to run.
+	MarksReshapes bool
 }
 
 // Module is a graph of values, and what ties its ports to gorgonia's nodes.

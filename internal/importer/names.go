@@ -69,7 +69,7 @@ func (r *Reader) opName(n *G.Node) string {
 		return n.Op().String()
 	case op.Kind == stock.Pointwise && op.Fn == pw.Mul && r.Op(children[1]).Fn == pw.Ge && r.Children(children[1])[0] == children[0]:
 		return "relu"
-	case op.Kind == stock.MatMul && r.Op(children[0]).Kind == stock.Reshape && r.Op(r.Children(children[0])[0]).Kind == stock.Im2Col:
+	case r.isConvolution(n):
 		return "conv"
 	}
 	return cmp.Or(layoutNames[op.Kind], kindName(op))
@@ -110,4 +110,10 @@ func (r *Reader) nearestWeight(n *G.Node) nearby {
 	}
 	r.weights[n] = nearest
 	return nearest
+}
+
+// isConvolution reports whether n is the product in a Conv2d.
+func (r *Reader) isConvolution(n *G.Node) bool {
+	children := r.Children(n)
+	return r.Op(n).Kind == stock.MatMul && r.Op(children[0]).Kind == stock.Reshape && r.Op(r.Children(children[0])[0]).Kind == stock.Im2Col
 }

@@ -30,7 +30,7 @@ func (im *importer) findOpenSizes(request Request) {
 			isRead[x] = isRead[x] || isRead[n] || request.Values.Contains(n)
 		}
 	}
-	im.openSizes = map[*G.Node]bool{}
+	im.followsInputs, im.openSizes = varies, map[*G.Node]bool{}
 	im.findPaired(nodes)
 	for _, n := range nodes {
 		if im.Op(n).Kind != stock.Size {

@@ -28,6 +28,7 @@ const (
 	WindowsLayer // of x; Ints is a Sliding
 	RepeatLayer  // a broadcast along the axis Ints[0], as long as the axis Ints[1] of its input
 	terms        // a size that never counts the rows
+	ReshapeLayer // x, which has the shape that the user's reshape gave it
 	compositeCount
 )
 
@@ -61,6 +62,7 @@ func init() {
 		WindowsLayer:     {"windows", nil, 1},
 		RepeatLayer:      {"repeat", nil, 1},
 		terms:            {"terms", nil, 1},
+		ReshapeLayer:     {"reshape", nil, 1},
 	}
 }
 

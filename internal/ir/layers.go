@@ -35,6 +35,9 @@ func (b *Builder) RepeatedLike(x *Value, axis int, other *Value, otherAxis int) 
 	return b.composite(RepeatLayer, []int{axis, otherAxis}, x, other)
 }
 
+// Reshaped marks the shape of x, which a further reshape would hide.
+func (b *Builder) Reshaped(x *Value) *Value { return b.composite(ReshapeLayer, nil, x, x) }
+
 // Windows is Window, as a layer.
 func (b *Builder) Windows(x *Value, s Sliding) *Value {
 	return b.composite(WindowsLayer, s.ints(), b.Window(x, s), x)
@@ -141,6 +144,8 @@ func layerFits(v *Value) bool {
 	switch v.Composite {
 	case RepeatLayer:
 		return len(v.Ints) == 2 && min(v.Ints[0], v.Ints[1]) >= 0 && v.Ints[0] < len(v.Shape) && areAxes(v.Ints[1:]) && v.Shape[v.Ints[0]] == x.Shape[v.Ints[1]]
+	case ReshapeLayer:
+		return slices.Equal(x.Shape, v.Shape)
 	case WindowsLayer:
 		return len(v.Ints) == slidingInts && len(x.Shape) == 4 && slices.Min(v.Ints[:6]) > 0 &&
 			slices.Equal(v.Shape, []int{x.Shape[0], v.Ints[8], v.Ints[9], v.Ints[0], v.Ints[1], x.Shape[3]})

@@ -29,7 +29,7 @@ func WithoutChecks(step Step) Step {
 
 // Access returns the slots that a step reads and those that it writes.
 func Access(step Step) (reads, writes []int) {
-	edited(step, func(o *Operand, written bool) {
+	Visit(step, func(o Operand, written bool) {
 		if written {
 			writes = append(writes, o.Slot)
 		} else {
@@ -37,6 +37,11 @@ func Access(step Step) (reads, writes []int) {
 		}
 	})
 	return reads, writes
+}
+
+// Visit calls f with each operand of a step. One that is written may be read too.
+func Visit(step Step, f func(o Operand, written bool)) {
+	edited(step, func(o *Operand, written bool) { f(*o, written) })
 }
 
 type editor func(o *Operand, written bool)

@@ -135,12 +135,12 @@ func (l Layout) Broadcast(shape []int) Layout {
 
 // Within reports whether every element lies in a buffer of n.
 func (l Layout) Within(n int) bool {
-	low, high := l.span()
+	low, high := l.Span()
 	return low >= 0 && high < n
 }
 
-// span returns the lowest and the highest position that l picks.
-func (l Layout) span() (low, high int) {
+// Span returns the lowest and the highest position that l picks.
+func (l Layout) Span() (low, high int) {
 	low, high = l.Offset, l.Offset
 	for i, size := range l.Shape {
 		reach := (size - 1) * l.Strides[i]
@@ -157,6 +157,6 @@ func SameShape(a, b []int) bool {
 
 // End is one past the last position that l picks.
 func (l Layout) End() int {
-	_, high := l.span()
+	_, high := l.Span()
 	return high + 1
 }

@@ -87,6 +87,14 @@ func TestAVersionChangesWithTheMemoryOrATouch(t *testing.T) {
 	require.Less(t, second, tensor.Version())
 }
 
+func TestASampleHasTheElementsOfItsView(t *testing.T) {
+	host, buffer := residenceOf(t).Host(), viewOf(0, 1, 2, 3, 4, 5, 6, 7).Buffer
+	for stride, want := range map[int][]float64{1: {3, 4, 5}, 2: {3, 5, 7}} {
+		view := mem.View{Buffer: buffer, Layout: mem.Layout{Offset: 3, Shape: []int{3}, Strides: []int{stride}}}
+		require.Equal(t, want, SampledNumbers(host, view), "stride %d", stride)
+	}
+}
+
 func TestMomentsKeepTheirNumbersInAnotherTypeAndShard(t *testing.T) {
 	r, weight := residenceOf(t), newGraph().add("w", viewOf(0, 0, 0, 0)).Weight
 	settings := update.Settings{Rule: update.Momentum}

@@ -110,9 +110,20 @@ func sampledBytes(v mem.View) []byte {
 	if v.Data == nil {
 		return nil
 	}
-	picked := make([]byte, 0, samples*v.Type.Size())
+	var places [samples]int
+	size, taken, isDense := v.Type.Size(), 0, v.Layout.IsDense()
 	for i, count := 0, v.Layout.Count(); i < count; i += 1 + count/samples {
-		picked = append(picked, mem.As[byte](v.Slice(v.Layout.At(i), 1))...)
+		if places[taken] = v.Layout.Offset + i; !isDense {
+			places[taken] = v.Layout.At(i)
+		}
+		taken++
+	}
+	// The loads miss the cache, and overlap only in a tight loop.
+	all, picked := mem.As[byte](v.Buffer), make([]byte, taken*size)
+	for offset := range size {
+		for i, place := range places[:taken] {
+			picked[i*size+offset] = all[place*size+offset]
+		}
 	}
 	return picked
 }

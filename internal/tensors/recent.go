@@ -1,7 +1,9 @@
 package tensors
 
 import (
+	"maps"
 	"runtime"
+	"slices"
 	"sync"
 	"time"
 
@@ -11,6 +13,9 @@ import (
 // Dense.Data and its relatives hold a tensor's memory only as a uintptr for a moment. If that call
 // is the tensor's last use, as in model.Run(x)[0].Data(), the garbage collector can free the memory
 // in between. So the latest results, which nothing else of ours holds, are owned by this list.
+//
+// A busy server may hold a goroutine up in that moment for longer than the list reaches. So each goroutine's last
+// results stay too.
 //
 // A finalizer on each would cover later uses too. But then every result would outlive one collection, and
 // a busy server's heap would grow without end.
@@ -22,6 +27,8 @@ const (
 	leastBytes = 256
 	// A collection that finds no result newer than this empties the list.
 	idleTime = 200 * time.Millisecond
+	// A collection forgets the goroutines that have not come for this long, and the earliest of those past so many bytes.
+	callerTime, callerBytes = 20 * time.Second, 256 << 20
 )
 
 var recent struct {
@@ -29,21 +36,33 @@ var recent struct {
 	results []mem.Buffer
 	bytes   int
 	latest  time.Time
+	callers map[uintptr]lastResults
 }
 
-// KeepRecent keeps the memory of a result alive until enough newer ones have come, or none has for a while.
-func KeepRecent(b mem.Buffer) {
-	size := func(b mem.Buffer) int { return max(b.Size(), leastBytes) }
+type lastResults struct {
+	buffers []mem.Buffer
+	time    time.Time
+}
+
+func countedBytes(b mem.Buffer) int { return max(b.Size(), leastBytes) }
+
+// KeepRecent keeps the memory of a call's results alive until the same goroutine comes again and enough newer
+// ones have come, or none has for a while.
+func KeepRecent(buffers ...mem.Buffer) {
 	recent.Lock()
 	defer recent.Unlock()
 	if len(recent.results) == 0 {
+		recent.callers = map[uintptr]lastResults{}
 		afterCollection(dropIfIdle)
 	}
-	recent.results = append(recent.results, b)
-	recent.bytes += size(b)
+	for _, b := range buffers {
+		recent.results = append(recent.results, b)
+		recent.bytes += countedBytes(b)
+	}
 	recent.latest = time.Now()
-	for len(recent.results) > recentCount && recent.bytes-size(recent.results[0]) >= recentBytes {
-		recent.bytes -= size(recent.results[0])
+	recent.callers[caller()] = lastResults{slices.Clone(buffers), recent.latest}
+	for len(recent.results) > recentCount && recent.bytes-countedBytes(recent.results[0]) >= recentBytes {
+		recent.bytes -= countedBytes(recent.results[0])
 		recent.results[0] = mem.Buffer{}
 		recent.results = recent.results[1:]
 	}
@@ -53,10 +72,25 @@ func dropIfIdle() {
 	recent.Lock()
 	defer recent.Unlock()
 	if time.Since(recent.latest) < idleTime {
+		forgetCallers()
 		afterCollection(dropIfIdle)
 		return
 	}
-	recent.results, recent.bytes = nil, 0
+	recent.results, recent.bytes, recent.callers = nil, 0, nil
+}
+
+func forgetCallers() {
+	latestFirst := func(x, y uintptr) int { return recent.callers[y].time.Compare(recent.callers[x].time) }
+	bytes := 0
+	for _, goroutine := range slices.SortedFunc(maps.Keys(recent.callers), latestFirst) {
+		last := recent.callers[goroutine]
+		if bytes > callerBytes || time.Since(last.time) > callerTime {
+			delete(recent.callers, goroutine)
+		}
+		for _, b := range last.buffers {
+			bytes += countedBytes(b)
+		}
+	}
 }
 
 // afterCollection calls f once the garbage collector has next run.

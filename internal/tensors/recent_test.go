@@ -1,7 +1,9 @@
 package tensors
 
 import (
+	"maps"
 	"runtime"
+	"slices"
 	"testing"
 	"time"
 
@@ -76,4 +78,26 @@ func TestOnlyAnIdleListIsEmptied(t *testing.T) {
 		require.Equal(t, []int{1000}, keptSizes())
 		requireEmptiedWhenIdle(t)
 	}
+}
+
+func TestAGoroutineThatIsHeldUpKeepsItsLastResults(t *testing.T) {
+	defer requireEmptiedWhenIdle(t)
+	hasCome, goOn := make(chan bool), make(chan bool)
+	defer close(goOn)
+	go func() {
+		for size := range 100 {
+			KeepRecent(mem.Buffer{Len: size, Type: mem.Bytes}, mem.Buffer{Len: 1000 + size, Type: mem.Bytes})
+		}
+		hasCome <- true
+		<-goOn
+	}()
+	<-hasCome
+	keep(slices.Repeat([]int{recentBytes}, 10)...)
+	require.NotContains(t, keptSizes(), 99)
+	recent.Lock()
+	defer recent.Unlock()
+	require.Less(t, len(recent.callers), 10)
+	require.True(t, slices.ContainsFunc(slices.Collect(maps.Values(recent.callers)), func(last lastResults) bool {
+		return last.buffers[0].Len == 99 && last.buffers[1].Len == 1099
+	}))
 }

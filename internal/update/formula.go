@@ -143,9 +143,12 @@ func (f *formula) build() {
 	default:
 		f.write(WeightPort, ir.Output{Value: change, Type: f.WeightType, Accumulate: true})
 	}
-	// A guard would round the float64 gradient that it keeps.
-	if f.guard == nil || f.GradientType != mem.F64 {
+	switch {
+	case f.guard == nil:
 		f.write(GradientPort, ir.Output{Value: f.Constant(0, f.Count), Type: f.GradientType})
+	case f.GradientType != mem.F64: // which a guard would round, if it kept it
+		cleared := f.guard.clearedIfSound(f.read(GradientPort, f.GradientType))
+		f.outputs = append(f.outputs, ir.Output{Port: Port(f.param, GradientPort), Value: cleared, Type: f.GradientType})
 	}
 }
 

@@ -49,6 +49,11 @@ func (g *guard) ifSound(x *ir.Value) *ir.Value { return g.onlyWith(x, g.sound) }
 
 func (g *guard) ifUnsound(x *ir.Value) *ir.Value { return g.onlyWith(x, g.Map(pw.Neg, g.sound)) }
 
+// clearedIfSound needs no tensor of zeros, which parameters of one size would share, and so could not each have a kernel of its own.
+func (g *guard) clearedIfSound(x *ir.Value) *ir.Value {
+	return g.Onto(pw.ReluGrad, x, g.Map(pw.Neg, g.sound))
+}
+
 // onlyWith returns x if the sign is positive, and else -0, whose addition changes no bit of anything.
 func (g *guard) onlyWith(x, sign *ir.Value) *ir.Value {
 	return g.Map(pw.Neg, g.Onto(pw.ReluGrad, g.Map(pw.Neg, x), sign))

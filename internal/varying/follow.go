@@ -15,6 +15,8 @@ type node struct {
 	id     int
 	args   []*node
 	places places
+	// links says, for the first arguments, which axis of the result each of theirs is.
+	links [][]int
 	// starts holds those of a slice or a Concat that move, by their place in Ints.
 	starts map[int]*Length
 	// number is what a size counts.
@@ -164,6 +166,7 @@ const (
 
 // link makes the arguments of an op that treats all positions of its axes alike. links says what each axis of each is.
 func (f *follower) link(n *node, args []*ir.Value, links ...[]int) {
+	n.links = links
 	var joined places
 	for i, arg := range args {
 		var own places

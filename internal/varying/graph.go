@@ -75,7 +75,7 @@ func (m *maker) value(n *node, shape []int, args []*ir.Value) *ir.Value {
 		return b.Reshape(m.patterned(n), shape...)
 	case n.CountsPlaces():
 		return m.size(n, args)
-	case n.Op == ir.Composite && n.Composite == ir.RepeatLayer:
+	case n.Op == ir.Composite && (n.Composite == ir.RepeatLayer || n.Composite == ir.ReshapeLayer):
 		return args[0]
 	case n.Op == ir.Composite:
 		return b.LayerLike(&changed, args...)

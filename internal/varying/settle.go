@@ -83,7 +83,7 @@ func (f *follower) pass() (_ *Program, isSettled bool, _ error) {
 			return nil, false, n.refusal
 		}
 	}
-	return p, true, cmp.Or(f.checkOneReading(p), f.checkTables(p), f.checkConstants(p))
+	return p, true, cmp.Or(f.checkOneReading(p), f.checkTables(p), f.checkConstants(p), f.checkReshapes(p))
 }
 
 // learnInputs lets an input vary wherever one of its readers needs that, and a state as its next value does.

@@ -75,6 +75,9 @@ type Refusal struct{ Node, Reason string }
 
 func (r *Refusal) Error() string { return fmt.Sprintf("node %s %s", r.Node, r.Reason) }
 
+// HasCaches reports whether a state grows. p may be nil.
+func (p *Program) HasCaches() bool { return p != nil && p.Past != None }
+
 // Own returns the sizes of the converted graph.
 func (p *Program) Own() (sizes Sizes) {
 	for _, l := range p.Free {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/ampgorgonia/amp/ampgorgonia"
 	"github.com/ampgorgonia/amp/dtypes"
+	"github.com/ampgorgonia/amp/internal/cores"
 	"github.com/ampgorgonia/amp/internal/seeded"
 )
 
@@ -225,6 +226,26 @@ func TestWorkloadsKeepTheirBitsInLessMemory(t *testing.T) {
 			require.NoError(t, err)
 			budget := ampgorgonia.WithMemoryBudget(int(share * float64(plan.Memory.Activations)))
 			require.True(t, slices.Equal(firstRun(t, m, dtypes.BFloat16), firstRun(t, m, dtypes.BFloat16, budget)))
+		})
+	}
+}
+
+func TestWorkloadsHaveTheSameBitsOnAnyNumberOfThreads(t *testing.T) {
+	if testing.Short() {
+		t.Skip("the models are large")
+	}
+	for _, name := range Names {
+		t.Run(name, func(t *testing.T) {
+			skipIfSlow(t, name)
+			m := Build(name)
+			on := func(threads int) []float32 {
+				defer cores.Pretend(threads)()
+				return firstRun(t, m, dtypes.BFloat16)
+			}
+			want := on(1)
+			for _, threads := range []int{2, 7, 16, 64} {
+				require.True(t, slices.Equal(want, on(threads)), "%d threads", threads)
+			}
 		})
 	}
 }

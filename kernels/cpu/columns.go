@@ -19,12 +19,14 @@ type columns struct {
 }
 
 func newColumns(c *code, segments, bands int) columns {
-	sums := columns{code: c, bands: bands, strips: newStrips(c.cols, ceilDiv(c.cols, maxStrip), 16)}
+	sums := columns{code: c, bands: bands}
 	for i := range c.instrs {
 		if in := &c.instrs[i]; in.Op == kernel.ReduceColumns {
 			in.number, sums.reductions = len(sums.reductions), append(sums.reductions, in)
 		}
 	}
+	const narrowest = 64
+	sums.strips = newStrips(c.cols, max(ceilDiv(c.cols, maxStrip), bands*sums.width()/taskSize), narrowest)
 	sums.partials = make([]float32, segments*bands*sums.width())
 	return sums
 }
@@ -55,9 +57,9 @@ func (c *columns) add(totals, partials []float32, b block) {
 }
 
 // join combines the partial results, and stores them.
-func (c *columns) join() {
+func (c *columns) join(w *worker) {
 	if len(c.reductions) > 0 {
-		c.code.parallel(c, len(c.partials)/c.width()/c.bands*c.strips.count)
+		w.parallel(c, len(c.partials)/c.width()/c.bands*c.strips.count)
 	}
 }
 

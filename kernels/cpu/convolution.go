@@ -130,14 +130,35 @@ func productCost(g *simd.Gemm, rows, depth, stretch, cols int) float64 {
 
 func (c convolution) plainCost(g *simd.Gemm) float64 {
 	pixels, taps := c.windows.starts.Count()*c.height*c.width, 9*c.windows.channels
+	stretch, speed := g.Blocks.Depth, float64(g.Blocks.Speed)
 	if c.side == kernel.Right {
-		return productCost(g, c.outputs, pixels, maxDepth, taps)
+		return productCost(g, c.outputs, pixels, stretch, taps) / speed
 	}
-	return productCost(g, pixels, taps, maxDepth, c.outputs)
+	return productCost(g, pixels, taps, stretch, c.outputs) / speed
+}
+
+// transformCost is that of a vector of one point.
+const transformCost = 5
+
+func (c convolution) wholeBlock(s *winograd.Scheme) blocking {
+	return blocking{c.tiles(s), c.windows.channels, c.outputs}
+}
+
+// taskCost is for one point. A thread that has several tasks keeps its transformed filter, if that is a single block.
+func (c convolution) taskCost(s *winograd.Scheme, g *simd.Gemm, b blocking, hasSeveral bool) float64 {
+	whole, channels, outputs := c.wholeBlock(s), ceilDiv(c.windows.channels, g.Lanes), ceilDiv(b.outputs, g.Lanes)
+	if c.side == kernel.Right {
+		channels = ceilDiv(b.channels, g.Lanes)
+		return productCost(g, b.outputs, whole.tiles, b.tiles, b.channels) + transformCost*float64(whole.tiles*(channels+outputs)+b.outputs*channels)
+	}
+	transformed := b.tiles * (channels + outputs)
+	if !hasSeveral || whole.channels > b.channels {
+		transformed += whole.channels * outputs
+	}
+	return productCost(g, b.tiles, whole.channels, b.channels, b.outputs) + transformCost*float64(transformed)
 }
 
 func (c convolution) cost(s *winograd.Scheme, g *simd.Gemm) float64 {
-	const transformCost = 5 // of a vector of one point
 	b, tiles, channels := c.blocking(s, g), c.tiles(s), c.windows.channels
 	vectors := func(rows, cols int) int { return rows * ceilDiv(cols, g.Lanes) }
 	transformed := vectors(tiles, channels) * ceilDiv(c.outputs, b.outputs)

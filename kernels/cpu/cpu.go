@@ -1,6 +1,6 @@
 // Package cpu is the device that computes on the processor, on as many threads as GOMAXPROCS and
 // the cores allow. It picks the widest instructions that the processor has. The environment variable
-// AMP_KERNELS names another set: avx512bf16, avx512, avx2, neon or portable.
+// AMP_KERNELS names another set: amx, avx512bf16, avx512, avx2, neonbf16, neon or portable.
 //
 // Its names serve the other packages of this module; programs have no need of them.
 package cpu

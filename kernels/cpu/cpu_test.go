@@ -19,7 +19,7 @@ import (
 
 func TestConformance(t *testing.T) {
 	seeded.FewerChecks(t, 25)
-	defer cores.Pretend(5)()
+	defer cores.Pretend(16)()
 	guarded := func(t *rapid.T, size int, atEnd bool) []byte { return guard.Slice[byte](t, size, atEnd) }
 	for _, b := range available() {
 		t.Run(b.Name(), func(t *testing.T) {

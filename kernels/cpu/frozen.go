@@ -23,7 +23,7 @@ func (b *backend) Panels(k, n int, t mem.Type) (mem.Layout, bool) {
 		return mem.Layout{}, false
 	}
 	g := &b.set.Gemm[t]
-	fits := g.OneRow[0] != nil && k%g.PerWord == 0 && n%g.Lanes == 0 && n > g.Lanes && k > g.PerWord
+	fits := g.OneRow != nil && k%g.PerWord == 0 && n%g.Lanes == 0 && n > g.Lanes && k > g.PerWord
 	return mem.Dense(n/g.Lanes, k/g.PerWord, g.Lanes, g.PerWord).Permute([]int{1, 3, 0, 2}), fits
 }
 
@@ -48,14 +48,14 @@ func (p packer) packNarrowPart(s *scratch, dst packed, m *matrix, base *byte, pa
 // fetches reports whether so many rows are too few to hide the wait for a frozen operand.
 func (p packer) fetches(rows int) bool {
 	const fewRows, fewNativeRows = 32, 256
-	return p.Fetching[0] != nil && (rows <= fewRows || rows <= fewNativeRows && !p.narrowsFrozen())
+	return p.OneRow != nil && rows == 1 || p.Fetching != nil && (rows <= fewRows || rows <= fewNativeRows && !p.narrowsFrozen())
 }
 
 // fetch is what the tiles ask the cache for. Each pass over the panels asks for the next share.
 type fetch struct{ ahead, step int }
 
 // frozenPanels returns a stretch of B for a block, and nil unless fetching tiles are to read it.
-func (p *product) frozenPanels(s *scratch, st stretch, b block) (packed, *fetch) {
+func (p *product) frozenPanels(s *scratch, st *stretch, b block) (packed, *fetch) {
 	pitch := st.frozenPitch
 	at := p.frozenAt(pitch, st.first, b.col)
 	panels := packed{advance(st.bBase, at), pitch}

@@ -30,7 +30,7 @@ func newGather(b *backend, g *kernel.Gather) *gather {
 	return &gather{backend: b, Gather: g, strips: newStrips(g.Inner, ceilDiv(g.Inner, widest), 16), rowsInLine: bits.Len(uint((mem.Alignment/4 - 1) / g.Inner))}
 }
 
-func (g *gather) run(slots kernel.Slots) error {
+func (g *gather) run(w *worker, slots kernel.Slots) error {
 	g.table, g.picked, g.indices = slots.Buffer(g.Table), slots.Buffer(g.Picked), mem.As[int](slots.Buffer(g.Indices))
 	defer func() { g.table, g.picked, g.indices = mem.Buffer{}, mem.Buffer{}, nil }()
 	if err := kernel.CheckIndices(g.indices, g.Size); err != nil {
@@ -41,12 +41,12 @@ func (g *gather) run(slots kernel.Slots) error {
 	g.parts = min(len(g.indices), ceilDiv(len(g.indices)*(min(g.Inner, g.strips.width)+rowCost), taskSize))
 	if g.Reversed {
 		// Each part reads all indices, so there are few. A power of two picks them without a division.
-		g.parts = 1 << bits.Len(uint(min(g.parts, ceilDiv(g.threadCount(), tasks))-1))
+		g.parts = 1 << bits.Len(uint(min(g.parts, ceilDiv(w.threads, tasks))-1))
 	}
 	if g.Reversed && !g.Accumulate {
-		g.eachChunk(g.table.Len, func(_ *scratch, first, n int) { g.table.Slice(first, n).Clear() })
+		w.eachChunk(g.table.Len, func(_ *scratch, first, n int) { g.table.Slice(first, n).Clear() })
 	}
-	g.parallel(g, tasks*g.parts)
+	w.parallel(g, tasks*g.parts)
 	return nil
 }
 
@@ -63,13 +63,20 @@ func (g *gather) owns(part, index int) bool { return index>>g.rowsInLine&(g.part
 
 // positions returns those of a part's indices.
 func (g *gather) positions(s *scratch, part int) []int {
-	s.positions = s.positions[:0]
-	for i, end := g.span(part); i < end; i++ {
-		if !g.Reversed || g.owns(part, g.indices[i]) {
-			s.positions = append(s.positions, i)
+	first, end := g.span(part)
+	s.positions = resized(s.positions, end-first)
+	positions, shift, mask, count := s.positions, uint(g.rowsInLine)%64, g.parts-1, 0
+	if !g.Reversed {
+		mask, part = 0, 0
+	}
+	// This is owns, with no branch to mispredict.
+	for i, index := range g.indices[first:end] {
+		positions[count] = first + i
+		if index>>shift&mask == part {
+			count++
 		}
 	}
-	return s.positions
+	return positions[:count]
 }
 
 // Rows of fewer than shortRow elements are moved one element at a time, and converted many rows at a time.

@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"github.com/ampgorgonia/amp/internal/kernel"
+	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/pointwise"
 )
 
@@ -9,8 +10,9 @@ import (
 type lane struct {
 	*tiled
 	workspace []float32
-	// alone is the scratch of the one thread that does all the work, or nil if threads share each phase.
+	// alone is the scratch of the one thread that does all the work. If it is nil, the owner's team shares each phase.
 	alone   *scratch
+	owner   *worker
 	threads int
 
 	// The lane has the tiles of this batch element whose numbers leave the remainder part.
@@ -29,7 +31,7 @@ func (l *lane) task(s *scratch, part int) { l.phase(l, s, part) }
 func (l *lane) do(phase func(l *lane, s *scratch, part int), number, parts int) {
 	l.phase, l.number = phase, number
 	if l.alone == nil {
-		l.code.parallel(l, parts)
+		l.owner.parallel(l, parts)
 		return
 	}
 	for part := range parts {
@@ -37,25 +39,50 @@ func (l *lane) do(phase func(l *lane, s *scratch, part int), number, parts int) 
 	}
 }
 
-func (l *lane) compute(batch, part int) {
-	l.batch, l.part = batch, part
+// compute takes some parts of a batch element.
+func (l *lane) compute(batch, firstPart, endPart int) {
+	l.batch, l.mask.measured = batch, false
 	for i, s := range l.Sources {
-		l.do((*lane).packSource, i, packingParts(s.K, l.N))
+		l.do((*lane).packSource, i, l.packing(s.K, l.N).count())
 	}
 	for i, s := range l.Sinks {
-		if s.SumsRows {
-			l.do((*lane).clearSink, i, s.Width)
-		} else {
-			l.do((*lane).packSink, i, packingParts(l.N, s.Width))
+		if !s.SumsRows {
+			l.do((*lane).packSink, i, l.packing(l.N, s.Width).count())
 		}
 	}
-	if l.maskable >= 0 {
-		l.guessTiles()
+	for l.part = firstPart; l.part < endPart; l.part++ {
+		l.eachRowOfSums((*lane).clearSums)
+		l.computePart()
+		if l.part > 0 && l.wave.sums == nil {
+			l.eachRowOfSums((*lane).addSums)
+		}
 	}
+}
+
+func (l *lane) eachRowOfSums(phase func(l *lane, s *scratch, row int)) {
+	for i, s := range l.Sinks {
+		if s.SumsRows {
+			l.do(phase, i, s.Width)
+		}
+	}
+}
+
+// sums returns where the present part adds up a sink that sums rows.
+func (l *lane) sums(sink int) []float32 {
+	switch {
+	case l.part == 0:
+		return l.result(sink, l.batch)
+	case l.wave.sums != nil:
+		return l.wave.partial(sink, l.batch, l.part)
+	}
+	return l.workspace[l.partSums+l.partStarts[sink]:]
+}
+
+func (l *lane) computePart() {
 	for number := l.part; number*l.tileRows < l.M; number += l.parts {
 		whole := l.wholeTile(number)
-		if l.tile = whole; l.maskable >= 0 {
-			g := l.mask.guesses[number]
+		if l.tile = whole; l.guesses != nil {
+			g := l.guess(l.batch, number)
 			l.tile.col, l.tile.cols = g.first, g.end-g.first
 		}
 		l.fill()
@@ -97,18 +124,39 @@ func newStrips(cols, count, unit int) strips {
 
 func (s strips) part(i int) (col, cols int) { return i * s.width, min(s.width, s.cols-i*s.width) }
 
+func (l *lane) packing(k, n int) parts { return newParts(k, n, partElements(k*n, l.threads)) }
+
+func (l *lane) mostCols() int { return l.sources[0].Blocks.Cols }
+
+// strips has tasks of one width, in whole rounds of the threads.
 func (l *lane) strips(cols int) strips {
-	const widestTile = 48
-	return newStrips(cols, roundUp(ceilDiv(cols, maxBlockCols), l.threads), widestTile)
+	const widestTile, widestVector = 48, 16
+	count := roundUp(ceilDiv(cols, l.mostCols()), l.threads)
+	if byTiles := newStrips(cols, count, widestTile); 16*byTiles.count >= 15*count || l.threads == 1 {
+		return byTiles
+	}
+	return newStrips(cols, count, widestVector)
 }
 
-func (l *lane) sinkStrips(cols int) strips { return newStrips(cols, ceilDiv(cols, maxBlockCols), 16) }
+// sinkStrips and sinkRows cut a sink that sums columns. Its blocks are about square, since each reads both operands.
+func (l *lane) sinkStrips(cols int) strips {
+	count := ceilDiv(cols, l.mostCols())
+	for 2*count <= l.threads && cols/count > l.tile.rows*count/l.threads*4 && cols/count > 64 {
+		count *= 2
+	}
+	return newStrips(cols, count, 16)
+}
 
 func (l *lane) sinkRows(cols int) int {
-	return roundUp(ceilDiv(l.tile.rows, ceilDiv(l.threads, l.sinkStrips(cols).count)), 16)
+	return roundUp(ceilDiv(l.tile.rows, max(1, l.threads/l.sinkStrips(cols).count)), 16)
 }
 
-func (l *lane) codeRows() int { return ceilDiv(l.tile.rows, 2*l.threads-1) }
+func (l *lane) codeRows() int {
+	if l.threads == 1 {
+		return l.tile.rows
+	}
+	return ceilDiv(l.tile.rows, 2*l.threads)
+}
 
 func (l *lane) at(words int) *byte { return start(l.workspace[words:]) }
 
@@ -120,16 +168,19 @@ func (l *lane) sinkPacked(i int) packed { return packed{l.at(l.sinkPanels[i]), l
 
 func (l *lane) packSource(s *scratch, part int) {
 	from := &l.sources[l.number]
-	from.packPart(s, l.sourcePacked(l.number), &from.b.matrix, from.b.of(l.batch), packingPart(l.Sources[l.number].K, l.N, part))
+	from.packPart(s, l.sourcePacked(l.number), &from.b.matrix, from.b.of(l.batch), l.packing(l.Sources[l.number].K, l.N).part(part))
 }
 
 func (l *lane) packSink(s *scratch, part int) {
 	to := &l.sinks[l.number]
-	to.packPart(s, l.sinkPacked(l.number), &to.other.matrix, to.other.of(l.batch), packingPart(l.N, l.Sinks[l.number].Width, part))
+	to.packPart(s, l.sinkPacked(l.number), &to.other.matrix, to.other.of(l.batch), l.packing(l.N, l.Sinks[l.number].Width).part(part))
 }
 
-func (l *lane) clearSink(_ *scratch, row int) {
-	clear(l.sums(l.number, l.batch, l.part)[row*l.N:][:l.N])
+func (l *lane) clearSums(_ *scratch, row int) { clear(l.sums(l.number)[row*l.N:][:l.N]) }
+
+func (l *lane) addSums(_ *scratch, row int) {
+	total := l.result(l.number, l.batch)[row*l.N:][:l.N]
+	l.code.set.Binary[pointwise.Add](total, total, l.sums(l.number)[row*l.N:])
 }
 
 func (l *lane) multiplySource(s *scratch, part int) {
@@ -180,18 +231,18 @@ func (l *lane) sumRows(s *scratch, part int) {
 	turned, panels := l.kept[spec.Kept].transposed(), packed{s.b.bytes(to.packedSize(depth, cols)), to.pitch(depth)}
 	to.panels(s, panels.data, panels.pitch, &turned, l.at(l.keptTiles[spec.Kept]), block{col, cols, 0, depth})
 	for row := 0; row < spec.Width; row += slabRows {
-		size, sums := block{rows: min(slabRows, spec.Width-row), cols: cols}, l.sums(l.number, l.batch, l.part)[row*l.N+col:]
+		size, sums := block{rows: min(slabRows, spec.Width-row), cols: cols}, l.sums(l.number)[row*l.N+col:]
 		a := to.slabOfA(s, &to.other.matrix, to.other.of(l.batch), block{row, size.rows, l.tile.row, depth})
 		if size.rows%to.Rows == 0 && cols%to.Lanes == 0 {
 			to.multiply(sums, l.N, a, panels, size, depth, true, nil)
 			continue
 		}
-		pitch := roundUp(cols, to.Lanes)
+		// An edge goes through room for whole tiles, where it adds up as it would in place.
+		pitch, copyRows := roundUp(cols, to.Lanes), l.code.set.Widen[mem.F32]
 		c := s.c.floats(slabRows * pitch)
-		to.multiply(c, pitch, a, panels, size, depth, false, nil)
-		for r := range size.rows {
-			sum := sums[r*l.N:][:cols]
-			l.code.set.Binary[pointwise.Add](sum, sum, c[r*pitch:])
-		}
+		clear(c)
+		copyRows(start(c), start(sums), size.rows, cols, 4*pitch, 4*l.N)
+		to.multiply(c, pitch, a, panels, size, depth, true, nil)
+		copyRows(start(sums), start(c), size.rows, cols, 4*l.N, 4*pitch)
 	}
 }

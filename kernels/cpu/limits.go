@@ -3,10 +3,11 @@ package cpu
 import (
 	"time"
 
+	"github.com/ampgorgonia/amp/internal/cores"
 	"github.com/ampgorgonia/amp/internal/mem"
 )
 
-// b.fastest returns the shortest time of a few runs of a job.
+// fastest returns the shortest time of a few runs of a job.
 func (b *backend) fastest(tasks int, task taskFunc) float64 {
 	best := time.Hour
 	for range 5 {
@@ -22,13 +23,13 @@ func (b *backend) fastest(tasks int, task taskFunc) float64 {
 func (b *backend) PeakFlops(format mem.Type) float64 {
 	peak, flops := b.set.Peak, b.set.PeakFlops
 	if g := b.set.Gemm[format]; g.Peak != nil {
-		peak, flops = g.Peak, flops*g.PerWord
+		peak, flops = g.Peak, g.PeakFlops
 	}
 	if peak == nil {
 		return 0
 	}
 	const rounds = 1 << 14
-	tasks := 32 * b.threadCount()
+	tasks := 32 * cores.Count()
 	return float64(tasks) * rounds * float64(flops) / b.fastest(tasks, func(*scratch, int) { peak(rounds) })
 }
 

@@ -1,8 +1,8 @@
 package cpu
 
 import (
+	"encoding/binary"
 	"slices"
-	"sync/atomic"
 
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
@@ -21,11 +21,6 @@ const (
 type mask struct {
 	// values bounds each instruction.
 	values []interval
-	// guesses has one for each tile. They were made for this part of a batch element in this run,
-	// and serve the other elements that have the same mask.
-	guesses                   []guess
-	guessedBatch, guessedPart int
-	guessedRun                uint64
 	// measured says that the next two fields are those of the present batch element.
 	measured bool
 	// factors is the largest element of each source's B, and sinksFinite is true if 0 times any
@@ -34,14 +29,19 @@ type mask struct {
 	sinksFinite bool
 }
 
+// masks is the different ones of a batch. Elements have the same if each load up to the maskable instruction starts at one place in both.
+type masks struct {
+	// maskOf is by batch element, and firstWith by mask.
+	maskOf, firstWith []int
+	// guesses is by mask and tile, and is nil if no column can be left out.
+	guesses []guess
+}
+
 // guess is the columns that a tile keeps. skipped bounds each load over all the others.
 type guess struct {
 	first, end int
 	skipped    []interval
 }
-
-// runs numbers the runs of all steps that leave something in a thread's scratch for their next task.
-var runs atomic.Uint64
 
 // findMaskable returns the argument of the first row maximum, or -1 if no column can be left out.
 func findMaskable(t *kernel.Tiled) int {
@@ -76,26 +76,44 @@ func (t *tiled) maskStarts() (starts []mem.Layout) {
 	return starts
 }
 
-// guessTiles makes the guesses fit the batch element.
-func (l *lane) guessTiles() {
-	m, tiles := &l.mask, ceilDiv(l.M, l.tileRows)
-	m.measured = false
-	differs := func(starts mem.Layout) bool { return starts.At(l.batch) != starts.At(m.guessedBatch) }
-	if m.guessedRun == l.runNumber && m.guessedPart == l.part && !slices.ContainsFunc(l.masks, differs) {
+func (t *tiled) findMasks() {
+	if t.maskable < 0 {
 		return
 	}
-	m.guessedRun, m.guessedBatch, m.guessedPart = l.runNumber, l.batch, l.part
-	m.values, m.guesses = resized(m.values, len(l.Code)), resized(m.guesses, tiles)
-	for i := l.part; i < tiles; i += l.parts {
-		l.tile = l.wholeTile(i)
-		l.do((*lane).guessColumns, i, 1)
+	starts := t.maskStarts()
+	numbers := map[string]int{}
+	for batch := range t.Batch {
+		var key []byte
+		for _, l := range starts {
+			key = binary.AppendVarint(key, int64(l.At(batch)))
+		}
+		if _, known := numbers[string(key)]; !known {
+			numbers[string(key)], t.firstWith = len(t.firstWith), append(t.firstWith, batch)
+		}
+		t.maskOf = append(t.maskOf, numbers[string(key)])
 	}
+	t.guesses = make([]guess, len(t.firstWith)*ceilDiv(t.M, t.tileRows))
+}
+
+func (t *tiled) guess(batch, tile int) *guess {
+	return &t.guesses[t.maskOf[batch]*ceilDiv(t.M, t.tileRows)+tile]
+}
+
+// guesser is the job that makes the guesses.
+type guesser tiled
+
+func (j *guesser) task(s *scratch, index int) {
+	l, tiles := &s.lane, ceilDiv(j.M, j.tileRows)
+	l.tiled, l.batch = (*tiled)(j), j.firstWith[index/tiles]
+	l.tile = l.wholeTile(index % tiles)
+	l.guessColumns(s, &j.guesses[index])
+	l.tiled = nil
 }
 
 func resized[T any](s []T, n int) []T { return slices.Grow(s[:0], n)[:n] }
 
-func (l *lane) guessColumns(s *scratch, _ int) {
-	g := &l.mask.guesses[l.number]
+func (l *lane) guessColumns(s *scratch, g *guess) {
+	l.mask.values = resized(l.mask.values, len(l.Code))
 	g.first, g.end, g.skipped = 0, l.N, resized(g.skipped, l.maskable+1)
 	for i := range g.skipped {
 		g.skipped[i] = empty
@@ -140,12 +158,13 @@ func (l *lane) checkColumns(s *scratch, _ int) {
 func (l *lane) skippingIsExact(s *scratch) bool {
 	m := &l.mask
 	l.measure(s)
+	m.values = resized(m.values, len(l.Code))
 	exact := m.sinksFinite
 	for i := range l.code.instrs {
 		in := &l.code.instrs[i]
 		switch x := m.values[in.X]; {
 		case in.Op == kernel.Load && i <= l.maskable:
-			m.values[i] = m.guesses[l.number].skipped[i]
+			m.values[i] = l.guess(l.batch, l.number).skipped[i]
 		case in.Op == kernel.Load:
 			m.values[i] = l.loaded(s, in, 0, l.tile.col).with(l.loaded(s, in, l.tile.col+l.tile.cols, l.N))
 		case in.Op == kernel.Multiplied:

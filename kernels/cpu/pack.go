@@ -20,7 +20,9 @@ func newPacker(set *simd.Set, round mem.Type) packer { return packer{&set.Gemm[r
 
 func (p packer) words(elements int) int { return ceilDiv(elements, p.PerWord) }
 
-func (p packer) vector() int { return 4 * p.Lanes }
+// word and vector are sizes in bytes.
+func (p packer) word() int   { return p.PerWord * p.Native.Size() }
+func (p packer) vector() int { return p.word() * p.Lanes }
 
 // pitch is the distance between panels. The extra cache line keeps them in different cache sets.
 func (p packer) pitch(depth int) int { return p.words(depth)*p.vector() + mem.Alignment }
@@ -30,12 +32,13 @@ func runsAlong(m *matrix) bool {
 	return m.rows.stride != m.size || m.cols.stride == m.size && m.cols.run >= m.rows.run
 }
 
-// rows packs b row by row, and returns the pitch.
-func (p packer) rows(s *scratch, to *area, m *matrix, base *byte, b block) (*byte, int) {
+// rowPitch is the distance between packed rows. A packed piece is filled up with zeros, which the
+// next piece overwrites or this slack takes.
+func (p packer) rowPitch(depth int) int { return oddLines((depth + p.Lanes) * p.Native.Size()) }
+
+// rows packs b row by row, and fills the last Lanes rows up.
+func (p packer) rows(s *scratch, dst *byte, pitch int, m *matrix, base *byte, b block) {
 	element := p.Native.Size()
-	// A packed piece is filled up with zeros, which the next piece overwrites or this slack takes.
-	pitch := roundUp((b.cols+p.Lanes)*element, mem.Alignment) | mem.Alignment
-	dst := to.bytes(roundUp(b.rows, p.Lanes) * pitch)
 	if along := p.Along[m.typ]; along != nil && m.cols.stride == m.size {
 		m.pieces(base, b, func(at *byte, piece block) {
 			along(advance(dst, piece.row*pitch+piece.col*element), at, piece.rows, piece.cols, pitch, m.rows.stride, p.Lanes*element)
@@ -45,14 +48,13 @@ func (p packer) rows(s *scratch, to *area, m *matrix, base *byte, b block) (*byt
 		m.load(s, gathered, b.cols, base, b)
 		p.Along[mem.F32](dst, start(gathered), b.rows, b.cols, pitch, 4*b.cols, p.Lanes*element)
 	}
-	if b.cols%p.PerWord != 0 {
+	if spare := roundUp(b.cols, p.PerWord) - b.cols; spare > 0 {
 		for r := range b.rows {
-			*(*uint16)(unsafe.Pointer(advance(dst, r*pitch+b.cols*element))) = 0
+			clear(unsafe.Slice(advance(dst, r*pitch+b.cols*element), spare*element))
 		}
 	}
 	// Spare rows are computed and dropped. Stale bits there could be slow subnormals.
 	clear(unsafe.Slice(advance(dst, b.rows*pitch), (roundUp(b.rows, p.Lanes)-b.rows)*pitch))
-	return dst, pitch
 }
 
 // panels packs b into panels of Lanes rows, pitch apart.
@@ -92,11 +94,15 @@ func (p packer) fillsPanels(m *matrix, b block) bool {
 }
 
 func (p packer) turnedPanels(s *scratch, dst *byte, pitch int, m *matrix, base *byte, b block) {
-	words := p.words(b.cols)
+	words, rowPitch := p.words(b.cols), p.rowPitch(b.cols)
+	rows := s.rows.floats(p.Lanes * rowPitch / 4)
 	for r := 0; r < b.rows; r += p.Lanes {
-		rows, rowPitch := p.rows(s, &s.rows, m, base, block{b.row + r, min(p.Lanes, b.rows-r), b.col, b.cols})
-		panel := floatsAt(advance(dst, r/p.Lanes*pitch), words*p.Lanes)
-		turn(p.set, panel, p.Lanes, floatsAt(rows, p.Lanes*rowPitch/4), rowPitch/4, p.Lanes, words)
+		p.rows(s, start(rows), rowPitch, m, base, block{b.row + r, min(p.Lanes, b.rows-r), b.col, b.cols})
+		if panel := advance(dst, r/p.Lanes*pitch); p.Turn != nil {
+			p.Turn(panel, start(rows), words, rowPitch)
+		} else {
+			turn(p.set, floatsAt(panel, words*p.Lanes), p.Lanes, rows, rowPitch/4, p.Lanes, words)
+		}
 	}
 }
 
@@ -121,36 +127,48 @@ func (p packer) from(b packed, k, col int) *byte {
 	return advance(b.data, col/p.Lanes*b.pitch+p.words(k)*p.vector())
 }
 
-// A part of a matrix that is packed as a whole has this size.
-const partCols, partDepth = 128, 256
+// parts cuts a matrix that has n rows of k, and is packed as a whole, into blocks of rows×depth.
+type parts struct{ k, n, rows, depth int }
 
-func packingParts(k, n int) int { return ceilDiv(n, partCols) * ceilDiv(k, partDepth) }
+// partElements returns how many of those that some threads pack together a task should have.
+func partElements(total, threads int) int {
+	const least, most = 4096, 32768
+	return min(max(total/(2*threads), least), most)
+}
 
-// packingPart is a block of a matrix that has n rows of k.
-func packingPart(k, n, number int) block {
-	strips := ceilDiv(n, partCols)
-	col, first := number%strips*partCols, number/strips*partDepth
-	return block{col, min(partCols, n-col), first, min(partDepth, k-first)}
+func newParts(k, n, elements int) parts {
+	const rows, unit = 128, 32
+	return parts{k, n, rows, min(256, roundUp(ceilDiv(elements, min(n, rows)), unit))}
+}
+
+func (p parts) count() int { return ceilDiv(p.n, p.rows) * ceilDiv(p.k, p.depth) }
+
+func (p parts) part(number int) block {
+	strips := ceilDiv(p.n, p.rows)
+	row, first := number%strips*p.rows, number/strips*p.depth
+	return block{row, min(p.rows, p.n-row), first, min(p.depth, p.k-first)}
 }
 
 func (p packer) packPart(s *scratch, dst packed, m *matrix, base *byte, part block) {
 	p.panels(s, p.from(dst, part.col, part.row), dst.pitch, m, base, part)
 }
 
-func (b *backend) preparePack(step *kernel.Pack) func(kernel.Slots) error {
+func (b *backend) preparePack(step *kernel.Pack) runner {
 	p := newPacker(b.set, step.Round)
-	parts, _ := step.Src.Layout.Split(step.K, step.N)
-	m := matrixOf(b.set, step.Src.Type, parts[1], parts[0])
+	axes, _ := step.Src.Layout.Split(step.K, step.N)
+	m := matrixOf(b.set, step.Src.Type, axes[1], axes[0])
 	dst := packed{pitch: p.pitch(step.K)}
 	pack := p.packPart
 	if step.Frozen && p.narrowsFrozen() {
 		dst.pitch, pack = p.frozenPitch(step.K), p.packNarrowPart
 	}
 	var src *byte
-	task := taskFunc(func(s *scratch, index int) { pack(s, dst, &m, src, packingPart(step.K, step.N, index)) })
-	return func(slots kernel.Slots) error {
+	var cut parts
+	task := taskFunc(func(s *scratch, index int) { pack(s, dst, &m, src, cut.part(index)) })
+	return func(w *worker, slots kernel.Slots) error {
 		dst.data, src = (*byte)(slots[step.Dst.Slot]), address(slots[step.Src.Slot], step.Src.Type, step.Src.Layout.Offset)
-		b.parallel(task, packingParts(step.K, step.N))
+		cut = newParts(step.K, step.N, partElements(step.K*step.N, w.threads))
+		w.parallel(task, cut.count())
 		dst.data, src = nil, nil
 		return nil
 	}

@@ -2,185 +2,190 @@ package cpu
 
 import (
 	"cmp"
-	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/ampgorgonia/amp/internal/bug"
 	"github.com/ampgorgonia/amp/internal/cores"
-	"github.com/ampgorgonia/amp/kernels/cpu/internal/simd"
 )
 
 // spinTime is how long an idle helper looks for work before it sleeps. Waking one takes longer
 // than many steps do.
 const spinTime = 200 * time.Microsecond
 
+// idleTime is how long a helper sleeps before it gives up its scratch.
+const idleTime = 2 * time.Second
+
 const maxThreads = 256
 
-// job is work in independent tasks. Which thread runs a task never changes its result.
-type job interface {
-	task(s *scratch, index int)
-}
-
-// share is the tasks that one thread takes first, so that it meets the same data step after step.
-type share struct {
-	span atomic.Uint64 // next<<32 | end
-	_    [120]byte
-}
-
-// take claims the share's first task for its owner, or its last for a thread that has run out.
-func (s *share) take(own bool) (int, bool) {
-	for {
-		span := s.span.Load()
-		next, end := span>>32, span&(1<<32-1)
-		switch {
-		case next == end:
-			return 0, false
-		case own && s.span.CompareAndSwap(span, span+1<<32):
-			return int(next), true
-		case !own && s.span.CompareAndSwap(span, span-1):
-			return int(end - 1), true
-		}
-	}
-}
-
-type helper struct {
-	asleep atomic.Bool
-	wake   chan struct{}
-}
-
-// pool runs one job at a time. Its caller works too, and waits only for tasks that have begun, so a
-// helper that gets no processor holds nothing up.
+// pool deals the helpers out to the teams, in equal numbers. Callers count as threads, so that there are
+// never more at work than cores, unless the callers alone are more.
 type pool struct {
-	owner   sync.Mutex
-	helpers []*helper
-	scratch scratch
-	job     job
-	failure atomic.Pointer[error]
-	threads atomic.Int32
-	started atomic.Uint32
-	_       [128]byte
-	pending atomic.Int64
-	_       [128]byte
-	shares  [maxThreads]share
+	mutex  sync.Mutex
+	active []*team
+	// spare is the team of a lone caller, which keeps its scratch and its helpers from run to run.
+	spare *team
+	// helpers is by number. The first is nil, since 0 stands for a team's caller.
+	helpers [maxThreads]atomic.Pointer[helper]
+	started int
+	sizes   []int
 }
 
 var (
-	workers   pool
-	scratches = sync.Pool{New: func() any { return new(scratch) }}
+	workers pool
+	teams   = sync.Pool{New: func() any { return new(team) }}
 )
 
-func (b *backend) threadCount() int {
-	return min(cores.Count(), cmp.Or(b.threadLimit, maxThreads), maxThreads)
+// helper is a thread of the pool's.
+type helper struct {
+	worker
+	// assigned is nil while no team needs it. Its seat there is from 1 on.
+	assigned     atomic.Pointer[team]
+	assignedSeat atomic.Int32
+	asleep       atomic.Bool
+	wake         chan struct{}
 }
 
-// parallel runs the tasks of j. While another goroutine has the pool, the caller runs them alone.
-func (b *backend) parallel(j job, tasks int) {
-	// A machine on one thread leaves the pool to others.
-	if b.threadLimit == 1 || !workers.owner.TryLock() {
-		s := scratches.Get().(*scratch)
-		defer scratches.Put(s)
-		serial(j, tasks, s)
-		return
+// join returns the caller's place in a team of its own, until it leaves.
+func (b *backend) join() *worker {
+	count := min(cores.Count(), maxThreads)
+	p := &workers
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	t := p.spare
+	if p.spare = nil; t == nil {
+		t = teams.Get().(*team)
 	}
-	defer workers.owner.Unlock()
-	if tasks == 1 {
-		serial(j, tasks, &workers.scratch)
-		return
-	}
-	workers.run(j, tasks, min(tasks, b.threadCount()))
+	t.caller.team, t.caller.backend, t.caller.threads = t, b, min(count, cmp.Or(b.threadLimit, count))
+	p.active = append(p.active, t)
+	p.deal(count)
+	return &t.caller
 }
 
-func serial(j job, tasks int, s *scratch) {
-	simd.FlushSubnormals(func() {
-		for i := range tasks {
-			j.task(s, i)
+func (w *worker) leave() {
+	p, t := &workers, w.team
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	p.active = slices.DeleteFunc(p.active, func(other *team) bool { return other == t })
+	if len(p.active) > 0 {
+		p.deal(min(cores.Count(), maxThreads))
+	}
+	if p.spare == nil {
+		p.spare = t
+	} else {
+		teams.Put(t)
+	}
+}
+
+// deal gives the teams a helper each in turn, up to their limits.
+func (p *pool) deal(count int) {
+	p.sizes = resized(p.sizes, len(p.active))
+	for i := range p.sizes {
+		p.sizes[i] = 1
+	}
+	dealt, free := 0, count-len(p.active)
+	for before := -1; before < dealt; {
+		before = dealt
+		for i, t := range p.active {
+			if dealt < free && p.sizes[i] < t.caller.threads {
+				dealt++
+				p.helper(dealt).assign(t, p.sizes[i])
+				p.sizes[i]++
+			}
 		}
-	})
+	}
+	for number := dealt + 1; number <= p.started; number++ {
+		p.helper(number).assign(nil, 0)
+	}
+	for i, t := range p.active {
+		t.size.Store(int32(p.sizes[i]))
+	}
 }
 
-func (p *pool) run(j job, tasks, threads int) {
-	for len(p.helpers) < threads-1 {
-		h := &helper{wake: make(chan struct{}, 1)}
-		p.helpers = append(p.helpers, h)
-		go p.help(h, len(p.helpers))
+// helper starts one if need be.
+func (p *pool) helper(number int) *helper {
+	if number > p.started {
+		h := &helper{worker: worker{number: number}, wake: make(chan struct{}, 1)}
+		h.asleep.Store(true)
+		p.helpers[number].Store(h)
+		p.started = number
+		go h.serve()
 	}
-	p.job = j
-	p.pending.Store(int64(tasks))
-	p.threads.Store(int32(threads))
-	for i := range threads {
-		p.shares[i].span.Store(uint64(i*tasks/threads)<<32 | uint64((i+1)*tasks/threads))
+	return p.helpers[number].Load()
+}
+
+// assign writes only what changes, since the helper spins on it.
+func (h *helper) assign(t *team, seat int) {
+	if h.assigned.Load() != t || int(h.assignedSeat.Load()) != seat {
+		h.assignedSeat.Store(int32(seat))
+		h.assigned.Store(t)
 	}
-	p.started.Add(1)
-	for _, h := range p.helpers[:threads-1] {
+}
+
+// rouse wakes a team's helpers up to a seat.
+func (p *pool) rouse(t *team, seats int) {
+	for number := 1; number < maxThreads && seats > 1; number++ {
+		h := p.helpers[number].Load()
+		if h == nil {
+			return
+		}
+		if h.assigned.Load() != t {
+			continue
+		}
 		if h.asleep.Load() && h.asleep.CompareAndSwap(true, false) {
 			h.wake <- struct{}{}
 		}
-	}
-	p.work(&p.scratch, 0)
-	for spins := 1; p.pending.Load() > 0; spins++ {
-		if spins%(1<<16) == 0 {
-			runtime.Gosched()
-			yieldCore()
-		}
-	}
-	p.job = nil
-	if failure := p.failure.Swap(nil); failure != nil {
-		panic(*failure)
+		seats--
 	}
 }
 
-func (p *pool) work(s *scratch, thread int) {
-	threads, done := int(p.threads.Load()), int64(0)
-	simd.FlushSubnormals(func() {
-		for i := range threads {
-			for from := &p.shares[(thread+i)%threads]; ; done++ {
-				index, ok := from.take(i == 0)
-				if !ok {
-					break
-				}
-				p.runTask(s, index)
-			}
-		}
-	})
-	p.pending.Add(-done)
-}
-
-// runTask hands a panic to the job's caller, since in a helper it would end the program.
-func (p *pool) runTask(s *scratch, index int) {
-	defer func() {
-		if r := recover(); r != nil {
-			failure := bug.Error(r)
-			p.failure.Store(&failure)
-		}
-	}()
-	p.job.task(s, index)
-}
-
-func (p *pool) help(h *helper, thread int) {
-	var s scratch
+func (h *helper) serve() {
+	<-h.wake
+	idle := time.NewTimer(idleTime)
 	for lastNeeded := time.Now(); ; {
-		seen := p.started.Load()
-		if thread < int(p.threads.Load()) {
-			p.work(&s, thread)
-			lastNeeded = time.Now()
+		t, seen := h.assigned.Load(), uint32(0)
+		if t != nil {
+			seen = t.news.Load()
+			if h.team, h.seat = t, int(h.assignedSeat.Load()); h.seat < int(t.demand.Load()) {
+				h.work(h.isReassigned)
+				lastNeeded = time.Now()
+			}
+			h.team = nil
 		}
-		if p.spin(seen, lastNeeded) {
+		hasNews := func() bool { return h.assigned.Load() != t || t != nil && t.news.Load() != seen }
+		if spin(hasNews, lastNeeded) {
 			continue
 		}
 		h.asleep.Store(true)
-		if p.started.Load() == seen || !h.asleep.CompareAndSwap(true, false) {
-			<-h.wake
+		if !hasNews() || !h.asleep.CompareAndSwap(true, false) {
+			h.sleep(idle)
 		}
 	}
 }
 
-// spin reports whether another job started within spinTime of since.
-func (p *pool) spin(seen uint32, since time.Time) bool {
+func (h *helper) sleep(idle *time.Timer) {
+	idle.Reset(idleTime)
+	select {
+	case <-h.wake:
+		idle.Stop()
+		return
+	case <-idle.C:
+	}
+	h.scratch = scratch{}
+	if h.number == 1 { // which any team needs first
+		dropCommon() // which attention can make large
+	}
+	<-h.wake
+}
+
+func (h *helper) isReassigned() bool { return h.assigned.Load() != h.team }
+
+// spin reports whether something has happened within spinTime of since.
+func spin(happened func() bool, since time.Time) bool {
 	for time.Since(since) < spinTime {
-		for range 1 << 10 {
-			if p.started.Load() != seen {
+		for range 1 << 9 {
+			if happened() {
 				return true
 			}
 		}
@@ -190,8 +195,3 @@ func (p *pool) spin(seen uint32, since time.Time) bool {
 	}
 	return false
 }
-
-// taskFunc is a job that is a function.
-type taskFunc func(s *scratch, index int)
-
-func (f taskFunc) task(s *scratch, index int) { f(s, index) }

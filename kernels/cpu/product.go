@@ -3,20 +3,12 @@ package cpu
 import (
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
-	"github.com/ampgorgonia/amp/kernels/cpu/internal/simd"
 )
 
 // A task computes one block of the result. For each stretch of the summed axis it packs its part of
 // B, which stays in the second-level cache, and passes slabs of A over it. The stretches depend on
 // the shape alone, so the bits do not depend on how the result is cut into blocks.
-const (
-	maxDepth     = 256 // words in a stretch
-	maxBlockRows = 512
-	maxBlockCols = 288
-	slabRows     = 32
-	// minTaskFlops is about the least work that is worth handing to another thread.
-	minTaskFlops = 1 << 19
-)
+const slabRows = 32
 
 // product runs a fused step that starts with a matrix product.
 type product struct {
@@ -26,10 +18,14 @@ type product struct {
 	batch, m, n int
 	terms       []term
 	stretches   []stretch
-	streams     bool
+	// depth is that of all terms.
+	depth   int
+	streams bool
+	// bandRows is the height of a band of sums, and divides slabRows.
+	bandRows int
 
-	threads              int // that the blocks were cut for
-	blockRows, blockCols int
+	cut
+	sharing
 }
 
 type term struct {
@@ -50,16 +46,23 @@ func (t *term) right(batch int) *byte { return advance(t.bBase, t.bBatch.At(batc
 type stretch struct {
 	*term
 	first, depth int
+	// These are its places in what the threads share.
+	sharedA, sharedB int
 }
 
 func newProduct(device *backend, f *kernel.Fused) *product {
 	spec, set := f.Product, device.set
+	packer := newPacker(set, spec.Round)
 	p := &product{
-		code: newCode(device, f, block{rows: spec.M, cols: min(spec.N, maxBlockCols)}), packer: newPacker(set, spec.Round),
+		code: newCode(device, f, block{rows: spec.M, cols: min(spec.N, packer.Blocks.Cols)}), packer: packer,
 		batch: spec.Batch, m: spec.M, n: spec.N,
 		terms: make([]term, len(spec.Terms)), streams: spec.M <= kernel.FewRows,
 	}
-	p.sums = newColumns(p.code, 1, p.batch*ceilDiv(p.m, slabRows))
+	// A block of whole rows can be cut only between bands.
+	for p.bandRows = slabRows; p.perRow && p.bandRows > p.Rows && p.batch*p.m < manyTasks*p.bandRows; {
+		p.bandRows /= 2
+	}
+	p.sums = newColumns(p.code, 1, p.batch*ceilDiv(p.m, p.bandRows))
 	for i, source := range spec.Terms {
 		t := &p.terms[i]
 		a, _ := source.A.Layout.Split(p.batch, p.m, source.K)
@@ -73,69 +76,44 @@ func newProduct(device *backend, f *kernel.Fused) *product {
 		}
 		t.inPieces = p.readsPieces(&t.a) && (!t.Frozen || !p.fetches(p.m))
 		p.streams = p.streams && p.canStream(t)
-		depth := roundUp(ceilDiv(t.K, ceilDiv(t.K, maxDepth*p.PerWord)), 32)
+		depth := roundUp(ceilDiv(t.K, ceilDiv(t.K, p.Blocks.Depth*p.PerWord)), 32)
 		for k := 0; k < t.K; k += depth {
-			p.stretches = append(p.stretches, stretch{t, k, min(depth, t.K-k)})
+			p.stretches = append(p.stretches, stretch{term: t, first: k, depth: min(depth, t.K-k)})
 		}
+		p.depth += t.K
 	}
 	return p
 }
 
-// cut chooses the blocks that should finish soonest on the given number of threads.
-func (p *product) cut(threads int) {
-	p.threads = threads
-	depth := 0
-	for _, t := range p.terms {
-		depth += t.K
+func (p *product) run(w *worker, slots kernel.Slots) error {
+	if w.threads != p.threads {
+		p.chooseCut(w.threads)
 	}
-	threads = max(1, min(threads, 2*p.batch*p.m*p.n*depth/minTaskFlops))
-	unit, widest := p.Lanes, maxBlockCols
-	// Packing an element costs about as much as this many multiply-adds.
-	packA, packB := 24, 32
-	if p.terms[0].Packed {
-		packB = 4
+	p.bindTerms(slots)
+	defer p.unbindTerms()
+	if p.packings != nil {
+		p.common = borrowCommon(p.batch * p.batchBytes / 4)
+		defer func() {
+			giveBackCommon(p.common)
+			p.common = nil
+		}()
+		w.parallel((*sharer)(p), p.batch*len(p.packings))
 	}
-	switch {
-	case p.perRow:
-		unit, widest = p.n, p.n
-	case p.streams && runsAlong(&p.terms[0].b):
-		unit, widest = 64, 64 // narrow blocks cost nothing here, and keep the threads level
-	case p.streams:
-		unit, widest = 64, maxStrip
-	}
-	best, rowUnit := -1, p.Rows
-	if len(p.sums.reductions) > 0 { // of which each slab is a band
-		rowUnit = slabRows
-	}
-	for cols := unit; cols <= min(widest, roundUp(p.n, unit)); cols += unit {
-		for rows := rowUnit; rows <= min(maxBlockRows, roundUp(p.m, rowUnit)); rows += rowUnit {
-			tasks := p.batch * ceilDiv(p.m, rows) * ceilDiv(p.n, cols)
-			// Tiles narrower than the widest are slower.
-			width := max(cols, ceilDiv(cols, simd.MaxPanels*p.Lanes)*(simd.MaxPanels*p.Lanes-p.Lanes/4))
-			if cost := ceilDiv(tasks, threads) * (rows*width + packA*rows + packB*cols); best < 0 || cost < best {
-				best, p.blockRows, p.blockCols = cost, rows, cols
-			}
-		}
-	}
-}
-
-func (p *product) run(slots kernel.Slots) error {
-	if threads := p.threadCount(); threads != p.threads {
-		p.cut(threads)
-	}
-	p.runTasks(slots, &p.sums, p, p.batch*ceilDiv(p.m, p.blockRows)*ceilDiv(p.n, p.blockCols))
+	w.parallel(p, p.batch*ceilDiv(p.m, p.blockRows)*ceilDiv(p.n, p.blockCols))
+	p.sums.join(w)
 	return nil
 }
 
-func (p *product) runTasks(slots kernel.Slots, sums *columns, j job, tasks int) {
+func (p *product) bindTerms(slots kernel.Slots) {
 	p.bind(slots)
 	for i := range p.terms {
 		t := &p.terms[i]
 		t.aBase = address(slots[t.A.Slot], t.A.Type, t.A.Layout.Offset)
 		t.bBase = address(slots[t.B.Slot], t.B.Type, t.B.Layout.Offset)
 	}
-	p.parallel(j, tasks)
-	sums.join()
+}
+
+func (p *product) unbindTerms() {
 	p.unbind()
 	for i := range p.terms {
 		p.terms[i].aBase, p.terms[i].bBase = nil, nil
@@ -162,15 +140,19 @@ func (p *product) multiplyBlock(s *scratch, batch int, b block, finish func(c []
 		rowsKept, slabPitch = roundUp(b.rows, p.Rows), pitch
 	}
 	c := s.c.floats(rowsKept * pitch)
-	for i, st := range p.stretches {
+	for i := range p.stretches {
+		st := &p.stretches[i]
 		panels, ahead := p.panelsOfB(s, st, batch, b)
 		base := st.left(batch)
 		for r := 0; r < b.rows; r += slabRows {
 			rows, out := min(slabRows, b.rows-r), c[r*slabPitch:]
 			part := block{b.row + r, rows, st.first, st.depth}
-			if st.inPieces && b.row%p.Rows == 0 && b.rows%p.Rows == 0 {
+			switch {
+			case st.inPieces && b.row%p.Rows == 0 && b.rows%p.Rows == 0:
 				p.multiplyPieces(out, pitch, &st.a, base, part, panels, b.cols, i > 0)
-			} else {
+			case p.sharesA && p.common != nil:
+				p.multiply(out, pitch, p.sharedSlab(st, batch, part.row), panels, block{rows: rows, cols: b.cols}, st.depth, i > 0, ahead)
+			default:
 				p.multiply(out, pitch, p.slabOfA(s, &st.a, base, part), panels, block{rows: rows, cols: b.cols}, st.depth, i > 0, ahead)
 			}
 			if i == len(p.stretches)-1 {
@@ -182,21 +164,35 @@ func (p *product) multiplyBlock(s *scratch, batch int, b block, finish func(c []
 
 // finish runs the rest of the step on a slab of the product.
 func (p *product) finish(s *scratch, c []float32, pitch, batch int, b block) {
-	sums := p.sums.start(p.sums.band(batch*ceilDiv(p.m, slabRows)+b.row/slabRows), b)
-	p.finishInto(s, sums, c, pitch, batch, b)
+	p.finishBands(s, &p.sums, p.bandRows, c, pitch, batch, b)
+}
+
+// finishBands takes a block that starts with a band of the given height.
+func (p *product) finishBands(s *scratch, sums *columns, height int, c []float32, pitch, batch int, b block) {
+	if len(sums.reductions) == 0 {
+		p.finishInto(s, nil, c, pitch, batch, b)
+		return
+	}
+	for r := 0; r < b.rows; r += height {
+		band := block{b.row + r, min(height, b.rows-r), b.col, b.cols}
+		p.finishInto(s, sums.start(sums.band(batch*ceilDiv(p.m, height)+band.row/height), band), c[r*pitch:], pitch, batch, band)
+	}
 }
 
 func (p *product) finishInto(s *scratch, sums, c []float32, pitch, batch int, b block) {
 	p.code.run(frame{scratch: s, product: c, pitch: pitch, sums: sums}, block{batch*p.m + b.row, b.rows, b.col, b.cols})
 }
 
-func (p *product) panelsOfB(s *scratch, st stretch, batch int, b block) (packed, *fetch) {
+func (p *product) panelsOfB(s *scratch, st *stretch, batch int, b block) (packed, *fetch) {
 	switch {
 	case st.Frozen:
 		return p.frozenPanels(s, st, b)
 	case st.Packed:
 		pitch := p.pitch(st.K)
 		return packed{p.from(packed{st.bBase, pitch}, st.first, b.col), pitch}, nil
+	case p.sharesB && p.common != nil:
+		all := p.sharedPanels(st, batch)
+		return packed{p.from(all, 0, b.col), all.pitch}, nil
 	}
 	panels := packed{s.b.bytes(p.packedSize(st.depth, b.cols)), p.pitch(st.depth)}
 	p.panels(s, panels.data, panels.pitch, &st.b, st.right(batch), block{b.col, b.cols, st.first, st.depth})

@@ -11,6 +11,12 @@ import (
 	"github.com/ampgorgonia/amp/internal/seeded"
 )
 
+func runAlone(b *backend, run runner, slots kernel.Slots) error {
+	w := b.join()
+	defer w.leave()
+	return run(w, slots)
+}
+
 // plainProduct multiplies dense matrices of one type.
 func plainProduct(b *backend, t mem.Type, m, k, n int, x, y []float32) (run func() error, c mem.Buffer) {
 	left, right, c := mem.Alloc(t, m*k), mem.Alloc(t, k*n), mem.Alloc(t, m*n)
@@ -23,7 +29,7 @@ func plainProduct(b *backend, t mem.Type, m, k, n int, x, y []float32) (run func
 		Code:    []kernel.Instr{{Op: kernel.Result}, {Op: kernel.Store, At: operand(2, m*n)}},
 	}, nil)
 	slots := kernel.Slots{left.Data, right.Data, c.Data}
-	return func() error { return step.run(slots) }, c
+	return func() error { return runAlone(b, step.run, slots) }, c
 }
 
 func BenchmarkProduct(bench *testing.B) {

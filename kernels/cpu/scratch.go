@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"sync"
 	"unsafe"
 
 	"github.com/ampgorgonia/amp/internal/mem"
@@ -18,7 +19,6 @@ type scratch struct {
 	loadedRows []int
 
 	a, b, c, gathered, rows area // for products
-	workspace               area // for a tiled step that has a batch element to a thread
 	lane                    lane
 	fetch                   fetch
 
@@ -29,6 +29,8 @@ type scratch struct {
 	positions []int // for a lookup
 	wide      wide.Scratch
 }
+
+var scratches = sync.Pool{New: func() any { return new(scratch) }}
 
 // area grows to the largest size asked of it. Growing loses its contents.
 type area []float32

@@ -10,8 +10,8 @@ import (
 const (
 	// taskSize is about the fewest elements that are worth handing to another thread.
 	taskSize = 8192
-	// maxBands bounds the partial results of a column reduction.
-	maxBands = 64
+	// manyTasks is what a step is cut into, if its work allows, where the cut decides the order of a sum.
+	manyTasks = 64
 	// A tile of this width, as large as a task, reads long runs both along its rows and down its columns.
 	turnedCols = 64
 	// maxStrip is the most columns in a task, unless it needs whole rows.
@@ -24,12 +24,18 @@ type sweep struct {
 	sums              columns
 	segments, segment int // how many, and the rows in one
 	bands, band       int // how many in a segment, and the rows in one
-	strips            strips
+	// leastRows is the height of a band that is worth a task.
+	leastRows int
+	strips    strips
 }
 
 func newSweep(b *backend, f *kernel.Fused) *sweep {
+	// A long list of instructions needs fewer elements for a task.
+	const shortCode, leastSize = 10, 1024
 	f = regridded(b.set, f)
-	s := &sweep{segment: cmp.Or(f.Segment, f.Rows), strips: newStrips(f.Cols, ceilDiv(f.Cols, maxStrip), turnedCols)}
+	size := max(leastSize, taskSize*shortCode/max(shortCode, len(f.Code)))
+	wanted := min(manyTasks, f.Rows*f.Cols/size) / f.Rows
+	s := &sweep{segment: cmp.Or(f.Segment, f.Rows), strips: newStrips(f.Cols, max(ceilDiv(f.Cols, maxStrip), wanted), turnedCols)}
 	s.code = newCode(b, f, block{rows: s.segment, cols: min(f.Cols, s.strips.width)})
 	isTurned := func(in instr) bool { return in.Op != kernel.ReduceColumns && in.matrix.isTurned() }
 	switch {
@@ -39,18 +45,28 @@ func newSweep(b *backend, f *kernel.Fused) *sweep {
 		s.strips = newStrips(f.Cols, ceilDiv(f.Cols, turnedCols), turnedCols)
 		s.tileRows = taskSize / min(f.Cols, turnedCols)
 	}
-	s.segments = f.Rows / s.segment
-	s.bands = ceilDiv(s.segment, max(ceilDiv(taskSize, min(f.Cols, s.strips.width)), ceilDiv(s.segment, maxBands)))
-	s.band = ceilDiv(s.segment, s.bands)
-	s.bands = ceilDiv(s.segment, s.band)
+	if slices.ContainsFunc(s.instrs, func(in instr) bool { return in.PerRow || in.reach == byElement }) {
+		size = max(leastSize, size/4) // since those take several passes
+	}
+	s.segments, s.leastRows = f.Rows/s.segment, ceilDiv(size, min(f.Cols, s.strips.width))
+	s.cutBands(manyTasks)
 	s.sums = newColumns(s.code, s.segments, s.bands)
 	return s
 }
 
-func (s *sweep) run(slots kernel.Slots) error {
+func (s *sweep) cutBands(most int) {
+	s.band = ceilDiv(s.segment, min(most, ceilDiv(s.segment, s.leastRows)))
+	s.bands = ceilDiv(s.segment, s.band)
+}
+
+func (s *sweep) run(w *worker, slots kernel.Slots) error {
+	if len(s.sums.reductions) == 0 { // so that no order depends on the bands
+		const tasksEach = 8
+		s.cutBands(ceilDiv(tasksEach*w.threads, s.segments*s.strips.count))
+	}
 	s.bind(slots)
-	s.parallel(s, s.segments*s.bands*s.strips.count)
-	s.sums.join()
+	w.parallel(s, s.segments*s.bands*s.strips.count)
+	s.sums.join(w)
 	s.unbind()
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"math/bits"
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/ampgorgonia/amp/internal/kernel"
@@ -40,21 +41,52 @@ func probe(i, count int) int {
 	return int(place)
 }
 
-// hasSparseFilter reports whether the filter is masked or pruned. It reads a few channels of every tap and output, so it finds
-// each output that lacks a tap or has few weights. Only those can have exact zeros beside pixels that are not.
-func (c *convolver) hasSparseFilter(slots kernel.Slots) bool {
-	const channelProbes = 4
+// probing is the job that looks at the operands of a run. Each of its tasks has a tap of the filter, or some pixels.
+type probing struct {
+	// filter is nil for a gradient.
+	filter *convolver
+	images []probedImages
+	slots  kernel.Slots
+	zeros  atomic.Int32
+	flat   [2]atomic.Int32
+}
+
+const (
+	taps, channelProbes = 9, 4
+	// mostFlat is of the pixels of one operand.
+	mostFlat, probesInTask = pixelProbes / 32, 8
+)
+
+// hasTies reports whether the filter is masked or pruned, or a good share of the pixels is flat.
+func (p *probing) hasTies(w *worker, slots kernel.Slots) bool {
+	p.slots = slots
+	w.parallel(p, taps+len(p.images)*pixelProbes/probesInTask)
+	p.slots = nil
+	zeros, flat := p.zeros.Swap(0), max(p.flat[0].Swap(0), p.flat[1].Swap(0))
+	return zeros >= channelProbes || flat > mostFlat
+}
+
+func (p *probing) task(_ *scratch, index int) {
+	if first := (index - taps) * probesInTask; first >= 0 {
+		operand := first / pixelProbes
+		p.flat[operand].Add(int32(p.images[operand].countFlat(p.slots, first%pixelProbes)))
+	} else if p.filter != nil {
+		p.zeros.Add(int32(p.filter.zerosOfTap(p.slots, index)))
+	}
+}
+
+// zerosOfTap reads a few channels of every output. So the taps together find each output that lacks a tap or has few
+// weights. Only those can have exact zeros beside pixels that are not.
+func (c *convolver) zerosOfTap(slots kernel.Slots, tap int) (zeros int) {
 	term := &c.terms[0]
 	base, channels := address(slots[term.B.Slot], term.B.Type, term.B.Layout.Offset), c.windows.channels
-	zeros := 0
 	for batch := range c.batch {
-		for i := range 9 * channelProbes {
-			tap := i / channelProbes
+		for i := tap * channelProbes; i < (tap+1)*channelProbes; i++ {
 			at := term.bBatch.At(batch)*term.b.size + tap/3*c.taps.Down + tap%3*c.taps.Across + probe(i, channels)*c.filterPitch
 			zeros += countZeros(advance(base, at), c.n, term.B.Type)
 		}
 	}
-	return zeros >= channelProbes
+	return zeros
 }
 
 // countZeros takes so many neighbouring elements, and ignores their signs.
@@ -95,13 +127,12 @@ func (t *transformed) probeImages(m images, o kernel.Operand, batches mem.Layout
 	return p
 }
 
-// areFlat reports whether a good share of the pixels is empty, one-hot, or like those on both sides.
-func (p *probedImages) areFlat(slots kernel.Slots) bool {
-	const mostFlat = pixelProbes / 32
+// countFlat counts the pixels of a task that are empty, one-hot, or like those on both sides.
+func (p *probedImages) countFlat(slots kernel.Slots, first int) (flat int) {
 	m := &p.images
-	flat, size, base := 0, m.typ.Size(), address(slots[p.operand.Slot], m.typ, p.operand.Layout.Offset)
+	size, base := m.typ.Size(), address(slots[p.operand.Slot], m.typ, p.operand.Layout.Offset)
 	pixel := func(at int) []byte { return unsafe.Slice(advance(base, at*size), m.channels*size) }
-	for _, at := range p.places {
+	for _, at := range p.places[first:][:probesInTask] {
 		repeats := func(stride int) bool {
 			return bytes.Equal(pixel(at), pixel(at-stride)) && bytes.Equal(pixel(at), pixel(at+stride))
 		}
@@ -109,7 +140,7 @@ func (p *probedImages) areFlat(slots kernel.Slots) bool {
 			flat++
 		}
 	}
-	return flat > mostFlat
+	return flat
 }
 
 // isOneHot reports whether at most one of so many neighbouring elements is not zero.
@@ -123,7 +154,7 @@ func isOneHot(at *byte, count int, t mem.Type) bool {
 }
 
 // clearEmptyWindows sets the results of a strip to zero where all pixels of their window are.
-func (c *convolver) clearEmptyWindows(results []float32, images *byte, st strip) {
+func (c *convolver) clearEmptyWindows(results []float32, images *byte, st strip, isFinite bool) {
 	const maxSide = 6
 	m, side, pitch := &c.windows, c.scheme.Side, c.block.outputs
 	size := m.typ.Size()
@@ -148,9 +179,20 @@ func (c *convolver) clearEmptyWindows(results []float32, images *byte, st strip)
 		for row := range rows {
 			for col := range cols {
 				if (filled[row]|filled[row+1]|filled[row+2])>>col&7 == 0 {
-					clear(results[row*c.rowPitch+(x+col)*pitch:][:pitch])
+					clearFinite(results[row*c.rowPitch+(x+col)*pitch:][:pitch], isFinite)
 				}
 			}
 		}
+	}
+}
+
+// clearFinite leaves any other result to be mended, since zero times a weight that is not finite is NaN.
+func clearFinite(results []float32, areAll bool) {
+	if areAll {
+		clear(results)
+		return
+	}
+	for i, x := range results {
+		results[i] = x - x
 	}
 }

@@ -2,10 +2,10 @@ package cpu
 
 import (
 	"slices"
+	"sync/atomic"
 
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
-	"github.com/ampgorgonia/amp/internal/pointwise"
 )
 
 const (
@@ -13,8 +13,10 @@ const (
 	minTileRows, maxTileRows = 64, 256
 	// maxPrivateWorkspace is the most bytes that each thread may take for a batch element of its own.
 	maxPrivateWorkspace = 16 << 20
-	// A batch smaller than fewTasks has its elements cut into parts, of at least minPartTiles.
-	fewTasks, minPartTiles = 8, 4
+	// A batch smaller than manyTasks has its elements cut into parts, of at least minPartTiles.
+	minPartTiles = 4
+	// With up to mostSharingTasks, threads that would be idle had better share each tile.
+	mostSharingTasks = 4
 )
 
 // tiled runs a kernel.Tiled. Its tiles depend on the shape alone, and go in order, so the bits do not
@@ -30,11 +32,11 @@ type tiled struct {
 	kept []matrix
 	// maskable is the instruction whose very low values may show a mask, or -1.
 	maskable int
-	// masks says which batch elements have the same mask: those that start at one place in each.
-	masks     []mem.Layout
-	runNumber uint64
-	// memory is the step's workspace.
+	masks
+	wave wave
+	// memory is the step's workspace. Where each thread needs one, the first to come is its user.
 	memory []float32
+	user   atomic.Pointer[scratch]
 	// shared is the lane on which all threads work together.
 	shared lane
 }
@@ -82,7 +84,7 @@ func newTiled(b *backend, step *kernel.Tiled) *tiled {
 		}
 	}
 	t.code = newCode(b, &kernel.Fused{Rows: t.Batch * t.M, Cols: t.N, Code: instrs}, block{rows: t.tileRows, cols: t.N})
-	t.masks = t.maskStarts()
+	t.findMasks()
 	reductions := 0
 	for i := range t.code.instrs {
 		if in := &t.code.instrs[i]; in.Op == kernel.ReduceRows {
@@ -107,9 +109,8 @@ func newTiled(b *backend, step *kernel.Tiled) *tiled {
 	return t
 }
 
-func (t *tiled) run(slots kernel.Slots) error {
+func (t *tiled) run(w *worker, slots kernel.Slots) error {
 	defer t.unbind()
-	t.runNumber = runs.Add(1)
 	t.code.bind(slots)
 	for i := range t.sources {
 		t.sources[i].a.bind(slots)
@@ -125,16 +126,22 @@ func (t *tiled) run(slots kernel.Slots) error {
 		}
 	}
 	t.memory = floatsAt((*byte)(slots[t.Workspace.Slot]), t.words)
-	if threads, tasks := t.code.threadCount(), t.Batch*t.parts; t.isPrivate(threads, tasks) {
-		t.code.parallel(t, tasks)
-	} else {
-		t.shared.tiled, t.shared.threads, t.shared.workspace = t, threads, t.memory
-		for task := range tasks {
-			t.shared.compute(task%t.Batch, task/t.Batch)
-		}
+	if t.guesses != nil {
+		w.parallel((*guesser)(t), len(t.guesses))
 	}
-	if t.parts > 1 {
-		t.code.parallel((*partJoiner)(t), t.Batch*len(t.Sinks))
+	// isLevel reports whether so many tasks keep all threads busy to nearly the end.
+	isLevel := func(tasks int) bool { return 8*roundUp(tasks, w.threads) <= 9*tasks }
+	switch tasks := t.Batch * t.parts; {
+	// Sharing a small tile moves it from one core's cache to another's, and takes up to twice as long.
+	case w.threads == 1 || 4*t.words > maxPrivateWorkspace || tasks <= min(w.threads/2, mostSharingTasks):
+		t.shared.tiled, t.shared.threads, t.shared.owner, t.shared.workspace = t, w.threads, w, t.memory
+		for batch := range t.Batch {
+			t.shared.compute(batch, 0, t.parts)
+		}
+	case t.parts == 1 || isLevel(t.Batch):
+		w.parallel(t, t.Batch)
+	default:
+		t.runParts(w)
 	}
 	return nil
 }
@@ -150,39 +157,26 @@ func (t *tiled) unbind() {
 	for i := range t.lookups {
 		t.lookups[i].indices, t.lookups[i].values = nil, mem.Buffer{}
 	}
-	t.memory, t.shared.workspace = nil, nil
+	t.memory, t.shared.workspace, t.shared.owner = nil, nil, nil
+	t.user.Store(nil)
 }
 
-// isPrivate reports whether each thread had better take tiles of its own. Sharing a small tile moves it
-// from one core's cache to another's, and takes up to twice as long.
-func (t *tiled) isPrivate(threads, tasks int) bool {
-	return threads > 1 && 4*t.laneWords <= maxPrivateWorkspace && (tasks >= fewTasks || roundUp(tasks, threads) < 2*tasks)
+// result is that of a sink that sums rows.
+func (t *tiled) result(sink, batch int) []float32 {
+	return floatsAt(t.sinks[sink].result.of(batch), t.Sinks[sink].Width*t.N)
 }
 
-// sums returns where a part of a batch element adds up a sink that sums rows.
-func (t *tiled) sums(sink, batch, part int) []float32 {
-	count := t.Sinks[sink].Width * t.N
-	if part == 0 {
-		return floatsAt(t.sinks[sink].result.of(batch), count)
-	}
-	return t.memory[t.partials[sink]+((part-1)*t.Batch+batch)*count:][:count]
-}
+// task computes a batch element on one thread.
+func (t *tiled) task(s *scratch, batch int) { t.computeAlone(s, t.words, batch, 0, t.parts) }
 
-// partJoiner is the job that adds the other parts' sums to the first's.
-type partJoiner tiled
-
-func (j *partJoiner) task(_ *scratch, index int) {
-	t, sink, batch := (*tiled)(j), index/j.Batch, index%j.Batch
-	for part := 1; t.Sinks[sink].SumsRows && part < t.parts; part++ {
-		total := t.sums(sink, batch, 0)
-		t.code.set.Binary[pointwise.Add](total, total, t.sums(sink, batch, part))
-	}
-}
-
-// task computes a part of a batch element on one thread.
-func (t *tiled) task(s *scratch, index int) {
+func (t *tiled) computeAlone(s *scratch, words, batch, firstPart, endPart int) {
 	l := &s.lane
-	l.tiled, l.threads, l.workspace, l.alone = t, 1, s.workspace.floats(t.laneWords), s
-	l.compute(index%t.Batch, index/t.Batch)
-	l.tiled = nil
+	l.tiled, l.threads, l.workspace, l.alone = t, 1, t.memory, s
+	if t.user.CompareAndSwap(nil, s); t.user.Load() != s {
+		borrowed := borrowCommon(words)
+		defer giveBackCommon(borrowed)
+		l.workspace = borrowed
+	}
+	l.compute(batch, firstPart, endPart)
+	l.tiled, l.workspace = nil, nil
 }

@@ -1,8 +1,10 @@
 package cpu
 
 import (
+	"math"
 	"unsafe"
 
+	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/kernels/cpu/internal/loop"
 	"github.com/ampgorgonia/amp/kernels/cpu/internal/winograd"
@@ -10,13 +12,15 @@ import (
 
 // transformed is what a convolution by Winograd's algorithm shares with its filter's gradient.
 //
-// A transform spreads an Inf or a NaN over its whole tile. So results that are not finite are computed
-// again, as the plain product.
+// A transform spreads an Inf or a NaN over its whole tile. So each result that is not finite is replaced
+// by that of the plain product.
 type transformed struct {
 	*product
 	convolution
 	scheme *winograd.Scheme
-	block  blocking
+	// block is the most that a task has. It has part of that, so that there are enough tasks for partThreads.
+	block, part blocking
+	partThreads int
 	// wide multiplies in fp32.
 	wide packer
 	// An image has down×across tiles.
@@ -149,7 +153,56 @@ func (t *transformed) multiplyPlanes(c *byte, of planes, a slab, aPlane int, b p
 	}
 }
 
-// finishPlainly is finish, for a block of the result whose transform was not finite.
-func (t *transformed) finishPlainly(s *scratch, sums []float32, batch int, b block) {
-	t.multiplyBlock(s, batch, b, func(c []float32, pitch int, slab block) { t.finishInto(s, sums, c, pitch, batch, slab) })
+// mend takes a block of results, of which some are not finite.
+func (t *transformed) mend(s *scratch, results []float32, pitch, batch int, b block) {
+	t.multiplyBlock(s, batch, b, func(plain []float32, plainPitch int, slab block) {
+		for r := range slab.rows {
+			row := results[(slab.row-b.row+r)*pitch:][:b.cols]
+			for i, x := range row {
+				if x-x != 0 {
+					row[i] = plain[r*plainPitch+i]
+				}
+			}
+		}
+	})
+}
+
+// runTasks runs the job of a convolution or of its gradient.
+func (t *transformed) runTasks(w *worker, slots kernel.Slots, j job, tasks int) {
+	t.bindTerms(slots)
+	defer t.unbindTerms()
+	w.parallel(j, tasks)
+	t.sums.join(w)
+}
+
+// choosePart takes the one that should finish soonest. Its rows are tiles, or in a gradient outputs, and are a multiple of rowUnit.
+func (t *transformed) choosePart(threads, rowUnit int) {
+	const widestVector, margin = 16, 0.92 // the estimate flatters small parts
+	if threads == t.partThreads {
+		return
+	}
+	rows, cols := t.cutSides(t.wholeBlock(t.scheme))
+	mostRows, mostCols := t.cutSides(t.block)
+	least := math.Inf(1)
+	for height := range sizes(rows, rowUnit, mostRows) {
+		for width := range sizes(cols, widestVector, mostCols) {
+			part := blocking{tiles: height, channels: t.block.channels, outputs: width}
+			if t.side == kernel.Right {
+				part = blocking{tiles: t.block.tiles, channels: width, outputs: height}
+			}
+			tasks := t.batch * ceilDiv(rows, height) * ceilDiv(cols, width)
+			if cost := float64(ceilDiv(tasks, threads)) * t.taskCost(t.scheme, t.wide.Gemm, part, tasks > threads); cost < margin*least {
+				least, t.part = cost, part
+			}
+		}
+	}
+	t.partThreads = threads
+}
+
+// cutSides returns the two that are not summed.
+func (t *transformed) cutSides(b blocking) (rows, cols int) {
+	if t.side == kernel.Right {
+		return b.outputs, b.channels
+	}
+	return b.tiles, b.outputs
 }

@@ -97,7 +97,7 @@ func (w *windowProduct) run(t *rapid.T, b *backend, s *winograd.Scheme) []float3
 	b.Copy(other.Whole(), mem.Of(mem.F32, slices.Repeat([]float32{3}, other.Len)).Whole())
 	for _, right := range []mem.Buffer{other, w.buffers[1]} {
 		copy(all, slices.Repeat([]float32{1}, count))
-		require.NoError(t, run(kernel.Slots{w.buffers[0].Data, right.Data, mem.Of(mem.F32, all).Data, mem.Of(mem.F32, all[count:]).Data}))
+		require.NoError(t, runAlone(b, run, kernel.Slots{w.buffers[0].Data, right.Data, mem.Of(mem.F32, all).Data, mem.Of(mem.F32, all[count:]).Data}))
 	}
 	return all
 }
@@ -119,7 +119,6 @@ func (w *windowProduct) exact() []float64 {
 
 func TestWinogradGivesThePlainProduct(t *testing.T) {
 	seeded.FewerChecks(t, 40)
-	defer cores.Pretend(3)()
 	for _, b := range available()[:len(available())-1] {
 		t.Run(b.Name(), func(t *testing.T) {
 			interpreting := *b.set
@@ -127,6 +126,7 @@ func TestWinogradGivesThePlainProduct(t *testing.T) {
 			rapid.Check(t, func(t *rapid.T) {
 				w := newWindowProduct(t, b, rand.New(rand.NewPCG(rapid.Uint64().Draw(t, "seed"), 0)))
 				want := w.exact()
+				defer cores.Pretend(rapid.SampledFrom([]int{2, 7, 16, 64}).Draw(t, "threads"))()
 				// The limits are shares of a result's usual size. Half precision's rounding is 5e-4 at least.
 				for scheme, limit := range map[*winograd.Scheme]float64{winograd.Small: 3e-6, winograd.Large: 5e-5} {
 					if w.isMask {
@@ -152,11 +152,45 @@ func TestWinogradGivesThePlainProduct(t *testing.T) {
 	}
 }
 
+// With more than manyTasks blocks, a band of sums is as tall as a block, and no task may have only part of one.
+func TestTheSumsOfALargeConvolutionHaveTheSameBitsOnAnyNumberOfThreads(t *testing.T) {
+	const images, side, channels, outputs = 33, 16, 8, 16
+	const pixels = images * side * side
+	padded, rng := mem.Dense(images, side+2, side+2, channels), rand.New(rand.NewPCG(1, 0))
+	windows := mem.Join(0, padded.Axes(0, 1), mem.Layout{Shape: []int{side, side, 3, 3}, Strides: slices.Repeat(padded.Strides[1:3], 2)}, padded.Axes(3, 4))
+	filter := kernel.Operand{Slot: 1, Layout: mem.Dense(channels, 9, outputs).Permute([]int{1, 0, 2})}
+	step := &kernel.Fused{
+		Rows: pixels, Cols: outputs, Segment: pixels,
+		Product: &kernel.Product{Batch: 1, M: pixels, N: outputs, Terms: []kernel.Term{{K: 9 * channels, A: kernel.Operand{Layout: windows}, B: filter}}},
+		Code:    []kernel.Instr{{Op: kernel.Result}, {Op: kernel.ReduceColumns, Fn: pointwise.Add, At: denseIn(2, 0, outputs)}},
+	}
+	left, right := randomFloats(rng, padded.Count()), randomFloats(rng, filter.Layout.Count())
+	c, ok := convolutionOf(step.Product)
+	require.True(t, ok)
+	for _, b := range available()[:len(available())-1] {
+		run := transform(newProduct(b, step), c, winograd.Small)
+		var want []float32
+		for _, threads := range []int{1, 2, 7, 16, 64} {
+			got := make([]float32, outputs)
+			stop := cores.Pretend(threads)
+			err := runAlone(b, run, kernel.Slots{left.Data, right.Data, mem.Of(mem.F32, got).Data})
+			stop()
+			require.NoError(t, err)
+			if threads == 1 {
+				want = got
+			}
+			require.Equal(t, bitsOf(want), bitsOf(got), "%s on %d threads", b.Name(), threads)
+		}
+	}
+}
+
 func TestOnlyRoundedOperandsGetTheLargeTiles(t *testing.T) {
 	c := convolution{side: kernel.Left, windows: images{starts: mem.Dense(32), channels: 64}, height: 32, width: 32, outputs: 64}
 	for _, b := range available()[:len(available())-1] {
 		require.Same(t, winograd.Small, c.scheme(b.set, mem.F32), b.Name())
-		require.Same(t, winograd.Large, c.scheme(b.set, mem.BF16), b.Name())
+		require.Same(t, winograd.Large, c.scheme(b.set, mem.F16), b.Name())
+		// Matrix instructions are faster still.
+		require.Equal(t, b.set.Gemm[mem.BF16].Tall != nil, c.scheme(b.set, mem.BF16) == nil, b.Name())
 		tiny := convolution{side: kernel.Left, windows: images{starts: mem.Dense(1), channels: 512}, height: 2, width: 2, outputs: 512}
 		require.Nil(t, tiny.scheme(b.set, mem.BF16), b.Name())
 	}

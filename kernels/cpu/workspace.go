@@ -11,9 +11,11 @@ type workspaceLayout struct {
 	tileRows, pitch                     int
 	sourceTiles, keptTiles              []int
 	sourcePanels, sinkPanels, rowValues []int
-	// A lane uses the first laneWords. After them come the sums of all parts but the first.
-	laneWords, parts, words int
-	partials                []int
+	// A batch element is cut into parts. Each after the first adds up its own sums, which start at partSums
+	// and have partWords, before they go into the results. partStarts has each sink's place within them.
+	parts, partSums, partWords int
+	partStarts                 []int
+	words                      int
 }
 
 func (b *backend) layOut(t *kernel.Tiled) (w workspaceLayout) {
@@ -47,16 +49,17 @@ func (b *backend) layOut(t *kernel.Tiled) (w workspaceLayout) {
 			take(&w.rowValues, 4*w.tileRows)
 		}
 	}
-	w.laneWords, w.parts = w.words, 1
-	if 4*w.laneWords <= maxPrivateWorkspace {
-		w.parts = max(1, min(ceilDiv(fewTasks, t.Batch), ceilDiv(t.M, w.tileRows)/minPartTiles))
-	}
+	w.parts = max(1, min(ceilDiv(manyTasks, t.Batch), ceilDiv(t.M, w.tileRows)/minPartTiles))
 	for _, s := range t.Sinks {
-		if s.SumsRows {
-			take(&w.partials, 4*(w.parts-1)*t.Batch*s.Width*t.N)
-		} else {
-			take(&w.partials, 0)
+		if w.partStarts = append(w.partStarts, w.partWords); s.SumsRows {
+			w.partWords += roundUp(s.Width*t.N, mem.Alignment/4)
 		}
+	}
+	if 4*(w.words+w.partWords) > maxPrivateWorkspace {
+		w.parts = 1
+	}
+	if w.partSums = w.words; w.parts > 1 {
+		w.words += w.partWords
 	}
 	return w
 }

@@ -13,11 +13,13 @@ import (
 const (
 	// A product with at most smallResult elements cannot feed many threads unless its sum is cut
 	// into parts, of at least minPart terms.
-	smallResult, minPart, maxParts = 1 << 15, 1 << 11, 16
+	smallResult, minPart, maxParts = 1 << 15, 1 << 11, 64
 	// A matrix that few rows stream has parts of at least so many elements and rows.
 	minStreamedPart, minStreamedRows = 1 << 19, 128
-	// The same for a filter's gradient that the device transforms, whose blocks are larger.
-	transformedResult, minTransformedPart = 1 << 20, 1 << 12
+	// A row of it takes as long as one of shortRow elements, however narrow it is.
+	shortRow = 128
+	// A filter's gradient that the device transforms gets parts until they have transformedResult elements together.
+	transformedResult, minTransformedPart = 9 << 16, 1 << 10
 	// From minUnpaneled rows on, a transformed convolution makes up for taking its filter out of panels.
 	minUnpaneled = 1024
 	// With wideResult columns the threads have work enough, and a frozen operand had better be packed.
@@ -141,7 +143,7 @@ func mostParts(v, right *ir.Value) int {
 		return min(maxParts, k/minPart)
 	case v.Shape[0] <= kernel.FewRows && !frozen && right.Where().IsDense():
 		// Memory bounds it, and is fastest if each thread reads whole rows, one after the other.
-		return min(maxParts, k*n/minStreamedPart, k/minStreamedRows)
+		return min(maxParts, k*max(n, shortRow)/minStreamedPart, k/minStreamedRows)
 	}
 	return 1
 }

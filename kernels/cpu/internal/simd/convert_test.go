@@ -108,19 +108,19 @@ func TestPackingRoundsEveryTie(t *testing.T) {
 			in, halves := roundingCases(format)
 			want := make([]float32, len(in))
 			s.Widen[format](first(want), first(halves), 1, len(in), 0, 0)
-			along, across, got := make([]float32, len(in)+g.Lanes), make([]float32, len(in)+g.Lanes), make([]float32, len(in))
-			g.Along[mem.F32](first(along), first(in), 1, len(in), 0, 0, g.Lanes*g.Native.Size())
-			s.Widen[g.Native](first(got), first(along), 1, len(in), 0, 0)
-			g.Across[mem.F32](first(across), first(in), 1, len(in), 0, 0, g.Lanes*4)
+			size, word := g.Native.Size(), g.PerWord*g.Native.Size()
+			packed, along, across := make([]uint64, len(in)+g.Lanes), make([]float32, len(in)), make([]float32, len(in))
+			g.Along[mem.F32](first(packed), first(in), 1, len(in), 0, 0, g.Lanes*size)
+			s.Widen[g.Native](first(along), first(packed), 1, len(in), 0, 0)
+			g.Across[mem.F32](first(packed), first(in), 1, len(in), 0, 0, g.Lanes*word)
+			s.Widen[g.Native](first(across), first(packed), len(in), 1, 4, word)
 			for i, x := range in {
-				if g.Native == mem.BF16 {
-					across[i] = math.Float32frombits(math.Float32bits(across[i]) << 16)
-					if math.Abs(float64(x)) < 0x1p-126 {
-						want[i] = 0 // the bf16 instructions have no subnormals
-					}
+				// x86's bf16 instructions have no subnormals. Arm's round them, and read them as zero only in the product.
+				if g.Native == mem.BF16 && s.Name != "neonbf16" && math.Abs(float64(x)) < 0x1p-126 {
+					want[i] = 0
 				}
-				if got[i] != want[i] || across[i] != want[i] {
-					t.Fatalf("%v of %v: got %v and %v, want %v", format, x, got[i], across[i], want[i])
+				if along[i] != want[i] || across[i] != want[i] {
+					t.Fatalf("%v of %v: got %v and %v, want %v", format, x, along[i], across[i], want[i])
 				}
 			}
 		}

@@ -36,7 +36,22 @@ func native() []*Set {
 	}
 	const intel = 'G' | 'e'<<8 | 'n'<<16 | 'u'<<24
 	hasAVX512 := cpu.X86.HasAVX512F && cpu.X86.HasAVX512BW && cpu.X86.HasAVX512DQ && cpu.X86.HasAVX512VL
-	return ranked(hasAVX512, cpu.X86.HasAVX512BF16, vendor() == intel)
+	sets := ranked(hasAVX512, cpu.X86.HasAVX512BF16, vendor() == intel)
+	if hasAVX512 && cpu.X86.HasAVX512BF16 && grantsTiles() {
+		return ledBy(withAMX(withBF16(newAVX512())), sets)
+	}
+	return sets
+}
+
+// grantsTiles is another in a build that emulates them.
+var grantsTiles = systemGrantsTiles
+
+// ledBy puts a set with tiles first, unless they multiply wrongly.
+func ledBy(amx *Set, others []*Set) []*Set {
+	if !multipliesRightly(amx) {
+		return others
+	}
+	return append([]*Set{amx}, others...)
 }
 
 func ranked(hasAVX512, hasBF16, isIntel bool) []*Set {
@@ -58,12 +73,12 @@ func withBF16(s *Set) *Set {
 	s.Name, s.Assembler = "avx512bf16", asm.AVX512BF16
 	s.Narrow[mem.BF16] = narrowBF16Natively
 	g := &s.Gemm[mem.BF16]
-	g.PerWord, g.Native, g.Peak = 2, mem.BF16, peakBF16
+	g.PerWord, g.Native, g.Peak, g.PeakFlops = 2, mem.BF16, peakBF16, 2*s.PeakFlops
 	g.Along = [mem.Bytes]Pack{mem.F32: packF32Along, mem.BF16: packBF16Along, mem.E4M3: packE4M3Along, mem.E5M2: packE5M2Along}
 	g.Across = [mem.Bytes]Pack{mem.F32: packF32Pairs, mem.BF16: packBF16Pairs, mem.E4M3: packE4M3Pairs, mem.E5M2: packE5M2Pairs}
-	g.Tiles = [...]Tile{tile1BF16, tile2BF16, tile3BF16}
-	g.Fetching = [...]FetchingTile{fetchingTile1Pairs, fetchingTile2Pairs, fetchingTile3Pairs}
-	g.OneRow = [...]FetchingTile{fetchingTile1PairsRow, fetchingTile2PairsRow, fetchingTile3PairsRow}
+	g.Tiles = []Tile{tile1BF16, tile2BF16, tile3BF16}
+	g.Fetching = []FetchingTile{fetchingTile1Pairs, fetchingTile2Pairs, fetchingTile3Pairs}
+	g.OneRow = []FetchingTile{fetchingTile1PairsRow, fetchingTile2PairsRow, fetchingTile3PairsRow}
 	if cpu.X86.HasAVX512VBMI {
 		streamByLookup(s, mem.E4M3)
 		streamByLookup(s, mem.E5M2)

@@ -18,16 +18,30 @@ const group = 8
 // and c not at all. NEON has no masks, so the methods below pad the last group in a copy.
 type groupLoop func(dst, x, y, z, c *byte, groups, dstStep int)
 
-func native() []*Set {
+func native() []*Set { return ranked(describeCore()) }
+
+// ranked prefers BFMMLA on Arm's own designs, such as those in Graviton, Grace and Axion. On Apple's it is slower than fp32.
+func ranked(hasBF16 bool, maker uint8) []*Set {
+	const arm, microsoft = 0x41, 0x6d // whose Cobalt is a Neoverse
+	switch {
+	case !hasBF16:
+		return []*Set{newNEON()}
+	case maker == arm || maker == microsoft:
+		return []*Set{withBFMMLA(newNEON()), newNEON()}
+	}
+	return []*Set{newNEON(), withBFMMLA(newNEON())}
+}
+
+func newNEON() *Set {
 	s := portable()
 	s.Name, s.Peak, s.PeakFlops = "neon", peakNEON, 22*4*2
 	for round := range s.Gemm {
-		s.Gemm[round] = Gemm{Rows: 4, Lanes: group, PerWord: 1, Native: mem.F32, Tiles: [...]Tile{tile1NEON, tile2NEON, tile3NEON}}
+		s.Gemm[round] = Gemm{Rows: 4, Lanes: group, PerWord: 1, Native: mem.F32, Blocks: vectorBlocks, Tiles: []Tile{tile1NEON, tile2NEON, tile3NEON}}
 	}
 	addNEONLoops(s)
 	s.Transpose, s.Finite, s.Largest = transposer(group), finiteByGroups, largestByGroups
 	s.Assembler, s.RowSum = asm.NEON, rowSumByLanes
-	return []*Set{s}
+	return s
 }
 
 // rowSumByLanes adds in the order that Set.RowSum describes, for vectors of four.

@@ -10,8 +10,8 @@ const portableRows, portableLanes = 2, 4
 func portableGemm(s *Set) {
 	for round := range s.Gemm {
 		s.Gemm[round] = Gemm{
-			Rows: portableRows, Lanes: portableLanes, PerWord: 1, Native: mem.F32,
-			Tiles: [...]Tile{tile(1), tile(2), tile(3)},
+			Rows: portableRows, Lanes: portableLanes, PerWord: 1, Native: mem.F32, Blocks: vectorBlocks,
+			Tiles: []Tile{tile(1), tile(2), tile(3)},
 		}
 		// Every format holds these exactly.
 		operand(s, mem.Type(round), mem.E4M3, half.FromE4M3)

@@ -65,28 +65,28 @@ func newAVX2() *Set {
 	s.Uniform = uniformAVX2
 	s.Name, s.Transpose = "avx2", transposeAVX
 	s.Gemm[mem.F32] = Gemm{
-		Rows: 4, Lanes: 8, PerWord: 1, Native: mem.F32,
+		Rows: 4, Lanes: 8, PerWord: 1, Native: mem.F32, Blocks: vectorBlocks,
 		Along:    [mem.Bytes]Pack{mem.F32: packF32AsF32AVX2, mem.BF16: packBF16AsF32AVX2, mem.F16: packF16AsF32AVX2},
 		Across:   [mem.Bytes]Pack{mem.F32: packF32AsF32AVX2, mem.BF16: packBF16AsF32AVX2, mem.F16: packF16AsF32AVX2},
-		Tiles:    [...]Tile{tile1AVX2, tile2AVX2, tile3AVX2},
-		Fetching: [...]FetchingTile{fetchingTile1F32AVX2, fetchingTile2F32AVX2, fetchingTile3F32AVX2},
-		OneRow:   [...]FetchingTile{fetchingTile1F32RowAVX2, fetchingTile2F32RowAVX2, fetchingTile3F32RowAVX2},
+		Tiles:    []Tile{tile1AVX2, tile2AVX2, tile3AVX2},
+		Fetching: []FetchingTile{fetchingTile1F32AVX2, fetchingTile2F32AVX2, fetchingTile3F32AVX2},
+		OneRow:   []FetchingTile{fetchingTile1F32RowAVX2, fetchingTile2F32RowAVX2, fetchingTile3F32RowAVX2},
 	}
 	s.Gemm[mem.BF16] = Gemm{
-		Rows: 4, Lanes: 8, PerWord: 1, Native: mem.F32,
+		Rows: 4, Lanes: 8, PerWord: 1, Native: mem.F32, Blocks: vectorBlocks,
 		Along:    [mem.Bytes]Pack{mem.F32: packF32AsBF16AVX2, mem.BF16: packBF16AsF32AVX2},
 		Across:   [mem.Bytes]Pack{mem.F32: packF32AsBF16AVX2, mem.BF16: packBF16AsF32AVX2},
-		Tiles:    [...]Tile{tile1AVX2, tile2AVX2, tile3AVX2},
-		Fetching: [...]FetchingTile{fetchingTile1BF16AVX2, fetchingTile2BF16AVX2, fetchingTile3BF16AVX2},
-		OneRow:   [...]FetchingTile{fetchingTile1BF16RowAVX2, fetchingTile2BF16RowAVX2, fetchingTile3BF16RowAVX2},
+		Tiles:    []Tile{tile1AVX2, tile2AVX2, tile3AVX2},
+		Fetching: []FetchingTile{fetchingTile1BF16AVX2, fetchingTile2BF16AVX2, fetchingTile3BF16AVX2},
+		OneRow:   []FetchingTile{fetchingTile1BF16RowAVX2, fetchingTile2BF16RowAVX2, fetchingTile3BF16RowAVX2},
 	}
 	s.Gemm[mem.F16] = Gemm{
-		Rows: 4, Lanes: 8, PerWord: 1, Native: mem.F32,
+		Rows: 4, Lanes: 8, PerWord: 1, Native: mem.F32, Blocks: vectorBlocks,
 		Along:    [mem.Bytes]Pack{mem.F32: packF32AsF16AVX2, mem.F16: packF16AsF32AVX2},
 		Across:   [mem.Bytes]Pack{mem.F32: packF32AsF16AVX2, mem.F16: packF16AsF32AVX2},
-		Tiles:    [...]Tile{tile1AVX2, tile2AVX2, tile3AVX2},
-		Fetching: [...]FetchingTile{fetchingTile1F16AVX2, fetchingTile2F16AVX2, fetchingTile3F16AVX2},
-		OneRow:   [...]FetchingTile{fetchingTile1F16RowAVX2, fetchingTile2F16RowAVX2, fetchingTile3F16RowAVX2},
+		Tiles:    []Tile{tile1AVX2, tile2AVX2, tile3AVX2},
+		Fetching: []FetchingTile{fetchingTile1F16AVX2, fetchingTile2F16AVX2, fetchingTile3F16AVX2},
+		OneRow:   []FetchingTile{fetchingTile1F16RowAVX2, fetchingTile2F16RowAVX2, fetchingTile3F16RowAVX2},
 	}
 	s.Peak, s.PeakFlops = peakAVX2, 192
 	s.Streams[mem.F32][mem.F32].Axpy = axpyF32AsF32AVX2
@@ -203,28 +203,28 @@ func newAVX512() *Set {
 	s.Uniform = uniformAVX512
 	s.Name, s.Transpose = "avx512", transposeAVX
 	s.Gemm[mem.F32] = Gemm{
-		Rows: 8, Lanes: 16, PerWord: 1, Native: mem.F32,
+		Rows: 8, Lanes: 16, PerWord: 1, Native: mem.F32, Blocks: vectorBlocks,
 		Along:    [mem.Bytes]Pack{mem.F32: packF32AsF32AVX512, mem.BF16: packBF16AsF32AVX512, mem.F16: packF16AsF32AVX512},
 		Across:   [mem.Bytes]Pack{mem.F32: packF32AsF32AVX512, mem.BF16: packBF16AsF32AVX512, mem.F16: packF16AsF32AVX512},
-		Tiles:    [...]Tile{tile1AVX512, tile2AVX512, tile3AVX512},
-		Fetching: [...]FetchingTile{fetchingTile1F32AVX512, fetchingTile2F32AVX512, fetchingTile3F32AVX512},
-		OneRow:   [...]FetchingTile{fetchingTile1F32RowAVX512, fetchingTile2F32RowAVX512, fetchingTile3F32RowAVX512},
+		Tiles:    []Tile{tile1AVX512, tile2AVX512, tile3AVX512},
+		Fetching: []FetchingTile{fetchingTile1F32AVX512, fetchingTile2F32AVX512, fetchingTile3F32AVX512},
+		OneRow:   []FetchingTile{fetchingTile1F32RowAVX512, fetchingTile2F32RowAVX512, fetchingTile3F32RowAVX512},
 	}
 	s.Gemm[mem.BF16] = Gemm{
-		Rows: 8, Lanes: 16, PerWord: 1, Native: mem.F32,
+		Rows: 8, Lanes: 16, PerWord: 1, Native: mem.F32, Blocks: vectorBlocks,
 		Along:    [mem.Bytes]Pack{mem.F32: packF32AsBF16AVX512, mem.BF16: packBF16AsF32AVX512},
 		Across:   [mem.Bytes]Pack{mem.F32: packF32AsBF16AVX512, mem.BF16: packBF16AsF32AVX512},
-		Tiles:    [...]Tile{tile1AVX512, tile2AVX512, tile3AVX512},
-		Fetching: [...]FetchingTile{fetchingTile1BF16AVX512, fetchingTile2BF16AVX512, fetchingTile3BF16AVX512},
-		OneRow:   [...]FetchingTile{fetchingTile1BF16RowAVX512, fetchingTile2BF16RowAVX512, fetchingTile3BF16RowAVX512},
+		Tiles:    []Tile{tile1AVX512, tile2AVX512, tile3AVX512},
+		Fetching: []FetchingTile{fetchingTile1BF16AVX512, fetchingTile2BF16AVX512, fetchingTile3BF16AVX512},
+		OneRow:   []FetchingTile{fetchingTile1BF16RowAVX512, fetchingTile2BF16RowAVX512, fetchingTile3BF16RowAVX512},
 	}
 	s.Gemm[mem.F16] = Gemm{
-		Rows: 8, Lanes: 16, PerWord: 1, Native: mem.F32,
+		Rows: 8, Lanes: 16, PerWord: 1, Native: mem.F32, Blocks: vectorBlocks,
 		Along:    [mem.Bytes]Pack{mem.F32: packF32AsF16AVX512, mem.F16: packF16AsF32AVX512},
 		Across:   [mem.Bytes]Pack{mem.F32: packF32AsF16AVX512, mem.F16: packF16AsF32AVX512},
-		Tiles:    [...]Tile{tile1AVX512, tile2AVX512, tile3AVX512},
-		Fetching: [...]FetchingTile{fetchingTile1F16AVX512, fetchingTile2F16AVX512, fetchingTile3F16AVX512},
-		OneRow:   [...]FetchingTile{fetchingTile1F16RowAVX512, fetchingTile2F16RowAVX512, fetchingTile3F16RowAVX512},
+		Tiles:    []Tile{tile1AVX512, tile2AVX512, tile3AVX512},
+		Fetching: []FetchingTile{fetchingTile1F16AVX512, fetchingTile2F16AVX512, fetchingTile3F16AVX512},
+		OneRow:   []FetchingTile{fetchingTile1F16RowAVX512, fetchingTile2F16RowAVX512, fetchingTile3F16RowAVX512},
 	}
 	s.Peak, s.PeakFlops = peakAVX512, 384
 	s.Streams[mem.F32][mem.F32].Axpy = axpyF32AsF32AVX512

@@ -49,49 +49,30 @@ type Set struct {
 	// Peak runs rounds times PeakFlops operations of fp32 multiply-add on registers alone.
 	Peak      func(rounds int)
 	PeakFlops int
+
+	// enter and leave, unless nil, set up a state of the thread's and release it.
+	enter, leave func()
+}
+
+// Use runs f on a thread that is ready for the set's routines, with subnormal numbers flushed.
+func (s *Set) Use(f func()) {
+	FlushSubnormals(func() {
+		if s.enter != nil {
+			s.enter()
+			defer s.leave()
+		}
+		f()
+	})
 }
 
 // Convert copies rows of width elements from one type to another.
 type Convert func(dst, src *byte, rows, width, dstPitch, srcPitch int)
-
-// Pack rounds rows of width elements and stores them in groups of Lanes, groupPitch apart. It fills
-// the last group with zeros.
-type Pack func(dst, src *byte, rows, width, dstPitch, srcPitch, groupPitch int)
-
-// Tile multiplies Rows rows of a by some panels of b, over depth words, into the fp32 tile c. A
-// word of a is at a + row*aPitch + k*aStep. A panel is depth vectors, one after the other.
-type Tile func(c, a, b *byte, depth, cPitch, aPitch, aStep, panelPitch int, accumulate bool)
-
-// FetchingTile is a Tile for panels that come from main memory, and whose elements are no wider than
-// the format of the product. With each word it asks the cache for a line of each panel, starting
-// ahead bytes after b and moving on by aheadStep.
-type FetchingTile func(c, a, b *byte, depth, cPitch, aPitch, aStep, panelPitch, ahead, aheadStep int, accumulate bool)
-
-// Gemm is the parts of a matrix product. It works on 32-bit words, each PerWord operand elements
-// that are neighbours along the summed axis.
-type Gemm struct {
-	Rows, Lanes, PerWord int
-	// Native is the type that Tiles read, which needs no packing.
-	Native mem.Type
-	// Along packs rows that run along the summed axis, and Across rows that cross it, PerWord rows
-	// to one. Both are indexed by the source's type, and are nil where it must be widened first.
-	Along, Across [mem.Bytes]Pack
-	// Tiles[i] takes i+1 panels.
-	Tiles [MaxPanels]Tile
-	// Fetching is nil in some sets. OneRow is the same for the first row alone.
-	Fetching, OneRow [MaxPanels]FetchingTile
-	// Peak, unless nil, is Set.Peak for an instruction of its own, with PerWord times the operations.
-	Peak func(rounds int)
-}
 
 // Stream adds the product of the vector a and a matrix to c, reading the matrix where it lies.
 type Stream struct {
 	// Axpy takes a matrix of len(a) rows, and Dot one of len(c) rows.
 	Axpy, Dot func(c, a []float32, b *byte, pitch int)
 }
-
-// MaxPanels is the width of the widest tile, in vectors.
-const MaxPanels = 3
 
 // Available returns the sets that this CPU can run, the fastest first.
 func Available() []*Set {

@@ -32,7 +32,7 @@ func (v *isa) gemm() {
 	}
 	stored := []element{f32, bf16, f16}
 	for i, s := range sources {
-		v.set("Gemm[mem.%s] = Gemm{\nRows: %d, Lanes: %d, PerWord: 1, Native: mem.F32,\nAlong: [mem.Bytes]Pack{%s},\nAcross: [mem.Bytes]Pack{%[4]s},\nTiles: [...]Tile{%s},\nFetching: [...]FetchingTile{%s},\nOneRow: [...]FetchingTile{%s},\n}",
+		v.set("Gemm[mem.%s] = Gemm{\nRows: %d, Lanes: %d, PerWord: 1, Native: mem.F32, Blocks: vectorBlocks,\nAlong: [mem.Bytes]Pack{%s},\nAcross: [mem.Bytes]Pack{%[4]s},\nTiles: []Tile{%s},\nFetching: []FetchingTile{%s},\nOneRow: []FetchingTile{%s},\n}",
 			s[0], v.rows, v.lanes, s[1], strings.Join(tiles, ", "), v.fetchingTiles(stored[i].name+v.name, v.rows, fma, stored[i]),
 			v.fetchingTiles(stored[i].name+"Row"+v.name, 1, fma, stored[i]))
 	}

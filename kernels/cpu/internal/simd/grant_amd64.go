@@ -1,0 +1,5 @@
+//go:build !linux && !purego
+
+package simd
+
+func systemGrantsTiles() bool { return false }
