@@ -20,6 +20,7 @@ type context struct {
 	*driver
 	blas
 	compiler nvrtc.Compiler
+	cache    *nvrtc.Cache
 	handle   handle
 	// target is what the compiler makes.
 	target string
@@ -68,7 +69,7 @@ func primaryContext(c card) (*context, error) {
 
 // newContext loads the libraries, and leaves the handle to the caller.
 func newContext(gpu card) (c *context, err error) {
-	c = &context{functions: map[[sha256.Size]byte]func() (handle, error){}}
+	c = &context{cache: nvrtc.UsersCache(), functions: map[[sha256.Size]byte]func() (handle, error){}}
 	if c.driver, err = loadDriver(); err != nil {
 		return nil, err
 	}
@@ -180,7 +181,7 @@ func (c *context) function(text string) func() (handle, error) {
 
 func (c *context) load(text string) (function handle, err error) {
 	compilers <- struct{}{}
-	image, err := c.compiler.Compile(text, c.target)
+	image, err := c.cache.Compile(&c.compiler, text, c.target)
 	<-compilers
 	if err != nil {
 		return 0, fmt.Errorf("cuda: %w", err)

@@ -157,14 +157,22 @@ func (p *planner) fill(m matrix, s side) error {
 		}
 		dst.Layout.Offset += s.depths[term] * dst.Layout.Strides[s.summed]
 	}
-	return p.launch(kernels, nil)
+	first := len(p.calls)
+	err := p.launch(kernels, nil)
+	for i := first; i < len(p.calls); i++ {
+		p.calls[i].copies = s.operands
+	}
+	return err
 }
 
 // forgetCopiesOf drops the copies that a step outdates, and those that nothing will use again.
 func (p *planner) forgetCopiesOf(step kernel.Step) {
 	_, written := kernel.Access(step)
+	isOutdated := func(from int) bool {
+		return slices.ContainsFunc(written, func(slot int) bool { return p.order.Overlap(from, slot) })
+	}
 	maps.DeleteFunc(p.copies, func(_ string, c copied) bool {
 		expired := p.step-p.temporaries[c.Slot-p.firstTemporary()].Last >= reach
-		return expired || slices.ContainsFunc(c.from, func(slot int) bool { return slices.Contains(written, slot) })
+		return expired || slices.ContainsFunc(c.from, isOutdated)
 	})
 }

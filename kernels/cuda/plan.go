@@ -16,7 +16,7 @@ type planner struct {
 	calls []call
 	// misalignments holds each address of the program's, modulo 16.
 	misalignments []int
-	// temporaries holds their sizes, and copies the matrices that some of them hold.
+	// temporaries holds their sizes and lives, in steps until merge counts those in calls. copies holds the matrices that some of them hold.
 	temporaries []plan.Buffer
 	copies      map[string]copied
 	// step is the index of the one that is being planned.
@@ -29,6 +29,10 @@ type call struct {
 	kernel   *source.Kernel
 	function handle
 	run      func() error
+	// temporaries is the slots of those that it uses.
+	temporaries []int
+	// copies is the operands of a product that it puts into one of those.
+	copies []kernel.Operand
 }
 
 func (p *planner) firstTemporary() int { return len(p.misalignments) + 1 }
@@ -47,14 +51,26 @@ func (p *planner) Temporary(t mem.Type, n int) kernel.Operand {
 	return kernel.Operand{Slot: p.firstTemporary() + len(p.temporaries) - 1, Type: t, Layout: mem.Dense(n)}
 }
 
-func (p *planner) add(run func() error) { p.calls = append(p.calls, call{step: p.step, run: run}) }
+// add takes the operands that may be temporaries.
+func (p *planner) add(run func() error, operands ...kernel.Operand) {
+	p.calls = append(p.calls, call{step: p.step, run: run, temporaries: p.temporariesOf(operands)})
+}
+
+func (p *planner) temporariesOf(operands []kernel.Operand) (slots []int) {
+	for _, o := range operands {
+		if o.Slot >= p.firstTemporary() {
+			slots = append(slots, o.Slot)
+		}
+	}
+	return slots
+}
 
 func (p *planner) launch(kernels []*source.Kernel, err error) error {
 	if err != nil {
 		return fmt.Errorf("cuda: %w", err)
 	}
 	for _, k := range kernels {
-		p.calls = append(p.calls, call{step: p.step, kernel: k})
+		p.calls = append(p.calls, call{step: p.step, kernel: k, temporaries: p.temporariesOf(k.Pointers())})
 	}
 	return nil
 }

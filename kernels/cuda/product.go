@@ -1,10 +1,12 @@
 package cuda
 
 import (
+	"reflect"
 	"slices"
 
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/pointwise"
 	"github.com/ampgorgonia/amp/kernels/cuda/internal/source"
 )
 
@@ -33,21 +35,53 @@ func (p *planner) product(f *kernel.Fused) error {
 	if err != nil {
 		return err
 	}
-	c, rest := p.result(f)
-	p.add(func() error { return p.gemm(spec, depth, a, b, c) })
+	c, rest, adds := p.sumInPlace(f)
+	if !adds {
+		c, rest = p.result(f)
+	}
+	p.add(func() error { return p.gemm(spec, depth, a, b, c, adds) }, a.Operand, b.Operand, c.Operand)
 	if rest == nil {
 		return nil
 	}
 	return p.launch(source.Fused(rest, p))
 }
 
+func firstOf(code []kernel.Instr, op kernel.Op) int {
+	return slices.IndexFunc(code, func(in kernel.Instr) bool { return in.Op == op })
+}
+
+// asResult describes an operand that cuBLAS can write.
+func (p *planner) asResult(o kernel.Operand, spec *kernel.Product) (matrix, bool) {
+	c, fits := asMatrix(o, spec.Batch, spec.M, spec.N)
+	apart := spec.Batch == 1 || c.stride >= (spec.M-1)*c.lead+spec.N
+	return c, fits && !c.turned && apart && p.suits(c, spec.Round)
+}
+
+// sumInPlace reports whether a step only adds its product to fp32 memory, as for a gradient, and perhaps checks the
+// sum. Then cuBLAS adds, and rest is the check.
+func (p *planner) sumInPlace(f *kernel.Fused) (c matrix, rest *kernel.Fused, ok bool) {
+	place := func(op kernel.Op) int { return firstOf(f.Code, op) }
+	result, load, sum, store, check := place(kernel.Result), place(kernel.Load), place(kernel.Map), place(kernel.Store), place(kernel.Check)
+	if min(result, load, sum, store) < 0 || len(f.Code) != 4 && (len(f.Code) != 5 || check < 0 || f.Code[check].X != sum) {
+		return c, nil, false
+	}
+	add, to := f.Code[sum], f.Code[store].At
+	isSum := add.Fn == pointwise.Add && add.X != add.Y && f.Code[store].X == sum
+	if !isSum || to.Type != mem.F32 || f.Code[load].PerRow || !reflect.DeepEqual(f.Code[load].At, to) {
+		return c, nil, false
+	}
+	if check >= 0 {
+		rest = &kernel.Fused{Rows: f.Rows, Cols: f.Cols, Code: []kernel.Instr{f.Code[load], {Op: kernel.Check, At: f.Code[check].At}}}
+	}
+	c, ok = p.asResult(to, f.Product)
+	return c, rest, ok
+}
+
 // result returns where cuBLAS writes, and what is left of the step, if anything.
 func (p *planner) result(f *kernel.Fused) (matrix, *kernel.Fused) {
 	spec, last := f.Product, f.Code[len(f.Code)-1]
 	if len(f.Code) == 2 && last.Op == kernel.Store && (last.At.Type == mem.F32 || last.At.Type == spec.Round) {
-		c, fits := asMatrix(last.At, spec.Batch, spec.M, spec.N)
-		apart := spec.Batch == 1 || c.stride >= (spec.M-1)*c.lead+spec.N
-		if fits && !c.turned && apart && p.suits(c, spec.Round) {
+		if c, fits := p.asResult(last.At, spec); fits {
 			return c, nil
 		}
 	}
@@ -57,13 +91,16 @@ func (p *planner) result(f *kernel.Fused) (matrix, *kernel.Fused) {
 	}
 	c := p.newMatrix(t, spec.Batch, spec.M, spec.N, false)
 	rest := &kernel.Fused{Rows: f.Rows, Cols: f.Cols, Segment: f.Segment, Code: slices.Clone(f.Code)}
-	rest.Code[slices.IndexFunc(f.Code, func(in kernel.Instr) bool { return in.Op == kernel.Result })] = kernel.Instr{Op: kernel.Load, At: c.Operand}
+	rest.Code[firstOf(f.Code, kernel.Result)] = kernel.Instr{Op: kernel.Load, At: c.Operand}
 	return c, rest
 }
 
 // gemm computes the transpose of c, as the transpose of b times that of a.
-func (s *sequence) gemm(p *kernel.Product, k int, a, b, c matrix) error {
+func (s *sequence) gemm(p *kernel.Product, k int, a, b, c matrix, adds bool) error {
 	alpha, beta, format, m, n := float32(1), float32(0), blasTypes[p.Round], int32(p.M), int32(p.N)
+	if adds {
+		beta = 1
+	}
 	if p.Batch == 1 {
 		return checkBlas("multiplying", s.Gemm(s.cublas, b.op(), a.op(), n, m, int32(k), &alpha,
 			s.addressOf(b.Operand), format, int32(b.lead), s.addressOf(a.Operand), format, int32(a.lead), &beta,

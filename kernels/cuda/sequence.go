@@ -11,6 +11,7 @@ import (
 	"github.com/ampgorgonia/amp/internal/compile/plan"
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/order"
 )
 
 // sequence is steps as calls to the driver. Unless one of them goes through the host, the calls are
@@ -22,7 +23,8 @@ type sequence struct {
 	// bad has a word for each step, in pinned memory, where a gather reports an index. It is nil if none does.
 	bad []byte
 
-	// The calls are planned in the first run, since their kernels depend on how the slots are aligned.
+	// The calls are planned in the first run, since they depend on how the slots are aligned, and how they overlap.
+	order         *order.Order
 	calls         []call
 	misalignments []int
 	// slots is the planner's.
@@ -34,14 +36,16 @@ type sequence struct {
 }
 
 func (d *device) Load(steps []kernel.Step, _ int, callees kernel.Callees) (_ kernel.Sequence, err error) {
+	accesses := make([][]order.Access, len(steps))
 	for i, step := range steps {
 		switch step.(type) {
 		case *kernel.Fused, *kernel.Pack, *kernel.Gather, *kernel.Call, *kernel.Wide:
+			accesses[i] = order.AccessesOf(step, d)
 		default:
 			return nil, &kernel.StepError{Index: i, Err: fmt.Errorf("cuda: a GPU cannot run a step of the kind %T", step)}
 		}
 	}
-	s := &sequence{device: d, steps: steps, callees: callees}
+	s := &sequence{device: d, steps: steps, callees: callees, order: order.New(accesses)}
 	if slices.ContainsFunc(steps, func(step kernel.Step) bool { _, ok := step.(*kernel.Gather); return ok }) {
 		if s.bad, err = d.pinned(4 * len(steps)); err != nil {
 			return nil, err
@@ -61,6 +65,7 @@ func (s *sequence) prepare(misalignments []int) (err error) {
 			return &kernel.StepError{Index: p.step, Err: err}
 		}
 	}
+	p.merge()
 	if err := s.compile(p.calls); err != nil {
 		return err
 	}
@@ -108,7 +113,7 @@ func (s *sequence) bind(slots kernel.Slots) error {
 	for i, slot := range slots {
 		misalignments[i] = int(uintptr(slot) % 16)
 	}
-	if s.misalignments == nil || !slices.Equal(misalignments, s.misalignments) {
+	if s.order.Update(slots) || s.misalignments == nil || !slices.Equal(misalignments, s.misalignments) {
 		if err := s.prepare(misalignments); err != nil {
 			return err
 		}
@@ -158,15 +163,15 @@ func (s *sequence) issue() error {
 
 func (s *sequence) launch(c call) error {
 	k := c.kernel
-	pointers := make([]address, len(k.Pointers))
-	for i, o := range k.Pointers {
-		pointers[i] = s.addressOf(o)
+	var pointers []address
+	for _, o := range k.Pointers() {
+		pointers = append(pointers, s.addressOf(o))
 	}
 	var pinned runtime.Pinner
 	defer pinned.Unpin()
 	pinned.Pin(&pointers[0])
 	parameter := unsafe.Pointer(&pointers[0])
-	return s.check("launching a kernel", s.LaunchKernel(c.function, uint32(k.Blocks), uint32(k.Copies), 1, uint32(k.Threads), 1, 1, 0, s.stream, &parameter, 0))
+	return s.check("launching a kernel", s.LaunchKernel(c.function, uint32(k.Blocks()), 1, 1, uint32(k.Threads()), 1, 1, 0, s.stream, &parameter, 0))
 }
 
 func (s *sequence) capture() error {

@@ -114,6 +114,7 @@ func TestTheWorkOfAStep(t *testing.T) {
 			work["launch"], work["gemm"], work["half gemm"], work["clear"], work["upload"]+work["download"]+work["copy"], work["wait"], first["module"])
 		require.LessOrEqual(t, max(work["wait"], work["upload"], work["download"]), 2)
 		require.True(t, name != "lstm" || work["gemm"] <= 250)
+		require.True(t, name != "gpt" || work["launch"] <= 200)
 	}
 	loadOtherKernels(t)
 	requireNoSpills(t, s)

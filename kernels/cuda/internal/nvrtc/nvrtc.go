@@ -14,6 +14,7 @@ type program uintptr
 
 // Compiler is the library's functions, for package library to fill. Any goroutine may use it.
 type Compiler struct {
+	Version     func(major, minor *int32) int32                                                  `symbol:"nvrtcVersion"`
 	ErrorString func(code int32) string                                                          `symbol:"nvrtcGetErrorString"`
 	CountArchs  func(count *int32) int32                                                         `symbol:"nvrtcGetNumSupportedArchs"`
 	Archs       func(archs *int32) int32                                                         `symbol:"nvrtcGetSupportedArchs"`
@@ -49,6 +50,11 @@ func (c *Compiler) Target(capability int) (string, error) {
 	return fmt.Sprint("compute_", slices.Max(older)), nil
 }
 
+// optionsFor forbids fused multiply-adds, since a value that two kernels compute must have the same bits in both.
+func optionsFor(target string) []string {
+	return []string{"--gpu-architecture=" + target, "--std=c++17", "--fmad=false"}
+}
+
 // Compile returns an image that the driver can load.
 func (c *Compiler) Compile(source, target string) (image []byte, err error) {
 	var p program
@@ -59,8 +65,7 @@ func (c *Compiler) Compile(source, target string) (image []byte, err error) {
 	var pinned runtime.Pinner
 	defer pinned.Unpin()
 	var options []*byte
-	// A value that two kernels compute must have the same bits in both, so none may fuse its multiply-adds.
-	for _, option := range []string{"--gpu-architecture=" + target, "--std=c++17", "--fmad=false"} {
+	for _, option := range optionsFor(target) {
 		text := &[]byte(option + "\x00")[0]
 		pinned.Pin(text)
 		options = append(options, text)

@@ -50,12 +50,13 @@ func fusedKernel(code []kernel.Instr, g grid, memory Memory) *Kernel {
 	_, f.written = kernel.Access(&kernel.Fused{Code: code})
 	f.line("constexpr unsigned COLS = %d, WIDTH = %d, HELD = %d, LANES = %d, GROUPS = %d;", g.cols, g.width, g.held(), g.lanes, g.groups)
 	if slices.ContainsFunc(code, func(in kernel.Instr) bool { return in.PerRow || in.Op == kernel.ReduceColumns }) {
+		f.folds = true
 		f.line("__shared__ float shared[LANES * GROUPS];")
 		f.line("const auto add = [](float x, float y) { return %s; };", pointwise.Add.C())
 		f.line("const auto max = [](float x, float y) { return %s; };", pointwise.Max.C())
 	}
 	f.line("const unsigned lane = threadIdx.x %% LANES, group = threadIdx.x / LANES;")
-	f.line("const unsigned strip = blockIdx.x %% %du, band = blockIdx.x / %du;", g.strips, g.strips)
+	f.line("const unsigned strip = block %% %du, band = block / %du;", g.strips, g.strips)
 	f.line("const auto col = [=](unsigned e) { return strip * LANES * HELD + (e / WIDTH * LANES + lane) * WIDTH + e %% WIDTH; };")
 	f.line("const auto inside = [=](unsigned e) { return %t || col(e / WIDTH * WIDTH) < COLS; };", g.cols == g.strips*g.lanes*g.held())
 	for i, in := range code {

@@ -33,7 +33,7 @@ func Gather(g *kernel.Gather, bad kernel.Operand, memory Memory) ([]*Kernel, err
 func overItems(g *kernel.Gather, items int, written ...int) *writer {
 	w := &writer{written: written}
 	w.line("constexpr unsigned SIZE = %d, COUNT = %d, INNER = %d, CHUNK = %d;", g.Size, g.Indices.Layout.Count(), g.Inner, chunk)
-	w.line("const unsigned i = blockIdx.x * %d + threadIdx.x;", usualThreads)
+	w.line("const unsigned i = block * %d + threadIdx.x;", usualThreads)
 	w.line("if (i >= %du) return;", items)
 	return w
 }

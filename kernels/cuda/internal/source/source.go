@@ -3,7 +3,6 @@
 package source
 
 import (
-	_ "embed"
 	"fmt"
 	"slices"
 	"strings"
@@ -11,49 +10,6 @@ import (
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
 )
-
-//go:embed prelude.cu
-var prelude string
-
-// Entry is the name of the one function in each source.
-const Entry = "step"
-
-// maxPointers fits in the 4 KB that the parameters of a launch may take.
-const maxPointers = 500
-
-// Kernel is a launch of Blocks×Copies blocks. Its one parameter is a list of addresses.
-type Kernel struct {
-	Blocks, Threads int
-	// Copies is the number of independent launches that it stands for. Pointers holds the first
-	// element of each operand, for one copy after the other.
-	Copies   int
-	Pointers []kernel.Operand
-	body     string
-}
-
-// Text returns the whole source. Unless its bounds say that one block is enough, ptxas may spill registers to fit more.
-func (k *Kernel) Text() string {
-	index := "0"
-	if k.Copies > 1 {
-		index = "blockIdx.y" // which would copy the parameter to the stack, were it not __grid_constant__
-	}
-	return fmt.Sprintf(`%s
-struct Pointers { void *at[%d][%d]; };
-extern "C" __global__ void __launch_bounds__(%d, 1) %s(const __grid_constant__ Pointers pointers) {
-  void *const *at = pointers.at[%s];
-%s}
-`, prelude, k.Copies, len(k.Pointers)/k.Copies, k.Threads, Entry, index, k.body)
-}
-
-// Absorb makes k do the work of another too, if that differs only in its addresses. Neither may
-// write what the other uses.
-func (k *Kernel) Absorb(other *Kernel) bool {
-	if k.body != other.body || k.Blocks != other.Blocks || k.Threads != other.Threads || len(k.Pointers)+len(other.Pointers) > maxPointers {
-		return false
-	}
-	k.Copies, k.Pointers = k.Copies+other.Copies, append(k.Pointers, other.Pointers...)
-	return true
-}
 
 // Memory is what a kernel's source depends on, apart from its step.
 type Memory interface {
@@ -73,6 +29,8 @@ type writer struct {
 	pointers           []kernel.Operand
 	// written is the slots that the kernel writes.
 	written []int
+	// folds says that its threads wait for each other.
+	folds bool
 }
 
 func (w *writer) line(format string, args ...any) { fmt.Fprintf(&w.code, "  "+format+"\n", args...) }
@@ -94,7 +52,7 @@ func (w *writer) pointer(o kernel.Operand) string {
 }
 
 func (w *writer) kernel(blocks, threads int) *Kernel {
-	return &Kernel{Blocks: blocks, Threads: threads, Copies: 1, Pointers: w.pointers, body: w.declarations.String() + w.code.String()}
+	return &Kernel{parts: []part{{body: w.declarations.String() + w.code.String(), blocks: blocks, threads: threads, folds: w.folds, copies: 1, pointers: w.pointers}}}
 }
 
 // offset returns the expression for how far the element with a row-major index is from a layout's first.

@@ -22,7 +22,7 @@ struct Matrix {
 };
 
 // multiply works on tiles, which are small enough for the registers.
-void multiply(Matrix a, Matrix b, Matrix c, int m, int n, int k) {
+void multiply(Matrix a, Matrix b, Matrix c, bool adds, int m, int n, int k) {
   const int DOWN = 16, ACROSS = 4;
   std::vector<float> left(size_t(k) * DOWN), right(size_t(k) * (n + ACROSS));
   for (long long j = 0; j < n; j++)
@@ -38,7 +38,7 @@ void multiply(Matrix a, Matrix b, Matrix c, int m, int n, int k) {
         for (int j = 0; j < ACROSS; j++)
           for (int r = 0; r < DOWN / 8; r++) sums[j][r] += *(Eight *)&left[l * DOWN + 8 * r] * right[col * k + l * ACROSS + j];
       for (int j = 0; j < ACROSS && col + j < n; j++)
-        for (int r = 0; r < rows; r++) store((void *)c.data, c.type, c.start + (col + j) * c.lead + row + r, sums[j][r / 8][r % 8]);
+        for (int r = 0; r < rows; r++) store((void *)c.data, c.type, c.start + (col + j) * c.lead + row + r, sums[j][r / 8][r % 8] + (adds ? c.at(row + r, col + j) : -0.0f));
     }
   }
 }
@@ -58,14 +58,15 @@ CUresult gemm(cublasHandle_t handle, cublasOperation_t opA, cublasOperation_t op
   };
   REQUIRE(fits(a, aType, opA, m, k, lda, aStride) && fits(b, bType, opB, k, n, ldb, bStride) && fits(c, cType, false, m, n, ldc, cStride));
   REQUIRE(batch == 1 || cStride >= (long long)ldc * (n - 1) + m);
-  REQUIRE(*(const float *)alpha == 1 && *(const float *)beta == 0);
+  REQUIRE(*(const float *)alpha == 1 && (*(const float *)beta == 0 || *(const float *)beta == 1));
+  const bool adds = *(const float *)beta == 1;
   // cuBLAS would take these, but not with its fastest kernels.
   auto aligned = [](const void *p, cudaDataType t, long long lead, long long stride) { return ((size_t)p | (lead | stride) * (t == CUDA_R_32F ? 4 : 2)) % 16 == 0; };
   REQUIRE(aType == CUDA_R_32F || (aligned(a, aType, lda, aStride) && aligned(b, bType, ldb, bStride) && aligned(c, cType, ldc, cStride)));
   return submit(((Object *)handle)->stream, {{"gemm", cType == CUDA_R_32F ? "fp32 gemm" : "half gemm"}, [=] {
     for (const void *p : {a, b, (const void *)c}) stillOnDevice(p, 1);
     for (long long i = 0; i < batch; i++)
-      multiply({a, aType, opA == CUBLAS_OP_T, lda, i * aStride}, {b, bType, opB == CUBLAS_OP_T, ldb, i * bStride}, {c, cType, false, ldc, i * cStride}, m, n, k);
+      multiply({a, aType, opA == CUBLAS_OP_T, lda, i * aStride}, {b, bType, opB == CUBLAS_OP_T, ldb, i * bStride}, {c, cType, false, ldc, i * cStride}, adds, m, n, k);
   }});
 }
 

@@ -75,6 +75,8 @@ extern "C" {
 const char *standinSource(size_t i) { LOCK; return i < loaded.size() ? loaded[i]->source.c_str() : ""; }
 
 const char *nvrtcGetErrorString(nvrtcResult) { return "refused by the stand-in"; }
+// No real NVRTC has this version, so none takes these images from a cache.
+nvrtcResult nvrtcVersion(int *major, int *minor) { return *major = *minor = 0, NVRTC_SUCCESS; }
 nvrtcResult nvrtcGetNumSupportedArchs(int *count) { return *count = 3, NVRTC_SUCCESS; }
 nvrtcResult nvrtcGetSupportedArchs(int *archs) { return archs[0] = 70, archs[1] = 80, archs[2] = 90, NVRTC_SUCCESS; }
 nvrtcResult nvrtcCreateProgram(nvrtcProgram *p, const char *source, const char *, int, const char *const *, const char *const *) {
@@ -95,8 +97,8 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image) {
   ENTER;
   Kernel k = {(const char *)image};
   const char *own = strstr((const char *)image, "struct Pointers");
-  REQUIRE(own && sscanf(own, "struct Pointers { void *at[%u][%u]; }; extern \"C\" __global__ void __launch_bounds__(%u, 1)", &k.copies, &k.pointers, &k.threads) == 3);
-  REQUIRE(8 * k.copies * k.pointers <= 4096 && k.threads <= MAX_THREADS && captures == 0);
+  REQUIRE(own && sscanf(own, "struct Pointers { void *at[%u]; }; extern \"C\" __global__ void __launch_bounds__(%u, 1)", &k.pointers, &k.threads) == 2);
+  REQUIRE(8 * k.pointers <= 4096 && k.threads <= MAX_THREADS && captures == 0);
   k.waitsForOthers = strstr(own, "fold");
   make(module, "module");
   loaded.push_back(&(((Object *)*module)->kernel = k));

@@ -40,7 +40,7 @@ void access(const void *at, size_t size, bool writes) {
   const bool device = inArena(at);
   if (device && !onDevice(at, size)) failure = "an access outside any allocation";
   if (failure || in(stacks, sizeof stacks) || in(&threadIdx, sizeof threadIdx) || in(&blockIdx, sizeof blockIdx)) return;
-  if (in(parameter, 8 * running->copies * running->pointers)) return;
+  if (in(parameter, 8 * running->pointers)) return;
   for (const char *p = (const char *)at; p < (const char *)at + size; p++) touch(device ? deviceShadows[p - arena] : sharedShadows[p], writes, !device);
 }
 }

@@ -20,7 +20,7 @@ const char *failure;
 
 struct Kernel {
   std::string source;
-  unsigned copies, pointers, threads;
+  unsigned pointers, threads;
   bool waitsForOthers, large;
   void (*run)(const void *parameter);
 };

@@ -67,10 +67,10 @@ CUresult cuLaunchKernel(CUfunction function, unsigned gridX, unsigned gridY, uns
   ENTER;
   REQUIRE(is(function, "module"));
   Kernel *k = &((Object *)function)->kernel;
-  REQUIRE(gridX > 0 && gridX < 1u << 31 && gridY == k->copies && blockX == k->threads && gridZ * blockY * blockZ == 1 && !sharedBytes && !extra);
-  const std::vector<void *> pointers((void **)params[0], (void **)params[0] + k->copies * k->pointers);
+  REQUIRE(gridX > 0 && gridX < 1u << 31 && blockX == k->threads && gridY * gridZ * blockY * blockZ == 1 && !sharedBytes && !extra);
+  const std::vector<void *> pointers((void **)params[0], (void **)params[0] + k->pointers);
   for (void *p : pointers) REQUIRE(onDevice(p, 1) || within(pinned, p, 1));
-  k->large = size_t(gridX) * gridY * blockX > 20000;
+  k->large = size_t(gridX) * blockX > 20000;
   return submit(stream, {{"launch"}, [=] {
     for (void *p : pointers) stillOnDevice(p, 1);
     runGrid(k, pointers.data(), gridX, k->waitsForOthers || findsRaces);

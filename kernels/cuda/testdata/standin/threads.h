@@ -52,13 +52,11 @@ void runFibers(unsigned threads) {
 
 void runGrid(const Kernel *kernel, const void *given, unsigned blocks, bool onFibers) {
   running = kernel, parameter = given, firstEpoch = epoch + 1;
-  for (blockIdx.y = 0; blockIdx.y < kernel->copies; blockIdx.y++) {
-    for (unsigned block = 0; block < blocks && !failure; block++) {
-      blockIdx.x = blocks - 1 - block; // nothing may count on their order
-      epoch++, interval = 0;
-      if (onFibers) runFibers(kernel->threads);
-      else for (threadIdx.x = 0; threadIdx.x < kernel->threads; threadIdx.x++) kernel->run(given);
-    }
+  for (unsigned block = 0; block < blocks && !failure; block++) {
+    blockIdx.x = blocks - 1 - block; // nothing may count on their order
+    epoch++, interval = 0;
+    if (onFibers) runFibers(kernel->threads);
+    else for (threadIdx.x = 0; threadIdx.x < kernel->threads; threadIdx.x++) kernel->run(given);
   }
 }
 }
