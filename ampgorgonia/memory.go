@@ -17,8 +17,8 @@ type Memory struct {
 	// Moments is the solver's, with the master copies of half parameters. It is 0 for a solver that
 	// Step does not know, which keeps its own state. In a cluster it is this rank's share.
 	Moments int
-	// Activations is the memory in which all other values of both passes take turns, and that of the
-	// published values.
+	// Activations is the memory in which all other values of both passes take turns, that of the
+	// published values, and a GPU's workspace.
 	Activations int
 }
 

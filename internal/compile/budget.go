@@ -8,9 +8,18 @@ import (
 	"github.com/ampgorgonia/amp/internal/kernel"
 )
 
-// fit repeats steps so that the arena is within a budget, or else as small as it can be. sizes holds
-// those of the arena's buffers.
-func (e *Executable) fit(budget int, sizes []int) {
+// fit repeats steps so that the arena and the device's workspace are within a budget, or else as small as they can be.
+// sizes holds those of the arena's buffers.
+func (e *Executable) fit(budget int, sizes []int, device kernel.Device) {
+	whole, allowed := *e, -1
+	// Repeated steps may need a larger workspace, which leaves less for the arena.
+	for workspace := e.Workspace(device); workspace > allowed && e.Arena.Size+workspace > budget; workspace = e.Workspace(device) {
+		*e, allowed = whole, workspace
+		e.fitArena(max(1, budget-workspace), sizes)
+	}
+}
+
+func (e *Executable) fitArena(budget int, sizes []int) {
 	bufferOf := make(map[int]int, len(sizes))
 	for buffer, slot := range e.Arena.Slots {
 		bufferOf[slot] = buffer

@@ -29,7 +29,7 @@ type Config struct {
 	// Probe checks every value for Inf and NaN, not only the checked outputs.
 	Probe bool
 	Watch Watch
-	// Budget, unless 0, is the size that the arena should be within. The caller must check that it is.
+	// Budget, unless 0, is the size that the arena and the device's workspace should be within. The caller must check that it is.
 	Budget int
 	// Verify checks the graph after each pass, the addresses in the end among it.
 	Verify bool
@@ -76,7 +76,9 @@ var passes = []pass{
 	// After sum products, which cannot see through the reshapes that this adds.
 	{"reshape", false, always(lower.Reshape)},
 	// The last pass that may make views.
-	{"address", false, always(lower.Address)},
+	{"address", false, func(g *ir.Graph, c Config) (*ir.Graph, error) { return lower.Address(g, c.Device), nil }},
+	// Before products, which would pack each reader's view.
+	{"share rounded inputs", true, shareRounded},
 	// Needs the layouts.
 	{"products", false, func(g *ir.Graph, c Config) (*ir.Graph, error) { return lower.Products(g, c.Device), nil }},
 	// Last, so that no other pass has to know the types that it gives.
@@ -91,6 +93,13 @@ func tileSoftmaxes(g *ir.Graph, c Config) (*ir.Graph, error) {
 		return tile.Apply(g, tile.HasRows), nil
 	}
 	return tile.Apply(g, tile.IsLarge), nil
+}
+
+func shareRounded(g *ir.Graph, c Config) (*ir.Graph, error) {
+	if _, ok := c.Device.(kernel.Stager); !ok {
+		return g, nil
+	}
+	return lower.ShareRounded(g), nil
 }
 
 func splitScatters(g *ir.Graph, c Config) (*ir.Graph, error) {

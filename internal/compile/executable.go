@@ -49,6 +49,32 @@ func (e *Executable) SlotCount() int {
 	return len(e.Ports) + 1 + len(e.Arena.Slots) + len(e.Frozen.Slots)
 }
 
+// Workspace is the bytes that a device needs beside the arena. That takes about as long as planning the steps.
+func (e *Executable) Workspace(device kernel.Device) int {
+	stager, ok := device.(kernel.Stager)
+	if !ok {
+		return 0
+	}
+	const apart = 1 << 40 // which is more than any slot holds
+	addresses := make([]int, e.SlotCount())
+	for slot := range addresses {
+		addresses[slot] = (1 + slot) * apart
+	}
+	for i, slot := range e.Arena.Slots {
+		addresses[slot] = e.Arena.Offsets[i]
+	}
+	return stager.Workspace(CodeOf(e.Steps), addresses)
+}
+
+// CodeOf returns that of each step.
+func CodeOf(steps []Step) []kernel.Step {
+	code := make([]kernel.Step, len(steps))
+	for i, step := range steps {
+		code[i] = step.Code
+	}
+	return code
+}
+
 // LastSteps returns, for each port, the index of the last step that names it.
 func (e *Executable) LastSteps() []int {
 	last := make([]int, len(e.Ports))

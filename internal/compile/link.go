@@ -153,11 +153,11 @@ func (l *linker) placeBuffers() {
 	}
 	l.Arena.Offsets, l.Arena.Size = plan.Offsets(passing)
 	l.Frozen.Offsets, l.Frozen.Size = plan.Offsets(lasting)
-	if budget := l.config.Budget; budget > 0 && l.Arena.Size > budget {
+	if budget := l.config.Budget; budget > 0 {
 		sizes := make([]int, len(passing))
 		for i, buffer := range passing {
 			sizes[i] = buffer.Size
 		}
-		l.fit(budget, sizes)
+		l.fit(budget, sizes, l.config.Device)
 	}
 }

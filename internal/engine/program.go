@@ -91,11 +91,7 @@ func (p *Program) load() error {
 		size = 1
 	}
 	for steps := range slices.Chunk(p.Steps, size) {
-		code := make([]kernel.Step, len(steps))
-		for i, step := range steps {
-			code[i] = step.Code
-		}
-		sequence, err := p.device.Load(code, len(p.slots), p.callees)
+		sequence, err := p.device.Load(compile.CodeOf(steps), len(p.slots), p.callees)
 		if err != nil {
 			p.Close()
 			return blame(err, steps)

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
+	"sync"
 	"unsafe"
 
 	"github.com/ampgorgonia/amp/internal/check"
@@ -65,8 +66,9 @@ type Compiled struct {
 	Narrowed  bool
 	precision Precision
 	// checks is nil unless its runs are compared with the declared types.
-	checks  *checks
-	foreign foreignCalls
+	checks    *checks
+	foreign   foreignCalls
+	workspace func() int
 
 	// frozen is the version of each frozen input in the last run, by port.
 	frozen map[int]uint64
@@ -81,8 +83,8 @@ type Compiled struct {
 	key           [2]uint32
 }
 
-// Activations is the bytes of the arena and of the published values.
-func (c *Compiled) Activations() int { return c.Arena.Size + c.Module.PublishedBytes() }
+// Activations is the bytes of the arena, of the device's workspace and of the published values.
+func (c *Compiled) Activations() int { return c.Arena.Size + c.workspace() + c.Module.PublishedBytes() }
 
 // cost is the first of the last run, or NaN if there is none.
 func (c *Compiled) cost() float64 {
@@ -193,7 +195,7 @@ func (s *Session) compile(module *Module, precision Precision, config compile.Co
 
 func (s *Session) newCompiled(m *Module, x *compile.Executable, precision Precision) *Compiled {
 	c := &Compiled{
-		Module: m, precision: precision,
+		Module: m, precision: precision, workspace: sync.OnceValue(func() int { return x.Workspace(s.engine.Device) }),
 		frozen: map[int]uint64{}, costs: make([]float64, len(m.CostPorts)), batches: make([]state.Statistics, len(m.Norms)),
 	}
 	c.Program = s.engine.NewProgram(x, c.foreign.around(s.engine.Host, m))

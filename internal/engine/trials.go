@@ -91,7 +91,7 @@ func (t *trials) run(p Precision) ([]check.Result, error) {
 	const plenty = 4 << 20
 	var config compile.Config
 	if p.Once || t.HasBudget {
-		config.Budget = max(plenty, t.current.Arena.Size)
+		config.Budget = max(plenty, t.current.Arena.Size+t.current.workspace())
 	}
 	c, err := t.compile(module, p, config)
 	if err != nil {

@@ -135,6 +135,13 @@ type Paneler interface {
 	Panels(k, n int, t mem.Type) (mem.Layout, bool)
 }
 
+// Stager is a device whose products read only plain matrices in their own format, turned or not. It first copies any
+// other operand to a workspace.
+type Stager interface {
+	// Workspace returns the bytes of that, for steps whose slots lie at such addresses.
+	Workspace(steps []Step, addresses []int) int
+}
+
 // Pack rounds a K×N matrix and lays it out as the device's products read it.
 type Pack struct {
 	K, N     int

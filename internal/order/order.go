@@ -50,14 +50,23 @@ func New(accesses [][]Access) *Order {
 
 // Update works the order out anew if the slots overlap in another way than before, and reports whether it has.
 func (o *Order) Update(slots kernel.Slots) bool {
+	return o.update(func(slot int) int { return int(uintptr(slots[slot])) })
+}
+
+// Place is Update for the address of each slot.
+func (o *Order) Place(addresses []int) bool {
+	return o.update(func(slot int) int { return addresses[slot] })
+}
+
+func (o *Order) update(addressOf func(slot int) int) bool {
 	hasMoved := false
 	for i := range o.extents {
 		e := &o.extents[i]
-		address := int(uintptr(slots[e.slot]))
+		address := addressOf(e.slot)
 		hasMoved, e.address = hasMoved || address != e.address, address
 	}
 	if hasMoved && o.findLeaders() || o.After == nil {
-		o.connect(slots)
+		o.connect(addressOf)
 		return true
 	}
 	return false
@@ -90,9 +99,9 @@ type stretchUse struct {
 	writers, readers []int32
 }
 
-func (o *Order) connect(slots kernel.Slots) {
+func (o *Order) connect(addressOf func(slot int) int) {
 	bytesOf := func(a Access) (start, end int) {
-		address := int(uintptr(slots[a.slot]))
+		address := addressOf(a.slot)
 		return address + a.start, address + a.end
 	}
 	var bounds []int

@@ -19,7 +19,8 @@ type device struct {
 	staged   int
 	arrivals []arrival
 	// lookups is the sequences that can meet a bad index.
-	lookups []*sequence
+	lookups   []*sequence
+	workspace workspace
 }
 
 // queue runs a call whose failure Wait reports.

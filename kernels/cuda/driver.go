@@ -73,9 +73,12 @@ type blas struct {
 	Gemm func(blas handle, opA, opB, m, n, k int32, alpha *float32, a address, aType, lda int32, b address, bType, ldb int32,
 		beta *float32, c address, cType, ldc, compute, algorithm int32) int32 `symbol:"cublasGemmEx"`
 
-	GemmBatched func(blas handle, opA, opB, m, n, k int32, alpha *float32, a address, aType, lda int32, aStride int64,
+	GemmStrided func(blas handle, opA, opB, m, n, k int32, alpha *float32, a address, aType, lda int32, aStride int64,
 		b address, bType, ldb int32, bStride int64, beta *float32, c address, cType, ldc int32, cStride int64,
 		batch, compute, algorithm int32) int32 `symbol:"cublasGemmStridedBatchedEx"`
+
+	GemmTabled func(blas handle, opA, opB, m, n, k int32, alpha *float32, a address, aType, lda int32, b address, bType, ldb int32,
+		beta *float32, c address, cType, ldc, batch, compute, algorithm int32) int32 `symbol:"cublasGemmBatchedEx"`
 }
 
 var loadDriver = sync.OnceValues(func() (*driver, error) {

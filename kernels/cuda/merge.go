@@ -52,24 +52,29 @@ func (p *planner) merge() {
 	}
 }
 
-// dependences keeps in their order the calls that use one temporary, and those of a step after its copies. A step on the host keeps its turn.
+// dependences keeps in their order the calls that use one temporary, and those of a step, but for copies that follow each other. A step on the host keeps its turn.
 func (p *planner) dependences() [][]int {
 	waitsFor := make([][]int, len(p.calls))
 	earlier := make([][]int, len(p.steps))
-	lastUser, lastOnHost := map[int]int{}, -1
+	// previous is the step's latest call that is no copy.
+	lastUser, lastOnHost, previous := map[int]int{}, -1, -1
 	for i, c := range p.calls {
 		isWritten := func(o kernel.Operand) bool { return p.order.IsWritten[o.Slot] }
 		switch {
+		case previous >= 0:
+			waitsFor[i] = []int{previous}
 		case c.copies != nil && !slices.ContainsFunc(c.copies, isWritten):
 			// A weight can be copied at any time, but its copy takes room from then on.
 			if early, _ := slices.BinarySearchFunc(p.calls, c.step-reach, func(other call, step int) int { return other.step - step }); early > 0 {
 				waitsFor[i] = []int{early - 1}
 			}
-		case i > 0 && p.calls[i-1].step == c.step && p.calls[i-1].copies == nil:
-			waitsFor[i] = []int{i - 1}
 		default:
 			waitsFor[i] = slices.Clone(earlier[c.step])
 		}
+		if c.copies == nil {
+			previous = i
+		}
+		waitsFor[i] = append(waitsFor[i], slices.Concat(earlier[c.step+1:][:c.tails]...)...)
 		for _, slot := range c.temporaries {
 			if user, isUsed := lastUser[slot]; isUsed && user != i {
 				waitsFor[i] = append(waitsFor[i], user)
@@ -86,9 +91,10 @@ func (p *planner) dependences() [][]int {
 			lastOnHost = i
 		}
 		if i+1 == len(p.calls) || p.calls[i+1].step != c.step {
-			for _, later := range p.order.After[c.step] {
+			for _, later := range slices.Concat(p.order.After[c.step:][:1+c.tails]...) {
 				earlier[later] = append(earlier[later], i)
 			}
+			previous = -1
 		}
 	}
 	return waitsFor

@@ -12,6 +12,7 @@ import (
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/order"
+	"github.com/ampgorgonia/amp/kernels/cuda/internal/source"
 )
 
 // sequence is steps as calls to the driver. Unless one of them goes through the host, the calls are
@@ -27,26 +28,39 @@ type sequence struct {
 	order         *order.Order
 	calls         []call
 	misalignments []int
-	// slots is the planner's.
-	slots     kernel.Slots
-	workspace mem.Buffer
+	// offsets is those of the temporaries in a workspace of workspaceSize.
+	offsets       []int
+	workspaceSize int
+	// table holds the address of each of tabled.
+	tabled []kernel.Operand
+	table  mem.Buffer
+	// slots is the planner's, or empty until they are bound. The temporaries lie in the workspace at base.
+	slots kernel.Slots
+	base  unsafe.Pointer
 
 	runs      int
 	replaying handle
 }
 
-func (d *device) Load(steps []kernel.Step, _ int, callees kernel.Callees) (_ kernel.Sequence, err error) {
+func (d *device) newSequence(steps []kernel.Step, callees kernel.Callees) (*sequence, error) {
 	accesses := make([][]order.Access, len(steps))
 	for i, step := range steps {
 		switch step.(type) {
-		case *kernel.Fused, *kernel.Pack, *kernel.Gather, *kernel.Call, *kernel.Wide:
+		case *kernel.Fused, *kernel.Tiled, *kernel.Pack, *kernel.Gather, *kernel.Call, *kernel.Wide:
 			accesses[i] = order.AccessesOf(step, d)
 		default:
 			return nil, &kernel.StepError{Index: i, Err: fmt.Errorf("cuda: a GPU cannot run a step of the kind %T", step)}
 		}
 	}
-	s := &sequence{device: d, steps: steps, callees: callees, order: order.New(accesses)}
-	if slices.ContainsFunc(steps, func(step kernel.Step) bool { _, ok := step.(*kernel.Gather); return ok }) {
+	return &sequence{device: d, steps: steps, callees: callees, order: order.New(accesses)}, nil
+}
+
+func (d *device) Load(steps []kernel.Step, _ int, callees kernel.Callees) (kernel.Sequence, error) {
+	s, err := d.newSequence(steps, callees)
+	if err != nil {
+		return nil, err
+	}
+	if slices.ContainsFunc(steps, func(step kernel.Step) bool { return indexedSize(step) > 0 }) {
 		if s.bad, err = d.pinned(4 * len(steps)); err != nil {
 			return nil, err
 		}
@@ -56,28 +70,32 @@ func (d *device) Load(steps []kernel.Step, _ int, callees kernel.Callees) (_ ker
 	return s, nil
 }
 
-func (s *sequence) prepare(misalignments []int) (err error) {
-	s.Free(s.workspace)
-	s.workspace, s.misalignments = mem.Buffer{}, nil
-	p := &planner{sequence: s, misalignments: misalignments, copies: map[string]copied{}}
-	for p.step = range s.steps {
-		if err := p.plan(s.steps[p.step]); err != nil {
-			return &kernel.StepError{Index: p.step, Err: err}
-		}
+// indexedSize returns that of the axis which a step looks up, or else 0.
+func indexedSize(step kernel.Step) int {
+	if g, isGather := step.(*kernel.Gather); isGather {
+		return g.Size
 	}
-	p.merge()
+	if t, isTiled := step.(*kernel.Tiled); isTiled && len(t.Lookups) > 0 {
+		return t.Batch * t.M * t.N
+	}
+	return 0
+}
+
+func (s *sequence) prepare(misalignments []int) error {
+	s.Free(s.table)
+	s.table, s.misalignments = mem.Buffer{}, nil
+	p, err := s.plan(misalignments)
+	if err != nil {
+		return err
+	}
 	if err := s.compile(p.calls); err != nil {
 		return err
 	}
-	offsets, size := plan.Offsets(p.temporaries)
-	if s.workspace, err = s.allocUncleared(mem.Bytes, size); err != nil {
+	if s.table, err = s.allocUncleared(mem.Int, len(p.tabled)); err != nil {
 		return err
 	}
-	s.slots = append(make(kernel.Slots, len(misalignments)), unsafe.Pointer(unsafe.SliceData(s.bad)))
-	for _, offset := range offsets {
-		s.slots = append(s.slots, s.workspace.Slice(offset, 0).Data)
-	}
-	s.calls, s.misalignments = p.calls, misalignments
+	s.offsets, s.workspaceSize = plan.Offsets(p.temporaries)
+	s.calls, s.tabled, s.misalignments = p.calls, p.tabled, misalignments
 	return nil
 }
 
@@ -101,25 +119,53 @@ func (s *sequence) compile(calls []call) (err error) {
 }
 
 func (s *sequence) addressOf(o kernel.Operand) address {
+	if o.Slot == source.NumberSlot {
+		return address(o.Layout.Offset)
+	}
 	return address(uintptr(s.slots[o.Slot]) + uintptr(o.Layout.Offset*o.Type.Size()))
 }
 
+func misalignmentsOf(addresses []int) []int {
+	all := make([]int, len(addresses))
+	for i, address := range addresses {
+		all[i] = address % tensorCoreBytes
+	}
+	return all
+}
+
 func (s *sequence) bind(slots kernel.Slots) error {
-	if s.misalignments != nil && slices.Equal(slots, s.slots[:len(slots)]) {
+	held := s.workspace.buffer
+	if len(s.slots) > 0 && slices.Equal(slots, s.slots[:len(slots)]) && (s.workspaceSize == 0 || held.Data == s.base && held.Len >= s.workspaceSize) {
 		return nil
 	}
 	s.forget()
-	misalignments := make([]int, len(slots))
+	addresses := make([]int, len(slots))
 	for i, slot := range slots {
-		misalignments[i] = int(uintptr(slot) % 16)
+		addresses[i] = int(uintptr(slot))
 	}
-	if s.order.Update(slots) || s.misalignments == nil || !slices.Equal(misalignments, s.misalignments) {
+	if misalignments := misalignmentsOf(addresses); s.order.Place(addresses) || s.misalignments == nil || !slices.Equal(misalignments, s.misalignments) {
 		if err := s.prepare(misalignments); err != nil {
 			return err
 		}
 	}
-	copy(s.slots, slots)
+	if err := s.reserve(s, s.workspaceSize); err != nil {
+		return err
+	}
+	s.slots = append(append(s.slots, slots...), unsafe.Pointer(unsafe.SliceData(s.bad)))
+	for _, offset := range s.offsets {
+		s.slots = append(s.slots, s.workspace.buffer.Slice(offset, 0).Data)
+	}
+	s.base = s.workspace.buffer.Data
+	s.fillTable()
 	return nil
+}
+
+func (s *sequence) fillTable() {
+	addresses := make([]int, len(s.tabled))
+	for i, o := range s.tabled {
+		addresses[i] = int(s.addressOf(o))
+	}
+	s.Upload(s.table, mem.Of(mem.Int, addresses))
 }
 
 func (s *sequence) Run(slots kernel.Slots) error {
@@ -199,24 +245,25 @@ func (s *sequence) badIndex() error {
 		return nil
 	}
 	defer clear(words)
-	return &kernel.StepError{Index: step, Err: fmt.Errorf("the index at position %d is outside an axis of size %d", words[step]-1, s.steps[step].(*kernel.Gather).Size)}
+	return &kernel.StepError{Index: step, Err: fmt.Errorf("the index at position %d is outside an axis of size %d", words[step]-1, indexedSize(s.steps[step]))}
 }
 
-// forget drops the graph, which holds addresses.
+// forget drops the addresses, and the graph that holds them.
 func (s *sequence) forget() {
 	if s.replaying != 0 {
 		s.queue("destroying a graph", func() int32 { return s.GraphExecDestroy(s.replaying) })
 	}
-	s.replaying, s.runs = 0, 0
+	s.replaying, s.runs, s.slots = 0, 0, s.slots[:0]
 }
 
 func (s *sequence) Close() {
 	s.forget()
-	s.Free(s.workspace)
+	s.unreserve(s)
+	s.Free(s.table)
 	if s.bad != nil {
 		s.finish()
 		s.unpin(s.bad)
 		s.lookups = slices.DeleteFunc(s.lookups, func(other *sequence) bool { return other == s })
 	}
-	s.workspace, s.bad, s.misalignments = mem.Buffer{}, nil, nil
+	s.table, s.bad, s.misalignments = mem.Buffer{}, nil, nil
 }

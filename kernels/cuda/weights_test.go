@@ -180,7 +180,7 @@ func TestAStepThatTheDeviceDoesNotKnowIsRefused(t *testing.T) {
 	needGPU(t)
 	device, err := cuda.GPU(0).Open()
 	require.NoError(t, err)
-	_, err = device.Load([]kernel.Step{new(kernel.Tiled)}, 1, nil)
+	_, err = device.Load([]kernel.Step{struct{ kernel.Step }{}}, 1, nil)
 	require.ErrorContains(t, err, "cannot run")
 	require.NoError(t, device.Close())
 }

@@ -38,7 +38,7 @@ func (l listing) String() (text string) {
 }
 
 func planned(g *ir.Graph, fusion bool) listing {
-	return listing{Plan(lower.Address(lower.Unwrap(g)), fusion)}
+	return listing{Plan(lower.Address(lower.Unwrap(g), nil), fusion)}
 }
 
 func TestALayerIsOneStep(t *testing.T) {

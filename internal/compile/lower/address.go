@@ -10,7 +10,7 @@ import (
 
 // Address turns views into strides over stored values, with a copy only where strides cannot
 // serve. Place, Scatter and the outputs become writes to memory. Those to one port keep their order.
-func Address(g *ir.Graph) *ir.Graph {
+func Address(g *ir.Graph, device kernel.Device) *ir.Graph {
 	// An output is written as soon as it can be, so that it can join the step that makes its elements.
 	due, readers := make([][]int, len(g.Values)), readersOfOverwritten(g)
 	lastOfPort := map[int]int{}
@@ -23,6 +23,9 @@ func Address(g *ir.Graph) *ir.Graph {
 		due[last] = append(due[last], i)
 	}
 	a := addresser{Builder: new(ir.Builder), replaced: make([]*ir.Value, len(g.Values)), written: map[int]*ir.Value{}}
+	if _, ok := device.(kernel.Stager); ok {
+		a.reordered = map[*ir.Value]*ir.Value{}
+	}
 	puts := slices.Clone(g.Outputs)
 	for _, v := range g.Values {
 		a.Origin, a.Backward = v.Origin, v.Backward
@@ -60,6 +63,8 @@ type addresser struct {
 	replaced []*ir.Value
 	// written is the latest write to each port.
 	written map[int]*ir.Value
+	// reordered holds the views that are stored in their own order. It is nil if the device gains nothing by that.
+	reordered map[*ir.Value]*ir.Value
 }
 
 func (a addresser) value(v *ir.Value) *ir.Value {
@@ -103,6 +108,9 @@ func (a addresser) address(v *ir.Value, args []*ir.Value) *ir.Value {
 	switch {
 	case v.Op.IsView():
 		x := args[0]
+		if stored := a.inReadersOrder(v, x); stored != nil {
+			return stored
+		}
 		layout, ok := v.Look(x.Where())
 		// Random numbers are made in place only in their own order.
 		if !ok || x.Base().Op == ir.Uniform && v.Op != ir.Reshape {

@@ -114,7 +114,7 @@ func TestReshapeTurnsAColumn(t *testing.T) {
 func TestAddressTurnsViewsIntoStrides(t *testing.T) {
 	b := irtest.New()
 	corner := b.Slice(b.Port(4, 6), ir.Box{1, 2, 1, 2}, 3, 2)
-	irtest.Require(t, Address(b.Giving(b.SwapLast(corner))), `
+	irtest.Require(t, Address(b.Giving(b.SwapLast(corner)), nil), `
 		%0 = input fp32[4 6] port=0
 		%1 = blank fp32[2 3] port=1
 		%2 = view fp32[2 3] %0 at=8+[2 3]×[2 6]
@@ -123,7 +123,7 @@ func TestAddressTurnsViewsIntoStrides(t *testing.T) {
 
 func TestAddressStoresRandomNumbersThatAreReadOutOfOrder(t *testing.T) {
 	b := irtest.New()
-	irtest.Require(t, Address(b.Giving(b.SwapLast(b.Uniform(0, 1, b.Port(2, 3))))), `
+	irtest.Require(t, Address(b.Giving(b.SwapLast(b.Uniform(0, 1, b.Port(2, 3)))), nil), `
 		%0 = uniform fp32[2 3] port=0 [1]
 		%1 = blank fp32[3 2] port=1
 		%2 = cast fp32[2 3] %0
@@ -134,7 +134,7 @@ func TestAddressStoresRandomNumbersThatAreReadOutOfOrder(t *testing.T) {
 func TestAddressClearsAndAddsWherePartsOverlap(t *testing.T) {
 	b := irtest.New()
 	x := b.Port(2)
-	irtest.Require(t, Address(b.Giving(b.Place([]*ir.Value{x, x}, []ir.Box{{0, 1}, {1, 1}}, 4))), `
+	irtest.Require(t, Address(b.Giving(b.Place([]*ir.Value{x, x}, []ir.Box{{0, 1}, {1, 1}}, 4)), nil), `
 		%0 = input fp32[2] port=0
 		%1 = blank fp32[4]
 		%2 = constant fp32[4] 0
@@ -149,7 +149,7 @@ func TestAddressClearsAndAddsWherePartsOverlap(t *testing.T) {
 func TestAddressOverwritesAnInputAfterItsReaders(t *testing.T) {
 	b := irtest.New()
 	x, zero := b.Port(2), b.Constant(0, 2)
-	irtest.Require(t, Address(b.Graph([]ir.Output{{Value: zero, Port: 0}, {Value: b.Map(pw.Neg, x), Port: 1}})), `
+	irtest.Require(t, Address(b.Graph([]ir.Output{{Value: zero, Port: 0}, {Value: b.Map(pw.Neg, x), Port: 1}}), nil), `
 		%0 = input fp32[2] port=0
 		%1 = constant fp32[2] 0
 		%2 = neg fp32[2] %0
@@ -208,7 +208,7 @@ func TestProductsPacksASharedWeightInEachRun(t *testing.T) {
 func TestProductsCopiesAFrozenHalfWeightForOnlyOneOfTwoPasses(t *testing.T) {
 	b := irtest.New()
 	w := b.Add(ir.Value{Op: ir.Input, Port: 9, Type: mem.BF16, Shape: []int{2, 3}, Frozen: true})
-	g := Products(Address(b.Giving(b.MatMul(b.Port(8, 2), w, mem.BF16), b.MatMul(b.Port(8, 3), b.SwapLast(w), mem.BF16))), nil)
+	g := Products(Address(b.Giving(b.MatMul(b.Port(8, 2), w, mem.BF16), b.MatMul(b.Port(8, 3), b.SwapLast(w), mem.BF16)), nil), nil)
 	require.Equal(t, 1, strings.Count(g.String(), "pack"))
 }
 

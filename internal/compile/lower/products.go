@@ -39,6 +39,7 @@ func Products(g *ir.Graph, device kernel.Device) *ir.Graph {
 		}
 	}
 	turned, frozen := turnedCopies{}, frozenCopies{}
+	_, isStager := device.(kernel.Stager)
 	return ir.Rewrite(g, func(b *ir.Builder, v *ir.Value, args []*ir.Value) *ir.Value {
 		if v.Op != ir.MatMul || len(v.Shape) != 2 {
 			return b.Like(v, args...)
@@ -76,6 +77,7 @@ func Products(g *ir.Graph, device kernel.Device) *ir.Graph {
 			case inPanels(device, right, v.Round):
 			case right.Base().Frozen:
 				args[i] = frozen.readable(b, right, rows, v.Round)
+			case isStager && right.Type == v.Round && isPlain(right):
 			case rows > kernel.FewRows && (shared || rows >= max(manyRows, 4*right.Shape[0])):
 				args[i] = pack(b, right, v.Round)
 			}

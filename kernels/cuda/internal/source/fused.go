@@ -13,19 +13,14 @@ import (
 )
 
 // Fused returns the kernels of a step that has no product: one, and perhaps another that finishes its
-// column reductions.
-func Fused(f *kernel.Fused, memory Memory) ([]*Kernel, error) {
-	for _, o := range f.Operands() {
-		if f.Rows*f.Cols > math.MaxInt32 || o.Layout.End() > math.MaxInt32 {
-			return nil, fmt.Errorf("a tensor has %d elements, past the limit of 2³¹-1", max(f.Rows*f.Cols, o.Layout.End()))
-		}
+// column reductions. Only if it HasJoin may there be tails: steps that map those results, which that kernel runs too.
+func Fused(f *kernel.Fused, memory Memory, tails ...*kernel.Fused) ([]*Kernel, error) {
+	if err := checkSizes(f); err != nil {
+		return nil, err
 	}
-	if slices.ContainsFunc(f.Code, func(in kernel.Instr) bool { return in.Op == kernel.Store && in.At.Type.IsFP8() }) {
-		return nil, errors.New("FP8 can only be widened")
-	}
-	g := newGrid(f, false)
-	if g.bands == 1 || g.turns == 1 {
-		return []*Kernel{fusedKernel(f.Code, g, memory)}, nil
+	g := newGrid(f, anyWay)
+	if !HasJoin(f) {
+		return []*Kernel{newFuser(g, memory, nil).write(f.Code, nil)}, nil
 	}
 	code, join := slices.Clone(f.Code), &kernel.Fused{Rows: g.segments * g.bands, Cols: g.cols, Segment: g.bands}
 	for i, in := range code {
@@ -34,7 +29,24 @@ func Fused(f *kernel.Fused, memory Memory) ([]*Kernel, error) {
 			join.Code = append(join.Code, kernel.Instr{Op: kernel.Load, At: code[i].At}, in)
 		}
 	}
-	return []*Kernel{fusedKernel(code, g, memory), fusedKernel(join.Code, newGrid(join, true), memory)}, nil
+	return []*Kernel{newFuser(g, memory, nil).write(code, nil), newFuser(newGrid(join, oneBand), memory, nil).write(join.Code, tails)}, nil
+}
+
+// HasJoin reports whether a step takes a second kernel.
+func HasJoin(f *kernel.Fused) bool {
+	g := newGrid(f, anyWay)
+	return g.bands > 1 && g.turns > 1
+}
+
+func checkSizes(f *kernel.Fused) error {
+	largest := f.Rows * f.Cols
+	for _, o := range f.Operands() {
+		largest = max(largest, o.Layout.End())
+	}
+	if slices.ContainsFunc(f.Code, func(in kernel.Instr) bool { return in.Op == kernel.Store && in.At.Type.IsFP8() }) {
+		return errors.New("FP8 can only be widened")
+	}
+	return checkCount(largest)
 }
 
 // fuser writes instruction i as the array vi, which has one element if it is PerRow.
@@ -43,11 +55,17 @@ type fuser struct {
 	grid
 	instrs []kernel.Instr
 	memory Memory
+	// tile is nil unless the grid is a part of a larger one.
+	tile *Tile
 }
 
-func fusedKernel(code []kernel.Instr, g grid, memory Memory) *Kernel {
-	f := &fuser{grid: g, instrs: code, memory: memory}
-	_, f.written = kernel.Access(&kernel.Fused{Code: code})
+func newFuser(g grid, memory Memory, tile *Tile) *fuser {
+	return &fuser{grid: g, memory: memory, tile: tile}
+}
+
+func (f *fuser) write(code []kernel.Instr, tails []*kernel.Fused) *Kernel {
+	g := f.grid
+	f.noteOperands(append([]*kernel.Fused{{Code: code}}, tails...))
 	f.line("constexpr unsigned COLS = %d, WIDTH = %d, HELD = %d, LANES = %d, GROUPS = %d;", g.cols, g.width, g.held(), g.lanes, g.groups)
 	if slices.ContainsFunc(code, func(in kernel.Instr) bool { return in.PerRow || in.Op == kernel.ReduceColumns }) {
 		f.folds = true
@@ -67,28 +85,65 @@ func fusedKernel(code []kernel.Instr, g grid, memory Memory) *Kernel {
 	f.line("for (unsigned turn = 0; turn < %d; turn++) {", g.turns)
 	f.line("const unsigned down = (band %% %du * %d + turn) * GROUPS + group, row = band / %[1]du * %[3]d + down;", g.bands, g.turns, g.segment)
 	f.line("const bool live = %t || down < %d;", g.segment == g.bands*g.turns*g.groups, g.segment)
-	for i, in := range code {
-		f.instruction(i, in)
+	if f.tile != nil {
+		f.line("const unsigned gridRow = row + %s;", f.number(f.tile.FirstRow))
 	}
+	f.instructions(code)
 	f.line("}")
+	f.rows = g.segments * g.bands // of the columns' results
 	for i, in := range code {
 		if in.Op == kernel.ReduceColumns {
 			f.line("EACH(e, HELD) v%d[e] = foldColumn<LANES, GROUPS>(v%[1]d[e], %s, shared);", i, in.Fn)
-			f.line("{ const unsigned row = band; const bool live = group == 0;")
-			f.store(i, in.At, g.segments*g.bands)
-			f.line("}")
+			f.onColumns(func() { f.store(i, in.At) })
 		}
 	}
+	for _, tail := range tails {
+		f.onColumns(func() { f.instructions(tail.Code) })
+	}
 	return f.kernel(g.segments*g.bands*g.strips, g.lanes*g.groups)
+}
+
+// noteOperands counts an operand once as written, and once as read unless it has been written before.
+func (f *fuser) noteOperands(steps []*kernel.Fused) {
+	var seen []kernel.Operand
+	for _, step := range steps {
+		kernel.Visit(step, func(o kernel.Operand, written bool) {
+			if written || !slices.ContainsFunc(seen, func(other kernel.Operand) bool { return reflect.DeepEqual(o, other) }) {
+				f.bytes += f.tile.bytesOf(o)
+			}
+			if written {
+				f.written = append(f.written, o.Slot)
+			}
+			seen = append(seen, o)
+		})
+	}
+	if f.tile != nil {
+		f.written = append(f.written, f.tile.pickedSlots()...)
+	}
+}
+
+// onColumns writes code for the threads that hold the folded columns.
+func (f *fuser) onColumns(write func()) {
+	f.line("{ const unsigned row = band; const bool live = group == 0;")
+	write()
+	f.line("}")
+}
+
+func (f *fuser) instructions(code []kernel.Instr) {
+	f.instrs = code
+	for i, in := range code {
+		f.instruction(i, in)
+	}
 }
 
 // neutral is what a reduction starts from.
 var neutral = map[pointwise.Fn]string{pointwise.Add: "-0.0f", pointwise.Max: "__uint_as_float(0xff800000u)"}
 
 func (f *fuser) instruction(i int, in kernel.Instr) {
-	count, live, index := "HELD", "live && inside(e)", "row * COLS + col(e)"
+	row, _ := f.rowOf(in.At)
+	count, live, index := "HELD", "live && inside(e)", row+" * COLS + col(e)"
 	if in.PerRow {
-		count, live, index = "1", "live && lane == 0", "row"
+		count, live, index = "1", "live && lane == 0", row
 	}
 	define := func(format string, args ...any) {
 		f.line("float v%d[%s]; EACH(e, %[2]s) v%[1]d[e] = %[3]s;", i, count, fmt.Sprintf(format, args...))
@@ -116,31 +171,46 @@ func (f *fuser) instruction(i int, in kernel.Instr) {
 		if in.PerRow {
 			f.line("if (%s) narrow(%s, v%d[0]);", live, f.element(in), in.X)
 		} else {
-			f.store(in.X, in.At, f.rows)
+			f.store(in.X, in.At)
 		}
 	case kernel.AddTo:
 		f.line("EACH(e, %s) if (%s) %s += v%d[e];", count, live, f.element(in), in.X)
 	case kernel.Check:
 		f.line("{ unsigned seen = 0; EACH(e, %s) if (%s) seen |= faults(v%d[e]);", count, live, in.X)
 		f.line("if (seen) atomicOr((unsigned *)%s, seen); }", f.pointer(in.At))
+	case kernel.Scattered:
+		define("0")
+		f.eachOfLookup(in.Index, "v%d[e] += widen(*value);", i)
+	case kernel.Pick:
+		f.eachOfLookup(in.Index, "narrow(*value, v%d[e]);", in.X)
 	}
+}
+
+// rowOf returns the name of the thread's row in an operand, and how many rows that has.
+func (f *fuser) rowOf(o kernel.Operand) (name string, rows int) {
+	if f.tile.holds(o) {
+		return "row", f.rows
+	}
+	return "gridRow", f.tile.allRows()
 }
 
 // element returns the expression for element e of an instruction's operand.
 func (f *fuser) element(in kernel.Instr) string {
 	if in.PerRow {
-		return fmt.Sprintf("%s[%s]", f.pointer(in.At), offset(in.At.Layout, "row"))
+		row, _ := f.rowOf(in.At)
+		return fmt.Sprintf("%s[%s]", f.pointer(in.At), offset(in.At.Layout, row))
 	}
-	return f.at(in.At, f.rows, "e")
+	return f.at(in.At, "e")
 }
 
-// at is element for an operand of so many rows.
-func (f *fuser) at(o kernel.Operand, rows int, e string) string {
+// at is element for an operand that fills the grid.
+func (f *fuser) at(o kernel.Operand, e string) string {
+	row, rows := f.rowOf(o)
 	col := "col(" + e + ")"
 	if axes, splits := o.Layout.Split(rows, f.cols); splits {
-		return fmt.Sprintf("%s[%s + %s]", f.pointer(o), offset(axes[0], "row"), offset(axes[1], col))
+		return fmt.Sprintf("%s[%s + %s]", f.pointer(o), offset(axes[0], row), offset(axes[1], col))
 	}
-	return fmt.Sprintf("%s[%s]", f.pointer(o), offset(o.Layout, "(row * COLS + "+col+")"))
+	return fmt.Sprintf("%s[%s]", f.pointer(o), offset(o.Layout, "("+row+" * COLS + "+col+")"))
 }
 
 // innermost returns the stride within each vector of o, if they all have one.
@@ -169,9 +239,9 @@ func (f *fuser) load(i int, in kernel.Instr, define func(format string, args ...
 	case in.PerRow:
 		define("live ? widen(%s) : 0", f.element(in))
 	case f.inVectors(in.At):
-		f.line("float v%d[HELD]; EACH(k, HELD / 4) loadFour(v%[1]d + 4 * k, &%s, live && inside(4 * k));", i, f.at(in.At, f.rows, "4 * k"))
+		f.line("float v%d[HELD]; EACH(k, HELD / 4) loadFour(v%[1]d + 4 * k, &%s, live && inside(4 * k));", i, f.at(in.At, "4 * k"))
 	case even && stride == 0:
-		define("live && inside(e) ? widen(%s) : 0", f.at(in.At, f.rows, "e / 4 * 4"))
+		define("live && inside(e) ? widen(%s) : 0", f.at(in.At, "e / 4 * 4"))
 	default:
 		define("live && inside(e) ? widen(%s) : 0", f.element(in))
 	}
@@ -187,10 +257,10 @@ func (f *fuser) storedBefore(i int) int {
 	return -1
 }
 
-func (f *fuser) store(value int, o kernel.Operand, rows int) {
+func (f *fuser) store(value int, o kernel.Operand) {
 	if f.inVectors(o) {
-		f.line("EACH(k, HELD / 4) if (live && inside(4 * k)) storeFour(&%s, v%d + 4 * k);", f.at(o, rows, "4 * k"), value)
+		f.line("EACH(k, HELD / 4) if (live && inside(4 * k)) storeFour(&%s, v%d + 4 * k);", f.at(o, "4 * k"), value)
 	} else {
-		f.line("EACH(e, HELD) if (live && inside(e)) narrow(%s, v%d[e]);", f.at(o, rows, "e"), value)
+		f.line("EACH(e, HELD) if (live && inside(e)) narrow(%s, v%d[e]);", f.at(o, "e"), value)
 	}
 }

@@ -31,12 +31,20 @@ type grid struct {
 
 func powerOfTwo(atLeast int) int { return 1 << bits.Len(uint(atLeast-1)) }
 
-// newGrid takes whether one block must fold all the rows of a segment.
-func newGrid(f *kernel.Fused, oneBand bool) grid {
-	wholeRows := slices.ContainsFunc(f.Code, func(in kernel.Instr) bool { return in.PerRow })
+// demand is what a grid must give, beside what its code asks for.
+type demand int
+
+const (
+	anyWay    demand = iota
+	wholeRows        // a group has all of a row
+	oneBand          // one block folds all the rows of a segment
+)
+
+func newGrid(f *kernel.Fused, d demand) grid {
+	hasRows := d == wholeRows || slices.ContainsFunc(f.Code, func(in kernel.Instr) bool { return in.PerRow })
 	foldsColumns := slices.ContainsFunc(f.Code, func(in kernel.Instr) bool { return in.Op == kernel.ReduceColumns })
 	g := grid{rows: f.Rows, cols: f.Cols, segment: f.Segment, width: 1, vectors: 1, turns: 1}
-	if !wholeRows && !foldsColumns {
+	if !hasRows && !foldsColumns {
 		g.cols = turnedColumns(f)
 		g.rows = f.Rows * f.Cols / g.cols
 	}
@@ -48,10 +56,10 @@ func newGrid(f *kernel.Fused, oneBand bool) grid {
 	}
 	inRow := g.cols / g.width
 	switch all := powerOfTwo(inRow); {
-	case wholeRows:
+	case hasRows:
 		g.lanes = min(maxLanes, max(min(warp, all), powerOfTwo(ceilDiv(g.cols, maxHeld))))
 		g.vectors = ceilDiv(inRow, g.lanes)
-	case oneBand:
+	case d == oneBand:
 		g.lanes = min(all, 32/g.width) // a line of the cache, which leaves many threads for the rows
 	case foldsColumns:
 		g.lanes = min(all, warp)
@@ -66,7 +74,7 @@ func newGrid(f *kernel.Fused, oneBand bool) grid {
 	if foldsColumns {
 		g.turns = max(minTurns, ceilDiv(allTurns, ceilDiv(enoughBlocks, g.strips*g.segments)))
 	}
-	if oneBand || foldsColumns && allTurns <= fewTurns {
+	if d == oneBand || foldsColumns && allTurns <= fewTurns {
 		g.turns = allTurns
 	}
 	g.bands = ceilDiv(allTurns, g.turns)

@@ -33,6 +33,8 @@ type part struct {
 	body            string
 	blocks, threads int
 	folds           bool
+	// bytes is what it reads and writes, if the cache serves whatever it reads twice.
+	bytes int
 	// copies is how often it runs, on other memory. pointers holds the first element of each operand, for one copy after the other.
 	copies   int
 	pointers []kernel.Operand
@@ -44,6 +46,13 @@ func (k *Kernel) Blocks() (blocks int) {
 		blocks += p.copies * p.blocks
 	}
 	return blocks
+}
+
+func (k *Kernel) bytes() (bytes int) {
+	for _, p := range k.parts {
+		bytes += p.copies * p.bytes
+	}
+	return bytes
 }
 
 // Threads is the size of a block.
@@ -72,7 +81,8 @@ func (k *Kernel) Text() string {
 	fmt.Fprintf(&text, `%s
 struct Pointers { void *at[%d]; };
 extern "C" __global__ void __launch_bounds__(%d, 1) %s(const __grid_constant__ Pointers pointers) {
-`, prelude, len(k.Pointers()), k.Threads(), Entry)
+// Moves %d bytes.
+`, prelude, len(k.Pointers()), k.Threads(), Entry, k.bytes())
 	firstBlock, firstPointer := 0, 0
 	for i, p := range k.parts {
 		condition, place := "", fmt.Sprintf("(blockIdx.x - %du)", firstBlock)

@@ -65,6 +65,24 @@ INLINE float uniform(const float *key, unsigned stream, unsigned index) {
 // faults returns kernel.SawInf, kernel.SawNaN or 0.
 INLINE unsigned faults(float x) { return x - x == 0 ? 0 : x != x ? 2 : 1; }
 
+INLINE unsigned lesser(unsigned x, unsigned y) { return x < y ? x : y; }
+
+// keyOf is that of a Sorted.
+template <unsigned ROWS, unsigned COLS> INLINE long long keyOf(unsigned long long index, unsigned position) {
+  return (index < 1ull * ROWS * COLS ? index / COLS : ROWS) << 32 | position;
+}
+
+// countBelow returns how many of n ascending keys are less than another.
+INLINE unsigned countBelow(const long long *keys, unsigned n, long long key) {
+  unsigned low = 0;
+  while (low < n) {
+    const unsigned middle = (low + n) / 2;
+    if (keys[middle] < key) low = middle + 1;
+    else n = middle;
+  }
+  return low;
+}
+
 // foldRow combines the x of LANES neighbouring threads, for each of them. All of a block must call it.
 template <unsigned LANES, class F> INLINE float foldRow(float x, F f, float *shared) {
 #pragma unroll

@@ -4,6 +4,7 @@ package source
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 
@@ -31,6 +32,7 @@ type writer struct {
 	written []int
 	// folds says that its threads wait for each other.
 	folds bool
+	bytes int
 }
 
 func (w *writer) line(format string, args ...any) { fmt.Fprintf(&w.code, "  "+format+"\n", args...) }
@@ -51,8 +53,44 @@ func (w *writer) pointer(o kernel.Operand) string {
 	return fmt.Sprint("p", i)
 }
 
+// NumberSlot is that of an operand which is no memory. Its offset is a number that the kernel gets.
+const NumberSlot = -1
+
+// number returns the expression for one that is no part of the source.
+func (w *writer) number(n int) string {
+	w.pointers = append(w.pointers, kernel.Operand{Slot: NumberSlot, Layout: mem.Layout{Offset: n}})
+	return fmt.Sprintf("unsigned((unsigned long long)at[%d])", len(w.pointers)-1)
+}
+
+// overItems starts a kernel that has a thread i for each item.
+func overItems(items int, written ...int) *writer {
+	w := &writer{written: written}
+	w.line("const unsigned i = block * %d + threadIdx.x;", usualThreads)
+	w.line("if (i >= %du) return;", items)
+	return w
+}
+
+func (w *writer) itemKernel(items int) *Kernel {
+	return w.kernel(ceilDiv(items, usualThreads), usualThreads)
+}
+
 func (w *writer) kernel(blocks, threads int) *Kernel {
-	return &Kernel{parts: []part{{body: w.declarations.String() + w.code.String(), blocks: blocks, threads: threads, folds: w.folds, copies: 1, pointers: w.pointers}}}
+	body := w.declarations.String() + w.code.String()
+	return &Kernel{parts: []part{{body: body, blocks: blocks, threads: threads, folds: w.folds, bytes: w.bytes, copies: 1, pointers: w.pointers}}}
+}
+
+// checkCount holds a tensor to what 32 bits can index.
+func checkCount(count int) error {
+	if count > math.MaxInt32 {
+		return fmt.Errorf("a tensor has %d elements, past the limit of 2³¹-1", count)
+	}
+	return nil
+}
+
+// bytesOf counts each element of an operand once.
+func bytesOf(o kernel.Operand) int {
+	low, high := o.Layout.Span()
+	return min(high+1-low, o.Layout.Count()) * o.Type.Size()
 }
 
 // offset returns the expression for how far the element with a row-major index is from a layout's first.

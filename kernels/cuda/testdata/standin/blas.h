@@ -1,5 +1,7 @@
 // cuBLAS.
 namespace {
+int sizeOf(cudaDataType t) { return t == CUDA_R_32F ? 4 : 2; }
+
 float load(const void *p, cudaDataType t, long long at) {
   if (t == CUDA_R_32F) return ((const float *)p)[at];
   const unsigned short bits = ((const unsigned short *)p)[at];
@@ -43,30 +45,44 @@ void multiply(Matrix a, Matrix b, Matrix c, bool adds, int m, int n, int k) {
   }
 }
 
-CUresult gemm(cublasHandle_t handle, cublasOperation_t opA, cublasOperation_t opB, int m, int n, int k, const void *alpha,
-              const void *a, cudaDataType aType, int lda, long long aStride, const void *b, cudaDataType bType, int ldb,
-              long long bStride, const void *beta, void *c, cudaDataType cType, int ldc, long long cStride, int batch,
+// Batch is some matrices: one every stride from data on, or else wherever the table at data says.
+struct Batch {
+  const void *data;
+  cudaDataType type;
+  bool turned;
+  long long lead, stride;
+  bool tabled;
+  Matrix at(int i) const { return tabled ? Matrix{((void *const *)data)[i], type, turned, lead, 0} : Matrix{data, type, turned, lead, i * stride}; }
+};
+
+// suits is false for memory that is not the device's, and for some that cuBLAS would take, but not with its fastest kernels.
+bool suits(Matrix m, long long rows, long long cols, bool aligned) {
+  if (m.turned) std::swap(rows, cols);
+  const char *first = (const char *)m.data + m.start * sizeOf(m.type);
+  return m.lead >= rows && onDevice(first, ((cols - 1) * m.lead + rows) * sizeOf(m.type)) && (!aligned || (size_t(first) | m.lead * sizeOf(m.type)) % 16 == 0);
+}
+
+CUresult gemm(cublasHandle_t handle, int m, int n, int k, const void *alpha, Batch a, Batch b, const void *beta, Batch c, int batch,
               cublasComputeType_t compute, cublasGemmAlgo_t algorithm) {
   ENTER;
   REQUIRE(is(handle, "blas") && ((Object *)handle)->mathMode == CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION);
   REQUIRE(compute == CUBLAS_COMPUTE_32F && algorithm == CUBLAS_GEMM_DEFAULT && onHost(alpha) && onHost(beta));
-  REQUIRE((aType == CUDA_R_32F || aType == CUDA_R_16BF || aType == CUDA_R_16F) && aType == bType && (cType == aType || cType == CUDA_R_32F) && (aType != CUDA_R_16BF || major >= 8));
-  REQUIRE(m > 0 && n > 0 && k > 0 && batch > 0 && opA <= CUBLAS_OP_T && opB <= CUBLAS_OP_T && aStride >= 0 && bStride >= 0);
-  auto fits = [batch](const void *p, cudaDataType t, bool turned, long long rows, long long cols, int lead, long long stride) {
-    if (turned) std::swap(rows, cols);
-    return lead >= rows && onDevice(p, ((batch - 1) * stride + (cols - 1) * lead + rows) * (t == CUDA_R_32F ? 4 : 2));
-  };
-  REQUIRE(fits(a, aType, opA, m, k, lda, aStride) && fits(b, bType, opB, k, n, ldb, bStride) && fits(c, cType, false, m, n, ldc, cStride));
-  REQUIRE(batch == 1 || cStride >= (long long)ldc * (n - 1) + m);
-  REQUIRE(*(const float *)alpha == 1 && (*(const float *)beta == 0 || *(const float *)beta == 1));
-  const bool adds = *(const float *)beta == 1;
-  // cuBLAS would take these, but not with its fastest kernels.
-  auto aligned = [](const void *p, cudaDataType t, long long lead, long long stride) { return ((size_t)p | (lead | stride) * (t == CUDA_R_32F ? 4 : 2)) % 16 == 0; };
-  REQUIRE(aType == CUDA_R_32F || (aligned(a, aType, lda, aStride) && aligned(b, bType, ldb, bStride) && aligned(c, cType, ldc, cStride)));
-  return submit(((Object *)handle)->stream, {{"gemm", cType == CUDA_R_32F ? "fp32 gemm" : "half gemm"}, [=] {
-    for (const void *p : {a, b, (const void *)c}) stillOnDevice(p, 1);
-    for (long long i = 0; i < batch; i++)
-      multiply({a, aType, opA == CUBLAS_OP_T, lda, i * aStride}, {b, bType, opB == CUBLAS_OP_T, ldb, i * bStride}, {c, cType, false, ldc, i * cStride}, adds, m, n, k);
+  REQUIRE((a.type == CUDA_R_32F || a.type == CUDA_R_16BF || a.type == CUDA_R_16F) && a.type == b.type && (c.type == a.type || c.type == CUDA_R_32F));
+  REQUIRE((a.type != CUDA_R_16BF || major >= 8) && m > 0 && n > 0 && k > 0 && batch > 0 && a.stride >= 0 && b.stride >= 0);
+  REQUIRE(batch == 1 || c.tabled || c.stride >= c.lead * (n - 1) + m);
+  REQUIRE(*(const float *)alpha == 1 && (*(const float *)beta == 0 || (*(const float *)beta == 1 && c.type == CUDA_R_32F)));
+  const bool adds = *(const float *)beta == 1, aligned = a.type != CUDA_R_32F || a.tabled;
+  const auto allSuit = [=](int i) { return suits(a.at(i), m, k, aligned) && suits(b.at(i), k, n, aligned) && suits(c.at(i), m, n, aligned); };
+  for (const Batch &each : {a, b, c}) REQUIRE(!each.tabled || onDevice(each.data, 8 * batch));
+  REQUIRE(a.tabled || (allSuit(0) && allSuit(batch > 1) && allSuit(batch - 1)));
+  const auto count = [=](const Batch &each) { return each.tabled || each.stride ? 1LL * batch : 1; };
+  const long long bytes = (count(a) * m * k + count(b) * k * n) * sizeOf(a.type) + count(c) * m * n * sizeOf(c.type) * (1 + adds);
+  return submit(((Object *)handle)->stream, {{"gemm", c.type == CUDA_R_32F ? "fp32 gemm" : "half gemm"}, bytes, [=] {
+    for (const Batch &each : {a, b, c}) stillOnDevice(each.data, 1);
+    for (int i = 0; i < batch && !failure; i++) {
+      if (allSuit(i)) multiply(a.at(i), b.at(i), c.at(i), adds, m, n, k);
+      else failure = "a matrix is misaligned, or not on the device";
+    }
   }});
 }
 
@@ -96,12 +112,19 @@ cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t mode) {
 cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t opA, cublasOperation_t opB, int m, int n, int k, const void *alpha,
                             const void *a, cudaDataType aType, int lda, const void *b, cudaDataType bType, int ldb, const void *beta,
                             void *c, cudaDataType cType, int ldc, cublasComputeType_t compute, cublasGemmAlgo_t algorithm) {
-  return status(gemm(handle, opA, opB, m, n, k, alpha, a, aType, lda, 0, b, bType, ldb, 0, beta, c, cType, ldc, 0, 1, compute, algorithm));
+  return status(gemm(handle, m, n, k, alpha, {a, aType, opA == CUBLAS_OP_T, lda}, {b, bType, opB == CUBLAS_OP_T, ldb}, beta, {c, cType, false, ldc}, 1, compute, algorithm));
+}
+cublasStatus_t cublasGemmBatchedEx(cublasHandle_t handle, cublasOperation_t opA, cublasOperation_t opB, int m, int n, int k, const void *alpha,
+                                   const void *const a[], cudaDataType aType, int lda, const void *const b[], cudaDataType bType, int ldb, const void *beta,
+                                   void *const c[], cudaDataType cType, int ldc, int batch, cublasComputeType_t compute, cublasGemmAlgo_t algorithm) {
+  return status(gemm(handle, m, n, k, alpha, {a, aType, opA == CUBLAS_OP_T, lda, 0, true}, {b, bType, opB == CUBLAS_OP_T, ldb, 0, true}, beta,
+                     {c, cType, false, ldc, 0, true}, batch, compute, algorithm));
 }
 cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation_t opA, cublasOperation_t opB, int m, int n, int k,
                                           const void *alpha, const void *a, cudaDataType aType, int lda, long long aStride, const void *b,
                                           cudaDataType bType, int ldb, long long bStride, const void *beta, void *c, cudaDataType cType,
                                           int ldc, long long cStride, int batch, cublasComputeType_t compute, cublasGemmAlgo_t algorithm) {
-  return status(gemm(handle, opA, opB, m, n, k, alpha, a, aType, lda, aStride, b, bType, ldb, bStride, beta, c, cType, ldc, cStride, batch, compute, algorithm));
+  return status(gemm(handle, m, n, k, alpha, {a, aType, opA == CUBLAS_OP_T, lda, aStride}, {b, bType, opB == CUBLAS_OP_T, ldb, bStride}, beta,
+                     {c, cType, false, ldc, cStride}, batch, compute, algorithm));
 }
 }

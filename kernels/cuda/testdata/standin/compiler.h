@@ -99,6 +99,7 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image) {
   const char *own = strstr((const char *)image, "struct Pointers");
   REQUIRE(own && sscanf(own, "struct Pointers { void *at[%u]; }; extern \"C\" __global__ void __launch_bounds__(%u, 1)", &k.pointers, &k.threads) == 2);
   REQUIRE(8 * k.pointers <= 4096 && k.threads <= MAX_THREADS && captures == 0);
+  sscanf(strstr(own, "// Moves"), "// Moves %lld", &k.bytes);
   k.waitsForOthers = strstr(own, "fold");
   make(module, "module");
   loaded.push_back(&(((Object *)*module)->kernel = k));

@@ -4,7 +4,7 @@ namespace {
 const int POISON = 0xff;
 
 CUresult copy(CUstream stream, const char *kind, void *dst, const void *src, size_t size) {
-  return submit(stream, {{kind}, [=] {
+  return submit(stream, {{kind}, (long long)size * (inArena(dst) + inArena(src)), [=] {
     stillOnDevice(dst, size), stillOnDevice(src, size);
     if (!failure) dry ? memset(dst, 0, size) : memcpy(dst, src, size);
   }});
@@ -43,7 +43,7 @@ CUresult cuMemFreeHost(void *p) {
 CUresult cuMemsetD8Async(CUdeviceptr p, unsigned char value, size_t size, CUstream stream) {
   ENTER;
   REQUIRE(onDevice((void *)p, size));
-  return submit(stream, {{"clear"}, [=] { stillOnDevice((void *)p, size), memset((void *)p, value, size); }});
+  return submit(stream, {{"clear"}, (long long)size, [=] { stillOnDevice((void *)p, size), memset((void *)p, value, size); }});
 }
 CUresult cuMemcpyHtoDAsync(CUdeviceptr dst, const void *src, size_t size, CUstream stream) {
   ENTER;

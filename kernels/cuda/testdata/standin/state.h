@@ -21,6 +21,7 @@ const char *failure;
 struct Kernel {
   std::string source;
   unsigned pointers, threads;
+  long long bytes;
   bool waitsForOthers, large;
   void (*run)(const void *parameter);
 };
@@ -28,6 +29,7 @@ struct Kernel {
 struct Work {
   // counted is what it adds to, even when dry.
   std::vector<const char *> counted;
+  long long bytes;
   std::function<void()> run;
   Kernel *kernel = nullptr;
 };

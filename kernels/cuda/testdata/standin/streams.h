@@ -30,6 +30,7 @@ CUresult cuStreamSynchronize(CUstream stream) {
   mprotect(arena, top, PROT_READ | PROT_WRITE);
   for (const Work &w : work) {
     for (const char *kind : w.counted) counts[kind]++;
+    counts["byte"] += w.bytes;
     if (!failure && (!dry || !strcmp(w.counted[0], "download"))) w.run();
   }
   mprotect(arena, top, PROT_NONE);
@@ -69,10 +70,11 @@ CUresult cuLaunchKernel(CUfunction function, unsigned gridX, unsigned gridY, uns
   Kernel *k = &((Object *)function)->kernel;
   REQUIRE(gridX > 0 && gridX < 1u << 31 && blockX == k->threads && gridY * gridZ * blockY * blockZ == 1 && !sharedBytes && !extra);
   const std::vector<void *> pointers((void **)params[0], (void **)params[0] + k->pointers);
-  for (void *p : pointers) REQUIRE(onDevice(p, 1) || within(pinned, p, 1));
+  const auto isNumber = [](void *p) { return size_t(p) < 1u << 31; };
+  for (void *p : pointers) REQUIRE(isNumber(p) || onDevice(p, 1) || within(pinned, p, 1));
   k->large = size_t(gridX) * blockX > 20000;
-  return submit(stream, {{"launch"}, [=] {
-    for (void *p : pointers) stillOnDevice(p, 1);
+  return submit(stream, {{"launch"}, k->bytes, [=] {
+    for (void *p : pointers) if (!isNumber(p)) stillOnDevice(p, 1);
     runGrid(k, pointers.data(), gridX, k->waitsForOthers || findsRaces);
   }, k});
 }
