@@ -24,11 +24,11 @@ func digestOf(g *ir.Graph, c compile.Config) digest {
 }
 
 // digestOfStep needs no graph, which would take longer to build than a small step does to run.
-func digestOfStep(forms []update.Form, why purpose, c compile.Config) digest {
+func digestOfStep(forms []update.Form, factor float64, c compile.Config) digest {
 	var e encoder
 	e.text("step")
 	e.config(c)
-	return sha256.Sum256(fmt.Appendf(e.bytes, "%v %v", why, forms))
+	return sha256.Sum256(fmt.Appendf(e.bytes, "%v %v", factor, forms))
 }
 
 func (e *encoder) config(c compile.Config) {

@@ -117,14 +117,13 @@ func TestWhatElseChangesTheDigest(t *testing.T) {
 
 func TestEveryFieldOfAStepChangesItsDigest(t *testing.T) {
 	var form update.Form
-	var why purpose
+	var factor float64
 	config := compile.Config{Device: hostOf(t)}
-	all := append(changes(t, reflect.ValueOf(&form), "Form"),
-		change{"factor", func() { why.factor = 0x1p-80 }}, change{"guarded", func() { why.guarded = true }})
+	all := append(changes(t, reflect.ValueOf(&form), "Form"), change{"factor", func() { factor = 0x1p-80 }})
 	for _, c := range all {
-		before := digestOfStep([]update.Form{form}, why, config)
+		before := digestOfStep([]update.Form{form}, factor, config)
 		c.apply()
-		require.NotEqual(t, before, digestOfStep([]update.Form{form}, why, config), c.name)
+		require.NotEqual(t, before, digestOfStep([]update.Form{form}, factor, config), c.name)
 	}
 }
 

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"errors"
 	"math"
 
 	"github.com/ampgorgonia/amp/internal/mem"
@@ -36,31 +37,65 @@ func (u *Updater) measure(gradients []mem.View) (Measurement, error) {
 }
 
 func (u *Updater) measureTimes(gradients []mem.View, factor float64) (Measurement, error) {
-	forms := make([]update.Form, len(gradients))
-	for i, g := range gradients {
-		forms[i] = update.Form{Count: g.Layout.Count(), GradientType: g.Type, Wide: g.Type == mem.F64 && u.engine.Device.SharesHostMemory()}
+	squares, known := u.residence.Squares(gradients)
+	if !known || factor != 1 {
+		program, err := u.startMeasuring(gradients, factor)
+		if err == nil {
+			err = program.Wait()
+		}
+		if err != nil {
+			return Measurement{}, err
+		}
+		squares = program.squares()
 	}
-	program, err := u.program(forms, purpose{factor: factor})
+	total := 0.0
+	for i, sum := range squares {
+		if sum-sum != 0 {
+			return Measurement{sum, i}, nil
+		}
+		total += sum
+	}
+	return Measurement{math.Sqrt(total) / factor, -1}, nil
+}
+
+func (u *Updater) startMeasuring(gradients []mem.View, factor float64) (*stepProgram, error) {
+	u.forms = u.forms[:0]
+	for _, g := range gradients {
+		u.forms = append(u.forms, update.Form{Count: g.Layout.Count(), GradientType: g.Type, Wide: g.Type == mem.F64 && u.engine.Device.SharesHostMemory()})
+	}
+	program, err := u.program(u.forms, factor)
 	if err != nil {
-		return Measurement{}, err
+		return nil, err
 	}
 	for i, g := range gradients {
 		buffer, err := u.residence.ForReading(g)
 		if err != nil {
-			return Measurement{}, err
+			return nil, err
 		}
 		program.BindResident(1+i, buffer)
 	}
-	if err := program.Run(); err != nil {
-		return Measurement{}, err
+	return program, program.Start()
+}
+
+// squares returns the sum of each gradient's, once a measurement has ended.
+func (p *stepProgram) squares() []float64 {
+	sums := make([]float64, len(p.numbers))
+	for i, narrow := range p.numbers {
+		sums[i] = float64(narrow) + p.wide[i] // one of which is not written
 	}
-	squares := 0.0
-	for i, narrow := range program.numbers {
-		sum := float64(narrow) + program.wide[i] // one of which is not written
-		if sum-sum != 0 {
-			return Measurement{sum, i}, nil
-		}
-		squares += sum
+	return sums
+}
+
+// runAndMeasure runs a program, and measures the gradients that it leaves on an accelerator within the same wait. So the
+// step that follows has nothing to wait for.
+func (u *Updater) runAndMeasure(run *Program, gradients []mem.View) error {
+	if err := run.Start(); err != nil {
+		return err
 	}
-	return Measurement{math.Sqrt(squares) / factor, -1}, nil
+	measuring, err := u.startMeasuring(gradients, 1)
+	if err := errors.Join(err, run.Wait()); err != nil {
+		return err
+	}
+	u.residence.NoteSquares(gradients, measuring.squares())
+	return nil
 }

@@ -115,7 +115,22 @@ func blame(err error, steps []compile.Step) error {
 }
 
 // Run computes the outputs. Every port must be bound.
-func (p *Program) Run() (err error) {
+func (p *Program) Run() error {
+	if err := p.Start(); err != nil {
+		return err
+	}
+	return p.Wait()
+}
+
+// Wait returns when the outputs are there.
+func (p *Program) Wait() error {
+	err := blame(p.device.Wait(), p.Steps)
+	p.current = p.current && err == nil
+	return err
+}
+
+// Start is Run, but an accelerator may only queue the work. Whoever waits for that next learns of a failure.
+func (p *Program) Start() (err error) {
 	defer bug.Recover(&err)
 	if !p.loaded {
 		if err := p.load(); err != nil {
@@ -132,9 +147,11 @@ func (p *Program) Run() (err error) {
 			p.slots[slot] = borrowed.buffer.Slice(p.Arena.Offsets[i], 0).Data
 		}
 	}
-	err = errors.Join(p.issue(), blame(p.device.Wait(), p.Steps))
-	p.current = err == nil
-	return err
+	err = p.issue()
+	if p.current = err == nil; err != nil {
+		return errors.Join(err, p.Wait())
+	}
+	return nil
 }
 
 // giveBack forgets the addresses in an arena, which would keep it alive.

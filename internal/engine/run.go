@@ -92,8 +92,7 @@ func (r *running) prepare() (err error) {
 	return err
 }
 
-// computeTogether averages the gradients if a step is likely to follow: if the window is as long as
-// the last one. A wrong guess costs only time.
+// computeTogether averages the gradients if a step is likely to follow.
 func (r *running) computeTogether() error {
 	t := r.trainer
 	err := r.prepareSums()
@@ -106,7 +105,7 @@ func (r *running) computeTogether() error {
 		}
 		return r.judgeAfter(r.compute())
 	}
-	if !r.Together || r.Stepped && t.WindowRuns < t.UsualRuns {
+	if !r.Together || !r.expectsStep() {
 		return alone()
 	}
 	exchange := t.Team.NewExchange()
@@ -182,7 +181,20 @@ func (r *running) runOnce() error {
 	if err := r.bindOutputs(); err != nil {
 		return err
 	}
-	return r.current.Run()
+	t := r.trainer
+	if !t.IsResident() || t.Team != nil || !r.expectsStep() || len(r.current.Module.Gradients) == 0 {
+		return r.current.Run()
+	}
+	r.measured = r.measured[:0]
+	for _, g := range r.current.Module.Gradients {
+		r.measured = append(r.measured, r.target(g.Param).Home())
+	}
+	return t.onDevice.runAndMeasure(r.current.Program, r.measured)
+}
+
+// expectsStep guesses that one follows if the window is as long as the last. A wrong guess costs only time.
+func (r *running) expectsStep() bool {
+	return !r.Stepped || r.trainer.WindowRuns >= r.trainer.UsualRuns
 }
 
 // repeat is the one loop that repeats a run. It goes on for as long as a remedy has changed something.

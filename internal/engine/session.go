@@ -51,6 +51,8 @@ type Session struct {
 	// detached and extents serve detachInputs.
 	detached map[mem.ViewKey]mem.Buffer
 	extents  []mem.Extent
+	// measured is room for the gradients that are measured with a run.
+	measured []mem.View
 }
 
 // NewSession compiles nothing yet.

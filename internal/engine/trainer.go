@@ -124,13 +124,6 @@ func (t *Trainer) update(s Step) (skipped bool, err error) {
 	if err == nil {
 		err = s.widenSums(t.residence)
 	}
-	if err == nil && updater == t.onDevice && t.Team == nil && !s.hasFaults() {
-		norm, done, err := updater.tryAtOnce(s.Update)
-		if done || err != nil {
-			t.Latest.Norm = norm
-			return false, err
-		}
-	}
 	if err == nil {
 		err = t.measure(updater, s)
 	}

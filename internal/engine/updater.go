@@ -81,6 +81,8 @@ type Updater struct {
 	residence *state.Residence
 	// programs is the latest used first.
 	programs []*stepProgram
+	// forms is room for those of the next program.
+	forms []update.Form
 	// These serve turns.
 	extents []mem.Extent
 	sharing mem.Sharing
@@ -90,18 +92,12 @@ type Updater struct {
 type stepProgram struct {
 	*Program
 	forms []update.Form
-	purpose
+	// factor is what a measurement multiplies the gradients by, and 0 in an update.
+	factor float64
 	// numbers is what port 0 takes or gives, and wide the same in float64.
 	numbers []float32
 	wide    []float64
 	key     [2]uint32
-	verdict [2]float32
-}
-
-type purpose struct {
-	// factor is what a measurement multiplies the gradients by, and 0 in an update.
-	factor  float64
-	guarded bool
 }
 
 // maxPrograms serves several solvers, and subsets of parameters that take turns.
@@ -129,10 +125,10 @@ func (u *Updater) settle(err error) error {
 	return errors.Join(err, u.residence.Evict())
 }
 
-func (u *Updater) program(forms []update.Form, why purpose) (*stepProgram, error) {
-	at := slices.IndexFunc(u.programs, func(p *stepProgram) bool { return p.purpose == why && slices.Equal(p.forms, forms) })
+func (u *Updater) program(forms []update.Form, factor float64) (*stepProgram, error) {
+	at := slices.IndexFunc(u.programs, func(p *stepProgram) bool { return p.factor == factor && slices.Equal(p.forms, forms) })
 	if at < 0 {
-		made, err := u.compile(forms, why)
+		made, err := u.compile(forms, factor)
 		if err != nil {
 			return nil, err
 		}
@@ -149,16 +145,16 @@ func (u *Updater) program(forms []update.Form, why purpose) (*stepProgram, error
 	return p, nil
 }
 
-func (u *Updater) compile(forms []update.Form, why purpose) (*stepProgram, error) {
-	p := &stepProgram{forms: forms, purpose: why}
+func (u *Updater) compile(forms []update.Form, factor float64) (*stepProgram, error) {
+	p := &stepProgram{forms: slices.Clone(forms), factor: factor}
 	build := func() *ir.Graph { return update.SquaresGraph(forms, p.factor) }
 	p.numbers = make([]float32, len(forms))
 	if p.factor == 0 {
-		build = func() *ir.Graph { return update.Graph(forms, p.guarded) }
+		build = func() *ir.Graph { return update.Graph(forms) }
 		p.numbers = make([]float32, len(forms)*update.NumbersEach)
 	}
 	config := compile.Config{Device: u.engine.Device}
-	executable, err := executables.get(digestOfStep(forms, why, config), func() (*compile.Executable, error) { return compile.Compile(build(), config) })
+	executable, err := executables.get(digestOfStep(forms, factor, config), func() (*compile.Executable, error) { return compile.Compile(build(), config) })
 	if err != nil {
 		return nil, err
 	}
@@ -171,7 +167,6 @@ func (u *Updater) compile(forms []update.Form, why purpose) (*stepProgram, error
 	if p.factor == 0 {
 		p.Bind(update.WideNumbersPort(len(forms)), mem.Of(mem.F64, p.wide))
 		p.Bind(update.KeyPort, mem.Of(mem.F32, p.key[:]))
-		p.Bind(update.VerdictPort, mem.Of(mem.F32, p.verdict[:]))
 	}
 	return p, nil
 }
@@ -214,9 +209,9 @@ func (u *Updater) Apply(up Update, norm float64) error {
 func (u *Updater) applyTurn(up Update, norm float64) error {
 	const leastInFP32, mostInFP32 = 0x1p-60, 0x1p60
 	up.Narrowed = up.Narrowed && (norm == 0 || leastInFP32 < norm && norm < mostInFP32)
-	program, err := u.prepare(up, min(1, up.MaxNorm/norm), false)
+	program, err := u.prepare(up, min(1, up.MaxNorm/norm))
 	if err == nil {
-		err = program.Run()
+		err = program.Start() // the next run need not wait for its end
 	}
 	if err := u.settle(err); err != nil {
 		return err
@@ -224,30 +219,10 @@ func (u *Updater) applyTurn(up Update, norm float64) error {
 	return up.finish(u.residence)
 }
 
-// tryAtOnce is measure and Apply in one program, so that an accelerator need not wait for the host in
-// between. It reports false, and has changed nothing, if the gradients need a closer look.
-func (u *Updater) tryAtOnce(up Update) (norm float64, done bool, err error) {
-	if _, err := u.turns(up); err != nil {
-		return 0, false, err
-	}
-	program, err := u.prepare(up, up.MaxNorm, true)
-	if err != nil {
-		return 0, false, err
-	}
-	if err := program.Run(); err != nil || program.verdict[1] != 0 {
-		return 0, false, err
-	}
-	for _, p := range up.Params {
-		if p.Gradient.Type == mem.F64 { // which the program leaves
-			u.residence.Clear(p.Gradient.Home())
-		}
-	}
-	return float64(program.verdict[0]), true, up.finish(u.residence)
-}
-
 // prepare returns a program that is ready to run. scale is as update.FillNumbers takes it.
-func (u *Updater) prepare(up Update, scale float64, guarded bool) (*stepProgram, error) {
-	forms := make([]update.Form, len(up.Params))
+func (u *Updater) prepare(up Update, scale float64) (*stepProgram, error) {
+	u.forms = slices.Grow(u.forms[:0], len(up.Params))
+	forms := u.forms[:len(up.Params)]
 	for i, p := range up.Params {
 		s, weight := u.settings(up, i), p.Weight.Home()
 		if err := up.Slots[i].Prepare(u.residence, p.Weight, s, up.Shard); err != nil {
@@ -260,7 +235,7 @@ func (u *Updater) prepare(up Update, scale float64, guarded bool) (*stepProgram,
 		}
 		forms[i].Bare = forms[i].Wide && s.L1 == 0 && s.L2 == 0 && s.WeightDecay == 0
 	}
-	program, err := u.program(forms, purpose{guarded: guarded})
+	program, err := u.program(forms, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -301,7 +276,7 @@ func roundingKey(up Update) [2]uint32 {
 func (u *Updater) bind(program *stepProgram, up Update, i int) error {
 	p, slot := up.Params[i], up.Slots[i]
 	tensors := [update.PortsEach]*state.Tensor{
-		update.WeightPort: p.Weight, update.GradientPort: p.Exact(), update.MeasuredPort: p.Exact(), update.MasterPort: &slot.Master,
+		update.WeightPort: p.Weight, update.GradientPort: p.Exact(), update.MasterPort: &slot.Master,
 	}
 	for moment := range slot.Moments {
 		tensors[update.FirstMomentPort+moment] = &slot.Moments[moment]

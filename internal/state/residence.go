@@ -4,6 +4,7 @@ import (
 	"errors"
 	"math"
 	"runtime"
+	"slices"
 
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
@@ -22,6 +23,9 @@ type resident struct {
 	buffer mem.Buffer
 	// ahead says that the device has changed the buffer since it was last equal to its home.
 	ahead bool
+	// squares is the sum of those of its elements, if isMeasured.
+	squares    float64
+	isMeasured bool
 }
 
 // NewResidence returns one that holds nothing yet.
@@ -46,19 +50,20 @@ func (r *Residence) hold(home mem.View, writing bool) (mem.Buffer, error) {
 		return Dense(r.host, home), nil
 	}
 	key := home.Key()
-	if r.copies[key] == nil {
+	c := r.copies[key]
+	if c == nil {
 		buffer, err := r.device.Alloc(home.Type, home.Layout.Count())
 		if err != nil {
 			return buffer, err
 		}
-		made := &resident{home: home.Detached(), buffer: buffer}
-		if err := r.send(made); err != nil {
+		c = &resident{home: home.Detached(), buffer: buffer}
+		if err := r.send(c); err != nil {
 			r.device.Free(buffer)
 			return mem.Buffer{}, err
 		}
-		r.copies[key] = made
+		r.copies[key] = c
 	}
-	c := r.copies[key]
+	c.isMeasured = c.isMeasured && !writing
 	if writing && !c.ahead {
 		c.ahead = true
 		r.invalidate(c.home)
@@ -79,7 +84,7 @@ func (r *Residence) send(c *resident) error {
 	elements := Dense(r.host, c.home)
 	defer runtime.KeepAlive(elements.Data) // until the copy has ended
 	r.device.Upload(c.buffer, elements)
-	c.ahead = false
+	c.ahead, c.isMeasured = false, false
 	return r.device.Wait()
 }
 
@@ -103,10 +108,31 @@ func (r *Residence) Clear(home mem.View) {
 	c := r.copies[home.Key()]
 	if c != nil {
 		r.device.Clear(c.buffer)
+		c.isMeasured = false
 	}
 	if c == nil || !c.ahead {
 		Clear(r.host, home)
 	}
+}
+
+// NoteSquares records the sum of the squares of each of some views that the device holds, until those change.
+func (r *Residence) NoteSquares(homes []mem.View, sums []float64) {
+	for i, home := range homes {
+		c := r.copies[home.Key()]
+		c.squares, c.isMeasured = sums[i], true
+	}
+}
+
+// Squares returns those sums, if all are known.
+func (r *Residence) Squares(homes []mem.View) (sums []float64, known bool) {
+	for _, home := range homes {
+		c := r.copies[home.Key()]
+		if c == nil || !c.isMeasured {
+			return nil, false
+		}
+		sums = append(slices.Grow(sums, len(homes)-len(sums)), c.squares)
+	}
+	return sums, true
 }
 
 // Download brings the host up to date.

@@ -11,7 +11,7 @@ import (
 type number int
 
 const (
-	normScale number = iota // clips by the norm; under a guard it is the limit itself
+	normScale number = iota // clips by the norm
 	l1
 	l2
 	perBatch
@@ -32,8 +32,7 @@ const NumbersEach = int(numberCount)
 
 type numbers [numberCount]float64
 
-// FillNumbers writes those of a parameter's update, which is counted from 1. scale multiplies the
-// gradient; in a guarded update it is the limit of the norm instead.
+// FillNumbers writes those of a parameter's update, which is counted from 1. scale multiplies the gradient.
 func FillNumbers[T float32 | float64](into []T, s Settings, count int, scale float64) {
 	n := numbers{normScale: scale, l1: s.L1, l2: s.L2, perBatch: 1 / s.Batch, lowest: -s.Clip, highest: s.Clip}
 	rules[s.Rule].numbers(&n, s, float64(count))
@@ -58,7 +57,6 @@ type Form struct {
 const (
 	NumbersPort = iota
 	KeyPort
-	VerdictPort // of a guarded update
 	commonPorts
 )
 
@@ -66,7 +64,6 @@ const (
 const (
 	WeightPort = iota
 	GradientPort
-	MeasuredPort // the gradient again, which a guarded update reads first
 	MasterPort
 	FirstMomentPort
 	PortsEach = FirstMomentPort + MaxMoments
@@ -85,14 +82,12 @@ type formula struct {
 	param   int
 	numbers *ir.Value
 	outputs []ir.Output
-	// guard is nil unless the update measures the gradients itself.
-	guard *guard
 	// weight has all the digits of a half parameter's master copy, and gradient is clipped by the norm.
 	weight, gradient *ir.Value
 }
 
 // Graph changes each weight, keeps the new moments, and clears the gradients.
-func Graph(forms []Form, guarded bool) *ir.Graph {
+func Graph(forms []Form) *ir.Graph {
 	origins := originsOf("the update")
 	b := &ir.Builder{Origin: origins[false]}
 	all := map[bool]*ir.Value{
@@ -100,17 +95,12 @@ func Graph(forms []Form, guarded bool) *ir.Graph {
 		true:  b.Input(WideNumbersPort(len(forms)), mem.F64, len(forms)*NumbersEach),
 	}
 	var outputs []ir.Output
-	var g *guard
-	if guarded {
-		g = newGuard(b, forms)
-		outputs = append(outputs, g.verdict)
-	}
 	for i, form := range forms {
 		if form.Count == 0 { // the other ranks have all of it
 			continue
 		}
 		b.Origin = origins[form.Wide]
-		f := &formula{Builder: b, Form: form, param: i, numbers: all[form.Wide], guard: g}
+		f := &formula{Builder: b, Form: form, param: i, numbers: all[form.Wide]}
 		f.build()
 		outputs = append(outputs, f.outputs...)
 	}
@@ -123,11 +113,7 @@ func originsOf(name string) map[bool]*ir.Origin {
 }
 
 func (f *formula) build() {
-	scale := f.number(normScale)
-	if f.guard != nil {
-		scale = f.With(pw.Min, f.Onto(pw.Div, scale, f.guard.norm), 1)
-	}
-	f.gradient = f.Map(pw.Mul, f.read(GradientPort, f.GradientType), scale)
+	f.gradient = f.times(f.read(GradientPort, f.GradientType), normScale)
 	f.weight = f.read(WeightPort, f.WeightType)
 	if f.Master {
 		f.weight = f.masterOf(f.weight)
@@ -143,13 +129,7 @@ func (f *formula) build() {
 	default:
 		f.write(WeightPort, ir.Output{Value: change, Type: f.WeightType, Accumulate: true})
 	}
-	switch {
-	case f.guard == nil:
-		f.write(GradientPort, ir.Output{Value: f.Constant(0, f.Count), Type: f.GradientType})
-	case f.GradientType != mem.F64: // which a guard would round, if it kept it
-		cleared := f.guard.clearedIfSound(f.read(GradientPort, f.GradientType))
-		f.outputs = append(f.outputs, ir.Output{Port: Port(f.param, GradientPort), Value: cleared, Type: f.GradientType})
-	}
+	f.write(GradientPort, ir.Output{Value: f.Constant(0, f.Count), Type: f.GradientType})
 }
 
 func (f *formula) read(port int, t mem.Type) *ir.Value {
@@ -158,12 +138,6 @@ func (f *formula) read(port int, t mem.Type) *ir.Value {
 
 func (f *formula) write(port int, out ir.Output) {
 	out.Port = Port(f.param, port)
-	if f.guard != nil {
-		out.Value = f.guard.ifSound(out.Value)
-		if !out.Accumulate {
-			out.Value = f.add(out.Value, f.guard.ifUnsound(f.read(port, out.Type)))
-		}
-	}
 	f.outputs = append(f.outputs, out)
 }
 

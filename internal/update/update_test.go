@@ -53,17 +53,17 @@ type param struct {
 	count int
 }
 
-func newParam(t *testing.T, s Settings, typ mem.Type, guarded bool, weights ...float64) *param {
+func newParam(t *testing.T, s Settings, typ mem.Type, weights ...float64) *param {
 	n := len(weights)
 	gradient := mem.Alloc(mem.F32, n)
 	p := &param{Settings: s, t: t, ports: map[int]mem.Buffer{
-		NumbersPort: mem.Alloc(mem.F32, NumbersEach), KeyPort: mem.Alloc(mem.F32, 2), VerdictPort: mem.Alloc(mem.F32, 2),
+		NumbersPort: mem.Alloc(mem.F32, NumbersEach), KeyPort: mem.Alloc(mem.F32, 2),
 		Port(0, WeightPort): mem.Alloc(typ, n), Port(0, MasterPort): mem.Alloc(mem.F32, n),
-		Port(0, GradientPort): gradient, Port(0, MeasuredPort): gradient,
+		Port(0, GradientPort):    gradient,
 		Port(0, FirstMomentPort): mem.Alloc(s.MomentType, n), Port(0, FirstMomentPort+1): mem.Alloc(s.MomentType, n),
 	}}
 	form := Form{Rule: s.Rule, Count: n, WeightType: typ, MomentType: s.MomentType, Scalar: s.Scalar, Master: s.HasMaster(typ)}
-	p.run = load(t, Graph([]Form{form}, guarded), p.ports)
+	p.run = load(t, Graph([]Form{form}), p.ports)
 	p.set(WeightPort, weights...)
 	return p
 }
@@ -155,7 +155,7 @@ func TestEachRuleFollowsItsFormula(t *testing.T) {
 func requireFormula(t *testing.T, s Settings) {
 	const scale = 0.5
 	random, weights := seeded.Rand(0), []float64{0, 1, -1, 0.25, -3, 2, 0.5}
-	p := newParam(t, s, mem.F32, false, weights...)
+	p := newParam(t, s, mem.F32, weights...)
 	for count := 1.0; count <= 4; count++ {
 		var gradient []float64
 		var want [1 + MaxMoments][]float64
@@ -179,7 +179,7 @@ func TestNoFiniteGradientSpoilsAWeightOrAMoment(t *testing.T) {
 	for _, rule := range []Rule{Adam, RMSProp, AdaGrad} {
 		s := plainly(rule)
 		s.Epsilon = 0
-		p := newParam(t, s, mem.F32, false, 1, 1)
+		p := newParam(t, s, mem.F32, 1, 1)
 		p.step(1, 0, math.MaxFloat32)
 		require.Equal(t, 1.0, p.get(WeightPort)[0], rule)
 		require.Less(t, p.get(WeightPort)[1], 1.0, rule)
@@ -190,14 +190,14 @@ func TestNoFiniteGradientSpoilsAWeightOrAMoment(t *testing.T) {
 }
 
 func TestAFloat64WeightKeepsItsDigits(t *testing.T) {
-	p := newParam(t, plainly(Plain), mem.F64, false, 1+0x1p-40)
+	p := newParam(t, plainly(Plain), mem.F64, 1+0x1p-40)
 	p.step(1, 0x1p-30)
 	require.Equal(t, []float64{1 + 0x1p-40 - 0x1p-33}, p.get(WeightPort))
 }
 
 func TestAMasterCopyKeepsSmallChangesUntilItsWeightIsEdited(t *testing.T) {
 	for _, typ := range []mem.Type{mem.F16, mem.BF16} {
-		p := newParam(t, plainly(Plain), typ, false, 1, 1)
+		p := newParam(t, plainly(Plain), typ, 1, 1)
 		p.step(1, 0x1p-12, 0x1p-12)
 		p.set(WeightPort, 1, 3)
 		p.step(1, 0x1p-12, 0x1p-12)
@@ -211,7 +211,7 @@ func TestBF16WithoutAMasterIsRightOnAverage(t *testing.T) {
 	const count, unit = 4096, 0x1p-7
 	s := plainly(Plain)
 	s.NoMaster, s.LearnRate = true, 1
-	p := newParam(t, s, mem.BF16, false, slices.Repeat([]float64{1}, count)...)
+	p := newParam(t, s, mem.BF16, slices.Repeat([]float64{1}, count)...)
 	p.step(1, slices.Repeat([]float64{-unit / 4}, count)...)
 	tally := map[float64]int{}
 	for _, w := range p.get(WeightPort) {
@@ -219,37 +219,6 @@ func TestBF16WithoutAMasterIsRightOnAverage(t *testing.T) {
 	}
 	require.Equal(t, count, tally[1]+tally[1+unit])
 	require.InDelta(t, count/4, tally[1+unit], 140) // five standard deviations
-}
-
-func (p *param) verdict() []float32 { return mem.As[float32](p.ports[VerdictPort]) }
-
-func TestAGuardedUpdateClipsByTheNorm(t *testing.T) {
-	for limit, want := range map[float64][]float64{2.5: {-1.5, 2}, 10: {-3, 4}, math.Inf(1): {-3, 4}} {
-		s := plainly(Plain)
-		s.LearnRate = 1
-		p := newParam(t, s, mem.F32, true, 0, 0)
-		p.step(limit, 3, -4)
-		require.Equal(t, []float32{5, 0}, p.verdict())
-		require.Equal(t, want, p.get(WeightPort))
-		require.Equal(t, []float64{0, 0}, p.get(GradientPort))
-	}
-}
-
-func TestAGuardedUpdateChangesNothingUnlessTheNormIsSound(t *testing.T) {
-	for _, typ := range []mem.Type{mem.F32, mem.F16} {
-		p := newParam(t, plainly(Adam), typ, true, 1, 2)
-		p.step(math.Inf(1), 3, 4)
-		all := func() [][]float64 {
-			return [][]float64{p.get(WeightPort), p.get(MasterPort), p.get(FirstMomentPort), p.get(FirstMomentPort + 1)}
-		}
-		before := all()
-		for _, g := range []float64{math.NaN(), math.Inf(-1), 0x1p100, 0x1p-60} {
-			p.step(math.Inf(1), g, 0x1p-70)
-			require.EqualValues(t, 1, p.verdict()[1], g)
-			require.Equal(t, before, all(), g)
-			require.Equal(t, fmt.Sprint([]float64{g, 0x1p-70}), fmt.Sprint(p.get(GradientPort)))
-		}
-	}
 }
 
 func TestSquaresGraphSumsEachGradientApart(t *testing.T) {

@@ -172,6 +172,9 @@ func (s *sequence) Run(slots kernel.Slots) error {
 	if err := s.bind(slots); err != nil {
 		return err
 	}
+	if s.failure != nil { // and an input may not have arrived
+		return s.Wait()
+	}
 	s.runs++
 	return s.current(func() error {
 		// The first run is direct, so that cuBLAS has loaded its kernels before the capture.

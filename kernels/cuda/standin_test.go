@@ -22,6 +22,7 @@ type standIn struct {
 	Set            func(gpus, capability int32, spare uintptr) `symbol:"standinSet"`
 	SetDriver      func(version int32)                         `symbol:"standinSetDriver"`
 	SetDry         func(bool)                                  `symbol:"standinSetDry"`
+	SkipGraphs     func(bool)                                  `symbol:"standinSkipGraphs"`
 	RemoveBarriers func(bool)                                  `symbol:"standinRemoveBarriers"`
 	Count          func(kind string) int                       `symbol:"standinCount"`
 	Leaks          func() int32                                `symbol:"standinLeaks"`
@@ -29,7 +30,7 @@ type standIn struct {
 }
 
 // needGPU returns nil on real hardware. On the stand-in, it makes a leak fail the test.
-func needGPU(t *testing.T) *standIn {
+func needGPU(t testing.TB) *standIn {
 	if !*withGPU {
 		t.Skip("needs -gpu; see .ci/cuda and .ci/gpu")
 	}
@@ -40,12 +41,13 @@ func needGPU(t *testing.T) *standIn {
 	t.Cleanup(func() {
 		s.Set(1, 9, 0)
 		s.SetDry(false)
+		s.SkipGraphs(false)
 		require.Zero(t, s.Leaks())
 	})
 	return s
 }
 
-func needStandIn(t *testing.T) *standIn {
+func needStandIn(t testing.TB) *standIn {
 	s := needGPU(t)
 	if s == nil {
 		t.Skip("needs the stand-in")

@@ -42,7 +42,7 @@ var (
 	allWorkloads = append(slices.Clone(workloads.Names), workloads.WideGPT)
 )
 
-func wrapWorkload(t *testing.T, m *workloads.Model, opts ...ampgorgonia.Option) *ampgorgonia.Machine {
+func wrapWorkload(t testing.TB, m *workloads.Model, opts ...ampgorgonia.Option) *ampgorgonia.Machine {
 	vm, err := ampgorgonia.Wrap(m.Graph, G.NewAdamSolver(), opts...)
 	require.NoError(t, err)
 	if m.Frozen() != nil {
@@ -118,6 +118,29 @@ func TestTheWorkOfAStep(t *testing.T) {
 	}
 	loadOtherKernels(t)
 	requireNoSpills(t, s)
+}
+
+// The driver does nothing here, so this is the time that a step takes of the host.
+func BenchmarkTheHostsShare(b *testing.B) {
+	s := needStandIn(b)
+	s.SetDry(true)
+	s.SkipGraphs(true)
+	for _, name := range strings.Split(*models, ",") {
+		b.Run(name, func(b *testing.B) {
+			m := workloads.Build(name)
+			vm := wrapWorkload(b, m, onGPU, resident, ampgorgonia.WithPublished(), ampgorgonia.WithPrecision(dtypes.BFloat16))
+			require.NoError(b, errors.Join(m.Step(vm, vm), m.Step(vm, vm), m.Step(vm, vm)))
+			b.ReportAllocs()
+			b.ResetTimer()
+			for range b.N {
+				if err := m.Step(vm, vm); err != nil {
+					b.Fatal(err)
+				}
+			}
+			b.StopTimer()
+			require.NoError(b, vm.Close())
+		})
+	}
 }
 
 // loadOtherKernels runs what bf16 workloads do not have: a check, fp16, FP8, dithering and every function.

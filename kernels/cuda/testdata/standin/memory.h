@@ -3,10 +3,19 @@ namespace {
 // All ones are a NaN in every format, and a bad index.
 const int POISON = 0xff;
 
+const char *lastCleared;
+size_t lastClearedSize;
+
+// invent gives a dry download zeros where the memory was last cleared, as flags are, and elsewhere about 0.75 in fp32.
+void invent(char *dst, const char *src, size_t size) {
+  memset(dst, 0x3f, size);
+  if (lastCleared >= src && lastCleared + lastClearedSize <= src + size) memset(dst + (lastCleared - src), 0, lastClearedSize);
+}
+
 CUresult copy(CUstream stream, const char *kind, void *dst, const void *src, size_t size) {
   return submit(stream, {{kind}, (long long)size * (inArena(dst) + inArena(src)), [=] {
     stillOnDevice(dst, size), stillOnDevice(src, size);
-    if (!failure) dry ? memset(dst, 0, size) : memcpy(dst, src, size);
+    if (!failure) dry ? invent((char *)dst, (const char *)src, size) : (void)memcpy(dst, src, size);
   }});
 }
 }
@@ -43,7 +52,11 @@ CUresult cuMemFreeHost(void *p) {
 CUresult cuMemsetD8Async(CUdeviceptr p, unsigned char value, size_t size, CUstream stream) {
   ENTER;
   REQUIRE(onDevice((void *)p, size));
-  return submit(stream, {{"clear"}, (long long)size, [=] { stillOnDevice((void *)p, size), memset((void *)p, value, size); }});
+  return submit(stream, {{"clear"}, (long long)size, [=] {
+    stillOnDevice((void *)p, size);
+    if (dry) lastCleared = (const char *)p, lastClearedSize = size;
+    else memset((void *)p, value, size);
+  }});
 }
 CUresult cuMemcpyHtoDAsync(CUdeviceptr dst, const void *src, size_t size, CUstream stream) {
   ENTER;

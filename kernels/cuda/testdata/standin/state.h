@@ -4,7 +4,7 @@ std::recursive_mutex mutex;
 thread_local std::vector<CUcontext> contexts;
 int devices = 1, major = 9, version = 13000, retains, captures;
 bool dry = getenv("STANDIN_DRY") && !strcmp(getenv("STANDIN_DRY"), program_invocation_short_name);
-bool withoutBarriers;
+bool withoutBarriers, skipsGraphs;
 std::map<std::string, long long> counts;
 
 CUresult refuse(const char *call, const char *why, CUresult code = CUDA_ERROR_INVALID_VALUE) {
@@ -87,6 +87,8 @@ extern "C" {
 void standinSet(int gpus, int capability, size_t spare) { LOCK; devices = gpus, major = capability, capacity = spare ? inUse + spare : ARENA; }
 void standinSetDriver(int next) { version = next; }
 void standinSetDry(bool on) { dry = on; }
+// standinSkipGraphs makes a dry replay not even count its work, so that it takes no time.
+void standinSkipGraphs(bool on) { skipsGraphs = on; }
 void standinRemoveBarriers(bool on) { withoutBarriers = on; }
 // standinCount returns how many objects of a kind there are, or how much work of a kind has run.
 long long standinCount(const char *kind) { LOCK; return counts[kind]; }

@@ -27,13 +27,13 @@ CUresult cuStreamSynchronize(CUstream stream) {
   const std::vector<Work> work = std::move(((Object *)stream)->work);
   if (work.empty()) return CUDA_SUCCESS;
   failure = dry || compileFor(work) ? nullptr : "a kernel does not compile";
-  mprotect(arena, top, PROT_READ | PROT_WRITE);
+  if (!dry) mprotect(arena, top, PROT_READ | PROT_WRITE);
   for (const Work &w : work) {
     for (const char *kind : w.counted) counts[kind]++;
     counts["byte"] += w.bytes;
-    if (!failure && (!dry || !strcmp(w.counted[0], "download"))) w.run();
+    if (!failure && (!dry || !strcmp(w.counted[0], "download") || !strcmp(w.counted[0], "clear"))) w.run();
   }
-  mprotect(arena, top, PROT_NONE);
+  if (!dry) mprotect(arena, top, PROT_NONE);
   return failure ? refuse(__func__, failure, CUDA_ERROR_LAUNCH_FAILED) : CUDA_SUCCESS;
 }
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
@@ -57,6 +57,7 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *exec, CUgraph graph, unsigned 
 CUresult cuGraphLaunch(CUgraphExec exec, CUstream stream) {
   ENTER;
   REQUIRE(is(exec, "exec") && idle(stream));
+  if (skipsGraphs) return CUDA_SUCCESS;
   for (const Work &work : ((Object *)exec)->work) submit(stream, work);
   return counts["replay"]++, CUDA_SUCCESS;
 }
