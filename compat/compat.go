@@ -75,6 +75,12 @@ func (a *access) KeepWith(g *G.ExprGraph, value any) {
 
 func (a *access) Bind(n *G.Node, value G.Value) { *a.bound(n) = value }
 
+func (a *access) Unbind(n *G.Node) G.Value {
+	bound := *a.bound(n)
+	a.Bind(n, nil)
+	return bound
+}
+
 func (a *access) BoundGrad(n *G.Node) G.Value {
 	bound := reflect.ValueOf(*a.bound(n))
 	if bound.Kind() != reflect.Pointer || bound.Type().Elem() != a.dual {

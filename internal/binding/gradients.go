@@ -21,6 +21,8 @@ type gradient struct {
 	weight *weight
 	// value is nil before the first run.
 	value G.Value
+	// lastAlias is what alias has returned last.
+	lastAlias G.Value
 	// nodes is the parameter's, in each graph that trains it.
 	nodes []ref[G.Node]
 
@@ -72,7 +74,7 @@ func (g *gradient) leave(s *graphState) {
 }
 
 func (g *gradient) set(r *state.Residence, value G.Value, onDeriv bool) error {
-	g.value, g.onDeriv = value, onDeriv
+	g.value, g.onDeriv, g.lastAlias = value, onDeriv, nil
 	return bind(r, g.Gradient, value)
 }
 
@@ -81,6 +83,9 @@ func (g *gradient) set(r *state.Residence, value G.Value, onDeriv bool) error {
 func (g *gradient) read(r *state.Residence, onlyDual bool) error {
 	if g.private {
 		return g.set(r, g.value, false)
+	}
+	if g.isShownAsBefore() {
+		return nil
 	}
 	var chosen G.Value
 	var onDeriv bool
@@ -109,10 +114,27 @@ func (g *gradient) read(r *state.Residence, onlyDual bool) error {
 	return g.set(r, chosen, onDeriv)
 }
 
+// isShownAsBefore is true in most steps: the one node still has the gradient as its dual value.
+func (g *gradient) isShownAsBefore() bool {
+	if len(g.nodes) != 1 || g.onDeriv {
+		return false
+	}
+	n := g.nodes[0].get()
+	return n != nil && access().BoundGrad(n) == g.value && shows(g.value, g.Gradient)
+}
+
+// alias returns another tensor of the value's memory, since unbinding a gradient's node takes its tensor apart.
+func (g *gradient) alias() G.Value {
+	if !shows(g.lastAlias, g.Gradient) {
+		g.lastAlias = tensors.Alias(g.value)
+	}
+	return g.lastAlias
+}
+
 func (g *gradient) showOn(n *G.Node) {
 	switch a := access(); {
 	case g.onDeriv && n.Deriv() != nil:
-		a.Bind(n.Deriv(), tensors.Alias(g.value))
+		a.Bind(n.Deriv(), g.alias())
 	case !g.onDeriv && a.BoundGrad(n) != g.value:
 		a.BindGrad(n, g.value)
 	}
@@ -126,13 +148,12 @@ func (g *gradient) show() {
 
 // isZero reports whether the gradient is as a step has left it.
 func (g *gradient) isZero(r *state.Residence) bool {
-	home := g.Gradient.Home()
 	// A load, another machine or the program may have written there since the step.
-	return g.Cleared && g.Gradient.IsBound() && (r.Holds(home) || state.IsZero(r.Host(), home))
+	return g.Cleared && g.Gradient.IsBound() && (r.Holds(g.Gradient) || state.IsZero(r.Host(), g.Gradient.Home()))
 }
 
 func (g *gradient) isUsable() bool {
-	home := g.Gradient.Home()
+	home := g.Gradient.HomeView()
 	return g.Gradient.IsBound() && home.Type == g.Gradient.Type && home.Layout.IsDense()
 }
 
@@ -179,7 +200,7 @@ func (g *gradient) prepareToReplace(r *state.Residence, n *G.Node, onDeriv bool)
 		g.eachNode(func(n *G.Node) { access().Bind(n, n.Value()) }) // that dual value would hide ours
 	}
 	reusable := g.onDeriv == onDeriv && g.isUsable()
-	if reusable && (r.Holds(g.Gradient.Home()) || g.isZero(r)) {
+	if reusable && (r.Holds(g.Gradient) || g.isZero(r)) {
 		if g.Cleared {
 			return nil
 		}

@@ -11,6 +11,7 @@ import (
 	"github.com/ampgorgonia/amp/internal/importer"
 	"github.com/ampgorgonia/amp/internal/state"
 	"github.com/ampgorgonia/amp/internal/stock"
+	"github.com/ampgorgonia/amp/internal/tensors"
 )
 
 // graphState is what hangs on a graph. Its maps are by node ID. It points to other graphs only weakly.
@@ -130,13 +131,19 @@ func (w *weight) read(r *state.Residence) error {
 
 // bind gives a tensor the memory of a value, if that fits. A device gives up its copy of the old memory.
 func bind(r *state.Residence, t *state.Tensor, value G.Value) (err error) {
+	if shows(value, t) {
+		return nil
+	}
 	home := homeOf(value, t.Shape)
-	if r.Holds(t.Home()) && home.Key() != t.Home().Key() {
+	if r.Holds(t) && !t.IsAt(&home) {
 		err = r.Release(t.Home())
 	}
 	t.Bind(home)
 	return err
 }
+
+// shows is a quick look at whether a value has the memory of a tensor. It may miss that it has.
+func shows(value G.Value, t *state.Tensor) bool { return tensors.HasView(value, t.HomeView()) }
 
 // norm is a batch norm, whose statistics live in its op.
 type norm struct {

@@ -113,27 +113,19 @@ func (f *feeder) inputs(uses func(port int) bool) ([]engine.Input, error) {
 	for _, in := range f.module.Inputs[len(f.ports):] {
 		f.ports = append(f.ports, InputOf(in))
 	}
+	before := f.read
 	f.read = f.read[:0]
 	for i, in := range f.ports {
 		if !uses(in.Port) {
 			continue
 		}
-		home, err := in.Current()
+		if at := len(f.read); at < len(before) && f.isAsBefore(in, &before[at]) {
+			f.read = f.read[:at+1]
+			continue
+		}
+		read, err := f.input(i)
 		if err != nil {
 			return nil, err
-		}
-		if key := home.Key(); key != f.bound[i] {
-			f.bound[i] = key
-			f.releaseResults(home.Buffer)
-		}
-		read := engine.Input{Port: in.Port, Home: home, Elements: in.Dense(home, f.Engine.Host), IsParam: f.isParam[in.Node]}
-		if w := f.state.weights[in.Node.ID()]; w != nil && in.Norm == nil && in.Fixed == nil && in.Slice == nil {
-			read.Weight = w.Tensor
-		}
-		if f.frozen[in.Node] {
-			read.Frozen = f.frozenTensor(in.Node, home)
-		} else if !read.IsParam && in.Node.Op() == nil && home.Type.IsFloat() {
-			f.state.noteFeed(in.Node, home)
 		}
 		f.read = append(f.read, read)
 	}
@@ -142,6 +134,37 @@ func (f *feeder) inputs(uses func(port int) bool) ([]engine.Input, error) {
 	}
 	f.warned = f.warned || f.module.Untrained().Warn()
 	return f.read, nil
+}
+
+// isAsBefore reports whether an input is a parameter that is read in place, from the same memory as in the last run.
+func (f *feeder) isAsBefore(in *Input, last *engine.Input) bool {
+	if last.Port != in.Port || !last.IsParam || last.Weight == nil || last.Frozen != nil || last.Elements.Data != last.Home.Data {
+		return false
+	}
+	w := f.state.weights[in.Node.ID()]
+	return w != nil && w.Tensor == last.Weight && w.HomeView().Is(&last.Home) && shows(in.Node.Value(), w.Tensor)
+}
+
+func (f *feeder) input(i int) (engine.Input, error) {
+	in := f.ports[i]
+	home, err := in.Current()
+	if err != nil {
+		return engine.Input{}, err
+	}
+	if key := home.Key(); key != f.bound[i] {
+		f.bound[i] = key
+		f.releaseResults(home.Buffer)
+	}
+	read := engine.Input{Port: in.Port, Home: home, Elements: in.Dense(home, f.Engine.Host), IsParam: f.isParam[in.Node]}
+	if w := f.state.weights[in.Node.ID()]; w != nil && in.Norm == nil && in.Fixed == nil && in.Slice == nil {
+		read.Weight = w.Tensor
+	}
+	if f.frozen[in.Node] {
+		read.Frozen = f.frozenTensor(in.Node, home)
+	} else if !read.IsParam && in.Node.Op() == nil && home.Type.IsFloat() {
+		f.state.noteFeed(in.Node, home)
+	}
+	return read, nil
 }
 
 // frozenTensor also serves an input that is not floating-point.

@@ -147,15 +147,15 @@ func (s *solverState) takeBack(host kernel.Backend, solver G.Solver) error {
 
 // lendFor lends the slots of a step, if the host has them whole. Otherwise the solver gets none.
 func (s *solverState) lendFor(host kernel.Backend, solver G.Solver, slots []*state.Slot, weights []G.Value, whole bool) error {
+	isNarrow := func(w G.Value) bool { return w.Dtype() != tensor.Float32 && w.Dtype() != tensor.Float64 }
+	s.lent.withheld = !whole || slices.ContainsFunc(weights, isNarrow)
+	if s.lent.withheld {
+		slots, weights = []*state.Slot{}, nil
+	}
 	s.lent.slots, s.lent.likes = slots, s.lent.likes[:0]
 	for _, w := range weights {
 		_, scalar := w.(G.Scalar)
 		s.lent.likes = append(s.lent.likes, like{w.Dtype(), slices.Clone(w.Shape()), scalar})
-		whole = whole && (w.Dtype() == tensor.Float32 || w.Dtype() == tensor.Float64)
-	}
-	s.lent.withheld = !whole
-	if !whole {
-		s.lent.slots = []*state.Slot{}
 	}
 	return s.lend(host, solver)
 }

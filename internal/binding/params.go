@@ -17,7 +17,8 @@ import (
 	"github.com/ampgorgonia/amp/internal/update"
 )
 
-func nodesOf(model []G.ValueGrad) (nodes G.Nodes) {
+func nodesOf(model []G.ValueGrad) G.Nodes {
+	nodes := make(G.Nodes, 0, len(model))
 	for _, p := range model {
 		if n, ok := p.(*G.Node); ok && n != nil {
 			nodes = append(nodes, n)
@@ -49,13 +50,15 @@ func newStepping(solver G.Solver, model []G.ValueGrad, t *training, host kernel.
 		return nil, err
 	}
 	s.MaxNorm = settings.MaxNorm
+	s.Params, s.Settings = make([]*state.Param, 0, len(model)), make([]update.Settings, 0, len(model))
+	s.positions, s.gradients = make([]int, 0, len(model)), make([]*gradient, 0, len(model))
 	listed := make(map[[2]unsafe.Pointer]bool, len(model))
 	for position, source := range model {
 		p, g, err := s.param(source, t)
 		if err != nil {
 			return nil, fmt.Errorf("parameter %s: %w", ParamName(source, position), err)
 		}
-		memory := [2]unsafe.Pointer{p.Weight.Home().Data, p.Gradient.Home().Data}
+		memory := [2]unsafe.Pointer{p.Weight.HomeView().Data, p.Gradient.HomeView().Data}
 		if listed[memory] {
 			continue
 		}
@@ -86,6 +89,9 @@ func (s *stepping) param(source G.ValueGrad, t *training) (*state.Param, *gradie
 		return nil, nil, err
 	}
 	if g != nil {
+		if shows(source.Value(), g.Weight) && shows(g.value, g.Gradient) && g.Weight.HomeView().Type.IsFloat() && g.Gradient.HomeView().Type.IsFloat() {
+			return g.Param, g, nil
+		}
 		_, _, err := Views(source.Value(), g.value)
 		if err == nil && !g.Weight.IsBound() {
 			err = fmt.Errorf("its shape is %v, but its value's is %v", g.Weight.Shape, source.Value().Shape())
@@ -101,6 +107,7 @@ func (s *stepping) param(source G.ValueGrad, t *training) (*state.Param, *gradie
 		return nil, nil, err
 	}
 	key, name := keyAndName(source)
+	s.graph, s.graphState = nil, nil // since that may have made one
 	p := state.NewParam(key, &state.Tensor{Name: name, Shape: slices.Clone(weight.Layout.Shape), Type: weight.Type})
 	p.Weight.Bind(weight)
 	p.Gradient.Bind(gradient)
@@ -113,7 +120,10 @@ func (s *stepping) gradientOf(source G.ValueGrad, t *training) (*gradient, error
 	if !isNode {
 		return nil, nil
 	}
-	graph := knownState(n.Graph())
+	if n.Graph() != s.graph {
+		s.graph, s.graphState = n.Graph(), knownState(n.Graph())
+	}
+	graph := s.graphState
 	if graph == nil {
 		return nil, nil
 	}

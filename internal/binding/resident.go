@@ -7,21 +7,17 @@ import (
 	"sync/atomic"
 
 	G "gorgonia.org/gorgonia"
-
-	"github.com/ampgorgonia/amp/internal/tensors"
 )
 
 // While an accelerator holds a training's parameters, their nodes have no value, so nothing stale can be read.
 // They get their tensors back for as long as a call of ours lasts, and for good when the state is fetched.
 
-// hidden is what was taken off the nodes.
+// hidden is what was taken off a node, and off its gradient's.
 type hidden struct {
-	nodes map[*G.Node]hiddenValues
-	// values holds the weights, which other graphs may have too.
-	values map[G.Value]bool
+	node         *G.Node
+	weight       G.Value
+	bound, deriv G.Value
 }
-
-type hiddenValues struct{ value, dual, deriv G.Value }
 
 // residents is the trainings that have hidden anything. They stay here until they are fetched, as by Close.
 var residents struct {
@@ -36,56 +32,58 @@ func (m *Machine) mayReside() bool {
 
 // hide takes the values off the nodes of the parameters that the accelerator holds.
 func (t *training) hide() {
-	if !t.IsResident() || t.hidden != nil {
+	if !t.IsResident() || t.isHidden {
 		return
 	}
-	h, a := &hidden{map[*G.Node]hiddenValues{}, map[G.Value]bool{}}, access()
+	r, a := t.Residence(), access()
 	for _, g := range t.gradients {
-		if r := t.Residence(); !r.Holds(g.Weight.Home()) && !r.Holds(g.Gradient.Home()) {
+		if !r.Holds(g.Weight) && !r.Holds(g.Gradient) {
 			continue
 		}
-		for _, n := range g.weight.link.nodes() {
-			if _, done := h.nodes[n]; done {
+		for _, p := range g.weight.link.root().places {
+			n := p.node.get()
+			if n == nil {
 				continue
 			}
-			kept := hiddenValues{value: n.Value(), dual: a.BoundGrad(n)}
+			h := hidden{node: n, weight: n.Value(), bound: a.Unbind(n)}
 			if deriv := n.Deriv(); deriv != nil && len(a.Children(deriv)) > 0 {
-				kept.deriv = deriv.Value()
+				h.deriv = deriv.Value()
 				a.Bind(deriv, nil)
 			}
-			a.Bind(n, nil)
-			h.nodes[n], h.values[kept.value] = kept, kept.value != nil
+			if h.bound != nil || h.deriv != nil { // or else it is hidden already
+				t.hidden = append(t.hidden, h)
+			}
 		}
 	}
-	t.setHidden(h)
+	t.setHidden(true)
 }
 
 // reveal gives the nodes their tensors back, unless the program has bound others. The accelerator is still ahead of them.
 func (t *training) reveal() {
-	h, a := t.hidden, access()
-	if h == nil {
+	if !t.isHidden {
 		return
 	}
-	t.setHidden(nil)
-	for n, kept := range h.nodes {
-		if n.Value() == nil {
-			a.Bind(n, kept.value)
+	t.setHidden(false)
+	a := access()
+	for _, h := range t.hidden {
+		other := h.node.Value()
+		if a.Bind(h.node, h.bound); other != nil {
+			rebind(h.node, other)
 		}
-		if kept.dual != nil {
-			a.BindGrad(n, kept.dual)
-		}
-		if kept.deriv != nil {
-			a.Bind(n.Deriv(), kept.deriv)
+		if h.deriv != nil {
+			a.Bind(h.node.Deriv(), h.deriv)
 		}
 	}
+	clear(t.hidden)
+	t.hidden = t.hidden[:0]
 }
 
-func (t *training) setHidden(h *hidden) {
+func (t *training) setHidden(isHidden bool) {
 	residents.Lock()
 	defer residents.Unlock()
-	t.hidden = h
+	t.isHidden = isHidden
 	residents.all = slices.DeleteFunc(residents.all, func(other *training) bool { return other == t })
-	if h != nil {
+	if isHidden {
 		residents.all = append(residents.all, t)
 	}
 	residents.any.Store(len(residents.all) > 0)
@@ -104,7 +102,7 @@ func fetchOthers(nodes G.Nodes, own *training) (err error) {
 	}
 	residents.Lock()
 	holders := slices.DeleteFunc(slices.Clone(residents.all), func(t *training) bool {
-		return t == own || !slices.ContainsFunc(nodes, t.hidden.has)
+		return t == own || !t.hides(nodes)
 	})
 	residents.Unlock()
 	for _, t := range holders {
@@ -113,9 +111,15 @@ func fetchOthers(nodes G.Nodes, own *training) (err error) {
 	return err
 }
 
-func (h *hidden) has(n *G.Node) bool {
-	_, found := h.nodes[n]
-	return found || n.Op() == nil && !tensors.IsNil(n.Value()) && addressOf(n.Value()) != nil && h.values[n.Value()]
+// hides reports whether t has hidden any of the nodes, or the tensor of one.
+func (t *training) hides(nodes G.Nodes) bool {
+	isHidden := make(map[any]bool, 2*len(t.hidden))
+	for _, h := range t.hidden {
+		isHidden[h.node], isHidden[h.weight] = true, h.weight != nil
+	}
+	return slices.ContainsFunc(nodes, func(n *G.Node) bool {
+		return isHidden[n] || n.Op() == nil && addressOf(n.Value()) != nil && isHidden[n.Value()]
+	})
 }
 
 // Fetch gives nodes their present values, for code that reads them outside any machine: from an accelerator

@@ -6,6 +6,7 @@ import (
 
 	"github.com/ampgorgonia/amp/internal/importer"
 	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/state"
 	"github.com/ampgorgonia/amp/internal/tensors"
 )
 
@@ -106,7 +107,7 @@ func (m *Machine) publish(startedAtZero []bool) {
 		showsSum := m.stepped && (!m.Config.ReplacesGradients || startedAtZero[i])
 		g.derivShowsSum = showsSum && m.Config.ReplacesGradients
 		if showsSum && len(m.Children(n.Deriv())) > 0 && !waiting[n.Deriv()] {
-			m.bindResult(n.Deriv(), tensors.Alias(g.value))
+			m.bindResult(n.Deriv(), g.alias())
 		}
 	}
 	for i, n := range m.Published {
@@ -153,7 +154,7 @@ func (m *Machine) read(n *G.Node, into *G.Value) {
 	if err != nil || into == nil {
 		return
 	}
-	if r := m.training.Residence(); r.Holds(src) && r.Release(src) != nil {
+	if r := m.training.Residence(); r.Holds(state.TensorAt(src)) && r.Release(src) != nil {
 		*into = nil
 		return
 	}

@@ -71,6 +71,9 @@ type stepping struct {
 	gradients []*gradient
 	// others is the further trainings that the parameters belong to.
 	others []*training
+	// graph is that of the latest parameter.
+	graph      *G.ExprGraph
+	graphState *graphState
 }
 
 func (t *training) step(solver G.Solver, model []G.ValueGrad) error {

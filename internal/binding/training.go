@@ -33,8 +33,9 @@ type training struct {
 	earlier []ref[solverState]
 	// loads is that count when it last looked for a checkpoint that another graph has loaded.
 	loads uint64
-	// hidden is nil unless an accelerator holds the parameters.
-	hidden *hidden
+	// hidden is empty unless isHidden: between calls, while an accelerator holds the parameters.
+	hidden   []hidden
+	isHidden bool
 }
 
 // kind is what a machine must have in common with a training to carry it on.

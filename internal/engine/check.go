@@ -92,7 +92,7 @@ func (r *running) planCheck() {
 		return
 	}
 	for _, in := range c.inputs {
-		if in.Frozen == nil && !r.trainer.residence.Holds(in.Home) {
+		if in.Frozen == nil && !r.trainer.residence.Holds(in.tensor()) {
 			r.sizes.Measure(in.Port, in.Elements, c.checks.shapes[in.Port], in.IsParam)
 		}
 	}
@@ -106,7 +106,7 @@ func (r *running) hasOtherWeights() bool {
 		if in.Weight != nil {
 			checks += in.Weight.Checks()
 		}
-		if in.Elements.Type.IsFloat() && !r.trainer.residence.Holds(in.Home) {
+		if in.Elements.Type.IsFloat() && !r.trainer.residence.Holds(in.tensor()) {
 			changes.See(in.Port, in.Elements)
 		}
 	}

@@ -126,7 +126,7 @@ func (r *running) findNaNInput() *state.Cause {
 }
 
 func (r *running) holdsNaN(in Input) bool {
-	if !in.Elements.Type.IsFloat() || r.trainer.residence.Holds(in.Home) {
+	if !in.Elements.Type.IsFloat() || r.trainer.residence.Holds(in.tensor()) {
 		return false
 	}
 	const stretch = 4096

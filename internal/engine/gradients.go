@@ -42,7 +42,7 @@ func (r *running) prepareSums() error {
 }
 
 func (r *running) isZero(p *state.Param) bool {
-	if r.trainer.residence.Holds(p.Gradient.Home()) {
+	if r.trainer.residence.Holds(p.Gradient) {
 		return p.Cleared
 	}
 	return state.IsZero(r.engine.Host, p.Gradient.Home())
@@ -81,10 +81,10 @@ func (r *running) keepGradients() (err error) {
 	r.cleared = map[*state.Param]bool{}
 	var others []mem.View
 	for _, g := range r.current.Module.Gradients {
-		if home := r.target(g.Param).Home(); r.isCleared(g.Param, home) {
+		if r.isCleared(g.Param) {
 			r.cleared[g.Param] = true
 		} else {
-			others = append(others, home)
+			others = append(others, r.target(g.Param).Home())
 		}
 	}
 	r.startedAtZero = r.due && len(others) == 0
@@ -96,10 +96,11 @@ func (r *running) keepGradients() (err error) {
 
 // isCleared trusts a step, unless there is to be a check: the first few elements tell whether the program has
 // written there since.
-func (r *running) isCleared(p *state.Param, home mem.View) bool {
+func (r *running) isCleared(p *state.Param) bool {
 	const few = 256
+	home := r.target(p).Home()
 	switch {
-	case r.trainer.residence.Holds(home): // a download would cost more than the run
+	case r.trainer.residence.Holds(r.target(p)): // a download would cost more than the run
 		return p.Cleared
 	case r.due || !p.Cleared:
 		return state.IsZero(r.engine.Host, home)
@@ -139,12 +140,12 @@ func (r *running) bindOutputs() error {
 		c.Bind(port, r.values[i])
 	}
 	for _, g := range c.Module.Gradients {
-		home := r.target(g.Param).Home()
+		target := r.target(g.Param)
 		if !t.IsResident() {
-			c.Bind(g.Port, home.Buffer)
+			c.Bind(g.Port, target.Home().Buffer)
 			continue
 		}
-		held, err := t.residence.ForWriting(home)
+		held, err := t.residence.ForWriting(target)
 		if err != nil {
 			return err
 		}

@@ -5,6 +5,7 @@ import (
 	"math"
 
 	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/state"
 	"github.com/ampgorgonia/amp/internal/update"
 )
 
@@ -17,7 +18,7 @@ type Measurement struct {
 }
 
 // measure looks once more, at another magnitude, if the squares have left the range of their type.
-func (u *Updater) measure(gradients []mem.View) (Measurement, error) {
+func (u *Updater) measure(gradients []*state.Tensor) (Measurement, error) {
 	const shift, wideShift = 1 / update.LeastSquares, 0x1p-600
 	if len(gradients) == 0 {
 		return Measurement{Faulty: -1}, nil
@@ -27,7 +28,7 @@ func (u *Updater) measure(gradients []mem.View) (Measurement, error) {
 	case err != nil:
 	case m.Faulty >= 0:
 		m, err = u.measureTimes(gradients, 1/shift)
-		if err == nil && m.Faulty >= 0 && gradients[m.Faulty].Type == mem.F64 {
+		if err == nil && m.Faulty >= 0 && gradients[m.Faulty].Home().Type == mem.F64 {
 			m, err = u.measureTimes(gradients, wideShift)
 		}
 	case m.Norm*m.Norm < update.LeastSquares:
@@ -36,7 +37,7 @@ func (u *Updater) measure(gradients []mem.View) (Measurement, error) {
 	return m, u.settle(err)
 }
 
-func (u *Updater) measureTimes(gradients []mem.View, factor float64) (Measurement, error) {
+func (u *Updater) measureTimes(gradients []*state.Tensor, factor float64) (Measurement, error) {
 	squares, known := u.residence.Squares(gradients)
 	if !known || factor != 1 {
 		program, err := u.startMeasuring(gradients, factor)
@@ -58,10 +59,11 @@ func (u *Updater) measureTimes(gradients []mem.View, factor float64) (Measuremen
 	return Measurement{math.Sqrt(total) / factor, -1}, nil
 }
 
-func (u *Updater) startMeasuring(gradients []mem.View, factor float64) (*stepProgram, error) {
+func (u *Updater) startMeasuring(gradients []*state.Tensor, factor float64) (*stepProgram, error) {
 	u.forms = u.forms[:0]
 	for _, g := range gradients {
-		u.forms = append(u.forms, update.Form{Count: g.Layout.Count(), GradientType: g.Type, Wide: g.Type == mem.F64 && u.engine.Device.SharesHostMemory()})
+		home := g.HomeView()
+		u.forms = append(u.forms, update.Form{Count: home.Layout.Count(), GradientType: home.Type, Wide: home.Type == mem.F64 && u.engine.Device.SharesHostMemory()})
 	}
 	program, err := u.program(u.forms, factor)
 	if err != nil {
@@ -88,7 +90,7 @@ func (p *stepProgram) squares() []float64 {
 
 // runAndMeasure runs a program, and measures the gradients that it leaves on an accelerator within the same wait. So the
 // step that follows has nothing to wait for.
-func (u *Updater) runAndMeasure(run *Program, gradients []mem.View) error {
+func (u *Updater) runAndMeasure(run *Program, gradients []*state.Tensor) error {
 	if err := run.Start(); err != nil {
 		return err
 	}

@@ -68,6 +68,14 @@ type Input struct {
 	IsParam bool
 }
 
+// tensor returns one that has the input's home.
+func (in *Input) tensor() *state.Tensor {
+	if in.Weight != nil && in.Weight.IsAt(&in.Home) {
+		return in.Weight
+	}
+	return state.TensorAt(in.Home)
+}
+
 // GradientPort is where a run adds a parameter's gradient.
 type GradientPort struct {
 	Port  int

@@ -16,14 +16,14 @@ func (r *running) detachInputs() error {
 	if len(c.Module.Gradients) == 0 {
 		return nil
 	}
-	r.extents = r.extents[:0]
-	for i, in := range c.inputs {
-		r.extents = append(r.extents, in.Home.Extent(i))
+	r.overlaps.Start()
+	for i := range c.inputs {
+		r.overlaps.Add(c.inputs[i].tensor().Extent(i))
 	}
 	for i, g := range c.Module.Gradients {
-		r.extents = append(r.extents, g.Param.Gradient.Home().Extent(len(c.inputs)+i))
+		r.overlaps.Add(g.Param.Gradient.Extent(len(c.inputs) + i))
 	}
-	mem.EachOverlap(r.extents, func(first, second int) {
+	r.overlaps.Each(func(first, second int) {
 		if first >= len(c.inputs) || second < len(c.inputs) {
 			return
 		}
@@ -44,11 +44,11 @@ func (r *running) detachInputs() error {
 // turns cuts an update where a weight shares elements with an earlier one, as a transposed view of it does. A
 // weight that is not dense is updated in a copy, which would undo the other's update. It returns where each turn ends.
 func (u *Updater) turns(up Update) (ends []int, err error) {
-	u.extents = u.extents[:0]
+	u.overlaps.Start()
 	for i, p := range up.Params {
-		u.extents = append(u.extents, p.Weight.Home().Extent(i))
+		u.overlaps.Add(p.Weight.Extent(i))
 	}
-	mem.EachOverlap(u.extents, func(first, second int) {
+	u.overlaps.Each(func(first, second int) {
 		x, y := up.Params[first].Weight, up.Params[second].Weight
 		if x.Home().Key() == y.Home().Key() || !u.sharing.Share(x.Home(), y.Home()) {
 			return

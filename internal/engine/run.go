@@ -187,7 +187,7 @@ func (r *running) runOnce() error {
 	}
 	r.measured = r.measured[:0]
 	for _, g := range r.current.Module.Gradients {
-		r.measured = append(r.measured, r.target(g.Param).Home())
+		r.measured = append(r.measured, r.target(g.Param))
 	}
 	return t.onDevice.runAndMeasure(r.current.Program, r.measured)
 }

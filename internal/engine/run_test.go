@@ -292,7 +292,7 @@ func TestANaNThatTheProgramPutsInAGradientSkipsTheStep(t *testing.T) {
 func TestTheNormHoldsWhereItsSquareLeavesFP32(t *testing.T) {
 	u := NewUpdater(privateEngine(t))
 	for _, unit := range []float32{0x1p-120, 1, 0x1p120} {
-		size, err := u.measure([]mem.View{mem.Of(mem.F32, []float32{3 * unit}).Whole(), mem.Of(mem.F32, []float32{-4 * unit}).Whole()})
+		size, err := u.measure([]*state.Tensor{state.TensorAt(mem.Of(mem.F32, []float32{3 * unit}).Whole()), state.TensorAt(mem.Of(mem.F32, []float32{-4 * unit}).Whole())})
 		require.NoError(t, err)
 		require.Equal(t, Measurement{5 * float64(unit), -1}, size)
 	}

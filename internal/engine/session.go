@@ -48,11 +48,11 @@ type Session struct {
 	faultyRuns int
 	// afterStep, unless nil, is told how far the run has come.
 	afterStep func(index int)
-	// detached and extents serve detachInputs.
+	// detached and overlaps serve detachInputs.
 	detached map[mem.ViewKey]mem.Buffer
-	extents  []mem.Extent
+	overlaps mem.Overlaps
 	// measured is room for the gradients that are measured with a run.
-	measured []mem.View
+	measured []*state.Tensor
 }
 
 // NewSession compiles nothing yet.
@@ -232,7 +232,7 @@ func (s *Session) bindInputs(c *Compiled) (err error) {
 			c.frozen[in.Port] = in.Frozen.Version()
 			c.Thaw()
 		}
-		if err := s.bindInput(c, *in); err != nil {
+		if err := s.bindInput(c, in); err != nil {
 			return err
 		}
 	}
@@ -243,14 +243,14 @@ func (s *Session) bindInputs(c *Compiled) (err error) {
 
 func (c *Compiled) setScale(scale float64) { c.seed, c.divisor = float32(scale), float32(scale) }
 
-func (s *Session) bindInput(c *Compiled, in Input) error {
+func (s *Session) bindInput(c *Compiled, in *Input) error {
 	residence := s.trainer.residence
-	stays := s.trainer.IsResident() && in.Frozen == nil && in.Home.Type == in.Elements.Type && (in.IsParam || residence.Holds(in.Home))
+	stays := s.trainer.IsResident() && in.Frozen == nil && in.Home.Type == in.Elements.Type && (in.IsParam || residence.Holds(in.tensor()))
 	if !stays {
 		c.Bind(in.Port, in.Elements)
 		return nil
 	}
-	held, err := residence.ForReading(in.Home)
+	held, err := residence.ForReading(in.tensor())
 	c.BindResident(in.Port, held)
 	return err
 }

@@ -149,7 +149,7 @@ func (t *Trainer) update(s Step) (skipped bool, err error) {
 
 // updaterFor returns the device's if that holds all the parameters. Otherwise it brings all state to the host.
 func (t *Trainer) updaterFor(s Step) (*Updater, error) {
-	onHost := func(p *state.Param) bool { return !t.residence.Holds(p.Weight.Home()) }
+	onHost := func(p *state.Param) bool { return !t.residence.Holds(p.Weight) }
 	if t.IsResident() && s.Foreign == nil && len(s.Params) > 0 && !slices.ContainsFunc(s.Params, onHost) {
 		return t.onDevice, nil
 	}
@@ -165,7 +165,7 @@ func (t *Trainer) measure(u *Updater, s Step) error {
 	gradients := s.gradients()
 	if s.Foreign != nil { // which gets them as they are shown
 		for i, p := range s.Params {
-			gradients[i] = p.Gradient.Home()
+			gradients[i] = p.Gradient
 		}
 	}
 	size, err := u.measure(gradients)

@@ -31,12 +31,12 @@ func (u Update) hasFaults() bool {
 	return slices.ContainsFunc(u.Params, func(p *state.Param) bool { return p.Faulty })
 }
 
-func (u Update) gradients() []mem.View {
-	homes := make([]mem.View, len(u.Params))
+func (u Update) gradients() []*state.Tensor {
+	all := make([]*state.Tensor, len(u.Params))
 	for i, p := range u.Params {
-		homes[i] = p.Exact().Home()
+		all[i] = p.Exact()
 	}
-	return homes
+	return all
 }
 
 // widenSums takes in what the program has done to the gradients that are shown.
@@ -84,8 +84,8 @@ type Updater struct {
 	// forms is room for those of the next program.
 	forms []update.Form
 	// These serve turns.
-	extents []mem.Extent
-	sharing mem.Sharing
+	overlaps mem.Overlaps
+	sharing  mem.Sharing
 }
 
 // stepProgram is an update of parameters that have the given forms, or else their measurement.
@@ -224,13 +224,13 @@ func (u *Updater) prepare(up Update, scale float64) (*stepProgram, error) {
 	u.forms = slices.Grow(u.forms[:0], len(up.Params))
 	forms := u.forms[:len(up.Params)]
 	for i, p := range up.Params {
-		s, weight := u.settings(up, i), p.Weight.Home()
+		s, weight := u.settings(up, i), p.Weight.HomeView()
 		if err := up.Slots[i].Prepare(u.residence, p.Weight, s, up.Shard); err != nil {
 			return nil, err
 		}
 		_, count := up.Shard.Span(weight.Layout.Count())
 		forms[i] = update.Form{
-			Rule: s.Rule, Count: count, WeightType: weight.Type, GradientType: p.Exact().Home().Type,
+			Rule: s.Rule, Count: count, WeightType: weight.Type, GradientType: p.Exact().HomeView().Type,
 			MomentType: s.MomentType, Scalar: s.Scalar, Master: s.HasMaster(weight.Type), Wide: s.MomentType == mem.F64,
 		}
 		forms[i].Bare = forms[i].Wide && s.L1 == 0 && s.L2 == 0 && s.WeightDecay == 0
@@ -240,9 +240,12 @@ func (u *Updater) prepare(up Update, scale float64) (*stepProgram, error) {
 		return nil, err
 	}
 	for i := range up.Params {
-		if first, count := i*update.NumbersEach, up.Slots[i].Count()+1; forms[i].Wide {
+		switch first, count := i*update.NumbersEach, up.Slots[i].Count()+1; {
+		case forms[i].Wide:
 			update.FillNumbers(program.wide[first:], u.settings(up, i), count, scale)
-		} else {
+		case i > 0 && !forms[i-1].Wide && up.Settings[i] == up.Settings[i-1] && up.Slots[i-1].Count()+1 == count:
+			copy(program.numbers[first:], program.numbers[first-update.NumbersEach:first])
+		default:
 			update.FillNumbers(program.numbers[first:], up.Settings[i], count, scale)
 		}
 		if err := u.bind(program, up, i); err != nil {
@@ -285,7 +288,7 @@ func (u *Updater) bind(program *stepProgram, up Update, i int) error {
 		if !program.Uses(update.Port(i, port)) {
 			continue
 		}
-		buffer, err := u.residence.ForWriting(tensor.Home())
+		buffer, err := u.residence.ForWriting(tensor)
 		if err != nil {
 			return err
 		}

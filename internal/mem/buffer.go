@@ -3,6 +3,7 @@ package mem
 
 import (
 	"fmt"
+	"slices"
 	"unsafe"
 )
 
@@ -118,6 +119,12 @@ func (v View) Key() ViewKey {
 		key.layout = fmt.Sprint(v.Layout.Simplify())
 	}
 	return key
+}
+
+// Is reports whether v and other are the same in all but the memory of their layouts. That is faster than their keys.
+func (v *View) Is(other *View) bool {
+	x, y := &v.Layout, &other.Layout
+	return v.Data == other.Data && v.Type == other.Type && x.Offset == y.Offset && slices.Equal(x.Shape, y.Shape) && slices.Equal(x.Strides, y.Strides)
 }
 
 // Detached returns v with a layout of its own, for keeping. Tensors reuse the memory of their shapes.

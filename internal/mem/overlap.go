@@ -15,11 +15,23 @@ func (v View) Extent(number int) Extent {
 	return Extent{start + low*v.Type.Size(), start + (high+1)*v.Type.Size(), number}
 }
 
-// EachOverlap sorts some extents, and visits the numbers of each two that overlap, the lower first.
-func EachOverlap(all []Extent, visit func(first, second int)) {
-	slices.SortFunc(all, func(x, y Extent) int { return x.Start - y.Start })
-	for i, e := range all {
-		for _, other := range all[i+1:] {
+// Overlaps finds the extents that do. It sorts them only if they differ from those that it had last time.
+type Overlaps struct{ given, before, sorted []Extent }
+
+// Start begins a new list.
+func (o *Overlaps) Start() { o.given = o.given[:0] }
+
+// Add puts an extent on the list.
+func (o *Overlaps) Add(e Extent) { o.given = append(o.given, e) }
+
+// Each visits the numbers of each two that overlap, the lower first.
+func (o *Overlaps) Each(visit func(first, second int)) {
+	if !slices.Equal(o.given, o.before) {
+		o.before, o.sorted = append(o.before[:0], o.given...), append(o.sorted[:0], o.given...)
+		slices.SortFunc(o.sorted, func(x, y Extent) int { return x.Start - y.Start })
+	}
+	for i, e := range o.sorted {
+		for _, other := range o.sorted[i+1:] {
 			if other.Start >= e.End {
 				break
 			}

@@ -56,8 +56,8 @@ func (o *Optimizer) match(host kernel.Backend, params []*Param) ([]match, error)
 
 func (o *Optimizer) own(p *Param, taken map[*Slot]bool) match {
 	known := o.slotOf(p.Key)
-	tied := o.byMemory[p.Weight.home.Key()]
-	if known != nil && !taken[known] && known.weight.home.Key() == p.Weight.home.Key() {
+	tied := o.byMemory[p.Weight.key]
+	if known != nil && !taken[known] && known.weight.key == p.Weight.key {
 		return match{slot: known}
 	}
 	// Two nodes of one graph that hold one tensor have a slot each, as in gorgonia's solvers.

@@ -28,7 +28,9 @@ type Optimizer struct {
 	// Ref is the binding's handle for the solver.
 	Ref any
 
-	slots    []*Slot
+	slots []*Slot
+	// latest is those that were claimed last, in their order.
+	latest   []*Slot
 	byKey    map[Key]*Slot
 	byMemory map[mem.ViewKey][]*Slot
 	// abandoned counts the slots that were bypassed, and whose graphs were then dropped.
@@ -61,19 +63,28 @@ type Slot struct {
 
 // Slots returns the slot of each parameter, for a step.
 func (o *Optimizer) Slots(host kernel.Backend, params []*Param) ([]*Slot, error) {
-	matches, err := o.match(host, params)
-	if err != nil {
-		return nil, err
+	if !o.isAsBefore(params) {
+		matches, err := o.match(host, params)
+		if err != nil {
+			return nil, err
+		}
+		o.claimAll(params, matches)
 	}
-	slots := o.claimAll(params, matches)
-	for _, s := range slots {
+	for _, s := range o.latest {
 		s.steps++
 	}
 	if o.abandoned >= maxAbandoned && o.Settings.Rule.Moments() > 0 {
 		o.abandoned = 0
 		return nil, errAbandoned
 	}
-	return slots, nil
+	return o.latest, nil
+}
+
+// isAsBefore reports whether each parameter has the slot that was claimed in its position last time, as in most steps.
+func (o *Optimizer) isAsBefore(params []*Param) bool {
+	return slices.EqualFunc(o.latest, params, func(s *Slot, p *Param) bool {
+		return s.key == p.Key && p.Key.Owner != nil && s.weight.key == p.Weight.key && s.weight.Name == p.Weight.Name && !s.shelved && !s.bypassed
+	})
 }
 
 // maxAbandoned is how many graphs may start afresh and be dropped unclosed, before that is an error.
@@ -100,6 +111,7 @@ func (o *Optimizer) claimAll(params []*Param, matches []match) []*Slot {
 	if len(o.byKey) > keys || slices.ContainsFunc(matches, match.isNew) {
 		o.prune()
 	}
+	o.latest = slots
 	return slots
 }
 
@@ -135,13 +147,13 @@ func (o *Optimizer) claim(s *Slot, p *Param, position int) {
 	if s.shelved {
 		s.shelved = false
 		o.slots = append(o.slots, s)
-		o.byMemory[s.weight.home.Key()] = append(o.byMemory[s.weight.home.Key()], s)
+		o.byMemory[s.weight.key] = append(o.byMemory[s.weight.key], s)
 	}
 	s.weight.Name, s.weight.Shape = p.Weight.Name, p.Weight.Shape
 	if p.Key.Owner != nil {
 		o.byKey[p.Key] = s
 	}
-	if key := p.Weight.home.Key(); key != s.weight.home.Key() {
+	if key := p.Weight.key; key != s.weight.key {
 		o.forgetMemory(s)
 		s.weight.Bind(p.Weight.home)
 		o.byMemory[key] = append(o.byMemory[key], s)
@@ -174,7 +186,7 @@ func (o *Optimizer) slotOf(key Key) *Slot {
 }
 
 func (o *Optimizer) forgetMemory(s *Slot) {
-	key := s.weight.home.Key()
+	key := s.weight.key
 	o.byMemory[key] = slices.DeleteFunc(o.byMemory[key], func(other *Slot) bool { return other == s })
 	if len(o.byMemory[key]) == 0 {
 		delete(o.byMemory, key)

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"math"
 	"runtime"
-	"slices"
 
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
@@ -19,6 +18,8 @@ type Residence struct {
 }
 
 type resident struct {
+	// holder is nil once the buffer is freed.
+	holder *Residence
 	home   mem.View
 	buffer mem.Buffer
 	// ahead says that the device has changed the buffer since it was last equal to its home.
@@ -36,32 +37,44 @@ func NewResidence(host kernel.Backend, device kernel.Device) *Residence {
 // Host returns the device that works on the homes.
 func (r *Residence) Host() kernel.Backend { return r.host }
 
-// Holds reports whether the device has a copy of a view.
-func (r *Residence) Holds(home mem.View) bool { return r.copies[home.Key()] != nil }
+// copyOf returns nil if the device has none.
+func (r *Residence) copyOf(t *Tensor) *resident {
+	if t.resident != nil && t.resident.holder == r {
+		return t.resident
+	}
+	c := r.copies[t.key]
+	if c != nil {
+		t.resident = c
+	}
+	return c
+}
 
-// ForReading returns the elements of a view, dense and on the device. It sends them there if need be.
-func (r *Residence) ForReading(home mem.View) (mem.Buffer, error) { return r.hold(home, false) }
+// Holds reports whether the device has a copy of a tensor.
+func (r *Residence) Holds(t *Tensor) bool { return r.copyOf(t) != nil }
+
+// ForReading returns the elements of a tensor, dense and on the device. It sends them there if need be.
+func (r *Residence) ForReading(t *Tensor) (mem.Buffer, error) { return r.hold(t, false) }
 
 // ForWriting is like ForReading, and notes that the host's elements will fall behind.
-func (r *Residence) ForWriting(home mem.View) (mem.Buffer, error) { return r.hold(home, true) }
+func (r *Residence) ForWriting(t *Tensor) (mem.Buffer, error) { return r.hold(t, true) }
 
-func (r *Residence) hold(home mem.View, writing bool) (mem.Buffer, error) {
-	if r.device.SharesHostMemory() && home.Layout.IsDense() {
-		return Dense(r.host, home), nil
-	}
-	key := home.Key()
-	c := r.copies[key]
+func (r *Residence) hold(t *Tensor, writing bool) (mem.Buffer, error) {
+	c := r.copyOf(t)
 	if c == nil {
+		home := t.home
+		if r.device.SharesHostMemory() && home.Layout.IsDense() {
+			return Dense(r.host, home), nil
+		}
 		buffer, err := r.device.Alloc(home.Type, home.Layout.Count())
 		if err != nil {
 			return buffer, err
 		}
-		c = &resident{home: home.Detached(), buffer: buffer}
+		c = &resident{holder: r, home: home.Detached(), buffer: buffer}
 		if err := r.send(c); err != nil {
 			r.device.Free(buffer)
 			return mem.Buffer{}, err
 		}
-		r.copies[key] = c
+		r.copies[t.key] = c
 	}
 	c.isMeasured = c.isMeasured && !writing
 	if writing && !c.ahead {
@@ -115,22 +128,23 @@ func (r *Residence) Clear(home mem.View) {
 	}
 }
 
-// NoteSquares records the sum of the squares of each of some views that the device holds, until those change.
-func (r *Residence) NoteSquares(homes []mem.View, sums []float64) {
-	for i, home := range homes {
-		c := r.copies[home.Key()]
+// NoteSquares records the sum of the squares of each of some tensors that the device holds, until those change.
+func (r *Residence) NoteSquares(tensors []*Tensor, sums []float64) {
+	for i, t := range tensors {
+		c := r.copyOf(t)
 		c.squares, c.isMeasured = sums[i], true
 	}
 }
 
 // Squares returns those sums, if all are known.
-func (r *Residence) Squares(homes []mem.View) (sums []float64, known bool) {
-	for _, home := range homes {
-		c := r.copies[home.Key()]
+func (r *Residence) Squares(tensors []*Tensor) (sums []float64, known bool) {
+	sums = make([]float64, len(tensors))
+	for i, t := range tensors {
+		c := r.copyOf(t)
 		if c == nil || !c.isMeasured {
 			return nil, false
 		}
-		sums = append(slices.Grow(sums, len(homes)-len(sums)), c.squares)
+		sums[i] = c.squares
 	}
 	return sums, true
 }
@@ -202,18 +216,22 @@ func (r *Residence) Release(home mem.View) error {
 	if err := r.fetch(c); err != nil {
 		return err
 	}
-	r.device.Free(c.buffer)
-	delete(r.copies, home.Key())
+	r.free(home.Key())
 	return nil
+}
+
+func (r *Residence) free(key mem.ViewKey) {
+	r.device.Free(r.copies[key].buffer)
+	r.copies[key].holder = nil
+	delete(r.copies, key)
 }
 
 // Close evicts everything, and frees even what cannot be downloaded.
 func (r *Residence) Close() error {
 	err := r.Evict()
-	for _, c := range r.copies {
-		r.device.Free(c.buffer)
+	for key := range r.copies {
+		r.free(key)
 	}
-	clear(r.copies)
 	return err
 }
 

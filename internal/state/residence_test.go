@@ -17,19 +17,19 @@ func TestTheHostCatchesUpWithWhatTheDeviceWrote(t *testing.T) {
 	home := mem.View{Buffer: mem.Of(mem.F32, numbers), Layout: mem.Layout{Shape: []int{2}, Strides: []int{2}}}
 	r := NewResidence(host, host)
 
-	copied, err := r.ForReading(home)
+	copied, err := r.ForReading(TensorAt(home))
 	require.NoError(t, err)
 	require.Equal(t, []float32{1, 3}, mem.As[float32](copied))
 	numbers[0] = 4
 	require.NoError(t, r.Download())
 	require.Equal(t, []float32{4, 2, 3}, numbers, "a copy that was only read stays where it is")
 
-	copied, err = r.ForWriting(home)
+	copied, err = r.ForWriting(TensorAt(home))
 	require.NoError(t, err)
 	copy(mem.As[float32](copied), []float32{5, 6})
-	_, err = r.ForReading(home)
+	_, err = r.ForReading(TensorAt(home))
 	require.NoError(t, err)
 	require.NoError(t, r.Evict())
 	require.Equal(t, []float32{5, 2, 6}, numbers)
-	require.False(t, r.Holds(home))
+	require.False(t, r.Holds(TensorAt(home)))
 }

@@ -40,26 +40,48 @@ type Tensor struct {
 	// Shard is the elements that this rank has.
 	Shard cluster.Shard
 
-	home    mem.View
-	version uint64
-	checks  int64
+	home   mem.View
+	key    mem.ViewKey
+	extent mem.Extent
+	// resident is the copy that a device last had of the home. It only spares a search.
+	resident *resident
+	version  uint64
+	checks   int64
 }
 
 // Home returns the tensor's memory. It has no Data while the tensor is unbound.
 func (t *Tensor) Home() mem.View { return t.home }
+
+// HomeView is Home without a copy, for reading alone.
+func (t *Tensor) HomeView() *mem.View { return &t.home }
 
 // IsBound reports whether the tensor has memory.
 func (t *Tensor) IsBound() bool { return t.home.Data != nil }
 
 // Bind gives the tensor memory, or none for the zero view.
 func (t *Tensor) Bind(home mem.View) {
-	if home.Key() == t.home.Key() {
+	if t.IsAt(&home) {
 		return
 	}
 	// Package tensor reuses the memory of its shapes.
 	home.Layout.Shape, home.Layout.Strides = slices.Clone(home.Layout.Shape), slices.Clone(home.Layout.Strides)
-	t.home = home
+	t.home, t.key, t.extent, t.resident = home, home.Key(), home.Extent(0), nil
 	t.Touch()
+}
+
+// IsAt reports whether a view picks the elements of the tensor's home, in their order.
+func (t *Tensor) IsAt(view *mem.View) bool {
+	return view.Is(&t.home) || view.Data == t.home.Data && (view.Data == nil || view.Key() == t.key)
+}
+
+// Extent returns that of the home, under a number of the caller's.
+func (t *Tensor) Extent(number int) mem.Extent {
+	return mem.Extent{Start: t.extent.Start, End: t.extent.End, Number: number}
+}
+
+// TensorAt returns one that only stands for a view, and must not outlast it.
+func TensorAt(home mem.View) *Tensor {
+	return &Tensor{home: home, key: home.Key(), extent: home.Extent(0)}
 }
 
 // Version changes whenever the tensor is bound anew or touched.

@@ -23,6 +23,8 @@ type Access interface {
 	NamedRoots(g *G.ExprGraph) G.Nodes
 	// Bind sets the value of n, which may be nil, and drops a gradient that is bound beside it.
 	Bind(n *G.Node, value G.Value)
+	// Unbind takes the value off n, with any gradient beside it. Bind puts back both, if it is given the result.
+	Unbind(n *G.Node) G.Value
 	// BoundGrad returns the gradient that is bound beside the value of n, or nil.
 	BoundGrad(n *G.Node) G.Value
 	// BindGrad binds a gradient beside the value of n.

@@ -89,6 +89,16 @@ func View(v G.Value) (mem.View, error) {
 	return mem.View{Buffer: buffer, Layout: layout}, nil
 }
 
+// HasView reports true only if View would return the given one, which is floating-point. It is several times as fast.
+func HasView(v G.Value, view *mem.View) bool {
+	dense, ok := v.(*tensor.Dense)
+	if !ok || dense == nil || view.Data == nil || !view.Type.IsAnyFloat() {
+		return false
+	}
+	sameMemory := unsafe.Pointer(unsafe.SliceData(dense.Raw)) == view.Data && len(dense.Raw) == view.Size() && dense.Dtype() == dtypes[view.Type]
+	return sameMemory && view.Layout.Offset == 0 && slices.Equal(dense.Shape(), view.Layout.Shape) && slices.Equal(dense.Strides(), view.Layout.Strides)
+}
+
 // NewDense returns a tensor of zeros, and its memory.
 func NewDense(dt tensor.Dtype, shape []int) (*tensor.Dense, mem.Buffer) {
 	n := mem.Count(shape)

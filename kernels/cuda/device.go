@@ -15,6 +15,7 @@ type device struct {
 	*lane
 	// failure is the first error of queued work since the last Wait.
 	failure error
+	pending []pendingCall
 	// staged is the bytes of the staging memory that queued copies use, and arrivals what the host gets from there.
 	staged   int
 	arrivals []arrival
@@ -23,9 +24,25 @@ type device struct {
 	workspace workspace
 }
 
-// queue runs a call whose failure Wait reports.
+// pendingCall is one to the driver, whose failure Wait reports.
+type pendingCall struct {
+	doing string
+	call  func() int32
+}
+
+// queue leaves a call until the context is next current, since making it so takes two more.
 func (d *device) queue(doing string, call func() int32) {
-	d.fail(d.current(func() error { return d.check(doing, call()) }))
+	d.pending = append(d.pending, pendingCall{doing, call})
+}
+
+// flush makes the pending calls. The context must be current.
+func (d *device) flush() error {
+	for _, p := range d.pending {
+		d.fail(d.check(p.doing, p.call()))
+	}
+	clear(d.pending)
+	d.pending = d.pending[:0]
+	return d.failure
 }
 
 func (d *device) fail(err error) { d.failure = cmp.Or(d.failure, err) }
@@ -33,6 +50,7 @@ func (d *device) fail(err error) { d.failure = cmp.Or(d.failure, err) }
 // finish waits for the queued work, and keeps any failure for Wait.
 func (d *device) finish() {
 	d.queue("computing", func() int32 { return d.StreamSynchronize(d.stream) })
+	d.fail(d.current(d.flush))
 	for _, s := range d.lookups {
 		d.fail(s.badIndex())
 	}

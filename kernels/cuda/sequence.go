@@ -172,11 +172,11 @@ func (s *sequence) Run(slots kernel.Slots) error {
 	if err := s.bind(slots); err != nil {
 		return err
 	}
-	if s.failure != nil { // and an input may not have arrived
-		return s.Wait()
-	}
 	s.runs++
 	return s.current(func() error {
+		if s.flush() != nil { // and an input may not have arrived
+			return s.Wait()
+		}
 		// The first run is direct, so that cuBLAS has loaded its kernels before the capture.
 		if s.runs == 2 && len(s.calls) > 0 && !slices.ContainsFunc(s.steps, needsHost) {
 			if err := s.capture(); err != nil {
@@ -195,8 +195,8 @@ func (s *sequence) issue() error {
 		var err error
 		if c.kernel != nil {
 			err = s.launch(c)
-		} else {
-			err = c.run()
+		} else if err = c.run(); err == nil && s.flush() != nil { // a step on the host sends up its result
+			err = s.Wait()
 		}
 		if err == nil {
 			continue
@@ -253,8 +253,8 @@ func (s *sequence) badIndex() error {
 
 // forget drops the addresses, and the graph that holds them.
 func (s *sequence) forget() {
-	if s.replaying != 0 {
-		s.queue("destroying a graph", func() int32 { return s.GraphExecDestroy(s.replaying) })
+	if graph := s.replaying; graph != 0 {
+		s.queue("destroying a graph", func() int32 { return s.GraphExecDestroy(graph) })
 	}
 	s.replaying, s.runs, s.slots = 0, 0, s.slots[:0]
 }
