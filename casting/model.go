@@ -114,15 +114,20 @@ func (m *Model) describe(ports []converted.Port, axesOf func(*Model, *rows.Batch
 // row gets the result that it would get in the graph. A model with a [State] starts from a new one.
 func (m *Model) Run(inputs ...G.Value) (_ []G.Value, err error) {
 	defer named(&err)
-	return m.run(new(serve.State), inputs)
+	return m.run(nil, inputs)
 }
 
+// run takes a state that may be nil.
 func (m *Model) run(state *serve.State, inputs []G.Value) ([]G.Value, error) {
 	given, returned := m.data.Given(), m.data.Returned()
 	if len(inputs) != given {
 		return nil, fmt.Errorf("the model has %d inputs, but was given %d values", given, len(inputs))
 	}
-	size, err := m.sizeFor(inputs, state.Past)
+	past := 0
+	if state != nil {
+		past = state.Past
+	}
+	size, err := m.sizeFor(inputs, past)
 	if err != nil {
 		return nil, err
 	}
@@ -134,28 +139,18 @@ func (m *Model) run(state *serve.State, inputs []G.Value) ([]G.Value, error) {
 	if err != nil {
 		return nil, err
 	}
-	before, after := make([]serve.Tensor, len(m.served.States)), make([]serve.Tensor, len(m.served.States))
+	call := serve.Call{Lengths: size.lengths, Inputs: arguments, Outputs: results, State: state}
+	form := func(p converted.Port) serve.Form { return serve.Form{Type: tensors.TypeOf(p.Dtype), Shape: p.Shape} }
 	for i, in := range size.inputs[given:] {
-		out := size.outputs[returned+i]
-		if before[i], err = state.Input(i, tensors.TypeOf(in.Dtype), in.Shape); err == nil {
-			after[i], err = serve.NewTensor(tensors.TypeOf(out.Dtype), out.Shape)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("state %q: %w", in.Name, err)
-		}
-		arguments, results = append(arguments, before[i].Buffer), append(results, after[i].Buffer)
+		call.Carried = append(call.Carried, serve.Carried{Name: in.Name, Before: form(in), After: form(size.outputs[returned+i])})
 	}
-	compiled, err := m.served.Sized(size.rows, size.lengths)
-	if err != nil {
+	if call.Size, err = m.served.Sized(size.rows, size.lengths); err != nil {
 		return nil, err
 	}
-	if err := m.served.Run(compiled, size.lengths, arguments, results); err != nil {
+	if err := m.served.Run(call); err != nil {
 		return nil, err
 	}
-	tensors.KeepRecent(results[:returned]...)
-	if err := m.served.Advance(state, before, after); err != nil {
-		return nil, err
-	}
+	tensors.KeepRecent(results...)
 	return outputs, nil
 }
 

@@ -53,6 +53,7 @@ func besideLauncher(t *testing.T, file string) string {
 // reportWorld trains a step, and prints the world's size and library.
 func reportWorld(t *testing.T) {
 	r := rank{t, launched}
+	require.Equal(t, launched.Rank(), launched.LocalRank())
 	r.requireSame(r.net(spec{}).wrap(adam()).train(1).weights())
 	fmt.Printf("%d ranks through %s\n", launched.Size(), launched.LibraryFile())
 }

@@ -12,6 +12,7 @@ package mpi
 import (
 	"errors"
 	"fmt"
+	"os"
 	"sync"
 
 	"github.com/ampgorgonia/amp/internal/cluster"
@@ -19,9 +20,10 @@ import (
 
 // World is the processes of a job. It is an ampgorgonia.Cluster.
 type World struct {
-	// Both are nil in a world of one.
-	link  *link
-	group *cluster.Group
+	// The first two are nil in a world of one.
+	link      *link
+	group     *cluster.Group
+	localRank int
 }
 
 var (
@@ -44,11 +46,16 @@ func Init() (*World, error) {
 		return nil, errors.New("mpi: the world is closed, and MPI cannot start again")
 	}
 	if launched == nil {
+		machine, err := os.Hostname()
+		if err != nil {
+			return nil, fmt.Errorf("mpi: %w", err)
+		}
 		link, err := start(l, l.load)
 		if err != nil {
 			return nil, fmt.Errorf("mpi: %w", err)
 		}
-		launched = &World{link, cluster.NewGroup(link)}
+		group := cluster.NewGroup(link)
+		launched = &World{link, group, group.RankAmong(machine)}
 	}
 	return launched, nil
 }
@@ -60,6 +67,10 @@ func (w *World) Rank() int {
 	}
 	return w.link.Rank()
 }
+
+// LocalRank is the number of this process among those on its machine, from 0, so that each can take a GPU of its own.
+// Machines are told apart by their host names.
+func (w *World) LocalRank() int { return w.localRank }
 
 // Size is the number of processes.
 func (w *World) Size() int {

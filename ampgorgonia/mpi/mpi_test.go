@@ -15,7 +15,7 @@ func TestAPlainStartIsAWorldOfOne(t *testing.T) {
 	t.Setenv("AMP_MPI_LIBRARY", filepath.Join(t.TempDir(), "none"))
 	world, err := mpi.Init()
 	require.NoError(t, err)
-	require.Equal(t, []int{0, 1}, []int{world.Rank(), world.Size()})
+	require.Equal(t, []int{0, 0, 1}, []int{world.Rank(), world.LocalRank(), world.Size()})
 	n := rank{t, world}.net(spec{}).wrap(adam()).train(1)
 	require.NoError(t, world.Close())
 

@@ -6,6 +6,7 @@
 package cluster
 
 import (
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"slices"
@@ -61,6 +62,18 @@ func NewGroup(link Link) *Group {
 		g.out, g.in = staged.Staging()
 	}
 	return g
+}
+
+// RankAmong counts the lower ranks that give the same name.
+func (g *Group) RankAmong(name string) (rank int) {
+	own, all := sha256.Sum256([]byte(name)), make([]byte, g.Size()*sha256.Size)
+	g.AllGather(all, own[:])
+	for other := range slices.Chunk(all[:g.Rank()*sha256.Size], sha256.Size) {
+		if [sha256.Size]byte(other) == own {
+			rank++
+		}
+	}
+	return rank
 }
 
 // Shard is this rank's part of what the ranks divide between them.

@@ -123,3 +123,10 @@ func TestDisagreementsAreErrorsOnAllRanks(t *testing.T) {
 		assert.ErrorContains(t, err, "closed")
 	})
 }
+
+func TestRanksAreCountedOnEachMachine(t *testing.T) {
+	machines, want := []string{"a", "b", "a", "c", "b", "a"}, []int{0, 0, 1, 0, 1, 2}
+	clustertest.Run(len(machines), func(r *clustertest.Rank) {
+		assert.Equal(t, want[r.Rank()], r.Group().RankAmong(machines[r.Rank()]))
+	})
+}

@@ -151,50 +151,83 @@ func (m *Model) withRows(g *ir.Graph, count int) (*ir.Graph, error) {
 // CompiledSizes counts the other sizes that are compiled.
 func (m *Model) CompiledSizes() int { return len(m.resized.entries) }
 
-// Run fills the outputs. Both lists are dense, and of their ports' types.
-func (m *Model) Run(size *Size, sizes varying.Sizes, inputs, outputs []mem.Buffer) error {
+// Call is what a run is given.
+type Call struct {
+	Size    *Size
+	Lengths varying.Sizes
+	// Inputs and Outputs are dense, and of their ports' types. They leave out the states, which Carried describes.
+	Inputs, Outputs []mem.Buffer
+	Carried         []Carried
+	// State is nil for a run that starts from a new one, and hands nothing on.
+	State *State
+}
+
+// Run fills the outputs, and advances the state. One that fails leaves that as it was.
+func (m *Model) Run(c Call) error {
 	defer runtime.KeepAlive(m.Source)
 	if m.turn != nil {
 		m.turn.Lock()
 		defer m.turn.Unlock()
 	}
-	p, err := m.take(size)
-	if err != nil {
+	if m.remote != nil && m.remote.closed {
+		return errors.New("the model is closed")
+	}
+	if c.State == nil || len(c.Carried) == 0 {
+		return m.run(c, &keeper{place: onHost{m}})
+	}
+	isFirst := c.State.keeper == nil
+	if isFirst {
+		m.keep(c.State, c.Carried)
+	}
+	err := m.run(c, c.State.keeper)
+	if err == nil {
+		err = m.advance(c.State)
+	}
+	if err != nil && isFirst { // the next may have other rows
+		m.forget(c.State)
+	}
+	return err
+}
+
+func (m *Model) run(c Call, k *keeper) error {
+	if err := k.prepare(c.Carried); err != nil {
 		return err
 	}
+	p := m.take(c.Size)
 	defer m.giveBack(p)
-	for i, in := range m.Inputs {
-		p.Bind(in.Number, inputs[i])
+	for i, b := range c.Inputs {
+		p.Bind(m.Inputs[i].Number, b)
 	}
-	for i, out := range m.Outputs {
-		p.Bind(out.Number, outputs[i])
+	for i, b := range c.Outputs {
+		p.Bind(m.Outputs[i].Number, b)
 	}
-	for _, feed := range size.feeds {
-		p.Bind(feed.Port, m.Varying.Fill(feed, sizes))
+	for i := range c.Carried {
+		k.bind(p, m.Inputs[len(c.Inputs)+i].Number, k.held[i].buffer)
+		k.bind(p, m.Outputs[len(c.Outputs)+i].Number, k.written[i].buffer)
+	}
+	for _, feed := range c.Size.feeds {
+		p.Bind(feed.Port, m.Varying.Fill(feed, c.Lengths))
 	}
 	draw := rand.NewPCG(m.seed.Load(), uint64(m.runs.Add(1))).Uint64()
 	p.key = [2]uint32{uint32(draw >> 32), uint32(draw)}
 	return p.Run()
 }
 
-func (m *Model) take(size *Size) (*program, error) {
+func (m *Model) take(size *Size) *program {
 	if m.remote != nil {
-		if m.remote.closed {
-			return nil, errors.New("the model is closed")
-		}
-		return m.takeRemote(size), nil
+		return m.takeRemote(size)
 	}
 	idle := m.idle.Swap(nil)
 	if idle != nil && idle.size == size {
-		return idle, nil
+		return idle
 	}
 	if idle != nil {
 		idle.size.spare.Put(idle)
 	}
 	if spare, ok := size.spare.Get().(*program); ok {
-		return spare, nil
+		return spare
 	}
-	return m.newProgram(size), nil
+	return m.newProgram(size)
 }
 
 func (m *Model) newProgram(size *Size) *program {

@@ -54,7 +54,7 @@ func modelOf(t *testing.T, s *Source) *Model {
 
 func run(m *Model, size *Size, x []float32) ([]float32, error) {
 	y := make([]float32, len(x))
-	return y, m.Run(size, nil, []mem.Buffer{mem.Of(mem.F32, x)}, []mem.Buffer{mem.Of(mem.F32, y)})
+	return y, m.Run(Call{Size: size, Inputs: []mem.Buffer{mem.Of(mem.F32, x)}, Outputs: []mem.Buffer{mem.Of(mem.F32, y)}})
 }
 
 // assertProduct may be called from any goroutine.

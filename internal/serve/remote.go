@@ -11,6 +11,7 @@ import (
 	"github.com/ampgorgonia/amp/internal/engine"
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/varying"
 )
 
 // mostPrograms is how many sizes stay loaded on an accelerator.
@@ -21,6 +22,7 @@ type remote struct {
 	// weights holds a copy of each of the model's, and programs has the latest at its end.
 	weights  []mem.Buffer
 	programs []*program
+	states   states
 	closed   bool
 }
 
@@ -62,6 +64,7 @@ func (m *Model) Close() error {
 	if m.remote.closed {
 		return nil
 	}
+	m.remote.states.release(func(*State) bool { return true })
 	for _, p := range m.remote.programs {
 		p.Close()
 	}
@@ -70,6 +73,28 @@ func (m *Model) Close() error {
 	}
 	*m.remote = remote{closed: true}
 	return m.engine.Close()
+}
+
+// keep gives a state its place. A cache of more digits than an accelerator's registers have stays on the host.
+func (m *Model) keep(s *State, carried []Carried) {
+	staysOnHost := m.remote == nil
+	for i, state := range m.States {
+		staysOnHost = staysOnHost || state.Axis != varying.None && carried[i].Before.Type > mem.F16
+	}
+	if staysOnHost {
+		s.keeper = &keeper{place: onHost{m}}
+		return
+	}
+	s.keeper = &keeper{place: &onDevice{device: m.engine.Device, states: &m.remote.states}}
+	m.remote.states.add(s)
+}
+
+// forget undoes keep.
+func (m *Model) forget(s *State) {
+	if m.remote != nil {
+		m.remote.states.release(func(other *State) bool { return other == s })
+	}
+	s.keeper = nil
 }
 
 // takeRemote must be called in the model's turn.

@@ -30,6 +30,22 @@ func (g GPU) Open() (kernel.Device, error) {
 	return shared.open(c)
 }
 
+// Count returns how many GPUs the driver finds. Finding none is an error.
+func Count() (int, error) {
+	d, err := loadDriver()
+	if err != nil {
+		return 0, err
+	}
+	var count int32
+	if err := d.check("starting the driver", cmp.Or(d.Init(0), d.DeviceGetCount(&count))); err != nil {
+		return 0, err
+	}
+	if count == 0 {
+		return 0, d.check("counting the GPUs", errNoDevice)
+	}
+	return int(count), nil
+}
+
 // card is a GPU, as the driver describes it.
 type card struct {
 	id           int32
@@ -38,15 +54,12 @@ type card struct {
 }
 
 func identify(ordinal int) (c card, err error) {
-	d, err := loadDriver()
+	count, err := Count()
 	if err != nil {
 		return c, err
 	}
-	var count int32
-	if err := d.check("starting the driver", cmp.Or(d.Init(0), d.DeviceGetCount(&count))); err != nil {
-		return c, err
-	}
-	if ordinal < 0 || ordinal >= int(count) {
+	d, _ := loadDriver() // as Count has
+	if ordinal < 0 || ordinal >= count {
 		return c, fmt.Errorf("cuda: there is no GPU %d; the driver finds %d", ordinal, count)
 	}
 	name := make([]byte, 256)

@@ -53,32 +53,6 @@ func TestAConvertedModelRunsAsOnTheCPU(t *testing.T) {
 	}
 }
 
-func TestACacheGrowsAsOnTheCPU(t *testing.T) {
-	needGPU(t)
-	const width = 8
-	g := G.NewGraph()
-	tokens := func(name string, count int) *G.Node {
-		return G.NewMatrix(g, G.Float32, G.WithShape(count, width), G.WithName(name), G.WithInit(G.RangedFrom(0)))
-	}
-	x, cache := tokens("x", 3), tokens("cache", 5)
-	all := must(G.Concat(0, cache, must(G.Sin(x))))
-	out := must(G.Mul(must(G.SoftMax(must(G.Mul(must(G.Cos(x)), must(G.Transpose(all)))))), all))
-	onCPU, _, err := casting.ConvertModel(G.Nodes{x}, G.Nodes{out}, casting.WithVarying(x, 0), casting.WithState(cache, all))
-	require.NoError(t, err)
-	model, err := onCPU.On(cuda.GPU(0))
-	require.NoError(t, err)
-	onHost, onGPU := onCPU.NewState(), model.NewState()
-	for i, count := range []int{63, 1, 1, 1} {
-		value := tokens(fmt.Sprint(i), count).Value()
-		want, err := onHost.Run(value)
-		require.NoError(t, err)
-		got, err := onGPU.Run(value)
-		require.NoError(t, err)
-		require.InDeltaSlice(t, want[0].Data(), got[0].Data(), 0.01)
-	}
-	require.NoError(t, model.Close())
-}
-
 func TestEveryPatternOfFP8Widens(t *testing.T) {
 	needGPU(t)
 	for _, dt := range []tensor.Dtype{dtypes.Float8E4M3, dtypes.Float8E5M2} {

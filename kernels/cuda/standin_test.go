@@ -58,7 +58,7 @@ func needStandIn(t testing.TB) *standIn {
 // during returns how much of each kind some work has added.
 func (s *standIn) during(work func()) map[string]int {
 	counts := map[string]int{}
-	for _, kind := range strings.Split("launch,byte,gemm,half gemm,upload,download,copy,clear,wait,replay,uploaded byte,retain,module,blas", ",") {
+	for _, kind := range strings.Split("launch,byte,byte in use,gemm,half gemm,upload,download,copy,clear,wait,replay,uploaded byte,retain,module,blas", ",") {
 		counts[kind] = s.Count(kind)
 	}
 	work()

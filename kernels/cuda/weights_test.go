@@ -100,8 +100,8 @@ func TestResidentWeightsStayOnTheDevice(t *testing.T) {
 	s := needStandIn(t)
 	n, vm, _ := trained(t, onGPU, resident)
 	step := s.during(func() { n.train(t, vm, 1) })
-	for _, kind := range []string{"replay", "upload", "download", "wait"} {
-		require.Equal(t, 2, step[kind], "one %s for the run, and one for the update", kind)
+	for kind, want := range map[string]int{"replay": 3, "upload": 2, "download": 2, "wait": 1} { // for the run, the norm and the update
+		require.Equal(t, want, step[kind], kind)
 	}
 	require.InDelta(t, 4*(6*40+6*3+2*13), step["uploaded byte"], mem.Alignment, "only the batch and the numbers of the update go up")
 }

@@ -40,6 +40,7 @@ var (
 	ptxas     = flag.String("ptxas", "ptxas", "NVIDIA's assembler, for that test")
 
 	allWorkloads = append(slices.Clone(workloads.Names), workloads.WideGPT)
+	inBF16       = []ampgorgonia.Option{onGPU, resident, ampgorgonia.WithPublished(), ampgorgonia.WithPrecision(dtypes.BFloat16)}
 )
 
 func wrapWorkload(t testing.TB, m *workloads.Model, opts ...ampgorgonia.Option) *ampgorgonia.Machine {
@@ -95,6 +96,8 @@ func TestWorkloadsMatchTheCPU(t *testing.T) {
 	}
 }
 
+var mostWork = map[string]map[string]int{"lstm": {"gemm": 250}, "gpt": {"launch": 200}, "resnet": {"launch": 350}, workloads.WideGPT: {"byte": 9e9}}
+
 // This prints the table of docs/cuda.md.
 func TestTheWorkOfAStep(t *testing.T) {
 	s := needStandIn(t)
@@ -102,19 +105,21 @@ func TestTheWorkOfAStep(t *testing.T) {
 		t.Skip("needs -nvrtc; see .ci/cuda")
 	}
 	s.SetDry(true)
-	fmt.Println("| A step of | launches | GEMMs | of those, writing half | clears | copies | waits | different kernels |")
+	fmt.Println("| A step of | launches | GEMMs | of those, writing half | MB moved | clears | copies | different kernels |")
 	for _, name := range allWorkloads {
 		m := workloads.Build(name)
-		vm := wrapWorkload(t, m, onGPU, resident, ampgorgonia.WithPublished(), ampgorgonia.WithPrecision(dtypes.BFloat16))
+		vm := wrapWorkload(t, m, inBF16...)
 		step := func() { require.NoError(t, m.Step(vm, vm)) }
 		first := s.during(func() { step(); step() })
 		work := s.during(step)
 		require.NoError(t, vm.Close())
 		fmt.Printf("| %s | %d | %d | %d | %d | %d | %d | %d |\n", name,
-			work["launch"], work["gemm"], work["half gemm"], work["clear"], work["upload"]+work["download"]+work["copy"], work["wait"], first["module"])
-		require.LessOrEqual(t, max(work["wait"], work["upload"], work["download"]), 2)
-		require.True(t, name != "lstm" || work["gemm"] <= 250)
-		require.True(t, name != "gpt" || work["launch"] <= 200)
+			work["launch"], work["gemm"], work["half gemm"], work["byte"]/1e6, work["clear"], work["upload"]+work["download"]+work["copy"], first["module"])
+		require.Equal(t, 1, work["wait"])
+		require.LessOrEqual(t, max(work["upload"], work["download"]), 2)
+		for kind, most := range mostWork[name] {
+			require.LessOrEqual(t, work[kind], most, kind)
+		}
 	}
 	loadOtherKernels(t)
 	requireNoSpills(t, s)
@@ -128,7 +133,7 @@ func BenchmarkTheHostsShare(b *testing.B) {
 	for _, name := range strings.Split(*models, ",") {
 		b.Run(name, func(b *testing.B) {
 			m := workloads.Build(name)
-			vm := wrapWorkload(b, m, onGPU, resident, ampgorgonia.WithPublished(), ampgorgonia.WithPrecision(dtypes.BFloat16))
+			vm := wrapWorkload(b, m, inBF16...)
 			require.NoError(b, errors.Join(m.Step(vm, vm), m.Step(vm, vm), m.Step(vm, vm)))
 			b.ReportAllocs()
 			b.ResetTimer()

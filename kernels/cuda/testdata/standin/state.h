@@ -91,7 +91,7 @@ void standinSetDry(bool on) { dry = on; }
 void standinSkipGraphs(bool on) { skipsGraphs = on; }
 void standinRemoveBarriers(bool on) { withoutBarriers = on; }
 // standinCount returns how many objects of a kind there are, or how much work of a kind has run.
-long long standinCount(const char *kind) { LOCK; return counts[kind]; }
+long long standinCount(const char *kind) { LOCK; return strcmp(kind, "byte in use") ? counts[kind] : inUse; }
 // standinLeaks leaves out what lasts as long as the process: a stream with its cuBLAS workspace and staging memory.
 int standinLeaks() {
   LOCK;
