@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/ampgorgonia/amp/internal/cores"
@@ -77,6 +78,21 @@ func TestLargeShapes(t *testing.T) {
 			c.check(t, 1, buildLarge(1, fill), onEveryKernelSet(t)...)
 			require.Positive(t, c.gradients[0])
 		})
+	}
+}
+
+// A GPU then copies a few windows at a time.
+func TestConvolutionsByBands(t *testing.T) {
+	if !*withGPU {
+		t.Skip("needs -gpu")
+	}
+	t.Setenv("AMP_DEBUG", "verify,tiles")
+	for name, fill := range large {
+		if strings.Contains(name, "convolution") {
+			var c tally
+			c.check(t, 1, buildLarge(1, fill), wrapped)
+			require.Positive(t, c.gradients[0], name)
+		}
 	}
 }
 

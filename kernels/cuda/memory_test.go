@@ -25,7 +25,7 @@ func memoryOfAStep(t *testing.T, s *standIn, m *workloads.Model, opts ...ampgorg
 	return taken, plan.Memory
 }
 
-func TestMemoryIsLinearInTheTokens(t *testing.T) {
+func TestMemoryIsLinearInTheTokensWhenDry(t *testing.T) {
 	s := needStandIn(t)
 	var activations []int
 	for _, times := range []int{1, 4} {
@@ -36,7 +36,7 @@ func TestMemoryIsLinearInTheTokens(t *testing.T) {
 	require.LessOrEqual(t, float64(activations[1]), 4.5*float64(activations[0]))
 }
 
-func TestWindowsAreCopiedByBands(t *testing.T) {
+func TestWindowsAreCopiedByBandsWhenDry(t *testing.T) {
 	s := needStandIn(t)
 	m := workloads.BuildScaled("resnet", 8)
 	_, told := memoryOfAStep(t, s, m)
@@ -46,7 +46,7 @@ func TestWindowsAreCopiedByBands(t *testing.T) {
 	require.Less(t, told.Activations-plan.Memory.Activations, oneLayersWindows/2)
 }
 
-func TestExplainAndABudgetCountTheWorkspace(t *testing.T) {
+func TestExplainAndABudgetCountTheWorkspaceWhenDry(t *testing.T) {
 	const smallPorts = 1 << 20
 	s := needStandIn(t)
 	for _, name := range []string{"resnet", "llama", "gpt"} {

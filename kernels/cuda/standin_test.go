@@ -4,6 +4,7 @@ package cuda_test
 
 import (
 	"flag"
+	"math"
 	"os"
 	"strings"
 	"testing"
@@ -26,6 +27,7 @@ type standIn struct {
 	RemoveBarriers func(bool)                                  `symbol:"standinRemoveBarriers"`
 	Count          func(kind string) int                       `symbol:"standinCount"`
 	Leaks          func() int32                                `symbol:"standinLeaks"`
+	Translates     func(ptx string) bool                       `symbol:"standinTranslates"`
 	Source         func(index int) string                      `symbol:"standinSource"`
 }
 
@@ -58,7 +60,7 @@ func needStandIn(t testing.TB) *standIn {
 // during returns how much of each kind some work has added.
 func (s *standIn) during(work func()) map[string]int {
 	counts := map[string]int{}
-	for _, kind := range strings.Split("launch,byte,byte in use,gemm,half gemm,upload,download,copy,clear,wait,replay,uploaded byte,retain,module,blas", ",") {
+	for _, kind := range strings.Split("launch,byte,byte in use,gemm,half gemm,upload,download,copy,clear,wait,replay,uploaded byte,retain,module,PTX module,blas", ",") {
 		counts[kind] = s.Count(kind)
 	}
 	work()
@@ -93,4 +95,23 @@ func TestTheRaceDetectorSeesARemovedBarrier(t *testing.T) {
 	require.Error(t, vm.RunAll())
 	s.RemoveBarriers(false)
 	require.NoError(t, vm.RunAll())
+}
+
+func TestTheStandInRunsRealPTXAndNoOther(t *testing.T) {
+	s := needStandIn(t)
+	if os.Getenv("STANDIN_PTX") == "" {
+		t.Skip("needs STANDIN_PTX=1; see .ci/cuda")
+	}
+	x := G.NodeFromAny(G.NewGraph(), tensor.Ones(tensor.Float32, 3, 77), G.WithName("x"))
+	sum := must(G.Sum(must(G.Exp(x))))
+	made := s.during(func() { require.NoError(t, (&net{x: x}).wrap(t, nil, onGPU).RunAll()) })
+	require.InEpsilon(t, 3*77*math.E, sum.Value().Data(), 1e-6)
+	require.Positive(t, made["PTX module"])
+	require.Equal(t, made["module"], made["PTX module"])
+
+	const registers = ".reg .f32 %f<3>;\n"
+	require.True(t, s.Translates(registers+"add.rn.f32 %f1, %f2, %f2;"))
+	for _, unknown := range []string{"tanh.approx.f32 %f1, %f2;", "add.rn.sat.f32 %f1, %f2, %f2;", "mov.u32 %f1, %laneid;", ".func other"} {
+		require.False(t, s.Translates(registers+unknown), unknown)
+	}
 }

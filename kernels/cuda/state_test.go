@@ -99,7 +99,7 @@ func TestAStateSurvivesALackOfMemory(t *testing.T) {
 	m.requireSameRun(t, onCPU, onGPU, 1, 1e-5)
 }
 
-func TestDroppedStatesAreFreed(t *testing.T) {
+func TestDroppedStatesAreFreedWhenDry(t *testing.T) {
 	s := needStandIn(t)
 	s.SetDry(true)
 	m := newStateful(t, tensor.Float32, tensor.Float32, 4096)

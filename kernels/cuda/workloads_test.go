@@ -99,7 +99,7 @@ func TestWorkloadsMatchTheCPU(t *testing.T) {
 var mostWork = map[string]map[string]int{"lstm": {"gemm": 250}, "gpt": {"launch": 200}, "resnet": {"launch": 350}, workloads.WideGPT: {"byte": 9e9}}
 
 // This prints the table of docs/cuda.md.
-func TestTheWorkOfAStep(t *testing.T) {
+func TestTheWorkOfAStepWhenDry(t *testing.T) {
 	s := needStandIn(t)
 	if *nvrtcFile == "" {
 		t.Skip("needs -nvrtc; see .ci/cuda")

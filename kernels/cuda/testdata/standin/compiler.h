@@ -25,6 +25,14 @@ float fabsf(float), ceilf(float), floorf(float), sinf(float), cosf(float), expf(
 
 std::vector<const Kernel *> loaded;
 
+// describe reads what a source says of itself.
+bool describe(Kernel &k) {
+  const char *own = strstr(k.source.c_str(), "struct Pointers");
+  const char *head = "struct Pointers { void *at[%u]; }; extern \"C\" __global__ void __launch_bounds__(%u, 1) %*[^{]{ // Moves %lld";
+  k.waitsForOthers = own && strstr(own, "fold");
+  return own && sscanf(own, head, &k.pointers, &k.threads, &k.bytes) == 3;
+}
+
 bool compileTogether(const std::vector<Kernel *> &kernels, bool optimised) {
   char folder[] = "/tmp/standinXXXXXX";
   if (!mkdtemp(folder)) return false;
@@ -74,6 +82,8 @@ extern "C" {
 // standinSource returns that of each kernel that has been loaded, and then an empty one.
 const char *standinSource(size_t i) { LOCK; return i < loaded.size() ? loaded[i]->source.c_str() : ""; }
 
+bool standinTranslates(const char *ptx) { LOCK; Kernel k = {ptx}; return translate(k); }
+
 const char *nvrtcGetErrorString(nvrtcResult) { return "refused by the stand-in"; }
 // No real NVRTC has this version, so none takes these images from a cache.
 nvrtcResult nvrtcVersion(int *major, int *minor) { return *major = *minor = 0, NVRTC_SUCCESS; }
@@ -96,11 +106,8 @@ nvrtcResult nvrtcGetPTX(nvrtcProgram p, char *image) { return nvrtcGetCUBIN(p, i
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {
   ENTER;
   Kernel k = {(const char *)image};
-  const char *own = strstr((const char *)image, "struct Pointers");
-  REQUIRE(own && sscanf(own, "struct Pointers { void *at[%u]; }; extern \"C\" __global__ void __launch_bounds__(%u, 1)", &k.pointers, &k.threads) == 2);
-  REQUIRE(8 * k.pointers <= 4096 && k.threads <= MAX_THREADS && captures == 0);
-  sscanf(strstr(own, "// Moves"), "// Moves %lld", &k.bytes);
-  k.waitsForOthers = strstr(own, "fold");
+  REQUIRE(getenv("STANDIN_PTX") ? translate(k) : describe(k));
+  REQUIRE(k.pointers > 0 && 8 * k.pointers <= 4096 && k.threads > 0 && k.threads <= MAX_THREADS && captures == 0);
   make(module, "module");
   loaded.push_back(&(((Object *)*module)->kernel = k));
   return CUDA_SUCCESS;

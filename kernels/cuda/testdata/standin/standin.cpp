@@ -9,16 +9,20 @@
 //
 //   STANDIN_RACES=1    checks every access of a kernel, for races and for its bounds
 //   STANDIN_DRY=NAME   makes the program of that name count its work without doing it
+//   STANDIN_PTX=1      shows a GPU that NVRTC does not know, so that the real one makes PTX, which is run as it is
 #include <dlfcn.h>
 #include <errno.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <cfenv>
+#include <cmath>
 #include <cstdio>
 #include <cstring>
 #include <fstream>
 #include <functional>
+#include <list>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -36,6 +40,8 @@
 #include "state.h"
 #include "threads.h"
 #include "races.h"
+#include "arithmetic.h"
+#include "ptx.h"
 #include "compiler.h"
 #include "streams.h"
 #include "memory.h"

@@ -18,12 +18,16 @@ CUresult refuse(const char *call, const char *why, CUresult code = CUDA_ERROR_IN
 // failure is why the work that is running cannot go on, or null.
 const char *failure;
 
+struct Program;
+
 struct Kernel {
   std::string source;
   unsigned pointers, threads;
   long long bytes;
   bool waitsForOthers, large;
   void (*run)(const void *parameter);
+  // program is null unless the source is PTX.
+  std::shared_ptr<Program> program;
 };
 
 struct Work {
@@ -104,7 +108,7 @@ CUresult cuDeviceGetCount(int *count) { return *count = devices, CUDA_SUCCESS; }
 CUresult cuDeviceGet(CUdevice *device, int ordinal) { return *device = ordinal, CUDA_SUCCESS; }
 CUresult cuDeviceGetName(char *name, int size, CUdevice) { return snprintf(name, size, "stand-in"), CUDA_SUCCESS; }
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice) {
-  *value = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? major : attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR ? 0 : 1024;
+  *value = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? major : attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR ? !!getenv("STANDIN_PTX") : 1024;
   return CUDA_SUCCESS;
 }
 // The real NVRTC asks for the driver's cache of compiled code.
