@@ -24,6 +24,10 @@ func Step(solver G.Solver, model []G.ValueGrad) (err error) {
 	for _, n := range nodesOf(model) {
 		if t := trainingFor(n, o); t != nil {
 			defer t.hide()
+			t.reveal()
+			if err := errors.Join(fetchOthers(nodesOf(model), t), t.read()); err != nil {
+				return err
+			}
 			return t.step(solver, model)
 		}
 	}
@@ -38,6 +42,9 @@ func (m *Machine) Step(solver G.Solver, model []G.ValueGrad) error {
 	t := m.training
 	if !t.Ran {
 		return errors.New("there are no gradients before the first run; call RunAll before Step")
+	}
+	if err := fetchOthers(nodesOf(model), t); err != nil {
+		return err
 	}
 	return m.with(func() error {
 		if latest := t.machine.get(); latest == nil || latest.solvers != m.solvers {
@@ -76,15 +83,12 @@ type stepping struct {
 	graphState *graphState
 }
 
+// step takes state that is in step with the nodes.
 func (t *training) step(solver G.Solver, model []G.ValueGrad) error {
-	t.reveal()
 	if m := t.machine.get(); m != nil {
 		if err := m.checkNotFrozen(model); err != nil {
 			return err
 		}
-	}
-	if err := errors.Join(fetchOthers(nodesOf(model), t), t.read()); err != nil {
-		return err
 	}
 	s, err := newStepping(solver, model, t, t.Residence().Host())
 	if err != nil {

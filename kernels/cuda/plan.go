@@ -31,7 +31,7 @@ type planner struct {
 
 // plan returns the calls of all the steps. The order must be up to date.
 func (s *sequence) plan(misalignments []int) (*planner, error) {
-	// These are large enough to fill the largest GPU many times over, and take 64 MB.
+	// These are large enough to fill the largest GPU many times over, and take 64 MB each.
 	p := &planner{sequence: s, misalignments: misalignments, copies: map[string]copied{}, tileSize: 1 << 24, bandSize: 1 << 25}
 	if strings.Contains(os.Getenv("AMP_DEBUG"), "tiles") {
 		p.tileSize, p.bandSize = 1<<12, 1<<10

@@ -105,16 +105,17 @@ func TestTheWorkOfAStepWhenDry(t *testing.T) {
 		t.Skip("needs -nvrtc; see .ci/cuda")
 	}
 	s.SetDry(true)
-	fmt.Println("| A step of | launches | GEMMs | of those, writing half | MB moved | clears | copies | different kernels |")
+	fmt.Println("| A step of | launches | GEMMs | of those, writing half | MB moved | clears | copies |")
 	for _, name := range allWorkloads {
 		m := workloads.Build(name)
 		vm := wrapWorkload(t, m, inBF16...)
 		step := func() { require.NoError(t, m.Step(vm, vm)) }
-		first := s.during(func() { step(); step() })
+		step()
+		step()
 		work := s.during(step)
 		require.NoError(t, vm.Close())
-		fmt.Printf("| %s | %d | %d | %d | %d | %d | %d | %d |\n", name,
-			work["launch"], work["gemm"], work["half gemm"], work["byte"]/1e6, work["clear"], work["upload"]+work["download"]+work["copy"], first["module"])
+		fmt.Printf("| %s | %d | %d | %d | %d | %d | %d |\n", name,
+			work["launch"], work["gemm"], work["half gemm"], work["byte"]/1e6, work["clear"], work["upload"]+work["download"]+work["copy"])
 		require.Equal(t, 1, work["wait"])
 		require.LessOrEqual(t, max(work["upload"], work["download"]), 2)
 		for kind, most := range mostWork[name] {

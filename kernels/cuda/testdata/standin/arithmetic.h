@@ -35,6 +35,8 @@ Bits permuted(Bits bytes, Bits selectors) {
   return result;
 }
 
+Bits dot(Type half, Bits a, Type byte, Bits b) { return half.extend(a) * byte.extend(b) + half.extend(a >> 16) * byte.extend(b >> 8); }
+
 Bits field(Bits length) { return length >= 64 ? ~0ull : (1ull << length) - 1; }
 
 Bits saturated(Type to, double x) {
@@ -67,14 +69,14 @@ const std::map<std::string, Formula> moves = {
 const std::map<std::string, Formula> onIntegers = {
     {"add", WHOLE(a + b)}, {"sub", WHOLE(a - b)}, {"neg", WHOLE(-a)},
     {"mul.lo", WHOLE(a * b)}, {"mul.wide", WHOLE(a * b)}, {"mul.hi", WHOLE(wide(t, a) * wide(t, b) >> t.bits)},
-    {"mad.lo", WHOLE(a * b + c)}, {"mad.wide", WHOLE(a * b + c)}, {"dp2a.lo", WHOLE((a & 0xffff) * (b & 0xff) + (a >> 16) * (b >> 8 & 0xff) + c)},
+    {"mad.lo", WHOLE(a * b + c)}, {"mad.wide", WHOLE(a * b + c)}, {"dp2a.lo", WHOLE((dot({to.kind, 16}, a, {t.kind, 8}, b) + c))},
     {"min", WHOLE(less(t, a, b) ? a : b)}, {"max", WHOLE(less(t, a, b) ? b : a)},
     {"and", WHOLE(a & b)}, {"or", WHOLE(a | b)}, {"xor", WHOLE(a ^ b)}, {"not", WHOLE(~a)},
     {"shl", WHOLE(unsigned(b) < t.bits ? a << unsigned(b) : 0)}, {"shr", WHOLE(wide(t, a) >> std::min(unsigned(b), 64u))},
     {"bfi", WHOLE((b & ~(field(d & 0xff) << (c & 0xff))) | (a & field(d & 0xff)) << (c & 0xff))}, {"prmt", WHOLE(permuted(b << 32 | a, c))},
     {"setp.eq", WHOLE(a == b)}, {"setp.ne", WHOLE(a != b)}, {"setp.lt", WHOLE(less(t, a, b))}, {"setp.gt", WHOLE(less(t, b, a))},
     {"setp.le", WHOLE(!less(t, b, a))}, {"setp.ge", WHOLE(!less(t, a, b))},
-    {"cvt", WHOLE(a)}, {"cvt.rn", WHOLE(to.nearest(to.bits == 32 ? float(wide(t, a)) : double(wide(t, a))))},
+    {"cvt", WHOLE(to.extend(a))}, {"cvt.rn", WHOLE(to.nearest(to.bits == 32 ? float(wide(t, a)) : double(wide(t, a))))},
 };
 
 // One operation in float64 has digits enough for rounding it again to fp32.
