@@ -9,6 +9,7 @@ import (
 
 	"github.com/ampgorgonia/amp/internal/binding"
 	"github.com/ampgorgonia/amp/internal/compile/autocast"
+	"github.com/ampgorgonia/amp/internal/engine"
 	"github.com/ampgorgonia/amp/internal/ir"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/tensors"
@@ -25,6 +26,8 @@ type Plan struct {
 	Memory, FP32Memory Memory
 	// Moved is the nodes that checks have moved to a wider type so far.
 	Moved G.Nodes
+	// FP8 is the products that read 8-bit operands.
+	FP8 G.Nodes
 	// Warnings names what will be slow: the foreign ops on large tensors.
 	Warnings []string
 }
@@ -57,10 +60,13 @@ func (m *Machine) Explain() (_ *Plan, err error) {
 	module := binding.Imported(own)
 	p := &Plan{Kernels: m.bound.Engine.Device.Name(), Precision: tensors.DtypeOf(m.config.format), Memory: m.memory(own), FP32Memory: m.memory(wide)}
 	why, stored := autocast.Decide(module.Graph), map[*G.Node]mem.Type{}
-	moved := m.bound.Moved()
+	moved, half, inFP8 := m.bound.Moved(), m.config.format.Half(), nodesInFP8(own)
 	for _, n := range m.bound.Nodes {
 		if moved[n] {
 			p.Moved = append(p.Moved, n)
+		}
+		if inFP8[n] {
+			p.FP8 = append(p.FP8, n)
 		}
 		v := module.ValueOf(n)
 		if v == nil || m.bound.IsBackward(n) || v.Op == ir.Constant {
@@ -76,8 +82,8 @@ func (m *Machine) Explain() (_ *Plan, err error) {
 			stored[n], plan.Reason = mem.F64, "it runs in float64"
 		} else if m.config.format == mem.F32 && base.Type == mem.F32 {
 			plan.Reason = "the precision is fp32"
-		} else if m.config.format.IsHalf() && why[base.ID].IsHalf() {
-			stored[n] = m.config.format
+		} else if half.IsHalf() && why[base.ID].IsHalf() {
+			stored[n] = half
 		}
 		if moved[module.NodeOf(base)] {
 			plan.Reason = "moved, since a narrower type changed the result"
@@ -88,7 +94,7 @@ func (m *Machine) Explain() (_ *Plan, err error) {
 			plan.Stored = tensors.DtypeOf(stored[n])
 		}
 		for _, source := range plan.Sources {
-			if m.config.format.IsHalf() && plan.Kind != "layout" && autocast.IsHalfProduct(base) && stored[source] != m.config.format {
+			if half.IsHalf() && plan.Kind != "layout" && autocast.IsHalfProduct(base) && stored[source] != half {
 				plan.Casts = append(plan.Casts, source)
 			}
 		}
@@ -111,6 +117,18 @@ func (p *Plan) warn(n NodePlan) {
 	}
 }
 
+func nodesInFP8(c *engine.Compiled) map[*G.Node]bool {
+	nodes := map[*G.Node]bool{}
+	for _, step := range c.Steps {
+		for _, v := range step.Values {
+			if v.Op == ir.MatMul && v.Args[0].Type.IsFP8() {
+				nodes[binding.Imported(c).NodeOf(v)] = true
+			}
+		}
+	}
+	return nodes
+}
+
 // String is the plan as two tables, and the warnings.
 func (p *Plan) String() string {
 	nodes := []string{"id\tnode\tshape\tkind\tstored\twhy\tcasts"}
@@ -118,6 +136,9 @@ func (p *Plan) String() string {
 		var casts []string
 		for _, source := range n.Casts {
 			casts = append(casts, fmt.Sprintf("%%%x", source.ID()))
+		}
+		if p.FP8.Contains(n.Node) {
+			casts = append(casts, "(reads fp8)")
 		}
 		nodes = append(nodes, fmt.Sprintf("%%%x\t%s\t%v\t%s\t%s\t%s\t%s",
 			n.Node.ID(), label(n.Node), n.Node.Shape(), n.Kind, dtypeName(n.Stored), n.Reason, strings.Join(casts, " ")))
@@ -157,7 +178,7 @@ func (p *Plan) Dot() string {
 		for _, source := range n.Sources {
 			style := ""
 			if n.Casts.Contains(source) {
-				style = fmt.Sprintf(" [style=dashed, label=\"to %s\"]", dtypeName(p.Precision))
+				style = fmt.Sprintf(" [style=dashed, label=\"to %s\"]", dtypeName(tensors.DtypeOf(tensors.TypeOf(p.Precision).Half())))
 			}
 			if drawn[source] {
 				fmt.Fprintf(&text, "\tn%d -> n%d%s\n", source.ID(), n.Node.ID(), style)

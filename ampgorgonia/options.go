@@ -71,15 +71,15 @@ func (c *config) apply(opts []Option) error {
 
 // WithPrecision asks for the fixed policy: every product, however small, rounds to dtypes.BFloat16 or
 // dtypes.Float16, all else is in fp32, and nothing is compared with the declared dtype unless [WithTolerance] asks.
-// With tensor.Float32 or tensor.Float64 the whole graph runs in that.
+// With tensor.Float32 or tensor.Float64 the whole graph runs in that. dtypes.Float8E4M3 is bf16, but large products
+// read scaled 8-bit copies: E4M3 of activations and weights, and E5M2 of gradients.
 func WithPrecision(dt tensor.Dtype) Option {
-	return func(c *config) (err error) {
-		if c.fixed = true; dt == tensor.Float64 {
-			c.format = mem.F64
-			return nil
+	return func(c *config) error {
+		c.format, c.fixed = tensors.TypeOf(dt), true
+		if !c.format.IsFloat() && c.format != mem.E4M3 {
+			return fmt.Errorf("the precision %v is not dtypes.BFloat16, dtypes.Float16, dtypes.Float8E4M3, tensor.Float32 or tensor.Float64", dt.Type)
 		}
-		c.format, err = tensors.Precision(dt)
-		return err
+		return nil
 	}
 }
 

@@ -100,7 +100,7 @@ func (s *setup) openEngine(other *Machine) (*engine.Engine, error) {
 		}
 		e = engine.On(host, device)
 	}
-	if err := e.Device.Supports(c.format); err != nil {
+	if err := e.Device.Supports(c.format.Half()); err != nil {
 		return nil, errors.Join(err, e.Close())
 	}
 	return e, nil

@@ -29,7 +29,7 @@ import (
 )
 
 // precisions lacks "default", whose dtype is zero.
-var precisions = map[string]tensor.Dtype{"fp32": tensor.Float32, "bf16": dtypes.BFloat16, "fp16": dtypes.Float16, "fp64": tensor.Float64}
+var precisions = map[string]tensor.Dtype{"fp32": tensor.Float32, "bf16": dtypes.BFloat16, "fp16": dtypes.Float16, "fp8": dtypes.Float8E4M3, "fp64": tensor.Float64}
 
 var solvers = map[string]func() G.Solver{
 	"Adam":     func() G.Solver { return G.NewAdamSolver() },

@@ -10,6 +10,7 @@ import (
 	"github.com/ampgorgonia/amp/internal/bug"
 	"github.com/ampgorgonia/amp/internal/compile/autocast"
 	"github.com/ampgorgonia/amp/internal/compile/autodiff"
+	"github.com/ampgorgonia/amp/internal/compile/fp8"
 	"github.com/ampgorgonia/amp/internal/compile/fuse"
 	"github.com/ampgorgonia/amp/internal/compile/lower"
 	"github.com/ampgorgonia/amp/internal/compile/tile"
@@ -22,7 +23,7 @@ import (
 type Config struct {
 	// Device is asked only what it can run, and how much memory that takes.
 	Device kernel.Device
-	// Format is the half-precision format, or else none is used.
+	// Format is the half-precision format, or E4M3, or else none is used.
 	Format mem.Type
 	// Scaling, unless nil, scales the backward pass.
 	Scaling *autodiff.Scaling
@@ -48,7 +49,7 @@ func always(run func(*ir.Graph) *ir.Graph) func(*ir.Graph, Config) (*ir.Graph, e
 
 // These two fix what is computed, and in which types.
 var (
-	casting = pass{"autocast", false, func(g *ir.Graph, c Config) (*ir.Graph, error) { return autocast.Apply(g, c.Format), nil }}
+	casting = pass{"autocast", false, func(g *ir.Graph, c Config) (*ir.Graph, error) { return autocast.Apply(g, c.Format.Half()), nil }}
 	// After autocast, since a gradient takes the type of its value.
 	differentiating = pass{"differentiate", false, func(g *ir.Graph, c Config) (*ir.Graph, error) { return autodiff.Differentiate(g, c.Scaling) }}
 )
@@ -56,7 +57,7 @@ var (
 // settling is the passes whose result a converted model stores.
 var settling = []pass{casting, differentiating}
 
-// passes is all of them. The others choose how things are computed.
+// passes is all of them. The others choose how things are computed, but for the one that makes FP8.
 var passes = []pass{
 	casting,
 	// Before differentiate, which would take these apart.
@@ -64,7 +65,8 @@ var passes = []pass{
 	differentiating,
 	// Composites hide their insides from every later pass.
 	{"unwrap", false, always(lower.Unwrap)},
-	// Before sum products, so that each product has one term.
+	// This and the next come before sum products, so that each product has one term.
+	{"narrow to fp8", false, narrowToFP8},
 	{"tile", true, tileSoftmaxes},
 	{"widen convolutions", true, always(lower.WidenConvolutions)},
 	{"sum products", true, always(lower.SumProducts)},
@@ -83,6 +85,13 @@ var passes = []pass{
 	{"products", false, func(g *ir.Graph, c Config) (*ir.Graph, error) { return lower.Products(g, c.Device), nil }},
 	// Last, so that no other pass has to know the types that it gives.
 	{"widen", false, always(lower.Widen)},
+}
+
+func narrowToFP8(g *ir.Graph, c Config) (*ir.Graph, error) {
+	if !c.Format.IsFP8() {
+		return g, nil
+	}
+	return fp8.Apply(g), nil
 }
 
 func tileSoftmaxes(g *ir.Graph, c Config) (*ir.Graph, error) {

@@ -153,7 +153,7 @@ func (s *Session) CompileOwn() (*Compiled, error) {
 	if err != nil {
 		return nil, err
 	}
-	narrowed := check.FindNarrowed(module.Graph, s.Format)
+	narrowed := check.FindNarrowed(module.Graph, s.Format.Half())
 	checks := s.checksOf(module, narrowed)
 	c, err := s.compile(module, precision, compile.Config{Probe: s.watches(), Watch: checks.watch(s.Format), Budget: s.arenaBudget(module)})
 	if err != nil {

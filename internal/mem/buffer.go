@@ -42,6 +42,14 @@ func (t Type) IsHalf() bool { return t == BF16 || t == F16 }
 // IsFloat reports whether t is a floating-point format that graphs compute in.
 func (t Type) IsFloat() bool { return t <= F64 }
 
+// Half returns the format of all that a precision does not hold in 8 bits: bf16 for FP8, and otherwise t itself.
+func (t Type) Half() Type {
+	if t.IsFP8() {
+		return BF16
+	}
+	return t
+}
+
 // IsFP8 reports whether t is one of the 8-bit formats, which only store.
 func (t Type) IsFP8() bool { return t == E4M3 || t == E5M2 }
 

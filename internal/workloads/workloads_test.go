@@ -109,6 +109,28 @@ func distance(want, got []float32) float64 {
 	return math.Sqrt(off / length)
 }
 
+// E4M3 has 4 digits and E5M2 3, where bf16 has 8. So errors should be at most about 2⁴ to 2⁵ times as large, and far from the size of the results.
+func TestFP8LosesNoMoreThanItsDigits(t *testing.T) {
+	for _, name := range []string{"mlp", "convnet", "gpt", "unet", "siren", "diffusion", "lora", "classify"} {
+		m := BuildSmall(name)
+		want := firstRun(t, m, tensor.Float32)
+		inBF16, inFP8 := distance(want, firstRun(t, m, dtypes.BFloat16)), distance(want, firstRun(t, m, dtypes.Float8E4M3))
+		require.Greater(t, inFP8, inBF16, name)
+		require.Less(t, inFP8, min(32*inBF16, 0.25), name)
+	}
+}
+
+func TestFP8KeepsThreeQuartersOfTheActivations(t *testing.T) {
+	activations := func(dt tensor.Dtype) float64 {
+		vm, err := ampgorgonia.Wrap(Build("gpt").Graph, G.NewAdamSolver(), ampgorgonia.WithPublished(), ampgorgonia.WithPrecision(dt))
+		require.NoError(t, err)
+		plan, err := vm.Explain()
+		require.NoError(t, err)
+		return float64(plan.Memory.Activations)
+	}
+	require.LessOrEqual(t, activations(dtypes.Float8E4M3), 0.75*activations(dtypes.BFloat16))
+}
+
 func TestLlamaKeepsNeitherScoresNorLogits(t *testing.T) {
 	activations := func(batches int) float64 {
 		vm, err := ampgorgonia.Wrap(BuildScaled("llama", batches).Graph, G.NewAdamSolver(), ampgorgonia.WithPublished())

@@ -149,6 +149,14 @@ func BenchmarkTheHostsShare(b *testing.B) {
 	}
 }
 
+// Small differences flip some roundings, but far fewer than there are.
+func TestFP8TrainsAsOnTheCPU(t *testing.T) {
+	needGPU(t)
+	m, fp8 := workloads.Build("dense:64,128,136,128"), ampgorgonia.WithPrecision(dtypes.Float8E4M3)
+	want := firstRun(t, m, fp8)
+	require.Less(t, distance(want, firstRun(t, m, fp8, onGPU)), distance(want, firstRun(t, m, ampgorgonia.WithPrecision(tensor.Float32)))/10)
+}
+
 // loadOtherKernels runs what bf16 workloads do not have: a check, fp16, FP8, dithering and every function.
 func loadOtherKernels(t *testing.T) {
 	firstRun(t, workloads.Build("gpt"), onGPU)

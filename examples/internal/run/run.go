@@ -49,13 +49,15 @@ func Main(steps int, precision string, example func(*Settings) error) {
 	var s Settings
 	flag.IntVar(&s.Steps, "steps", steps, "training steps")
 	flag.Uint64Var(&s.Seed, "seed", 1, "the seed of all that is random")
-	flag.StringVar(&precision, "precision", precision, "default, or the fixed policy in bf16, fp16 or fp32")
+	flag.StringVar(&precision, "precision", precision, "default, or the fixed policy in bf16, fp16, fp8 or fp32")
 	file := flag.String("plot", "", "a PNG `file` for a plot of the loss")
 	flag.Parse()
-	s.Precision = map[string]tensor.Dtype{"default": dtypes.BFloat16, "bf16": dtypes.BFloat16, "fp16": dtypes.Float16, "fp32": tensor.Float32}[precision]
+	s.Precision = map[string]tensor.Dtype{
+		"default": dtypes.BFloat16, "bf16": dtypes.BFloat16, "fp16": dtypes.Float16, "fp8": dtypes.Float8E4M3, "fp32": tensor.Float32,
+	}[precision]
 	s.fixed = precision != "default"
 	if s.Precision.Type == nil || s.Steps < 1 || flag.NArg() > 0 {
-		log.Fatal("-precision must be default, bf16, fp16 or fp32, -steps at least 1, and there are no other arguments")
+		log.Fatal("-precision must be default, bf16, fp16, fp8 or fp32, -steps at least 1, and there are no other arguments")
 	}
 	err := example(&s)
 	if err == nil && *file != "" && !s.silent {

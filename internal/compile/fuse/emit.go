@@ -227,7 +227,7 @@ func (e *emitter) read(v *ir.Value, perRow bool) int {
 		result = e.add(kernel.Instr{Op: kernel.Spread, X: e.read(base, true)})
 	case inGroup:
 		// All readers of a value must see the same numbers, whether or not they go through memory.
-		if result = e.made[use{v, perRow, false}]; e.stored[v.ID] && v.Type.IsHalf() {
+		if result = e.made[use{v, perRow, false}]; e.stored[v.ID] && (v.Type.IsHalf() || v.Type.IsFP8()) {
 			result = e.add(kernel.Instr{Op: kernel.Load, PerRow: perRow, At: e.operand(v)})
 		} else if e.stored[v.ID] || v.Pinned {
 			result = e.round(result, v.Type, perRow)

@@ -66,6 +66,17 @@ func Apply(g *ir.Graph, wanted func(product *ir.Value) bool) *ir.Graph {
 	return r.Graph(outputs)
 }
 
+// Origins returns those of the products that Apply would tile.
+func Origins(g *ir.Graph, wanted func(product *ir.Value) bool) map[*ir.Origin]bool {
+	origins := map[*ir.Origin]bool{}
+	for _, f := range findFamilies(g, wanted) {
+		for _, v := range slices.AppendSeq(slices.Clone(f.exits), maps.Keys(f.members)) {
+			origins[v.Origin] = origins[v.Origin] || v.Op == ir.MatMul
+		}
+	}
+	return origins
+}
+
 func findFamilies(g *ir.Graph, wanted func(*ir.Value) bool) (families []*family) {
 	seeds := slices.DeleteFunc(slices.Clone(g.Values), func(v *ir.Value) bool { return v.Op != ir.MatMul || !wanted(v) })
 	if len(seeds) == 0 {

@@ -22,7 +22,7 @@ type Subject struct {
 // Test runs the whole suite.
 func Test(t *testing.T, s Subject) {
 	for name, check := range map[string]func(*rig){
-		"memory": checkMemory, "functions": checkFunctions, "rounding": checkRounding, "flags": checkFlags,
+		"memory": checkMemory, "functions": checkFunctions, "rounding": checkRounding, "fp8": checkFP8, "flags": checkFlags,
 		"in place": checkInPlace, "fp64 sums": checkAddTo, "random numbers": checkUniform, "gather": checkGather,
 		"calls": checkCalls, "column sums": checkColumnSums, "softmax": checkSoftmax, "programs": checkPrograms,
 		"product": checkProduct, "sums of ones": checkSumsOfOnes, "float64": checkWide,

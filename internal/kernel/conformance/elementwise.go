@@ -5,6 +5,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/ampgorgonia/amp/internal/half"
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/pointwise"
@@ -43,6 +44,27 @@ func checkRounding(r *rig) {
 		{Op: kernel.Load, At: x}, {Op: kernel.Store, At: stored}, {Op: kernel.Round, At: kernel.Operand{Type: t}}, {Op: kernel.Store, X: 2, At: kept},
 	}}, stored, kept)
 	require.Equal(r.t, [][]float64{want, want}, got)
+}
+
+// checkFP8 stores numbers of all sizes, ties among them, and loads them again in the same step.
+func checkFP8(r *rig) {
+	n, t := r.size(2500), mem.E4M3+mem.Type(r.rng.IntN(2))
+	narrow, widen := half.ToE4M3, half.FromE4M3
+	if t == mem.E5M2 {
+		narrow, widen = half.ToE5M2, half.FromE5M2
+	}
+	numbers, wantBytes, want := make([]float64, n), make([]byte, n), make([]float64, n)
+	for i := range numbers {
+		numbers[i] = math.Ldexp(float64(r.rng.IntN(129)-64), r.rng.IntN(40)-26)
+		wantBytes[i] = narrow(float32(numbers[i]))
+		want[i] = float64(widen(wantBytes[i]))
+	}
+	stored, back := r.dense(t, make([]float64, n)...), r.operand(mem.F32, n)
+	got := r.run(&kernel.Fused{Rows: 1, Cols: n, Code: []kernel.Instr{
+		{Op: kernel.Load, At: r.dense(mem.F32, numbers...)}, {Op: kernel.Store, At: stored}, {Op: kernel.Load, At: stored}, {Op: kernel.Store, X: 2, At: back},
+	}}, back)
+	require.Equal(r.t, wantBytes, mem.As[byte](r.fetch(stored.Slot)))
+	require.Equal(r.t, want, got[0])
 }
 
 func checkFlags(r *rig) {

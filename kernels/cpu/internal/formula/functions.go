@@ -128,6 +128,25 @@ func (v Maths[V]) BiasBF16(x V) V {
 	return v.Choose(v.IsNaN(x), v.or(x, v.Bits(0x400000)), v.addInt(v.addInt(x, v.Bits(0x7fff)), odd))
 }
 
+// ToE4M3 leaves the rounded number in the lowest byte of each lane, as package half gives it.
+func (v Maths[V]) ToE4M3(x V) V { return v.toByte(x, 3, 7, 448) }
+
+// ToE5M2 is like ToE4M3. Its Inf stands where 65536 would.
+func (v Maths[V]) ToE5M2(x V) V { return v.toByte(x, 2, 15, 65536) }
+
+func (v Maths[V]) toByte(x V, digits uint8, bias uint32, highest float64) V {
+	const singleDigits, singleBias, nan = 23, 127, 0x7f
+	dropped, rebias := singleDigits-digits, (singleBias-bias)<<singleDigits
+	size := v.atMost(v.Number(highest), v.abs(x))
+	// Beside this power of two, the last digit of a float32 is worth the smallest subnormal.
+	power := v.Bits(rebias + uint32(dropped+1)<<singleDigits)
+	subnormal := v.subInt(v.add(size, power), power)
+	odd := v.and(v.right(size, dropped), v.Bits(1))
+	normal := v.right(v.addInt(v.addInt(size, v.Bits(1<<(dropped-1)-1-rebias)), odd), dropped)
+	rounded := v.Choose(v.compare(size, Less, v.Bits(rebias+1<<singleDigits)), subnormal, normal)
+	return v.or(v.Choose(v.IsNaN(x), v.Bits(nan), rounded), v.right(v.and(x, v.Bits(signBit)), 24))
+}
+
 // min and max give NaN if either argument is NaN.
 func (v Maths[V]) min(x, y V) V { return v.Choose(v.IsNaN(x), x, v.atMost(x, y)) }
 func (v Maths[V]) max(x, y V) V { return v.Choose(v.IsNaN(x), x, v.atLeast(x, y)) }

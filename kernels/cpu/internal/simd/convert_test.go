@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/ampgorgonia/amp/internal/half"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/kernels/cpu/internal/guard"
 )
@@ -81,6 +82,25 @@ func TestNarrowEveryTie(t *testing.T) {
 			got := make([]uint16, len(in))
 			s.Narrow[format](first(got), first(in), 1, len(in), 0, 0)
 			require.Equal(t, want, got, format)
+		}
+	})
+}
+
+// Every fp32 number that ends in 16 zeros, and its neighbours, cover all the ties of 8 bits.
+func TestNarrowToFP8AsPackageHalfDoes(t *testing.T) {
+	var in []float32
+	for upper := range uint32(1 << 16) {
+		in = append(in, math.Float32frombits(upper<<16-1), math.Float32frombits(upper<<16), math.Float32frombits(upper<<16+1))
+	}
+	eachSet(t, func(t *testing.T, s *Set) {
+		for format, want := range map[mem.Type]func(float32) uint8{mem.E4M3: half.ToE4M3, mem.E5M2: half.ToE5M2} {
+			got := make([]byte, len(in))
+			s.Narrow[format](&got[0], first(in), 1, len(in), 0, 0)
+			for i, x := range in {
+				if got[i] != want(x) {
+					t.Fatalf("%v of %v: got %#x, want %#x", format, x, got[i], want(x))
+				}
+			}
 		}
 	})
 }

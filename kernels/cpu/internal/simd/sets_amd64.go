@@ -102,6 +102,7 @@ func newAVX2() *Set {
 	s.Streams[mem.F16][mem.F32].Axpy = axpyF32AsF16AVX2
 	s.Streams[mem.F16][mem.F32].Dot = dotF32AsF16AVX2
 	s.Widen[mem.E4M3] = widenE4M3AVX2
+	s.Narrow[mem.E4M3] = narrowE4M3AVX2
 	s.Streams[mem.F32][mem.E4M3].Axpy = axpyE4M3AsF32AVX2
 	s.Streams[mem.F32][mem.E4M3].Dot = dotE4M3AsF32AVX2
 	s.Gemm[mem.F32].Along[mem.E4M3], s.Gemm[mem.F32].Across[mem.E4M3] = packE4M3AsF32AVX2, packE4M3AsF32AVX2
@@ -110,6 +111,7 @@ func newAVX2() *Set {
 	s.Streams[mem.BF16][mem.E4M3] = s.Streams[mem.F32][mem.E4M3]
 	s.Streams[mem.F16][mem.E4M3] = s.Streams[mem.F32][mem.E4M3]
 	s.Widen[mem.E5M2] = widenE5M2AVX2
+	s.Narrow[mem.E5M2] = narrowE5M2AVX2
 	s.Streams[mem.F32][mem.E5M2].Axpy = axpyE5M2AsF32AVX2
 	s.Streams[mem.F32][mem.E5M2].Dot = dotE5M2AsF32AVX2
 	s.Gemm[mem.F32].Along[mem.E5M2], s.Gemm[mem.F32].Across[mem.E5M2] = packE5M2AsF32AVX2, packE5M2AsF32AVX2
@@ -240,6 +242,7 @@ func newAVX512() *Set {
 	s.Streams[mem.F16][mem.F32].Axpy = axpyF32AsF16AVX512
 	s.Streams[mem.F16][mem.F32].Dot = dotF32AsF16AVX512
 	s.Widen[mem.E4M3] = widenE4M3AVX512
+	s.Narrow[mem.E4M3] = narrowE4M3AVX512
 	s.Streams[mem.F32][mem.E4M3].Axpy = axpyE4M3AsF32AVX512
 	s.Streams[mem.F32][mem.E4M3].Dot = dotE4M3AsF32AVX512
 	s.Gemm[mem.F32].Along[mem.E4M3], s.Gemm[mem.F32].Across[mem.E4M3] = packE4M3AsF32AVX512, packE4M3AsF32AVX512
@@ -248,6 +251,7 @@ func newAVX512() *Set {
 	s.Streams[mem.BF16][mem.E4M3] = s.Streams[mem.F32][mem.E4M3]
 	s.Streams[mem.F16][mem.E4M3] = s.Streams[mem.F32][mem.E4M3]
 	s.Widen[mem.E5M2] = widenE5M2AVX512
+	s.Narrow[mem.E5M2] = narrowE5M2AVX512
 	s.Streams[mem.F32][mem.E5M2].Axpy = axpyE5M2AsF32AVX512
 	s.Streams[mem.F32][mem.E5M2].Dot = dotE5M2AsF32AVX512
 	s.Gemm[mem.F32].Along[mem.E5M2], s.Gemm[mem.F32].Across[mem.E5M2] = packE5M2AsF32AVX512, packE5M2AsF32AVX512

@@ -458,6 +458,11 @@ func dotF32AsF16AVX2(c []float32, a []float32, b *byte, pitch int)
 //go:noescape
 func widenE4M3AVX2(dst *byte, src *byte, rows int, width int, dstPitch int, srcPitch int)
 
+// narrowE4M3AVX2 equals Narrow[mem.E4M3] of the portable set.
+//
+//go:noescape
+func narrowE4M3AVX2(dst *byte, src *byte, rows int, width int, dstPitch int, srcPitch int)
+
 // axpyE4M3AsF32AVX2 equals Streams[mem.F32][mem.E4M3].Axpy of the portable set.
 //
 //go:noescape
@@ -477,6 +482,11 @@ func packE4M3AsF32AVX2(dst *byte, src *byte, rows int, width int, dstPitch int, 
 //
 //go:noescape
 func widenE5M2AVX2(dst *byte, src *byte, rows int, width int, dstPitch int, srcPitch int)
+
+// narrowE5M2AVX2 equals Narrow[mem.E5M2] of the portable set.
+//
+//go:noescape
+func narrowE5M2AVX2(dst *byte, src *byte, rows int, width int, dstPitch int, srcPitch int)
 
 // axpyE5M2AsF32AVX2 equals Streams[mem.F32][mem.E5M2].Axpy of the portable set.
 //
@@ -1169,6 +1179,11 @@ func dotF32AsF16AVX512(c []float32, a []float32, b *byte, pitch int)
 //go:noescape
 func widenE4M3AVX512(dst *byte, src *byte, rows int, width int, dstPitch int, srcPitch int)
 
+// narrowE4M3AVX512 equals Narrow[mem.E4M3] of the portable set.
+//
+//go:noescape
+func narrowE4M3AVX512(dst *byte, src *byte, rows int, width int, dstPitch int, srcPitch int)
+
 // axpyE4M3AsF32AVX512 equals Streams[mem.F32][mem.E4M3].Axpy of the portable set.
 //
 //go:noescape
@@ -1188,6 +1203,11 @@ func packE4M3AsF32AVX512(dst *byte, src *byte, rows int, width int, dstPitch int
 //
 //go:noescape
 func widenE5M2AVX512(dst *byte, src *byte, rows int, width int, dstPitch int, srcPitch int)
+
+// narrowE5M2AVX512 equals Narrow[mem.E5M2] of the portable set.
+//
+//go:noescape
+func narrowE5M2AVX512(dst *byte, src *byte, rows int, width int, dstPitch int, srcPitch int)
 
 // axpyE5M2AsF32AVX512 equals Streams[mem.F32][mem.E5M2].Axpy of the portable set.
 //

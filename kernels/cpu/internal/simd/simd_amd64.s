@@ -8684,6 +8684,135 @@ DATA x43800000<>+48(SB)/8, $0x4380000043800000
 DATA x43800000<>+56(SB)/8, $0x4380000043800000
 GLOBL x43800000<>(SB), RODATA|NOPTR, $64
 
+// func narrowE4M3AVX2(dst *byte, src *byte, rows int, width int, dstPitch int, srcPitch int)
+// Requires: AVX, AVX2
+TEXT ·narrowE4M3AVX2(SB), NOSPLIT, $0-48
+	MOVQ         dst+0(FP), AX
+	MOVQ         src+8(FP), CX
+	MOVQ         dstPitch+32(FP), DX
+	MOVQ         srcPitch+40(FP), BX
+	MOVQ         width+24(FP), SI
+	MOVQ         SI, DI
+	ANDQ         $+7, DI
+	SUBQ         DI, SI
+	VMOVQ        DI, X0
+	VPBROADCASTD X0, Y0
+	VPCMPGTD     lanes<>+0(SB), Y0, Y0
+	MOVQ         rows+16(FP), R8
+
+repeat405:
+	XORQ R9, R9
+	CMPQ R9, SI
+	JAE  tail407
+
+vector406:
+	VMOVUPS      (CX)(R9*4), Y1
+	VANDPS       x7fffffff<>+0(SB), Y1, Y2
+	VMOVUPS      x43e00000<>+0(SB), Y3
+	VMINPS       Y2, Y3, Y2
+	VADDPS       x46800000<>+0(SB), Y2, Y3
+	VPSUBD       x46800000<>+0(SB), Y3, Y3
+	VPSRLD       $0x14, Y2, Y4
+	VANDPS       x00000001<>+0(SB), Y4, Y4
+	VPADDD       xc407ffff<>+0(SB), Y2, Y5
+	VPADDD       Y4, Y5, Y4
+	VPSRLD       $0x14, Y4, Y4
+	VCMPPS       $0x11, x3c800000<>+0(SB), Y2, Y2
+	VBLENDVPS    Y2, Y3, Y4, Y2
+	VCMPPS       $0x04, Y1, Y1, Y3
+	VBLENDVPS    Y3, x0000007f<>+0(SB), Y2, Y2
+	VANDPS       x80000000<>+0(SB), Y1, Y1
+	VPSRLD       $0x18, Y1, Y1
+	VORPS        Y1, Y2, Y1
+	VEXTRACTI128 $0x01, Y1, X2
+	VPACKUSDW    X2, X1, X2
+	VPACKUSWB    X2, X2, X1
+	VMOVQ        X1, (AX)(R9*1)
+	ADDQ         $+8, R9
+	CMPQ         R9, SI
+	JB           vector406
+
+tail407:
+	TESTQ        DI, DI
+	JZ           end408
+	VMASKMOVPS   (CX)(R9*4), Y0, Y1
+	VANDPS       x7fffffff<>+0(SB), Y1, Y2
+	VMOVUPS      x43e00000<>+0(SB), Y3
+	VMINPS       Y2, Y3, Y2
+	VADDPS       x46800000<>+0(SB), Y2, Y3
+	VPSUBD       x46800000<>+0(SB), Y3, Y3
+	VPSRLD       $0x14, Y2, Y4
+	VANDPS       x00000001<>+0(SB), Y4, Y4
+	VPADDD       xc407ffff<>+0(SB), Y2, Y5
+	VPADDD       Y4, Y5, Y4
+	VPSRLD       $0x14, Y4, Y4
+	VCMPPS       $0x11, x3c800000<>+0(SB), Y2, Y2
+	VBLENDVPS    Y2, Y3, Y4, Y2
+	VCMPPS       $0x04, Y1, Y1, Y3
+	VBLENDVPS    Y3, x0000007f<>+0(SB), Y2, Y2
+	VANDPS       x80000000<>+0(SB), Y1, Y1
+	VPSRLD       $0x18, Y1, Y1
+	VORPS        Y1, Y2, Y1
+	VEXTRACTI128 $0x01, Y1, X2
+	VPACKUSDW    X2, X1, X2
+	VPACKUSWB    X2, X2, X1
+	MOVQ         DI, R10
+
+repeat409:
+	VPEXTRB $0x00, X1, (AX)(R9*1)
+	VPSRLDQ $0x01, X1, X1
+	INCQ    R9
+	DECQ    R10
+	JNZ     repeat409
+
+end408:
+	ADDQ DX, AX
+	ADDQ BX, CX
+	DECQ R8
+	JNZ  repeat405
+	VZEROUPPER
+	RET
+
+DATA x43e00000<>+0(SB)/8, $0x43e0000043e00000
+DATA x43e00000<>+8(SB)/8, $0x43e0000043e00000
+DATA x43e00000<>+16(SB)/8, $0x43e0000043e00000
+DATA x43e00000<>+24(SB)/8, $0x43e0000043e00000
+DATA x43e00000<>+32(SB)/8, $0x43e0000043e00000
+DATA x43e00000<>+40(SB)/8, $0x43e0000043e00000
+DATA x43e00000<>+48(SB)/8, $0x43e0000043e00000
+DATA x43e00000<>+56(SB)/8, $0x43e0000043e00000
+GLOBL x43e00000<>(SB), RODATA|NOPTR, $64
+
+DATA x46800000<>+0(SB)/8, $0x4680000046800000
+DATA x46800000<>+8(SB)/8, $0x4680000046800000
+DATA x46800000<>+16(SB)/8, $0x4680000046800000
+DATA x46800000<>+24(SB)/8, $0x4680000046800000
+DATA x46800000<>+32(SB)/8, $0x4680000046800000
+DATA x46800000<>+40(SB)/8, $0x4680000046800000
+DATA x46800000<>+48(SB)/8, $0x4680000046800000
+DATA x46800000<>+56(SB)/8, $0x4680000046800000
+GLOBL x46800000<>(SB), RODATA|NOPTR, $64
+
+DATA xc407ffff<>+0(SB)/8, $0xc407ffffc407ffff
+DATA xc407ffff<>+8(SB)/8, $0xc407ffffc407ffff
+DATA xc407ffff<>+16(SB)/8, $0xc407ffffc407ffff
+DATA xc407ffff<>+24(SB)/8, $0xc407ffffc407ffff
+DATA xc407ffff<>+32(SB)/8, $0xc407ffffc407ffff
+DATA xc407ffff<>+40(SB)/8, $0xc407ffffc407ffff
+DATA xc407ffff<>+48(SB)/8, $0xc407ffffc407ffff
+DATA xc407ffff<>+56(SB)/8, $0xc407ffffc407ffff
+GLOBL xc407ffff<>(SB), RODATA|NOPTR, $64
+
+DATA x3c800000<>+0(SB)/8, $0x3c8000003c800000
+DATA x3c800000<>+8(SB)/8, $0x3c8000003c800000
+DATA x3c800000<>+16(SB)/8, $0x3c8000003c800000
+DATA x3c800000<>+24(SB)/8, $0x3c8000003c800000
+DATA x3c800000<>+32(SB)/8, $0x3c8000003c800000
+DATA x3c800000<>+40(SB)/8, $0x3c8000003c800000
+DATA x3c800000<>+48(SB)/8, $0x3c8000003c800000
+DATA x3c800000<>+56(SB)/8, $0x3c8000003c800000
+GLOBL x3c800000<>(SB), RODATA|NOPTR, $64
+
 // func axpyE4M3AsF32AVX2(c []float32, a []float32, b *byte, pitch int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
 TEXT ·axpyE4M3AsF32AVX2(SB), NOSPLIT, $0-64
@@ -8702,9 +8831,9 @@ TEXT ·axpyE4M3AsF32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows405:
+rows410:
 	CMPQ         SI, $+4
-	JB           end406
+	JB           end411
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -8725,9 +8854,9 @@ rows405:
 	SHLQ         $0x02, R13
 	MOVQ         $+64, R14
 	CMPQ         R14, DX
-	JA           rest408
+	JA           rest413
 
-line407:
+line412:
 	LEAQ        -64(R13)(R14*1), R15
 	PREFETCHT1  (R9)(R15*1)
 	PREFETCHT1  (R10)(R15*1)
@@ -8975,14 +9104,14 @@ line407:
 	VMOVUPS     Y7, -32(AX)(R14*4)
 	ADDQ        $+64, R14
 	CMPQ        R14, DX
-	JBE         line407
+	JBE         line412
 
-rest408:
+rest413:
 	SUBQ $+64, R14
 	CMPQ R14, DX
-	JAE  tail410
+	JAE  tail415
 
-vector409:
+vector414:
 	VMOVUPS     (AX)(R14*4), Y7
 	VPMOVSXBW   (R9)(R14*1), X8
 	VPSLLW      $0x07, X8, X8
@@ -9015,21 +9144,21 @@ vector409:
 	VMOVUPS     Y7, (AX)(R14*4)
 	ADDQ        $+8, R14
 	CMPQ        R14, DX
-	JB          vector409
+	JB          vector414
 
-tail410:
+tail415:
 	TESTQ      BX, BX
-	JZ         end411
+	JZ         end416
 	VMASKMOVPS (AX)(R14*4), Y2, Y7
 	MOVQ       BX, R13
 	LEAQ       (R9)(R14*1), R9
 	VMOVUPS    x00000000<>+0(SB), X8
 
-repeat412:
+repeat417:
 	VPSLLDQ     $0x01, X8, X8
 	VPINSRB     $0x00, -1(R9)(R13*1), X8, X8
 	DECQ        R13
-	JNZ         repeat412
+	JNZ         repeat417
 	VPMOVSXBW   X8, X8
 	VPSLLW      $0x07, X8, X8
 	VPADDW      X0, X8, X9
@@ -9041,11 +9170,11 @@ repeat412:
 	LEAQ        (R10)(R14*1), R10
 	VMOVUPS     x00000000<>+0(SB), X3
 
-repeat413:
+repeat418:
 	VPSLLDQ     $0x01, X3, X3
 	VPINSRB     $0x00, -1(R10)(R9*1), X3, X3
 	DECQ        R9
-	JNZ         repeat413
+	JNZ         repeat418
 	VPMOVSXBW   X3, X3
 	VPSLLW      $0x07, X3, X3
 	VPADDW      X0, X3, X8
@@ -9057,11 +9186,11 @@ repeat413:
 	LEAQ        (R11)(R14*1), R10
 	VMOVUPS     x00000000<>+0(SB), X3
 
-repeat414:
+repeat419:
 	VPSLLDQ     $0x01, X3, X3
 	VPINSRB     $0x00, -1(R10)(R9*1), X3, X3
 	DECQ        R9
-	JNZ         repeat414
+	JNZ         repeat419
 	VPMOVSXBW   X3, X3
 	VPSLLW      $0x07, X3, X3
 	VPADDW      X0, X3, X4
@@ -9073,11 +9202,11 @@ repeat414:
 	LEAQ        (R12)(R14*1), R10
 	VMOVUPS     x00000000<>+0(SB), X3
 
-repeat415:
+repeat420:
 	VPSLLDQ     $0x01, X3, X3
 	VPINSRB     $0x00, -1(R10)(R9*1), X3, X3
 	DECQ        R9
-	JNZ         repeat415
+	JNZ         repeat420
 	VPMOVSXBW   X3, X3
 	VPSLLW      $0x07, X3, X3
 	VPADDW      X0, X3, X4
@@ -9087,15 +9216,15 @@ repeat415:
 	VFMADD231PS Y3, Y6, Y7
 	VMASKMOVPS  Y7, Y2, (AX)(R14*4)
 
-end411:
+end416:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows405
+	JMP  rows410
 
-end406:
-rows416:
+end411:
+rows421:
 	CMPQ         SI, $+1
-	JB           end417
+	JB           end422
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Y3
@@ -9104,9 +9233,9 @@ rows416:
 	SHLQ         $0x02, R10
 	MOVQ         $+64, R11
 	CMPQ         R11, DX
-	JA           rest419
+	JA           rest424
 
-line418:
+line423:
 	LEAQ        -64(R10)(R11*1), R12
 	PREFETCHT1  (R9)(R12*1)
 	VMOVUPS     -256(AX)(R11*4), Y4
@@ -9183,14 +9312,14 @@ line418:
 	VMOVUPS     Y4, -32(AX)(R11*4)
 	ADDQ        $+64, R11
 	CMPQ        R11, DX
-	JBE         line418
+	JBE         line423
 
-rest419:
+rest424:
 	SUBQ $+64, R11
 	CMPQ R11, DX
-	JAE  tail421
+	JAE  tail426
 
-vector420:
+vector425:
 	VMOVUPS     (AX)(R11*4), Y4
 	VPMOVSXBW   (R9)(R11*1), X5
 	VPSLLW      $0x07, X5, X5
@@ -9202,21 +9331,21 @@ vector420:
 	VMOVUPS     Y4, (AX)(R11*4)
 	ADDQ        $+8, R11
 	CMPQ        R11, DX
-	JB          vector420
+	JB          vector425
 
-tail421:
+tail426:
 	TESTQ      BX, BX
-	JZ         end422
+	JZ         end427
 	VMASKMOVPS (AX)(R11*4), Y2, Y4
 	MOVQ       BX, R10
 	LEAQ       (R9)(R11*1), R9
 	VMOVUPS    x00000000<>+0(SB), X5
 
-repeat423:
+repeat428:
 	VPSLLDQ     $0x01, X5, X5
 	VPINSRB     $0x00, -1(R9)(R10*1), X5, X5
 	DECQ        R10
-	JNZ         repeat423
+	JNZ         repeat428
 	VPMOVSXBW   X5, X5
 	VPSLLW      $0x07, X5, X5
 	VPADDW      X0, X5, X6
@@ -9226,12 +9355,12 @@ repeat423:
 	VFMADD231PS Y5, Y3, Y4
 	VMASKMOVPS  Y4, Y2, (AX)(R11*4)
 
-end422:
+end427:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows416
+	JMP  rows421
 
-end417:
+end422:
 	VZEROUPPER
 	RET
 
@@ -9253,9 +9382,9 @@ TEXT ·dotE4M3AsF32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows424:
+rows429:
 	CMPQ    SI, $+4
-	JB      end425
+	JB      end430
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -9272,9 +9401,9 @@ rows424:
 	LEAQ    (R9)(R13*4), R13
 	MOVQ    $+64, R14
 	CMPQ    R14, DX
-	JA      rest427
+	JA      rest432
 
-line426:
+line431:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
 	PREFETCHT1  128(R13)
@@ -9514,14 +9643,14 @@ line426:
 	VFMADD231PS Y8, Y7, Y6
 	ADDQ        $+64, R14
 	CMPQ        R14, DX
-	JBE         line426
+	JBE         line431
 
-rest427:
+rest432:
 	SUBQ $+64, R14
 	CMPQ R14, DX
-	JAE  tail429
+	JAE  tail434
 
-vector428:
+vector433:
 	VMOVUPS     (CX)(R14*4), Y7
 	VPMOVSXBW   (R9)(R14*1), X8
 	VPSLLW      $0x07, X8, X8
@@ -9553,21 +9682,21 @@ vector428:
 	VFMADD231PS Y8, Y7, Y6
 	ADDQ        $+8, R14
 	CMPQ        R14, DX
-	JB          vector428
+	JB          vector433
 
-tail429:
+tail434:
 	TESTQ      BX, BX
-	JZ         end430
+	JZ         end435
 	VMASKMOVPS (CX)(R14*4), Y2, Y7
 	MOVQ       BX, R13
 	LEAQ       (R9)(R14*1), R9
 	VMOVUPS    x00000000<>+0(SB), X8
 
-repeat431:
+repeat436:
 	VPSLLDQ     $0x01, X8, X8
 	VPINSRB     $0x00, -1(R9)(R13*1), X8, X8
 	DECQ        R13
-	JNZ         repeat431
+	JNZ         repeat436
 	VPMOVSXBW   X8, X8
 	VPSLLW      $0x07, X8, X8
 	VPADDW      X0, X8, X9
@@ -9579,11 +9708,11 @@ repeat431:
 	LEAQ        (R10)(R14*1), R10
 	VMOVUPS     x00000000<>+0(SB), X8
 
-repeat432:
+repeat437:
 	VPSLLDQ     $0x01, X8, X8
 	VPINSRB     $0x00, -1(R10)(R9*1), X8, X8
 	DECQ        R9
-	JNZ         repeat432
+	JNZ         repeat437
 	VPMOVSXBW   X8, X8
 	VPSLLW      $0x07, X8, X8
 	VPADDW      X0, X8, X9
@@ -9595,11 +9724,11 @@ repeat432:
 	LEAQ        (R11)(R14*1), R10
 	VMOVUPS     x00000000<>+0(SB), X8
 
-repeat433:
+repeat438:
 	VPSLLDQ     $0x01, X8, X8
 	VPINSRB     $0x00, -1(R10)(R9*1), X8, X8
 	DECQ        R9
-	JNZ         repeat433
+	JNZ         repeat438
 	VPMOVSXBW   X8, X8
 	VPSLLW      $0x07, X8, X8
 	VPADDW      X0, X8, X9
@@ -9611,11 +9740,11 @@ repeat433:
 	LEAQ        (R12)(R14*1), R10
 	VMOVUPS     x00000000<>+0(SB), X8
 
-repeat434:
+repeat439:
 	VPSLLDQ     $0x01, X8, X8
 	VPINSRB     $0x00, -1(R10)(R9*1), X8, X8
 	DECQ        R9
-	JNZ         repeat434
+	JNZ         repeat439
 	VPMOVSXBW   X8, X8
 	VPSLLW      $0x07, X8, X8
 	VPADDW      X0, X8, X9
@@ -9624,7 +9753,7 @@ repeat434:
 	VCVTPH2PS   X8, Y8
 	VFMADD231PS Y8, Y7, Y6
 
-end430:
+end435:
 	VMULPS     x43800000<>+0(SB), Y3, Y3
 	VPERM2F128 $0x01, Y3, Y3, Y7
 	VADDPS     Y7, Y3, Y3
@@ -9663,12 +9792,12 @@ end430:
 	VMOVSS     X3, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows424
+	JMP        rows429
 
-end425:
-rows435:
+end430:
+rows440:
 	CMPQ    SI, $+1
-	JB      end436
+	JB      end441
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Y3
@@ -9676,9 +9805,9 @@ rows435:
 	LEAQ    (R9)(R10*1), R10
 	MOVQ    $+64, R11
 	CMPQ    R11, DX
-	JA      rest438
+	JA      rest443
 
-line437:
+line442:
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
 	VMOVUPS     -256(CX)(R11*4), Y4
@@ -9747,14 +9876,14 @@ line437:
 	VFMADD231PS Y5, Y4, Y3
 	ADDQ        $+64, R11
 	CMPQ        R11, DX
-	JBE         line437
+	JBE         line442
 
-rest438:
+rest443:
 	SUBQ $+64, R11
 	CMPQ R11, DX
-	JAE  tail440
+	JAE  tail445
 
-vector439:
+vector444:
 	VMOVUPS     (CX)(R11*4), Y4
 	VPMOVSXBW   (R9)(R11*1), X5
 	VPSLLW      $0x07, X5, X5
@@ -9765,21 +9894,21 @@ vector439:
 	VFMADD231PS Y5, Y4, Y3
 	ADDQ        $+8, R11
 	CMPQ        R11, DX
-	JB          vector439
+	JB          vector444
 
-tail440:
+tail445:
 	TESTQ      BX, BX
-	JZ         end441
+	JZ         end446
 	VMASKMOVPS (CX)(R11*4), Y2, Y4
 	MOVQ       BX, R10
 	LEAQ       (R9)(R11*1), R9
 	VMOVUPS    x00000000<>+0(SB), X5
 
-repeat442:
+repeat447:
 	VPSLLDQ     $0x01, X5, X5
 	VPINSRB     $0x00, -1(R9)(R10*1), X5, X5
 	DECQ        R10
-	JNZ         repeat442
+	JNZ         repeat447
 	VPMOVSXBW   X5, X5
 	VPSLLW      $0x07, X5, X5
 	VPADDW      X0, X5, X6
@@ -9788,7 +9917,7 @@ repeat442:
 	VCVTPH2PS   X5, Y5
 	VFMADD231PS Y5, Y4, Y3
 
-end441:
+end446:
 	VMULPS     x43800000<>+0(SB), Y3, Y3
 	VPERM2F128 $0x01, Y3, Y3, Y4
 	VADDPS     Y4, Y3, Y3
@@ -9800,9 +9929,9 @@ end441:
 	VMOVSS     X3, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows435
+	JMP        rows440
 
-end436:
+end441:
 	VZEROUPPER
 	RET
 
@@ -9823,14 +9952,14 @@ TEXT ·packE4M3AsF32AVX2(SB), NOSPLIT, $0-56
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	MOVQ         rows+16(FP), R9
 
-repeat443:
+repeat448:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail445
+	JAE  tail450
 
-vector444:
+vector449:
 	PREFETCHT0 (R11)(R12*1)
 	VPMOVSXBW  (CX)(R12*1), X0
 	VPSLLW     $0x07, X0, X0
@@ -9843,21 +9972,21 @@ vector444:
 	ADDQ       SI, R10
 	ADDQ       $+8, R12
 	CMPQ       R12, DI
-	JB         vector444
+	JB         vector449
 
-tail445:
+tail450:
 	TESTQ      R8, R8
-	JZ         end446
+	JZ         end451
 	PREFETCHT0 (R11)(R12*1)
 	MOVQ       R8, R11
 	LEAQ       (CX)(R12*1), R12
 	VMOVUPS    x00000000<>+0(SB), X0
 
-repeat447:
+repeat452:
 	VPSLLDQ   $0x01, X0, X0
 	VPINSRB   $0x00, -1(R12)(R11*1), X0, X0
 	DECQ      R11
-	JNZ       repeat447
+	JNZ       repeat452
 	VPMOVSXBW X0, X0
 	VPSLLW    $0x07, X0, X0
 	VPADDW    x00800080<>+0(SB), X0, X1
@@ -9868,11 +9997,11 @@ repeat447:
 	VMOVUPS   Y0, (R10)
 	ADDQ      SI, R10
 
-end446:
+end451:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat443
+	JNZ  repeat448
 	VZEROUPPER
 	RET
 
@@ -9892,44 +10021,173 @@ TEXT ·widenE5M2AVX2(SB), NOSPLIT, $0-48
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	MOVQ         rows+16(FP), R8
 
-repeat448:
+repeat453:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail450
+	JAE  tail455
 
-vector449:
+vector454:
 	VPMOVSXBW (CX)(R9*1), X1
 	VPSLLW    $0x08, X1, X1
 	VCVTPH2PS X1, Y1
 	VMOVUPS   Y1, (AX)(R9*4)
 	ADDQ      $+8, R9
 	CMPQ      R9, SI
-	JB        vector449
+	JB        vector454
 
-tail450:
+tail455:
 	TESTQ   DI, DI
-	JZ      end451
+	JZ      end456
 	MOVQ    DI, R10
 	LEAQ    (CX)(R9*1), R11
 	VMOVUPS x00000000<>+0(SB), X1
 
-repeat452:
+repeat457:
 	VPSLLDQ    $0x01, X1, X1
 	VPINSRB    $0x00, -1(R11)(R10*1), X1, X1
 	DECQ       R10
-	JNZ        repeat452
+	JNZ        repeat457
 	VPMOVSXBW  X1, X1
 	VPSLLW     $0x08, X1, X1
 	VCVTPH2PS  X1, Y1
 	VMASKMOVPS Y1, Y0, (AX)(R9*4)
 
-end451:
+end456:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat448
+	JNZ  repeat453
 	VZEROUPPER
 	RET
+
+// func narrowE5M2AVX2(dst *byte, src *byte, rows int, width int, dstPitch int, srcPitch int)
+// Requires: AVX, AVX2
+TEXT ·narrowE5M2AVX2(SB), NOSPLIT, $0-48
+	MOVQ         dst+0(FP), AX
+	MOVQ         src+8(FP), CX
+	MOVQ         dstPitch+32(FP), DX
+	MOVQ         srcPitch+40(FP), BX
+	MOVQ         width+24(FP), SI
+	MOVQ         SI, DI
+	ANDQ         $+7, DI
+	SUBQ         DI, SI
+	VMOVQ        DI, X0
+	VPBROADCASTD X0, Y0
+	VPCMPGTD     lanes<>+0(SB), Y0, Y0
+	MOVQ         rows+16(FP), R8
+
+repeat458:
+	XORQ R9, R9
+	CMPQ R9, SI
+	JAE  tail460
+
+vector459:
+	VMOVUPS      (CX)(R9*4), Y1
+	VANDPS       x7fffffff<>+0(SB), Y1, Y2
+	VMOVUPS      x47800000<>+0(SB), Y3
+	VMINPS       Y2, Y3, Y2
+	VADDPS       x43000000<>+0(SB), Y2, Y3
+	VPSUBD       x43000000<>+0(SB), Y3, Y3
+	VPSRLD       $0x15, Y2, Y4
+	VANDPS       x00000001<>+0(SB), Y4, Y4
+	VPADDD       xc80fffff<>+0(SB), Y2, Y5
+	VPADDD       Y4, Y5, Y4
+	VPSRLD       $0x15, Y4, Y4
+	VCMPPS       $0x11, x38800000<>+0(SB), Y2, Y2
+	VBLENDVPS    Y2, Y3, Y4, Y2
+	VCMPPS       $0x04, Y1, Y1, Y3
+	VBLENDVPS    Y3, x0000007f<>+0(SB), Y2, Y2
+	VANDPS       x80000000<>+0(SB), Y1, Y1
+	VPSRLD       $0x18, Y1, Y1
+	VORPS        Y1, Y2, Y1
+	VEXTRACTI128 $0x01, Y1, X2
+	VPACKUSDW    X2, X1, X2
+	VPACKUSWB    X2, X2, X1
+	VMOVQ        X1, (AX)(R9*1)
+	ADDQ         $+8, R9
+	CMPQ         R9, SI
+	JB           vector459
+
+tail460:
+	TESTQ        DI, DI
+	JZ           end461
+	VMASKMOVPS   (CX)(R9*4), Y0, Y1
+	VANDPS       x7fffffff<>+0(SB), Y1, Y2
+	VMOVUPS      x47800000<>+0(SB), Y3
+	VMINPS       Y2, Y3, Y2
+	VADDPS       x43000000<>+0(SB), Y2, Y3
+	VPSUBD       x43000000<>+0(SB), Y3, Y3
+	VPSRLD       $0x15, Y2, Y4
+	VANDPS       x00000001<>+0(SB), Y4, Y4
+	VPADDD       xc80fffff<>+0(SB), Y2, Y5
+	VPADDD       Y4, Y5, Y4
+	VPSRLD       $0x15, Y4, Y4
+	VCMPPS       $0x11, x38800000<>+0(SB), Y2, Y2
+	VBLENDVPS    Y2, Y3, Y4, Y2
+	VCMPPS       $0x04, Y1, Y1, Y3
+	VBLENDVPS    Y3, x0000007f<>+0(SB), Y2, Y2
+	VANDPS       x80000000<>+0(SB), Y1, Y1
+	VPSRLD       $0x18, Y1, Y1
+	VORPS        Y1, Y2, Y1
+	VEXTRACTI128 $0x01, Y1, X2
+	VPACKUSDW    X2, X1, X2
+	VPACKUSWB    X2, X2, X1
+	MOVQ         DI, R10
+
+repeat462:
+	VPEXTRB $0x00, X1, (AX)(R9*1)
+	VPSRLDQ $0x01, X1, X1
+	INCQ    R9
+	DECQ    R10
+	JNZ     repeat462
+
+end461:
+	ADDQ DX, AX
+	ADDQ BX, CX
+	DECQ R8
+	JNZ  repeat458
+	VZEROUPPER
+	RET
+
+DATA x47800000<>+0(SB)/8, $0x4780000047800000
+DATA x47800000<>+8(SB)/8, $0x4780000047800000
+DATA x47800000<>+16(SB)/8, $0x4780000047800000
+DATA x47800000<>+24(SB)/8, $0x4780000047800000
+DATA x47800000<>+32(SB)/8, $0x4780000047800000
+DATA x47800000<>+40(SB)/8, $0x4780000047800000
+DATA x47800000<>+48(SB)/8, $0x4780000047800000
+DATA x47800000<>+56(SB)/8, $0x4780000047800000
+GLOBL x47800000<>(SB), RODATA|NOPTR, $64
+
+DATA x43000000<>+0(SB)/8, $0x4300000043000000
+DATA x43000000<>+8(SB)/8, $0x4300000043000000
+DATA x43000000<>+16(SB)/8, $0x4300000043000000
+DATA x43000000<>+24(SB)/8, $0x4300000043000000
+DATA x43000000<>+32(SB)/8, $0x4300000043000000
+DATA x43000000<>+40(SB)/8, $0x4300000043000000
+DATA x43000000<>+48(SB)/8, $0x4300000043000000
+DATA x43000000<>+56(SB)/8, $0x4300000043000000
+GLOBL x43000000<>(SB), RODATA|NOPTR, $64
+
+DATA xc80fffff<>+0(SB)/8, $0xc80fffffc80fffff
+DATA xc80fffff<>+8(SB)/8, $0xc80fffffc80fffff
+DATA xc80fffff<>+16(SB)/8, $0xc80fffffc80fffff
+DATA xc80fffff<>+24(SB)/8, $0xc80fffffc80fffff
+DATA xc80fffff<>+32(SB)/8, $0xc80fffffc80fffff
+DATA xc80fffff<>+40(SB)/8, $0xc80fffffc80fffff
+DATA xc80fffff<>+48(SB)/8, $0xc80fffffc80fffff
+DATA xc80fffff<>+56(SB)/8, $0xc80fffffc80fffff
+GLOBL xc80fffff<>(SB), RODATA|NOPTR, $64
+
+DATA x38800000<>+0(SB)/8, $0x3880000038800000
+DATA x38800000<>+8(SB)/8, $0x3880000038800000
+DATA x38800000<>+16(SB)/8, $0x3880000038800000
+DATA x38800000<>+24(SB)/8, $0x3880000038800000
+DATA x38800000<>+32(SB)/8, $0x3880000038800000
+DATA x38800000<>+40(SB)/8, $0x3880000038800000
+DATA x38800000<>+48(SB)/8, $0x3880000038800000
+DATA x38800000<>+56(SB)/8, $0x3880000038800000
+GLOBL x38800000<>(SB), RODATA|NOPTR, $64
 
 // func axpyE5M2AsF32AVX2(c []float32, a []float32, b *byte, pitch int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
@@ -9947,9 +10205,9 @@ TEXT ·axpyE5M2AsF32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows453:
+rows463:
 	CMPQ         SI, $+4
-	JB           end454
+	JB           end464
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -9966,9 +10224,9 @@ rows453:
 	SHLQ         $0x02, R13
 	MOVQ         $+64, R14
 	CMPQ         R14, DX
-	JA           rest456
+	JA           rest466
 
-line455:
+line465:
 	LEAQ        -64(R13)(R14*1), R15
 	PREFETCHT1  (R9)(R15*1)
 	PREFETCHT1  (R10)(R15*1)
@@ -10120,14 +10378,14 @@ line455:
 	VMOVUPS     Y5, -32(AX)(R14*4)
 	ADDQ        $+64, R14
 	CMPQ        R14, DX
-	JBE         line455
+	JBE         line465
 
-rest456:
+rest466:
 	SUBQ $+64, R14
 	CMPQ R14, DX
-	JAE  tail458
+	JAE  tail468
 
-vector457:
+vector467:
 	VMOVUPS     (AX)(R14*4), Y5
 	VPMOVSXBW   (R9)(R14*1), X6
 	VPSLLW      $0x08, X6, X6
@@ -10148,21 +10406,21 @@ vector457:
 	VMOVUPS     Y5, (AX)(R14*4)
 	ADDQ        $+8, R14
 	CMPQ        R14, DX
-	JB          vector457
+	JB          vector467
 
-tail458:
+tail468:
 	TESTQ      BX, BX
-	JZ         end459
+	JZ         end469
 	VMASKMOVPS (AX)(R14*4), Y0, Y5
 	MOVQ       BX, R13
 	LEAQ       (R9)(R14*1), R9
 	VMOVUPS    x00000000<>+0(SB), X6
 
-repeat460:
+repeat470:
 	VPSLLDQ     $0x01, X6, X6
 	VPINSRB     $0x00, -1(R9)(R13*1), X6, X6
 	DECQ        R13
-	JNZ         repeat460
+	JNZ         repeat470
 	VPMOVSXBW   X6, X6
 	VPSLLW      $0x08, X6, X6
 	VCVTPH2PS   X6, Y6
@@ -10171,11 +10429,11 @@ repeat460:
 	LEAQ        (R10)(R14*1), R10
 	VMOVUPS     x00000000<>+0(SB), X1
 
-repeat461:
+repeat471:
 	VPSLLDQ     $0x01, X1, X1
 	VPINSRB     $0x00, -1(R10)(R9*1), X1, X1
 	DECQ        R9
-	JNZ         repeat461
+	JNZ         repeat471
 	VPMOVSXBW   X1, X1
 	VPSLLW      $0x08, X1, X1
 	VCVTPH2PS   X1, Y1
@@ -10184,11 +10442,11 @@ repeat461:
 	LEAQ        (R11)(R14*1), R10
 	VMOVUPS     x00000000<>+0(SB), X1
 
-repeat462:
+repeat472:
 	VPSLLDQ     $0x01, X1, X1
 	VPINSRB     $0x00, -1(R10)(R9*1), X1, X1
 	DECQ        R9
-	JNZ         repeat462
+	JNZ         repeat472
 	VPMOVSXBW   X1, X1
 	VPSLLW      $0x08, X1, X1
 	VCVTPH2PS   X1, Y1
@@ -10197,26 +10455,26 @@ repeat462:
 	LEAQ        (R12)(R14*1), R10
 	VMOVUPS     x00000000<>+0(SB), X1
 
-repeat463:
+repeat473:
 	VPSLLDQ     $0x01, X1, X1
 	VPINSRB     $0x00, -1(R10)(R9*1), X1, X1
 	DECQ        R9
-	JNZ         repeat463
+	JNZ         repeat473
 	VPMOVSXBW   X1, X1
 	VPSLLW      $0x08, X1, X1
 	VCVTPH2PS   X1, Y1
 	VFMADD231PS Y1, Y4, Y5
 	VMASKMOVPS  Y5, Y0, (AX)(R14*4)
 
-end459:
+end469:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows453
+	JMP  rows463
 
-end454:
-rows464:
+end464:
+rows474:
 	CMPQ         SI, $+1
-	JB           end465
+	JB           end475
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Y1
@@ -10224,9 +10482,9 @@ rows464:
 	SHLQ         $0x02, R10
 	MOVQ         $+64, R11
 	CMPQ         R11, DX
-	JA           rest467
+	JA           rest477
 
-line466:
+line476:
 	LEAQ        -64(R10)(R11*1), R12
 	PREFETCHT1  (R9)(R12*1)
 	VMOVUPS     -256(AX)(R11*4), Y2
@@ -10279,14 +10537,14 @@ line466:
 	VMOVUPS     Y2, -32(AX)(R11*4)
 	ADDQ        $+64, R11
 	CMPQ        R11, DX
-	JBE         line466
+	JBE         line476
 
-rest467:
+rest477:
 	SUBQ $+64, R11
 	CMPQ R11, DX
-	JAE  tail469
+	JAE  tail479
 
-vector468:
+vector478:
 	VMOVUPS     (AX)(R11*4), Y2
 	VPMOVSXBW   (R9)(R11*1), X3
 	VPSLLW      $0x08, X3, X3
@@ -10295,33 +10553,33 @@ vector468:
 	VMOVUPS     Y2, (AX)(R11*4)
 	ADDQ        $+8, R11
 	CMPQ        R11, DX
-	JB          vector468
+	JB          vector478
 
-tail469:
+tail479:
 	TESTQ      BX, BX
-	JZ         end470
+	JZ         end480
 	VMASKMOVPS (AX)(R11*4), Y0, Y2
 	MOVQ       BX, R10
 	LEAQ       (R9)(R11*1), R9
 	VMOVUPS    x00000000<>+0(SB), X3
 
-repeat471:
+repeat481:
 	VPSLLDQ     $0x01, X3, X3
 	VPINSRB     $0x00, -1(R9)(R10*1), X3, X3
 	DECQ        R10
-	JNZ         repeat471
+	JNZ         repeat481
 	VPMOVSXBW   X3, X3
 	VPSLLW      $0x08, X3, X3
 	VCVTPH2PS   X3, Y3
 	VFMADD231PS Y3, Y1, Y2
 	VMASKMOVPS  Y2, Y0, (AX)(R11*4)
 
-end470:
+end480:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows464
+	JMP  rows474
 
-end465:
+end475:
 	VZEROUPPER
 	RET
 
@@ -10341,9 +10599,9 @@ TEXT ·dotE5M2AsF32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         b+48(FP), DI
 	MOVQ         pitch+56(FP), R8
 
-rows472:
+rows482:
 	CMPQ    SI, $+4
-	JB      end473
+	JB      end483
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -10360,9 +10618,9 @@ rows472:
 	LEAQ    (R9)(R13*4), R13
 	MOVQ    $+64, R14
 	CMPQ    R14, DX
-	JA      rest475
+	JA      rest485
 
-line474:
+line484:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
 	PREFETCHT1  128(R13)
@@ -10506,14 +10764,14 @@ line474:
 	VFMADD231PS Y6, Y5, Y4
 	ADDQ        $+64, R14
 	CMPQ        R14, DX
-	JBE         line474
+	JBE         line484
 
-rest475:
+rest485:
 	SUBQ $+64, R14
 	CMPQ R14, DX
-	JAE  tail477
+	JAE  tail487
 
-vector476:
+vector486:
 	VMOVUPS     (CX)(R14*4), Y5
 	VPMOVSXBW   (R9)(R14*1), X6
 	VPSLLW      $0x08, X6, X6
@@ -10533,21 +10791,21 @@ vector476:
 	VFMADD231PS Y6, Y5, Y4
 	ADDQ        $+8, R14
 	CMPQ        R14, DX
-	JB          vector476
+	JB          vector486
 
-tail477:
+tail487:
 	TESTQ      BX, BX
-	JZ         end478
+	JZ         end488
 	VMASKMOVPS (CX)(R14*4), Y0, Y5
 	MOVQ       BX, R13
 	LEAQ       (R9)(R14*1), R9
 	VMOVUPS    x00000000<>+0(SB), X6
 
-repeat479:
+repeat489:
 	VPSLLDQ     $0x01, X6, X6
 	VPINSRB     $0x00, -1(R9)(R13*1), X6, X6
 	DECQ        R13
-	JNZ         repeat479
+	JNZ         repeat489
 	VPMOVSXBW   X6, X6
 	VPSLLW      $0x08, X6, X6
 	VCVTPH2PS   X6, Y6
@@ -10556,11 +10814,11 @@ repeat479:
 	LEAQ        (R10)(R14*1), R10
 	VMOVUPS     x00000000<>+0(SB), X6
 
-repeat480:
+repeat490:
 	VPSLLDQ     $0x01, X6, X6
 	VPINSRB     $0x00, -1(R10)(R9*1), X6, X6
 	DECQ        R9
-	JNZ         repeat480
+	JNZ         repeat490
 	VPMOVSXBW   X6, X6
 	VPSLLW      $0x08, X6, X6
 	VCVTPH2PS   X6, Y6
@@ -10569,11 +10827,11 @@ repeat480:
 	LEAQ        (R11)(R14*1), R10
 	VMOVUPS     x00000000<>+0(SB), X6
 
-repeat481:
+repeat491:
 	VPSLLDQ     $0x01, X6, X6
 	VPINSRB     $0x00, -1(R10)(R9*1), X6, X6
 	DECQ        R9
-	JNZ         repeat481
+	JNZ         repeat491
 	VPMOVSXBW   X6, X6
 	VPSLLW      $0x08, X6, X6
 	VCVTPH2PS   X6, Y6
@@ -10582,17 +10840,17 @@ repeat481:
 	LEAQ        (R12)(R14*1), R10
 	VMOVUPS     x00000000<>+0(SB), X6
 
-repeat482:
+repeat492:
 	VPSLLDQ     $0x01, X6, X6
 	VPINSRB     $0x00, -1(R10)(R9*1), X6, X6
 	DECQ        R9
-	JNZ         repeat482
+	JNZ         repeat492
 	VPMOVSXBW   X6, X6
 	VPSLLW      $0x08, X6, X6
 	VCVTPH2PS   X6, Y6
 	VFMADD231PS Y6, Y5, Y4
 
-end478:
+end488:
 	VPERM2F128 $0x01, Y1, Y1, Y5
 	VADDPS     Y5, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y5
@@ -10627,12 +10885,12 @@ end478:
 	VMOVSS     X1, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows472
+	JMP        rows482
 
-end473:
-rows483:
+end483:
+rows493:
 	CMPQ    SI, $+1
-	JB      end484
+	JB      end494
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Y1
@@ -10640,9 +10898,9 @@ rows483:
 	LEAQ    (R9)(R10*1), R10
 	MOVQ    $+64, R11
 	CMPQ    R11, DX
-	JA      rest486
+	JA      rest496
 
-line485:
+line495:
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
 	VMOVUPS     -256(CX)(R11*4), Y2
@@ -10687,14 +10945,14 @@ line485:
 	VFMADD231PS Y3, Y2, Y1
 	ADDQ        $+64, R11
 	CMPQ        R11, DX
-	JBE         line485
+	JBE         line495
 
-rest486:
+rest496:
 	SUBQ $+64, R11
 	CMPQ R11, DX
-	JAE  tail488
+	JAE  tail498
 
-vector487:
+vector497:
 	VMOVUPS     (CX)(R11*4), Y2
 	VPMOVSXBW   (R9)(R11*1), X3
 	VPSLLW      $0x08, X3, X3
@@ -10702,27 +10960,27 @@ vector487:
 	VFMADD231PS Y3, Y2, Y1
 	ADDQ        $+8, R11
 	CMPQ        R11, DX
-	JB          vector487
+	JB          vector497
 
-tail488:
+tail498:
 	TESTQ      BX, BX
-	JZ         end489
+	JZ         end499
 	VMASKMOVPS (CX)(R11*4), Y0, Y2
 	MOVQ       BX, R10
 	LEAQ       (R9)(R11*1), R9
 	VMOVUPS    x00000000<>+0(SB), X3
 
-repeat490:
+repeat500:
 	VPSLLDQ     $0x01, X3, X3
 	VPINSRB     $0x00, -1(R9)(R10*1), X3, X3
 	DECQ        R10
-	JNZ         repeat490
+	JNZ         repeat500
 	VPMOVSXBW   X3, X3
 	VPSLLW      $0x08, X3, X3
 	VCVTPH2PS   X3, Y3
 	VFMADD231PS Y3, Y2, Y1
 
-end489:
+end499:
 	VPERM2F128 $0x01, Y1, Y1, Y2
 	VADDPS     Y2, Y1, Y1
 	VPERMILPS  $0x4e, Y1, Y2
@@ -10733,9 +10991,9 @@ end489:
 	VMOVSS     X1, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows483
+	JMP        rows493
 
-end484:
+end494:
 	VZEROUPPER
 	RET
 
@@ -10756,14 +11014,14 @@ TEXT ·packE5M2AsF32AVX2(SB), NOSPLIT, $0-56
 	VPCMPGTD     lanes<>+0(SB), Y0, Y0
 	MOVQ         rows+16(FP), R9
 
-repeat491:
+repeat501:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail493
+	JAE  tail503
 
-vector492:
+vector502:
 	PREFETCHT0 (R11)(R12*1)
 	VPMOVSXBW  (CX)(R12*1), X0
 	VPSLLW     $0x08, X0, X0
@@ -10772,32 +11030,32 @@ vector492:
 	ADDQ       SI, R10
 	ADDQ       $+8, R12
 	CMPQ       R12, DI
-	JB         vector492
+	JB         vector502
 
-tail493:
+tail503:
 	TESTQ      R8, R8
-	JZ         end494
+	JZ         end504
 	PREFETCHT0 (R11)(R12*1)
 	MOVQ       R8, R11
 	LEAQ       (CX)(R12*1), R12
 	VMOVUPS    x00000000<>+0(SB), X0
 
-repeat495:
+repeat505:
 	VPSLLDQ   $0x01, X0, X0
 	VPINSRB   $0x00, -1(R12)(R11*1), X0, X0
 	DECQ      R11
-	JNZ       repeat495
+	JNZ       repeat505
 	VPMOVSXBW X0, X0
 	VPSLLW    $0x08, X0, X0
 	VCVTPH2PS X0, Y0
 	VMOVUPS   Y0, (R10)
 	ADDQ      SI, R10
 
-end494:
+end504:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat491
+	JNZ  repeat501
 	VZEROUPPER
 	RET
 
@@ -10809,7 +11067,7 @@ TEXT ·absDoubleAVX2(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat496:
+repeat506:
 	VMOVUPS (CX), Y0
 	VMOVUPS (DX), Y1
 	VANDPS  x8000000000000000<>+0(SB), Y0, Y1
@@ -10819,7 +11077,7 @@ repeat496:
 	ADDQ    $0x20, CX
 	ADDQ    $0x20, DX
 	DECQ    BX
-	JNZ     repeat496
+	JNZ     repeat506
 	VZEROUPPER
 	RET
 
@@ -10841,7 +11099,7 @@ TEXT ·signDoubleAVX2(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat497:
+repeat507:
 	VMOVUPS   (CX), Y0
 	VMOVUPS   (DX), Y1
 	VCMPPD    $0x03, Y0, Y0, Y1
@@ -10858,7 +11116,7 @@ repeat497:
 	ADDQ      $0x20, CX
 	ADDQ      $0x20, DX
 	DECQ      BX
-	JNZ       repeat497
+	JNZ       repeat507
 	VZEROUPPER
 	RET
 
@@ -10890,7 +11148,7 @@ TEXT ·negDoubleAVX2(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat498:
+repeat508:
 	VMOVUPS (CX), Y0
 	VMOVUPS (DX), Y1
 	VXORPS  x8000000000000000<>+0(SB), Y0, Y0
@@ -10899,7 +11157,7 @@ repeat498:
 	ADDQ    $0x20, CX
 	ADDQ    $0x20, DX
 	DECQ    BX
-	JNZ     repeat498
+	JNZ     repeat508
 	VZEROUPPER
 	RET
 
@@ -10911,7 +11169,7 @@ TEXT ·squareDoubleAVX2(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat499:
+repeat509:
 	VMOVUPS (CX), Y0
 	VMOVUPS (DX), Y1
 	VMULPD  Y0, Y0, Y0
@@ -10920,7 +11178,7 @@ repeat499:
 	ADDQ    $0x20, CX
 	ADDQ    $0x20, DX
 	DECQ    BX
-	JNZ     repeat499
+	JNZ     repeat509
 	VZEROUPPER
 	RET
 
@@ -10932,7 +11190,7 @@ TEXT ·cubeDoubleAVX2(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat500:
+repeat510:
 	VMOVUPS (CX), Y0
 	VMOVUPS (DX), Y1
 	VMULPD  Y0, Y0, Y1
@@ -10942,7 +11200,7 @@ repeat500:
 	ADDQ    $0x20, CX
 	ADDQ    $0x20, DX
 	DECQ    BX
-	JNZ     repeat500
+	JNZ     repeat510
 	VZEROUPPER
 	RET
 
@@ -10954,7 +11212,7 @@ TEXT ·sqrtDoubleAVX2(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat501:
+repeat511:
 	VMOVUPS (CX), Y0
 	VMOVUPS (DX), Y1
 	VSQRTPD Y0, Y0
@@ -10963,7 +11221,7 @@ repeat501:
 	ADDQ    $0x20, CX
 	ADDQ    $0x20, DX
 	DECQ    BX
-	JNZ     repeat501
+	JNZ     repeat511
 	VZEROUPPER
 	RET
 
@@ -10975,7 +11233,7 @@ TEXT ·inverseDoubleAVX2(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat502:
+repeat512:
 	VMOVUPS (CX), Y0
 	VMOVUPS (DX), Y1
 	VMOVUPS x3ff0000000000000<>+0(SB), Y1
@@ -10985,7 +11243,7 @@ repeat502:
 	ADDQ    $0x20, CX
 	ADDQ    $0x20, DX
 	DECQ    BX
-	JNZ     repeat502
+	JNZ     repeat512
 	VZEROUPPER
 	RET
 
@@ -10997,7 +11255,7 @@ TEXT ·inverseSqrtDoubleAVX2(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat503:
+repeat513:
 	VMOVUPS (CX), Y0
 	VMOVUPS (DX), Y1
 	VSQRTPD Y0, Y0
@@ -11008,7 +11266,7 @@ repeat503:
 	ADDQ    $0x20, CX
 	ADDQ    $0x20, DX
 	DECQ    BX
-	JNZ     repeat503
+	JNZ     repeat513
 	VZEROUPPER
 	RET
 
@@ -11020,7 +11278,7 @@ TEXT ·reluDoubleAVX2(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat504:
+repeat514:
 	VMOVUPS   (CX), Y0
 	VMOVUPS   (DX), Y1
 	VCMPPD    $0x11, x0000000000000000<>+0(SB), Y0, Y1
@@ -11032,7 +11290,7 @@ repeat504:
 	ADDQ      $0x20, CX
 	ADDQ      $0x20, DX
 	DECQ      BX
-	JNZ       repeat504
+	JNZ       repeat514
 	VZEROUPPER
 	RET
 
@@ -11044,7 +11302,7 @@ TEXT ·addDoubleAVX2(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat505:
+repeat515:
 	VMOVUPS (CX), Y0
 	VMOVUPS (DX), Y1
 	VADDPD  Y1, Y0, Y0
@@ -11053,7 +11311,7 @@ repeat505:
 	ADDQ    $0x20, CX
 	ADDQ    $0x20, DX
 	DECQ    BX
-	JNZ     repeat505
+	JNZ     repeat515
 	VZEROUPPER
 	RET
 
@@ -11065,7 +11323,7 @@ TEXT ·subDoubleAVX2(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat506:
+repeat516:
 	VMOVUPS (CX), Y0
 	VMOVUPS (DX), Y1
 	VSUBPD  Y1, Y0, Y0
@@ -11074,7 +11332,7 @@ repeat506:
 	ADDQ    $0x20, CX
 	ADDQ    $0x20, DX
 	DECQ    BX
-	JNZ     repeat506
+	JNZ     repeat516
 	VZEROUPPER
 	RET
 
@@ -11086,7 +11344,7 @@ TEXT ·mulDoubleAVX2(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat507:
+repeat517:
 	VMOVUPS (CX), Y0
 	VMOVUPS (DX), Y1
 	VMULPD  Y1, Y0, Y0
@@ -11095,7 +11353,7 @@ repeat507:
 	ADDQ    $0x20, CX
 	ADDQ    $0x20, DX
 	DECQ    BX
-	JNZ     repeat507
+	JNZ     repeat517
 	VZEROUPPER
 	RET
 
@@ -11107,7 +11365,7 @@ TEXT ·divDoubleAVX2(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat508:
+repeat518:
 	VMOVUPS (CX), Y0
 	VMOVUPS (DX), Y1
 	VDIVPD  Y1, Y0, Y0
@@ -11116,7 +11374,7 @@ repeat508:
 	ADDQ    $0x20, CX
 	ADDQ    $0x20, DX
 	DECQ    BX
-	JNZ     repeat508
+	JNZ     repeat518
 	VZEROUPPER
 	RET
 
@@ -11128,7 +11386,7 @@ TEXT ·minDoubleAVX2(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat509:
+repeat519:
 	VMOVUPS   (CX), Y0
 	VMOVUPS   (DX), Y1
 	VCMPPD    $0x00, Y1, Y0, Y2
@@ -11143,7 +11401,7 @@ repeat509:
 	ADDQ      $0x20, CX
 	ADDQ      $0x20, DX
 	DECQ      BX
-	JNZ       repeat509
+	JNZ       repeat519
 	VZEROUPPER
 	RET
 
@@ -11155,7 +11413,7 @@ TEXT ·maxDoubleAVX2(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat510:
+repeat520:
 	VMOVUPS   (CX), Y0
 	VMOVUPS   (DX), Y1
 	VCMPPD    $0x00, Y1, Y0, Y2
@@ -11170,7 +11428,7 @@ repeat510:
 	ADDQ      $0x20, CX
 	ADDQ      $0x20, DX
 	DECQ      BX
-	JNZ       repeat510
+	JNZ       repeat520
 	VZEROUPPER
 	RET
 
@@ -11182,7 +11440,7 @@ TEXT ·ltDoubleAVX2(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat511:
+repeat521:
 	VMOVUPS   (CX), Y0
 	VMOVUPS   (DX), Y1
 	VCMPPD    $0x11, Y1, Y0, Y0
@@ -11193,7 +11451,7 @@ repeat511:
 	ADDQ      $0x20, CX
 	ADDQ      $0x20, DX
 	DECQ      BX
-	JNZ       repeat511
+	JNZ       repeat521
 	VZEROUPPER
 	RET
 
@@ -11205,7 +11463,7 @@ TEXT ·gtDoubleAVX2(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat512:
+repeat522:
 	VMOVUPS   (CX), Y0
 	VMOVUPS   (DX), Y1
 	VCMPPD    $0x1e, Y1, Y0, Y0
@@ -11216,7 +11474,7 @@ repeat512:
 	ADDQ      $0x20, CX
 	ADDQ      $0x20, DX
 	DECQ      BX
-	JNZ       repeat512
+	JNZ       repeat522
 	VZEROUPPER
 	RET
 
@@ -11228,7 +11486,7 @@ TEXT ·leDoubleAVX2(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat513:
+repeat523:
 	VMOVUPS   (CX), Y0
 	VMOVUPS   (DX), Y1
 	VCMPPD    $0x12, Y1, Y0, Y0
@@ -11239,7 +11497,7 @@ repeat513:
 	ADDQ      $0x20, CX
 	ADDQ      $0x20, DX
 	DECQ      BX
-	JNZ       repeat513
+	JNZ       repeat523
 	VZEROUPPER
 	RET
 
@@ -11251,7 +11509,7 @@ TEXT ·geDoubleAVX2(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat514:
+repeat524:
 	VMOVUPS   (CX), Y0
 	VMOVUPS   (DX), Y1
 	VCMPPD    $0x1d, Y1, Y0, Y0
@@ -11262,7 +11520,7 @@ repeat514:
 	ADDQ      $0x20, CX
 	ADDQ      $0x20, DX
 	DECQ      BX
-	JNZ       repeat514
+	JNZ       repeat524
 	VZEROUPPER
 	RET
 
@@ -11274,7 +11532,7 @@ TEXT ·eqDoubleAVX2(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat515:
+repeat525:
 	VMOVUPS   (CX), Y0
 	VMOVUPS   (DX), Y1
 	VCMPPD    $0x00, Y1, Y0, Y0
@@ -11285,7 +11543,7 @@ repeat515:
 	ADDQ      $0x20, CX
 	ADDQ      $0x20, DX
 	DECQ      BX
-	JNZ       repeat515
+	JNZ       repeat525
 	VZEROUPPER
 	RET
 
@@ -11297,7 +11555,7 @@ TEXT ·neDoubleAVX2(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat516:
+repeat526:
 	VMOVUPS   (CX), Y0
 	VMOVUPS   (DX), Y1
 	VCMPPD    $0x04, Y1, Y0, Y0
@@ -11308,7 +11566,7 @@ repeat516:
 	ADDQ      $0x20, CX
 	ADDQ      $0x20, DX
 	DECQ      BX
-	JNZ       repeat516
+	JNZ       repeat526
 	VZEROUPPER
 	RET
 
@@ -11320,7 +11578,7 @@ TEXT ·reluGradDoubleAVX2(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat517:
+repeat527:
 	VMOVUPS   (CX), Y0
 	VMOVUPS   (DX), Y1
 	VANDPS    x8000000000000000<>+0(SB), Y1, Y1
@@ -11332,7 +11590,7 @@ repeat517:
 	ADDQ      $0x20, CX
 	ADDQ      $0x20, DX
 	DECQ      BX
-	JNZ       repeat517
+	JNZ       repeat527
 	VZEROUPPER
 	RET
 
@@ -11344,7 +11602,7 @@ TEXT ·sigmoidGradDoubleAVX2(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat518:
+repeat528:
 	VMOVUPS (CX), Y0
 	VMOVUPS (DX), Y1
 	VMULPD  Y1, Y0, Y0
@@ -11356,7 +11614,7 @@ repeat518:
 	ADDQ    $0x20, CX
 	ADDQ    $0x20, DX
 	DECQ    BX
-	JNZ     repeat518
+	JNZ     repeat528
 	VZEROUPPER
 	RET
 
@@ -11387,7 +11645,7 @@ TEXT ·tile1DoubleAVX2(SB), NOSPLIT, $0-56
 	MOVQ    aStep+48(FP), R8
 	MOVQ    depth+32(FP), R9
 
-repeat519:
+repeat529:
 	VMOVUPD      (DI), Y4
 	VBROADCASTSD (DX)(AX*1), Y5
 	VFMADD231PD  Y4, Y5, Y0
@@ -11400,7 +11658,7 @@ repeat519:
 	ADDQ         R8, AX
 	ADDQ         $0x00000020, DI
 	DECQ         R9
-	JNZ          repeat519
+	JNZ          repeat529
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+40(FP), CX
 	VMOVUPD      Y0, (AX)
@@ -11445,7 +11703,7 @@ TEXT ·tile2DoubleAVX2(SB), NOSPLIT, $0-56
 	MOVQ    aStep+48(FP), R8
 	MOVQ    depth+32(FP), R9
 
-repeat520:
+repeat530:
 	VMOVUPD      (DI), Y8
 	VMOVUPD      32(DI), Y9
 	VBROADCASTSD (DX)(AX*1), Y10
@@ -11463,7 +11721,7 @@ repeat520:
 	ADDQ         R8, AX
 	ADDQ         $0x00000040, DI
 	DECQ         R9
-	JNZ          repeat520
+	JNZ          repeat530
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+40(FP), CX
 	VMOVUPD      Y0, (AX)
@@ -11516,7 +11774,7 @@ TEXT ·tile3DoubleAVX2(SB), NOSPLIT, $0-56
 	MOVQ    aStep+48(FP), R8
 	MOVQ    depth+32(FP), R9
 
-repeat521:
+repeat531:
 	VMOVUPD      (DI), Y12
 	VMOVUPD      32(DI), Y13
 	VMOVUPD      64(DI), Y14
@@ -11539,7 +11797,7 @@ repeat521:
 	ADDQ         R8, AX
 	ADDQ         $0x00000060, DI
 	DECQ         R9
-	JNZ          repeat521
+	JNZ          repeat531
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+40(FP), CX
 	VMOVUPD      Y0, (AX)
@@ -11575,24 +11833,24 @@ TEXT ·absAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail523
+	JAE   tail533
 
-vector522:
+vector532:
 	VMOVUPS (CX)(SI*4), Z0
 	VANDPS  x7fffffff<>+0(SB), Z0, Z0
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector522
+	JB      vector532
 
-tail523:
+tail533:
 	TESTQ     BX, BX
-	JZ        end524
+	JZ        end534
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VANDPS    x7fffffff<>+0(SB), Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end524:
+end534:
 	VZEROUPPER
 	RET
 
@@ -11610,9 +11868,9 @@ TEXT ·signAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail526
+	JAE   tail536
 
-vector525:
+vector535:
 	VMOVUPS   (CX)(SI*4), Z0
 	VANDPS    x80000000<>+0(SB), Z0, Z1
 	VORPS     x3f800000<>+0(SB), Z1, Z1
@@ -11623,11 +11881,11 @@ vector525:
 	VMOVUPS   Z0, (AX)(SI*4)
 	ADDQ      $+16, SI
 	CMPQ      SI, DX
-	JB        vector525
+	JB        vector535
 
-tail526:
+tail536:
 	TESTQ     BX, BX
-	JZ        end527
+	JZ        end537
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VANDPS    x80000000<>+0(SB), Z0, Z1
 	VORPS     x3f800000<>+0(SB), Z1, Z1
@@ -11637,7 +11895,7 @@ tail526:
 	VBLENDMPS Z0, Z1, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end527:
+end537:
 	VZEROUPPER
 	RET
 
@@ -11655,24 +11913,24 @@ TEXT ·ceilAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail529
+	JAE   tail539
 
-vector528:
+vector538:
 	VMOVUPS     (CX)(SI*4), Z0
 	VRNDSCALEPS $0x0a, Z0, Z0
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector528
+	JB          vector538
 
-tail529:
+tail539:
 	TESTQ       BX, BX
-	JZ          end530
+	JZ          end540
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VRNDSCALEPS $0x0a, Z0, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end530:
+end540:
 	VZEROUPPER
 	RET
 
@@ -11690,24 +11948,24 @@ TEXT ·floorAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail532
+	JAE   tail542
 
-vector531:
+vector541:
 	VMOVUPS     (CX)(SI*4), Z0
 	VRNDSCALEPS $0x09, Z0, Z0
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector531
+	JB          vector541
 
-tail532:
+tail542:
 	TESTQ       BX, BX
-	JZ          end533
+	JZ          end543
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VRNDSCALEPS $0x09, Z0, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end533:
+end543:
 	VZEROUPPER
 	RET
 
@@ -11725,9 +11983,9 @@ TEXT ·sinAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail535
+	JAE   tail545
 
-vector534:
+vector544:
 	VMOVUPS     (CX)(SI*4), Z0
 	VANDPS      x7fffffff<>+0(SB), Z0, Z1
 	VMULPS      x3ea2f983<>+0(SB), Z1, Z2
@@ -11763,11 +12021,11 @@ vector534:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector534
+	JB          vector544
 
-tail535:
+tail545:
 	TESTQ       BX, BX
-	JZ          end536
+	JZ          end546
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VANDPS      x7fffffff<>+0(SB), Z0, Z1
 	VMULPS      x3ea2f983<>+0(SB), Z1, Z2
@@ -11802,7 +12060,7 @@ tail535:
 	VXORPS      Z0, Z1, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end536:
+end546:
 	VZEROUPPER
 	RET
 
@@ -11820,9 +12078,9 @@ TEXT ·cosAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail538
+	JAE   tail548
 
-vector537:
+vector547:
 	VMOVUPS     (CX)(SI*4), Z0
 	VANDPS      x7fffffff<>+0(SB), Z0, Z0
 	VMULPS      x3ea2f983<>+0(SB), Z0, Z1
@@ -11858,11 +12116,11 @@ vector537:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector537
+	JB          vector547
 
-tail538:
+tail548:
 	TESTQ       BX, BX
-	JZ          end539
+	JZ          end549
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VANDPS      x7fffffff<>+0(SB), Z0, Z0
 	VMULPS      x3ea2f983<>+0(SB), Z0, Z1
@@ -11897,7 +12155,7 @@ tail538:
 	VXORPS      x80000000<>+0(SB), Z0, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end539:
+end549:
 	VZEROUPPER
 	RET
 
@@ -11915,9 +12173,9 @@ TEXT ·expAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail541
+	JAE   tail551
 
-vector540:
+vector550:
 	VMOVUPS     (CX)(SI*4), Z0
 	VCMPPS      $0x11, xc2d00000<>+0(SB), Z0, K2
 	VBLENDMPS   x00000000<>+0(SB), Z0, K2, Z1
@@ -11951,11 +12209,11 @@ vector540:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector540
+	JB          vector550
 
-tail541:
+tail551:
 	TESTQ       BX, BX
-	JZ          end542
+	JZ          end552
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VCMPPS      $0x11, xc2d00000<>+0(SB), Z0, K2
 	VBLENDMPS   x00000000<>+0(SB), Z0, K2, Z1
@@ -11988,7 +12246,7 @@ tail541:
 	VBLENDMPS   x00000000<>+0(SB), Z1, K2, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end542:
+end552:
 	VZEROUPPER
 	RET
 
@@ -12006,9 +12264,9 @@ TEXT ·logAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail544
+	JAE   tail554
 
-vector543:
+vector553:
 	VMOVUPS     (CX)(SI*4), Z0
 	VMULPS      x4b000000<>+0(SB), Z0, Z1
 	VCMPPS      $0x11, x00800000<>+0(SB), Z0, K2
@@ -12047,11 +12305,11 @@ vector543:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector543
+	JB          vector553
 
-tail544:
+tail554:
 	TESTQ       BX, BX
-	JZ          end545
+	JZ          end555
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VMULPS      x4b000000<>+0(SB), Z0, Z1
 	VCMPPS      $0x11, x00800000<>+0(SB), Z0, K2
@@ -12089,7 +12347,7 @@ tail544:
 	VBLENDMPS   xff800000<>+0(SB), Z1, K2, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end545:
+end555:
 	VZEROUPPER
 	RET
 
@@ -12107,9 +12365,9 @@ TEXT ·log2AVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail547
+	JAE   tail557
 
-vector546:
+vector556:
 	VMOVUPS     (CX)(SI*4), Z0
 	VMULPS      x4b000000<>+0(SB), Z0, Z1
 	VCMPPS      $0x11, x00800000<>+0(SB), Z0, K2
@@ -12148,11 +12406,11 @@ vector546:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector546
+	JB          vector556
 
-tail547:
+tail557:
 	TESTQ       BX, BX
-	JZ          end548
+	JZ          end558
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VMULPS      x4b000000<>+0(SB), Z0, Z1
 	VCMPPS      $0x11, x00800000<>+0(SB), Z0, K2
@@ -12190,7 +12448,7 @@ tail547:
 	VBLENDMPS   xff800000<>+0(SB), Z1, K2, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end548:
+end558:
 	VZEROUPPER
 	RET
 
@@ -12208,24 +12466,24 @@ TEXT ·negAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail550
+	JAE   tail560
 
-vector549:
+vector559:
 	VMOVUPS (CX)(SI*4), Z0
 	VXORPS  x80000000<>+0(SB), Z0, Z0
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector549
+	JB      vector559
 
-tail550:
+tail560:
 	TESTQ     BX, BX
-	JZ        end551
+	JZ        end561
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VXORPS    x80000000<>+0(SB), Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end551:
+end561:
 	VZEROUPPER
 	RET
 
@@ -12243,24 +12501,24 @@ TEXT ·squareAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail553
+	JAE   tail563
 
-vector552:
+vector562:
 	VMOVUPS (CX)(SI*4), Z0
 	VMULPS  Z0, Z0, Z0
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector552
+	JB      vector562
 
-tail553:
+tail563:
 	TESTQ     BX, BX
-	JZ        end554
+	JZ        end564
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VMULPS    Z0, Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end554:
+end564:
 	VZEROUPPER
 	RET
 
@@ -12278,24 +12536,24 @@ TEXT ·sqrtAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail556
+	JAE   tail566
 
-vector555:
+vector565:
 	VMOVUPS (CX)(SI*4), Z0
 	VSQRTPS Z0, Z0
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector555
+	JB      vector565
 
-tail556:
+tail566:
 	TESTQ     BX, BX
-	JZ        end557
+	JZ        end567
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VSQRTPS   Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end557:
+end567:
 	VZEROUPPER
 	RET
 
@@ -12313,26 +12571,26 @@ TEXT ·inverseAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail559
+	JAE   tail569
 
-vector558:
+vector568:
 	VMOVUPS (CX)(SI*4), Z0
 	VMOVUPS x3f800000<>+0(SB), Z1
 	VDIVPS  Z0, Z1, Z0
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector558
+	JB      vector568
 
-tail559:
+tail569:
 	TESTQ     BX, BX
-	JZ        end560
+	JZ        end570
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VMOVUPS   x3f800000<>+0(SB), Z1
 	VDIVPS    Z0, Z1, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end560:
+end570:
 	VZEROUPPER
 	RET
 
@@ -12350,9 +12608,9 @@ TEXT ·inverseSqrtAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail562
+	JAE   tail572
 
-vector561:
+vector571:
 	VMOVUPS (CX)(SI*4), Z0
 	VSQRTPS Z0, Z0
 	VMOVUPS x3f800000<>+0(SB), Z1
@@ -12360,18 +12618,18 @@ vector561:
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector561
+	JB      vector571
 
-tail562:
+tail572:
 	TESTQ     BX, BX
-	JZ        end563
+	JZ        end573
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VSQRTPS   Z0, Z0
 	VMOVUPS   x3f800000<>+0(SB), Z1
 	VDIVPS    Z0, Z1, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end563:
+end573:
 	VZEROUPPER
 	RET
 
@@ -12389,26 +12647,26 @@ TEXT ·cubeAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail565
+	JAE   tail575
 
-vector564:
+vector574:
 	VMOVUPS (CX)(SI*4), Z0
 	VMULPS  Z0, Z0, Z1
 	VMULPS  Z0, Z1, Z0
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $+16, SI
 	CMPQ    SI, DX
-	JB      vector564
+	JB      vector574
 
-tail565:
+tail575:
 	TESTQ     BX, BX
-	JZ        end566
+	JZ        end576
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VMULPS    Z0, Z0, Z1
 	VMULPS    Z0, Z1, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end566:
+end576:
 	VZEROUPPER
 	RET
 
@@ -12426,9 +12684,9 @@ TEXT ·tanhAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail568
+	JAE   tail578
 
-vector567:
+vector577:
 	VMOVUPS     (CX)(SI*4), Z0
 	VANDPS      x7fffffff<>+0(SB), Z0, Z1
 	VMOVUPS     x41200000<>+0(SB), Z2
@@ -12467,11 +12725,11 @@ vector567:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector567
+	JB          vector577
 
-tail568:
+tail578:
 	TESTQ       BX, BX
-	JZ          end569
+	JZ          end579
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VANDPS      x7fffffff<>+0(SB), Z0, Z1
 	VMOVUPS     x41200000<>+0(SB), Z2
@@ -12509,7 +12767,7 @@ tail568:
 	VORPS       Z0, Z1, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end569:
+end579:
 	VZEROUPPER
 	RET
 
@@ -12527,9 +12785,9 @@ TEXT ·sigmoidAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail571
+	JAE   tail581
 
-vector570:
+vector580:
 	VMOVUPS     (CX)(SI*4), Z0
 	VORPS       x80000000<>+0(SB), Z0, Z1
 	VCMPPS      $0x11, xc2d00000<>+0(SB), Z1, K2
@@ -12569,11 +12827,11 @@ vector570:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector570
+	JB          vector580
 
-tail571:
+tail581:
 	TESTQ       BX, BX
-	JZ          end572
+	JZ          end582
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VORPS       x80000000<>+0(SB), Z0, Z1
 	VCMPPS      $0x11, xc2d00000<>+0(SB), Z1, K2
@@ -12612,7 +12870,7 @@ tail571:
 	VDIVPS      Z1, Z0, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end572:
+end582:
 	VZEROUPPER
 	RET
 
@@ -12630,9 +12888,9 @@ TEXT ·log1pAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail574
+	JAE   tail584
 
-vector573:
+vector583:
 	VMOVUPS     (CX)(SI*4), Z0
 	VADDPS      x3f800000<>+0(SB), Z0, Z1
 	VMULPS      x4b000000<>+0(SB), Z1, Z2
@@ -12679,11 +12937,11 @@ vector573:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector573
+	JB          vector583
 
-tail574:
+tail584:
 	TESTQ       BX, BX
-	JZ          end575
+	JZ          end585
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VADDPS      x3f800000<>+0(SB), Z0, Z1
 	VMULPS      x4b000000<>+0(SB), Z1, Z2
@@ -12729,7 +12987,7 @@ tail574:
 	VBLENDMPS   Z0, Z1, K2, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end575:
+end585:
 	VZEROUPPER
 	RET
 
@@ -12747,9 +13005,9 @@ TEXT ·expm1AVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail577
+	JAE   tail587
 
-vector576:
+vector586:
 	VMOVUPS     (CX)(SI*4), Z0
 	VMOVUPS     x42b20000<>+0(SB), Z1
 	VMINPS      Z0, Z1, Z0
@@ -12785,11 +13043,11 @@ vector576:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector576
+	JB          vector586
 
-tail577:
+tail587:
 	TESTQ       BX, BX
-	JZ          end578
+	JZ          end588
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VMOVUPS     x42b20000<>+0(SB), Z1
 	VMINPS      Z0, Z1, Z0
@@ -12824,7 +13082,7 @@ tail577:
 	VADDPS      Z0, Z0, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end578:
+end588:
 	VZEROUPPER
 	RET
 
@@ -12842,9 +13100,9 @@ TEXT ·softplusAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail580
+	JAE   tail590
 
-vector579:
+vector589:
 	VMOVUPS     (CX)(SI*4), Z0
 	VMOVUPS     x00000000<>+0(SB), Z1
 	VMAXPS      Z0, Z1, Z1
@@ -12924,11 +13182,11 @@ vector579:
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $+16, SI
 	CMPQ        SI, DX
-	JB          vector579
+	JB          vector589
 
-tail580:
+tail590:
 	TESTQ       BX, BX
-	JZ          end581
+	JZ          end591
 	VMOVUPS.Z   (CX)(SI*4), K1, Z0
 	VMOVUPS     x00000000<>+0(SB), Z1
 	VMAXPS      Z0, Z1, Z1
@@ -13007,7 +13265,7 @@ tail580:
 	VADDPS      Z0, Z1, Z0
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-end581:
+end591:
 	VZEROUPPER
 	RET
 
@@ -13025,9 +13283,9 @@ TEXT ·reluAVX512(SB), NOSPLIT, $0-48
 	KMOVW SI, K1
 	XORQ  SI, SI
 	CMPQ  SI, DX
-	JAE   tail583
+	JAE   tail593
 
-vector582:
+vector592:
 	VMOVUPS   (CX)(SI*4), Z0
 	VANDPS    x7fffffff<>+0(SB), Z0, Z1
 	VCMPPS    $0x11, x00000000<>+0(SB), Z0, K2
@@ -13035,18 +13293,18 @@ vector582:
 	VMOVUPS   Z0, (AX)(SI*4)
 	ADDQ      $+16, SI
 	CMPQ      SI, DX
-	JB        vector582
+	JB        vector592
 
-tail583:
+tail593:
 	TESTQ     BX, BX
-	JZ        end584
+	JZ        end594
 	VMOVUPS.Z (CX)(SI*4), K1, Z0
 	VANDPS    x7fffffff<>+0(SB), Z0, Z1
 	VCMPPS    $0x11, x00000000<>+0(SB), Z0, K2
 	VBLENDMPS x80000000<>+0(SB), Z1, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-end584:
+end594:
 	VZEROUPPER
 	RET
 
@@ -13065,26 +13323,26 @@ TEXT ·addAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail586
+	JAE   tail596
 
-vector585:
+vector595:
 	VMOVUPS (CX)(DI*4), Z0
 	VMOVUPS (DX)(DI*4), Z1
 	VADDPS  Z1, Z0, Z0
 	VMOVUPS Z0, (AX)(DI*4)
 	ADDQ    $+16, DI
 	CMPQ    DI, BX
-	JB      vector585
+	JB      vector595
 
-tail586:
+tail596:
 	TESTQ     SI, SI
-	JZ        end587
+	JZ        end597
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VADDPS    Z1, Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end587:
+end597:
 	VZEROUPPER
 	RET
 
@@ -13103,26 +13361,26 @@ TEXT ·subAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail589
+	JAE   tail599
 
-vector588:
+vector598:
 	VMOVUPS (CX)(DI*4), Z0
 	VMOVUPS (DX)(DI*4), Z1
 	VSUBPS  Z1, Z0, Z0
 	VMOVUPS Z0, (AX)(DI*4)
 	ADDQ    $+16, DI
 	CMPQ    DI, BX
-	JB      vector588
+	JB      vector598
 
-tail589:
+tail599:
 	TESTQ     SI, SI
-	JZ        end590
+	JZ        end600
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VSUBPS    Z1, Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end590:
+end600:
 	VZEROUPPER
 	RET
 
@@ -13141,26 +13399,26 @@ TEXT ·mulAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail592
+	JAE   tail602
 
-vector591:
+vector601:
 	VMOVUPS (CX)(DI*4), Z0
 	VMOVUPS (DX)(DI*4), Z1
 	VMULPS  Z1, Z0, Z0
 	VMOVUPS Z0, (AX)(DI*4)
 	ADDQ    $+16, DI
 	CMPQ    DI, BX
-	JB      vector591
+	JB      vector601
 
-tail592:
+tail602:
 	TESTQ     SI, SI
-	JZ        end593
+	JZ        end603
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VMULPS    Z1, Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end593:
+end603:
 	VZEROUPPER
 	RET
 
@@ -13179,26 +13437,26 @@ TEXT ·divAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail595
+	JAE   tail605
 
-vector594:
+vector604:
 	VMOVUPS (CX)(DI*4), Z0
 	VMOVUPS (DX)(DI*4), Z1
 	VDIVPS  Z1, Z0, Z0
 	VMOVUPS Z0, (AX)(DI*4)
 	ADDQ    $+16, DI
 	CMPQ    DI, BX
-	JB      vector594
+	JB      vector604
 
-tail595:
+tail605:
 	TESTQ     SI, SI
-	JZ        end596
+	JZ        end606
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VDIVPS    Z1, Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end596:
+end606:
 	VZEROUPPER
 	RET
 
@@ -13217,9 +13475,9 @@ TEXT ·powAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail598
+	JAE   tail608
 
-vector597:
+vector607:
 	VMOVUPS     (CX)(DI*4), Z0
 	VMOVUPS     (DX)(DI*4), Z1
 	VANDPS      x7fffffff<>+0(SB), Z0, Z2
@@ -13349,11 +13607,11 @@ vector597:
 	VMOVUPS     Z0, (AX)(DI*4)
 	ADDQ        $+16, DI
 	CMPQ        DI, BX
-	JB          vector597
+	JB          vector607
 
-tail598:
+tail608:
 	TESTQ       SI, SI
-	JZ          end599
+	JZ          end609
 	VMOVUPS.Z   (CX)(DI*4), K1, Z0
 	VMOVUPS.Z   (DX)(DI*4), K1, Z1
 	VANDPS      x7fffffff<>+0(SB), Z0, Z2
@@ -13482,7 +13740,7 @@ tail598:
 	VBLENDMPS   x3f800000<>+0(SB), Z0, K2, Z0
 	VMOVUPS     Z0, K1, (AX)(DI*4)
 
-end599:
+end609:
 	VZEROUPPER
 	RET
 
@@ -13501,9 +13759,9 @@ TEXT ·minAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail601
+	JAE   tail611
 
-vector600:
+vector610:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VMINPS    Z1, Z0, Z1
@@ -13512,11 +13770,11 @@ vector600:
 	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector600
+	JB        vector610
 
-tail601:
+tail611:
 	TESTQ     SI, SI
-	JZ        end602
+	JZ        end612
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VMINPS    Z1, Z0, Z1
@@ -13524,7 +13782,7 @@ tail601:
 	VBLENDMPS Z0, Z1, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end602:
+end612:
 	VZEROUPPER
 	RET
 
@@ -13543,9 +13801,9 @@ TEXT ·maxAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail604
+	JAE   tail614
 
-vector603:
+vector613:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VMAXPS    Z1, Z0, Z1
@@ -13554,11 +13812,11 @@ vector603:
 	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector603
+	JB        vector613
 
-tail604:
+tail614:
 	TESTQ     SI, SI
-	JZ        end605
+	JZ        end615
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VMAXPS    Z1, Z0, Z1
@@ -13566,7 +13824,7 @@ tail604:
 	VBLENDMPS Z0, Z1, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end605:
+end615:
 	VZEROUPPER
 	RET
 
@@ -13585,9 +13843,9 @@ TEXT ·ltAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail607
+	JAE   tail617
 
-vector606:
+vector616:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x11, Z1, Z0, K2
@@ -13596,11 +13854,11 @@ vector606:
 	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector606
+	JB        vector616
 
-tail607:
+tail617:
 	TESTQ     SI, SI
-	JZ        end608
+	JZ        end618
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x11, Z1, Z0, K2
@@ -13608,7 +13866,7 @@ tail607:
 	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end608:
+end618:
 	VZEROUPPER
 	RET
 
@@ -13627,9 +13885,9 @@ TEXT ·gtAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail610
+	JAE   tail620
 
-vector609:
+vector619:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x1e, Z1, Z0, K2
@@ -13638,11 +13896,11 @@ vector609:
 	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector609
+	JB        vector619
 
-tail610:
+tail620:
 	TESTQ     SI, SI
-	JZ        end611
+	JZ        end621
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x1e, Z1, Z0, K2
@@ -13650,7 +13908,7 @@ tail610:
 	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end611:
+end621:
 	VZEROUPPER
 	RET
 
@@ -13669,9 +13927,9 @@ TEXT ·leAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail613
+	JAE   tail623
 
-vector612:
+vector622:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x12, Z1, Z0, K2
@@ -13680,11 +13938,11 @@ vector612:
 	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector612
+	JB        vector622
 
-tail613:
+tail623:
 	TESTQ     SI, SI
-	JZ        end614
+	JZ        end624
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x12, Z1, Z0, K2
@@ -13692,7 +13950,7 @@ tail613:
 	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end614:
+end624:
 	VZEROUPPER
 	RET
 
@@ -13711,9 +13969,9 @@ TEXT ·geAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail616
+	JAE   tail626
 
-vector615:
+vector625:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x1d, Z1, Z0, K2
@@ -13722,11 +13980,11 @@ vector615:
 	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector615
+	JB        vector625
 
-tail616:
+tail626:
 	TESTQ     SI, SI
-	JZ        end617
+	JZ        end627
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x1d, Z1, Z0, K2
@@ -13734,7 +13992,7 @@ tail616:
 	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end617:
+end627:
 	VZEROUPPER
 	RET
 
@@ -13753,9 +14011,9 @@ TEXT ·eqAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail619
+	JAE   tail629
 
-vector618:
+vector628:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x00, Z1, Z0, K2
@@ -13764,11 +14022,11 @@ vector618:
 	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector618
+	JB        vector628
 
-tail619:
+tail629:
 	TESTQ     SI, SI
-	JZ        end620
+	JZ        end630
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x00, Z1, Z0, K2
@@ -13776,7 +14034,7 @@ tail619:
 	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end620:
+end630:
 	VZEROUPPER
 	RET
 
@@ -13795,9 +14053,9 @@ TEXT ·neAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail622
+	JAE   tail632
 
-vector621:
+vector631:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VCMPPS    $0x04, Z1, Z0, K2
@@ -13806,11 +14064,11 @@ vector621:
 	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector621
+	JB        vector631
 
-tail622:
+tail632:
 	TESTQ     SI, SI
-	JZ        end623
+	JZ        end633
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VCMPPS    $0x04, Z1, Z0, K2
@@ -13818,7 +14076,7 @@ tail622:
 	VBLENDMPS x3f800000<>+0(SB), Z0, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end623:
+end633:
 	VZEROUPPER
 	RET
 
@@ -13837,9 +14095,9 @@ TEXT ·reluGradAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail625
+	JAE   tail635
 
-vector624:
+vector634:
 	VMOVUPS (CX)(DI*4), Z0
 	VMOVUPS (DX)(DI*4), Z1
 	VPSRAD  $0x1f, Z1, Z1
@@ -13847,18 +14105,18 @@ vector624:
 	VMOVUPS Z0, (AX)(DI*4)
 	ADDQ    $+16, DI
 	CMPQ    DI, BX
-	JB      vector624
+	JB      vector634
 
-tail625:
+tail635:
 	TESTQ     SI, SI
-	JZ        end626
+	JZ        end636
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VPSRAD    $0x1f, Z1, Z1
 	VANDNPS   Z0, Z1, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end626:
+end636:
 	VZEROUPPER
 	RET
 
@@ -13877,9 +14135,9 @@ TEXT ·tanhGradAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail628
+	JAE   tail638
 
-vector627:
+vector637:
 	VMOVUPS     (CX)(DI*4), Z0
 	VMOVUPS     (DX)(DI*4), Z1
 	VXORPS      x80000000<>+0(SB), Z1, Z2
@@ -13889,11 +14147,11 @@ vector627:
 	VMOVUPS     Z0, (AX)(DI*4)
 	ADDQ        $+16, DI
 	CMPQ        DI, BX
-	JB          vector627
+	JB          vector637
 
-tail628:
+tail638:
 	TESTQ       SI, SI
-	JZ          end629
+	JZ          end639
 	VMOVUPS.Z   (CX)(DI*4), K1, Z0
 	VMOVUPS.Z   (DX)(DI*4), K1, Z1
 	VXORPS      x80000000<>+0(SB), Z1, Z2
@@ -13902,7 +14160,7 @@ tail628:
 	VMULPS      Z2, Z0, Z0
 	VMOVUPS     Z0, K1, (AX)(DI*4)
 
-end629:
+end639:
 	VZEROUPPER
 	RET
 
@@ -13921,9 +14179,9 @@ TEXT ·sigmoidGradAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail631
+	JAE   tail641
 
-vector630:
+vector640:
 	VMOVUPS (CX)(DI*4), Z0
 	VMOVUPS (DX)(DI*4), Z1
 	VMOVUPS x3f800000<>+0(SB), Z2
@@ -13933,11 +14191,11 @@ vector630:
 	VMOVUPS Z0, (AX)(DI*4)
 	ADDQ    $+16, DI
 	CMPQ    DI, BX
-	JB      vector630
+	JB      vector640
 
-tail631:
+tail641:
 	TESTQ     SI, SI
-	JZ        end632
+	JZ        end642
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VMOVUPS   x3f800000<>+0(SB), Z2
@@ -13946,7 +14204,7 @@ tail631:
 	VMULPS    Z1, Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end632:
+end642:
 	VZEROUPPER
 	RET
 
@@ -13965,9 +14223,9 @@ TEXT ·ditherAVX512(SB), NOSPLIT, $0-72
 	KMOVW DI, K1
 	XORQ  DI, DI
 	CMPQ  DI, BX
-	JAE   tail634
+	JAE   tail644
 
-vector633:
+vector643:
 	VMOVUPS   (CX)(DI*4), Z0
 	VMOVUPS   (DX)(DI*4), Z1
 	VADDPS    x3f800000<>+0(SB), Z1, Z1
@@ -13980,11 +14238,11 @@ vector633:
 	VMOVUPS   Z0, (AX)(DI*4)
 	ADDQ      $+16, DI
 	CMPQ      DI, BX
-	JB        vector633
+	JB        vector643
 
-tail634:
+tail644:
 	TESTQ     SI, SI
-	JZ        end635
+	JZ        end645
 	VMOVUPS.Z (CX)(DI*4), K1, Z0
 	VMOVUPS.Z (DX)(DI*4), K1, Z1
 	VADDPS    x3f800000<>+0(SB), Z1, Z1
@@ -13996,7 +14254,7 @@ tail634:
 	VBLENDMPS Z0, Z1, K2, Z0
 	VMOVUPS   Z0, K1, (AX)(DI*4)
 
-end635:
+end645:
 	VZEROUPPER
 	RET
 
@@ -14016,29 +14274,29 @@ TEXT ·widenF32AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat636:
+repeat646:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail638
+	JAE  tail648
 
-vector637:
+vector647:
 	VMOVUPS (CX)(R9*4), Z0
 	VMOVUPS Z0, (AX)(R9*4)
 	ADDQ    $+16, R9
 	CMPQ    R9, SI
-	JB      vector637
+	JB      vector647
 
-tail638:
+tail648:
 	TESTQ     DI, DI
-	JZ        end639
+	JZ        end649
 	VMOVUPS.Z (CX)(R9*4), K1, Z0
 	VMOVUPS   Z0, K1, (AX)(R9*4)
 
-end639:
+end649:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat636
+	JNZ  repeat646
 	VZEROUPPER
 	RET
 
@@ -14058,32 +14316,32 @@ TEXT ·widenBF16AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat640:
+repeat650:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail642
+	JAE  tail652
 
-vector641:
+vector651:
 	VPMOVZXWD (CX)(R9*2), Z0
 	VPSLLD    $0x10, Z0, Z0
 	VMOVUPS   Z0, (AX)(R9*4)
 	ADDQ      $+16, R9
 	CMPQ      R9, SI
-	JB        vector641
+	JB        vector651
 
-tail642:
+tail652:
 	TESTQ       DI, DI
-	JZ          end643
+	JZ          end653
 	VMOVDQU16.Z (CX)(R9*2), K1, Y0
 	VPMOVZXWD   Y0, Z0
 	VPSLLD      $0x10, Z0, Z0
 	VMOVUPS     Z0, K1, (AX)(R9*4)
 
-end643:
+end653:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat640
+	JNZ  repeat650
 	VZEROUPPER
 	RET
 
@@ -14103,12 +14361,12 @@ TEXT ·narrowBF16AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat644:
+repeat654:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail646
+	JAE  tail656
 
-vector645:
+vector655:
 	VMOVUPS   (CX)(R9*4), Z0
 	VPSRLD    $0x10, Z0, Z1
 	VANDPS    x00000001<>+0(SB), Z1, Z1
@@ -14122,11 +14380,11 @@ vector645:
 	VMOVUPS   Y0, (AX)(R9*2)
 	ADDQ      $+16, R9
 	CMPQ      R9, SI
-	JB        vector645
+	JB        vector655
 
-tail646:
+tail656:
 	TESTQ     DI, DI
-	JZ        end647
+	JZ        end657
 	VMOVUPS.Z (CX)(R9*4), K1, Z0
 	VPSRLD    $0x10, Z0, Z1
 	VANDPS    x00000001<>+0(SB), Z1, Z1
@@ -14139,11 +14397,11 @@ tail646:
 	VPMOVDW   Z0, Y0
 	VMOVDQU16 Y0, K1, (AX)(R9*2)
 
-end647:
+end657:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat644
+	JNZ  repeat654
 	VZEROUPPER
 	RET
 
@@ -14163,30 +14421,30 @@ TEXT ·widenF16AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat648:
+repeat658:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail650
+	JAE  tail660
 
-vector649:
+vector659:
 	VCVTPH2PS (CX)(R9*2), Z0
 	VMOVUPS   Z0, (AX)(R9*4)
 	ADDQ      $+16, R9
 	CMPQ      R9, SI
-	JB        vector649
+	JB        vector659
 
-tail650:
+tail660:
 	TESTQ       DI, DI
-	JZ          end651
+	JZ          end661
 	VMOVDQU16.Z (CX)(R9*2), K1, Y0
 	VCVTPH2PS   Y0, Z0
 	VMOVUPS     Z0, K1, (AX)(R9*4)
 
-end651:
+end661:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat648
+	JNZ  repeat658
 	VZEROUPPER
 	RET
 
@@ -14206,31 +14464,31 @@ TEXT ·narrowF16AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat652:
+repeat662:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail654
+	JAE  tail664
 
-vector653:
+vector663:
 	VMOVUPS   (CX)(R9*4), Z0
 	VCVTPS2PH $0x00, Z0, Y0
 	VMOVUPS   Y0, (AX)(R9*2)
 	ADDQ      $+16, R9
 	CMPQ      R9, SI
-	JB        vector653
+	JB        vector663
 
-tail654:
+tail664:
 	TESTQ     DI, DI
-	JZ        end655
+	JZ        end665
 	VMOVUPS.Z (CX)(R9*4), K1, Z0
 	VCVTPS2PH $0x00, Z0, Y0
 	VMOVDQU16 Y0, K1, (AX)(R9*2)
 
-end655:
+end665:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat652
+	JNZ  repeat662
 	VZEROUPPER
 	RET
 
@@ -14250,12 +14508,12 @@ TEXT ·widenF64AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat656:
+repeat666:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail658
+	JAE  tail668
 
-vector657:
+vector667:
 	VMOVUPS      x00000000<>+0(SB), Z0
 	VMOVUPD      (CX)(R9*8), Z1
 	VCVTPD2PS    Z1, Y1
@@ -14266,11 +14524,11 @@ vector657:
 	VMOVUPS      Z0, (AX)(R9*4)
 	ADDQ         $+16, R9
 	CMPQ         R9, SI
-	JB           vector657
+	JB           vector667
 
-tail658:
+tail668:
 	TESTQ        DI, DI
-	JZ           end659
+	JZ           end669
 	VMOVUPS      x00000000<>+0(SB), Z0
 	KSHIFTRW     $0x00, K1, K2
 	VMOVUPD.Z    (CX)(R9*8), K2, Z1
@@ -14282,11 +14540,11 @@ tail658:
 	VINSERTF32X8 $0x01, Y1, Z0, Z0
 	VMOVUPS      Z0, K1, (AX)(R9*4)
 
-end659:
+end669:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat656
+	JNZ  repeat666
 	VZEROUPPER
 	RET
 
@@ -14306,12 +14564,12 @@ TEXT ·narrowF64AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat660:
+repeat670:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail662
+	JAE  tail672
 
-vector661:
+vector671:
 	VMOVUPS       (CX)(R9*4), Z0
 	VEXTRACTF32X8 $0x00, Z0, Y1
 	VCVTPS2PD     Y1, Z1
@@ -14321,11 +14579,11 @@ vector661:
 	VMOVUPD       Z0, 64(AX)(R9*8)
 	ADDQ          $+16, R9
 	CMPQ          R9, SI
-	JB            vector661
+	JB            vector671
 
-tail662:
+tail672:
 	TESTQ         DI, DI
-	JZ            end663
+	JZ            end673
 	VMOVUPS.Z     (CX)(R9*4), K1, Z0
 	KSHIFTRW      $0x00, K1, K2
 	VEXTRACTF32X8 $0x00, Z0, Y1
@@ -14336,11 +14594,11 @@ tail662:
 	VCVTPS2PD     Y0, Z0
 	VMOVUPD       Z0, K2, 64(AX)(R9*8)
 
-end663:
+end673:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat660
+	JNZ  repeat670
 	VZEROUPPER
 	RET
 
@@ -14359,7 +14617,7 @@ TEXT ·rowSumAVX512(SB), NOSPLIT, $0-56
 	KMOVW DI, K1
 	MOVQ  dst_len+8(FP), DI
 
-repeat664:
+repeat674:
 	VMOVUPS x00000000<>+0(SB), Z0
 	VMOVUPS x00000000<>+0(SB), Z1
 	VMOVUPS x00000000<>+0(SB), Z2
@@ -14367,9 +14625,9 @@ repeat664:
 	MOVQ    BX, R9
 	XORQ    R8, R8
 	ANDQ    $-64, R9
-	JZ      rest666
+	JZ      rest676
 
-four665:
+four675:
 	VMOVUPS (CX)(R8*4), Z4
 	VADDPS  Z0, Z4, Z0
 	VMOVUPS Z0, Z0
@@ -14384,34 +14642,34 @@ four665:
 	VMOVUPS Z3, Z3
 	ADDQ    $+64, R8
 	CMPQ    R8, R9
-	JB      four665
+	JB      four675
 	VADDPS  Z1, Z0, Z0
 	VADDPS  Z3, Z2, Z1
 	VADDPS  Z1, Z0, Z0
 	VMOVUPS Z0, Z0
 
-rest666:
+rest676:
 	CMPQ R8, BX
-	JAE  tail668
+	JAE  tail678
 
-vector667:
+vector677:
 	VMOVUPS (CX)(R8*4), Z1
 	VADDPS  Z0, Z1, Z0
 	VMOVUPS Z0, Z0
 	ADDQ    $+16, R8
 	CMPQ    R8, BX
-	JB      vector667
+	JB      vector677
 
-tail668:
+tail678:
 	TESTQ     SI, SI
-	JZ        end669
+	JZ        end679
 	VMOVUPS.Z (CX)(R8*4), K1, Z1
 	VMOVUPS   x00000000<>+0(SB), Z2
 	VBLENDMPS Z1, Z2, K1, Z1
 	VADDPS    Z0, Z1, Z0
 	VMOVUPS   Z0, Z0
 
-end669:
+end679:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -14424,7 +14682,7 @@ end669:
 	ADDQ       $+4, AX
 	LEAQ       (CX)(DX*4), CX
 	DECQ       DI
-	JNZ        repeat664
+	JNZ        repeat674
 	VZEROUPPER
 	RET
 
@@ -14443,7 +14701,7 @@ TEXT ·rowMaxAVX512(SB), NOSPLIT, $0-56
 	KMOVW DI, K1
 	MOVQ  dst_len+8(FP), DI
 
-repeat670:
+repeat680:
 	VMOVUPS xff800000<>+0(SB), Z0
 	VMOVUPS xff800000<>+0(SB), Z1
 	VMOVUPS xff800000<>+0(SB), Z2
@@ -14451,9 +14709,9 @@ repeat670:
 	MOVQ    BX, R9
 	XORQ    R8, R8
 	ANDQ    $-64, R9
-	JZ      rest672
+	JZ      rest682
 
-four671:
+four681:
 	VMOVUPS   (CX)(R8*4), Z4
 	VMAXPS    Z0, Z4, Z0
 	VCMPPS    $0x04, Z4, Z4, K2
@@ -14476,7 +14734,7 @@ four671:
 	VMOVUPS   Z3, Z3
 	ADDQ      $+64, R8
 	CMPQ      R8, R9
-	JB        four671
+	JB        four681
 	VMAXPS    Z1, Z0, Z1
 	VCMPPS    $0x04, Z0, Z0, K2
 	VBLENDMPS Z0, Z1, K2, Z0
@@ -14488,11 +14746,11 @@ four671:
 	VBLENDMPS Z0, Z1, K2, Z0
 	VMOVUPS   Z0, Z0
 
-rest672:
+rest682:
 	CMPQ R8, BX
-	JAE  tail674
+	JAE  tail684
 
-vector673:
+vector683:
 	VMOVUPS   (CX)(R8*4), Z1
 	VMAXPS    Z0, Z1, Z0
 	VCMPPS    $0x04, Z1, Z1, K2
@@ -14500,11 +14758,11 @@ vector673:
 	VMOVUPS   Z0, Z0
 	ADDQ      $+16, R8
 	CMPQ      R8, BX
-	JB        vector673
+	JB        vector683
 
-tail674:
+tail684:
 	TESTQ     SI, SI
-	JZ        end675
+	JZ        end685
 	VMOVUPS.Z (CX)(R8*4), K1, Z1
 	VMOVUPS   xff800000<>+0(SB), Z2
 	VBLENDMPS Z1, Z2, K1, Z1
@@ -14513,7 +14771,7 @@ tail674:
 	VBLENDMPS Z1, Z0, K2, Z0
 	VMOVUPS   Z0, Z0
 
-end675:
+end685:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VMAXPS     Z1, Z0, Z1
 	VCMPPS     $0x04, Z0, Z0, K2
@@ -14534,7 +14792,7 @@ end675:
 	ADDQ       $+4, AX
 	LEAQ       (CX)(DX*4), CX
 	DECQ       DI
-	JNZ        repeat670
+	JNZ        repeat680
 	VZEROUPPER
 	RET
 
@@ -14553,28 +14811,28 @@ TEXT ·spreadAVX512(SB), NOSPLIT, $0-56
 	KMOVW DI, K1
 	MOVQ  x_len+32(FP), DI
 
-repeat676:
+repeat686:
 	VBROADCASTSS (CX), Z0
 	XORQ         R8, R8
 	CMPQ         R8, BX
-	JAE          tail678
+	JAE          tail688
 
-vector677:
+vector687:
 	VMOVUPS Z0, (AX)(R8*4)
 	ADDQ    $+16, R8
 	CMPQ    R8, BX
-	JB      vector677
+	JB      vector687
 
-tail678:
+tail688:
 	TESTQ   SI, SI
-	JZ      end679
+	JZ      end689
 	VMOVUPS Z0, K1, (AX)(R8*4)
 
-end679:
+end689:
 	ADDQ $+4, CX
 	LEAQ (AX)(DX*4), AX
 	DECQ DI
-	JNZ  repeat676
+	JNZ  repeat686
 	VZEROUPPER
 	RET
 
@@ -14592,24 +14850,24 @@ TEXT ·finiteAVX512(SB), NOSPLIT, $0-25
 	KMOVW   BX, K1
 	XORQ    BX, BX
 	CMPQ    BX, CX
-	JAE     tail681
+	JAE     tail691
 
-vector680:
+vector690:
 	VMOVUPS (AX)(BX*4), Z1
 	VSUBPS  Z1, Z1, Z1
 	VORPS   Z1, Z0, Z0
 	ADDQ    $+16, BX
 	CMPQ    BX, CX
-	JB      vector680
+	JB      vector690
 
-tail681:
+tail691:
 	TESTQ     DX, DX
-	JZ        end682
+	JZ        end692
 	VMOVUPS.Z (AX)(BX*4), K1, Z1
 	VSUBPS    Z1, Z1, Z1
 	VORPS     Z1, Z0, Z0
 
-end682:
+end692:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VORPS      Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -14643,9 +14901,9 @@ TEXT ·largestAVX512(SB), NOSPLIT, $0-28
 	MOVQ    AX, SI
 	XORQ    BX, BX
 	ANDQ    $-64, SI
-	JZ      rest684
+	JZ      rest694
 
-four683:
+four693:
 	VMOVUPS (DX)(BX*4), Z4
 	VANDPS  x7fffffff<>+0(SB), Z4, Z4
 	VPMAXUD Z0, Z4, Z0
@@ -14664,7 +14922,7 @@ four683:
 	VMOVUPS Z3, Z3
 	ADDQ    $+64, BX
 	CMPQ    BX, SI
-	JB      four683
+	JB      four693
 	VANDPS  x7fffffff<>+0(SB), Z0, Z0
 	VPMAXUD Z1, Z0, Z0
 	VANDPS  x7fffffff<>+0(SB), Z2, Z1
@@ -14673,22 +14931,22 @@ four683:
 	VPMAXUD Z1, Z0, Z0
 	VMOVUPS Z0, Z0
 
-rest684:
+rest694:
 	CMPQ BX, AX
-	JAE  tail686
+	JAE  tail696
 
-vector685:
+vector695:
 	VMOVUPS (DX)(BX*4), Z1
 	VANDPS  x7fffffff<>+0(SB), Z1, Z1
 	VPMAXUD Z0, Z1, Z0
 	VMOVUPS Z0, Z0
 	ADDQ    $+16, BX
 	CMPQ    BX, AX
-	JB      vector685
+	JB      vector695
 
-tail686:
+tail696:
 	TESTQ     CX, CX
-	JZ        end687
+	JZ        end697
 	VMOVUPS.Z (DX)(BX*4), K1, Z1
 	VMOVUPS   x00000000<>+0(SB), Z2
 	VBLENDMPS Z1, Z2, K1, Z1
@@ -14696,7 +14954,7 @@ tail686:
 	VPMAXUD   Z0, Z1, Z0
 	VMOVUPS   Z0, Z0
 
-end687:
+end697:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VANDPS     x7fffffff<>+0(SB), Z0, Z0
 	VPMAXUD    Z1, Z0, Z0
@@ -14736,9 +14994,9 @@ TEXT ·uniformAVX512(SB), NOSPLIT, $0-36
 	KMOVW        BX, K1
 	XORQ         BX, BX
 	CMPQ         BX, CX
-	JAE          tail689
+	JAE          tail699
 
-vector688:
+vector698:
 	VXORPS    Z0, Z2, Z3
 	VPSRLD    $0x10, Z3, Z4
 	VXORPS    Z4, Z3, Z3
@@ -14757,11 +15015,11 @@ vector688:
 	VPADDD    x00000010<>+0(SB), Z2, Z2
 	ADDQ      $+16, BX
 	CMPQ      BX, CX
-	JB        vector688
+	JB        vector698
 
-tail689:
+tail699:
 	TESTQ     DX, DX
-	JZ        end690
+	JZ        end700
 	VXORPS    Z0, Z2, Z0
 	VPSRLD    $0x10, Z0, Z3
 	VXORPS    Z3, Z0, Z0
@@ -14779,7 +15037,7 @@ tail689:
 	VMOVUPS   Z0, K1, (AX)(BX*4)
 	VPADDD    x00000010<>+0(SB), Z2, Z2
 
-end690:
+end700:
 	VZEROUPPER
 	RET
 
@@ -14810,35 +15068,35 @@ TEXT ·packF32AsF32AVX512(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat691:
+repeat701:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail693
+	JAE  tail703
 
-vector692:
+vector702:
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS    (CX)(R12*4), Z0
 	VMOVUPS    Z0, (R10)
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector692
+	JB         vector702
 
-tail693:
+tail703:
 	TESTQ      R8, R8
-	JZ         end694
+	JZ         end704
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS.Z  (CX)(R12*4), K1, Z0
 	VMOVUPS    Z0, (R10)
 	ADDQ       SI, R10
 
-end694:
+end704:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat691
+	JNZ  repeat701
 	VZEROUPPER
 	RET
 
@@ -14859,14 +15117,14 @@ TEXT ·packBF16AsF32AVX512(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat695:
+repeat705:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail697
+	JAE  tail707
 
-vector696:
+vector706:
 	PREFETCHT0 (R11)(R12*2)
 	VPMOVZXWD  (CX)(R12*2), Z0
 	VPSLLD     $0x10, Z0, Z0
@@ -14874,11 +15132,11 @@ vector696:
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector696
+	JB         vector706
 
-tail697:
+tail707:
 	TESTQ       R8, R8
-	JZ          end698
+	JZ          end708
 	PREFETCHT0  (R11)(R12*2)
 	VMOVDQU16.Z (CX)(R12*2), K1, Y0
 	VPMOVZXWD   Y0, Z0
@@ -14886,11 +15144,11 @@ tail697:
 	VMOVUPS     Z0, (R10)
 	ADDQ        SI, R10
 
-end698:
+end708:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat695
+	JNZ  repeat705
 	VZEROUPPER
 	RET
 
@@ -14911,36 +15169,36 @@ TEXT ·packF16AsF32AVX512(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat699:
+repeat709:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail701
+	JAE  tail711
 
-vector700:
+vector710:
 	PREFETCHT0 (R11)(R12*2)
 	VCVTPH2PS  (CX)(R12*2), Z0
 	VMOVUPS    Z0, (R10)
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector700
+	JB         vector710
 
-tail701:
+tail711:
 	TESTQ       R8, R8
-	JZ          end702
+	JZ          end712
 	PREFETCHT0  (R11)(R12*2)
 	VMOVDQU16.Z (CX)(R12*2), K1, Y0
 	VCVTPH2PS   Y0, Z0
 	VMOVUPS     Z0, (R10)
 	ADDQ        SI, R10
 
-end702:
+end712:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat699
+	JNZ  repeat709
 	VZEROUPPER
 	RET
 
@@ -14961,14 +15219,14 @@ TEXT ·packF32AsBF16AVX512(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat703:
+repeat713:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail705
+	JAE  tail715
 
-vector704:
+vector714:
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS    (CX)(R12*4), Z0
 	VPSRLD     $0x10, Z0, Z1
@@ -14983,11 +15241,11 @@ vector704:
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector704
+	JB         vector714
 
-tail705:
+tail715:
 	TESTQ      R8, R8
-	JZ         end706
+	JZ         end716
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS.Z  (CX)(R12*4), K1, Z0
 	VPSRLD     $0x10, Z0, Z1
@@ -15001,11 +15259,11 @@ tail705:
 	VMOVUPS    Z0, (R10)
 	ADDQ       SI, R10
 
-end706:
+end716:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat703
+	JNZ  repeat713
 	VZEROUPPER
 	RET
 
@@ -15026,14 +15284,14 @@ TEXT ·packF32AsF16AVX512(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat707:
+repeat717:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail709
+	JAE  tail719
 
-vector708:
+vector718:
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS    (CX)(R12*4), Z0
 	VCVTPS2PH  $0x00, Z0, Y0
@@ -15042,11 +15300,11 @@ vector708:
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector708
+	JB         vector718
 
-tail709:
+tail719:
 	TESTQ      R8, R8
-	JZ         end710
+	JZ         end720
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS.Z  (CX)(R12*4), K1, Z0
 	VCVTPS2PH  $0x00, Z0, Y0
@@ -15054,11 +15312,11 @@ tail709:
 	VMOVUPS    Z0, (R10)
 	ADDQ       SI, R10
 
-end710:
+end720:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat707
+	JNZ  repeat717
 	VZEROUPPER
 	RET
 
@@ -15102,7 +15360,7 @@ TEXT ·tile1AVX512(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), R9
 	PCALIGN    $0x20
 
-repeat711:
+repeat721:
 	VMOVUPS      (CX), Z24
 	VBROADCASTSS (AX), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -15123,10 +15381,10 @@ repeat711:
 	ADDQ         DX, AX
 	ADDQ         $+64, CX
 	DECQ         R9
-	JNZ          repeat711
+	JNZ          repeat721
 	MOVB         accumulate+64(FP), AL
 	TESTB        AL, AL
-	JZ           store712
+	JZ           store722
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -15146,7 +15404,7 @@ repeat711:
 	VADDPS       (AX), Z7, Z7
 	ADDQ         CX, AX
 
-store712:
+store722:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -15224,7 +15482,7 @@ TEXT ·tile2AVX512(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), R10
 	PCALIGN    $0x20
 
-repeat713:
+repeat723:
 	VMOVUPS      (CX), Z24
 	VMOVUPS      (CX)(BX*1), Z25
 	VBROADCASTSS (AX), Z27
@@ -15254,10 +15512,10 @@ repeat713:
 	ADDQ         DX, AX
 	ADDQ         $+64, CX
 	DECQ         R10
-	JNZ          repeat713
+	JNZ          repeat723
 	MOVB         accumulate+64(FP), AL
 	TESTB        AL, AL
-	JZ           store714
+	JZ           store724
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -15285,7 +15543,7 @@ repeat713:
 	VADDPS       64(AX), Z15, Z15
 	ADDQ         CX, AX
 
-store714:
+store724:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -15387,7 +15645,7 @@ TEXT ·tile3AVX512(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), R10
 	PCALIGN    $0x20
 
-repeat715:
+repeat725:
 	VMOVUPS      (CX), Z24
 	VMOVUPS      (CX)(BX*1), Z25
 	VMOVUPS      (CX)(BX*2), Z26
@@ -15426,10 +15684,10 @@ repeat715:
 	ADDQ         DX, AX
 	ADDQ         $+64, CX
 	DECQ         R10
-	JNZ          repeat715
+	JNZ          repeat725
 	MOVB         accumulate+64(FP), AL
 	TESTB        AL, AL
-	JZ           store716
+	JZ           store726
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -15465,7 +15723,7 @@ repeat715:
 	VADDPS       128(AX), Z23, Z23
 	ADDQ         CX, AX
 
-store716:
+store726:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -15547,7 +15805,7 @@ TEXT ·fetchingTile1F32AVX512(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R11
 	PCALIGN    $0x20
 
-repeat717:
+repeat727:
 	VMOVUPS      (BX), Z24
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
@@ -15570,10 +15828,10 @@ repeat717:
 	ADDQ         SI, DX
 	ADDQ         $+64, BX
 	DECQ         R11
-	JNZ          repeat717
+	JNZ          repeat727
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store718
+	JZ           store728
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -15593,7 +15851,7 @@ repeat717:
 	VADDPS       (AX), Z7, Z7
 	ADDQ         CX, AX
 
-store718:
+store728:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -15675,7 +15933,7 @@ TEXT ·fetchingTile2F32AVX512(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R12
 	PCALIGN    $0x20
 
-repeat719:
+repeat729:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      (BX)(DI*1), Z25
 	PREFETCHT1   (AX)
@@ -15708,10 +15966,10 @@ repeat719:
 	ADDQ         SI, DX
 	ADDQ         $+64, BX
 	DECQ         R12
-	JNZ          repeat719
+	JNZ          repeat729
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store720
+	JZ           store730
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -15739,7 +15997,7 @@ repeat719:
 	VADDPS       64(AX), Z15, Z15
 	ADDQ         CX, AX
 
-store720:
+store730:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -15845,7 +16103,7 @@ TEXT ·fetchingTile3F32AVX512(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R12
 	PCALIGN    $0x20
 
-repeat721:
+repeat731:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      (BX)(DI*1), Z25
 	VMOVUPS      (BX)(DI*2), Z26
@@ -15888,10 +16146,10 @@ repeat721:
 	ADDQ         SI, DX
 	ADDQ         $+64, BX
 	DECQ         R12
-	JNZ          repeat721
+	JNZ          repeat731
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store722
+	JZ           store732
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -15927,7 +16185,7 @@ repeat721:
 	VADDPS       128(AX), Z23, Z23
 	ADDQ         CX, AX
 
-store722:
+store732:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -15985,7 +16243,7 @@ TEXT ·fetchingTile1F32RowAVX512(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), DI
 	PCALIGN    $0x20
 
-repeat723:
+repeat733:
 	VMOVUPS      (BX), Z24
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
@@ -15994,16 +16252,16 @@ repeat723:
 	ADDQ         SI, DX
 	ADDQ         $+64, BX
 	DECQ         DI
-	JNZ          repeat723
+	JNZ          repeat733
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store724
+	JZ           store734
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
 	ADDQ         CX, AX
 
-store724:
+store734:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -16033,7 +16291,7 @@ TEXT ·fetchingTile2F32RowAVX512(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R8
 	PCALIGN    $0x20
 
-repeat725:
+repeat735:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      (BX)(DI*1), Z25
 	PREFETCHT1   (AX)
@@ -16045,17 +16303,17 @@ repeat725:
 	ADDQ         SI, DX
 	ADDQ         $+64, BX
 	DECQ         R8
-	JNZ          repeat725
+	JNZ          repeat735
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store726
+	JZ           store736
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
 	VADDPS       64(AX), Z1, Z1
 	ADDQ         CX, AX
 
-store726:
+store736:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -16088,7 +16346,7 @@ TEXT ·fetchingTile3F32RowAVX512(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R8
 	PCALIGN    $0x20
 
-repeat727:
+repeat737:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      (BX)(DI*1), Z25
 	VMOVUPS      (BX)(DI*2), Z26
@@ -16103,10 +16361,10 @@ repeat727:
 	ADDQ         SI, DX
 	ADDQ         $+64, BX
 	DECQ         R8
-	JNZ          repeat727
+	JNZ          repeat737
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store728
+	JZ           store738
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -16114,7 +16372,7 @@ repeat727:
 	VADDPS       128(AX), Z2, Z2
 	ADDQ         CX, AX
 
-store728:
+store738:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -16168,7 +16426,7 @@ TEXT ·fetchingTile1BF16AVX512(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R11
 	PCALIGN    $0x20
 
-repeat729:
+repeat739:
 	VPMOVZXWD    (BX), Z24
 	VPSLLD       $0x10, Z24, Z24
 	PREFETCHT1   (AX)
@@ -16192,10 +16450,10 @@ repeat729:
 	ADDQ         SI, DX
 	ADDQ         $+32, BX
 	DECQ         R11
-	JNZ          repeat729
+	JNZ          repeat739
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store730
+	JZ           store740
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -16215,7 +16473,7 @@ repeat729:
 	VADDPS       (AX), Z7, Z7
 	ADDQ         CX, AX
 
-store730:
+store740:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -16297,7 +16555,7 @@ TEXT ·fetchingTile2BF16AVX512(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R12
 	PCALIGN    $0x20
 
-repeat731:
+repeat741:
 	VPMOVZXWD    (BX), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VPMOVZXWD    (BX)(DI*1), Z25
@@ -16332,10 +16590,10 @@ repeat731:
 	ADDQ         SI, DX
 	ADDQ         $+32, BX
 	DECQ         R12
-	JNZ          repeat731
+	JNZ          repeat741
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store732
+	JZ           store742
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -16363,7 +16621,7 @@ repeat731:
 	VADDPS       64(AX), Z15, Z15
 	ADDQ         CX, AX
 
-store732:
+store742:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -16469,7 +16727,7 @@ TEXT ·fetchingTile3BF16AVX512(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R12
 	PCALIGN    $0x20
 
-repeat733:
+repeat743:
 	VPMOVZXWD    (BX), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VPMOVZXWD    (BX)(DI*1), Z25
@@ -16515,10 +16773,10 @@ repeat733:
 	ADDQ         SI, DX
 	ADDQ         $+32, BX
 	DECQ         R12
-	JNZ          repeat733
+	JNZ          repeat743
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store734
+	JZ           store744
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -16554,7 +16812,7 @@ repeat733:
 	VADDPS       128(AX), Z23, Z23
 	ADDQ         CX, AX
 
-store734:
+store744:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -16612,7 +16870,7 @@ TEXT ·fetchingTile1BF16RowAVX512(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), DI
 	PCALIGN    $0x20
 
-repeat735:
+repeat745:
 	VPMOVZXWD    (BX), Z24
 	VPSLLD       $0x10, Z24, Z24
 	PREFETCHT1   (AX)
@@ -16622,16 +16880,16 @@ repeat735:
 	ADDQ         SI, DX
 	ADDQ         $+32, BX
 	DECQ         DI
-	JNZ          repeat735
+	JNZ          repeat745
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store736
+	JZ           store746
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
 	ADDQ         CX, AX
 
-store736:
+store746:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -16661,7 +16919,7 @@ TEXT ·fetchingTile2BF16RowAVX512(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R8
 	PCALIGN    $0x20
 
-repeat737:
+repeat747:
 	VPMOVZXWD    (BX), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VPMOVZXWD    (BX)(DI*1), Z25
@@ -16675,17 +16933,17 @@ repeat737:
 	ADDQ         SI, DX
 	ADDQ         $+32, BX
 	DECQ         R8
-	JNZ          repeat737
+	JNZ          repeat747
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store738
+	JZ           store748
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
 	VADDPS       64(AX), Z1, Z1
 	ADDQ         CX, AX
 
-store738:
+store748:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -16718,7 +16976,7 @@ TEXT ·fetchingTile3BF16RowAVX512(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R8
 	PCALIGN    $0x20
 
-repeat739:
+repeat749:
 	VPMOVZXWD    (BX), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VPMOVZXWD    (BX)(DI*1), Z25
@@ -16736,10 +16994,10 @@ repeat739:
 	ADDQ         SI, DX
 	ADDQ         $+32, BX
 	DECQ         R8
-	JNZ          repeat739
+	JNZ          repeat749
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store740
+	JZ           store750
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -16747,7 +17005,7 @@ repeat739:
 	VADDPS       128(AX), Z2, Z2
 	ADDQ         CX, AX
 
-store740:
+store750:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -16801,7 +17059,7 @@ TEXT ·fetchingTile1F16AVX512(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R11
 	PCALIGN    $0x20
 
-repeat741:
+repeat751:
 	VCVTPH2PS    (BX), Z24
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
@@ -16824,10 +17082,10 @@ repeat741:
 	ADDQ         SI, DX
 	ADDQ         $+32, BX
 	DECQ         R11
-	JNZ          repeat741
+	JNZ          repeat751
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store742
+	JZ           store752
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -16847,7 +17105,7 @@ repeat741:
 	VADDPS       (AX), Z7, Z7
 	ADDQ         CX, AX
 
-store742:
+store752:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -16929,7 +17187,7 @@ TEXT ·fetchingTile2F16AVX512(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R12
 	PCALIGN    $0x20
 
-repeat743:
+repeat753:
 	VCVTPH2PS    (BX), Z24
 	VCVTPH2PS    (BX)(DI*1), Z25
 	PREFETCHT1   (AX)
@@ -16962,10 +17220,10 @@ repeat743:
 	ADDQ         SI, DX
 	ADDQ         $+32, BX
 	DECQ         R12
-	JNZ          repeat743
+	JNZ          repeat753
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store744
+	JZ           store754
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -16993,7 +17251,7 @@ repeat743:
 	VADDPS       64(AX), Z15, Z15
 	ADDQ         CX, AX
 
-store744:
+store754:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -17099,7 +17357,7 @@ TEXT ·fetchingTile3F16AVX512(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R12
 	PCALIGN    $0x20
 
-repeat745:
+repeat755:
 	VCVTPH2PS    (BX), Z24
 	VCVTPH2PS    (BX)(DI*1), Z25
 	VCVTPH2PS    (BX)(DI*2), Z26
@@ -17142,10 +17400,10 @@ repeat745:
 	ADDQ         SI, DX
 	ADDQ         $+32, BX
 	DECQ         R12
-	JNZ          repeat745
+	JNZ          repeat755
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store746
+	JZ           store756
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -17181,7 +17439,7 @@ repeat745:
 	VADDPS       128(AX), Z23, Z23
 	ADDQ         CX, AX
 
-store746:
+store756:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -17239,7 +17497,7 @@ TEXT ·fetchingTile1F16RowAVX512(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), DI
 	PCALIGN    $0x20
 
-repeat747:
+repeat757:
 	VCVTPH2PS    (BX), Z24
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
@@ -17248,16 +17506,16 @@ repeat747:
 	ADDQ         SI, DX
 	ADDQ         $+32, BX
 	DECQ         DI
-	JNZ          repeat747
+	JNZ          repeat757
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store748
+	JZ           store758
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
 	ADDQ         CX, AX
 
-store748:
+store758:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -17287,7 +17545,7 @@ TEXT ·fetchingTile2F16RowAVX512(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R8
 	PCALIGN    $0x20
 
-repeat749:
+repeat759:
 	VCVTPH2PS    (BX), Z24
 	VCVTPH2PS    (BX)(DI*1), Z25
 	PREFETCHT1   (AX)
@@ -17299,17 +17557,17 @@ repeat749:
 	ADDQ         SI, DX
 	ADDQ         $+32, BX
 	DECQ         R8
-	JNZ          repeat749
+	JNZ          repeat759
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store750
+	JZ           store760
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
 	VADDPS       64(AX), Z1, Z1
 	ADDQ         CX, AX
 
-store750:
+store760:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -17342,7 +17600,7 @@ TEXT ·fetchingTile3F16RowAVX512(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R8
 	PCALIGN    $0x20
 
-repeat751:
+repeat761:
 	VCVTPH2PS    (BX), Z24
 	VCVTPH2PS    (BX)(DI*1), Z25
 	VCVTPH2PS    (BX)(DI*2), Z26
@@ -17357,10 +17615,10 @@ repeat751:
 	ADDQ         SI, DX
 	ADDQ         $+32, BX
 	DECQ         R8
-	JNZ          repeat751
+	JNZ          repeat761
 	MOVB         accumulate+80(FP), AL
 	TESTB        AL, AL
-	JZ           store752
+	JZ           store762
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+32(FP), CX
 	VADDPS       (AX), Z0, Z0
@@ -17368,7 +17626,7 @@ repeat751:
 	VADDPS       128(AX), Z2, Z2
 	ADDQ         CX, AX
 
-store752:
+store762:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -17397,7 +17655,7 @@ TEXT ·peakAVX512(SB), NOSPLIT, $0-8
 	VMOVUPS x3e800000<>+0(SB), Z13
 	MOVQ    rounds+0(FP), AX
 
-repeat753:
+repeat763:
 	VFMADD231PS Z13, Z12, Z0
 	VFMADD231PS Z13, Z12, Z1
 	VFMADD231PS Z13, Z12, Z2
@@ -17411,7 +17669,7 @@ repeat753:
 	VFMADD231PS Z13, Z12, Z10
 	VFMADD231PS Z13, Z12, Z11
 	DECQ        AX
-	JNZ         repeat753
+	JNZ         repeat763
 	VZEROUPPER
 	RET
 
@@ -17455,7 +17713,7 @@ TEXT ·tile1BF16(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), R9
 	PCALIGN    $0x20
 
-repeat754:
+repeat764:
 	VMOVUPS      (CX), Z24
 	VBROADCASTSS (AX), Z27
 
@@ -17500,10 +17758,10 @@ repeat754:
 	ADDQ   DX, AX
 	ADDQ   $+64, CX
 	DECQ   R9
-	JNZ    repeat754
+	JNZ    repeat764
 	MOVB   accumulate+64(FP), AL
 	TESTB  AL, AL
-	JZ     store755
+	JZ     store765
 	MOVQ   c+0(FP), AX
 	MOVQ   cPitch+32(FP), CX
 	VADDPS (AX), Z0, Z0
@@ -17523,7 +17781,7 @@ repeat754:
 	VADDPS (AX), Z7, Z7
 	ADDQ   CX, AX
 
-store755:
+store765:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -17601,7 +17859,7 @@ TEXT ·tile2BF16(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), R10
 	PCALIGN    $0x20
 
-repeat756:
+repeat766:
 	VMOVUPS      (CX), Z24
 	VMOVUPS      (CX)(BX*1), Z25
 	VBROADCASTSS (AX), Z27
@@ -17679,10 +17937,10 @@ repeat756:
 	ADDQ   DX, AX
 	ADDQ   $+64, CX
 	DECQ   R10
-	JNZ    repeat756
+	JNZ    repeat766
 	MOVB   accumulate+64(FP), AL
 	TESTB  AL, AL
-	JZ     store757
+	JZ     store767
 	MOVQ   c+0(FP), AX
 	MOVQ   cPitch+32(FP), CX
 	VADDPS (AX), Z0, Z0
@@ -17710,7 +17968,7 @@ repeat756:
 	VADDPS 64(AX), Z15, Z15
 	ADDQ   CX, AX
 
-store757:
+store767:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -17812,7 +18070,7 @@ TEXT ·tile3BF16(SB), NOSPLIT, $0-65
 	MOVQ       depth+24(FP), R10
 	PCALIGN    $0x20
 
-repeat758:
+repeat768:
 	VMOVUPS      (CX), Z24
 	VMOVUPS      (CX)(BX*1), Z25
 	VMOVUPS      (CX)(BX*2), Z26
@@ -17923,10 +18181,10 @@ repeat758:
 	ADDQ   DX, AX
 	ADDQ   $+64, CX
 	DECQ   R10
-	JNZ    repeat758
+	JNZ    repeat768
 	MOVB   accumulate+64(FP), AL
 	TESTB  AL, AL
-	JZ     store759
+	JZ     store769
 	MOVQ   c+0(FP), AX
 	MOVQ   cPitch+32(FP), CX
 	VADDPS (AX), Z0, Z0
@@ -17962,7 +18220,7 @@ repeat758:
 	VADDPS 128(AX), Z23, Z23
 	ADDQ   CX, AX
 
-store759:
+store769:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -18044,7 +18302,7 @@ TEXT ·fetchingTile1Pairs(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R11
 	PCALIGN    $0x20
 
-repeat760:
+repeat770:
 	VMOVUPS      (BX), Z24
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
@@ -18091,10 +18349,10 @@ repeat760:
 	ADDQ   SI, DX
 	ADDQ   $+64, BX
 	DECQ   R11
-	JNZ    repeat760
+	JNZ    repeat770
 	MOVB   accumulate+80(FP), AL
 	TESTB  AL, AL
-	JZ     store761
+	JZ     store771
 	MOVQ   c+0(FP), AX
 	MOVQ   cPitch+32(FP), CX
 	VADDPS (AX), Z0, Z0
@@ -18114,7 +18372,7 @@ repeat760:
 	VADDPS (AX), Z7, Z7
 	ADDQ   CX, AX
 
-store761:
+store771:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -18196,7 +18454,7 @@ TEXT ·fetchingTile2Pairs(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R12
 	PCALIGN    $0x20
 
-repeat762:
+repeat772:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      (BX)(DI*1), Z25
 	PREFETCHT1   (AX)
@@ -18277,10 +18535,10 @@ repeat762:
 	ADDQ   SI, DX
 	ADDQ   $+64, BX
 	DECQ   R12
-	JNZ    repeat762
+	JNZ    repeat772
 	MOVB   accumulate+80(FP), AL
 	TESTB  AL, AL
-	JZ     store763
+	JZ     store773
 	MOVQ   c+0(FP), AX
 	MOVQ   cPitch+32(FP), CX
 	VADDPS (AX), Z0, Z0
@@ -18308,7 +18566,7 @@ repeat762:
 	VADDPS 64(AX), Z15, Z15
 	ADDQ   CX, AX
 
-store763:
+store773:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -18414,7 +18672,7 @@ TEXT ·fetchingTile3Pairs(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R12
 	PCALIGN    $0x20
 
-repeat764:
+repeat774:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      (BX)(DI*1), Z25
 	VMOVUPS      (BX)(DI*2), Z26
@@ -18529,10 +18787,10 @@ repeat764:
 	ADDQ   SI, DX
 	ADDQ   $+64, BX
 	DECQ   R12
-	JNZ    repeat764
+	JNZ    repeat774
 	MOVB   accumulate+80(FP), AL
 	TESTB  AL, AL
-	JZ     store765
+	JZ     store775
 	MOVQ   c+0(FP), AX
 	MOVQ   cPitch+32(FP), CX
 	VADDPS (AX), Z0, Z0
@@ -18568,7 +18826,7 @@ repeat764:
 	VADDPS 128(AX), Z23, Z23
 	ADDQ   CX, AX
 
-store765:
+store775:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -18626,7 +18884,7 @@ TEXT ·fetchingTile1PairsRow(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), DI
 	PCALIGN    $0x20
 
-repeat766:
+repeat776:
 	VMOVUPS      (BX), Z24
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
@@ -18638,16 +18896,16 @@ repeat766:
 	ADDQ   SI, DX
 	ADDQ   $+64, BX
 	DECQ   DI
-	JNZ    repeat766
+	JNZ    repeat776
 	MOVB   accumulate+80(FP), AL
 	TESTB  AL, AL
-	JZ     store767
+	JZ     store777
 	MOVQ   c+0(FP), AX
 	MOVQ   cPitch+32(FP), CX
 	VADDPS (AX), Z0, Z0
 	ADDQ   CX, AX
 
-store767:
+store777:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -18677,7 +18935,7 @@ TEXT ·fetchingTile2PairsRow(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R8
 	PCALIGN    $0x20
 
-repeat768:
+repeat778:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      (BX)(DI*1), Z25
 	PREFETCHT1   (AX)
@@ -18695,17 +18953,17 @@ repeat768:
 	ADDQ   SI, DX
 	ADDQ   $+64, BX
 	DECQ   R8
-	JNZ    repeat768
+	JNZ    repeat778
 	MOVB   accumulate+80(FP), AL
 	TESTB  AL, AL
-	JZ     store769
+	JZ     store779
 	MOVQ   c+0(FP), AX
 	MOVQ   cPitch+32(FP), CX
 	VADDPS (AX), Z0, Z0
 	VADDPS 64(AX), Z1, Z1
 	ADDQ   CX, AX
 
-store769:
+store779:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -18738,7 +18996,7 @@ TEXT ·fetchingTile3PairsRow(SB), NOSPLIT, $0-81
 	MOVQ       depth+24(FP), R8
 	PCALIGN    $0x20
 
-repeat770:
+repeat780:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      (BX)(DI*1), Z25
 	VMOVUPS      (BX)(DI*2), Z26
@@ -18762,10 +19020,10 @@ repeat770:
 	ADDQ   SI, DX
 	ADDQ   $+64, BX
 	DECQ   R8
-	JNZ    repeat770
+	JNZ    repeat780
 	MOVB   accumulate+80(FP), AL
 	TESTB  AL, AL
-	JZ     store771
+	JZ     store781
 	MOVQ   c+0(FP), AX
 	MOVQ   cPitch+32(FP), CX
 	VADDPS (AX), Z0, Z0
@@ -18773,7 +19031,7 @@ repeat770:
 	VADDPS 128(AX), Z2, Z2
 	ADDQ   CX, AX
 
-store771:
+store781:
 	MOVQ    c+0(FP), AX
 	MOVQ    cPitch+32(FP), CX
 	VMOVUPS Z0, (AX)
@@ -18802,7 +19060,7 @@ TEXT ·peakBF16(SB), NOSPLIT, $0-8
 	VMOVUPS x3e800000<>+0(SB), Z13
 	MOVQ    rounds+0(FP), AX
 
-repeat772:
+repeat782:
 	// VDPBF16PS Z13, Z12, Z0
 	LONG $0x481ed262
 	WORD $0xc552
@@ -18851,7 +19109,7 @@ repeat772:
 	LONG $0x481e5262
 	WORD $0xdd52
 	DECQ AX
-	JNZ  repeat772
+	JNZ  repeat782
 	VZEROUPPER
 	RET
 
@@ -18871,13 +19129,13 @@ TEXT ·narrowBF16Natively(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat773:
+repeat783:
 	XORQ R9, R9
 
-pairs774:
+pairs784:
 	LEAQ      32(R9), R10
 	CMPQ      R10, SI
-	JA        rest775
+	JA        rest785
 	VMOVUPS   (CX)(R9*4), Z30
 	VMOVUPS   64(CX)(R9*4), Z31
 	VPTESTNMD x7f800000<>+0(SB), Z30, K2
@@ -18885,20 +19143,20 @@ pairs774:
 	VPTESTMD  x007fffff<>+0(SB), Z30, K2, K2
 	VPTESTMD  x007fffff<>+0(SB), Z31, K3, K3
 	KORTESTW  K2, K3
-	JNZ       rest775
+	JNZ       rest785
 
 	// VCVTNE2PS2BF16 Z30, Z31, Z30
 	LONG    $0x40070262
 	WORD    $0xf672
 	VMOVUPS Z30, (AX)(R9*2)
 	MOVQ    R10, R9
-	JMP     pairs774
+	JMP     pairs784
 
-rest775:
+rest785:
 	CMPQ R9, SI
-	JAE  tail777
+	JAE  tail787
 
-vector776:
+vector786:
 	VMOVUPS   (CX)(R9*4), Z0
 	VPSRLD    $0x10, Z0, Z1
 	VANDPS    x00000001<>+0(SB), Z1, Z1
@@ -18912,11 +19170,11 @@ vector776:
 	VMOVUPS   Y0, (AX)(R9*2)
 	ADDQ      $+16, R9
 	CMPQ      R9, SI
-	JB        vector776
+	JB        vector786
 
-tail777:
+tail787:
 	TESTQ     DI, DI
-	JZ        end778
+	JZ        end788
 	VMOVUPS.Z (CX)(R9*4), K1, Z0
 	VPSRLD    $0x10, Z0, Z1
 	VANDPS    x00000001<>+0(SB), Z1, Z1
@@ -18929,11 +19187,11 @@ tail777:
 	VPMOVDW   Z0, Y0
 	VMOVDQU16 Y0, K1, (AX)(R9*2)
 
-end778:
+end788:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat773
+	JNZ  repeat783
 	VZEROUPPER
 	RET
 
@@ -18964,14 +19222,14 @@ TEXT ·packF32Along(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat779:
+repeat789:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail781
+	JAE  tail791
 
-vector780:
+vector790:
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS    (CX)(R12*4), Z0
 	VMOVUPS    Z0, Z30
@@ -18984,11 +19242,11 @@ vector780:
 	ADDQ    SI, R10
 	ADDQ    $+16, R12
 	CMPQ    R12, DI
-	JB      vector780
+	JB      vector790
 
-tail781:
+tail791:
 	TESTQ      R8, R8
-	JZ         end782
+	JZ         end792
 	PREFETCHT0 (R11)(R12*4)
 	VMOVUPS.Z  (CX)(R12*4), K1, Z0
 	VMOVUPS    Z0, Z30
@@ -19000,11 +19258,11 @@ tail781:
 	VMOVUPS Y30, (R10)
 	ADDQ    SI, R10
 
-end782:
+end792:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat779
+	JNZ  repeat789
 	VZEROUPPER
 	RET
 
@@ -19025,36 +19283,36 @@ TEXT ·packBF16Along(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat783:
+repeat793:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail785
+	JAE  tail795
 
-vector784:
+vector794:
 	PREFETCHT0 (R11)(R12*2)
 	VMOVUPS    (CX)(R12*2), Y0
 	VMOVUPS    Y0, (R10)
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector784
+	JB         vector794
 
-tail785:
+tail795:
 	TESTQ       R8, R8
-	JZ          end786
+	JZ          end796
 	PREFETCHT0  (R11)(R12*2)
 	VMOVDQU16.Z (CX)(R12*2), K1, Y0
 	VMOVUPS     Y0, Y0
 	VMOVUPS     Y0, (R10)
 	ADDQ        SI, R10
 
-end786:
+end796:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat783
+	JNZ  repeat793
 	VZEROUPPER
 	RET
 
@@ -19085,9 +19343,9 @@ TEXT ·packF32Pairs(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 	SHRQ  $0x01, R9
-	JZ    last787
+	JZ    last797
 
-repeat789:
+repeat799:
 	MOVQ CX, R10
 	ADDQ BX, R10
 	MOVQ AX, R11
@@ -19095,9 +19353,9 @@ repeat789:
 	LEAQ (R12)(BX*1), R13
 	XORQ R14, R14
 	CMPQ R14, DI
-	JAE  tail791
+	JAE  tail801
 
-vector790:
+vector800:
 	PREFETCHT0 (R12)(R14*4)
 	PREFETCHT0 (R13)(R14*4)
 	VMOVUPS    (CX)(R14*4), Z1
@@ -19114,11 +19372,11 @@ vector790:
 	ADDQ    SI, R11
 	ADDQ    $+16, R14
 	CMPQ    R14, DI
-	JB      vector790
+	JB      vector800
 
-tail791:
+tail801:
 	TESTQ      R8, R8
-	JZ         end792
+	JZ         end802
 	PREFETCHT0 (R12)(R14*4)
 	PREFETCHT0 (R13)(R14*4)
 	VMOVUPS.Z  (CX)(R14*4), K1, Z1
@@ -19134,23 +19392,23 @@ tail791:
 	VMOVUPS Z0, (R11)
 	ADDQ    SI, R11
 
-end792:
+end802:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*2), CX
 	DECQ R9
-	JNZ  repeat789
+	JNZ  repeat799
 
-last787:
+last797:
 	MOVQ  rows+16(FP), R9
 	TESTQ $0x00000001, R9
-	JZ    end788
+	JZ    end798
 	MOVQ  AX, R9
 	LEAQ  (CX)(BX*4), R10
 	XORQ  R11, R11
 	CMPQ  R11, DI
-	JAE   tail794
+	JAE   tail804
 
-vector793:
+vector803:
 	PREFETCHT0 (R10)(R11*4)
 	VMOVUPS    (CX)(R11*4), Z1
 	VMOVUPS    x00000000<>+0(SB), Z0
@@ -19166,11 +19424,11 @@ vector793:
 	ADDQ    SI, R9
 	ADDQ    $+16, R11
 	CMPQ    R11, DI
-	JB      vector793
+	JB      vector803
 
-tail794:
+tail804:
 	TESTQ      R8, R8
-	JZ         end795
+	JZ         end805
 	PREFETCHT0 (R10)(R11*4)
 	VMOVUPS.Z  (CX)(R11*4), K1, Z1
 	VMOVUPS    x00000000<>+0(SB), Z0
@@ -19185,11 +19443,11 @@ tail794:
 	VMOVUPS Z0, (R9)
 	ADDQ    SI, R9
 
-end795:
+end805:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 
-end788:
+end798:
 	VZEROUPPER
 	RET
 
@@ -19210,9 +19468,9 @@ TEXT ·packBF16Pairs(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 	SHRQ  $0x01, R9
-	JZ    last796
+	JZ    last806
 
-repeat798:
+repeat808:
 	MOVQ CX, R10
 	ADDQ BX, R10
 	MOVQ AX, R11
@@ -19220,9 +19478,9 @@ repeat798:
 	LEAQ (R12)(BX*1), R13
 	XORQ R14, R14
 	CMPQ R14, DI
-	JAE  tail800
+	JAE  tail810
 
-vector799:
+vector809:
 	PREFETCHT0 (R12)(R14*2)
 	PREFETCHT0 (R13)(R14*2)
 	VPMOVZXWD  (CX)(R14*2), Z0
@@ -19233,11 +19491,11 @@ vector799:
 	ADDQ       SI, R11
 	ADDQ       $+16, R14
 	CMPQ       R14, DI
-	JB         vector799
+	JB         vector809
 
-tail800:
+tail810:
 	TESTQ       R8, R8
-	JZ          end801
+	JZ          end811
 	PREFETCHT0  (R12)(R14*2)
 	PREFETCHT0  (R13)(R14*2)
 	VMOVDQU16.Z (CX)(R14*2), K1, Y0
@@ -19249,23 +19507,23 @@ tail800:
 	VMOVUPS     Z0, (R11)
 	ADDQ        SI, R11
 
-end801:
+end811:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*2), CX
 	DECQ R9
-	JNZ  repeat798
+	JNZ  repeat808
 
-last796:
+last806:
 	MOVQ  rows+16(FP), R9
 	TESTQ $0x00000001, R9
-	JZ    end797
+	JZ    end807
 	MOVQ  AX, R9
 	LEAQ  (CX)(BX*4), R10
 	XORQ  R11, R11
 	CMPQ  R11, DI
-	JAE   tail803
+	JAE   tail813
 
-vector802:
+vector812:
 	PREFETCHT0 (R10)(R11*2)
 	VPMOVZXWD  (CX)(R11*2), Z0
 	VMOVUPS    x00000000<>+0(SB), Z1
@@ -19275,11 +19533,11 @@ vector802:
 	ADDQ       SI, R9
 	ADDQ       $+16, R11
 	CMPQ       R11, DI
-	JB         vector802
+	JB         vector812
 
-tail803:
+tail813:
 	TESTQ       R8, R8
-	JZ          end804
+	JZ          end814
 	PREFETCHT0  (R10)(R11*2)
 	VMOVDQU16.Z (CX)(R11*2), K1, Y0
 	VPMOVZXWD   Y0, Z0
@@ -19289,11 +19547,11 @@ tail803:
 	VMOVUPS     Z0, (R9)
 	ADDQ        SI, R9
 
-end804:
+end814:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 
-end797:
+end807:
 	VZEROUPPER
 	RET
 
@@ -19314,9 +19572,9 @@ TEXT ·packE4M3Pairs(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 	SHRQ  $0x01, R9
-	JZ    last805
+	JZ    last815
 
-repeat807:
+repeat817:
 	MOVQ CX, R10
 	ADDQ BX, R10
 	MOVQ AX, R11
@@ -19324,9 +19582,9 @@ repeat807:
 	LEAQ (R12)(BX*1), R13
 	XORQ R14, R14
 	CMPQ R14, DI
-	JAE  tail809
+	JAE  tail819
 
-vector808:
+vector818:
 	PREFETCHT0 (R12)(R14*1)
 	PREFETCHT0 (R13)(R14*1)
 	VPMOVSXBW  (CX)(R14*1), Y0
@@ -19347,11 +19605,11 @@ vector808:
 	ADDQ       SI, R11
 	ADDQ       $+16, R14
 	CMPQ       R14, DI
-	JB         vector808
+	JB         vector818
 
-tail809:
+tail819:
 	TESTQ      R8, R8
-	JZ         end810
+	JZ         end820
 	PREFETCHT0 (R12)(R14*1)
 	PREFETCHT0 (R13)(R14*1)
 	VMOVDQU8.Z (CX)(R14*1), K1, X0
@@ -19373,23 +19631,23 @@ tail809:
 	VMOVUPS    Z0, (R11)
 	ADDQ       SI, R11
 
-end810:
+end820:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*2), CX
 	DECQ R9
-	JNZ  repeat807
+	JNZ  repeat817
 
-last805:
+last815:
 	MOVQ  rows+16(FP), R9
 	TESTQ $0x00000001, R9
-	JZ    end806
+	JZ    end816
 	MOVQ  AX, R9
 	LEAQ  (CX)(BX*4), R10
 	XORQ  R11, R11
 	CMPQ  R11, DI
-	JAE   tail812
+	JAE   tail822
 
-vector811:
+vector821:
 	PREFETCHT0 (R10)(R11*1)
 	VPMOVSXBW  (CX)(R11*1), Y0
 	VPSLLW     $0x07, Y0, Y0
@@ -19404,11 +19662,11 @@ vector811:
 	ADDQ       SI, R9
 	ADDQ       $+16, R11
 	CMPQ       R11, DI
-	JB         vector811
+	JB         vector821
 
-tail812:
+tail822:
 	TESTQ      R8, R8
-	JZ         end813
+	JZ         end823
 	PREFETCHT0 (R10)(R11*1)
 	VMOVDQU8.Z (CX)(R11*1), K1, X0
 	VPMOVSXBW  X0, Y0
@@ -19423,11 +19681,11 @@ tail812:
 	VMOVUPS    Z0, (R9)
 	ADDQ       SI, R9
 
-end813:
+end823:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 
-end806:
+end816:
 	VZEROUPPER
 	RET
 
@@ -19448,14 +19706,14 @@ TEXT ·packE4M3Along(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat814:
+repeat824:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail816
+	JAE  tail826
 
-vector815:
+vector825:
 	PREFETCHT0 (R11)(R12*1)
 	VPMOVSXBW  (CX)(R12*1), Y0
 	VPSLLW     $0x07, Y0, Y0
@@ -19473,11 +19731,11 @@ vector815:
 	ADDQ    SI, R10
 	ADDQ    $+16, R12
 	CMPQ    R12, DI
-	JB      vector815
+	JB      vector825
 
-tail816:
+tail826:
 	TESTQ      R8, R8
-	JZ         end817
+	JZ         end827
 	PREFETCHT0 (R11)(R12*1)
 	VMOVDQU8.Z (CX)(R12*1), K1, X0
 	VPMOVSXBW  X0, Y0
@@ -19495,11 +19753,11 @@ tail816:
 	VMOVUPS Y30, (R10)
 	ADDQ    SI, R10
 
-end817:
+end827:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat814
+	JNZ  repeat824
 	VZEROUPPER
 	RET
 
@@ -19520,9 +19778,9 @@ TEXT ·packE5M2Pairs(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 	SHRQ  $0x01, R9
-	JZ    last818
+	JZ    last828
 
-repeat820:
+repeat830:
 	MOVQ CX, R10
 	ADDQ BX, R10
 	MOVQ AX, R11
@@ -19530,9 +19788,9 @@ repeat820:
 	LEAQ (R12)(BX*1), R13
 	XORQ R14, R14
 	CMPQ R14, DI
-	JAE  tail822
+	JAE  tail832
 
-vector821:
+vector831:
 	PREFETCHT0 (R12)(R14*1)
 	PREFETCHT0 (R13)(R14*1)
 	VPMOVSXBW  (CX)(R14*1), Y0
@@ -19547,11 +19805,11 @@ vector821:
 	ADDQ       SI, R11
 	ADDQ       $+16, R14
 	CMPQ       R14, DI
-	JB         vector821
+	JB         vector831
 
-tail822:
+tail832:
 	TESTQ      R8, R8
-	JZ         end823
+	JZ         end833
 	PREFETCHT0 (R12)(R14*1)
 	PREFETCHT0 (R13)(R14*1)
 	VMOVDQU8.Z (CX)(R14*1), K1, X0
@@ -19567,23 +19825,23 @@ tail822:
 	VMOVUPS    Z0, (R11)
 	ADDQ       SI, R11
 
-end823:
+end833:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*2), CX
 	DECQ R9
-	JNZ  repeat820
+	JNZ  repeat830
 
-last818:
+last828:
 	MOVQ  rows+16(FP), R9
 	TESTQ $0x00000001, R9
-	JZ    end819
+	JZ    end829
 	MOVQ  AX, R9
 	LEAQ  (CX)(BX*4), R10
 	XORQ  R11, R11
 	CMPQ  R11, DI
-	JAE   tail825
+	JAE   tail835
 
-vector824:
+vector834:
 	PREFETCHT0 (R10)(R11*1)
 	VPMOVSXBW  (CX)(R11*1), Y0
 	VPSLLW     $0x08, Y0, Y0
@@ -19595,11 +19853,11 @@ vector824:
 	ADDQ       SI, R9
 	ADDQ       $+16, R11
 	CMPQ       R11, DI
-	JB         vector824
+	JB         vector834
 
-tail825:
+tail835:
 	TESTQ      R8, R8
-	JZ         end826
+	JZ         end836
 	PREFETCHT0 (R10)(R11*1)
 	VMOVDQU8.Z (CX)(R11*1), K1, X0
 	VPMOVSXBW  X0, Y0
@@ -19611,11 +19869,11 @@ tail825:
 	VMOVUPS    Z0, (R9)
 	ADDQ       SI, R9
 
-end826:
+end836:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 
-end819:
+end829:
 	VZEROUPPER
 	RET
 
@@ -19636,14 +19894,14 @@ TEXT ·packE5M2Along(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat827:
+repeat837:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail829
+	JAE  tail839
 
-vector828:
+vector838:
 	PREFETCHT0 (R11)(R12*1)
 	VPMOVSXBW  (CX)(R12*1), Y0
 	VPSLLW     $0x08, Y0, Y0
@@ -19658,11 +19916,11 @@ vector828:
 	ADDQ    SI, R10
 	ADDQ    $+16, R12
 	CMPQ    R12, DI
-	JB      vector828
+	JB      vector838
 
-tail829:
+tail839:
 	TESTQ      R8, R8
-	JZ         end830
+	JZ         end840
 	PREFETCHT0 (R11)(R12*1)
 	VMOVDQU8.Z (CX)(R12*1), K1, X0
 	VPMOVSXBW  X0, Y0
@@ -19677,11 +19935,11 @@ tail829:
 	VMOVUPS Y30, (R10)
 	ADDQ    SI, R10
 
-end830:
+end840:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat827
+	JNZ  repeat837
 	VZEROUPPER
 	RET
 
@@ -19704,7 +19962,7 @@ TEXT ·axpyByLookup(SB), NOSPLIT, $0-72
 	MOVQ    pitch+56(FP), DI
 	SHRQ    $0x02, BX
 
-repeat831:
+repeat841:
 	MOVQ         SI, R8
 	ADDQ         DI, SI
 	MOVQ         SI, R9
@@ -19725,7 +19983,7 @@ repeat831:
 	VMOVUPS      Z0, Z19
 	XORQ         R12, R12
 
-line832:
+line842:
 	LEAQ       (R12)(DI*8), R13
 	PREFETCHT1 (R8)(R13*1)
 	VMOVUPS    (AX)(R12*4), Z18
@@ -19811,10 +20069,10 @@ line832:
 	VMOVUPS Z15, 192(AX)(R12*4)
 	ADDQ    $+64, R12
 	CMPQ    R12, DX
-	JB      line832
+	JB      line842
 	ADDQ    $+16, CX
 	DECQ    BX
-	JNZ     repeat831
+	JNZ     repeat841
 	VZEROUPPER
 	RET
 
@@ -19866,7 +20124,7 @@ TEXT ·dotByLookup(SB), NOSPLIT, $0-72
 	MOVQ    pitch+56(FP), DI
 	SHRQ    $0x02, BX
 
-repeat833:
+repeat843:
 	MOVQ   SI, R8
 	ADDQ   DI, SI
 	MOVQ   SI, R9
@@ -19886,7 +20144,7 @@ repeat833:
 	LEAQ   (R8)(DI*4), R12
 	XORQ   R13, R13
 
-line834:
+line844:
 	VMOVUPS (CX)(R13*4), Z21
 	VMOVUPS 64(CX)(R13*4), Z23
 
@@ -19969,7 +20227,7 @@ line834:
 	WORD       $0xe452
 	ADDQ       $+64, R13
 	CMPQ       R13, DX
-	JB         line834
+	JB         line844
 	VADDPS     Z18, Z19, Z0
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
@@ -20016,7 +20274,7 @@ line834:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	DECQ       BX
-	JNZ        repeat833
+	JNZ        repeat843
 	VZEROUPPER
 	RET
 
@@ -20046,9 +20304,9 @@ TEXT ·axpyF32AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows835:
+rows845:
 	CMPQ         SI, $+4
-	JB           end836
+	JB           end846
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -20065,9 +20323,9 @@ rows835:
 	SHLQ         $0x02, R13
 	MOVQ         $+16, R14
 	CMPQ         R14, DX
-	JA           rest838
+	JA           rest848
 
-line837:
+line847:
 	LEAQ        -64(R13)(R14*4), R15
 	PREFETCHT1  (R9)(R15*1)
 	PREFETCHT1  (R10)(R15*1)
@@ -20085,14 +20343,14 @@ line837:
 	VMOVUPS     Z4, -64(AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JBE         line837
+	JBE         line847
 
-rest838:
+rest848:
 	SUBQ $+16, R14
 	CMPQ R14, DX
-	JAE  tail840
+	JAE  tail850
 
-vector839:
+vector849:
 	VMOVUPS     (AX)(R14*4), Z4
 	VMOVUPS     (R9)(R14*4), Z5
 	VFMADD231PS Z5, Z0, Z4
@@ -20105,11 +20363,11 @@ vector839:
 	VMOVUPS     Z4, (AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector839
+	JB          vector849
 
-tail840:
+tail850:
 	TESTQ       BX, BX
-	JZ          end841
+	JZ          end851
 	VMOVUPS.Z   (AX)(R14*4), K1, Z4
 	VMOVUPS.Z   (R9)(R14*4), K1, Z5
 	VFMADD231PS Z5, Z0, Z4
@@ -20121,15 +20379,15 @@ tail840:
 	VFMADD231PS Z0, Z3, Z4
 	VMOVUPS     Z4, K1, (AX)(R14*4)
 
-end841:
+end851:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows835
+	JMP  rows845
 
-end836:
-rows842:
+end846:
+rows852:
 	CMPQ         SI, $+1
-	JB           end843
+	JB           end853
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
@@ -20137,9 +20395,9 @@ rows842:
 	SHLQ         $0x02, R10
 	MOVQ         $+16, R11
 	CMPQ         R11, DX
-	JA           rest845
+	JA           rest855
 
-line844:
+line854:
 	LEAQ        -64(R10)(R11*4), R12
 	PREFETCHT1  (R9)(R12*1)
 	VMOVUPS     -64(AX)(R11*4), Z1
@@ -20148,36 +20406,36 @@ line844:
 	VMOVUPS     Z1, -64(AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JBE         line844
+	JBE         line854
 
-rest845:
+rest855:
 	SUBQ $+16, R11
 	CMPQ R11, DX
-	JAE  tail847
+	JAE  tail857
 
-vector846:
+vector856:
 	VMOVUPS     (AX)(R11*4), Z1
 	VMOVUPS     (R9)(R11*4), Z2
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, (AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector846
+	JB          vector856
 
-tail847:
+tail857:
 	TESTQ       BX, BX
-	JZ          end848
+	JZ          end858
 	VMOVUPS.Z   (AX)(R11*4), K1, Z1
 	VMOVUPS.Z   (R9)(R11*4), K1, Z2
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, K1, (AX)(R11*4)
 
-end848:
+end858:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows842
+	JMP  rows852
 
-end843:
+end853:
 	VZEROUPPER
 	RET
 
@@ -20197,9 +20455,9 @@ TEXT ·dotF32AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows849:
+rows859:
 	CMPQ    SI, $+4
-	JB      end850
+	JB      end860
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -20216,9 +20474,9 @@ rows849:
 	LEAQ    (R9)(R13*4), R13
 	MOVQ    $+16, R14
 	CMPQ    R14, DX
-	JA      rest852
+	JA      rest862
 
-line851:
+line861:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
 	PREFETCHT1  128(R13)
@@ -20235,14 +20493,14 @@ line851:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JBE         line851
+	JBE         line861
 
-rest852:
+rest862:
 	SUBQ $+16, R14
 	CMPQ R14, DX
-	JAE  tail854
+	JAE  tail864
 
-vector853:
+vector863:
 	VMOVUPS     (CX)(R14*4), Z4
 	VMOVUPS     (R9)(R14*4), Z5
 	VFMADD231PS Z5, Z4, Z0
@@ -20254,11 +20512,11 @@ vector853:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector853
+	JB          vector863
 
-tail854:
+tail864:
 	TESTQ       BX, BX
-	JZ          end855
+	JZ          end865
 	VMOVUPS.Z   (CX)(R14*4), K1, Z4
 	VMOVUPS.Z   (R9)(R14*4), K1, Z5
 	VFMADD231PS Z5, Z4, Z0
@@ -20269,7 +20527,7 @@ tail854:
 	VMOVUPS.Z   (R12)(R14*4), K1, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end855:
+end865:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -20312,12 +20570,12 @@ end855:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows849
+	JMP        rows859
 
-end850:
-rows856:
+end860:
+rows866:
 	CMPQ    SI, $+1
-	JB      end857
+	JB      end867
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
@@ -20325,9 +20583,9 @@ rows856:
 	LEAQ    (R9)(R10*1), R10
 	MOVQ    $+16, R11
 	CMPQ    R11, DX
-	JA      rest859
+	JA      rest869
 
-line858:
+line868:
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
 	VMOVUPS     -64(CX)(R11*4), Z1
@@ -20335,29 +20593,29 @@ line858:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JBE         line858
+	JBE         line868
 
-rest859:
+rest869:
 	SUBQ $+16, R11
 	CMPQ R11, DX
-	JAE  tail861
+	JAE  tail871
 
-vector860:
+vector870:
 	VMOVUPS     (CX)(R11*4), Z1
 	VMOVUPS     (R9)(R11*4), Z2
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector860
+	JB          vector870
 
-tail861:
+tail871:
 	TESTQ       BX, BX
-	JZ          end862
+	JZ          end872
 	VMOVUPS.Z   (CX)(R11*4), K1, Z1
 	VMOVUPS.Z   (R9)(R11*4), K1, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end862:
+end872:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -20370,9 +20628,9 @@ end862:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows856
+	JMP        rows866
 
-end857:
+end867:
 	VZEROUPPER
 	RET
 
@@ -20392,9 +20650,9 @@ TEXT ·axpyBF16AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows863:
+rows873:
 	CMPQ         SI, $+4
-	JB           end864
+	JB           end874
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -20411,9 +20669,9 @@ rows863:
 	SHLQ         $0x02, R13
 	MOVQ         $+32, R14
 	CMPQ         R14, DX
-	JA           rest866
+	JA           rest876
 
-line865:
+line875:
 	LEAQ        -64(R13)(R14*2), R15
 	PREFETCHT1  (R9)(R15*1)
 	PREFETCHT1  (R10)(R15*1)
@@ -20449,14 +20707,14 @@ line865:
 	VMOVUPS     Z4, -64(AX)(R14*4)
 	ADDQ        $+32, R14
 	CMPQ        R14, DX
-	JBE         line865
+	JBE         line875
 
-rest866:
+rest876:
 	SUBQ $+32, R14
 	CMPQ R14, DX
-	JAE  tail868
+	JAE  tail878
 
-vector867:
+vector877:
 	VMOVUPS     (AX)(R14*4), Z4
 	VPMOVZXWD   (R9)(R14*2), Z5
 	VPSLLD      $0x10, Z5, Z5
@@ -20473,11 +20731,11 @@ vector867:
 	VMOVUPS     Z4, (AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector867
+	JB          vector877
 
-tail868:
+tail878:
 	TESTQ       BX, BX
-	JZ          end869
+	JZ          end879
 	VMOVUPS.Z   (AX)(R14*4), K1, Z4
 	VMOVDQU16.Z (R9)(R14*2), K1, Y5
 	VPMOVZXWD   Y5, Z5
@@ -20497,15 +20755,15 @@ tail868:
 	VFMADD231PS Z0, Z3, Z4
 	VMOVUPS     Z4, K1, (AX)(R14*4)
 
-end869:
+end879:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows863
+	JMP  rows873
 
-end864:
-rows870:
+end874:
+rows880:
 	CMPQ         SI, $+1
-	JB           end871
+	JB           end881
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
@@ -20513,9 +20771,9 @@ rows870:
 	SHLQ         $0x02, R10
 	MOVQ         $+32, R11
 	CMPQ         R11, DX
-	JA           rest873
+	JA           rest883
 
-line872:
+line882:
 	LEAQ        -64(R10)(R11*2), R12
 	PREFETCHT1  (R9)(R12*1)
 	VMOVUPS     -128(AX)(R11*4), Z1
@@ -20530,14 +20788,14 @@ line872:
 	VMOVUPS     Z1, -64(AX)(R11*4)
 	ADDQ        $+32, R11
 	CMPQ        R11, DX
-	JBE         line872
+	JBE         line882
 
-rest873:
+rest883:
 	SUBQ $+32, R11
 	CMPQ R11, DX
-	JAE  tail875
+	JAE  tail885
 
-vector874:
+vector884:
 	VMOVUPS     (AX)(R11*4), Z1
 	VPMOVZXWD   (R9)(R11*2), Z2
 	VPSLLD      $0x10, Z2, Z2
@@ -20545,11 +20803,11 @@ vector874:
 	VMOVUPS     Z1, (AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector874
+	JB          vector884
 
-tail875:
+tail885:
 	TESTQ       BX, BX
-	JZ          end876
+	JZ          end886
 	VMOVUPS.Z   (AX)(R11*4), K1, Z1
 	VMOVDQU16.Z (R9)(R11*2), K1, Y2
 	VPMOVZXWD   Y2, Z2
@@ -20557,12 +20815,12 @@ tail875:
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, K1, (AX)(R11*4)
 
-end876:
+end886:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows870
+	JMP  rows880
 
-end871:
+end881:
 	VZEROUPPER
 	RET
 
@@ -20582,9 +20840,9 @@ TEXT ·dotBF16AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows877:
+rows887:
 	CMPQ    SI, $+4
-	JB      end878
+	JB      end888
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -20601,9 +20859,9 @@ rows877:
 	LEAQ    (R9)(R13*4), R13
 	MOVQ    $+32, R14
 	CMPQ    R14, DX
-	JA      rest880
+	JA      rest890
 
-line879:
+line889:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
 	PREFETCHT1  128(R13)
@@ -20637,14 +20895,14 @@ line879:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+32, R14
 	CMPQ        R14, DX
-	JBE         line879
+	JBE         line889
 
-rest880:
+rest890:
 	SUBQ $+32, R14
 	CMPQ R14, DX
-	JAE  tail882
+	JAE  tail892
 
-vector881:
+vector891:
 	VMOVUPS     (CX)(R14*4), Z4
 	VPMOVZXWD   (R9)(R14*2), Z5
 	VPSLLD      $0x10, Z5, Z5
@@ -20660,11 +20918,11 @@ vector881:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector881
+	JB          vector891
 
-tail882:
+tail892:
 	TESTQ       BX, BX
-	JZ          end883
+	JZ          end893
 	VMOVUPS.Z   (CX)(R14*4), K1, Z4
 	VMOVDQU16.Z (R9)(R14*2), K1, Y5
 	VPMOVZXWD   Y5, Z5
@@ -20683,7 +20941,7 @@ tail882:
 	VPSLLD      $0x10, Z5, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end883:
+end893:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -20726,12 +20984,12 @@ end883:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows877
+	JMP        rows887
 
-end878:
-rows884:
+end888:
+rows894:
 	CMPQ    SI, $+1
-	JB      end885
+	JB      end895
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
@@ -20739,9 +20997,9 @@ rows884:
 	LEAQ    (R9)(R10*1), R10
 	MOVQ    $+32, R11
 	CMPQ    R11, DX
-	JA      rest887
+	JA      rest897
 
-line886:
+line896:
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
 	VMOVUPS     -128(CX)(R11*4), Z1
@@ -20754,32 +21012,32 @@ line886:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+32, R11
 	CMPQ        R11, DX
-	JBE         line886
+	JBE         line896
 
-rest887:
+rest897:
 	SUBQ $+32, R11
 	CMPQ R11, DX
-	JAE  tail889
+	JAE  tail899
 
-vector888:
+vector898:
 	VMOVUPS     (CX)(R11*4), Z1
 	VPMOVZXWD   (R9)(R11*2), Z2
 	VPSLLD      $0x10, Z2, Z2
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector888
+	JB          vector898
 
-tail889:
+tail899:
 	TESTQ       BX, BX
-	JZ          end890
+	JZ          end900
 	VMOVUPS.Z   (CX)(R11*4), K1, Z1
 	VMOVDQU16.Z (R9)(R11*2), K1, Y2
 	VPMOVZXWD   Y2, Z2
 	VPSLLD      $0x10, Z2, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end890:
+end900:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -20792,9 +21050,9 @@ end890:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows884
+	JMP        rows894
 
-end885:
+end895:
 	VZEROUPPER
 	RET
 
@@ -20814,9 +21072,9 @@ TEXT ·axpyF16AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows891:
+rows901:
 	CMPQ         SI, $+4
-	JB           end892
+	JB           end902
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -20833,9 +21091,9 @@ rows891:
 	SHLQ         $0x02, R13
 	MOVQ         $+32, R14
 	CMPQ         R14, DX
-	JA           rest894
+	JA           rest904
 
-line893:
+line903:
 	LEAQ        -64(R13)(R14*2), R15
 	PREFETCHT1  (R9)(R15*1)
 	PREFETCHT1  (R10)(R15*1)
@@ -20863,14 +21121,14 @@ line893:
 	VMOVUPS     Z4, -64(AX)(R14*4)
 	ADDQ        $+32, R14
 	CMPQ        R14, DX
-	JBE         line893
+	JBE         line903
 
-rest894:
+rest904:
 	SUBQ $+32, R14
 	CMPQ R14, DX
-	JAE  tail896
+	JAE  tail906
 
-vector895:
+vector905:
 	VMOVUPS     (AX)(R14*4), Z4
 	VCVTPH2PS   (R9)(R14*2), Z5
 	VFMADD231PS Z5, Z0, Z4
@@ -20883,11 +21141,11 @@ vector895:
 	VMOVUPS     Z4, (AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector895
+	JB          vector905
 
-tail896:
+tail906:
 	TESTQ       BX, BX
-	JZ          end897
+	JZ          end907
 	VMOVUPS.Z   (AX)(R14*4), K1, Z4
 	VMOVDQU16.Z (R9)(R14*2), K1, Y5
 	VCVTPH2PS   Y5, Z5
@@ -20903,15 +21161,15 @@ tail896:
 	VFMADD231PS Z0, Z3, Z4
 	VMOVUPS     Z4, K1, (AX)(R14*4)
 
-end897:
+end907:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows891
+	JMP  rows901
 
-end892:
-rows898:
+end902:
+rows908:
 	CMPQ         SI, $+1
-	JB           end899
+	JB           end909
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
@@ -20919,9 +21177,9 @@ rows898:
 	SHLQ         $0x02, R10
 	MOVQ         $+32, R11
 	CMPQ         R11, DX
-	JA           rest901
+	JA           rest911
 
-line900:
+line910:
 	LEAQ        -64(R10)(R11*2), R12
 	PREFETCHT1  (R9)(R12*1)
 	VMOVUPS     -128(AX)(R11*4), Z1
@@ -20934,37 +21192,37 @@ line900:
 	VMOVUPS     Z1, -64(AX)(R11*4)
 	ADDQ        $+32, R11
 	CMPQ        R11, DX
-	JBE         line900
+	JBE         line910
 
-rest901:
+rest911:
 	SUBQ $+32, R11
 	CMPQ R11, DX
-	JAE  tail903
+	JAE  tail913
 
-vector902:
+vector912:
 	VMOVUPS     (AX)(R11*4), Z1
 	VCVTPH2PS   (R9)(R11*2), Z2
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, (AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector902
+	JB          vector912
 
-tail903:
+tail913:
 	TESTQ       BX, BX
-	JZ          end904
+	JZ          end914
 	VMOVUPS.Z   (AX)(R11*4), K1, Z1
 	VMOVDQU16.Z (R9)(R11*2), K1, Y2
 	VCVTPH2PS   Y2, Z2
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, K1, (AX)(R11*4)
 
-end904:
+end914:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows898
+	JMP  rows908
 
-end899:
+end909:
 	VZEROUPPER
 	RET
 
@@ -20984,9 +21242,9 @@ TEXT ·dotF16AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows905:
+rows915:
 	CMPQ    SI, $+4
-	JB      end906
+	JB      end916
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -21003,9 +21261,9 @@ rows905:
 	LEAQ    (R9)(R13*4), R13
 	MOVQ    $+32, R14
 	CMPQ    R14, DX
-	JA      rest908
+	JA      rest918
 
-line907:
+line917:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
 	PREFETCHT1  128(R13)
@@ -21031,14 +21289,14 @@ line907:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+32, R14
 	CMPQ        R14, DX
-	JBE         line907
+	JBE         line917
 
-rest908:
+rest918:
 	SUBQ $+32, R14
 	CMPQ R14, DX
-	JAE  tail910
+	JAE  tail920
 
-vector909:
+vector919:
 	VMOVUPS     (CX)(R14*4), Z4
 	VCVTPH2PS   (R9)(R14*2), Z5
 	VFMADD231PS Z5, Z4, Z0
@@ -21050,11 +21308,11 @@ vector909:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector909
+	JB          vector919
 
-tail910:
+tail920:
 	TESTQ       BX, BX
-	JZ          end911
+	JZ          end921
 	VMOVUPS.Z   (CX)(R14*4), K1, Z4
 	VMOVDQU16.Z (R9)(R14*2), K1, Y5
 	VCVTPH2PS   Y5, Z5
@@ -21069,7 +21327,7 @@ tail910:
 	VCVTPH2PS   Y5, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end911:
+end921:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -21112,12 +21370,12 @@ end911:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows905
+	JMP        rows915
 
-end906:
-rows912:
+end916:
+rows922:
 	CMPQ    SI, $+1
-	JB      end913
+	JB      end923
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
@@ -21125,9 +21383,9 @@ rows912:
 	LEAQ    (R9)(R10*1), R10
 	MOVQ    $+32, R11
 	CMPQ    R11, DX
-	JA      rest915
+	JA      rest925
 
-line914:
+line924:
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
 	VMOVUPS     -128(CX)(R11*4), Z1
@@ -21138,30 +21396,30 @@ line914:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+32, R11
 	CMPQ        R11, DX
-	JBE         line914
+	JBE         line924
 
-rest915:
+rest925:
 	SUBQ $+32, R11
 	CMPQ R11, DX
-	JAE  tail917
+	JAE  tail927
 
-vector916:
+vector926:
 	VMOVUPS     (CX)(R11*4), Z1
 	VCVTPH2PS   (R9)(R11*2), Z2
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector916
+	JB          vector926
 
-tail917:
+tail927:
 	TESTQ       BX, BX
-	JZ          end918
+	JZ          end928
 	VMOVUPS.Z   (CX)(R11*4), K1, Z1
 	VMOVDQU16.Z (R9)(R11*2), K1, Y2
 	VCVTPH2PS   Y2, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end918:
+end928:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -21174,9 +21432,9 @@ end918:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows912
+	JMP        rows922
 
-end913:
+end923:
 	VZEROUPPER
 	RET
 
@@ -21196,9 +21454,9 @@ TEXT ·axpyF32AsBF16AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows919:
+rows929:
 	CMPQ         SI, $+4
-	JB           end920
+	JB           end930
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -21215,9 +21473,9 @@ rows919:
 	SHLQ         $0x02, R13
 	MOVQ         $+16, R14
 	CMPQ         R14, DX
-	JA           rest922
+	JA           rest932
 
-line921:
+line931:
 	LEAQ        -64(R13)(R14*4), R15
 	PREFETCHT1  (R9)(R15*1)
 	PREFETCHT1  (R10)(R15*1)
@@ -21267,14 +21525,14 @@ line921:
 	VMOVUPS     Z4, -64(AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JBE         line921
+	JBE         line931
 
-rest922:
+rest932:
 	SUBQ $+16, R14
 	CMPQ R14, DX
-	JAE  tail924
+	JAE  tail934
 
-vector923:
+vector933:
 	VMOVUPS     (AX)(R14*4), Z4
 	VMOVUPS     (R9)(R14*4), Z5
 	VPSRLD      $0x10, Z5, Z6
@@ -21319,11 +21577,11 @@ vector923:
 	VMOVUPS     Z4, (AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector923
+	JB          vector933
 
-tail924:
+tail934:
 	TESTQ       BX, BX
-	JZ          end925
+	JZ          end935
 	VMOVUPS.Z   (AX)(R14*4), K1, Z4
 	VMOVUPS.Z   (R9)(R14*4), K1, Z5
 	VPSRLD      $0x10, Z5, Z6
@@ -21367,15 +21625,15 @@ tail924:
 	VFMADD231PS Z0, Z3, Z4
 	VMOVUPS     Z4, K1, (AX)(R14*4)
 
-end925:
+end935:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows919
+	JMP  rows929
 
-end920:
-rows926:
+end930:
+rows936:
 	CMPQ         SI, $+1
-	JB           end927
+	JB           end937
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
@@ -21383,9 +21641,9 @@ rows926:
 	SHLQ         $0x02, R10
 	MOVQ         $+16, R11
 	CMPQ         R11, DX
-	JA           rest929
+	JA           rest939
 
-line928:
+line938:
 	LEAQ        -64(R10)(R11*4), R12
 	PREFETCHT1  (R9)(R12*1)
 	VMOVUPS     -64(AX)(R11*4), Z1
@@ -21402,14 +21660,14 @@ line928:
 	VMOVUPS     Z1, -64(AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JBE         line928
+	JBE         line938
 
-rest929:
+rest939:
 	SUBQ $+16, R11
 	CMPQ R11, DX
-	JAE  tail931
+	JAE  tail941
 
-vector930:
+vector940:
 	VMOVUPS     (AX)(R11*4), Z1
 	VMOVUPS     (R9)(R11*4), Z2
 	VPSRLD      $0x10, Z2, Z3
@@ -21424,11 +21682,11 @@ vector930:
 	VMOVUPS     Z1, (AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector930
+	JB          vector940
 
-tail931:
+tail941:
 	TESTQ       BX, BX
-	JZ          end932
+	JZ          end942
 	VMOVUPS.Z   (AX)(R11*4), K1, Z1
 	VMOVUPS.Z   (R9)(R11*4), K1, Z2
 	VPSRLD      $0x10, Z2, Z3
@@ -21442,12 +21700,12 @@ tail931:
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, K1, (AX)(R11*4)
 
-end932:
+end942:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows926
+	JMP  rows936
 
-end927:
+end937:
 	VZEROUPPER
 	RET
 
@@ -21467,9 +21725,9 @@ TEXT ·dotF32AsBF16AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows933:
+rows943:
 	CMPQ    SI, $+4
-	JB      end934
+	JB      end944
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -21486,9 +21744,9 @@ rows933:
 	LEAQ    (R9)(R13*4), R13
 	MOVQ    $+16, R14
 	CMPQ    R14, DX
-	JA      rest936
+	JA      rest946
 
-line935:
+line945:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
 	PREFETCHT1  128(R13)
@@ -21537,14 +21795,14 @@ line935:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JBE         line935
+	JBE         line945
 
-rest936:
+rest946:
 	SUBQ $+16, R14
 	CMPQ R14, DX
-	JAE  tail938
+	JAE  tail948
 
-vector937:
+vector947:
 	VMOVUPS     (CX)(R14*4), Z4
 	VMOVUPS     (R9)(R14*4), Z5
 	VPSRLD      $0x10, Z5, Z6
@@ -21588,11 +21846,11 @@ vector937:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector937
+	JB          vector947
 
-tail938:
+tail948:
 	TESTQ       BX, BX
-	JZ          end939
+	JZ          end949
 	VMOVUPS.Z   (CX)(R14*4), K1, Z4
 	VMOVUPS.Z   (R9)(R14*4), K1, Z5
 	VPSRLD      $0x10, Z5, Z6
@@ -21635,7 +21893,7 @@ tail938:
 	VANDPS      xffff0000<>+0(SB), Z5, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end939:
+end949:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -21678,12 +21936,12 @@ end939:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows933
+	JMP        rows943
 
-end934:
-rows940:
+end944:
+rows950:
 	CMPQ    SI, $+1
-	JB      end941
+	JB      end951
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
@@ -21691,9 +21949,9 @@ rows940:
 	LEAQ    (R9)(R10*1), R10
 	MOVQ    $+16, R11
 	CMPQ    R11, DX
-	JA      rest943
+	JA      rest953
 
-line942:
+line952:
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
 	VMOVUPS     -64(CX)(R11*4), Z1
@@ -21709,14 +21967,14 @@ line942:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JBE         line942
+	JBE         line952
 
-rest943:
+rest953:
 	SUBQ $+16, R11
 	CMPQ R11, DX
-	JAE  tail945
+	JAE  tail955
 
-vector944:
+vector954:
 	VMOVUPS     (CX)(R11*4), Z1
 	VMOVUPS     (R9)(R11*4), Z2
 	VPSRLD      $0x10, Z2, Z3
@@ -21730,11 +21988,11 @@ vector944:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector944
+	JB          vector954
 
-tail945:
+tail955:
 	TESTQ       BX, BX
-	JZ          end946
+	JZ          end956
 	VMOVUPS.Z   (CX)(R11*4), K1, Z1
 	VMOVUPS.Z   (R9)(R11*4), K1, Z2
 	VPSRLD      $0x10, Z2, Z3
@@ -21747,7 +22005,7 @@ tail945:
 	VANDPS      xffff0000<>+0(SB), Z2, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end946:
+end956:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -21760,9 +22018,9 @@ end946:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows940
+	JMP        rows950
 
-end941:
+end951:
 	VZEROUPPER
 	RET
 
@@ -21782,9 +22040,9 @@ TEXT ·axpyF32AsF16AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows947:
+rows957:
 	CMPQ         SI, $+4
-	JB           end948
+	JB           end958
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -21801,9 +22059,9 @@ rows947:
 	SHLQ         $0x02, R13
 	MOVQ         $+16, R14
 	CMPQ         R14, DX
-	JA           rest950
+	JA           rest960
 
-line949:
+line959:
 	LEAQ        -64(R13)(R14*4), R15
 	PREFETCHT1  (R9)(R15*1)
 	PREFETCHT1  (R10)(R15*1)
@@ -21829,14 +22087,14 @@ line949:
 	VMOVUPS     Z4, -64(AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JBE         line949
+	JBE         line959
 
-rest950:
+rest960:
 	SUBQ $+16, R14
 	CMPQ R14, DX
-	JAE  tail952
+	JAE  tail962
 
-vector951:
+vector961:
 	VMOVUPS     (AX)(R14*4), Z4
 	VMOVUPS     (R9)(R14*4), Z5
 	VCVTPS2PH   $0x00, Z5, Y5
@@ -21857,11 +22115,11 @@ vector951:
 	VMOVUPS     Z4, (AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector951
+	JB          vector961
 
-tail952:
+tail962:
 	TESTQ       BX, BX
-	JZ          end953
+	JZ          end963
 	VMOVUPS.Z   (AX)(R14*4), K1, Z4
 	VMOVUPS.Z   (R9)(R14*4), K1, Z5
 	VCVTPS2PH   $0x00, Z5, Y5
@@ -21881,15 +22139,15 @@ tail952:
 	VFMADD231PS Z0, Z3, Z4
 	VMOVUPS     Z4, K1, (AX)(R14*4)
 
-end953:
+end963:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows947
+	JMP  rows957
 
-end948:
-rows954:
+end958:
+rows964:
 	CMPQ         SI, $+1
-	JB           end955
+	JB           end965
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
@@ -21897,9 +22155,9 @@ rows954:
 	SHLQ         $0x02, R10
 	MOVQ         $+16, R11
 	CMPQ         R11, DX
-	JA           rest957
+	JA           rest967
 
-line956:
+line966:
 	LEAQ        -64(R10)(R11*4), R12
 	PREFETCHT1  (R9)(R12*1)
 	VMOVUPS     -64(AX)(R11*4), Z1
@@ -21910,14 +22168,14 @@ line956:
 	VMOVUPS     Z1, -64(AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JBE         line956
+	JBE         line966
 
-rest957:
+rest967:
 	SUBQ $+16, R11
 	CMPQ R11, DX
-	JAE  tail959
+	JAE  tail969
 
-vector958:
+vector968:
 	VMOVUPS     (AX)(R11*4), Z1
 	VMOVUPS     (R9)(R11*4), Z2
 	VCVTPS2PH   $0x00, Z2, Y2
@@ -21926,11 +22184,11 @@ vector958:
 	VMOVUPS     Z1, (AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector958
+	JB          vector968
 
-tail959:
+tail969:
 	TESTQ       BX, BX
-	JZ          end960
+	JZ          end970
 	VMOVUPS.Z   (AX)(R11*4), K1, Z1
 	VMOVUPS.Z   (R9)(R11*4), K1, Z2
 	VCVTPS2PH   $0x00, Z2, Y2
@@ -21938,12 +22196,12 @@ tail959:
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, K1, (AX)(R11*4)
 
-end960:
+end970:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows954
+	JMP  rows964
 
-end955:
+end965:
 	VZEROUPPER
 	RET
 
@@ -21963,9 +22221,9 @@ TEXT ·dotF32AsF16AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows961:
+rows971:
 	CMPQ    SI, $+4
-	JB      end962
+	JB      end972
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -21982,9 +22240,9 @@ rows961:
 	LEAQ    (R9)(R13*4), R13
 	MOVQ    $+16, R14
 	CMPQ    R14, DX
-	JA      rest964
+	JA      rest974
 
-line963:
+line973:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
 	PREFETCHT1  128(R13)
@@ -22009,14 +22267,14 @@ line963:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JBE         line963
+	JBE         line973
 
-rest964:
+rest974:
 	SUBQ $+16, R14
 	CMPQ R14, DX
-	JAE  tail966
+	JAE  tail976
 
-vector965:
+vector975:
 	VMOVUPS     (CX)(R14*4), Z4
 	VMOVUPS     (R9)(R14*4), Z5
 	VCVTPS2PH   $0x00, Z5, Y5
@@ -22036,11 +22294,11 @@ vector965:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector965
+	JB          vector975
 
-tail966:
+tail976:
 	TESTQ       BX, BX
-	JZ          end967
+	JZ          end977
 	VMOVUPS.Z   (CX)(R14*4), K1, Z4
 	VMOVUPS.Z   (R9)(R14*4), K1, Z5
 	VCVTPS2PH   $0x00, Z5, Y5
@@ -22059,7 +22317,7 @@ tail966:
 	VCVTPH2PS   Y5, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end967:
+end977:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -22102,12 +22360,12 @@ end967:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows961
+	JMP        rows971
 
-end962:
-rows968:
+end972:
+rows978:
 	CMPQ    SI, $+1
-	JB      end969
+	JB      end979
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
@@ -22115,9 +22373,9 @@ rows968:
 	LEAQ    (R9)(R10*1), R10
 	MOVQ    $+16, R11
 	CMPQ    R11, DX
-	JA      rest971
+	JA      rest981
 
-line970:
+line980:
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
 	VMOVUPS     -64(CX)(R11*4), Z1
@@ -22127,14 +22385,14 @@ line970:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JBE         line970
+	JBE         line980
 
-rest971:
+rest981:
 	SUBQ $+16, R11
 	CMPQ R11, DX
-	JAE  tail973
+	JAE  tail983
 
-vector972:
+vector982:
 	VMOVUPS     (CX)(R11*4), Z1
 	VMOVUPS     (R9)(R11*4), Z2
 	VCVTPS2PH   $0x00, Z2, Y2
@@ -22142,18 +22400,18 @@ vector972:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector972
+	JB          vector982
 
-tail973:
+tail983:
 	TESTQ       BX, BX
-	JZ          end974
+	JZ          end984
 	VMOVUPS.Z   (CX)(R11*4), K1, Z1
 	VMOVUPS.Z   (R9)(R11*4), K1, Z2
 	VCVTPS2PH   $0x00, Z2, Y2
 	VCVTPH2PS   Y2, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end974:
+end984:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -22166,9 +22424,9 @@ end974:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows968
+	JMP        rows978
 
-end969:
+end979:
 	VZEROUPPER
 	RET
 
@@ -22188,12 +22446,12 @@ TEXT ·widenE4M3AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat975:
+repeat985:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail977
+	JAE  tail987
 
-vector976:
+vector986:
 	VPMOVSXBW  (CX)(R9*1), Y0
 	VPSLLW     $0x07, Y0, Y0
 	VPADDW     x00800080<>+0(SB), Y0, Y1
@@ -22203,11 +22461,11 @@ vector976:
 	VMOVUPS    Z0, (AX)(R9*4)
 	ADDQ       $+16, R9
 	CMPQ       R9, SI
-	JB         vector976
+	JB         vector986
 
-tail977:
+tail987:
 	TESTQ      DI, DI
-	JZ         end978
+	JZ         end988
 	VMOVDQU8.Z (CX)(R9*1), K1, X0
 	VPMOVSXBW  X0, Y0
 	VPSLLW     $0x07, Y0, Y0
@@ -22217,11 +22475,89 @@ tail977:
 	VMULPS     x43800000<>+0(SB), Z0, Z0
 	VMOVUPS    Z0, K1, (AX)(R9*4)
 
-end978:
+end988:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat975
+	JNZ  repeat985
+	VZEROUPPER
+	RET
+
+// func narrowE4M3AVX512(dst *byte, src *byte, rows int, width int, dstPitch int, srcPitch int)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, BMI2
+TEXT ·narrowE4M3AVX512(SB), NOSPLIT, $0-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  dstPitch+32(FP), DX
+	MOVQ  srcPitch+40(FP), BX
+	MOVQ  width+24(FP), SI
+	MOVQ  SI, DI
+	ANDQ  $+15, DI
+	SUBQ  DI, SI
+	MOVQ  $-1, R8
+	BZHIQ DI, R8, R8
+	KMOVW R8, K1
+	MOVQ  rows+16(FP), R8
+
+repeat989:
+	XORQ R9, R9
+	CMPQ R9, SI
+	JAE  tail991
+
+vector990:
+	VMOVUPS   (CX)(R9*4), Z0
+	VANDPS    x7fffffff<>+0(SB), Z0, Z1
+	VMOVUPS   x43e00000<>+0(SB), Z2
+	VMINPS    Z1, Z2, Z1
+	VADDPS    x46800000<>+0(SB), Z1, Z2
+	VPSUBD    x46800000<>+0(SB), Z2, Z2
+	VPSRLD    $0x14, Z1, Z3
+	VANDPS    x00000001<>+0(SB), Z3, Z3
+	VPADDD    xc407ffff<>+0(SB), Z1, Z4
+	VPADDD    Z3, Z4, Z3
+	VPSRLD    $0x14, Z3, Z3
+	VCMPPS    $0x11, x3c800000<>+0(SB), Z1, K2
+	VBLENDMPS Z2, Z3, K2, Z1
+	VCMPPS    $0x04, Z0, Z0, K2
+	VBLENDMPS x0000007f<>+0(SB), Z1, K2, Z1
+	VANDPS    x80000000<>+0(SB), Z0, Z0
+	VPSRLD    $0x18, Z0, Z0
+	VORPS     Z0, Z1, Z0
+	VPMOVDB   Z0, X0
+	VMOVUPS   X0, (AX)(R9*1)
+	ADDQ      $+16, R9
+	CMPQ      R9, SI
+	JB        vector990
+
+tail991:
+	TESTQ     DI, DI
+	JZ        end992
+	VMOVUPS.Z (CX)(R9*4), K1, Z0
+	VANDPS    x7fffffff<>+0(SB), Z0, Z1
+	VMOVUPS   x43e00000<>+0(SB), Z2
+	VMINPS    Z1, Z2, Z1
+	VADDPS    x46800000<>+0(SB), Z1, Z2
+	VPSUBD    x46800000<>+0(SB), Z2, Z2
+	VPSRLD    $0x14, Z1, Z3
+	VANDPS    x00000001<>+0(SB), Z3, Z3
+	VPADDD    xc407ffff<>+0(SB), Z1, Z4
+	VPADDD    Z3, Z4, Z3
+	VPSRLD    $0x14, Z3, Z3
+	VCMPPS    $0x11, x3c800000<>+0(SB), Z1, K2
+	VBLENDMPS Z2, Z3, K2, Z1
+	VCMPPS    $0x04, Z0, Z0, K2
+	VBLENDMPS x0000007f<>+0(SB), Z1, K2, Z1
+	VANDPS    x80000000<>+0(SB), Z0, Z0
+	VPSRLD    $0x18, Z0, Z0
+	VORPS     Z0, Z1, Z0
+	VPMOVDB   Z0, X0
+	VMOVDQU8  X0, K1, (AX)(R9*1)
+
+end992:
+	ADDQ DX, AX
+	ADDQ BX, CX
+	DECQ R8
+	JNZ  repeat989
 	VZEROUPPER
 	RET
 
@@ -22243,9 +22579,9 @@ TEXT ·axpyE4M3AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ    b+48(FP), DI
 	MOVQ    pitch+56(FP), R8
 
-rows979:
+rows993:
 	CMPQ         SI, $+4
-	JB           end980
+	JB           end994
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -22266,9 +22602,9 @@ rows979:
 	SHLQ         $0x02, R13
 	MOVQ         $+64, R14
 	CMPQ         R14, DX
-	JA           rest982
+	JA           rest996
 
-line981:
+line995:
 	LEAQ        -64(R13)(R14*1), R15
 	PREFETCHT1  (R9)(R15*1)
 	PREFETCHT1  (R10)(R15*1)
@@ -22380,14 +22716,14 @@ line981:
 	VMOVUPS     Z6, -64(AX)(R14*4)
 	ADDQ        $+64, R14
 	CMPQ        R14, DX
-	JBE         line981
+	JBE         line995
 
-rest982:
+rest996:
 	SUBQ $+64, R14
 	CMPQ R14, DX
-	JAE  tail984
+	JAE  tail998
 
-vector983:
+vector997:
 	VMOVUPS     (AX)(R14*4), Z6
 	VPMOVSXBW   (R9)(R14*1), Y7
 	VPSLLW      $0x07, Y7, Y7
@@ -22416,11 +22752,11 @@ vector983:
 	VMOVUPS     Z6, (AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector983
+	JB          vector997
 
-tail984:
+tail998:
 	TESTQ       BX, BX
-	JZ          end985
+	JZ          end999
 	VMOVUPS.Z   (AX)(R14*4), K1, Z6
 	VMOVDQU8.Z  (R9)(R14*1), K1, X7
 	VPMOVSXBW   X7, Y7
@@ -22452,15 +22788,15 @@ tail984:
 	VFMADD231PS Z2, Z5, Z6
 	VMOVUPS     Z6, K1, (AX)(R14*4)
 
-end985:
+end999:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows979
+	JMP  rows993
 
-end980:
-rows986:
+end994:
+rows1000:
 	CMPQ         SI, $+1
-	JB           end987
+	JB           end1001
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z2
@@ -22469,9 +22805,9 @@ rows986:
 	SHLQ         $0x02, R10
 	MOVQ         $+64, R11
 	CMPQ         R11, DX
-	JA           rest989
+	JA           rest1003
 
-line988:
+line1002:
 	LEAQ        -64(R10)(R11*1), R12
 	PREFETCHT1  (R9)(R12*1)
 	VMOVUPS     -256(AX)(R11*4), Z3
@@ -22508,14 +22844,14 @@ line988:
 	VMOVUPS     Z3, -64(AX)(R11*4)
 	ADDQ        $+64, R11
 	CMPQ        R11, DX
-	JBE         line988
+	JBE         line1002
 
-rest989:
+rest1003:
 	SUBQ $+64, R11
 	CMPQ R11, DX
-	JAE  tail991
+	JAE  tail1005
 
-vector990:
+vector1004:
 	VMOVUPS     (AX)(R11*4), Z3
 	VPMOVSXBW   (R9)(R11*1), Y4
 	VPSLLW      $0x07, Y4, Y4
@@ -22526,11 +22862,11 @@ vector990:
 	VMOVUPS     Z3, (AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector990
+	JB          vector1004
 
-tail991:
+tail1005:
 	TESTQ       BX, BX
-	JZ          end992
+	JZ          end1006
 	VMOVUPS.Z   (AX)(R11*4), K1, Z3
 	VMOVDQU8.Z  (R9)(R11*1), K1, X4
 	VPMOVSXBW   X4, Y4
@@ -22541,12 +22877,12 @@ tail991:
 	VFMADD231PS Z4, Z2, Z3
 	VMOVUPS     Z3, K1, (AX)(R11*4)
 
-end992:
+end1006:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows986
+	JMP  rows1000
 
-end987:
+end1001:
 	VZEROUPPER
 	RET
 
@@ -22568,9 +22904,9 @@ TEXT ·dotE4M3AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ    b+48(FP), DI
 	MOVQ    pitch+56(FP), R8
 
-rows993:
+rows1007:
 	CMPQ    SI, $+4
-	JB      end994
+	JB      end1008
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -22587,9 +22923,9 @@ rows993:
 	LEAQ    (R9)(R13*4), R13
 	MOVQ    $+64, R14
 	CMPQ    R14, DX
-	JA      rest996
+	JA      rest1010
 
-line995:
+line1009:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
 	PREFETCHT1  128(R13)
@@ -22697,14 +23033,14 @@ line995:
 	VFMADD231PS Z7, Z6, Z5
 	ADDQ        $+64, R14
 	CMPQ        R14, DX
-	JBE         line995
+	JBE         line1009
 
-rest996:
+rest1010:
 	SUBQ $+64, R14
 	CMPQ R14, DX
-	JAE  tail998
+	JAE  tail1012
 
-vector997:
+vector1011:
 	VMOVUPS     (CX)(R14*4), Z6
 	VPMOVSXBW   (R9)(R14*1), Y7
 	VPSLLW      $0x07, Y7, Y7
@@ -22732,11 +23068,11 @@ vector997:
 	VFMADD231PS Z7, Z6, Z5
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector997
+	JB          vector1011
 
-tail998:
+tail1012:
 	TESTQ       BX, BX
-	JZ          end999
+	JZ          end1013
 	VMOVUPS.Z   (CX)(R14*4), K1, Z6
 	VMOVDQU8.Z  (R9)(R14*1), K1, X7
 	VPMOVSXBW   X7, Y7
@@ -22767,7 +23103,7 @@ tail998:
 	VCVTPH2PS   Y7, Z7
 	VFMADD231PS Z7, Z6, Z5
 
-end999:
+end1013:
 	VMULPS     x43800000<>+0(SB), Z2, Z2
 	VSHUFF32X4 $0x4e, Z2, Z2, Z6
 	VADDPS     Z6, Z2, Z2
@@ -22814,12 +23150,12 @@ end999:
 	VMOVSS     X2, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows993
+	JMP        rows1007
 
-end994:
-rows1000:
+end1008:
+rows1014:
 	CMPQ    SI, $+1
-	JB      end1001
+	JB      end1015
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z2
@@ -22827,9 +23163,9 @@ rows1000:
 	LEAQ    (R9)(R10*1), R10
 	MOVQ    $+64, R11
 	CMPQ    R11, DX
-	JA      rest1003
+	JA      rest1017
 
-line1002:
+line1016:
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
 	VMOVUPS     -256(CX)(R11*4), Z3
@@ -22862,14 +23198,14 @@ line1002:
 	VFMADD231PS Z4, Z3, Z2
 	ADDQ        $+64, R11
 	CMPQ        R11, DX
-	JBE         line1002
+	JBE         line1016
 
-rest1003:
+rest1017:
 	SUBQ $+64, R11
 	CMPQ R11, DX
-	JAE  tail1005
+	JAE  tail1019
 
-vector1004:
+vector1018:
 	VMOVUPS     (CX)(R11*4), Z3
 	VPMOVSXBW   (R9)(R11*1), Y4
 	VPSLLW      $0x07, Y4, Y4
@@ -22879,11 +23215,11 @@ vector1004:
 	VFMADD231PS Z4, Z3, Z2
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector1004
+	JB          vector1018
 
-tail1005:
+tail1019:
 	TESTQ       BX, BX
-	JZ          end1006
+	JZ          end1020
 	VMOVUPS.Z   (CX)(R11*4), K1, Z3
 	VMOVDQU8.Z  (R9)(R11*1), K1, X4
 	VPMOVSXBW   X4, Y4
@@ -22893,7 +23229,7 @@ tail1005:
 	VCVTPH2PS   Y4, Z4
 	VFMADD231PS Z4, Z3, Z2
 
-end1006:
+end1020:
 	VMULPS     x43800000<>+0(SB), Z2, Z2
 	VSHUFF32X4 $0x4e, Z2, Z2, Z3
 	VADDPS     Z3, Z2, Z2
@@ -22907,9 +23243,9 @@ end1006:
 	VMOVSS     X2, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows1000
+	JMP        rows1014
 
-end1001:
+end1015:
 	VZEROUPPER
 	RET
 
@@ -22930,14 +23266,14 @@ TEXT ·packE4M3AsF32AVX512(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat1007:
+repeat1021:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail1009
+	JAE  tail1023
 
-vector1008:
+vector1022:
 	PREFETCHT0 (R11)(R12*1)
 	VPMOVSXBW  (CX)(R12*1), Y0
 	VPSLLW     $0x07, Y0, Y0
@@ -22949,11 +23285,11 @@ vector1008:
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector1008
+	JB         vector1022
 
-tail1009:
+tail1023:
 	TESTQ      R8, R8
-	JZ         end1010
+	JZ         end1024
 	PREFETCHT0 (R11)(R12*1)
 	VMOVDQU8.Z (CX)(R12*1), K1, X0
 	VPMOVSXBW  X0, Y0
@@ -22965,11 +23301,11 @@ tail1009:
 	VMOVUPS    Z0, (R10)
 	ADDQ       SI, R10
 
-end1010:
+end1024:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat1007
+	JNZ  repeat1021
 	VZEROUPPER
 	RET
 
@@ -22989,34 +23325,112 @@ TEXT ·widenE5M2AVX512(SB), NOSPLIT, $0-48
 	KMOVW R8, K1
 	MOVQ  rows+16(FP), R8
 
-repeat1011:
+repeat1025:
 	XORQ R9, R9
 	CMPQ R9, SI
-	JAE  tail1013
+	JAE  tail1027
 
-vector1012:
+vector1026:
 	VPMOVSXBW (CX)(R9*1), Y0
 	VPSLLW    $0x08, Y0, Y0
 	VCVTPH2PS Y0, Z0
 	VMOVUPS   Z0, (AX)(R9*4)
 	ADDQ      $+16, R9
 	CMPQ      R9, SI
-	JB        vector1012
+	JB        vector1026
 
-tail1013:
+tail1027:
 	TESTQ      DI, DI
-	JZ         end1014
+	JZ         end1028
 	VMOVDQU8.Z (CX)(R9*1), K1, X0
 	VPMOVSXBW  X0, Y0
 	VPSLLW     $0x08, Y0, Y0
 	VCVTPH2PS  Y0, Z0
 	VMOVUPS    Z0, K1, (AX)(R9*4)
 
-end1014:
+end1028:
 	ADDQ DX, AX
 	ADDQ BX, CX
 	DECQ R8
-	JNZ  repeat1011
+	JNZ  repeat1025
+	VZEROUPPER
+	RET
+
+// func narrowE5M2AVX512(dst *byte, src *byte, rows int, width int, dstPitch int, srcPitch int)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, BMI2
+TEXT ·narrowE5M2AVX512(SB), NOSPLIT, $0-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  dstPitch+32(FP), DX
+	MOVQ  srcPitch+40(FP), BX
+	MOVQ  width+24(FP), SI
+	MOVQ  SI, DI
+	ANDQ  $+15, DI
+	SUBQ  DI, SI
+	MOVQ  $-1, R8
+	BZHIQ DI, R8, R8
+	KMOVW R8, K1
+	MOVQ  rows+16(FP), R8
+
+repeat1029:
+	XORQ R9, R9
+	CMPQ R9, SI
+	JAE  tail1031
+
+vector1030:
+	VMOVUPS   (CX)(R9*4), Z0
+	VANDPS    x7fffffff<>+0(SB), Z0, Z1
+	VMOVUPS   x47800000<>+0(SB), Z2
+	VMINPS    Z1, Z2, Z1
+	VADDPS    x43000000<>+0(SB), Z1, Z2
+	VPSUBD    x43000000<>+0(SB), Z2, Z2
+	VPSRLD    $0x15, Z1, Z3
+	VANDPS    x00000001<>+0(SB), Z3, Z3
+	VPADDD    xc80fffff<>+0(SB), Z1, Z4
+	VPADDD    Z3, Z4, Z3
+	VPSRLD    $0x15, Z3, Z3
+	VCMPPS    $0x11, x38800000<>+0(SB), Z1, K2
+	VBLENDMPS Z2, Z3, K2, Z1
+	VCMPPS    $0x04, Z0, Z0, K2
+	VBLENDMPS x0000007f<>+0(SB), Z1, K2, Z1
+	VANDPS    x80000000<>+0(SB), Z0, Z0
+	VPSRLD    $0x18, Z0, Z0
+	VORPS     Z0, Z1, Z0
+	VPMOVDB   Z0, X0
+	VMOVUPS   X0, (AX)(R9*1)
+	ADDQ      $+16, R9
+	CMPQ      R9, SI
+	JB        vector1030
+
+tail1031:
+	TESTQ     DI, DI
+	JZ        end1032
+	VMOVUPS.Z (CX)(R9*4), K1, Z0
+	VANDPS    x7fffffff<>+0(SB), Z0, Z1
+	VMOVUPS   x47800000<>+0(SB), Z2
+	VMINPS    Z1, Z2, Z1
+	VADDPS    x43000000<>+0(SB), Z1, Z2
+	VPSUBD    x43000000<>+0(SB), Z2, Z2
+	VPSRLD    $0x15, Z1, Z3
+	VANDPS    x00000001<>+0(SB), Z3, Z3
+	VPADDD    xc80fffff<>+0(SB), Z1, Z4
+	VPADDD    Z3, Z4, Z3
+	VPSRLD    $0x15, Z3, Z3
+	VCMPPS    $0x11, x38800000<>+0(SB), Z1, K2
+	VBLENDMPS Z2, Z3, K2, Z1
+	VCMPPS    $0x04, Z0, Z0, K2
+	VBLENDMPS x0000007f<>+0(SB), Z1, K2, Z1
+	VANDPS    x80000000<>+0(SB), Z0, Z0
+	VPSRLD    $0x18, Z0, Z0
+	VORPS     Z0, Z1, Z0
+	VPMOVDB   Z0, X0
+	VMOVDQU8  X0, K1, (AX)(R9*1)
+
+end1032:
+	ADDQ DX, AX
+	ADDQ BX, CX
+	DECQ R8
+	JNZ  repeat1029
 	VZEROUPPER
 	RET
 
@@ -23036,9 +23450,9 @@ TEXT ·axpyE5M2AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows1015:
+rows1033:
 	CMPQ         SI, $+4
-	JB           end1016
+	JB           end1034
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	MOVQ         DI, R10
@@ -23055,9 +23469,9 @@ rows1015:
 	SHLQ         $0x02, R13
 	MOVQ         $+64, R14
 	CMPQ         R14, DX
-	JA           rest1018
+	JA           rest1036
 
-line1017:
+line1035:
 	LEAQ        -64(R13)(R14*1), R15
 	PREFETCHT1  (R9)(R15*1)
 	PREFETCHT1  (R10)(R15*1)
@@ -23137,14 +23551,14 @@ line1017:
 	VMOVUPS     Z4, -64(AX)(R14*4)
 	ADDQ        $+64, R14
 	CMPQ        R14, DX
-	JBE         line1017
+	JBE         line1035
 
-rest1018:
+rest1036:
 	SUBQ $+64, R14
 	CMPQ R14, DX
-	JAE  tail1020
+	JAE  tail1038
 
-vector1019:
+vector1037:
 	VMOVUPS     (AX)(R14*4), Z4
 	VPMOVSXBW   (R9)(R14*1), Y5
 	VPSLLW      $0x08, Y5, Y5
@@ -23165,11 +23579,11 @@ vector1019:
 	VMOVUPS     Z4, (AX)(R14*4)
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector1019
+	JB          vector1037
 
-tail1020:
+tail1038:
 	TESTQ       BX, BX
-	JZ          end1021
+	JZ          end1039
 	VMOVUPS.Z   (AX)(R14*4), K1, Z4
 	VMOVDQU8.Z  (R9)(R14*1), K1, X5
 	VPMOVSXBW   X5, Y5
@@ -23193,15 +23607,15 @@ tail1020:
 	VFMADD231PS Z0, Z3, Z4
 	VMOVUPS     Z4, K1, (AX)(R14*4)
 
-end1021:
+end1039:
 	ADDQ $+16, CX
 	SUBQ $+4, SI
-	JMP  rows1015
+	JMP  rows1033
 
-end1016:
-rows1022:
+end1034:
+rows1040:
 	CMPQ         SI, $+1
-	JB           end1023
+	JB           end1041
 	MOVQ         DI, R9
 	ADDQ         R8, DI
 	VBROADCASTSS (CX), Z0
@@ -23209,9 +23623,9 @@ rows1022:
 	SHLQ         $0x02, R10
 	MOVQ         $+64, R11
 	CMPQ         R11, DX
-	JA           rest1025
+	JA           rest1043
 
-line1024:
+line1042:
 	LEAQ        -64(R10)(R11*1), R12
 	PREFETCHT1  (R9)(R12*1)
 	VMOVUPS     -256(AX)(R11*4), Z1
@@ -23240,14 +23654,14 @@ line1024:
 	VMOVUPS     Z1, -64(AX)(R11*4)
 	ADDQ        $+64, R11
 	CMPQ        R11, DX
-	JBE         line1024
+	JBE         line1042
 
-rest1025:
+rest1043:
 	SUBQ $+64, R11
 	CMPQ R11, DX
-	JAE  tail1027
+	JAE  tail1045
 
-vector1026:
+vector1044:
 	VMOVUPS     (AX)(R11*4), Z1
 	VPMOVSXBW   (R9)(R11*1), Y2
 	VPSLLW      $0x08, Y2, Y2
@@ -23256,11 +23670,11 @@ vector1026:
 	VMOVUPS     Z1, (AX)(R11*4)
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector1026
+	JB          vector1044
 
-tail1027:
+tail1045:
 	TESTQ       BX, BX
-	JZ          end1028
+	JZ          end1046
 	VMOVUPS.Z   (AX)(R11*4), K1, Z1
 	VMOVDQU8.Z  (R9)(R11*1), K1, X2
 	VPMOVSXBW   X2, Y2
@@ -23269,12 +23683,12 @@ tail1027:
 	VFMADD231PS Z2, Z0, Z1
 	VMOVUPS     Z1, K1, (AX)(R11*4)
 
-end1028:
+end1046:
 	ADDQ $+4, CX
 	SUBQ $+1, SI
-	JMP  rows1022
+	JMP  rows1040
 
-end1023:
+end1041:
 	VZEROUPPER
 	RET
 
@@ -23294,9 +23708,9 @@ TEXT ·dotE5M2AsF32AVX512(SB), NOSPLIT, $0-64
 	MOVQ  b+48(FP), DI
 	MOVQ  pitch+56(FP), R8
 
-rows1029:
+rows1047:
 	CMPQ    SI, $+4
-	JB      end1030
+	JB      end1048
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	MOVQ    DI, R10
@@ -23313,9 +23727,9 @@ rows1029:
 	LEAQ    (R9)(R13*4), R13
 	MOVQ    $+64, R14
 	CMPQ    R14, DX
-	JA      rest1032
+	JA      rest1050
 
-line1031:
+line1049:
 	PREFETCHT1  (R13)
 	PREFETCHT1  64(R13)
 	PREFETCHT1  128(R13)
@@ -23391,14 +23805,14 @@ line1031:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+64, R14
 	CMPQ        R14, DX
-	JBE         line1031
+	JBE         line1049
 
-rest1032:
+rest1050:
 	SUBQ $+64, R14
 	CMPQ R14, DX
-	JAE  tail1034
+	JAE  tail1052
 
-vector1033:
+vector1051:
 	VMOVUPS     (CX)(R14*4), Z4
 	VPMOVSXBW   (R9)(R14*1), Y5
 	VPSLLW      $0x08, Y5, Y5
@@ -23418,11 +23832,11 @@ vector1033:
 	VFMADD231PS Z5, Z4, Z3
 	ADDQ        $+16, R14
 	CMPQ        R14, DX
-	JB          vector1033
+	JB          vector1051
 
-tail1034:
+tail1052:
 	TESTQ       BX, BX
-	JZ          end1035
+	JZ          end1053
 	VMOVUPS.Z   (CX)(R14*4), K1, Z4
 	VMOVDQU8.Z  (R9)(R14*1), K1, X5
 	VPMOVSXBW   X5, Y5
@@ -23445,7 +23859,7 @@ tail1034:
 	VCVTPH2PS   Y5, Z5
 	VFMADD231PS Z5, Z4, Z3
 
-end1035:
+end1053:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z4
 	VADDPS     Z4, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z4
@@ -23488,12 +23902,12 @@ end1035:
 	VMOVSS     X0, 12(AX)
 	ADDQ       $+16, AX
 	SUBQ       $+4, SI
-	JMP        rows1029
+	JMP        rows1047
 
-end1030:
-rows1036:
+end1048:
+rows1054:
 	CMPQ    SI, $+1
-	JB      end1037
+	JB      end1055
 	MOVQ    DI, R9
 	ADDQ    R8, DI
 	VMOVUPS x00000000<>+0(SB), Z0
@@ -23501,9 +23915,9 @@ rows1036:
 	LEAQ    (R9)(R10*1), R10
 	MOVQ    $+64, R11
 	CMPQ    R11, DX
-	JA      rest1039
+	JA      rest1057
 
-line1038:
+line1056:
 	PREFETCHT1  (R10)
 	ADDQ        $+64, R10
 	VMOVUPS     -256(CX)(R11*4), Z1
@@ -23528,14 +23942,14 @@ line1038:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+64, R11
 	CMPQ        R11, DX
-	JBE         line1038
+	JBE         line1056
 
-rest1039:
+rest1057:
 	SUBQ $+64, R11
 	CMPQ R11, DX
-	JAE  tail1041
+	JAE  tail1059
 
-vector1040:
+vector1058:
 	VMOVUPS     (CX)(R11*4), Z1
 	VPMOVSXBW   (R9)(R11*1), Y2
 	VPSLLW      $0x08, Y2, Y2
@@ -23543,11 +23957,11 @@ vector1040:
 	VFMADD231PS Z2, Z1, Z0
 	ADDQ        $+16, R11
 	CMPQ        R11, DX
-	JB          vector1040
+	JB          vector1058
 
-tail1041:
+tail1059:
 	TESTQ       BX, BX
-	JZ          end1042
+	JZ          end1060
 	VMOVUPS.Z   (CX)(R11*4), K1, Z1
 	VMOVDQU8.Z  (R9)(R11*1), K1, X2
 	VPMOVSXBW   X2, Y2
@@ -23555,7 +23969,7 @@ tail1041:
 	VCVTPH2PS   Y2, Z2
 	VFMADD231PS Z2, Z1, Z0
 
-end1042:
+end1060:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -23568,9 +23982,9 @@ end1042:
 	VMOVSS     X0, (AX)
 	ADDQ       $+4, AX
 	SUBQ       $+1, SI
-	JMP        rows1036
+	JMP        rows1054
 
-end1037:
+end1055:
 	VZEROUPPER
 	RET
 
@@ -23591,14 +24005,14 @@ TEXT ·packE5M2AsF32AVX512(SB), NOSPLIT, $0-56
 	KMOVW R9, K1
 	MOVQ  rows+16(FP), R9
 
-repeat1043:
+repeat1061:
 	MOVQ AX, R10
 	LEAQ (CX)(BX*4), R11
 	XORQ R12, R12
 	CMPQ R12, DI
-	JAE  tail1045
+	JAE  tail1063
 
-vector1044:
+vector1062:
 	PREFETCHT0 (R11)(R12*1)
 	VPMOVSXBW  (CX)(R12*1), Y0
 	VPSLLW     $0x08, Y0, Y0
@@ -23607,11 +24021,11 @@ vector1044:
 	ADDQ       SI, R10
 	ADDQ       $+16, R12
 	CMPQ       R12, DI
-	JB         vector1044
+	JB         vector1062
 
-tail1045:
+tail1063:
 	TESTQ      R8, R8
-	JZ         end1046
+	JZ         end1064
 	PREFETCHT0 (R11)(R12*1)
 	VMOVDQU8.Z (CX)(R12*1), K1, X0
 	VPMOVSXBW  X0, Y0
@@ -23620,11 +24034,11 @@ tail1045:
 	VMOVUPS    Z0, (R10)
 	ADDQ       SI, R10
 
-end1046:
+end1064:
 	ADDQ DX, AX
 	LEAQ (CX)(BX*1), CX
 	DECQ R9
-	JNZ  repeat1043
+	JNZ  repeat1061
 	VZEROUPPER
 	RET
 
@@ -23636,7 +24050,7 @@ TEXT ·absDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1047:
+repeat1065:
 	VMOVUPS (CX), Z0
 	VMOVUPS (DX), Z1
 	VANDPS  x8000000000000000<>+0(SB), Z0, Z1
@@ -23646,7 +24060,7 @@ repeat1047:
 	ADDQ    $0x40, CX
 	ADDQ    $0x40, DX
 	DECQ    BX
-	JNZ     repeat1047
+	JNZ     repeat1065
 	VZEROUPPER
 	RET
 
@@ -23658,7 +24072,7 @@ TEXT ·signDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1048:
+repeat1066:
 	VMOVUPS   (CX), Z0
 	VMOVUPS   (DX), Z1
 	VCMPPD    $0x03, Z0, Z0, K1
@@ -23675,7 +24089,7 @@ repeat1048:
 	ADDQ      $0x40, CX
 	ADDQ      $0x40, DX
 	DECQ      BX
-	JNZ       repeat1048
+	JNZ       repeat1066
 	VZEROUPPER
 	RET
 
@@ -23687,7 +24101,7 @@ TEXT ·negDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1049:
+repeat1067:
 	VMOVUPS (CX), Z0
 	VMOVUPS (DX), Z1
 	VXORPS  x8000000000000000<>+0(SB), Z0, Z0
@@ -23696,7 +24110,7 @@ repeat1049:
 	ADDQ    $0x40, CX
 	ADDQ    $0x40, DX
 	DECQ    BX
-	JNZ     repeat1049
+	JNZ     repeat1067
 	VZEROUPPER
 	RET
 
@@ -23708,7 +24122,7 @@ TEXT ·squareDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1050:
+repeat1068:
 	VMOVUPS (CX), Z0
 	VMOVUPS (DX), Z1
 	VMULPD  Z0, Z0, Z0
@@ -23717,7 +24131,7 @@ repeat1050:
 	ADDQ    $0x40, CX
 	ADDQ    $0x40, DX
 	DECQ    BX
-	JNZ     repeat1050
+	JNZ     repeat1068
 	VZEROUPPER
 	RET
 
@@ -23729,7 +24143,7 @@ TEXT ·cubeDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1051:
+repeat1069:
 	VMOVUPS (CX), Z0
 	VMOVUPS (DX), Z1
 	VMULPD  Z0, Z0, Z1
@@ -23739,7 +24153,7 @@ repeat1051:
 	ADDQ    $0x40, CX
 	ADDQ    $0x40, DX
 	DECQ    BX
-	JNZ     repeat1051
+	JNZ     repeat1069
 	VZEROUPPER
 	RET
 
@@ -23751,7 +24165,7 @@ TEXT ·sqrtDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1052:
+repeat1070:
 	VMOVUPS (CX), Z0
 	VMOVUPS (DX), Z1
 	VSQRTPD Z0, Z0
@@ -23760,7 +24174,7 @@ repeat1052:
 	ADDQ    $0x40, CX
 	ADDQ    $0x40, DX
 	DECQ    BX
-	JNZ     repeat1052
+	JNZ     repeat1070
 	VZEROUPPER
 	RET
 
@@ -23772,7 +24186,7 @@ TEXT ·inverseDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1053:
+repeat1071:
 	VMOVUPS (CX), Z0
 	VMOVUPS (DX), Z1
 	VMOVUPS x3ff0000000000000<>+0(SB), Z1
@@ -23782,7 +24196,7 @@ repeat1053:
 	ADDQ    $0x40, CX
 	ADDQ    $0x40, DX
 	DECQ    BX
-	JNZ     repeat1053
+	JNZ     repeat1071
 	VZEROUPPER
 	RET
 
@@ -23794,7 +24208,7 @@ TEXT ·inverseSqrtDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1054:
+repeat1072:
 	VMOVUPS (CX), Z0
 	VMOVUPS (DX), Z1
 	VSQRTPD Z0, Z0
@@ -23805,7 +24219,7 @@ repeat1054:
 	ADDQ    $0x40, CX
 	ADDQ    $0x40, DX
 	DECQ    BX
-	JNZ     repeat1054
+	JNZ     repeat1072
 	VZEROUPPER
 	RET
 
@@ -23817,7 +24231,7 @@ TEXT ·reluDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1055:
+repeat1073:
 	VMOVUPS   (CX), Z0
 	VMOVUPS   (DX), Z1
 	VCMPPD    $0x11, x0000000000000000<>+0(SB), Z0, K1
@@ -23829,7 +24243,7 @@ repeat1055:
 	ADDQ      $0x40, CX
 	ADDQ      $0x40, DX
 	DECQ      BX
-	JNZ       repeat1055
+	JNZ       repeat1073
 	VZEROUPPER
 	RET
 
@@ -23841,7 +24255,7 @@ TEXT ·addDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1056:
+repeat1074:
 	VMOVUPS (CX), Z0
 	VMOVUPS (DX), Z1
 	VADDPD  Z1, Z0, Z0
@@ -23850,7 +24264,7 @@ repeat1056:
 	ADDQ    $0x40, CX
 	ADDQ    $0x40, DX
 	DECQ    BX
-	JNZ     repeat1056
+	JNZ     repeat1074
 	VZEROUPPER
 	RET
 
@@ -23862,7 +24276,7 @@ TEXT ·subDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1057:
+repeat1075:
 	VMOVUPS (CX), Z0
 	VMOVUPS (DX), Z1
 	VSUBPD  Z1, Z0, Z0
@@ -23871,7 +24285,7 @@ repeat1057:
 	ADDQ    $0x40, CX
 	ADDQ    $0x40, DX
 	DECQ    BX
-	JNZ     repeat1057
+	JNZ     repeat1075
 	VZEROUPPER
 	RET
 
@@ -23883,7 +24297,7 @@ TEXT ·mulDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1058:
+repeat1076:
 	VMOVUPS (CX), Z0
 	VMOVUPS (DX), Z1
 	VMULPD  Z1, Z0, Z0
@@ -23892,7 +24306,7 @@ repeat1058:
 	ADDQ    $0x40, CX
 	ADDQ    $0x40, DX
 	DECQ    BX
-	JNZ     repeat1058
+	JNZ     repeat1076
 	VZEROUPPER
 	RET
 
@@ -23904,7 +24318,7 @@ TEXT ·divDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1059:
+repeat1077:
 	VMOVUPS (CX), Z0
 	VMOVUPS (DX), Z1
 	VDIVPD  Z1, Z0, Z0
@@ -23913,7 +24327,7 @@ repeat1059:
 	ADDQ    $0x40, CX
 	ADDQ    $0x40, DX
 	DECQ    BX
-	JNZ     repeat1059
+	JNZ     repeat1077
 	VZEROUPPER
 	RET
 
@@ -23925,7 +24339,7 @@ TEXT ·minDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1060:
+repeat1078:
 	VMOVUPS   (CX), Z0
 	VMOVUPS   (DX), Z1
 	VCMPPD    $0x00, Z1, Z0, K1
@@ -23940,7 +24354,7 @@ repeat1060:
 	ADDQ      $0x40, CX
 	ADDQ      $0x40, DX
 	DECQ      BX
-	JNZ       repeat1060
+	JNZ       repeat1078
 	VZEROUPPER
 	RET
 
@@ -23952,7 +24366,7 @@ TEXT ·maxDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1061:
+repeat1079:
 	VMOVUPS   (CX), Z0
 	VMOVUPS   (DX), Z1
 	VCMPPD    $0x00, Z1, Z0, K1
@@ -23967,7 +24381,7 @@ repeat1061:
 	ADDQ      $0x40, CX
 	ADDQ      $0x40, DX
 	DECQ      BX
-	JNZ       repeat1061
+	JNZ       repeat1079
 	VZEROUPPER
 	RET
 
@@ -23979,7 +24393,7 @@ TEXT ·ltDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1062:
+repeat1080:
 	VMOVUPS   (CX), Z0
 	VMOVUPS   (DX), Z1
 	VCMPPD    $0x11, Z1, Z0, K1
@@ -23990,7 +24404,7 @@ repeat1062:
 	ADDQ      $0x40, CX
 	ADDQ      $0x40, DX
 	DECQ      BX
-	JNZ       repeat1062
+	JNZ       repeat1080
 	VZEROUPPER
 	RET
 
@@ -24002,7 +24416,7 @@ TEXT ·gtDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1063:
+repeat1081:
 	VMOVUPS   (CX), Z0
 	VMOVUPS   (DX), Z1
 	VCMPPD    $0x1e, Z1, Z0, K1
@@ -24013,7 +24427,7 @@ repeat1063:
 	ADDQ      $0x40, CX
 	ADDQ      $0x40, DX
 	DECQ      BX
-	JNZ       repeat1063
+	JNZ       repeat1081
 	VZEROUPPER
 	RET
 
@@ -24025,7 +24439,7 @@ TEXT ·leDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1064:
+repeat1082:
 	VMOVUPS   (CX), Z0
 	VMOVUPS   (DX), Z1
 	VCMPPD    $0x12, Z1, Z0, K1
@@ -24036,7 +24450,7 @@ repeat1064:
 	ADDQ      $0x40, CX
 	ADDQ      $0x40, DX
 	DECQ      BX
-	JNZ       repeat1064
+	JNZ       repeat1082
 	VZEROUPPER
 	RET
 
@@ -24048,7 +24462,7 @@ TEXT ·geDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1065:
+repeat1083:
 	VMOVUPS   (CX), Z0
 	VMOVUPS   (DX), Z1
 	VCMPPD    $0x1d, Z1, Z0, K1
@@ -24059,7 +24473,7 @@ repeat1065:
 	ADDQ      $0x40, CX
 	ADDQ      $0x40, DX
 	DECQ      BX
-	JNZ       repeat1065
+	JNZ       repeat1083
 	VZEROUPPER
 	RET
 
@@ -24071,7 +24485,7 @@ TEXT ·eqDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1066:
+repeat1084:
 	VMOVUPS   (CX), Z0
 	VMOVUPS   (DX), Z1
 	VCMPPD    $0x00, Z1, Z0, K1
@@ -24082,7 +24496,7 @@ repeat1066:
 	ADDQ      $0x40, CX
 	ADDQ      $0x40, DX
 	DECQ      BX
-	JNZ       repeat1066
+	JNZ       repeat1084
 	VZEROUPPER
 	RET
 
@@ -24094,7 +24508,7 @@ TEXT ·neDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1067:
+repeat1085:
 	VMOVUPS   (CX), Z0
 	VMOVUPS   (DX), Z1
 	VCMPPD    $0x04, Z1, Z0, K1
@@ -24105,7 +24519,7 @@ repeat1067:
 	ADDQ      $0x40, CX
 	ADDQ      $0x40, DX
 	DECQ      BX
-	JNZ       repeat1067
+	JNZ       repeat1085
 	VZEROUPPER
 	RET
 
@@ -24117,7 +24531,7 @@ TEXT ·reluGradDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1068:
+repeat1086:
 	VMOVUPS   (CX), Z0
 	VMOVUPS   (DX), Z1
 	VANDPS    x8000000000000000<>+0(SB), Z1, Z1
@@ -24129,7 +24543,7 @@ repeat1068:
 	ADDQ      $0x40, CX
 	ADDQ      $0x40, DX
 	DECQ      BX
-	JNZ       repeat1068
+	JNZ       repeat1086
 	VZEROUPPER
 	RET
 
@@ -24141,7 +24555,7 @@ TEXT ·sigmoidGradDoubleAVX512(SB), NOSPLIT, $0-32
 	MOVQ y+16(FP), DX
 	MOVQ vectors+24(FP), BX
 
-repeat1069:
+repeat1087:
 	VMOVUPS (CX), Z0
 	VMOVUPS (DX), Z1
 	VMULPD  Z1, Z0, Z0
@@ -24153,7 +24567,7 @@ repeat1069:
 	ADDQ    $0x40, CX
 	ADDQ    $0x40, DX
 	DECQ    BX
-	JNZ     repeat1069
+	JNZ     repeat1087
 	VZEROUPPER
 	RET
 
@@ -24200,7 +24614,7 @@ TEXT ·tile1DoubleAVX512(SB), NOSPLIT, $0-56
 	MOVQ    aStep+48(FP), R12
 	MOVQ    depth+32(FP), R13
 
-repeat1070:
+repeat1088:
 	VMOVUPD      (R11), Z8
 	VBROADCASTSD (DX)(AX*1), Z9
 	VFMADD231PD  Z8, Z9, Z0
@@ -24221,7 +24635,7 @@ repeat1070:
 	ADDQ         R12, AX
 	ADDQ         $0x00000040, R11
 	DECQ         R13
-	JNZ          repeat1070
+	JNZ          repeat1088
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+40(FP), CX
 	VMOVUPD      Z0, (AX)
@@ -24294,7 +24708,7 @@ TEXT ·tile2DoubleAVX512(SB), NOSPLIT, $0-56
 	MOVQ    aStep+48(FP), R12
 	MOVQ    depth+32(FP), R13
 
-repeat1071:
+repeat1089:
 	VMOVUPD      (R11), Z16
 	VMOVUPD      64(R11), Z17
 	VBROADCASTSD (DX)(AX*1), Z18
@@ -24324,7 +24738,7 @@ repeat1071:
 	ADDQ         R12, AX
 	ADDQ         $0x00000080, R11
 	DECQ         R13
-	JNZ          repeat1071
+	JNZ          repeat1089
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+40(FP), CX
 	VMOVUPD      Z0, (AX)
@@ -24413,7 +24827,7 @@ TEXT ·tile3DoubleAVX512(SB), NOSPLIT, $0-56
 	MOVQ    aStep+48(FP), R12
 	MOVQ    depth+32(FP), R13
 
-repeat1072:
+repeat1090:
 	VMOVUPD      (R11), Z24
 	VMOVUPD      64(R11), Z25
 	VMOVUPD      128(R11), Z26
@@ -24452,7 +24866,7 @@ repeat1072:
 	ADDQ         R12, AX
 	ADDQ         $0x000000c0, R11
 	DECQ         R13
-	JNZ          repeat1072
+	JNZ          repeat1090
 	MOVQ         c+0(FP), AX
 	MOVQ         cPitch+40(FP), CX
 	VMOVUPD      Z0, (AX)

@@ -60,10 +60,12 @@ func addNEONLoops(s *Set) {
 	neonOperand(s, mem.BF16, mem.F32, packF32AsBF16NEON, axpyF32AsBF16NEON, dotF32AsBF16NEON)
 	neonOperand(s, mem.F16, mem.F32, packF32AsF16NEON, axpyF32AsF16NEON, dotF32AsF16NEON)
 	s.Widen[mem.E4M3] = groupLoop(packE4M3AsF32NEON).convert(4, 1)
+	s.Narrow[mem.E4M3] = groupLoop(narrowE4M3NEON).convert(1, 4)
 	neonOperand(s, mem.F32, mem.E4M3, packE4M3AsF32NEON, axpyE4M3AsF32NEON, dotE4M3AsF32NEON)
 	neonOperand(s, mem.BF16, mem.E4M3, packE4M3AsF32NEON, axpyE4M3AsF32NEON, dotE4M3AsF32NEON)
 	neonOperand(s, mem.F16, mem.E4M3, packE4M3AsF32NEON, axpyE4M3AsF32NEON, dotE4M3AsF32NEON)
 	s.Widen[mem.E5M2] = groupLoop(packE5M2AsF32NEON).convert(4, 1)
+	s.Narrow[mem.E5M2] = groupLoop(narrowE5M2NEON).convert(1, 4)
 	neonOperand(s, mem.F32, mem.E5M2, packE5M2AsF32NEON, axpyE5M2AsF32NEON, dotE5M2AsF32NEON)
 	neonOperand(s, mem.BF16, mem.E5M2, packE5M2AsF32NEON, axpyE5M2AsF32NEON, dotE5M2AsF32NEON)
 	neonOperand(s, mem.F16, mem.E5M2, packE5M2AsF32NEON, axpyE5M2AsF32NEON, dotE5M2AsF32NEON)
@@ -271,6 +273,9 @@ func axpyE4M3AsF32NEON(dst, x, y, z, c *byte, groups, dstStep int)
 func dotE4M3AsF32NEON(dst, x, y, z, c *byte, groups, dstStep int)
 
 //go:noescape
+func narrowE4M3NEON(dst, x, y, z, c *byte, groups, dstStep int)
+
+//go:noescape
 func packE5M2AsF32NEON(dst, x, y, z, c *byte, groups, dstStep int)
 
 //go:noescape
@@ -278,6 +283,9 @@ func axpyE5M2AsF32NEON(dst, x, y, z, c *byte, groups, dstStep int)
 
 //go:noescape
 func dotE5M2AsF32NEON(dst, x, y, z, c *byte, groups, dstStep int)
+
+//go:noescape
+func narrowE5M2NEON(dst, x, y, z, c *byte, groups, dstStep int)
 
 //go:noescape
 func finiteNEON(dst, x, y, z, c *byte, groups, dstStep int)

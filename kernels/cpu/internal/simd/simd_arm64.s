@@ -3420,6 +3420,88 @@ loop:
 	BNE loop
 	RET
 
+TEXT ·narrowE4M3NEON(SB), NOSPLIT, $0-56
+	MOVD dst+0(FP), R0
+	MOVD x+8(FP), R1
+	MOVD y+16(FP), R2
+	MOVD z+24(FP), R3
+	MOVD c+32(FP), R4
+	MOVD groups+40(FP), R5
+	MOVD dstStep+48(FP), R6
+	MOVD $constants<>(SB), R7
+loop:
+	FMOVQ 0(R1), F0
+	FMOVQ 0(R7), F1
+	WORD $0x4e211c02 // and v2, v0, v1
+	FMOVQ 992(R7), F1
+	WORD $0x4ea2f423 // fmin v3, v1, v2
+	FMOVQ 1008(R7), F1
+	WORD $0x4e21d462 // fadd v2, v3, v1
+	FMOVQ 1008(R7), F1
+	WORD $0x6ea18444 // sub v4, v2, v1
+	WORD $0x6f2c0461 // ushr v1, v3
+	FMOVQ 896(R7), F2
+	WORD $0x4e221c25 // and v5, v1, v2
+	FMOVQ 1024(R7), F1
+	WORD $0x4ea18462 // add v2, v3, v1
+	WORD $0x4ea58441 // add v1, v2, v5
+	WORD $0x6f2c0422 // ushr v2, v1
+	FMOVQ 1040(R7), F1
+	WORD $0x6ea3e425 // fcmgt v5, v1, v3
+	VMOV V5.B16, V1.B16
+	WORD $0x6e621c81 // bsl v1, v4, v2
+	WORD $0x4e20e402 // fcmeq v2, v0, v0
+	WORD $0x6e205843 // not v3, v2
+	FMOVQ 384(R7), F2
+	VMOV V3.B16, V4.B16
+	WORD $0x6e611c44 // bsl v4, v2, v1
+	FMOVQ 16(R7), F1
+	WORD $0x4e211c02 // and v2, v0, v1
+	WORD $0x6f280440 // ushr v0, v2
+	WORD $0x4ea01c81 // orr v1, v4, v0
+	WORD $0x0e612820 // xtn v0, v1
+	WORD $0x0e212801 // xtn v1, v0
+	FMOVS F1, 0(R0)
+	FMOVQ 16(R1), F0
+	FMOVQ 0(R7), F1
+	WORD $0x4e211c02 // and v2, v0, v1
+	FMOVQ 992(R7), F1
+	WORD $0x4ea2f423 // fmin v3, v1, v2
+	FMOVQ 1008(R7), F1
+	WORD $0x4e21d462 // fadd v2, v3, v1
+	FMOVQ 1008(R7), F1
+	WORD $0x6ea18444 // sub v4, v2, v1
+	WORD $0x6f2c0461 // ushr v1, v3
+	FMOVQ 896(R7), F2
+	WORD $0x4e221c25 // and v5, v1, v2
+	FMOVQ 1024(R7), F1
+	WORD $0x4ea18462 // add v2, v3, v1
+	WORD $0x4ea58441 // add v1, v2, v5
+	WORD $0x6f2c0422 // ushr v2, v1
+	FMOVQ 1040(R7), F1
+	WORD $0x6ea3e425 // fcmgt v5, v1, v3
+	VMOV V5.B16, V1.B16
+	WORD $0x6e621c81 // bsl v1, v4, v2
+	WORD $0x4e20e402 // fcmeq v2, v0, v0
+	WORD $0x6e205843 // not v3, v2
+	FMOVQ 384(R7), F2
+	VMOV V3.B16, V4.B16
+	WORD $0x6e611c44 // bsl v4, v2, v1
+	FMOVQ 16(R7), F1
+	WORD $0x4e211c02 // and v2, v0, v1
+	WORD $0x6f280440 // ushr v0, v2
+	WORD $0x4ea01c81 // orr v1, v4, v0
+	WORD $0x0e612820 // xtn v0, v1
+	WORD $0x0e212801 // xtn v1, v0
+	FMOVS F1, 4(R0)
+	ADD R6, R0
+	ADD $32, R1
+	ADD $0, R2
+	ADD $0, R3
+	SUBS $1, R5
+	BNE loop
+	RET
+
 TEXT ·packE5M2AsF32NEON(SB), NOSPLIT, $0-56
 	MOVD dst+0(FP), R0
 	MOVD x+8(FP), R1
@@ -3511,6 +3593,88 @@ loop:
 	ADD R6, R0
 	ADD $8, R1
 	ADD $32, R2
+	ADD $0, R3
+	SUBS $1, R5
+	BNE loop
+	RET
+
+TEXT ·narrowE5M2NEON(SB), NOSPLIT, $0-56
+	MOVD dst+0(FP), R0
+	MOVD x+8(FP), R1
+	MOVD y+16(FP), R2
+	MOVD z+24(FP), R3
+	MOVD c+32(FP), R4
+	MOVD groups+40(FP), R5
+	MOVD dstStep+48(FP), R6
+	MOVD $constants<>(SB), R7
+loop:
+	FMOVQ 0(R1), F0
+	FMOVQ 0(R7), F1
+	WORD $0x4e211c02 // and v2, v0, v1
+	FMOVQ 1056(R7), F1
+	WORD $0x4ea2f423 // fmin v3, v1, v2
+	FMOVQ 1072(R7), F1
+	WORD $0x4e21d462 // fadd v2, v3, v1
+	FMOVQ 1072(R7), F1
+	WORD $0x6ea18444 // sub v4, v2, v1
+	WORD $0x6f2b0461 // ushr v1, v3
+	FMOVQ 896(R7), F2
+	WORD $0x4e221c25 // and v5, v1, v2
+	FMOVQ 1088(R7), F1
+	WORD $0x4ea18462 // add v2, v3, v1
+	WORD $0x4ea58441 // add v1, v2, v5
+	WORD $0x6f2b0422 // ushr v2, v1
+	FMOVQ 1104(R7), F1
+	WORD $0x6ea3e425 // fcmgt v5, v1, v3
+	VMOV V5.B16, V1.B16
+	WORD $0x6e621c81 // bsl v1, v4, v2
+	WORD $0x4e20e402 // fcmeq v2, v0, v0
+	WORD $0x6e205843 // not v3, v2
+	FMOVQ 384(R7), F2
+	VMOV V3.B16, V4.B16
+	WORD $0x6e611c44 // bsl v4, v2, v1
+	FMOVQ 16(R7), F1
+	WORD $0x4e211c02 // and v2, v0, v1
+	WORD $0x6f280440 // ushr v0, v2
+	WORD $0x4ea01c81 // orr v1, v4, v0
+	WORD $0x0e612820 // xtn v0, v1
+	WORD $0x0e212801 // xtn v1, v0
+	FMOVS F1, 0(R0)
+	FMOVQ 16(R1), F0
+	FMOVQ 0(R7), F1
+	WORD $0x4e211c02 // and v2, v0, v1
+	FMOVQ 1056(R7), F1
+	WORD $0x4ea2f423 // fmin v3, v1, v2
+	FMOVQ 1072(R7), F1
+	WORD $0x4e21d462 // fadd v2, v3, v1
+	FMOVQ 1072(R7), F1
+	WORD $0x6ea18444 // sub v4, v2, v1
+	WORD $0x6f2b0461 // ushr v1, v3
+	FMOVQ 896(R7), F2
+	WORD $0x4e221c25 // and v5, v1, v2
+	FMOVQ 1088(R7), F1
+	WORD $0x4ea18462 // add v2, v3, v1
+	WORD $0x4ea58441 // add v1, v2, v5
+	WORD $0x6f2b0422 // ushr v2, v1
+	FMOVQ 1104(R7), F1
+	WORD $0x6ea3e425 // fcmgt v5, v1, v3
+	VMOV V5.B16, V1.B16
+	WORD $0x6e621c81 // bsl v1, v4, v2
+	WORD $0x4e20e402 // fcmeq v2, v0, v0
+	WORD $0x6e205843 // not v3, v2
+	FMOVQ 384(R7), F2
+	VMOV V3.B16, V4.B16
+	WORD $0x6e611c44 // bsl v4, v2, v1
+	FMOVQ 16(R7), F1
+	WORD $0x4e211c02 // and v2, v0, v1
+	WORD $0x6f280440 // ushr v0, v2
+	WORD $0x4ea01c81 // orr v1, v4, v0
+	WORD $0x0e612820 // xtn v0, v1
+	WORD $0x0e212801 // xtn v1, v0
+	FMOVS F1, 4(R0)
+	ADD R6, R0
+	ADD $32, R1
+	ADD $0, R2
 	ADD $0, R3
 	SUBS $1, R5
 	BNE loop
@@ -5096,4 +5260,20 @@ DATA constants<>+960(SB)/8, $0x4000400040004000
 DATA constants<>+968(SB)/8, $0x4000400040004000
 DATA constants<>+976(SB)/8, $0x4380000043800000
 DATA constants<>+984(SB)/8, $0x4380000043800000
-GLOBL constants<>(SB), RODATA|NOPTR, $992
+DATA constants<>+992(SB)/8, $0x43e0000043e00000
+DATA constants<>+1000(SB)/8, $0x43e0000043e00000
+DATA constants<>+1008(SB)/8, $0x4680000046800000
+DATA constants<>+1016(SB)/8, $0x4680000046800000
+DATA constants<>+1024(SB)/8, $0xc407ffffc407ffff
+DATA constants<>+1032(SB)/8, $0xc407ffffc407ffff
+DATA constants<>+1040(SB)/8, $0x3c8000003c800000
+DATA constants<>+1048(SB)/8, $0x3c8000003c800000
+DATA constants<>+1056(SB)/8, $0x4780000047800000
+DATA constants<>+1064(SB)/8, $0x4780000047800000
+DATA constants<>+1072(SB)/8, $0x4300000043000000
+DATA constants<>+1080(SB)/8, $0x4300000043000000
+DATA constants<>+1088(SB)/8, $0xc80fffffc80fffff
+DATA constants<>+1096(SB)/8, $0xc80fffffc80fffff
+DATA constants<>+1104(SB)/8, $0x3880000038800000
+DATA constants<>+1112(SB)/8, $0x3880000038800000
+GLOBL constants<>(SB), RODATA|NOPTR, $1120

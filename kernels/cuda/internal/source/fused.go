@@ -1,7 +1,6 @@
 package source
 
 import (
-	"errors"
 	"fmt"
 	"math"
 	"reflect"
@@ -42,9 +41,6 @@ func checkSizes(f *kernel.Fused) error {
 	largest := f.Rows * f.Cols
 	for _, o := range f.Operands() {
 		largest = max(largest, o.Layout.End())
-	}
-	if slices.ContainsFunc(f.Code, func(in kernel.Instr) bool { return in.Op == kernel.Store && in.At.Type.IsFP8() }) {
-		return errors.New("FP8 can only be widened")
 	}
 	return checkCount(largest)
 }

@@ -30,6 +30,17 @@ INLINE void narrow(bf16 &to, float x) {
 #endif
 }
 
+// toByte is that of package half. Cards before compute capability 8.9 have no instruction for it.
+template <unsigned DIGITS, unsigned BIAS, unsigned HIGHEST> INLINE unsigned char toByte(float x) {
+  constexpr unsigned DROPPED = 23 - DIGITS, REBIAS = (127 - BIAS) << 23, POWER = REBIAS + ((DROPPED + 1) << 23);
+  const unsigned size = __float_as_uint(x) & 0x7fffffff;
+  const unsigned subnormal = __float_as_uint(__uint_as_float(size) + __uint_as_float(POWER)) - POWER;
+  const unsigned normal = (size - REBIAS + (1 << (DROPPED - 1)) - 1 + (size >> DROPPED & 1)) >> DROPPED;
+  return (__float_as_uint(x) >> 24 & 0x80) | (x != x ? 0x7f : size < REBIAS + (1 << 23) ? subnormal : normal < HIGHEST ? normal : HIGHEST);
+}
+INLINE void narrow(e4m3 &to, float x) { to.bits = toByte<3, 7, 0x7e>(x); }
+INLINE void narrow(e5m2 &to, float x) { to.bits = toByte<2, 15, 0x7c>(x); }
+
 template <class T> INLINE float rounded(float x) { T stored; narrow(stored, x); return widen(stored); }
 
 // Four neighbours go in one instruction if they have the type of a vector.

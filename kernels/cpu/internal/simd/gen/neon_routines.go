@@ -25,7 +25,7 @@ func (v *neon) load(t stored, base string, half int) Op {
 }
 
 func (v *neon) store(t stored, base string, half int, x Op) {
-	v.write(map[int]string{2: "FMOVD", 4: "FMOVQ"}[t.size], base, 4*half*t.size, t.narrow(x))
+	v.write(map[int]string{1: "FMOVS", 2: "FMOVD", 4: "FMOVQ"}[t.size], base, 4*half*t.size, t.narrow(x))
 }
 
 func (v *neon) begin(name, signature string, params ...string) {
