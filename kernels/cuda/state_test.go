@@ -121,3 +121,23 @@ func TestDroppedStatesAreFreedWhenDry(t *testing.T) {
 	require.NoError(t, err)
 	runtime.KeepAlive(kept)
 }
+
+func TestAStateOfIntegersKeepsEveryDigit(t *testing.T) {
+	needGPU(t)
+	const large = 1<<24 + 1 // which fp32 cannot hold
+	g := G.NewGraph()
+	x := G.NodeFromAny(g, tensor.New(tensor.WithBacking([]int{large, -1})), G.WithName("x"))
+	sum := G.NodeFromAny(g, tensor.New(tensor.WithBacking([]int{0, 0})), G.WithName("sum"))
+	next := must(G.Add(sum, x))
+	onCPU, _, err := casting.ConvertModel(G.Nodes{x}, G.Nodes{next}, casting.WithState(sum, next))
+	require.NoError(t, err)
+	model, err := onCPU.On(cuda.GPU(0))
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, model.Close()) })
+	state := model.NewState()
+	for runs := 1; runs <= 3; runs++ {
+		outputs, err := state.Run(x.Value())
+		require.NoError(t, err)
+		require.Equal(t, []int{runs * large, -runs}, outputs[0].Data())
+	}
+}

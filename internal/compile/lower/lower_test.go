@@ -221,3 +221,27 @@ func TestMergePlacesPadsJoinedValuesInOneGo(t *testing.T) {
 		%2 = place fp32[11] %0 %1 [1 2 5 2]
 		port 2 <- %2`)
 }
+
+func TestShareRoundedKeepsEachReadersPartOfAnInput(t *testing.T) {
+	b := irtest.New()
+	x, w := b.Typed(mem.BF16, 2, 8), b.Port(16, 8)
+	times := func(offset int, strides ...int) *ir.Value {
+		return b.MatMul(x, b.View(w, mem.Layout{Shape: []int{8, 8}, Strides: strides, Offset: offset}, 8, 8), mem.BF16)
+	}
+	irtest.Require(t, ShareRounded(b.Giving(times(0, 8, 1), times(64, 8, 1), times(0, 1, 8), times(64, 1, 8))), `
+		%0 = input bf16[2 8] port=0
+		%1 = input fp32[16 8] port=1
+		%2 = cast bf16[16 8] %1
+		%3 = view bf16[8 8] %2
+		%4 = matmul fp32[2 8] %0 %3 round=bf16
+		%5 = view bf16[8 8] %2 at=64+[64]×[1]
+		%6 = matmul fp32[2 8] %0 %5 round=bf16
+		%7 = view bf16[8 8] %2 at=0+[8 8]×[1 8]
+		%8 = matmul fp32[2 8] %0 %7 round=bf16
+		%9 = view bf16[8 8] %2 at=64+[8 8]×[1 8]
+		%10 = matmul fp32[2 8] %0 %9 round=bf16
+		port 2 <- %4
+		port 3 <- %6
+		port 4 <- %8
+		port 5 <- %10`)
+}
