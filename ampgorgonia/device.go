@@ -40,8 +40,8 @@ func WithResidentWeights() Option {
 	}
 }
 
-// Download gives the nodes back what the device holds under WithResidentWeights. Their tensors are
-// then the truth again, and may be edited, until the next run sends them up.
+// Download gives the nodes back what the device holds under WithResidentWeights, and the weights of stage 3 under
+// WithSharding. Their tensors are then the truth again, and may be edited, until the next run takes them.
 func (m *Machine) Download() (err error) {
 	defer named(&err)
 	if m.failure != nil {

@@ -48,6 +48,7 @@ type config struct {
 	hasBudget bool
 	// group is nil unless there are other ranks.
 	group *cluster.Group
+	stage int
 
 	// vm is what vmOptions ask for.
 	vm stock.Options

@@ -118,7 +118,7 @@ func (s *setup) bindingConfig(hasSolver bool) binding.Config {
 	}
 	return binding.Config{
 		Habits: c.habits, VM: c.vm, Policy: s.policy, Published: c.published,
-		Scaling: scaling, MaxSkips: c.maxSkips, Seed: c.seed, Group: c.group, Resident: c.resident,
+		Scaling: scaling, MaxSkips: c.maxSkips, Seed: c.seed, Group: c.group, Stage: c.stage, Resident: c.resident,
 		Options: engine.Options{
 			Format: c.format, Narrowing: narrowing, Tolerance: tolerance, Budget: c.budget, HasBudget: c.hasBudget, Profile: c.profile,
 			WatchNaN: c.vm.WatchNaN, WatchInf: c.vm.WatchInf, Healing: c.healing,

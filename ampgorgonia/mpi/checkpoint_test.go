@@ -16,13 +16,13 @@ import (
 	"github.com/ampgorgonia/amp/optim"
 )
 
-func TestACheckpointResumesOnAnyNumberOfRanks(t *testing.T) {
+func TestACheckpointResumesAtAnyStageOnAnyNumberOfRanks(t *testing.T) {
 	dir := commonFolder(t)
 	path := filepath.Join(dir, "checkpoint")
-	for turn, size := range []int{2, 3, 1, 4, 2} {
+	for turn, size := range []int{2, 3, 1, 4, 2, 3, 2} {
 		onRanks(t, fmt.Sprint("turn", turn), size, dir, func(r rank) {
 			// Each turn ends between two runs of a window.
-			n := r.net(spec{}).wrap(adam(), fp32)
+			n := r.net(spec{stage: []int{1, 3, 3, 2, 3, 1, 2}[turn]}).wrap(adam(), fp32)
 			if err := n.vm.LoadCheckpoint(path); turn == 0 {
 				require.ErrorIs(r, err, fs.ErrNotExist)
 				n.run(1)
@@ -44,8 +44,9 @@ func TestTheSameRanksResumeToTheSameBits(t *testing.T) {
 	dir := commonFolder(t)
 	path := filepath.Join(dir, "checkpoint")
 	onRanks(t, "", 3, dir, func(r rank) {
-		for _, opts := range [][]optim.Option{nil, {optim.WithMoments(dtypes.BFloat16), optim.WithMasterCopies(false)}} {
-			s := spec{params: dtypes.BFloat16, middle: dropout}
+		lean := []optim.Option{optim.WithMoments(dtypes.BFloat16), optim.WithMasterCopies(false)}
+		for i, opts := range slices.Repeat([][]optim.Option{nil, lean}, 3) {
+			s := spec{params: dtypes.BFloat16, middle: dropout, stage: 1 + i/2}
 			n := r.net(s).wrap(adam(opts...), fp16, ampgorgonia.WithSeed(uint64(9+r.Rank()))).train(3, 3)
 			n.run(1)
 			require.NoError(r, n.vm.SaveCheckpoint(path))
@@ -82,10 +83,11 @@ func TestWhenARankDiesTheJobEndsAndTheCheckpointIsWhole(t *testing.T) {
 	}
 	dir := commonFolder(t)
 	path := filepath.Join(dir, "checkpoint")
-	for victim := range 2 {
-		t.Run(fmt.Sprint("rank", victim), func(t *testing.T) {
+	for i, stage := range []int{1, 1, 2, 3} {
+		victim := i % 2
+		t.Run(fmt.Sprint("rank", victim, "stage", stage), func(t *testing.T) {
 			if launched != nil {
-				saveUntilKilled(rank{t, launched}, path, victim)
+				saveUntilKilled(rank{t, launched}, path, victim, stage)
 			}
 			output, err := launch(t, 3, dir)
 			require.Error(t, err, output)
@@ -99,8 +101,8 @@ func TestWhenARankDiesTheJobEndsAndTheCheckpointIsWhole(t *testing.T) {
 	}
 }
 
-func saveUntilKilled(r rank, path string, victim int) {
-	n := r.net(spec{}).wrap(adam(), fp32)
+func saveUntilKilled(r rank, path string, victim, stage int) {
+	n := r.net(spec{stage: stage}).wrap(adam(), fp32)
 	for step := 0; ; step++ {
 		n.train(1)
 		if step == 5 && r.Rank() == victim {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	G "gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
 
 	"github.com/ampgorgonia/amp/ampgorgonia"
 )
@@ -66,4 +67,36 @@ func TestSharedMachines(t *testing.T) {
 		require.InDeltaSlice(r, trained(r.alone()), got, 2e-6)
 		r.requireSame(got)
 	})
+}
+
+// lookedUp adds a row of a table that a product reads too.
+func lookedUp(n *net, h *G.Node) *G.Node {
+	table, rows := n.param("table", 31, 31), make([]int, h.Shape()[0])
+	for i := range rows {
+		rows[i] = (i + 5*n.Rank()) % 4
+	}
+	indices := G.NodeFromAny(n.g, tensor.New(tensor.WithBacking(rows)), G.WithName("rows"))
+	return must(G.Tanh(must(G.Mul(must(G.Add(h, must(G.ByIndices(table, indices, 0)))), table))))
+}
+
+func TestBatchNormsAndLookupsAtTheLaterStages(t *testing.T) {
+	for size := 2; size <= 4; size++ {
+		on(t, size, func(r rank) {
+			trained := func(stage int) []float64 {
+				var op *G.BatchNormOp
+				n := r.net(spec{stage: stage, middle: func(n *net, h *G.Node) (normed *G.Node) {
+					var err error
+					normed, _, _, op, err = G.BatchNorm(lookedUp(n, h), n.param("gain", 1, 31), n.param("shift", 1, 31), 0.25, 1e-5)
+					require.NoError(r, err)
+					return normed
+				}})
+				n.wrap(adam(), fp32).train(1, 2, 2, 1)
+				mean, variance := op.Stats()
+				return slices.Concat(n.weights(), numbers(mean), numbers(variance))
+			}
+			for _, stage := range laterStages {
+				require.InDeltaSlice(r, trained(1), trained(stage), 1e-5)
+			}
+		})
+	}
 }

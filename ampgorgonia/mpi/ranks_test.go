@@ -135,6 +135,10 @@ type spec struct {
 	dtype, params tensor.Dtype
 	// middle follows the first layer. The default is tanh.
 	middle func(n *net, h *G.Node) *G.Node
+	// stage is that of WithSharding, or 0.
+	stage int
+	// bare leaves the parameters without values.
+	bare bool
 }
 
 // net is a regression on one rank's rows. Each rank begins from other weights.
@@ -189,7 +193,13 @@ func (n *net) input(name string, dt tensor.Dtype, first int, shape ...int) *G.No
 }
 
 func (n *net) param(name string, shape ...int) *G.Node {
-	p := n.input(name, cmp.Or(n.spec.params, n.dtype), 1000*len(n.params)+77*n.Rank(), shape...)
+	dt := cmp.Or(n.spec.params, n.dtype)
+	var p *G.Node
+	if n.bare {
+		p = G.NewTensor(n.g, dt, len(shape), G.WithShape(shape...), G.WithName(name))
+	} else {
+		p = n.input(name, dt, 1000*len(n.params)+77*n.Rank(), shape...)
+	}
 	n.params = append(n.params, p)
 	if p.Dtype() == n.dtype {
 		return p
@@ -200,6 +210,9 @@ func (n *net) param(name string, shape ...int) *G.Node {
 func (n *net) options(opts ...ampgorgonia.Option) []ampgorgonia.Option {
 	if *withGPU {
 		opts = append(opts, ampgorgonia.WithDevice(cuda.GPU(0)), ampgorgonia.WithResidentWeights())
+	}
+	if n.stage > 0 {
+		opts = append(opts, ampgorgonia.WithSharding(n.stage))
 	}
 	return append(opts, ampgorgonia.WithCluster(n.Cluster))
 }

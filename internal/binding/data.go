@@ -35,7 +35,7 @@ func (u *usage) see(host kernel.Backend, home mem.View) {
 // observe notes what the program has done to n since it was last seen.
 func (m *Machine) observe(n *G.Node, g *gradient) {
 	u, r := &g.usage, m.training.Residence()
-	if g.Stepped || u.ownStepped || !g.Weight.IsBound() || r.Holds(g.Weight) {
+	if g.Stepped || u.ownStepped || m.withoutGrad[n] || !g.Weight.IsBound() || r.Holds(g.Weight) {
 		return
 	}
 	before := *u

@@ -18,7 +18,12 @@ func (m *Machine) Let(n *G.Node, value any) error {
 	}
 	return m.with(func() error {
 		w.link.sync()
-		return errors.Join(G.Let(n, value), w.read(m.training.Residence()))
+		err := errors.Join(G.Let(n, value), w.read(m.training.Residence()))
+		if err != nil || w.stage < 3 || m.stage() < 3 {
+			return err
+		}
+		defer m.forgetFirstValues()
+		return divide(m.Engine.Host, []*weight{w}, false)
 	})
 }
 
@@ -39,7 +44,7 @@ func (m *Machine) Set(a, b *G.Node) error {
 
 // Freeze lets the machine round and pack some inputs once.
 func (m *Machine) Freeze(inputs G.Nodes) error {
-	if err := Fetch(inputs); err != nil {
+	if err := fetchUnsharded(inputs); err != nil {
 		return err
 	}
 	for _, n := range inputs {
@@ -56,5 +61,5 @@ func (m *Machine) Thaw() {
 	}
 }
 
-// Download brings all that an accelerator holds alone back to the nodes.
-func (m *Machine) Download() error { return fetchOthers(m.inputs, nil) }
+// Download brings the weights that an accelerator or the ranks hold back to the nodes.
+func (m *Machine) Download() error { return errors.Join(fetchOthers(m.inputs, nil), lendAll(m.inputs)) }

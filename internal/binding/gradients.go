@@ -81,6 +81,9 @@ func (g *gradient) set(r *state.Residence, value G.Value, onDeriv bool) error {
 // read takes over a gradient that the program or a stock machine has bound since. It is the one that
 // node.Grad returns, unless only a dual value will do.
 func (g *gradient) read(r *state.Residence, onlyDual bool) error {
+	if g.IsSharded() {
+		return nil
+	}
 	if g.private {
 		return g.set(r, g.value, false)
 	}
@@ -280,19 +283,9 @@ func showFor(n *G.Node, value G.Value) (restore func()) {
 
 // addTo adds a gradient to a sum of its type.
 func addTo(host kernel.Backend, sum, share mem.View) {
-	switch share.Type {
-	case mem.F32:
-		add[float32](sum.Buffer, share.Buffer)
-	case mem.F64:
-		add[float64](sum.Buffer, share.Buffer)
-	default: // gorgonia cannot add half tensors either
+	if share.Type == mem.F32 || share.Type == mem.F64 {
+		state.AddTo(sum.Buffer, share.Buffer)
+	} else { // gorgonia cannot add half tensors either
 		host.Copy(sum, share)
-	}
-}
-
-func add[T float32 | float64](sum, share mem.Buffer) {
-	sums := mem.As[T](sum)
-	for i, x := range mem.As[T](share) {
-		sums[i] += x
 	}
 }

@@ -8,10 +8,13 @@ import (
 	G "gorgonia.org/gorgonia"
 
 	"github.com/ampgorgonia/amp/compat"
+	"github.com/ampgorgonia/amp/internal/cluster"
 	"github.com/ampgorgonia/amp/internal/importer"
+	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/state"
 	"github.com/ampgorgonia/amp/internal/stock"
 	"github.com/ampgorgonia/amp/internal/tensors"
+	"github.com/ampgorgonia/amp/kernels/cpu"
 )
 
 // graphState is what hangs on a graph. Its maps are by node ID. It points to other graphs only weakly.
@@ -84,6 +87,12 @@ func access() stock.Access {
 	return a
 }
 
+// hostDevice is only for code that a machine has come before, so that it cannot fail.
+func hostDevice() kernel.Backend {
+	host, _ := cpu.Backend()
+	return host
+}
+
 // rebind gives a node another value, and leaves its gradient.
 func rebind(n *G.Node, value G.Value) {
 	a := access()
@@ -105,6 +114,10 @@ type weight struct {
 	key state.Key
 	// loads is that count when the tensor was last read.
 	loads uint64
+	// stage is ZeRO's, or 0, and group is where. shards is nil until the weight has gone into those.
+	stage  int
+	group  *cluster.Group
+	shards *shards
 }
 
 func newTensor(n *G.Node) *state.Tensor {
@@ -125,6 +138,12 @@ func (w *weight) read(r *state.Residence) error {
 	if count := loads.Load(); count != w.loads {
 		w.loads = count
 		w.Touch()
+	}
+	if anySharded.Load() {
+		w.findShards()
+	}
+	if w.shards != nil {
+		return nil
 	}
 	return bind(r, w.Tensor, w.link.sync())
 }
@@ -174,8 +193,12 @@ func (n *norm) read() {
 // unlink ends the graph's part in all that it shares. The nodes keep what is bound to them.
 func (s *graphState) unlink() {
 	for id, w := range s.weights {
+		nodes := w.link.nodes()
 		if w.link.leave(s.owner) {
 			delete(s.weights, id)
+			if own := slices.IndexFunc(nodes, func(n *G.Node) bool { return knownState(n.Graph()) == s && n.ID() == id }); own >= 0 && w.isGathered() {
+				s.keepShards(nodes[own], w)
+			}
 			if g := s.gradients[id]; g != nil && (len(g.nodes) > 1 || g.Weight == w.Tensor) {
 				g.leave(s)
 				delete(s.gradients, id)

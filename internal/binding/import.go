@@ -1,6 +1,7 @@
 package binding
 
 import (
+	"maps"
 	"regexp"
 	"slices"
 
@@ -26,7 +27,13 @@ func (m *Machine) graphOf(only G.Nodes) engine.Graph { return graph{m, only} }
 func Imported(c *engine.Compiled) *importer.Module { return c.Module.Source.(*importer.Module) }
 
 func (g graph) Import(p engine.Precision) (*engine.Module, error) {
-	request := importer.Request{Totals: g.Costs, Values: g.Published, Gradients: g.Params, WideFP16: p.Scaled}
+	request := importer.Request{Totals: g.Costs, Values: g.Published, WideFP16: p.Scaled}
+	var places []int
+	for i, n := range g.Params {
+		if g.trains() || !g.withoutGrad[n] {
+			request.Gradients, places = append(request.Gradients, n), append(places, i)
+		}
+	}
 	if g.only != nil {
 		request = importer.Request{Totals: g.Costs, Values: g.only}
 	}
@@ -45,7 +52,12 @@ func (g graph) Import(p engine.Precision) (*engine.Module, error) {
 		return module, nil
 	}
 	for i, port := range imported.GradientPorts {
-		module.Gradients = append(module.Gradients, engine.GradientPort{Port: port, Param: g.gradients[i].Param})
+		module.Gradients = append(module.Gradients, engine.GradientPort{Port: port, Param: g.gradients[places[i]].Param})
+	}
+	for _, in := range imported.Inputs {
+		if g.gathered[in.Node] && in.Norm == nil && in.Fixed == nil && in.Slice == nil {
+			module.Gathered = append(module.Gathered, in.Port)
+		}
 	}
 	for _, trained := range imported.Trained {
 		n := state.NewNorm(trained.Name, trained.Running()) // of another graph, in an op of ours
@@ -64,6 +76,10 @@ func (m *Machine) settings(p engine.Precision) importer.Settings {
 	}
 	for id := range m.state.moving {
 		s.Moving[m.node(id)] = true
+	}
+	if len(m.gathered) > 0 { // a lasting copy would be whole
+		s.Frozen = maps.Clone(m.frozen)
+		maps.DeleteFunc(s.Frozen, func(n *G.Node, _ bool) bool { return m.gathered[n] })
 	}
 	if p.Once {
 		s.Frozen = nil

@@ -138,7 +138,7 @@ func (f *feeder) inputs(uses func(port int) bool) ([]engine.Input, error) {
 
 // isAsBefore reports whether an input is a parameter that is read in place, from the same memory as in the last run.
 func (f *feeder) isAsBefore(in *Input, last *engine.Input) bool {
-	if last.Port != in.Port || !last.IsParam || last.Weight == nil || last.Frozen != nil || last.Elements.Data != last.Home.Data {
+	if last.Port != in.Port || !last.IsParam || last.Weight == nil || last.Frozen != nil || f.gathered[in.Node] || last.Elements.Data != last.Home.Data {
 		return false
 	}
 	w := f.state.weights[in.Node.ID()]
@@ -147,6 +147,9 @@ func (f *feeder) isAsBefore(in *Input, last *engine.Input) bool {
 
 func (f *feeder) input(i int) (engine.Input, error) {
 	in := f.ports[i]
+	if f.gathered[in.Node] {
+		return f.gatheredInput(in)
+	}
 	home, err := in.Current()
 	if err != nil {
 		return engine.Input{}, err
@@ -165,6 +168,21 @@ func (f *feeder) input(i int) (engine.Input, error) {
 		f.state.noteFeed(in.Node, home)
 	}
 	return read, nil
+}
+
+// gatheredInput is the weight's shard, unless the program has it whole.
+func (f *feeder) gatheredInput(in *Input) (read engine.Input, err error) {
+	w := f.state.weights[in.Node.ID()]
+	read = engine.Input{Port: in.Port, Weight: w.Tensor, IsParam: f.isParam[in.Node]}
+	value := w.whole()
+	if value == nil && w.shards != nil {
+		read.Home, read.Elements, read.Sharded = w.Home(), w.shards.Own, w.Sharded
+		return read, nil
+	}
+	if read.Home, err = in.View(value); err == nil {
+		read.Elements = state.Dense(f.Engine.Host, read.Home)
+	}
+	return read, err
 }
 
 // frozenTensor also serves an input that is not floating-point.

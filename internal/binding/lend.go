@@ -86,16 +86,16 @@ func (s *solverState) hasUnknownPast() bool {
 	return err != nil || s.lent.slots == nil && len(past.Moments) > 0
 }
 
-// takeOver gives new slots the moments that the solver has gathered. slots is by position, with nil for a
-// parameter that is listed again.
-func (s *solverState) takeOver(host kernel.Backend, solver G.Solver, slots []*state.Slot, weights []G.Value) error {
+// takeOver gives new slots the moments that the solver has gathered. slots and the counts of elements are by
+// position, with nil for a parameter that is listed again.
+func (s *solverState) takeOver(host kernel.Backend, solver G.Solver, slots []*state.Slot, counts []int) error {
 	past, err := access().Past(solver)
 	// A solver's own steps go by position, in whatever graph.
 	if err != nil || s.lent.slots != nil && !s.lent.stepped || len(past.Moments) != len(slots) {
 		return err
 	}
 	for i, slot := range slots {
-		if slot != nil && slot.Count() == 0 && s.copyIn(host, slot, past.Moments[i], mem.Count(weights[i].Shape())) {
+		if slot != nil && slot.Count() == 0 && s.copyIn(host, slot, past.Moments[i], counts[i]) {
 			slot.SetCount(past.Count)
 		}
 	}

@@ -68,6 +68,17 @@ func (l *link) sync() G.Value {
 	return l.value
 }
 
+// set binds a value to all the link's nodes, or nil, and no gradient.
+func (l *link) set(value G.Value) {
+	l = l.root()
+	if l.value = nil; len(l.places) > 1 {
+		l.value = value
+	}
+	for _, n := range l.nodes() {
+		access().Bind(n, value)
+	}
+}
+
 func (l *link) spread() {
 	for _, p := range l.places {
 		if l.value != nil && p.get() != l.value {

@@ -186,6 +186,12 @@ func (l *loader) commit() error {
 // makeValues gives memory to all that the file is read into.
 func (l *loader) makeValues() (err error) {
 	t := l.training
+	if sharded := t.shardedWeights(); len(sharded) > 0 {
+		defer l.forgetFirstValues()
+		if err := divide(l.Engine.Host, sharded, true); err != nil {
+			return err
+		}
+	}
 	for _, g := range t.gradients {
 		if nodes := g.weight.link.nodes(); !g.Weight.IsBound() && len(nodes) > 0 {
 			err = errors.Join(err, ensureValue(nodes[0]), g.weight.read(t.Residence()))

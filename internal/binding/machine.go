@@ -31,6 +31,8 @@ type Config struct {
 	Seed *uint64
 	// Group is nil unless there are other ranks.
 	Group *cluster.Group
+	// Stage is ZeRO's, or 0.
+	Stage int
 	// Resident lets an accelerator keep the parameters.
 	Resident bool
 }
@@ -60,6 +62,7 @@ type Machine struct {
 	frozen    map[*G.Node]bool
 	modes     modes
 	results   []result
+	sharding
 	// first holds the value that each parameter had when the machine was made, in a cluster.
 	first map[*state.Param]G.Value
 
@@ -139,10 +142,10 @@ func (m *Machine) newSeed() uint64 {
 
 // compile takes the machine out of its training again if it fails.
 func (m *Machine) compile() error {
-	if m.Config.CompilesLate {
-		return nil
+	err := m.assignStages()
+	if err == nil && !m.Config.CompilesLate {
+		err = m.with(m.refresh)
 	}
-	err := m.with(m.refresh)
 	if err != nil {
 		return errors.Join(err, m.leave())
 	}
@@ -173,7 +176,7 @@ func (m *Machine) open(e *engine.Engine, shared map[*G.Node]*gradient) {
 		if !g.usage.seen {
 			g.usage.see(e.Host, homeOf(n.Value(), n.Shape()))
 		}
-		if g.value == nil {
+		if g.value == nil && !g.IsSharded() {
 			g.onDeriv = !m.addsUp(n) && m.OwnsGradientNode(n)
 		}
 		t.gradients[s.keyOf(n)] = g
@@ -217,10 +220,11 @@ func (m *Machine) enter() error {
 	}
 	t.Use(m.Engine.Host, m.Config.Scaling, m.Config.MaxSkips, m.group())
 	t.Join(m.member)
-	err := t.read()
+	err := errors.Join(m.assignStages(), t.read())
 	for _, w := range m.weights {
 		err = errors.Join(err, w.read(t.Residence()))
 	}
+	m.followSharding()
 	m.recallProgress()
 	return err
 }

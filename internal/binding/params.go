@@ -89,6 +89,9 @@ func (s *stepping) param(source G.ValueGrad, t *training) (*state.Param, *gradie
 		return nil, nil, err
 	}
 	if g != nil {
+		if g.IsSharded() {
+			return g.Param, g, nil
+		}
 		if shows(source.Value(), g.Weight) && shows(g.value, g.Gradient) && g.Weight.HomeView().Type.IsFloat() && g.Gradient.HomeView().Type.IsFloat() {
 			return g.Param, g, nil
 		}
@@ -134,6 +137,9 @@ func (s *stepping) gradientOf(source G.ValueGrad, t *training) (*gradient, error
 		}
 	}
 	g, r := owner.gradients[graph.keyOf(n)], owner.Residence()
+	if g.weight.stage > 1 && (owner != t || t.Team == nil || !g.IsSharded()) {
+		return nil, errors.New("it is sharded, so step it with ampgorgonia.Step, after a run of its own machine, and apart from the parameters of any other")
+	}
 	if owner != t {
 		if t == nil && g.private { // the solver's own Step takes what the node shows
 			return nil, nil

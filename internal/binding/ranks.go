@@ -58,22 +58,34 @@ func (m *Machine) assignRankRoles() {
 	}
 }
 
-// joinTeam gives all ranks the weights of rank 0, in the first call.
-func (m *Machine) joinTeam() error {
-	t := m.training
-	if t.Team.HasJoined() {
-		if m.isStepped() {
-			return t.readGradients(true)
-		}
-		return errors.Join(t.readGradients(true), t.Team.CheckUndecided())
+// joinTeam makes the machine ready for what the ranks do together.
+func (m *Machine) joinTeam() (err error) {
+	switch t := m.training; {
+	case !t.Team.HasJoined():
+		err = m.joinFirst()
+	case m.isStepped():
+		err = t.readGradients(true)
+	default:
+		err = errors.Join(t.readGradients(true), t.Team.CheckUndecided())
 	}
-	model := parallel.Model{Settings: []string{fmt.Sprint("the precision ", m.Config.Format), "no loss scale"}, Structure: m.structure()}
+	if err != nil {
+		return err
+	}
+	defer m.forgetFirstValues()
+	return m.training.prepareShards()
+}
+
+// joinFirst gives all ranks the weights of rank 0.
+func (m *Machine) joinFirst() error {
+	t := m.training
+	settings := []string{fmt.Sprint("the precision ", m.Config.Format), "no loss scale", fmt.Sprint("sharding at stage ", m.stage())}
+	model := parallel.Model{Settings: settings, Structure: m.structure()}
 	if m.Config.Scaling.IsOn() {
 		model.Settings[1] = "a loss scale"
 	}
 	received, err := m.makeMissingWeights()
 	for _, n := range m.inputs {
-		if m.frozen[n] && importer.TypeOf(n).IsAnyFloat() {
+		if m.frozen[n] && !m.gathered[n] && importer.TypeOf(n).IsAnyFloat() {
 			model.Frozen = append(model.Frozen, m.weights[n].Tensor)
 		}
 	}
@@ -91,7 +103,7 @@ func (m *Machine) roleOf(p *state.Param, received map[*state.Tensor]bool) state.
 		return state.Received
 	}
 	first, known := m.first[p]
-	if known && len(m.Config.VM.Duals) == 0 && homeOf(first, p.Weight.Shape).Data != p.Weight.Home().Data {
+	if known && len(m.Config.VM.Duals) == 0 && p.Weight.Sharded == nil && homeOf(first, p.Weight.Shape).Data != p.Weight.Home().Data {
 		return max(p.Role, state.Unsure)
 	}
 	return p.Role
@@ -106,7 +118,7 @@ func (m *Machine) makeMissingWeights() (map[*state.Tensor]bool, error) {
 	var err error
 	fill := func(w *weight) {
 		nodes := w.link.nodes()
-		if !w.IsBound() && len(nodes) > 0 && w.Type.IsAnyFloat() {
+		if !w.IsBound() && len(nodes) > 0 && w.Type.IsAnyFloat() && !w.isGathered() {
 			received[w.Tensor] = true
 			err = errors.Join(err, ensureValue(nodes[0]), w.read(m.training.Residence()))
 		}
@@ -135,7 +147,7 @@ func (m *Machine) structure() string {
 // prepareTeamForStep also serves a machine in evaluation mode, whose first run could not know that a step would follow.
 func (t *training) prepareTeamForStep() error {
 	if t.Team.HasJoined() {
-		return t.readGradients(true)
+		return errors.Join(t.readGradients(true), t.prepareShards())
 	}
 	m := t.machine.get()
 	if m == nil {

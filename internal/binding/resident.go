@@ -27,7 +27,7 @@ var residents struct {
 }
 
 func (m *Machine) mayReside() bool {
-	return m.Config.Resident && m.isStepped() && len(m.Params) > 0 && !m.Engine.Device.SharesHostMemory()
+	return m.Config.Resident && m.isStepped() && m.stage() == 1 && len(m.gathered) == 0 && len(m.Params) > 0 && !m.Engine.Device.SharesHostMemory()
 }
 
 // hide takes the values off the nodes of the parameters that the accelerator holds.
@@ -123,8 +123,10 @@ func (t *training) hides(nodes G.Nodes) bool {
 }
 
 // Fetch gives nodes their present values, for code that reads them outside any machine: from an accelerator
-// that holds them, and from the graphs that share them.
-func Fetch(nodes G.Nodes) error {
+// that holds them, from the graphs that share them, and from the ranks.
+func Fetch(nodes G.Nodes) error { return errors.Join(fetchUnsharded(nodes), lendAll(nodes)) }
+
+func fetchUnsharded(nodes G.Nodes) error {
 	if err := fetchOthers(nodes, nil); err != nil {
 		return err
 	}

@@ -100,6 +100,9 @@ func (m *Machine) publish(startedAtZero []bool) {
 	waiting := m.waitingNodes()
 	for i, n := range m.Params {
 		g := m.gradients[i]
+		if m.withoutGrad[n] {
+			continue
+		}
 		if g.private {
 			m.state.lend(m.Engine.Host, n, g.value, m.stepped || m.Config.VM.BindsDuals)
 		}

@@ -105,6 +105,10 @@ func (m *Machine) choosePublished() nodeSet {
 			publish[n.Deriv()] = publish[n.Deriv()] || m.addsUp(n) || !m.OwnsGradientNode(n)
 		}
 	}
+	for n := range m.withoutGrad { // which would show this rank's share
+		publish[n.Deriv()] = false
+	}
+	m.addAskedFor(publish)
 	return publish
 }
 

@@ -32,6 +32,7 @@ func (m *Machine) run() error {
 	if m.mayReside() && !t.IsResident() {
 		t.Reside(m.Engine)
 	}
+	m.followSharding() // which may have taken a tensor that another input has too
 	err := m.prepareGradients()
 	m.withdraw()
 	if err := errors.Join(err, m.refresh()); err != nil {
@@ -40,13 +41,12 @@ func (m *Machine) run() error {
 	startedAtZero, isFirst := m.zeroGradients(), !t.Ran
 	m.state.use(t)
 	t.machine = refTo(m)
-	m.outcome, err = m.Session.Run(engine.Run{
-		Values: m.buffers, Stepped: m.isStepped(), CannotSkip: m.Config.ExpectsOwnSolver && !m.isStepped(), Together: m.inTeam(),
-	})
+	stepped := m.isStepped() || m.stage() > 1 // since no other step can reach the shards
+	m.outcome, err = m.Session.Run(engine.Run{Values: m.buffers, Stepped: stepped, CannotSkip: m.Config.ExpectsOwnSolver && !stepped, Together: m.inTeam()})
 	if m.outcome.Ended {
 		m.publish(startedAtZero)
 	}
-	if isFirst && m.Config.ExpectsOwnSolver && !m.isStepped() {
+	if isFirst && m.Config.ExpectsOwnSolver && !stepped {
 		t.bequeathRuns()
 	}
 	return err
@@ -84,6 +84,13 @@ func (m *Machine) refresh() error {
 	return m.Session.Refresh()
 }
 
+func (m *Machine) followSharding() {
+	if m.findSharding() {
+		m.assignRoles(m.Nodes, m.stepped)
+		m.Session.Invalidate()
+	}
+}
+
 func (m *Machine) findMovedSlices() (found bool) {
 	if m.Session.Current() == nil {
 		return false
@@ -100,6 +107,9 @@ func (m *Machine) prepareGradients() error {
 	r := m.training.Residence()
 	for i, n := range m.Params {
 		g := m.gradients[i]
+		if m.withoutGrad[n] {
+			continue
+		}
 		m.observe(n, g)
 		g.usage.ran, g.usage.restored = true, false
 		var err error

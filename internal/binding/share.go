@@ -29,7 +29,7 @@ func (m *Machine) Share(r *importer.Reader, g *G.ExprGraph, weights G.Nodes, c C
 	}
 	together := mayTrain && len(other.Params) > 0
 	if together && !m.Config.canTrainWith(c) {
-		return nil, errors.New("machines that train together have one precision, one scaler, one seed and one cluster")
+		return nil, errors.New("machines that train together have one precision, one scaler, one seed, one cluster and one stage")
 	}
 	if together {
 		other.training, other.solvers = m.training, m.solvers
@@ -58,7 +58,7 @@ func (m *Machine) tryToCompile(e *engine.Engine) error {
 
 func (c Config) canTrainWith(other Config) bool {
 	seedOf := func(c Config) uint64 { return *cmp.Or(c.Seed, new(uint64)) }
-	return c.Format == other.Format && c.Scaling == other.Scaling && seedOf(c) == seedOf(other) && c.Group == other.Group
+	return c.Format == other.Format && c.Scaling == other.Scaling && seedOf(c) == seedOf(other) && c.Group == other.Group && max(1, c.Stage) == max(1, other.Stage)
 }
 
 // match is the weights and batch norms of one machine, each with its counterpart in another.
@@ -108,6 +108,11 @@ func (match *match) link(together bool) map[*G.Node]*gradient {
 	shared := map[*G.Node]*gradient{}
 	for _, pair := range match.weights {
 		w := from.state.weightOf(pair[0])
+		if gatheredWeight(pair[0]) != nil { // which has no value to replace the node's own
+			if own := to.state.weightOf(pair[1]); own.link.root() != w.link.root() {
+				own.link.set(nil)
+			}
+		}
 		w.link.take(to.state.weightOf(pair[1]).link)
 		to.state.weights[pair[1].ID()] = w
 		from.weights[pair[0]], to.weights[pair[1]] = w, w

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 
 	G "gorgonia.org/gorgonia"
 
@@ -94,6 +95,9 @@ func (t *training) step(solver G.Solver, model []G.ValueGrad) error {
 	if err != nil {
 		return err
 	}
+	if s.state.Settings.Rule == update.Foreign && slices.ContainsFunc(s.Params, (*state.Param).IsSharded) {
+		return fmt.Errorf("the solver %s needs whole gradients, which no rank has under WithSharding; use one of gorgonia's or of package optim, or stage 1", s.state.Solver)
+	}
 	if err := s.begin(t); err != nil {
 		return err
 	}
@@ -146,7 +150,7 @@ func (s *stepping) claimSlots() (err error) {
 	if s.Slots, err = s.state.Slots(s.host, s.Params); err != nil {
 		return err
 	}
-	return s.state.takeOver(s.host, s.solver, s.slotsByPosition(), s.weights())
+	return s.state.takeOver(s.host, s.solver, s.slotsByPosition(), s.countsByPosition())
 }
 
 func (s *stepping) slotsByPosition() []*state.Slot {
@@ -155,6 +159,14 @@ func (s *stepping) slotsByPosition() []*state.Slot {
 		slots[position] = s.Slots[i]
 	}
 	return slots
+}
+
+func (s *stepping) countsByPosition() []int {
+	counts := make([]int, len(s.model))
+	for i, position := range s.positions {
+		counts[position] = s.Params[i].Weight.Count()
+	}
+	return counts
 }
 
 func (s *stepping) weights() []G.Value {

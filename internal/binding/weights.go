@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	G "gorgonia.org/gorgonia"
 
 	"github.com/ampgorgonia/amp/internal/checkpoint"
 	"github.com/ampgorgonia/amp/internal/importer"
+	"github.com/ampgorgonia/amp/internal/parallel"
 	"github.com/ampgorgonia/amp/internal/state"
 	"github.com/ampgorgonia/amp/internal/store"
 )
@@ -41,6 +43,8 @@ type Weights struct {
 	Uses map[string]state.Use
 
 	nodes G.Nodes
+	// sharded holds the weight of each tensor that is, or will be.
+	sharded map[*state.Tensor]*weight
 }
 
 // noGraph stands for the graph of nodes that have none.
@@ -51,14 +55,12 @@ func WeightsOf(nodes G.Nodes) (*Weights, error) {
 	if err := CheckWeights(nodes); err != nil {
 		return nil, err
 	}
-	if err := Fetch(nodes); err != nil {
+	if err := fetchUnsharded(nodes); err != nil {
 		return nil, err
 	}
-	w, seen := &Weights{nodes: nodes, Uses: map[string]state.Use{}}, map[*G.ExprGraph]bool{}
+	w, seen := &Weights{nodes: nodes, Uses: map[string]state.Use{}, sharded: map[*state.Tensor]*weight{}}, map[*G.ExprGraph]bool{}
 	for _, n := range nodes {
-		t := newTensor(n)
-		t.Bind(homeOf(n.Value(), n.Shape()))
-		w.Tensors = append(w.Tensors, t)
+		w.Tensors = append(w.Tensors, w.tensorOf(n))
 		if g := cmp.Or(n.Graph(), noGraph); !seen[g] {
 			seen[g] = true
 			if err := w.read(g); err != nil {
@@ -67,6 +69,21 @@ func WeightsOf(nodes G.Nodes) (*Weights, error) {
 		}
 	}
 	return w, nil
+}
+
+func (w *Weights) tensorOf(n *G.Node) *state.Tensor {
+	t, sharded := newTensor(n), gatheredWeight(n)
+	if sharded == nil {
+		t.Bind(homeOf(n.Value(), n.Shape()))
+		return t
+	}
+	w.sharded[t] = sharded
+	if value := sharded.whole(); value != nil {
+		t.Bind(homeOf(value, n.Shape()))
+	} else {
+		t.BindSharded(sharded.Sharded)
+	}
+	return t
 }
 
 func (w *Weights) read(g *G.ExprGraph) error {
@@ -105,10 +122,21 @@ func (w *Weights) Load(table state.Table, set func() error) error {
 		return err
 	}
 	defer loads.Add(1)
+	if sharded := w.shardedIn(table); len(sharded) > 0 {
+		return parallel.CheckLoaded(sharded[0].Sharded.Group(), sharded, set())
+	}
 	return set()
 }
 
+func (w *Weights) shardedIn(table state.Table) []*state.Tensor {
+	return slices.DeleteFunc(slices.Clone(table.Tensors), func(t *state.Tensor) bool { return w.sharded[t] == nil })
+}
+
+// makeValues needs all ranks if any of the tensors is sharded.
 func (w *Weights) makeValues(table state.Table) error {
+	if err := w.makeShards(w.shardedIn(table)); err != nil {
+		return err
+	}
 	listed := map[*state.Tensor]bool{}
 	for _, t := range table.Tensors {
 		listed[t] = true
@@ -120,6 +148,23 @@ func (w *Weights) makeValues(table state.Table) error {
 			}
 			t.Bind(homeOf(n.Value(), n.Shape()))
 		}
+	}
+	return nil
+}
+
+func (w *Weights) makeShards(tensors []*state.Tensor) error {
+	if len(tensors) == 0 {
+		return nil
+	}
+	weights := make([]*weight, len(tensors))
+	for i, t := range tensors {
+		weights[i] = w.sharded[t]
+	}
+	if err := divide(hostDevice(), weights, true); err != nil {
+		return err
+	}
+	for i, t := range tensors {
+		t.BindSharded(weights[i].Sharded)
 	}
 	return nil
 }

@@ -50,9 +50,14 @@ func Export(host kernel.Backend, weights []*state.Tensor, norms []*state.Norm, f
 }
 
 func (e exporter) addWeight(w *state.Tensor, as mem.Type) {
-	home, shape, form := w.Home(), w.Shape, e.Forms[w.Name]
+	elements, shape, form := w.Whole, w.Shape, e.Forms[w.Name]
 	if e.Transposed[w.Name] {
-		home.Layout, shape = home.Layout.Reversed(), mem.Dense(state.MatrixSides(shape)...).Reversed().Shape
+		shape = mem.Dense(state.MatrixSides(shape)...).Reversed().Shape
+		elements = func() (mem.View, error) {
+			whole, err := w.Whole()
+			whole.Layout = whole.Layout.Reversed()
+			return whole, err
+		}
 	}
 	if form.Shape != nil && mem.SameShape(form.Shape, shape) {
 		shape = form.Shape
@@ -63,7 +68,7 @@ func (e exporter) addWeight(w *state.Tensor, as mem.Type) {
 		e.file.Metadata[store.TiedKey+name] = e.Rename(w.Name)
 	}
 	for _, name := range append([]string{e.Rename(w.Name)}, form.Ties...) {
-		e.file.Add(e.host, name, shape, home, as)
+		e.file.AddFrom(e.host, name, shape, elements, as)
 		if isSquare(w) && e.Uses[w.Name].Kind == state.Factor {
 			e.noteSummed(name, strconv.Itoa(e.summedInFile(w)))
 		}

@@ -30,9 +30,9 @@ func fileOf(host kernel.Backend, table state.Table, as func(mem.Type) mem.Type, 
 		switch {
 		case t.Kind == state.Weight && !t.IsBound():
 			return nil, fmt.Errorf("weight %q has no value of its shape", t.Name)
-		case t.Kind == state.Weight:
-			file.Add(host, t.Name, t.Shape, t.Home(), as(t.Type))
-		case !t.IsBound() || isGradient && state.IsZero(host, t.Home()):
+		case t.Kind == state.Weight && (t.Shard.IsWhole() || join == nil):
+			file.AddFrom(host, t.Name, t.Shape, t.Whole, as(t.Type))
+		case !t.IsBound() || isGradient && t.Shard.IsWhole() && state.IsZero(host, t.Home()):
 		case t.Shard.IsWhole():
 			file.Add(host, t.Name, t.Shape, t.Home(), t.Type)
 		case join == nil:
@@ -210,19 +210,30 @@ func (s *Saved) shapeOf(t *state.Tensor) []int {
 	return t.Shape
 }
 
+// asStored returns a view of t's shape with its elements in the order of the file.
+func (s *Saved) asStored(t *state.Tensor, v mem.View) mem.View {
+	if s.transposed[t.Name] {
+		v.Layout = v.Layout.Reversed()
+	}
+	return v
+}
+
 // load takes the zero tensor for none.
 func (s *Saved) load(host kernel.Backend, t *state.Tensor, stored store.Tensor) error {
 	t.Touch()
-	switch home := t.Home(); {
+	switch {
 	case stored.WriteTo == nil && t.Kind.IsUsers() && t.IsBound():
-		state.Clear(host, home)
+		state.Clear(host, t.Home())
 	case stored.WriteTo == nil:
 		t.Bind(mem.View{})
+	case t.Kind.IsUsers() && t.Shard.IsWhole():
+		return stored.CopyTo(host, s.asStored(t, t.Home()))
 	case t.Kind.IsUsers():
-		if s.transposed[t.Name] {
-			home.Layout = home.Layout.Reversed()
+		whole := mem.View{Buffer: mem.Alloc(t.Type, t.Count()), Layout: mem.Dense(t.Shape...)}
+		if err := stored.CopyTo(host, s.asStored(t, whole)); err != nil {
+			return err
 		}
-		return stored.CopyTo(host, home)
+		t.Fill(whole.Buffer)
 	default:
 		elements, err := stored.As(host, t.Type)
 		if err != nil {

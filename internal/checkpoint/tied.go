@@ -48,10 +48,11 @@ func (s *Saved) checkTied(host kernel.Backend, tensors []*state.Tensor) error {
 // asLoaded returns a tensor that writes the bytes which a weight would get.
 func (s *Saved) asLoaded(host kernel.Backend, weight *state.Tensor, stored store.Tensor) store.Tensor {
 	return store.Tensor{WriteTo: func(w io.Writer) error {
-		to := mem.View{Buffer: mem.Alloc(weight.Type, weight.Home().Layout.End()), Layout: weight.Home().Layout}
-		if s.transposed[weight.Name] {
-			to.Layout = to.Layout.Reversed()
+		layout := weight.Home().Layout
+		if !weight.Shard.IsWhole() {
+			layout = mem.Dense(weight.Shape...)
 		}
+		to := s.asStored(weight, mem.View{Buffer: mem.Alloc(weight.Type, layout.End()), Layout: layout})
 		return cmp.Or(stored.CopyTo(host, to), store.Bytes(mem.As[byte](to.Buffer))(w))
 	}}
 }

@@ -2,7 +2,8 @@
 // knows neither gorgonia nor MPI.
 //
 // Every method of a Group must be called on all ranks, in the same order. Each sequence of calls
-// begins with Meet, so that ranks whose programs have parted get an error, and do not hang.
+// begins with Meet, so that ranks whose programs have parted get an error, and do not hang. Only a
+// Stream may be opened by any rank at any time between those sequences.
 package cluster
 
 import (
@@ -10,6 +11,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/ampgorgonia/amp/internal/kernel"
+	"github.com/ampgorgonia/amp/internal/mem"
 )
 
 // Link moves bytes between the ranks. Each call returns when this rank's part is done. A link that
@@ -53,11 +57,19 @@ type Group struct {
 	// out and in are memory for one bucket: the link's own, if it has any and a bucket fits.
 	out, in []byte
 	left    bool
+
+	// served is by the number of each sharded tensor, and registered counts those.
+	served     map[int]served
+	registered int
+	host       kernel.Backend
+	// These are memory for streams.
+	gathering, reducing [maxAhead]mem.Buffer
+	means               mem.Buffer
 }
 
 // NewGroup returns the group of a link's ranks.
 func NewGroup(link Link) *Group {
-	g := &Group{Link: link, BucketSize: defaultBucketSize}
+	g := &Group{Link: link, BucketSize: defaultBucketSize, served: map[int]served{}}
 	if staged, ok := link.(StagedLink); ok {
 		g.out, g.in = staged.Staging()
 	}
@@ -97,30 +109,44 @@ type Purpose byte
 
 // The purposes.
 const (
-	Join Purpose = iota
+	none Purpose = iota
+	Join
 	Average
 	Step
 	Save
 	Load
+	Edit
 	leave
+	// These are requests, and no meetings.
+	reduce
+	gather
 )
 
-var calls = [...]string{Join: "its first RunAll", Average: "RunAll", Step: "Step", Save: "SaveCheckpoint", Load: "LoadCheckpoint", leave: "Close"}
+var calls = [...]string{
+	Join: "its first RunAll", Average: "RunAll", Step: "Step", Save: "SaveCheckpoint", Load: "LoadCheckpoint", Edit: "a change of sharded weights", leave: "Close",
+}
+
+var errClosed = errors.New("the cluster is closed")
 
 // Meet waits for all ranks, and returns what they do next. That is own, except that a rank which
-// has come to step or to save must first help those that have more gradients to average.
+// has come to step or to save must first help those that have more gradients to average. Meanwhile it serves their requests.
 func (g *Group) Meet(own Purpose) (Purpose, error) {
 	if g.left {
-		return own, errors.New("the cluster is closed")
+		return own, errClosed
 	}
-	all := make([]byte, g.Size())
-	g.AllGather(all, []byte{byte(own)})
-	other := slices.IndexFunc(all, func(p byte) bool { return p != all[0] })
-	cannotHelp := func(p byte) bool { return !slices.Contains([]Purpose{Average, Step, Save}, Purpose(p)) }
+	var all []Purpose
+	for serving := gather; serving != none; {
+		var err error
+		if all, serving, err = g.round(own, new(request), mem.Buffer{}); err != nil {
+			return own, err
+		}
+	}
+	other := slices.IndexFunc(all, func(p Purpose) bool { return p != all[0] })
+	cannotHelp := func(p Purpose) bool { return !slices.Contains([]Purpose{Average, Step, Save}, p) }
 	switch {
 	case other < 0:
 		return own, nil
-	case slices.Contains(all, byte(Average)) && !slices.ContainsFunc(all, cannotHelp):
+	case slices.Contains(all, Average) && !slices.ContainsFunc(all, cannotHelp):
 		return Average, nil
 	}
 	return own, fmt.Errorf("rank 0 is in %s, but rank %d is in %s; all ranks must make the same calls", calls[all[0]], other, calls[all[other]])

@@ -93,13 +93,14 @@ func mean[T float32 | float64](host kernel.Backend, wide mem.Type, result, parts
 	}
 }
 
+func (g *Group) longestShard(b mem.Buffer) int {
+	_, count := Shard{Others: g.Size() - 1}.Span(b.Len)
+	return count
+}
+
 // Complete gives each buffer the shards that the other ranks have of it.
 func (g *Group) Complete(buffers []mem.Buffer) {
-	longestShard := func(b mem.Buffer) int {
-		_, count := Shard{Others: g.Size() - 1}.Span(b.Len)
-		return count
-	}
-	for _, bucket := range buckets(buffers, longestShard, g.BucketSize/g.Size()) {
+	for _, bucket := range buckets(buffers, g.longestShard, g.BucketSize/g.Size()) {
 		each := total(bucket)
 		out, in := g.staging(buffers[bucket[0].index].Type, each*g.Size())
 		// visit pairs the pieces of a rank's shards with their places in what that rank sends.
@@ -107,9 +108,8 @@ func (g *Group) Complete(buffers []mem.Buffer) {
 			at := 0
 			for _, p := range bucket {
 				b := buffers[p.index]
-				first, count := Shard{rank, g.Size() - 1}.Span(b.Len)
-				if n := min(p.count, count-p.first); n > 0 {
-					do(raw(b.Slice(first+p.first, n)), raw(message.Slice(at, n)))
+				if first, count := (part{First: p.first, Count: p.count}).span(Shard{rank, g.Size() - 1}, b.Len); count > 0 {
+					do(raw(b.Slice(first, count)), raw(message.Slice(at, count)))
 				}
 				at += p.count
 			}

@@ -61,7 +61,7 @@ func (e *Executable) replayProgram(bufferOf map[int]int, sizes []int) replay.Pro
 	for i, step := range e.Steps {
 		reads, writes := kernel.Access(step.Code)
 		reads = slices.DeleteFunc(reads, func(slot int) bool { return slices.Contains(writes, slot) })
-		p.Steps = append(p.Steps, replay.Step{Reads: inArena(reads), Writes: inArena(writes), Once: !e.canRepeat(step.Code)})
+		p.Steps = append(p.Steps, replay.Step{Reads: inArena(reads), Writes: inArena(writes), Once: !step.Values[0].IsGathered() && !e.canRepeat(step.Code)})
 		if p.Forward == i && !slices.ContainsFunc(step.Values, func(v *ir.Value) bool { return v.Backward }) {
 			p.Forward++
 		}

@@ -13,6 +13,7 @@ import (
 	"github.com/ampgorgonia/amp/internal/compile/fp8"
 	"github.com/ampgorgonia/amp/internal/compile/fuse"
 	"github.com/ampgorgonia/amp/internal/compile/lower"
+	"github.com/ampgorgonia/amp/internal/compile/shard"
 	"github.com/ampgorgonia/amp/internal/compile/tile"
 	"github.com/ampgorgonia/amp/internal/ir"
 	"github.com/ampgorgonia/amp/internal/kernel"
@@ -31,7 +32,8 @@ type Config struct {
 	Probe bool
 	Watch Watch
 	// Budget, unless 0, is the size that the arena and the device's workspace should be within. The caller must check that it is.
-	Budget int
+	Budget  int
+	Sharded shard.Ports
 	// Verify checks the graph after each pass, the addresses in the end among it.
 	Verify bool
 }
@@ -83,8 +85,10 @@ var passes = []pass{
 	{"share rounded inputs", true, shareRounded},
 	// Needs the layouts.
 	{"products", false, func(g *ir.Graph, c Config) (*ir.Graph, error) { return lower.Products(g, c.Device), nil }},
-	// Last, so that no other pass has to know the types that it gives.
+	// So late that no other pass has to know the types that it gives.
 	{"widen", false, always(lower.Widen)},
+	// Last, so that all others choose as they do for whole weights.
+	{"shard", false, func(g *ir.Graph, c Config) (*ir.Graph, error) { return shard.Apply(g, c.Sharded), nil }},
 }
 
 func narrowToFP8(g *ir.Graph, c Config) (*ir.Graph, error) {

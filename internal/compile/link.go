@@ -121,7 +121,7 @@ func (l *linker) emit(schedule *fuse.Schedule, group *fuse.Group) {
 		l.Steps = append(l.Steps, step)
 	}
 	for _, v := range group.Members {
-		if v.Op == ir.Foreign || v.Op == ir.Gather || v.Op == ir.Reduce && v.Shape[2] > 1 {
+		if v.Op == ir.Foreign && !v.IsSent() || v.Op == ir.Gather || v.Op == ir.Reduce && v.Shape[2] > 1 {
 			l.probe(v)
 		}
 	}

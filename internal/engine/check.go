@@ -190,7 +190,7 @@ func (c *Compiled) faultNumbers() (numbers []int, inResults bool) {
 	for i, flags := range c.flags {
 		if flags != 0 {
 			target := c.Checked[i].Target()
-			numbers, inResults = append(numbers, i<<2|int(flags)), inResults || target != nil && target.External
+			numbers, inResults = append(numbers, i<<2|int(flags)), inResults || target != nil && (target.External || c.Checked[i].Checked)
 		}
 	}
 	return numbers, inResults

@@ -152,7 +152,7 @@ func (r *running) explain(c *Compiled, f *Fault, tooLarge bool) *state.Cause {
 		found.Phase = state.InBackward
 	}
 	switch {
-	case v.Op == ir.Input:
+	case v.Op == ir.Input || v.IsGathered():
 		found.Phase, found.Reason = state.InInput, state.BadInput
 	case v.Op == ir.Foreign && !tooLarge:
 		found.Reason = state.ForeignOp

@@ -34,6 +34,9 @@ func digestOfStep(forms []update.Form, factor float64, c compile.Config) digest 
 func (e *encoder) config(c compile.Config) {
 	e.text(c.Device.Name(), os.Getenv("AMP_DEBUG"))
 	e.ints(int(c.Format), int(c.Watch), c.Budget)
+	e.int(c.Sharded.FirstCallee)
+	e.ints(c.Sharded.Gathered...)
+	e.ints(c.Sharded.Sent...)
 	e.flags(c.Probe, c.Verify, c.Scaling != nil)
 	if c.Scaling != nil {
 		e.ints(c.Scaling.Seed, c.Scaling.Divisor)
@@ -98,7 +101,7 @@ func (e *encoder) value(v *ir.Value) {
 		e.ints(list...)
 	}
 	e.bytes = binary.LittleEndian.AppendUint64(e.bytes, math.Float64bits(v.Number))
-	e.flags(v.Pinned, v.Wide, v.Frozen, v.External, v.Accumulate, v.Checked, v.InPlace, v.Backward, v.Derivative != nil)
+	e.flags(v.Pinned, v.Wide, v.Frozen, v.External, v.Accumulate, v.Checked, v.InPlace, v.Backward, v.Collective, v.Derivative != nil)
 	e.origin(v.Origin)
 	if v.Derivative != nil {
 		e.text(v.Derivative.Problems...)

@@ -25,7 +25,7 @@ func (r *running) target(p *state.Param) *state.Tensor {
 // prepareSums sees to it that half precision never accumulates.
 func (r *running) prepareSums() error {
 	residence := r.trainer.residence
-	for _, g := range r.current.Module.Gradients {
+	for _, g := range r.current.whole {
 		p := g.Param
 		if !p.Gradient.Type.IsHalf() || !r.writesSum(p) && !p.Sum.IsBound() && r.isZero(p) {
 			continue
@@ -53,7 +53,7 @@ func (r *running) finishSums() (err error) {
 	for _, p := range r.shared {
 		err = errors.Join(err, p.AddShare(residence))
 	}
-	for _, g := range r.current.Module.Gradients {
+	for _, g := range r.current.whole {
 		g.Param.Cleared = false
 		if r.writesSum(g.Param) {
 			err = errors.Join(err, g.Param.ShowSum(residence))
@@ -80,7 +80,7 @@ func (r *running) keepGradients() (err error) {
 	}
 	r.cleared = map[*state.Param]bool{}
 	var others []mem.View
-	for _, g := range r.current.Module.Gradients {
+	for _, g := range r.current.whole {
 		if r.isCleared(g.Param) {
 			r.cleared[g.Param] = true
 		} else {
@@ -112,6 +112,11 @@ func (r *running) isCleared(p *state.Param) bool {
 func (r *running) restoreGradients() error {
 	r.lost = nil
 	for _, g := range r.current.Module.Gradients {
+		if g.Param.IsSharded() && !r.rehearsing {
+			r.lost = append(r.lost, g.Param)
+		}
+	}
+	for _, g := range r.current.whole {
 		if r.cleared[g.Param] {
 			r.trainer.residence.Clear(r.target(g.Param).Home())
 		} else if r.restore == nil {
@@ -123,6 +128,16 @@ func (r *running) restoreGradients() error {
 		return nil
 	}
 	return r.restore()
+}
+
+// clearGradients follows a run that has failed. One that evaluates has not touched any shard.
+func (r *running) clearGradients() (err error) {
+	for _, p := range r.trainer.Params() {
+		if r.Together || !p.IsSharded() {
+			err = errors.Join(err, p.Clear(r.trainer.residence))
+		}
+	}
+	return err
 }
 
 // giveUpLost makes the step be skipped, as it would have been without the remedy.
@@ -139,7 +154,7 @@ func (r *running) bindOutputs() error {
 	for i, port := range c.Module.ValuePorts {
 		c.Bind(port, r.values[i])
 	}
-	for _, g := range c.Module.Gradients {
+	for _, g := range c.whole {
 		target := r.target(g.Param)
 		if !t.IsResident() {
 			c.Bind(g.Port, target.Home().Buffer)

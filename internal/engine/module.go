@@ -3,6 +3,7 @@ package engine
 import (
 	"slices"
 
+	"github.com/ampgorgonia/amp/internal/cluster"
 	"github.com/ampgorgonia/amp/internal/compile/autocast"
 	"github.com/ampgorgonia/amp/internal/ir"
 	"github.com/ampgorgonia/amp/internal/kernel"
@@ -45,6 +46,8 @@ type Module struct {
 	CostPorts, ValuePorts []int
 	Gradients             []GradientPort
 	Norms                 []NormPorts
+	// Gathered is the ports of the weights that may be sharded.
+	Gathered []int
 
 	// Source is what the binding has made the module from.
 	Source any
@@ -64,6 +67,8 @@ type Input struct {
 	Frozen *state.Tensor
 	// Weight is nil unless it is a parameter of any graph, frozen or shared.
 	Weight *state.Tensor
+	// Sharded, unless nil, is where a run gathers the input from. Home and Elements are then this rank's shard.
+	Sharded *cluster.Sharded
 	// IsParam says that it has a gradient.
 	IsParam bool
 }

@@ -46,6 +46,8 @@ type running struct {
 	scaleIsCause func(*state.Param) bool
 	// calls is those of the foreign ops before the run was repeated, if they were recorded.
 	calls []*foreignCall
+	// rehearsing says that the run sends the ranks no gradients, since it could not take them back. Another follows its check.
+	rehearsing bool
 	checking
 	earlier
 }
@@ -62,7 +64,7 @@ func (s *Session) Run(how Run) (Outcome, error) {
 	t.WindowRuns++
 	if err := r.computeTogether(); err != nil {
 		// Some gradients may hold a part of this run's share.
-		return Outcome{}, errors.Join(err, t.ClearGradients(t.residence))
+		return Outcome{}, errors.Join(err, r.clearGradients())
 	}
 	r.Ended = true
 	if how.Stepped || len(s.current.Module.Gradients) == 0 {
@@ -89,6 +91,7 @@ func (r *running) prepare() (err error) {
 	}
 	r.values, err = r.Values()
 	r.planCheck()
+	r.rehearsing = r.due && r.current.hasShardedGradients()
 	return err
 }
 
@@ -105,7 +108,8 @@ func (r *running) computeTogether() error {
 		}
 		return r.judgeAfter(r.compute())
 	}
-	if !r.Together || !r.expectsStep() {
+	// Ranks that have received a part of a run's gradients must learn how it has ended.
+	if !r.Together || !r.expectsStep() && !r.current.hasShardedGradients() {
 		return alone()
 	}
 	exchange := t.Team.NewExchange()
@@ -183,7 +187,7 @@ func (r *running) runOnce() error {
 	}
 	t := r.trainer
 	if !t.IsResident() || t.Team != nil || !r.expectsStep() || len(r.current.Module.Gradients) == 0 {
-		return r.current.Run()
+		return r.current.run(r.Together && !r.rehearsing)
 	}
 	r.measured = r.measured[:0]
 	for _, g := range r.current.Module.Gradients {
@@ -206,7 +210,7 @@ func (r *running) repeat() error {
 		}
 		r.calls = r.current.foreign.calls
 		r.current.foreign.forget()
-		if err != nil || !changed {
+		if err != nil || !changed && !r.rehearsing {
 			return err
 		}
 		if err := errors.Join(r.restoreGradients(), r.Refresh()); err != nil {
@@ -215,7 +219,9 @@ func (r *running) repeat() error {
 		if err := r.bindInputs(r.current); err != nil {
 			return err
 		}
-		if err := r.runOnce(); err != nil {
+		r.rehearsing = r.rehearsing && changed
+		if err := r.runOnce(); err != nil || !changed {
+			r.current.foreign.forget()
 			return err
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
+	"slices"
 	"sync"
 	"unsafe"
 
@@ -70,11 +71,14 @@ type Compiled struct {
 	// checks is nil unless its runs are compared with the declared types.
 	checks    *checks
 	foreign   foreignCalls
+	sharding  sharding
 	workspace func() int
 
 	// frozen is the version of each frozen input in the last run, by port.
 	frozen map[int]uint64
 	inputs []Input
+	// whole is the gradients that are not sharded.
+	whole []GradientPort
 	// lastSteps is the executable's, once a run has been exchanged as it went.
 	lastSteps map[*state.Param]int
 
@@ -133,7 +137,7 @@ func (s *Session) Refresh() error {
 	if s.Profile {
 		c.TimeSteps()
 	}
-	if s.trainer.Team != nil && s.engine.Device.SharesHostMemory() {
+	if s.trainer.Team != nil && s.engine.Device.SharesHostMemory() && !c.hasCollectives() {
 		c.AfterStep = func(index int) {
 			if s.afterStep != nil {
 				s.afterStep(index)
@@ -184,7 +188,7 @@ func (s *Session) arenaBudget(m *Module) int {
 }
 
 func (s *Session) compile(module *Module, precision Precision, config compile.Config) (*Compiled, error) {
-	config.Format = precision.Format
+	config.Format, config.Sharded = precision.Format, module.shardedPorts()
 	if precision.Scaled {
 		config.Scaling = &autodiff.Scaling{Seed: ir.SeedPort, Divisor: ir.DivisorPort}
 	}
@@ -200,7 +204,8 @@ func (s *Session) newCompiled(m *Module, x *compile.Executable, precision Precis
 		Module: m, precision: precision, workspace: sync.OnceValue(func() int { return x.Workspace(s.engine.Device) }),
 		frozen: map[int]uint64{}, costs: make([]float64, len(m.CostPorts)), batches: make([]state.Statistics, len(m.Norms)),
 	}
-	c.Program = s.engine.NewProgram(x, c.foreign.around(s.engine.Host, m))
+	c.Program = s.engine.NewProgram(x, append(c.foreign.around(s.engine.Host, m), c.sharding.callees(m, x)...))
+	c.whole = slices.DeleteFunc(slices.Clone(m.Gradients), func(g GradientPort) bool { return g.Param.IsSharded() })
 	c.Bind(ir.KeyPort, mem.Of(mem.F32, c.key[:]))
 	c.Bind(ir.SeedPort, mem.Of(mem.F32, unsafe.Slice(&c.seed, 1)))
 	c.Bind(ir.DivisorPort, mem.Of(mem.F32, unsafe.Slice(&c.divisor, 1)))
@@ -218,7 +223,7 @@ func (s *Session) newCompiled(m *Module, x *compile.Executable, precision Precis
 
 // bindInputs gives c the inputs, the scale and the random key of the next run.
 func (s *Session) bindInputs(c *Compiled) (err error) {
-	if c.inputs, err = c.Module.Inputs(c.Uses); err != nil {
+	if c.inputs, err = c.Module.Inputs(c.reads); err != nil {
 		return err
 	}
 	for i := range c.inputs {
@@ -269,7 +274,7 @@ func (s *Session) Try(c *Compiled, scale float64) ([]mem.Buffer, error) {
 	return values, nil
 }
 
-// try lets adjust change the small ports, and returns all outputs by port.
+// try lets adjust change the small ports, and returns all outputs by port, but for sharded gradients.
 func (s *Session) try(c *Compiled, adjust func()) (map[int]mem.Buffer, error) {
 	defer c.Close()
 	if err := s.bindInputs(c); err != nil {
@@ -278,6 +283,9 @@ func (s *Session) try(c *Compiled, adjust func()) (map[int]mem.Buffer, error) {
 	adjust()
 	scratch := map[int]mem.Buffer{}
 	for _, out := range c.Module.Graph.Outputs {
+		if c.sends(out.Port) {
+			continue
+		}
 		buffer, err := s.engine.Host.Alloc(out.Type, out.Value.Count())
 		if err != nil {
 			return nil, err
@@ -285,5 +293,5 @@ func (s *Session) try(c *Compiled, adjust func()) (map[int]mem.Buffer, error) {
 		scratch[out.Port] = buffer
 		c.Bind(out.Port, buffer)
 	}
-	return scratch, c.Run()
+	return scratch, c.run(false)
 }

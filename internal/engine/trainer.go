@@ -124,11 +124,18 @@ func (t *Trainer) update(s Step) (skipped bool, err error) {
 	if err == nil {
 		err = s.widenSums(t.residence)
 	}
+	var ofShards float64
 	if err == nil {
-		err = t.measure(updater, s)
+		t.Latest.Norm, err = t.measure(updater, s, false)
+	}
+	if err == nil && s.hasShards() {
+		ofShards, err = t.measure(updater, s, true)
 	}
 	if t.Team != nil { // also after an error, or the others would wait
 		err = t.Team.Agree(err)
+	}
+	if err == nil && s.hasShards() {
+		t.Latest.Norm = math.Hypot(t.Latest.Norm, t.Team.JoinNorms(ofShards))
 	}
 	switch {
 	case err != nil:
@@ -156,30 +163,37 @@ func (t *Trainer) updaterFor(s Step) (*Updater, error) {
 	return t.onHost, t.residence.Evict()
 }
 
-// measure finds the norm of the gradients, and any Inf or NaN that the program has put there since the run.
-func (t *Trainer) measure(u *Updater, s Step) error {
-	t.Latest.Norm = math.Inf(1)
+// measure returns the norm of the whole gradients or of this rank's shards, and marks any Inf or NaN that has got there
+// since the run.
+func (t *Trainer) measure(u *Updater, s Step, sharded bool) (norm float64, err error) {
 	if s.hasFaults() {
-		return nil
+		return math.Inf(1), nil
 	}
-	gradients := s.gradients()
-	if s.Foreign != nil { // which gets them as they are shown
-		for i, p := range s.Params {
-			gradients[i] = p.Gradient
+	gradients, positions := make([]*state.Tensor, 0, len(s.Params)), make([]int, 0, len(s.Params))
+	for i, p := range s.Params {
+		gradient := p.Exact()
+		if s.Foreign != nil { // which gets them as they are shown
+			gradient = p.Gradient
+		}
+		if p.IsSharded() == sharded {
+			gradients, positions = append(gradients, gradient), append(positions, i)
 		}
 	}
 	size, err := u.measure(gradients)
 	if err != nil {
-		return err
+		return math.Inf(1), err
 	}
-	t.Latest.Norm = size.Norm
 	if size.Faulty < 0 {
-		return nil
+		return size.Norm, nil
 	}
-	p := s.Params[size.Faulty]
-	t.Latest.Cause = &state.Cause{Node: p.Weight.Name, Ref: s.Ref(size.Faulty), Phase: state.InProgram, Reason: state.ChangedByProgram, NaN: math.IsNaN(size.Norm)}
+	position := positions[size.Faulty]
+	p := s.Params[position]
+	t.Latest.Cause = &state.Cause{Node: p.Weight.Name, Ref: s.Ref(position), Phase: state.InProgram, Reason: state.ChangedByProgram, NaN: math.IsNaN(size.Norm)}
+	if sharded { // which the program cannot reach, so the sum has overflowed
+		t.Latest.Cause.Phase, t.Latest.Cause.Reason = state.InBackward, state.PastFP32
+	}
 	t.Latest.Culprit = t.Shard.Rank
-	return t.MarkFaulty(t.residence, p)
+	return size.Norm, t.MarkFaulty(t.residence, p)
 }
 
 func (t *Trainer) longestStreak() int {

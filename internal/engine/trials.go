@@ -31,7 +31,7 @@ func (r *running) newTrials() (t *trials, err error) {
 	t.findOutputs()
 	t.calls = c.foreign.calls
 	if ports := r.ownPorts(); ports != nil && !t.withoutGradients {
-		t.own = t.results(ports, t.calls)
+		t.own = t.results(ports, nil, t.calls)
 	} else if t.own, err = t.try(r.newCompiled(c.Module, c.Executable, c.precision)); err != nil {
 		return nil, err
 	}
@@ -63,7 +63,7 @@ func (t *trials) findOutputs() {
 // ownPorts returns what the run itself has written, or nil if that is mixed with earlier runs' or out of reach.
 func (r *running) ownPorts() map[int]mem.Buffer {
 	c := r.current
-	if !r.startedAtZero || !c.foreign.recording || r.trainer.IsResident() {
+	if !r.startedAtZero || !c.foreign.recording || r.trainer.IsResident() || c.hasShardedGradients() {
 		return nil
 	}
 	ports := map[int]mem.Buffer{}
@@ -102,6 +102,11 @@ func (t *trials) run(p Precision) ([]check.Result, error) {
 
 func (t *trials) try(c *Compiled) ([]check.Result, error) {
 	c.foreign.record(t.calls)
+	sent := map[int]check.Result{}
+	c.sharding.look = func(port int, gradient mem.Buffer) {
+		at := slices.IndexFunc(t.outputs, func(o *check.Output) bool { return o.Port == port })
+		sent[port] = check.NewResult(t.engine.Host, t.outputs[at], gradient)
+	}
 	ports, err := t.Session.try(c, func() {
 		if t.withoutGradients {
 			c.seed = 0
@@ -113,14 +118,18 @@ func (t *trials) try(c *Compiled) ([]check.Result, error) {
 	if t.calls == nil {
 		t.calls = c.foreign.calls
 	}
-	return t.results(ports, c.foreign.calls), nil
+	return t.results(ports, sent, c.foreign.calls), nil
 }
 
-// results ends with the arguments of the foreign ops, since a trial may not call those again.
-func (t *trials) results(ports map[int]mem.Buffer, calls []*foreignCall) (all []check.Result) {
+// results ends with the arguments of the foreign ops, since a trial may not call those again. sent holds those of sharded gradients.
+func (t *trials) results(ports map[int]mem.Buffer, sent map[int]check.Result, calls []*foreignCall) (all []check.Result) {
 	host := t.engine.Host
 	for _, o := range t.outputs {
-		all = append(all, check.NewResult(host, o, ports[o.Port]))
+		result, isSent := sent[o.Port]
+		if !isSent {
+			result = check.NewResult(host, o, ports[o.Port])
+		}
+		all = append(all, result)
 	}
 	for _, first := range t.calls {
 		call := cmp.Or(findCall(calls, first.callee, first.turn), first)

@@ -31,6 +31,8 @@ func (u Update) hasFaults() bool {
 	return slices.ContainsFunc(u.Params, func(p *state.Param) bool { return p.Faulty })
 }
 
+func (u Update) hasShards() bool { return slices.ContainsFunc(u.Params, (*state.Param).IsSharded) }
+
 func (u Update) gradients() []*state.Tensor {
 	all := make([]*state.Tensor, len(u.Params))
 	for i, p := range u.Params {
@@ -228,7 +230,7 @@ func (u *Updater) prepare(up Update, scale float64) (*stepProgram, error) {
 		if err := up.Slots[i].Prepare(u.residence, p.Weight, s, up.Shard); err != nil {
 			return nil, err
 		}
-		_, count := up.Shard.Span(weight.Layout.Count())
+		_, count := up.Shard.Span(p.Weight.Count())
 		forms[i] = update.Form{
 			Rule: s.Rule, Count: count, WeightType: weight.Type, GradientType: p.Exact().HomeView().Type,
 			MomentType: s.MomentType, Scalar: s.Scalar, Master: s.HasMaster(weight.Type), Wide: s.MomentType == mem.F64,
@@ -259,9 +261,9 @@ func (u *Updater) prepare(up Update, scale float64) (*stepProgram, error) {
 // settings leaves float64 to the CPU, since an accelerator would send each such step there.
 func (u *Updater) settings(up Update, i int) update.Settings {
 	if u.engine.Device.SharesHostMemory() {
-		weight := up.Params[i].Weight.Home()
+		weight := up.Params[i].Weight
 		wasWide := up.Slots[i].Moments[0].Home().Type == mem.F64 && up.Slots[i].Moments[0].IsBound() // and may be past fp32's range
-		return up.Settings[i].OnHost(weight.Type, weight.Layout.Count(), up.Narrowed && !wasWide)
+		return up.Settings[i].OnHost(weight.HomeView().Type, weight.Count(), up.Narrowed && !wasWide)
 	}
 	return up.Settings[i]
 }
@@ -292,7 +294,7 @@ func (u *Updater) bind(program *stepProgram, up Update, i int) error {
 		if err != nil {
 			return err
 		}
-		if port == update.WeightPort || port == update.GradientPort {
+		if (port == update.WeightPort || port == update.GradientPort) && tensor.Shard.IsWhole() {
 			buffer = buffer.Slice(up.Shard.Span(buffer.Len))
 		}
 		program.BindResident(update.Port(i, port), buffer)

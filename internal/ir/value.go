@@ -38,6 +38,8 @@ type Value struct {
 	// the types ArgTypes.
 	Callee   int
 	ArgTypes []mem.Type
+	// Collective marks a Foreign value that gathers a weight from the ranks, or sends them its argument.
+	Collective bool
 	// Derivative is nil for a Foreign value that no backward pass comes by.
 	Derivative *Derivative
 
@@ -91,6 +93,12 @@ func (v *Value) IsInteger() bool {
 	}
 	return false
 }
+
+// IsGathered reports whether v is a weight that comes from the ranks.
+func (v *Value) IsGathered() bool { return v.Collective && len(v.Args) == 0 }
+
+// IsSent reports whether v only sends a gradient to the ranks.
+func (v *Value) IsSent() bool { return v.Collective && len(v.Args) > 0 }
 
 // Target returns the Blank that v writes to, or nil.
 func (v *Value) Target() *Value {

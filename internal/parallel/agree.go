@@ -172,7 +172,9 @@ func (t *Team) MeetForStep(params []*state.Param, settings []update.Settings, ma
 func (t *Team) Complete(params []*state.Param, own error) error {
 	var weights []mem.View
 	for _, p := range params {
-		weights = append(weights, p.Weight.Home())
+		if p.Weight.Shard.IsWhole() {
+			weights = append(weights, p.Weight.Home())
+		}
 	}
 	return t.Check(errors.Join(own, t.Residence.Edit(weights, t.Group.Complete)))
 }

@@ -35,8 +35,11 @@ func (t *Team) NewExchange() *Exchange { return t.newExchange(true) }
 func (t *Team) newExchange(afterOwnRun bool) *Exchange {
 	e := &Exchange{Team: t, members: t.members(), afterOwnRun: afterOwnRun}
 	for _, p := range e.members {
-		// The sample shows a weight that one rank has loaded or edited alone.
-		e.lines = append(e.lines, fmt.Sprintf("%s, with the checksum %08x and a gradient of %v", describe(p.Weight), p.Weight.Sample(), p.Gradient.Home().Type))
+		var sample uint32 // which shows a weight that one rank has loaded or edited alone
+		if p.Weight.Shard.IsWhole() {
+			sample = p.Weight.Sample()
+		}
+		e.lines = append(e.lines, fmt.Sprintf("%s, with the checksum %08x and a gradient of %v", describe(p.Weight), sample, p.Gradient.Home().Type))
 	}
 	for _, n := range t.training.Norms() {
 		e.lines = append(e.lines, describe(n.Running[state.Mean]))
@@ -107,8 +110,9 @@ func (e *Exchange) average(await func(index int)) error {
 	if err := e.checkHalf(err); err != nil {
 		return err
 	}
-	homes := make([]mem.View, len(e.members))
-	for i, p := range e.members {
+	whole := slices.DeleteFunc(slices.Clone(e.members), (*state.Param).IsSharded) // the runs have reduced the others
+	homes := make([]mem.View, len(whole))
+	for i, p := range whole {
 		homes[i] = p.Exact().Home()
 	}
 	host := e.Residence.Host().WithThreads(1) // the others are busy with the backward pass
@@ -117,11 +121,11 @@ func (e *Exchange) average(await func(index int)) error {
 		e.Average(host, gradients, func(index int) {
 			await(index)
 			for ; prepared <= index; prepared++ {
-				e.keepShare(e.members[prepared], gradients[prepared])
+				e.keepShare(whole[prepared], gradients[prepared])
 			}
 		})
 	})
-	for _, p := range e.members {
+	for _, p := range whole {
 		p.Cleared = false
 		if p.Sum.IsBound() {
 			err = errors.Join(err, p.ShowSum(e.Residence))
@@ -152,7 +156,7 @@ func (e *Exchange) widen(await func(index int)) error {
 	}
 	all, err := cluster.Gather(e.Group, own)
 	for i, p := range e.members {
-		if err == nil && slices.ContainsFunc(all, func(wide []bool) bool { return wide[i] }) {
+		if err == nil && slices.ContainsFunc(all, func(wide []bool) bool { return wide[i] }) && !(own[i] && p.IsSharded()) {
 			await(len(e.members) - 1)
 			err = p.Widen(e.Residence)
 		}

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/ampgorgonia/amp/internal/checkpoint"
+	"github.com/ampgorgonia/amp/internal/cluster"
 	"github.com/ampgorgonia/amp/internal/mem"
 	"github.com/ampgorgonia/amp/internal/state"
 	"github.com/ampgorgonia/amp/internal/store"
@@ -14,6 +15,9 @@ import (
 // Save is checkpoint.Save for all ranks. Rank 0 writes the file, and asks for the shards of one tensor
 // at a time, so that no rank ever holds all the state.
 func (t *Team) Save(table state.Table, path string) error {
+	if err := t.dropZeros(&table); err != nil {
+		return err
+	}
 	sharded, err := table.Distinct()
 	if err := t.Check(err); err != nil {
 		return err
@@ -51,6 +55,23 @@ func (t *Team) Save(table state.Table, path string) error {
 	return t.Check(err)
 }
 
+// dropZeros takes out the sharded gradients that are zero on all ranks.
+func (t *Team) dropZeros(table *state.Table) error {
+	var zeros []string
+	for _, tensor := range table.Tensors {
+		isGradient := tensor.Kind == state.Gradient || tensor.Kind == state.Sum
+		if isGradient && !tensor.Shard.IsWhole() && state.IsZero(t.Residence.Host(), tensor.Home()) {
+			zeros = append(zeros, tensor.Name)
+		}
+	}
+	all, err := cluster.Gather(t.Group, zeros)
+	for _, theirs := range all {
+		zeros = slices.DeleteFunc(zeros, func(name string) bool { return !slices.Contains(theirs, name) })
+	}
+	table.Remove(zeros)
+	return err
+}
+
 func (t *Team) joinShards(tensor *state.Tensor) mem.Buffer {
 	own := tensor.Home()
 	whole := mem.Alloc(own.Type, mem.Count(tensor.Shape))
@@ -65,7 +86,9 @@ func (t *Team) joinShards(tensor *state.Tensor) mem.Buffer {
 func (t *Team) SameTensors(tensors []*state.Tensor) error {
 	var lines []string
 	for _, tensor := range tensors {
-		lines = append(lines, fmt.Sprintf("%q with the checksum %08x", tensor.Name, tensor.Checksum(t.Residence.Host())))
+		if tensor.Shard.IsWhole() {
+			lines = append(lines, fmt.Sprintf("%q with the checksum %08x", tensor.Name, tensor.Checksum(t.Residence.Host())))
+		}
 	}
 	return t.Same(lines)
 }

@@ -105,7 +105,9 @@ func (t *Team) Join(m Model) error {
 	seed.Bind(mem.Of(mem.F64, unsafe.Slice(&progress.Seed, 1)).Whole())
 	tensors := append(others, seed)
 	for _, p := range t.members() {
-		tensors = append(tensors, p.Weight)
+		if p.Stage < 3 { // or else Divide does it
+			tensors = append(tensors, p.Weight)
+		}
 	}
 	if err := t.spread(tensors); err != nil {
 		return err
@@ -151,6 +153,9 @@ func (t *Team) findLocal(m Model) error {
 			differs = differs || theirs[i].Contents != own[i].Contents
 		}
 		t.local[p] = role.IsData() || role == state.Unsure && differs
+		if t.local[p] && p.IsSharded() {
+			return fmt.Errorf("input %q differs between the ranks, and may be data, so it cannot be sharded; %s", p.Weight.Name, nameTheWeights)
+		}
 	}
 	return nil
 }

@@ -101,7 +101,7 @@ func (t *Training) NewLoading(rules []update.Rule) *Loading {
 	for _, p := range params {
 		gradient := p.Gradient
 		if gradient.Type.IsHalf() {
-			gradient = &Tensor{Name: p.Sum.Name, Kind: Sum, Shape: p.Sum.Shape, Type: mem.F32}
+			gradient = &Tensor{Name: p.Sum.Name, Kind: Sum, Shape: p.Sum.Shape, Type: mem.F32, Shard: p.Sum.Shard}
 			l.sums[p] = gradient
 		}
 		l.Tensors = append(l.Tensors, gradient)

@@ -69,7 +69,7 @@ func fit(r *Residence, t, weight *Tensor, needed bool, typ mem.Type, shard clust
 		t.Bind(mem.View{})
 		return nil
 	}
-	_, count := shard.Span(weight.home.Layout.Count())
+	_, count := shard.Span(weight.Count())
 	elements, err := r.host.Alloc(typ, count)
 	if err != nil {
 		return fmt.Errorf("the moments of %q: %w", weight.Name, err)

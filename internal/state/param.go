@@ -41,6 +41,8 @@ type Param struct {
 	// Stepped says that a step has been given it.
 	Stepped bool
 	Role    Role
+	// Stage is ZeRO's, or 0. From 2 on the gradient is sharded, and at 3 the weight is too.
+	Stage int
 
 	// faultyInEval says that only a run in evaluation mode has set Faulty.
 	faultyInEval bool
@@ -94,7 +96,8 @@ func (p *Param) editSum(r *Residence, change func(sum []float32, shown mem.Buffe
 // as by clipping it, that counts.
 func (p *Param) Widen(r *Residence) error {
 	if !p.Sum.IsBound() {
-		sum, err := r.host.Alloc(mem.F32, mem.Count(p.Sum.Shape))
+		_, count := p.Sum.Shard.Span(mem.Count(p.Sum.Shape))
+		sum, err := r.host.Alloc(mem.F32, count)
 		if err != nil {
 			return err
 		}
@@ -136,10 +139,10 @@ func (p *Param) ShowSum(r *Residence) error {
 	})
 }
 
-// showsAll reports whether Gradient has all the digits of Sum. The host's memory must be up to date.
+// showsAll reports whether Gradient has all the digits of Sum, on all ranks. The host's memory must be up to date.
 func (p *Param) showsAll(host kernel.Backend) bool {
-	if !p.Sum.IsBound() {
-		return true
+	if !p.Sum.IsBound() || p.IsSharded() {
+		return !p.Sum.IsBound()
 	}
 	sameBits := func(x, y float32) bool { return math.Float32bits(x) == math.Float32bits(y) }
 	return slices.EqualFunc(mem.As[float32](p.Sum.home.Buffer), widened(host, Dense(host, p.Gradient.home)), sameBits)

@@ -2,7 +2,6 @@ package state
 
 import (
 	"errors"
-	"math"
 	"runtime"
 
 	"github.com/ampgorgonia/amp/internal/kernel"
@@ -79,18 +78,11 @@ func (r *Residence) hold(t *Tensor, writing bool) (mem.Buffer, error) {
 	c.isMeasured = c.isMeasured && !writing
 	if writing && !c.ahead {
 		c.ahead = true
-		r.invalidate(c.home)
+		if !r.device.SharesHostMemory() {
+			Invalidate(r.host, c.home)
+		}
 	}
 	return c.buffer, nil
-}
-
-// invalidate fills a home with NaN, since the program may still hold its tensor, and must read nothing stale.
-func (r *Residence) invalidate(home mem.View) {
-	if r.device.SharesHostMemory() || home.Layout.Count() == 0 {
-		return
-	}
-	nan := mem.Of(mem.F32, []float32{float32(math.NaN())})
-	r.host.Copy(home, mem.View{Buffer: nan, Layout: mem.Dense(1).Broadcast([]int{home.Layout.Count()})})
 }
 
 func (r *Residence) send(c *resident) error {

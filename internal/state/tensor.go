@@ -39,6 +39,8 @@ type Tensor struct {
 	Type  mem.Type
 	// Shard is the elements that this rank has.
 	Shard cluster.Shard
+	// Sharded is nil unless other ranks may gather those of a weight, or add to those of a gradient.
+	Sharded *cluster.Sharded
 
 	home   mem.View
 	key    mem.ViewKey
@@ -47,6 +49,8 @@ type Tensor struct {
 	resident *resident
 	version  uint64
 	checks   int64
+	// filled is the checksum of the whole from which Fill has last taken a shard.
+	filled uint32
 }
 
 // Home returns the tensor's memory. It has no Data while the tensor is unbound.
@@ -98,20 +102,6 @@ func (t *Tensor) CountCheck() { atomic.AddInt64(&t.checks, 1) }
 
 // versions counts for all tensors, so that no two ever have the same.
 var versions atomic.Uint64
-
-// BindShard gives the tensor its shard of some elements. It copies that, so that the rest can be freed.
-func (t *Tensor) BindShard(whole mem.Buffer) {
-	if t.Shard.IsWhole() {
-		t.Bind(whole.Whole())
-		return
-	}
-	first, count := t.Shard.Span(whole.Len)
-	part := mem.Alloc(whole.Type, count)
-	if count > 0 {
-		copy(mem.As[byte](part), mem.As[byte](whole.Slice(first, count)))
-	}
-	t.Bind(part.Whole())
-}
 
 // Checksum tells the tensor's elements from others.
 func (t *Tensor) Checksum(host kernel.Backend) uint32 {

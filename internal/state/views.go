@@ -2,6 +2,7 @@ package state
 
 import (
 	"bytes"
+	"math"
 
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
@@ -47,4 +48,28 @@ func cloned(b mem.Buffer) mem.Buffer {
 	copied := mem.Alloc(b.Type, b.Len)
 	copy(mem.As[byte](copied), mem.As[byte](b))
 	return copied
+}
+
+// AddTo adds to a sum in fp32 or float64 as many numbers of its type.
+func AddTo(sum, more mem.Buffer) {
+	if sum.Type == mem.F64 {
+		add[float64](sum, more)
+	} else {
+		add[float32](sum, more)
+	}
+}
+
+func add[T float32 | float64](sum, more mem.Buffer) {
+	sums := mem.As[T](sum)
+	for i, x := range mem.As[T](more) {
+		sums[i] += x
+	}
+}
+
+// Invalidate fills a view with NaN, since the program may still hold its tensor, and must read nothing stale.
+func Invalidate(host kernel.Backend, v mem.View) {
+	if count := v.Layout.Count(); count > 0 {
+		nan := mem.Of(mem.F32, []float32{float32(math.NaN())})
+		host.Copy(v, mem.View{Buffer: nan, Layout: mem.Dense(1).Broadcast([]int{count})})
+	}
 }

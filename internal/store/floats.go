@@ -15,7 +15,16 @@ const StatePrefix = "amp/"
 
 // Add appends elements, which are converted to a type when they are written.
 func (f *File) Add(backend kernel.Backend, name string, shape []int, src mem.View, t mem.Type) {
+	f.AddFrom(backend, name, shape, func() (mem.View, error) { return src, nil }, t)
+}
+
+// AddFrom is Add for elements that are fetched each time that they are written.
+func (f *File) AddFrom(backend kernel.Backend, name string, shape []int, fetch func() (mem.View, error), t mem.Type) {
 	f.Tensors = append(f.Tensors, Tensor{Name: name, Dtype: Dtypes[t], Shape: shape, WriteTo: func(w io.Writer) error {
+		src, err := fetch()
+		if err != nil {
+			return fmt.Errorf("tensor %q: %w", name, err)
+		}
 		data, err := Converted(backend, src, t)
 		if err != nil {
 			return fmt.Errorf("tensor %q: %w", name, err)

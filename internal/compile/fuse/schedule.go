@@ -55,7 +55,7 @@ func Plan(g *ir.Graph, fusion bool) *Schedule {
 		s.limit = maxMembers
 	}
 	for _, v := range slices.Backward(g.Values) {
-		s.urgent[v.ID] = s.urgent[v.ID] || v.Op == ir.MatMul || standsAlone(v)
+		s.urgent[v.ID] = s.urgent[v.ID] || v.Op == ir.MatMul || standsAlone(v) && !v.IsSent()
 		for _, arg := range v.Args {
 			s.urgent[arg.ID] = s.urgent[arg.ID] || s.urgent[v.ID]
 			if v.Op != ir.View {

@@ -1,0 +1,206 @@
+package mpi_test
+
+import (
+	"fmt"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	G "gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+
+	"github.com/ampgorgonia/amp/ampgorgonia"
+	"github.com/ampgorgonia/amp/casting"
+	"github.com/ampgorgonia/amp/internal/cluster/clustertest"
+)
+
+// These tests are about weights that are only in the shards of stage 3.
+
+func (n *net) costBy(vm *ampgorgonia.Machine) float32 {
+	vm.Reset()
+	require.NoError(n, vm.RunAll())
+	return n.cost.Value().Data().(float32)
+}
+
+// evaluators returns each way to get a cost under n's present weights.
+func (n *net) evaluators() (all []func() float32) {
+	eval := ampgorgonia.WithVMOptions(G.EvalMode())
+	add := func(on *net, vm *ampgorgonia.Machine, err error) {
+		require.NoError(n, err)
+		n.Cleanup(func() { require.NoError(n, vm.Close()) })
+		all = append(all, func() float32 { return on.costBy(vm) })
+	}
+	holder := n.rank.net(n.spec)
+	for i, p := range n.params {
+		require.NoError(n, G.Let(holder.params[i], p.Value()))
+	}
+	vm, err := ampgorgonia.Wrap(holder.g, nil, eval, fp32)
+	add(holder, vm, err)
+	guest := n.rank.net(n.spec)
+	vm, err = n.vm.Share(guest.g, guest.params, eval)
+	add(guest, vm, err)
+	vm, err = ampgorgonia.Wrap(n.g, nil, eval, fp32)
+	add(n, vm, err)
+	add(n, ampgorgonia.NewTapeMachine(n.g, G.EvalMode(), ampgorgonia.VMOpt(fp32)), nil)
+	return all
+}
+
+func TestAnyRankEvaluatesByItself(t *testing.T) {
+	on(t, 3, func(r rank) {
+		plain := r.net(spec{stage: 3}).wrap(adam(), fp32)
+		n := r.net(spec{stage: 3}).wrap(adam(), fp32)
+		evaluators := n.evaluators()
+		for step := range 4 {
+			n.train(1).run(1)
+			plain.train(1).run(1)
+			if r.Rank() != step%3 {
+				continue
+			}
+			require.NoError(r, plain.vm.Download())
+			for i, evaluate := range evaluators {
+				want := r.net(spec{})
+				if want.batches = n.batches - 1; i >= 2 { // which run n's own graph
+					want.feed()
+				}
+				for j, p := range plain.params {
+					require.NoError(r, G.Let(want.params[j], p.Value().(*tensor.Dense).Clone()))
+				}
+				want.rank = r.alone()
+				require.InDelta(r, want.costBy(want.wrap(nil, fp32).vm), evaluate(), 1e-6, i)
+			}
+			require.Nil(r, n.params[0].Value())
+		}
+		require.Equal(r, plain.train(1).weights(), n.train(1).weights())
+	})
+}
+
+func TestShardedWeightsAreSavedAndConvertedByOneRank(t *testing.T) {
+	on(t, 3, func(r rank) {
+		files := func(stage int) (contents [][]byte) {
+			n := r.net(spec{middle: tiedLayers, stage: stage}).wrap(adam(), fp32).train(1, 1)
+			defer n.train(1)
+			if r.Rank() != 1 {
+				return nil
+			}
+			path := filepath.Join(r.TempDir(), "file.safetensors")
+			read := func(err error) {
+				require.NoError(r, err)
+				data, err := os.ReadFile(path)
+				require.NoError(r, err)
+				contents = append(contents, data)
+			}
+			read(ampgorgonia.SaveWeights(path, n.params, tensor.Float32))
+			read(ampgorgonia.SaveWeightsWith(path, n.params, tensor.Float64, ampgorgonia.Transpose(n.params[0], n.params[2], n.params[3])))
+			require.Equal(r, stage == 3, n.params[0].Value() == nil)
+			model, _, err := casting.ConvertModel(G.Nodes{n.x, n.y}, G.Nodes{n.cost})
+			require.NoError(r, err)
+			read(model.Save(path))
+			return contents
+		}
+		require.Equal(r, files(2), files(3))
+	})
+}
+
+func TestWeightsAreInitialisedOneAtATime(t *testing.T) {
+	on(t, 3, func(r rank) {
+		want := r.net(spec{middle: deep}).wrap(adam(), fp32).train(1, 1).weights()
+		source, n := r.net(spec{middle: deep}), r.net(spec{middle: deep, stage: 3, bare: true}).wrap(adam(), fp32)
+		require.ErrorContains(r, n.tryRun(), "has no value")
+		n = r.net(spec{middle: deep, stage: 3, bare: true}).wrap(adam(), fp32)
+		for i, p := range n.params {
+			value := source.params[i].Value()
+			require.NoError(r, n.vm.Let(p, value))
+			isSharded := value.Size() >= 9
+			require.Equal(r, isSharded, p.Value() == nil)
+			require.Equal(r, isSharded, math.IsNaN(numbers(value)[1]))
+		}
+		require.InDeltaSlice(r, want, n.train(1, 1).weights(), 2e-6)
+	})
+}
+
+func TestWeightsAreLoadedIntoTheirShards(t *testing.T) {
+	dir := commonFolder(t)
+	onRanks(t, "", 3, dir, func(r rank) {
+		path := func(rank int) string { return filepath.Join(dir, fmt.Sprint(rank, ".safetensors")) }
+		source := r.net(spec{})
+		require.NoError(r, ampgorgonia.SaveWeightsWith(path(r.Rank()), source.params, tensor.Float32, ampgorgonia.Transpose(source.params[0])))
+		want := source.wrap(adam(), fp32).train(1, 1).weights()
+		for _, bare := range []bool{false, true} {
+			n := r.net(spec{stage: 3, bare: bare}).wrap(adam(), fp32)
+			turned := ampgorgonia.Transpose(n.params[0])
+			_, err := ampgorgonia.LoadWeightsWith(path(r.Rank()), n.params, turned)
+			require.ErrorContains(r, err, "the ranks have loaded different weights")
+			_, err = ampgorgonia.LoadWeightsWith(path(0), n.params, turned)
+			require.NoError(r, err)
+			require.Nil(r, n.params[0].Value())
+			require.InDeltaSlice(r, want, n.train(1, 1).weights(), 2e-6)
+		}
+	})
+}
+
+func TestEditsOfShardedWeightsCount(t *testing.T) {
+	halve := func(v G.Value) {
+		for i, data := 0, v.Data().([]float32); i < len(data); i++ {
+			data[i] /= 2
+		}
+	}
+	on(t, 3, func(r rank) {
+		trained := func(stage int) []float64 {
+			n := r.net(spec{middle: tiedLayers, stage: stage})
+			kept := n.params[0].Value().(*tensor.Dense)
+			n.wrap(adam(), fp32).train(1).run(1)
+			require.NoError(r, n.vm.Download())
+			require.Same(r, kept, n.params[0].Value())
+			halve(n.params[2].Value()) // which is tied
+			require.NoError(r, n.tryStep())
+			require.NoError(r, G.Let(n.params[1], wave(tensor.Float32, 3, 1, 31)))
+			require.NoError(r, n.train(1).vm.Let(n.params[3], wave(tensor.Float32, 9, 31, 31))) // which unties it
+			n.train(1)
+			if !*withGPU {
+				copy(kept.Float32s(), wave(tensor.Float32, 7, width, 31).Float32s())
+			}
+			return n.train(1).weights()
+		}
+		require.InDeltaSlice(r, trained(1), trained(3), 2e-6)
+
+		n := r.net(spec{stage: 3}).wrap(adam(), fp32).train(1)
+		require.ErrorContains(r, n.vm.Let(n.params[0], wave(tensor.Float32, r.Rank(), width, 31)), `different values for weight "w1"`)
+
+		n = r.net(spec{stage: 3}).wrap(adam(), fp32).train(1)
+		if require.NoError(r, n.vm.Download()); r.Rank() == 2 {
+			halve(n.params[0].Value())
+		}
+		require.ErrorContains(r, n.tryRun(), "rank 2 is in a change of sharded weights")
+	})
+}
+
+func TestGraphsThatTrainTogetherAtStage3(t *testing.T) {
+	on(t, 2, func(r rank) {
+		trained := func(stage int) []float64 {
+			first, second := r.net(spec{stage: stage}).wrap(adam(), fp32).train(1), r.net(spec{stage: stage})
+			var err error
+			second.vm, err = first.vm.Share(second.g, second.params)
+			require.NoError(r, err)
+			first.run(1)
+			second.train(1, 1)
+			require.NoError(r, second.vm.Close())
+			loaded, path := r.alone().net(spec{}), filepath.Join(r.TempDir(), "file")
+			require.NoError(r, ampgorgonia.SaveWeights(path, second.params, tensor.Float32))
+			require.NoError(r, ampgorgonia.LoadWeights(path, loaded.params))
+			return slices.Concat(loaded.wrap(nil).weights(), first.train(1).weights())
+		}
+		require.InDeltaSlice(r, trained(1), trained(3), 2e-6)
+	})
+}
+
+func TestShardsNeedAnOpenCluster(t *testing.T) {
+	clustertest.Run(2, func(c *clustertest.Rank) {
+		n := rank{t, c}.net(spec{stage: 3}).wrap(adam()).train(1)
+		c.Group().Leave()
+		require.ErrorContains(t, n.vm.Download(), "before the cluster is closed")
+		require.ErrorContains(t, ampgorgonia.SaveWeights(filepath.Join(t.TempDir(), "file"), n.params, tensor.Float32), "the cluster is closed")
+	})
+}

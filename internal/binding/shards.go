@@ -1,0 +1,231 @@
+package binding
+
+import (
+	"errors"
+	"math"
+	"slices"
+	"sync/atomic"
+
+	G "gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+
+	"github.com/ampgorgonia/amp/internal/cluster"
+	"github.com/ampgorgonia/amp/internal/kernel"
+	"github.com/ampgorgonia/amp/internal/mem"
+	"github.com/ampgorgonia/amp/internal/parallel"
+	"github.com/ampgorgonia/amp/internal/state"
+)
+
+// At stage 3 a weight lives in its shards, and its nodes have no value. The tensor that they had is filled with NaN, so that
+// nothing stale can be read, and stands for the shards in any graph that holds it. The program may get it back whole, or bind
+// another. Then that is the truth, until the training next needs the weight.
+
+// shards is those of one weight, or of several that are tied.
+type shards struct {
+	*cluster.Sharded
+	// tensor is the one that has held the weight whole, if the program still has it.
+	tensor ref[tensor.Dense]
+	// checksum is that of the tensor, if it is on loan.
+	checksum uint32
+	onLoan   bool
+}
+
+// divided is what hangs on a tensor that has gone into shards.
+type divided struct{ *shards }
+
+// anySharded spares programs without sharding all the looking.
+var anySharded atomic.Bool
+
+// isGathered reports whether programs must be ready to gather the weight.
+func (w *weight) isGathered() bool { return w.stage == 3 || w.shards != nil }
+
+// knownWeight returns nil for a node that is no weight of any machine's, and has no tensor that has been divided.
+func knownWeight(n *G.Node) *weight {
+	if !anySharded.Load() || n.Op() != nil || n.Graph() == nil {
+		return nil
+	}
+	if lookUp[divided](n.Value()) != nil {
+		stateOf(n.Graph()).weightOf(n)
+	}
+	s := knownState(n.Graph())
+	if s == nil || s.weights[n.ID()] == nil {
+		return nil
+	}
+	s.weights[n.ID()].findShards()
+	return s.weights[n.ID()]
+}
+
+// gatheredWeight returns nil unless programs gather the weight of a node.
+func gatheredWeight(n *G.Node) *weight {
+	if w := knownWeight(n); w != nil && w.isGathered() {
+		return w
+	}
+	return nil
+}
+
+// findShards follows what the program has bound.
+func (w *weight) findShards() {
+	value := w.link.sync()
+	switch d := lookUp[divided](value); {
+	case d != nil && d.Own.Type == w.Type && mem.SameShape(value.Shape(), w.Shape):
+		w.setShards(d.shards)
+		if !holdsNumbers(value) {
+			w.link.set(nil)
+		}
+	case value != nil && w.shards != nil && w.stage < 3: // which only reads them
+		w.shards = nil
+		w.BindSharded(nil)
+	}
+}
+
+func (w *weight) setShards(s *shards) {
+	w.shards = s
+	w.BindSharded(s.Sharded)
+}
+
+// holdsNumbers is false for a tensor as divide leaves it.
+func holdsNumbers(value G.Value) bool {
+	isNumber := func(x float64) bool { return !math.IsNaN(x) }
+	return slices.ContainsFunc(state.SampledNumbers(hostDevice(), homeOf(value, value.Shape())), isNumber)
+}
+
+// whole returns the tensor in which the program has the weight, or nil if that is only in its shards.
+func (w *weight) whole() G.Value {
+	if value := w.link.sync(); value != nil || w.shards == nil {
+		return value
+	}
+	if kept := w.shards.tensor.get(); kept != nil && homeOf(kept, w.Shape).Data != nil && holdsNumbers(kept) {
+		return kept
+	}
+	return nil
+}
+
+// hasOwnTensor reports whether a value is one that has gone into the weight's shards.
+func (w *weight) hasOwnTensor(value G.Value) bool {
+	d := lookUp[divided](value)
+	return d != nil && d.shards == w.shards
+}
+
+// isChanged reports whether the weight's shards are missing, or behind what the program has.
+func (w *weight) isChanged(host kernel.Backend) bool {
+	value := w.whole()
+	if value == nil {
+		return w.shards == nil
+	}
+	return !w.hasOwnTensor(value) || !w.shards.onLoan || checksumOf(host, homeOf(value, w.Shape)) != w.shards.checksum
+}
+
+func checksumOf(host kernel.Backend, v mem.View) uint32 { return state.TensorAt(v).Checksum(host) }
+
+// lend gives the weight's nodes all of it. One rank may do that alone.
+func (w *weight) lend(n *G.Node) error {
+	if value := w.whole(); value != nil || w.shards == nil {
+		w.link.set(value)
+		return nil
+	}
+	whole, err := w.Whole()
+	if err != nil {
+		return err
+	}
+	var value G.Value = w.shards.tensor.get()
+	if homeOf(value, w.Shape).Data == nil {
+		if value, _, err = newValue(n, w.Shape); err != nil {
+			return err
+		}
+	}
+	hostDevice().Copy(homeOf(value, w.Shape), whole)
+	w.shards.hang(value)
+	w.shards.checksum, w.shards.onLoan = checksumOf(hostDevice(), whole), true
+	w.link.set(value)
+	return nil
+}
+
+func (s *shards) hang(value G.Value) {
+	Attached[divided](value).shards = s
+	dense, _ := value.(*tensor.Dense)
+	s.tensor = refTo(dense)
+}
+
+// divide takes what the program has for some weights into their shards. All ranks call it.
+func divide(host kernel.Backend, weights []*weight, zerosDo bool) error {
+	edits, values := make([]parallel.Edit, len(weights)), make([]G.Value, len(weights))
+	known := map[*cluster.Sharded]*shards{}
+	for i, w := range weights {
+		if values[i] = w.whole(); w.shards != nil {
+			known[w.Sharded] = w.shards
+		}
+		edits[i] = w.editTo(values[i])
+	}
+	all, err := parallel.Divide(weights[0].cluster(), host, edits, zerosDo)
+	if err != nil {
+		return err
+	}
+	for i, w := range weights {
+		if known[all[i]] == nil {
+			known[all[i]] = &shards{Sharded: all[i]}
+		}
+		w.setShards(known[all[i]])
+		w.Touch()
+		w.letGo(host, values[i])
+	}
+	return nil
+}
+
+func (w *weight) cluster() *cluster.Group {
+	if w.shards != nil {
+		return w.shards.Group()
+	}
+	return w.group
+}
+
+func (w *weight) editTo(value G.Value) parallel.Edit {
+	e := parallel.Edit{Weight: w.Tensor, InPlace: w.hasOwnTensor(value)}
+	if nodes := w.link.nodes(); value != nil && len(nodes) > 0 {
+		e.Value, e.Err = NewInput(w.Name, nodes[0].Dtype(), w.Shape, 0).View(value)
+	}
+	return e
+}
+
+// letGo takes a value, which may be nil, whose elements are in the shards.
+func (w *weight) letGo(host kernel.Backend, value G.Value) {
+	if value == nil {
+		return
+	}
+	state.Invalidate(host, homeOf(value, w.Shape))
+	w.shards.hang(value)
+	w.shards.onLoan = false
+	w.link.set(nil)
+}
+
+// bringUpToDate leaves some weights of stage 3 only in their shards. It needs the other ranks only if any has changed.
+func bringUpToDate(host kernel.Backend, weights []*weight) error {
+	if slices.ContainsFunc(weights, func(w *weight) bool { return w.isChanged(host) }) {
+		return divide(host, weights, false)
+	}
+	for _, w := range weights {
+		w.letGo(host, w.whole())
+	}
+	return nil
+}
+
+// lendAll gives the sharded ones among some nodes their values.
+func lendAll(nodes G.Nodes) (err error) {
+	for _, n := range nodes {
+		if w := gatheredWeight(n); w != nil && err == nil {
+			err = w.lend(n)
+		}
+	}
+	if err != nil {
+		return errors.Join(errors.New("the weights are sharded, so call Machine.Download or SaveWeights before the cluster is closed"), err)
+	}
+	return nil
+}
+
+// keepShards gives a graph that no longer shares a weight one of its own, in the same shards.
+func (s *graphState) keepShards(n *G.Node, shared *weight) {
+	w := s.weightOf(n)
+	w.stage, w.group = shared.stage, shared.group
+	if shared.shards != nil {
+		w.setShards(shared.shards)
+	}
+}
