@@ -84,6 +84,9 @@ func inOurTerms(err error, near *G.Node) error {
 	}
 	e := newNonFiniteError(found.Cause, near)
 	e.Skips, e.Rank, e.inCluster = found.Skips, found.Rank, found.InCluster
+	if errors.Is(err, state.ErrRunsLost) {
+		return errors.Join(e, state.ErrRunsLost)
+	}
 	return e
 }
 

@@ -3,6 +3,8 @@
 package ampgorgonia_test
 
 import (
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -168,4 +170,62 @@ func TestTapeMachinesShareToo(t *testing.T) {
 	}
 	require.Equal(t, states[0], states[1])
 	require.Equal(t, states[0], states[2])
+}
+
+func TestANewMachineOnASharedGraphSharesAgain(t *testing.T) {
+	trained := func(reopened int) ([]float64, ampgorgonia.Stats) {
+		nets, judged, solver := []*sized{newSized(t, 8, true), newSized(t, 5, true)}, newSized(t, 3, false), adam()
+		vms := []*ampgorgonia.Machine{wrap(t, nets[0].g, solver)}
+		vms = append(vms, nets[1].share(t, vms[0]))
+		judge := judged.share(t, vms[0], evalMode)
+		nets[0].train(t, vms[0], vms[0], 1)
+		if reopened >= 0 {
+			require.NoError(t, vms[reopened].Close())
+			vms[reopened] = wrap(t, nets[reopened].g, solver)
+		}
+		require.NoError(t, G.Let(nets[0].params[0], dense(tensor.Float32, wave(6, 0.5, 1), 3, 2)))
+		nets[1].train(t, vms[1], vms[1], 1)
+		nets[0].x.Value().Data().([]float32)[0] = nan
+		run(t, vms[0])
+		nets[1].train(t, vms[1], vms[1], 2)
+		run(t, judge)
+		return judged.state(), vms[0].Stats()
+	}
+	want, counts := trained(-1)
+	require.Equal(t, 1, counts.Skipped)
+	for reopened := range 2 {
+		got, gotCounts := trained(reopened)
+		require.Equal(t, want, got, reopened)
+		require.Equal(t, counts, gotCounts)
+	}
+}
+
+func TestAClosedGraphThatGetsOtherWeightsIsAnotherModel(t *testing.T) {
+	full, last := newSized(t, 8, true), newSized(t, 5, true)
+	vm := wrap(t, full.g, adam())
+	require.NoError(t, last.share(t, vm).Close())
+	own := wave(6, 0.5, 1)
+	require.NoError(t, G.Let(last.params[0], dense(tensor.Float32, own, 3, 2)))
+	run(t, wrap(t, last.g, nil))
+	run(t, vm)
+	require.InDeltaSlice(t, own, values(last.params[0]), 1e-7)
+	require.NotEqual(t, values(last.params[0]), values(full.params[0]))
+}
+
+func TestAStepIsSkippedIfAFailedRunHasLostEarlierGradients(t *testing.T) {
+	for earlierRuns, skipped := range []bool{false, true} {
+		n := newSized(t, 8, true)
+		vm := wrap(t, n.g, adam(), ampgorgonia.WithVMOptions(G.WithNaNWatch()))
+		for range earlierRuns {
+			run(t, vm)
+		}
+		before, x := values(n.params...), n.x.Value().Data().([]float32)
+		x[0] = nan
+		vm.Reset()
+		require.Equal(t, skipped, strings.Contains(vm.RunAll().Error(), "skips the next"))
+		x[0] = 1
+		n.train(t, vm, vm, 1)
+		require.Equal(t, skipped, vm.Stats().LastSkipped)
+		require.Equal(t, skipped, slices.Equal(before, values(n.params...)))
+	}
 }

@@ -22,7 +22,7 @@ var torchPeer string
 // job is one thing to measure.
 type job struct {
 	// who is ours, quiet (ours, publishing only the result), a kernel set (ours, forced to it),
-	// baseline (ours, of another commit), served, large, gpu, stock, gonum, torch, compiled (PyTorch's), onnx (its runtime), ddp or torch-gpu.
+	// baseline (ours, of another commit), served, large, gpu, stock, gonum, torch, compiled (PyTorch's), onnx (its runtime), ddp (its ranks) or torch-gpu.
 	who, precision string
 	// what is peak, bandwidth, a workload with its number of batches and perhaps a solver, work
 	// with a workload, layers with their names, scaling with a workload and a bandwidth, or matmul with its shape,
@@ -123,7 +123,7 @@ func (j job) run() (printed string, resident float64, err error) {
 		threads = 1
 	}
 	if j.who == "ddp" {
-		command = exec.Command(*python, "-c", torchPeer, least, "cpu", j.precision, "ranks", args[1], fmt.Sprint(j.ranks))
+		command = exec.Command(*python, append([]string{"-c", torchPeer, least, "cpu", j.precision, "ranks", args[1], fmt.Sprint(j.ranks)}, args[4:]...)...)
 	} else if j.ranks > 1 {
 		command = exec.Command(*mpirun, append(clustertest.LauncherArgs(*mpirun, j.ranks), command.Args...)...)
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"slices"
 	"strconv"
 	"time"
 
@@ -39,10 +40,10 @@ func inBF16(g *G.ExprGraph, name string, value *tensor.Dense) (param, read *G.No
 }
 
 // trainLarge is a worker, also under mpirun. Its arguments are what to print, a workload, a key of
-// states, and the share of the activations to keep. It prints
+// states, the share of the activations to keep, and perhaps a stage of sharding. It prints
 //
 //	time    the seconds of a step, and the bytes of the activations
-//	ratio   that time ÷ the time with 16 bytes and no budget, from steps that take turns; and the same bytes
+//	ratio   that time ÷ the time with 16 bytes, no budget and stage 1, from steps that take turns; and the same bytes
 //	state   the bytes on the heap apart from those, and the number of parameters
 func trainLarge(dt tensor.Dtype, args []string) (err error) {
 	world, err := mpi.Init()
@@ -52,7 +53,11 @@ func trainLarge(dt tensor.Dtype, args []string) (err error) {
 	defer func() { err = errors.Join(err, world.Close()) }()
 	action, opts := args[0], []ampgorgonia.Option{ampgorgonia.WithPrecision(dt), ampgorgonia.WithCluster(world)}
 	share, _ := strconv.ParseFloat(args[3], 64)
-	own, err := newTraining(args[1], args[2], share, opts)
+	stage := 1
+	if len(args) > 4 {
+		stage, _ = strconv.Atoi(args[4])
+	}
+	own, err := newTraining(args[1], args[2], share, append(slices.Clip(opts), ampgorgonia.WithSharding(stage)))
 	if err != nil {
 		return err
 	}
@@ -155,8 +160,8 @@ func (b *bench) budgetTable() string {
 }
 
 // stateBytes is the whole heap apart from the activations, for each of 67 million parameters.
-func (b *bench) stateBytes(state string, ranks int) string {
-	heap := b.of(job{"large", "bf16", "state dense:8,4096,8192,4096 " + state + " 1", ranks})
+func (b *bench) stateBytes(state string, ranks, stage int) string {
+	heap := b.of(job{"large", "bf16", fmt.Sprint("state dense:8,4096,8192,4096 ", state, " 1 ", stage), ranks})
 	return ratio(heap.figure / heap.beside)
 }
 
@@ -166,7 +171,7 @@ func (b *bench) stateTable() string {
 		step := func(workload string) string {
 			return ratio(b.get("large", "bf16", "ratio "+workload+" "+row[0]+" 1").figure) + "×"
 		}
-		rows = append(rows, append(row[1:], b.stateBytes(row[0], 0), step("mlp"), step("gpt")))
+		rows = append(rows, append(row[1:], b.stateBytes(row[0], 0, 1), step("mlp"), step("gpt")))
 	}
 	return markdown(rows)
 }
@@ -188,7 +193,38 @@ func (b *bench) clusterTables() string {
 	sizes := [][]string{{"ranks", "bytes a bf16 parameter on each", "4 + 12/N", "with bf16 moments and no master copies", "4 + 4/N"}}
 	for ranks := 1; ranks <= 4; ranks++ {
 		n := float64(ranks)
-		sizes = append(sizes, []string{fmt.Sprint(ranks), b.stateBytes("16half", ranks), ratio(4 + 12/n), b.stateBytes("8", ranks), ratio(4 + 4/n)})
+		sizes = append(sizes, []string{fmt.Sprint(ranks), b.stateBytes("16half", ranks, 1), ratio(4 + 12/n), b.stateBytes("8", ranks, 1), ratio(4 + 4/n)})
 	}
 	return markdown(rates) + "\n" + markdown(sizes)
+}
+
+func (b *bench) shardingTables() string {
+	times := [][]string{{"gpt on two ranks, one thread each", "ms at stage 1", "stage 2 ÷ that", "stage 3 ÷ that"}}
+	for _, precision := range []string{"fp32", "bf16"} {
+		ours := func(action string, stage int) float64 {
+			return b.of(job{"large", precision, fmt.Sprint(action, " gpt 16 1 ", stage), 2}).figure
+		}
+		times = append(times, []string{precision, fmt.Sprintf("%.0f", 1e3*ours("time", 1)), ratio(ours("ratio", 2)), ratio(ours("ratio", 3))})
+		if b.torch && (precision == "fp32" || cpu.X86.HasAVX512BF16) {
+			theirs := func(stage int) job { return job{"ddp", precision, fmt.Sprint("time gpt 16 1 ", stage), 2} }
+			second, third := b.pairedRatio(theirs(2), theirs(1)), b.pairedRatio(theirs(3), theirs(1))
+			times = append(times, []string{"PyTorch " + precision, fmt.Sprintf("%.0f", 1e3*b.of(theirs(1)).figure), ratio(second), ratio(third)})
+		}
+	}
+	sizes := [][]string{{"ranks", "bytes a bf16 parameter on each at stage 2", "2 + 14/N", "at stage 3", "16/N"}}
+	for ranks := 2; ranks <= 4; ranks++ {
+		n := float64(ranks)
+		sizes = append(sizes, []string{fmt.Sprint(ranks), b.stateBytes("16half", ranks, 2), ratio(2 + 14/n), b.stateBytes("16half", ranks, 3), ratio(16 / n)})
+	}
+	return markdown(times) + "\n" + markdown(sizes)
+}
+
+func (b *bench) fp8Table() string {
+	rows := [][]string{{"workload", "bf16: MB of activations", "ms", "FP8 ÷ bf16: activations", "time"}}
+	for _, workload := range []string{"gpt", "llama", "mlp"} {
+		half, bytes := job{who: "quiet", precision: "bf16", what: workload + " 1"}, job{who: "quiet", precision: "fp8", what: workload + " 1"}
+		time, inHalf := b.pairedRatio(bytes, half), b.of(half)
+		rows = append(rows, []string{workload, fmt.Sprintf("%.1f", inHalf.beside/1e6), fmt.Sprintf("%.1f", 1e3*inHalf.figure), ratio(b.of(bytes).beside / inHalf.beside), ratio(time)})
+	}
+	return markdown(rows)
 }

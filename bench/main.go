@@ -23,8 +23,8 @@ var (
 	rounds   = flag.Int("rounds", 3, "how often each figure is measured; the median is shown")
 	seconds  = flag.Float64("seconds", 0.5, "the least time to spend on one measurement")
 	python   = flag.String("python", "python3", "a Python that has PyTorch")
-	parts    = flag.String("parts", "matmul,steps,floors,sweep,solvers,batches,scaling,serving,large,float64", "which tables to measure; there are also checks, onnx, kernels, peaks, cluster, gpu and baseline")
-	mpirun   = flag.String("mpirun", "mpirun", "the launcher of MPICH or Open MPI, for the part cluster")
+	parts    = flag.String("parts", "matmul,steps,floors,sweep,solvers,batches,scaling,serving,large,float64", "which tables to measure; there are also checks, onnx, kernels, peaks, fp8, cluster, sharding, gpu and baseline")
+	mpirun   = flag.String("mpirun", "mpirun", "the launcher of MPICH or Open MPI, for the parts cluster and sharding")
 	compiled = flag.Bool("compiled", true, "also measure torch.compile, which needs a C++ compiler")
 	layers   = flag.Int("layers", 200, "the number of random layers in the sweep")
 	memory   = flag.Float64("bandwidth", 200, "the `GB/s` of the memory that the part scaling simulates")
@@ -67,12 +67,12 @@ func report() error {
 	tables := map[string]func() string{
 		"matmul": b.matmulTable, "steps": b.stepTables, "batches": b.batchTable, "scaling": b.scalingTable,
 		"solvers": b.solverTable, "baseline": b.baselineTable, "gpu": b.gpuTable, "floors": b.floorTable, "sweep": b.sweepTables,
-		"serving": b.servingTables, "large": b.largeTables, "cluster": b.clusterTables, "kernels": b.kernelTable,
+		"serving": b.servingTables, "large": b.largeTables, "cluster": b.clusterTables, "sharding": b.shardingTables, "fp8": b.fp8Table, "kernels": b.kernelTable,
 		"peaks": b.peakTable, "checks": b.checkTable, "float64": b.float64Table, "onnx": b.runtimeTable,
 	}
 	chosen := strings.Split(*parts, ",")
 	if slices.ContainsFunc(chosen, func(part string) bool { return tables[part] == nil }) {
-		return fmt.Errorf("-parts is %q, but the parts are matmul, steps, floors, sweep, solvers, batches, scaling, serving, large, float64, checks, onnx, kernels, peaks, cluster, baseline and gpu", *parts)
+		return fmt.Errorf("-parts is %q, but the parts are matmul, steps, floors, sweep, solvers, batches, scaling, serving, large, float64, checks, onnx, kernels, peaks, fp8, cluster, sharding, baseline and gpu", *parts)
 	}
 	if slices.Contains(chosen, "baseline") && *baseline == "" {
 		return errors.New("the part baseline needs -baseline")

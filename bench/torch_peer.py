@@ -1,7 +1,7 @@
 """The workloads, the random layers and matmul in PyTorch, written as its users would write them.
 
 usage: torch_peer.py SECONDS {cpu,compiled,cuda,onnx} {fp32,bf16,fp16} WHAT
-where WHAT is: WORKLOAD | layers NAME... | matmul M K N FLIPS | ranks WORKLOAD N
+where WHAT is: WORKLOAD | layers NAME... | matmul M K N FLIPS | ranks WORKLOAD N [STAGE]
 
 It prints the median seconds a step, and a 0 for the second figure that other jobs have. Of layers it
 prints only the seconds.
@@ -20,6 +20,8 @@ from collections.abc import Callable
 
 import torch
 from torch import nn
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
 from torch.nn import functional
 
 Model = tuple[nn.Module, Callable[[], torch.Tensor]]
@@ -436,17 +438,28 @@ class Loss(nn.Module):
         return self.loss_of()
 
 
-def train_rank(rank: int, size: int, folder: str, name: str, dtype: torch.dtype) -> None:
+def shard(net: nn.Module, size: int, stage: int) -> None:
+    """FSDP, with a unit for each block. At stage 2 the weights stay whole from the forward pass to the backward pass."""
+    mesh = init_device_mesh("cpu", (size,))
+    blocks = [block for block in net.modules() if isinstance(block, nn.TransformerEncoderLayer)]
+    for unit in [*blocks, net]:
+        fully_shard(unit, mesh=mesh, reshard_after_forward=stage == 3)
+
+
+def train_rank(rank: int, size: int, stage: int, folder: str, name: str, dtype: torch.dtype) -> None:
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.distributed.init_process_group("gloo", f"file://{folder}/ranks", rank=rank, world_size=size)
     net: nn.Module = Loss(TRAINED[name]())
-    if size > 1:
+    if stage > 1:
+        shard(net, size, stage)
+    elif size > 1:
         net = nn.parallel.DistributedDataParallel(net, gradient_as_bucket_view=True)
     # With no least time, every rank takes as many steps.
     seconds = median_time(training_step((net, lambda: net(None)), "cpu", dtype, compiled=False), 0, "cpu")
     if rank == 0:
         print(seconds, 0, flush=True)
-    torch.distributed.destroy_process_group()
+    torch.distributed.barrier()
+    os._exit(0)  # gloo sometimes hangs when it is shut down
 
 
 def main() -> None:
@@ -461,8 +474,8 @@ def main() -> None:
         return
     if name == "ranks":
         with tempfile.TemporaryDirectory() as folder:
-            size = int(rest[1])
-            torch.multiprocessing.start_processes(train_rank, (size, folder, rest[0], dtype), size, start_method="fork")
+            size, stage = int(rest[1]), int(rest[2]) if rest[2:] else 1
+            torch.multiprocessing.start_processes(train_rank, (size, stage, folder, rest[0], dtype), size, start_method="fork")
         return
     if name == "matmul":
         step = matmul_step(dtype, int(rest[0]), int(rest[1]), int(rest[2]), rest[3])

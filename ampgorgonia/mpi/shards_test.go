@@ -113,7 +113,7 @@ func TestWeightsAreInitialisedOneAtATime(t *testing.T) {
 		for i, p := range n.params {
 			value := source.params[i].Value()
 			require.NoError(r, n.vm.Let(p, value))
-			isSharded := value.Size() >= 9
+			isSharded := value.Size() > 2
 			require.Equal(r, isSharded, p.Value() == nil)
 			require.Equal(r, isSharded, math.IsNaN(numbers(value)[1]))
 		}

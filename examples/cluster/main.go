@@ -22,6 +22,7 @@ var (
 	dir        = flag.String("data", "", "a `folder` with the full set; the default is the embedded subset")
 	checkpoint = flag.String("checkpoint", "", "a `file` to resume from if it exists, and to save to")
 	threads    = flag.Int("threads", 1, "for each process")
+	sharding   = flag.Int("sharding", 1, "ZeRO's `stage`: 2 divides the gradients too, and 3 the weights")
 )
 
 func main() { run.Main(300, "default", trainTogether) }
@@ -53,7 +54,8 @@ func train(s *run.Settings, world *mpi.World) error {
 	if _, err := G.Grad(cost, net.Params...); err != nil {
 		return err
 	}
-	vm, err := ampgorgonia.Wrap(net.Graph, G.NewAdamSolver(), s.Options(ampgorgonia.WithThreads(*threads), ampgorgonia.WithCluster(world))...)
+	options := s.Options(ampgorgonia.WithThreads(*threads), ampgorgonia.WithCluster(world), ampgorgonia.WithSharding(*sharding))
+	vm, err := ampgorgonia.Wrap(net.Graph, G.NewAdamSolver(), options...)
 	if err != nil {
 		return err
 	}

@@ -46,6 +46,8 @@ type graphState struct {
 	trained bool
 	// joined says that the graph has joined another's training.
 	joined bool
+	// left is nil unless its machines were closed while it shared anything.
+	left *departure
 }
 
 // graphEntry leads from a graph to its state, which the graph itself keeps alive.
@@ -188,35 +190,4 @@ func (n *norm) read() {
 		running[part] = homeOf(l.sync(), n.Running[part].Shape).Buffer
 	}
 	n.Bind(running)
-}
-
-// unlink ends the graph's part in all that it shares. The nodes keep what is bound to them.
-func (s *graphState) unlink() {
-	for id, w := range s.weights {
-		nodes := w.link.nodes()
-		if w.link.leave(s.owner) {
-			delete(s.weights, id)
-			if own := slices.IndexFunc(nodes, func(n *G.Node) bool { return knownState(n.Graph()) == s && n.ID() == id }); own >= 0 && w.isGathered() {
-				s.keepShards(nodes[own], w)
-			}
-			if g := s.gradients[id]; g != nil && (len(g.nodes) > 1 || g.Weight == w.Tensor) {
-				g.leave(s)
-				delete(s.gradients, id)
-			}
-		}
-	}
-	for id, n := range s.norms {
-		mean, variance := n.links[state.Mean].leave(s.owner), n.links[state.Variance].leave(s.owner)
-		if mean || variance {
-			delete(s.norms, id)
-		}
-	}
-	for _, m := range s.modes {
-		m.parent = nil
-	}
-	for _, r := range slices.Clone(s.trainings) {
-		if t := r.get(); t != nil && t.Leave(s.owner) {
-			s.forget(t)
-		}
-	}
 }

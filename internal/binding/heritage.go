@@ -12,7 +12,7 @@ import (
 // A tape machine learns its solver only in the first step. Until then, a new graph has only its tensors by
 // which to find what earlier graphs of its model have left.
 
-// tensorState is what hangs on the tensor of a parameter.
+// tensorState is what hangs on the tensor of a parameter, or on the shards that stand for it.
 type tensorState struct {
 	latest   atomic.Pointer[heritage]
 	restored atomic.Pointer[state.Restored]
@@ -31,7 +31,7 @@ type heritage struct {
 var heritages atomic.Uint64
 
 // bequeath leaves the training's progress and solvers to later graphs that have the given tensor.
-func (t *training) bequeath(value G.Value) {
+func (t *training) bequeath(tensor any) {
 	if t.eval {
 		return
 	}
@@ -39,7 +39,7 @@ func (t *training) bequeath(value G.Value) {
 	for _, o := range slices.Concat(t.Optimizers, t.earlierOptimizers()) {
 		h.solvers = append(h.solvers, refTo(stateOfOptimizer(o)))
 	}
-	Attached[tensorState](value).latest.Store(h)
+	Attached[tensorState](tensor).latest.Store(h)
 }
 
 // bequeathRuns serves a program that steps its solver itself.
@@ -48,7 +48,7 @@ func (t *training) bequeathRuns() {
 		return
 	}
 	h := &heritage{progress: t.Progress, ofRuns: true, number: heritages.Add(1)}
-	t.eachTensor(func(v G.Value) { Attached[tensorState](v).latest.Store(h) })
+	t.eachTensor(func(v any) { Attached[tensorState](v).latest.Store(h) })
 }
 
 // heritage returns the latest that any of the training's tensors has, or nil.
@@ -91,7 +91,7 @@ func (t *training) bequeathCheckpoint() {
 	if t.eval {
 		return
 	}
-	t.eachTensor(func(v G.Value) {
+	t.eachTensor(func(v any) {
 		t.bequeath(v)
 		Attached[tensorState](v).restored.Store(t.Restored())
 	})
@@ -107,15 +107,23 @@ func (t *training) recallCheckpoint() {
 }
 
 func (t *training) eachState(do func(*tensorState)) {
-	t.eachTensor(func(v G.Value) {
+	t.eachTensor(func(v any) {
 		if s := lookUp[tensorState](v); s != nil {
 			do(s)
 		}
 	})
 }
 
-func (t *training) eachTensor(do func(G.Value)) {
+func (t *training) eachTensor(do func(any)) {
 	for _, g := range t.gradients {
-		g.eachNode(func(n *G.Node) { do(n.Value()) })
+		g.eachNode(func(n *G.Node) { do(tensorOf(n, g)) })
 	}
+}
+
+// tensorOf takes a gradient that may be nil.
+func tensorOf(p G.ValueGrad, g *gradient) any {
+	if g != nil && g.weight.shards != nil {
+		return g.weight.shards
+	}
+	return p.Value()
 }

@@ -99,6 +99,7 @@ func New(r *importer.Reader, g *G.ExprGraph, solver G.Solver, c Config, e *engin
 			return nil, err
 		}
 	}
+	m.state.relink()
 	m.training = m.findTraining(s)
 	m.open(e, nil)
 	if solver != nil {

@@ -79,8 +79,24 @@ func (w *weight) findShards() {
 }
 
 func (w *weight) setShards(s *shards) {
+	if w.shards == s {
+		return
+	}
 	w.shards = s
 	w.BindSharded(s.Sharded)
+	held, shape := refTo(s), w.Shape // since what hangs on the shards may lead here
+	w.Lent = func() mem.View { return homeOf(held.get().lent(), shape) }
+}
+
+// lent returns nil unless the program has their tensor, with numbers in it. s may be nil.
+func (s *shards) lent() G.Value {
+	if s == nil {
+		return nil
+	}
+	if kept := s.tensor.get(); kept != nil && holdsNumbers(kept) {
+		return kept
+	}
+	return nil
 }
 
 // holdsNumbers is false for a tensor as divide leaves it.
@@ -91,13 +107,10 @@ func holdsNumbers(value G.Value) bool {
 
 // whole returns the tensor in which the program has the weight, or nil if that is only in its shards.
 func (w *weight) whole() G.Value {
-	if value := w.link.sync(); value != nil || w.shards == nil {
+	if value := w.link.sync(); value != nil {
 		return value
 	}
-	if kept := w.shards.tensor.get(); kept != nil && homeOf(kept, w.Shape).Data != nil && holdsNumbers(kept) {
-		return kept
-	}
-	return nil
+	return w.shards.lent()
 }
 
 // hasOwnTensor reports whether a value is one that has gone into the weight's shards.

@@ -42,6 +42,7 @@ func (m *Machine) Share(r *importer.Reader, g *G.ExprGraph, weights G.Nodes, c C
 	if err := cmp.Or(other.tryToCompile(e), fetchOthers(m.inputs, nil), fetchOthers(other.inputs, nil)); err != nil {
 		return nil, err
 	}
+	other.state.left = nil
 	other.open(e, match.link(together))
 	return other, other.compile()
 }

@@ -30,9 +30,8 @@ func (m *Machine) stage() int {
 	return 1
 }
 
-func (m *Machine) trains() bool {
-	return !m.guest && (!m.Config.VM.Eval || m.isStepped() || m.stage() > 1)
-}
+// trains is false for a machine that leaves sharded gradients alone.
+func (m *Machine) trains() bool { return !m.guest && (!m.Config.VM.Eval || m.stage() > 1) }
 
 // stageOf returns the one that the machine wants for a parameter.
 func (m *Machine) stageOf(g *gradient) int {

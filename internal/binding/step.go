@@ -196,7 +196,7 @@ func (s *stepping) end(t *training, happened bool) error {
 		}
 	}
 	if len(s.model) > 0 {
-		t.bequeath(s.model[0].Value())
+		t.bequeath(tensorOf(s.model[0], s.gradients[0]))
 	}
 	return s.state.lendFor(s.host, s.solver, s.slotsByPosition(), s.weights(), t.Shard.IsWhole() && !t.IsResident())
 }

@@ -7,7 +7,7 @@ import (
 )
 
 // maxAhead is the most buckets that a stream has on their way, in each direction.
-const maxAhead = 8
+const maxAhead = 4
 
 // Stream is the gathers and reductions of one run, whose order is known beforehand. They go on in the background, bucket
 // by bucket. While it is open, nothing else may use the group.

@@ -51,7 +51,7 @@ func (p *program) addMachine(kind machineKind) *machine {
 	if kind.eval {
 		opts = append(opts, G.EvalMode())
 	}
-	opts = append(opts, ampgorgonia.VMOpt(ampgorgonia.WithPrecision(p.dtype), ampgorgonia.WithCluster(p.rank)))
+	opts = append(opts, ampgorgonia.VMOpt(ampgorgonia.WithPrecision(p.dtype), ampgorgonia.WithCluster(p.rank), ampgorgonia.WithSharding(p.sharding)))
 	if p.changed && !kind.stock {
 		m.VM = ampgorgonia.NewTapeMachine(p.g, opts...)
 	} else {

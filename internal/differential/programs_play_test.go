@@ -147,8 +147,13 @@ func (p *program) look() {
 	if p.dataHasGradient {
 		p.note("the gradient of the data", must(p.data.Grad()))
 	}
+	if p.changed && p.sharding == 3 {
+		check(p.ourTrainer().Download())
+	}
 	for i, w := range p.params {
-		p.note(w.Name(), w.Value())
+		if p.note(w.Name(), w.Value()); p.sharding > 1 { // whose gradients show only in the steps
+			continue
+		}
 		p.notePooled("the gradient of "+w.Name(), must(w.Grad()))
 		p.notePooled("the gradient node of "+w.Name(), p.grads[i].Value())
 	}

@@ -27,6 +27,8 @@ const (
 type variant struct {
 	lines string
 	ranks int
+	// sharding is ZeRO's stage.
+	sharding int
 }
 
 // script is a random program, which stock gorgonia and we can both play.
@@ -79,6 +81,9 @@ func (v variant) draw(r *rand.Rand, dtype tensor.Dtype) *script {
 	if v.ranks > 1 && v.lines != twoLines && s.options.name == someDuals {
 		s.options = optionSets[0] // ranks refuse that only in the run after the solver's own Step
 	}
+	if v.sharding > 1 {
+		s.options = optionSets[2]
+	}
 	s.sliced = r.IntN(2) == 0
 	s.dataHasGradient = r.IntN(2) == 0
 	s.mixed = r.IntN(3) == 0 && v.ranks == 1 // stock machines know no ranks
@@ -120,9 +125,10 @@ func (s *script) compare(t *testing.T, folder string) ([]string, error) {
 }
 
 // isRightlyRefused reports whether the error is that for a step of a weight which G.BindDualValues has
-// left out. Ranks take that for data.
+// left out. Ranks take that for data. Or else it is for data under a moving slice, which is just like a table until it has varied.
 func (s *script) isRightlyRefused(err error) bool {
-	return s.ranks > 1 && s.options.name == someDuals && err != nil && strings.Contains(err.Error(), "name them all with G.BindDualValues")
+	says := func(text string) bool { return err != nil && strings.Contains(err.Error(), text) }
+	return s.ranks > 1 && s.options.name == someDuals && says("name them all with G.BindDualValues") || s.sliced && says(`lacks the untrained weight "data"`)
 }
 
 // reduced leaves out the moves and the stages without which s differs from stock too.
@@ -188,8 +194,12 @@ func TestRandomProgramsDoWhatStockDoes(t *testing.T) {
 		for _, ranks := range []int{1, 2} {
 			stream++
 			t.Run(fmt.Sprintf("%s/%d ranks", lines, ranks), func(t *testing.T) {
-				variant{lines, ranks}.check(t, seeded.Rand(stream))
+				variant{lines, ranks, 1}.check(t, seeded.Rand(stream))
 			})
 		}
+	}
+	for _, sharding := range []int{2, 3} {
+		stream++
+		t.Run(fmt.Sprint("stage ", sharding), func(t *testing.T) { variant{twoLines, 2, sharding}.check(t, seeded.Rand(stream)) })
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
@@ -19,7 +20,8 @@ import (
 
 	"github.com/ampgorgonia/amp/ampgorgonia"
 	"github.com/ampgorgonia/amp/dtypes"
-	_ "github.com/ampgorgonia/amp/internal/seeded"
+	"github.com/ampgorgonia/amp/internal/cluster/clustertest"
+	"github.com/ampgorgonia/amp/internal/seeded"
 	"github.com/ampgorgonia/amp/kernels/cuda"
 	"github.com/ampgorgonia/amp/scaler"
 )
@@ -150,6 +152,8 @@ func matrixOf(dt tensor.Dtype, numbers ...float64) *tensor.Dense {
 }
 
 func newNormGraph(dt tensor.Dtype, rows int, weights [4]float64) *normGraph {
+	building.Lock()
+	defer building.Unlock()
 	g := G.NewGraph()
 	n := &normGraph{x: G.NewMatrix(g, dt, G.WithShape(rows, 2), G.WithName("x"))}
 	n.params = G.Nodes{G.NodeFromAny(g, matrixOf(dt, weights[:2]...), G.WithName("gain")), G.NodeFromAny(g, matrixOf(dt, weights[2:]...), G.WithName("shift"))}
@@ -173,6 +177,9 @@ type world struct {
 	state
 	checkpoint, weightsFile *state
 	folder                  string
+	// rank is nil unless there are others, which make the same calls.
+	rank     *clustertest.Rank
+	sharding int
 }
 
 func (w *world) wrap(n *normGraph) {
@@ -182,6 +189,9 @@ func (w *world) wrap(n *normGraph) {
 	}
 	if *withGPU {
 		opts = append(opts, ampgorgonia.WithDevice(cuda.GPU(0)), ampgorgonia.WithResidentWeights())
+	}
+	if w.rank != nil {
+		opts = append(opts, ampgorgonia.WithCluster(w.rank), ampgorgonia.WithSharding(w.sharding))
 	}
 	n.vm = must(ampgorgonia.Wrap(n.x.Graph(), w.solver, opts...))
 	w.trainers = []*normGraph{n}
@@ -244,7 +254,7 @@ func (w *world) runOn(t *rapid.T, n *normGraph, bad bool) []float64 {
 }
 
 func (w *world) actions() map[string]func(*rapid.T) {
-	checkpoint, weights := filepath.Join(w.folder, "checkpoint"), filepath.Join(w.folder, "weights")
+	checkpoint, weights := filepath.Join(w.folder, "checkpoint"), filepath.Join(w.test.TempDir(), "weights")
 	run := func(t *rapid.T) { w.run(w.runOn(t, w.trainer(t), false)) }
 	step := func(t *rapid.T) {
 		err := w.trainer(t).vm.Step(G.NodesToValueGrads(w.trainer(t).params))
@@ -325,19 +335,38 @@ func (w *world) look(t *rapid.T) {
 	}
 }
 
+func (w *world) play(t *rapid.T) {
+	w.rule = rules[rapid.IntRange(0, len(rules)-1).Draw(t, "rule")]
+	w.dtype, w.solver = rapid.SampledFrom([]tensor.Dtype{tensor.Float32, tensor.Float64}).Draw(t, "dtype"), w.rule.solver()
+	w.weights = [4]float64{1, -0.5, 0.25, 0}
+	w.wrap(newNormGraph(w.dtype, 4, w.weights))
+	for range 3 {
+		t.Repeat(w.actions())
+	}
+	w.look(t)
+	w.closeSecond(t)
+	require.NoError(t, w.trainers[0].vm.Close())
+}
+
 func TestStateFollowsItsModel(test *testing.T) {
 	defer slog.SetDefault(slog.Default())
 	slog.SetDefault(slog.New(slog.NewTextHandler(io.Discard, nil)))
-	rapid.Check(test, func(t *rapid.T) {
-		w := &world{test: test, folder: test.TempDir(), rule: rules[rapid.IntRange(0, len(rules)-1).Draw(t, "rule")]}
-		w.dtype, w.solver = rapid.SampledFrom([]tensor.Dtype{tensor.Float32, tensor.Float64}).Draw(t, "dtype"), w.rule.solver()
-		w.weights = [4]float64{1, -0.5, 0.25, 0}
-		w.wrap(newNormGraph(w.dtype, 4, w.weights))
-		for range 3 {
-			t.Repeat(w.actions())
-		}
-		w.look(t)
-		w.closeSecond(t)
-		require.NoError(t, w.trainers[0].vm.Close())
-	})
+	rapid.Check(test, func(t *rapid.T) { (&world{test: test, folder: test.TempDir()}).play(t) })
+}
+
+// Both ranks draw the same calls and batches, so their mean is what one would have alone.
+func TestShardedStateKeepsToTheSameModel(test *testing.T) {
+	defer slog.SetDefault(slog.Default())
+	slog.SetDefault(slog.New(slog.NewTextHandler(io.Discard, nil)))
+	seeds := seeded.Rand(0)
+	for i := range seeded.Size(20, 400) {
+		seed, sharding, folder := int(seeds.Int32()), 2+i%2, test.TempDir()
+		clustertest.Run(2, func(rank *clustertest.Rank) {
+			play := rapid.Custom(func(t *rapid.T) bool {
+				(&world{test: test, folder: folder, rank: rank, sharding: sharding}).play(t)
+				return true
+			})
+			assert.NotPanics(test, func() { play.Example(seed) }, "seed %d at stage %d", seed, sharding)
+		})
+	}
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/ampgorgonia/amp/internal/compile"
 	"github.com/ampgorgonia/amp/internal/compile/autodiff"
+	"github.com/ampgorgonia/amp/internal/compile/shard"
 	"github.com/ampgorgonia/amp/internal/ir"
 	"github.com/ampgorgonia/amp/internal/kernel"
 	"github.com/ampgorgonia/amp/internal/mem"
@@ -35,7 +36,7 @@ func newSource(t *testing.T) *source {
 	}
 	g := newGraph()
 	g.Values[1].Derivative = &ir.Derivative{Body: newGraph(), Problems: []string{""}}
-	return &source{g, compile.Config{Device: hostOf(t), Scaling: new(autodiff.Scaling)}}
+	return &source{g, compile.Config{Device: hostOf(t), Scaling: new(autodiff.Scaling), Sharded: shard.Ports{Gathered: []int{1}, Sent: []int{1}}}}
 }
 
 type change struct {

@@ -130,16 +130,6 @@ func (r *running) restoreGradients() error {
 	return r.restore()
 }
 
-// clearGradients follows a run that has failed. One that evaluates has not touched any shard.
-func (r *running) clearGradients() (err error) {
-	for _, p := range r.trainer.Params() {
-		if r.Together || !p.IsSharded() {
-			err = errors.Join(err, p.Clear(r.trainer.residence))
-		}
-	}
-	return err
-}
-
 // giveUpLost makes the step be skipped, as it would have been without the remedy.
 func (r *running) giveUpLost() (err error) {
 	for _, p := range r.lost {

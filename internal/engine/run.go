@@ -63,8 +63,8 @@ func (s *Session) Run(how Run) (Outcome, error) {
 	t.BeginRun(how.Stepped)
 	t.WindowRuns++
 	if err := r.computeTogether(); err != nil {
-		// Some gradients may hold a part of this run's share.
-		return Outcome{}, errors.Join(err, r.clearGradients())
+		t.WindowRuns--
+		return Outcome{}, errors.Join(err, t.AbandonGradients(t.residence, how.Together))
 	}
 	r.Ended = true
 	if how.Stepped || len(s.current.Module.Gradients) == 0 {

@@ -234,7 +234,7 @@ func (t *Team) MeetAveraged(purpose cluster.Purpose) error {
 			return err
 		}
 		if err := t.newExchange(t.training.Unaveraged).complete(nil); err != nil {
-			return errors.Join(err, t.training.ClearGradients(t.Residence))
+			return errors.Join(err, t.training.AbandonGradients(t.Residence, true))
 		}
 	}
 }

@@ -12,7 +12,10 @@ import (
 )
 
 // Shardable reports whether every rank would get a part of so many elements.
-func Shardable(count, ranks int) bool { return count >= ranks*ranks }
+func Shardable(count, ranks int) bool {
+	_, last := cluster.Shard{Rank: ranks - 1, Others: ranks - 1}.Span(count)
+	return last > 0
+}
 
 // RegisterGradients lets the ranks add to each other's shards, if they cannot yet.
 func (t *Team) RegisterGradients() error {

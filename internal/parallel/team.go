@@ -105,7 +105,7 @@ func (t *Team) Join(m Model) error {
 	seed.Bind(mem.Of(mem.F64, unsafe.Slice(&progress.Seed, 1)).Whole())
 	tensors := append(others, seed)
 	for _, p := range t.members() {
-		if p.Stage < 3 { // or else Divide does it
+		if p.Stage < 3 && p.Weight.Shard.IsWhole() { // or else Divide does it
 			tensors = append(tensors, p.Weight)
 		}
 	}

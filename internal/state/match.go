@@ -124,7 +124,7 @@ func (o *Optimizer) clonedFrom(host kernel.Backend, p *Param, position int, take
 	}
 	for _, s := range slices.Backward(o.slots) {
 		alike := s.weight.Name == p.Weight.Name || s.position == position
-		if alike && !taken[s] && s.isOfAnotherGraph(p) && s.weight.IsBound() && sameElements(host, s.weight.home, p.Weight.home) {
+		if alike && !taken[s] && s.isOfAnotherGraph(p) && s.weight.IsBound() && sameElements(host, s.weight.present(host), p.Weight.home) {
 			return s
 		}
 	}

@@ -149,7 +149,7 @@ func (o *Optimizer) claim(s *Slot, p *Param, position int) {
 		o.slots = append(o.slots, s)
 		o.byMemory[s.weight.key] = append(o.byMemory[s.weight.key], s)
 	}
-	s.weight.Name, s.weight.Shape = p.Weight.Name, p.Weight.Shape
+	s.weight.Name, s.weight.Shape, s.weight.Shard, s.weight.Lent = p.Weight.Name, p.Weight.Shape, p.Weight.Shard, p.Weight.Lent
 	if p.Key.Owner != nil {
 		o.byKey[p.Key] = s
 	}

@@ -32,13 +32,26 @@ func (t *Tensor) BindShard(whole mem.Buffer) {
 
 // BindSharded makes this rank's shard the home of a weight. nil makes it whole again, and unbound.
 func (t *Tensor) BindSharded(s *cluster.Sharded) {
-	t.Sharded, t.Shard = s, cluster.Shard{}
+	t.Sharded, t.Shard, t.Lent = s, cluster.Shard{}, nil
 	if s == nil {
 		t.Bind(mem.View{})
 		return
 	}
 	t.Shard = s.Group().Shard()
 	t.Bind(s.Own.Whole())
+}
+
+// present is the home, or this rank's part of what the program has in its place.
+func (t *Tensor) present(host kernel.Backend) mem.View {
+	var lent mem.View
+	if t.Lent != nil {
+		lent = t.Lent()
+	}
+	if lent.Data == nil {
+		return t.home
+	}
+	whole := Dense(host, lent)
+	return whole.Slice(t.Shard.Span(whole.Len)).Whole()
 }
 
 // Fill overwrites a bound shard with its part of some elements.

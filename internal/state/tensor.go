@@ -41,6 +41,8 @@ type Tensor struct {
 	Shard cluster.Shard
 	// Sharded is nil unless other ranks may gather those of a weight, or add to those of a gradient.
 	Sharded *cluster.Sharded
+	// Lent, unless nil, returns all of a sharded weight if the program has that, and may have changed it.
+	Lent func() mem.View
 
 	home   mem.View
 	key    mem.ViewKey

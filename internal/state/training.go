@@ -1,7 +1,6 @@
 package state
 
 import (
-	"errors"
 	"maps"
 	"slices"
 
@@ -231,14 +230,6 @@ func (t *Training) AwaitsClaim() bool { return len(t.unclaimed()) > 0 }
 
 // IsSettled reports whether the training has had a step of ours, a checkpoint or its model's progress.
 func (t *Training) IsSettled() bool { return t.settled }
-
-// ClearGradients sets all to zero.
-func (t *Training) ClearGradients(r *Residence) (err error) {
-	for _, p := range t.Params() {
-		err = errors.Join(err, p.Clear(r))
-	}
-	return err
-}
 
 // SetSeed changes the seed of the random numbers.
 func (t *Training) SetSeed(seed uint64) {

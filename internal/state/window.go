@@ -1,13 +1,16 @@
 package state
 
-import "slices"
+import (
+	"errors"
+	"slices"
+)
 
 // Window is the runs from one step to the next.
 type Window struct {
 	// Ran says that there has been a run, and Open that there has been one since the last step.
 	Ran, Open bool
-	// TooLarge says that the scale has made a gradient overflow, and Cured that moving nodes has removed
-	// the cause of a skip.
+	// TooLarge says that the scale has made a gradient overflow, and Cured that the cause of a skip
+	// is gone, as when nodes were moved.
 	TooLarge, Cured bool
 	// Narrowed says that the latest run was in narrower types than were declared.
 	Narrowed bool
@@ -85,6 +88,29 @@ func (t *Training) MarkFaulty(r *Residence, p *Param) error {
 	p.faultyInEval = t.Eval && (p.faultyInEval || !p.Faulty)
 	p.Faulty = true
 	return p.Clear(r)
+}
+
+// ErrRunsLost comes with the error of a run.
+var ErrRunsLost = errors.New("the gradients of the runs since the last step are lost with it, so ampgorgonia.Step skips the next")
+
+// AbandonGradients follows a run that has failed, and may have added a part of its share to them. A step must not go on
+// without earlier runs' shares. Only a run with the other ranks can have touched the sharded ones.
+func (t *Training) AbandonGradients(r *Residence, withShards bool) (err error) {
+	lost := false
+	for _, p := range t.Params() {
+		switch {
+		case p.IsSharded() && !withShards:
+		case t.WindowRuns > 0 && !t.Eval && !p.Replaced:
+			lost, t.Cured = true, true
+			err = errors.Join(err, t.MarkFaulty(r, p))
+		default:
+			err = errors.Join(err, p.Clear(r))
+		}
+	}
+	if lost {
+		return errors.Join(err, ErrRunsLost)
+	}
+	return err
 }
 
 // CountRun records a run that has come to its end.
