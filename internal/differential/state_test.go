@@ -254,7 +254,10 @@ func (w *world) runOn(t *rapid.T, n *normGraph, bad bool) []float64 {
 }
 
 func (w *world) actions() map[string]func(*rapid.T) {
-	checkpoint, weights := filepath.Join(w.folder, "checkpoint"), filepath.Join(w.test.TempDir(), "weights")
+	checkpoint, weights := filepath.Join(w.folder, "checkpoint"), filepath.Join(w.folder, "weights")
+	if w.rank != nil { // which need not wait for each other
+		weights += fmt.Sprint(w.rank.Rank())
+	}
 	run := func(t *rapid.T) { w.run(w.runOn(t, w.trainer(t), false)) }
 	step := func(t *rapid.T) {
 		err := w.trainer(t).vm.Step(G.NodesToValueGrads(w.trainer(t).params))
@@ -362,11 +365,11 @@ func TestShardedStateKeepsToTheSameModel(test *testing.T) {
 	for i := range seeded.Size(20, 400) {
 		seed, sharding, folder := int(seeds.Int32()), 2+i%2, test.TempDir()
 		clustertest.Run(2, func(rank *clustertest.Rank) {
-			play := rapid.Custom(func(t *rapid.T) bool {
-				(&world{test: test, folder: folder, rank: rank, sharding: sharding}).play(t)
-				return true
-			})
-			assert.NotPanics(test, func() { play.Example(seed) }, "seed %d at stage %d", seed, sharding)
+			w := &world{test: test, folder: folder, rank: rank, sharding: sharding}
+			// Example would take a failure for a reason to draw again.
+			rapid.Custom(func(t *rapid.T) bool {
+				return assert.NotPanics(test, func() { w.play(t) }, "seed %d at stage %d", seed, sharding)
+			}).Example(seed)
 		})
 	}
 }
