@@ -439,7 +439,7 @@ class Loss(nn.Module):
 
 
 def shard(net: nn.Module, size: int, stage: int) -> None:
-    """FSDP, with a unit for each block. At stage 2 the weights stay whole from the forward pass to the backward pass."""
+    """FSDP, with a unit for each block. At stage 2 the weights stay whole between the two passes."""
     mesh = init_device_mesh("cpu", (size,))
     blocks = [block for block in net.modules() if isinstance(block, nn.TransformerEncoderLayer)]
     for unit in [*blocks, net]:
@@ -475,7 +475,9 @@ def main() -> None:
     if name == "ranks":
         with tempfile.TemporaryDirectory() as folder:
             size, stage = int(rest[1]), int(rest[2]) if rest[2:] else 1
-            torch.multiprocessing.start_processes(train_rank, (size, stage, folder, rest[0], dtype), size, start_method="fork")
+            torch.multiprocessing.start_processes(
+                train_rank, (size, stage, folder, rest[0], dtype), size, start_method="fork"
+            )
         return
     if name == "matmul":
         step = matmul_step(dtype, int(rest[0]), int(rest[1]), int(rest[2]), rest[3])

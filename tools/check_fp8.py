@@ -18,13 +18,13 @@ def narrowed(x: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
 
 class Linear(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: torch.Tensor, w: torch.Tensor) -> torch.Tensor:
+    def forward(ctx: Any, x: torch.Tensor, w: torch.Tensor) -> torch.Tensor:  # noqa: ANN401
         x, w = narrowed(x, torch.float8_e4m3fn), narrowed(w, torch.float8_e4m3fn)
         ctx.save_for_backward(x, w)
         return (x @ w).float()
 
     @staticmethod
-    def backward(ctx: Any, *grads: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    def backward(ctx: Any, *grads: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:  # noqa: ANN401
         x, w = ctx.saved_tensors
         grad = narrowed(grads[0], torch.float8_e5m2)
         return (grad @ w.T).float(), (x.T @ grad).float()

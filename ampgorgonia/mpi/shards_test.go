@@ -33,13 +33,13 @@ func (n *net) evaluators() (all []func() float32) {
 		n.Cleanup(func() { require.NoError(n, vm.Close()) })
 		all = append(all, func() float32 { return on.costBy(vm) })
 	}
-	holder := n.rank.net(n.spec)
+	holder := n.net(n.spec)
 	for i, p := range n.params {
 		require.NoError(n, G.Let(holder.params[i], p.Value()))
 	}
 	vm, err := ampgorgonia.Wrap(holder.g, nil, eval, fp32)
 	add(holder, vm, err)
-	guest := n.rank.net(n.spec)
+	guest := n.net(n.spec)
 	vm, err = n.vm.Share(guest.g, guest.params, eval)
 	add(guest, vm, err)
 	vm, err = ampgorgonia.Wrap(n.g, nil, eval, fp32)

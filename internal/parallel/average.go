@@ -156,7 +156,10 @@ func (e *Exchange) widen(await func(index int)) error {
 	}
 	all, err := cluster.Gather(e.Group, own)
 	for i, p := range e.members {
-		if err == nil && slices.ContainsFunc(all, func(wide []bool) bool { return wide[i] }) && !(own[i] && p.IsSharded()) {
+		if own[i] && p.IsSharded() { // which the program cannot have changed
+			continue
+		}
+		if err == nil && slices.ContainsFunc(all, func(wide []bool) bool { return wide[i] }) {
 			await(len(e.members) - 1)
 			err = p.Widen(e.Residence)
 		}
