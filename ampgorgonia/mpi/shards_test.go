@@ -177,6 +177,24 @@ func TestEditsOfShardedWeightsCount(t *testing.T) {
 	})
 }
 
+func TestAShardedWeightIsRolledBackToWhatWasDownloaded(t *testing.T) {
+	if *withGPU {
+		t.Skip("writes to the tensor of a weight that is resident")
+	}
+	on(t, 2, func(r rank) {
+		trained := func(stage int) []float64 {
+			n := r.net(spec{stage: stage}).wrap(adam(), fp32).train(1)
+			require.NoError(r, n.vm.Download())
+			kept := n.params[0].Value().(*tensor.Dense)
+			best := slices.Clone(kept.Float32s())
+			n.train(1, 1)
+			copy(kept.Float32s(), best)
+			return n.train(1).weights()
+		}
+		require.InDeltaSlice(r, trained(1), trained(3), 2e-6)
+	})
+}
+
 func TestGraphsThatTrainTogetherAtStage3(t *testing.T) {
 	on(t, 2, func(r rank) {
 		trained := func(stage int) []float64 {

@@ -264,6 +264,17 @@ func TestTheBytesThatEachStageSends(t *testing.T) {
 	}
 }
 
+func TestAGradientThatAwaitsItsStepIsNotLostToSharding(t *testing.T) {
+	on(t, 2, func(r rank) {
+		n := r.net(spec{})
+		plain, err := ampgorgonia.Wrap(n.g, adam(), fp32)
+		require.NoError(r, err)
+		require.NoError(r, errors.Join(plain.RunAll(), plain.Close()))
+		_, err = ampgorgonia.Wrap(n.g, adam(), n.options(fp32, ampgorgonia.WithSharding(2))...)
+		require.ErrorContains(r, err, `"w1" has a gradient that awaits its step`)
+	})
+}
+
 func TestWhatShardingRefuses(t *testing.T) {
 	on(t, 2, func(r rank) {
 		n := r.net(spec{stage: 2})
