@@ -32,7 +32,7 @@ type LayerAudit struct {
 	// Error and GradientError are the Euclidean distances from fp32's, as shares of fp32's norms.
 	Error, GradientError float64
 	// Underflow and Overflow are the shares of the fp32 gradient's nonzero elements that, times the
-	// scale, round to zero and to Inf.
+	// scale, round to zero and to Inf. A product in FP8 has a scale of its own.
 	Underflow, Overflow float64
 
 	// exponents counts those elements, unscaled, by their binary exponent.
@@ -65,14 +65,41 @@ func (m *Machine) Audit() (_ *Audit, err error) {
 	if err != nil {
 		return nil, err
 	}
-	limits, _ := dtypes.LimitsOf(a.Precision)
+	inFP8, err := m.productsInFP8()
+	if err != nil {
+		return nil, err
+	}
+	stored, _ := dtypes.LimitsOf(tensors.DtypeOf(m.config.format.Half()))
 	for i := range a.Layers {
 		layer := &a.Layers[i]
 		grad := layer.Node.Deriv()
 		layer.Error, layer.GradientError = distance(got[layer.Node], want[layer.Node]), distance(got[grad], want[grad])
-		layer.judge(want[grad], a.Scale, limits)
+		scale, limits := a.Scale, stored
+		if inFP8.Contains(layer.Node) {
+			limits, _ = dtypes.LimitsOf(dtypes.Float8E5M2)
+			scale = limits.Max / largest(want[grad])
+		}
+		layer.judge(want[grad], scale, limits)
 	}
 	return a, nil
+}
+
+func (m *Machine) productsInFP8() (G.Nodes, error) {
+	if !m.config.format.IsFP8() {
+		return nil, nil
+	}
+	plan, err := m.Explain()
+	if err != nil {
+		return nil, err
+	}
+	return plan.FP8, nil
+}
+
+func largest(numbers []float32) (size float64) {
+	for _, x := range numbers {
+		size = max(size, math.Abs(float64(x)))
+	}
+	return size
 }
 
 func distance(got, want []float32) float64 {

@@ -66,7 +66,7 @@ func requireProduct(t *testing.T, x, y mat.Matrix, got []float64) {
 }
 
 func TestAnFP8LayerFollowsItsRecipe(t *testing.T) {
-	for _, size := range []float64{1, 1e-20, 1e20} {
+	for _, size := range []float64{1, 1e-20, 1e20, 1e36} {
 		l := newFP8Layer(t, size)
 		run(t, wrap(t, l.x.Graph(), adam(), fp8, ampgorgonia.WithPublished(l.y)))
 		x, w, upstream := inEightBits(l.x, 3, -6, 448), inEightBits(l.w, 3, -6, 448), inEightBits(l.upstream, 2, -14, 57344)
@@ -181,4 +181,30 @@ func TestTheCheckMovesProductsOutOfFP8(t *testing.T) {
 	audit, err := wrap(t, exact[0].Graph(), nil, fp8).Audit()
 	require.NoError(t, err)
 	require.InDelta(t, 0x1p-5, audit.Layers[0].Error, 0x1p-6)
+}
+
+func TestWhatLiesOutsideASliceHasNoPartInItsScale(t *testing.T) {
+	results := func(outside float64) []float64 {
+		g, numbers := G.NewGraph(), wave(128*129, 0, 1)
+		for row := range 128 {
+			numbers[129*row+128] = outside
+		}
+		x, w := input(g, numbers, 128, 129), input(g, wave(128*128, 1, 0.1), 128, 128)
+		y := must(G.Mul(must(G.Slice(x, nil, G.S(0, 128))), w))
+		joined := must(G.Concat(1, y, input(g, make([]float64, 256), 128, 2)))
+		upstream := wave(128*130, 2, 1)
+		upstream[129] = min(outside, 1e10)
+		differentiate(t, must(G.Sum(must(G.HadamardProd(joined, input(g, upstream, 128, 130))))), w)
+		run(t, wrap(t, g, adam(), fp8, ampgorgonia.WithPublished(y)))
+		return append(values(y), gradient(t, w)...)
+	}
+	require.Equal(t, results(0), results(1e30))
+}
+
+func TestAnAuditAllowsForTheScalesOfFP8(t *testing.T) {
+	l := newFP8Layer(t, 1) // whose gradients are below 1e-7, and span 24 powers of two
+	audit, err := wrap(t, l.x.Graph(), adam(), fp8).Audit()
+	require.NoError(t, err)
+	require.Less(t, audit.Layers[0].Underflow, 0.001)
+	require.Zero(t, audit.Layers[0].Overflow)
 }

@@ -37,11 +37,11 @@ func LoadWeightsWith(path string, weights G.Nodes, opts ...LoadOption) (_ *LoadR
 	}
 	fit, err := fitOf(opts, weights, w)
 	if err != nil {
-		return nil, err
+		return nil, w.Agree(err)
 	}
 	source, err := formats.Open(path)
 	if err != nil {
-		return nil, err
+		return nil, w.Agree(err)
 	}
 	defer source.Close()
 	adopted, err := load(host, source, w, fit)
@@ -67,7 +67,7 @@ func load(host kernel.Backend, source *formats.Source, w *binding.Weights, fit c
 		wanted[fit.Rename(t.Name)] = true
 	}
 	if err := source.ApplyScales(func(_, scale string) bool { return wanted[scale] }); err != nil {
-		return adopted, err
+		return adopted, w.Agree(err)
 	}
 	converted.NameStatistics(source.File)
 	saved := checkpoint.NewSaved(source.File)
@@ -75,10 +75,11 @@ func load(host kernel.Backend, source *formats.Source, w *binding.Weights, fit c
 	saved.NameStatistics(w.AllNorms)
 	adopted, doubt := saved.Adopt(w.Tensors, w.Norms, fit)
 	set, err := saved.Match(host, adopted.Table)
-	if err = errors.Join(err, doubt); err != nil {
+	if err = errors.Join(err, doubt); err == nil && len(adopted.Sources) == 0 && len(w.Tensors) > 0 {
+		err = errors.New("the file has none of the weights")
+	}
+	if err := w.Agree(err); err != nil {
 		return adopted, err
-	} else if len(adopted.Sources) == 0 && len(w.Tensors) > 0 {
-		return adopted, errors.New("the file has none of the weights")
 	}
 	if err := w.Load(adopted.Table, set); err != nil {
 		return adopted, err

@@ -209,7 +209,10 @@ func (n *net) param(name string, shape ...int) *G.Node {
 
 func (n *net) options(opts ...ampgorgonia.Option) []ampgorgonia.Option {
 	if *withGPU {
-		opts = append(opts, ampgorgonia.WithDevice(cuda.GPU(0)), ampgorgonia.WithResidentWeights())
+		opts = append(opts, ampgorgonia.WithDevice(cuda.GPU(0)))
+	}
+	if *withGPU && n.stage != 1 { // which is to update on the host, as the later stages do
+		opts = append(opts, ampgorgonia.WithResidentWeights())
 	}
 	if n.stage > 0 {
 		opts = append(opts, ampgorgonia.WithSharding(n.stage))

@@ -35,7 +35,11 @@ func (n *net) evaluators() (all []func() float32) {
 	}
 	holder := n.net(n.spec)
 	for i, p := range n.params {
-		require.NoError(n, G.Let(holder.params[i], p.Value()))
+		value := p.Value().(*tensor.Dense)
+		if i%2 == 0 {
+			value = value.ShallowClone()
+		}
+		require.NoError(n, G.Let(holder.params[i], value))
 	}
 	vm, err := ampgorgonia.Wrap(holder.g, nil, eval, fp32)
 	add(holder, vm, err)
@@ -133,6 +137,8 @@ func TestWeightsAreLoadedIntoTheirShards(t *testing.T) {
 			turned := ampgorgonia.Transpose(n.params[0])
 			_, err := ampgorgonia.LoadWeightsWith(path(r.Rank()), n.params, turned)
 			require.ErrorContains(r, err, "the ranks have loaded different weights")
+			_, err = ampgorgonia.LoadWeightsWith(path(5*(r.Rank()%2)), n.params, turned)
+			require.ErrorContains(r, err, "on rank 1")
 			_, err = ampgorgonia.LoadWeightsWith(path(0), n.params, turned)
 			require.NoError(r, err)
 			require.Nil(r, n.params[0].Value())
@@ -159,9 +165,13 @@ func TestEditsOfShardedWeightsCount(t *testing.T) {
 			require.NoError(r, G.Let(n.params[1], wave(tensor.Float32, 3, 1, 31)))
 			require.NoError(r, n.train(1).vm.Let(n.params[3], wave(tensor.Float32, 9, 31, 31))) // which unties it
 			n.train(1)
-			if !*withGPU {
-				copy(kept.Float32s(), wave(tensor.Float32, 7, width, 31).Float32s())
+			copy(kept.Float32s(), wave(tensor.Float32, 7, width, 31).Float32s())
+			for _, row := range []int{0, 5, width - 1} {
+				n.train(1)
+				clear(kept.Float32s()[31*row+1:][:3])
 			}
+			n.train(1)
+			clear(kept.Float32s()[:31])
 			return n.train(1).weights()
 		}
 		require.InDeltaSlice(r, trained(1), trained(3), 2e-6)

@@ -64,6 +64,7 @@ func TestLaterStagesFollowTheFirst(t *testing.T) {
 		on(t, size, func(r rank) {
 			for _, c := range cases {
 				windows := []int{1, 1, 3, 3, 2, 1}
+				c.stage = 1
 				want := r.net(c.spec).wrap(c.solver(), c.options...).train(windows...)
 				for _, c.stage = range laterStages {
 					got := r.net(c.spec).wrap(c.solver(), c.options...).train(windows...)
@@ -113,7 +114,7 @@ func TestATapeMachineAtEachStage(t *testing.T) {
 				grad, _ := n.params[0].Grad()
 				require.Equal(r, stage > 1, grad == nil)
 				require.NoError(r, ampgorgonia.Step(solver, G.NodesToValueGrads(n.params)))
-				require.Equal(r, stage == 3 || *withGPU && stage == 1, n.params[0].Value() == nil)
+				require.Equal(r, stage == 3, n.params[0].Value() == nil)
 			}
 			return n.weights()
 		}

@@ -7,7 +7,6 @@ import (
 	"sync/atomic"
 
 	G "gorgonia.org/gorgonia"
-	"gorgonia.org/tensor"
 
 	"github.com/ampgorgonia/amp/internal/cluster"
 	"github.com/ampgorgonia/amp/internal/kernel"
@@ -15,23 +14,6 @@ import (
 	"github.com/ampgorgonia/amp/internal/parallel"
 	"github.com/ampgorgonia/amp/internal/state"
 )
-
-// At stage 3 a weight lives in its shards, and its nodes have no value. The tensor that they had is filled with NaN, so that
-// nothing stale can be read, and stands for the shards in any graph that holds it. The program may get it back whole, or bind
-// another. Then that is the truth, until the training next needs the weight.
-
-// shards is those of one weight, or of several that are tied.
-type shards struct {
-	*cluster.Sharded
-	// tensor is the one that has held the weight whole, if the program still has it.
-	tensor ref[tensor.Dense]
-	// checksum is that of the tensor, if it is on loan.
-	checksum uint32
-	onLoan   bool
-}
-
-// divided is what hangs on a tensor that has gone into shards.
-type divided struct{ *shards }
 
 // anySharded spares programs without sharding all the looking.
 var anySharded atomic.Bool
@@ -44,7 +26,7 @@ func knownWeight(n *G.Node) *weight {
 	if !anySharded.Load() || n.Op() != nil || n.Graph() == nil {
 		return nil
 	}
-	if lookUp[divided](n.Value()) != nil {
+	if shardsOf(n.Value()) != nil {
 		stateOf(n.Graph()).weightOf(n)
 	}
 	s := knownState(n.Graph())
@@ -66,9 +48,9 @@ func gatheredWeight(n *G.Node) *weight {
 // findShards follows what the program has bound.
 func (w *weight) findShards() {
 	value := w.link.sync()
-	switch d := lookUp[divided](value); {
-	case d != nil && d.Own.Type == w.Type && mem.SameShape(value.Shape(), w.Shape):
-		w.setShards(d.shards)
+	switch s := shardsOf(value); {
+	case s != nil && s.Own.Type == w.Type && mem.SameShape(value.Shape(), w.Shape):
+		w.setShards(s)
 		if !holdsNumbers(value) {
 			w.link.set(nil)
 		}
@@ -88,35 +70,43 @@ func (w *weight) setShards(s *shards) {
 	w.Lent = func() mem.View { return homeOf(held.get().lent(), shape) }
 }
 
-// lent returns nil unless the program has their tensor, with numbers in it. s may be nil.
-func (s *shards) lent() G.Value {
-	if s == nil {
-		return nil
-	}
-	if kept := s.tensor.get(); kept != nil && holdsNumbers(kept) {
-		return kept
-	}
-	return nil
-}
-
-// holdsNumbers is false for a tensor as divide leaves it.
-func holdsNumbers(value G.Value) bool {
-	isNumber := func(x float64) bool { return !math.IsNaN(x) }
-	return slices.ContainsFunc(state.SampledNumbers(hostDevice(), homeOf(value, value.Shape())), isNumber)
-}
-
 // whole returns the tensor in which the program has the weight, or nil if that is only in its shards.
 func (w *weight) whole() G.Value {
-	if value := w.link.sync(); value != nil {
-		return value
+	value := w.link.sync()
+	if value == nil {
+		value = w.shards.lent()
 	}
-	return w.shards.lent()
+	if value != nil && w.hasOwnTensor(value) && !w.shards.onLoan && w.fillGaps(homeOf(value, w.Shape)) != nil {
+		return nil // whoever asks the shards gets the same error
+	}
+	return value
+}
+
+// fillGaps takes a tensor that was left full of NaN, and that the program has written to. It gives the rest their numbers back.
+func (w *weight) fillGaps(home mem.View) error {
+	host := hostDevice()
+	if home.Data == nil || host.Finite(state.Dense(host, home)) {
+		return nil
+	}
+	whole, err := w.Whole()
+	if err != nil {
+		return err
+	}
+	written, numbers := mem.As[byte](state.Dense(host, home)), make([]float32, whole.Len)
+	host.Copy(mem.Of(mem.F32, numbers).Whole(), home)
+	elements, size := mem.As[byte](whole.Buffer), home.Type.Size()
+	for i, x := range numbers {
+		if !math.IsNaN(float64(x)) {
+			copy(elements[i*size:][:size], written[i*size:])
+		}
+	}
+	host.Copy(home, whole)
+	return nil
 }
 
 // hasOwnTensor reports whether a value is one that has gone into the weight's shards.
 func (w *weight) hasOwnTensor(value G.Value) bool {
-	d := lookUp[divided](value)
-	return d != nil && d.shards == w.shards
+	return w.shards != nil && shardsOf(value) == w.shards
 }
 
 // isChanged reports whether the weight's shards are missing, or behind what the program has.
@@ -151,12 +141,6 @@ func (w *weight) lend(n *G.Node) error {
 	w.shards.checksum, w.shards.onLoan = checksumOf(hostDevice(), whole), true
 	w.link.set(value)
 	return nil
-}
-
-func (s *shards) hang(value G.Value) {
-	Attached[divided](value).shards = s
-	dense, _ := value.(*tensor.Dense)
-	s.tensor = refTo(dense)
 }
 
 // divide takes what the program has for some weights into their shards. All ranks call it.

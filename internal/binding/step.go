@@ -96,7 +96,7 @@ func (t *training) step(solver G.Solver, model []G.ValueGrad) error {
 		return err
 	}
 	if s.state.Settings.Rule == update.Foreign && slices.ContainsFunc(s.Params, (*state.Param).IsSharded) {
-		return fmt.Errorf("the solver %s needs whole gradients, which no rank has under WithSharding; use one of gorgonia's or of package optim, or stage 1", s.state.Solver)
+		return fmt.Errorf("the solver %s needs whole gradients, which no rank has under WithSharding; use one whose update is fused, such as Adam, or stage 1", s.state.Solver)
 	}
 	if err := s.begin(t); err != nil {
 		return err

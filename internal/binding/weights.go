@@ -116,6 +116,14 @@ func (w *Weights) Table() state.Table {
 	return table
 }
 
+// Agree comes before Load, and takes any error of this rank's. If any weight is sharded, all ranks get that.
+func (w *Weights) Agree(own error) error {
+	for _, sharded := range w.sharded {
+		return parallel.AgreeToLoad(sharded.cluster(), own)
+	}
+	return own
+}
+
 // Load calls set, which overwrites the tensors of a table, once those of w that are in it have memory.
 func (w *Weights) Load(table state.Table, set func() error) error {
 	if err := w.makeValues(table); err != nil {

@@ -166,8 +166,12 @@ func (s *Session) CompileOwn() (*Compiled, error) {
 	if c.checks, c.Narrowed = checks, !narrowed.IsEmpty(); !s.HasBudget || c.Activations() <= s.Budget {
 		return c, nil
 	}
-	return nil, fmt.Errorf("the memory budget cannot be met: the least that can is %d bytes, of which the published values take %d",
-		c.Activations(), c.Module.PublishedBytes())
+	var since string
+	if !precision.Moves.Equal(state.Moves{}) {
+		since = ", now that a check has moved nodes to a wider type"
+	}
+	return nil, fmt.Errorf("the memory budget cannot be met%s: the least that can is %d bytes, of which the published values take %d",
+		since, c.Activations(), c.Module.PublishedBytes())
 }
 
 // Compile returns a variant of a graph. A probe checks every value for Inf and NaN.

@@ -1,6 +1,7 @@
 package parallel
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -172,6 +173,14 @@ func offersOf(host kernel.Backend, edits []Edit) (offers []offer, err error) {
 		}
 	})
 	return offers, err
+}
+
+// AgreeToLoad returns an error on all ranks if any has one.
+func AgreeToLoad(g *cluster.Group, own error) error {
+	if _, err := g.Meet(cluster.Edit); err != nil {
+		return errors.Join(own, err)
+	}
+	return g.Check(own)
 }
 
 // CheckLoaded follows the loading of some sharded weights. It takes any error of this rank's.

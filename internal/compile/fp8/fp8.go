@@ -13,7 +13,7 @@ import (
 )
 
 // leastMagnitude keeps the factor of a tensor of zeros finite.
-const leastMagnitude = 0x1p-100
+const leastMagnitude = 0x1p-110
 
 // Apply takes a graph that has neither composites nor gradients, and whose products have one term.
 func Apply(g *ir.Graph) *ir.Graph {
@@ -26,7 +26,7 @@ func Apply(g *ir.Graph) *ir.Graph {
 		case isRectifiersMask(v):
 			// Only the sign counts, which the copy has too.
 			if narrow := q.copies[copyKey{v.Args[1].Base(), false}]; narrow != nil && !q.isKept[v.Args[1].Base()] {
-				args[1] = viewed(b, args[1], narrow)
+				args[1] = viewed(b, args[1], args[1].Base(), narrow)
 			}
 		}
 		return b.Like(v, args...)
@@ -86,14 +86,15 @@ func (q *quantiser) findKept(g *ir.Graph) {
 
 func (q *quantiser) product(b *ir.Builder, v *ir.Value, args []*ir.Value) *ir.Value {
 	for i, arg := range args {
-		args[i] = viewed(b, arg, q.narrowed(b, v.Args[i].Base(), arg.Base()))
+		args[i] = viewed(b, arg, tensorOf(arg), q.narrowed(b, tensorOf(v.Args[i]), tensorOf(arg)))
 	}
 	scaled := *v
 	scaled.Type = mem.F32
 	result := b.Like(&scaled, args...)
-	// The product of the two scales could underflow.
-	result = b.Onto(pw.Mul, result, q.scales[v.Args[0].Base()].down)
-	back := b.Broadcast(q.scales[v.Args[1].Base()].down, v.Shape...)
+	// The product of the two scales could underflow, and the larger alone could make the result overflow.
+	left, right := b.Reshape(q.scales[tensorOf(v.Args[0])].down), b.Reshape(q.scales[tensorOf(v.Args[1])].down)
+	result = b.Onto(pw.Mul, result, b.Map(pw.Min, left, right))
+	back := b.Broadcast(b.Map(pw.Max, left, right), v.Shape...)
 	return b.Add(ir.Value{Op: ir.Map, Fn: pw.Mul, Args: []*ir.Value{result, back}, Shape: v.Shape, Type: v.Type})
 }
 
@@ -107,7 +108,7 @@ func (q *quantiser) narrowed(b *ir.Builder, old, x *ir.Value) *ir.Value {
 		s = newScale(b, x, q.isFactor[source(old)])
 		q.scales[old] = s
 	}
-	key := copyKey{old, b.Backward && q.isKept[old]}
+	key := copyKey{old, b.Backward && q.isKept[old.Base()]}
 	if q.copies[key] == nil {
 		q.copies[key] = b.Copy(b.Onto(pw.Mul, x, s.up), s.format)
 	}
@@ -131,10 +132,18 @@ func source(x *ir.Value) *ir.Value {
 	return x
 }
 
-// viewed returns the same view as x, of another base.
-func viewed(b *ir.Builder, x, base *ir.Value) *ir.Value {
-	if !x.Op.IsView() {
-		return b.Reshape(base, x.Shape...)
+// tensorOf returns what gives an operand its scale. That stops at a slice, since what lies outside it must not count.
+func tensorOf(x *ir.Value) *ir.Value {
+	for x.Op.IsView() && x.Op != ir.Slice {
+		x = x.Args[0]
 	}
-	return b.Like(x, viewed(b, x.Args[0], base))
+	return x
+}
+
+// viewed returns the view that x is of one value, but of another.
+func viewed(b *ir.Builder, x, from, to *ir.Value) *ir.Value {
+	if x == from {
+		return b.Reshape(to, x.Shape...)
+	}
+	return b.Like(x, viewed(b, x.Args[0], from, to))
 }
