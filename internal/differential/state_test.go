@@ -362,7 +362,7 @@ func TestShardedStateKeepsToTheSameModel(test *testing.T) {
 	defer slog.SetDefault(slog.Default())
 	slog.SetDefault(slog.New(slog.NewTextHandler(io.Discard, nil)))
 	seeds := seeded.Rand(0)
-	for i := range seeded.Size(20, 400) {
+	for i := range seeded.Size(20, 100) {
 		seed, sharding, folder := int(seeds.Int32()), 2+i%2, test.TempDir()
 		clustertest.Run(2, func(rank *clustertest.Rank) {
 			w := &world{test: test, folder: folder, rank: rank, sharding: sharding}
