@@ -77,6 +77,21 @@ func TestFaultyOpsGiveErrors(t *testing.T) {
 	}
 }
 
+// badGradient is an op whose gradient fails.
+type badGradient struct{ custom }
+
+func (badGradient) SymDiff(_ G.Nodes, _, grad *G.Node) (G.Nodes, error) {
+	n, err := G.ApplyOp(custom{"refusing", func(*tensor.Dense) (G.Value, error) { return nil, errors.New("refused") }}, grad)
+	return G.Nodes{n}, err
+}
+
+func TestAFailureInAGradientNamesTheBackwardPass(t *testing.T) {
+	g := G.NewGraph()
+	x := input(g, []float64{1, 2}, 2)
+	differentiate(t, must(G.Sum(must(G.ApplyOp(badGradient{*doubling}, x)))), x)
+	require.Regexp(t, "the backward pass of node double.*refused", wrap(t, g, nil).RunAll())
+}
+
 func TestARunThatFailsLeavesNoGradient(t *testing.T) {
 	n, fails := newNet(t, tensor.Float32), false
 	must(G.ApplyOp(custom{"faulty", func(x *tensor.Dense) (G.Value, error) {

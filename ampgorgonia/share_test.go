@@ -173,30 +173,35 @@ func TestTapeMachinesShareToo(t *testing.T) {
 }
 
 func TestANewMachineOnASharedGraphSharesAgain(t *testing.T) {
-	trained := func(reopened int) ([]float64, ampgorgonia.Stats) {
+	trained := func(reopened ...int) ([]float64, ampgorgonia.Stats) {
 		nets, judged, solver := []*sized{newSized(t, 8, true), newSized(t, 5, true)}, newSized(t, 3, false), adam()
 		vms := []*ampgorgonia.Machine{wrap(t, nets[0].g, solver)}
-		vms = append(vms, nets[1].share(t, vms[0]))
-		judge := judged.share(t, vms[0], evalMode)
+		vms = append(vms, nets[1].share(t, vms[0]), judged.share(t, vms[0], evalMode))
 		nets[0].train(t, vms[0], vms[0], 1)
-		if reopened >= 0 {
-			require.NoError(t, vms[reopened].Close())
-			vms[reopened] = wrap(t, nets[reopened].g, solver)
+		for _, i := range reopened {
+			require.NoError(t, vms[i].Close())
+		}
+		for _, i := range reopened {
+			if i < len(nets) {
+				vms[i] = wrap(t, nets[i].g, solver)
+			} else {
+				vms[i] = wrap(t, judged.g, nil, evalMode)
+			}
 		}
 		require.NoError(t, G.Let(nets[0].params[0], dense(tensor.Float32, wave(6, 0.5, 1), 3, 2)))
 		nets[1].train(t, vms[1], vms[1], 1)
 		nets[0].x.Value().Data().([]float32)[0] = nan
 		run(t, vms[0])
 		nets[1].train(t, vms[1], vms[1], 2)
-		run(t, judge)
+		run(t, vms[2])
 		return judged.state(), vms[0].Stats()
 	}
-	want, counts := trained(-1)
+	want, counts := trained()
 	require.Equal(t, 1, counts.Skipped)
-	for reopened := range 2 {
-		got, gotCounts := trained(reopened)
+	for _, reopened := range [][]int{{0}, {1}, {2}, {0, 1}, {0, 1, 2}, {0, 2, 1}, {1, 0, 2}, {1, 2, 0}, {2, 0, 1}, {2, 1, 0}} {
+		got, gotCounts := trained(reopened...)
 		require.Equal(t, want, got, reopened)
-		require.Equal(t, counts, gotCounts)
+		require.Equal(t, counts, gotCounts, reopened)
 	}
 }
 

@@ -181,6 +181,36 @@ func TestAFailedRunFailsOnAllRanks(t *testing.T) {
 	})
 }
 
+func TestARankInItsStepWaitsForOneWhoseFurtherRunFails(t *testing.T) {
+	on(t, 2, func(r rank) {
+		for stage := 1; stage <= 3; stage++ {
+			n := r.net(spec{stage: stage}).wrap(adam(), ampgorgonia.WithVMOptions(G.WithNaNWatch())).train(1)
+			before := n.weights()
+			if n.run(1); r.Rank() == 1 {
+				n.x.Value().Data().([]float32)[0] = nan
+				require.ErrorContains(r, n.tryRun(), "skips the next")
+			}
+			require.NoError(r, n.tryStep())
+			require.Equal(r, ampgorgonia.Stats{Scale: 1, Steps: 2, Skipped: 1, LastSkipped: true}, n.vm.Stats())
+			require.Equal(r, before, n.weights())
+			require.False(r, n.train(1).vm.Stats().LastSkipped)
+			r.requireSame(n.weights())
+		}
+	})
+}
+
+func TestARankThatLeavesAfterAFailedRunIsNamedWithItsError(t *testing.T) {
+	on(t, 2, func(r rank) {
+		n := r.net(spec{}).wrap(adam(), ampgorgonia.WithVMOptions(G.WithNaNWatch())).train(1)
+		if n.run(1); r.Rank() == 1 {
+			n.x.Value().Data().([]float32)[0] = nan
+			require.Error(r, n.tryRun())
+			return
+		}
+		require.Regexp(r, `(?s)on rank 1: .*NaN.*rank 1 is in Close`, n.tryStep())
+	})
+}
+
 func TestARankThatLeavesEarly(t *testing.T) {
 	on(t, 3, func(r rank) {
 		n := r.net(spec{}).wrap(adam()).train(1)

@@ -224,6 +224,39 @@ func TestGraphsThatTrainTogetherAtStage3(t *testing.T) {
 	})
 }
 
+func TestAClosedGraphSharesAgainOnceItsWeightsAreSharded(t *testing.T) {
+	on(t, 2, func(r rank) {
+		path := filepath.Join(r.TempDir(), "file")
+		source := r.alone().net(spec{})
+		require.NoError(r, G.Let(source.params[0], wave(tensor.Float32, 9, width, 31)))
+		require.NoError(r, ampgorgonia.SaveWeights(path, source.params, tensor.Float32))
+		load := func(n *net) { require.NoError(r, ampgorgonia.LoadWeights(path, n.params)) }
+		for i, whileClosed := range []func(closed, open *net){
+			func(closed, _ *net) { load(closed) },
+			func(_, open *net) { load(open) },
+			func(_, open *net) { open.train(1) },
+			func(closed, open *net) { load(closed); open.train(1) },
+		} {
+			trained := func(stage int, windows []int) []float64 {
+				solver := adam()
+				first, second := r.net(spec{stage: stage}).wrap(solver, fp32).train(windows...), r.net(spec{stage: stage})
+				var err error
+				second.vm, err = first.vm.Share(second.g, second.params)
+				require.NoError(r, err)
+				require.NoError(r, first.vm.Close())
+				whileClosed(first, second)
+				require.NoError(r, first.wrap(solver, fp32).vm.Let(first.params[0], wave(tensor.Float32, 5, width, 31)))
+				first.train(1)
+				defer second.vm.Close()
+				return second.train(1).weights()
+			}
+			for _, windows := range [][]int{nil, {1}} {
+				require.InDeltaSlice(r, trained(1, windows), trained(3, windows), 2e-6, "%d %v", i, windows)
+			}
+		}
+	})
+}
+
 func TestShardsNeedAnOpenCluster(t *testing.T) {
 	clustertest.Run(2, func(c *clustertest.Rank) {
 		n := rank{t, c}.net(spec{stage: 3}).wrap(adam()).train(1)

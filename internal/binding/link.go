@@ -112,11 +112,6 @@ func (l *link) leave(owner *state.Owner) bool {
 	return true
 }
 
-// isInUse reports whether any place is in a graph with an open machine.
-func (l *link) isInUse() bool {
-	return slices.ContainsFunc(l.root().places, func(p place) bool { return !p.owner.IsClosed() && !p.owner.IsDropped() })
-}
-
 // nodes returns those that are still there.
 func (l *link) nodes() (nodes G.Nodes) {
 	for _, p := range l.root().places {

@@ -10,15 +10,35 @@ import (
 
 // departure is how a graph whose machines are all closed gets back what it has shared, when it gets another.
 type departure struct {
-	// values holds those of the shared weights when it left.
-	values map[*G.Node]G.Value
-	links  []*link
-	undo   []func()
+	// held is what the shared weights had when it left.
+	held map[*G.Node]holding
+	undo []func()
+}
+
+// holding is where a node has its elements: in a value, or else in shards.
+type holding struct {
+	value  G.Value
+	shards *shards
+}
+
+func holdingOf(n *G.Node) holding {
+	if w := gatheredWeight(n); w != nil && n.Value() == nil {
+		return holding{shards: w.shards}
+	}
+	return holding{value: n.Value()}
+}
+
+// now follows a value that has gone into shards.
+func (h holding) now() holding {
+	if s := shardsOf(h.value); s != nil {
+		return holding{shards: s}
+	}
+	return h
 }
 
 // unlink ends the graph's part in all that it shares. The nodes keep what is bound to them.
 func (s *graphState) unlink() {
-	d := &departure{values: map[*G.Node]G.Value{}}
+	d := &departure{held: map[*G.Node]holding{}}
 	for id, w := range s.weights {
 		s.unlinkWeight(d, id, w)
 	}
@@ -44,7 +64,7 @@ func (s *graphState) unlink() {
 			})
 		}
 	}
-	if s.left = nil; len(d.links) > 0 {
+	if s.left = nil; len(d.undo) > 0 {
 		s.left = d
 	}
 }
@@ -57,11 +77,11 @@ func (s *graphState) unlinkWeight(d *departure, id int64, w *weight) {
 	}
 	n := nodes[at]
 	delete(s.weights, id)
-	d.values[n] = n.Value()
 	d.undo = append(d.undo, func() { s.weights[id] = w })
 	if w.isGathered() {
 		s.keepShards(n, w)
 	}
+	d.held[n] = holdingOf(n)
 	if g := s.gradients[id]; g != nil && (len(g.nodes) > 1 || g.Weight == w.Tensor) {
 		g.leave(s)
 		delete(s.gradients, id)
@@ -78,19 +98,18 @@ func (d *departure) leave(l *link, owner *state.Owner) bool {
 	if !l.leave(owner) {
 		return false
 	}
-	d.links = append(d.links, l)
 	d.undo = append(d.undo, func() { l.take(&link{places: own}) })
 	return true
 }
 
-// relink takes back unlink for a new machine, unless the others have ended too, or the program has given the graph other weights.
+// relink takes back unlink for a new machine, unless the program has given the graph other weights.
 func (s *graphState) relink() {
 	d := s.left
-	if s.left = nil; d == nil || !slices.ContainsFunc(d.links, (*link).isInUse) {
+	if s.left = nil; d == nil {
 		return
 	}
-	for n, value := range d.values {
-		if w := gatheredWeight(n); n.Value() != value && (w == nil || !w.hasOwnTensor(n.Value())) {
+	for n, held := range d.held {
+		if holdingOf(n).now() != held.now() {
 			return
 		}
 	}

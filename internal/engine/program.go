@@ -108,10 +108,14 @@ func blame(err error, steps []compile.Step) error {
 		return nil
 	}
 	var failed *kernel.StepError
-	if errors.As(err, &failed) {
-		return fmt.Errorf("node %s: %w", steps[failed.Index].Values[0].Origin.Name, failed.Err)
+	if !errors.As(err, &failed) {
+		return err
 	}
-	return err
+	v := steps[failed.Index].Values[0]
+	if v.Backward {
+		return fmt.Errorf("the backward pass of node %s: %w", v.Origin.Name, failed.Err)
+	}
+	return fmt.Errorf("node %s: %w", v.Origin.Name, failed.Err)
 }
 
 // Run computes the outputs. Every port must be bound.

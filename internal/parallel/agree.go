@@ -67,10 +67,18 @@ func (t *Team) Agree(own error) error {
 	}
 	err = errors.Join(t.mergeProgress(all), t.mergeWindows(all))
 	if rank := slices.IndexFunc(all, func(r report) bool { return r.Failure != "" }); rank >= 0 && own == nil {
-		return fmt.Errorf("on rank %d: %s", rank, all[rank].Failure)
+		return &rankError{rank, all[rank].Failure}
 	}
 	return cmp.Or(own, err)
 }
+
+// rankError is one that another rank has had.
+type rankError struct {
+	rank int
+	text string
+}
+
+func (e *rankError) Error() string { return fmt.Sprintf("on rank %d: %s", e.rank, e.text) }
 
 // mergeProgress makes it as if this rank had taken the runs of all.
 func (t *Team) mergeProgress(all []report) error {

@@ -226,18 +226,27 @@ func (t *Team) averageStatistics() {
 }
 
 // MeetAveraged waits until all ranks have come for the same purpose, with their gradients averaged.
+// It goes on waiting for a rank whose run has failed, since that has yet to make this call.
 func (t *Team) MeetAveraged(purpose cluster.Purpose) error {
+	var failure *rankError
 	for {
 		own := purpose
 		if t.training.Unaveraged {
 			own = cluster.Average
 		}
 		next, err := t.Meet(own)
+		if err != nil && failure != nil {
+			return errors.Join(failure, err)
+		}
 		if err != nil || next == purpose {
 			return err
 		}
-		if err := t.newExchange(t.training.Unaveraged).complete(nil); err != nil {
-			return errors.Join(err, t.training.AbandonGradients(t.Residence, true))
+		if err = t.newExchange(t.training.Unaveraged).complete(nil); err == nil {
+			continue
+		}
+		lost := t.training.AbandonGradients(t.Residence, true)
+		if !errors.As(err, &failure) {
+			return errors.Join(err, lost)
 		}
 	}
 }
