@@ -3,7 +3,6 @@ package binding
 import (
 	"errors"
 	"fmt"
-	"runtime"
 	"slices"
 
 	G "gorgonia.org/gorgonia"
@@ -63,9 +62,7 @@ func (m *Machine) assignRankRoles() {
 func (m *Machine) joinTeam() (err error) {
 	switch t := m.training; {
 	case !t.Team.HasJoined():
-		if m.stage() == 3 {
-			defer runtime.GC() // which frees the whole tensors, and spares each run a look at those that the program has dropped
-		}
+		defer t.collectWholeTensors()
 		err = m.joinFirst()
 	case m.isStepped():
 		err = t.readGradients(true)

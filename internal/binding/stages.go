@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"runtime"
 	"slices"
 
 	G "gorgonia.org/gorgonia"
@@ -146,6 +147,20 @@ func (t *training) prepareShards() error {
 		return err
 	}
 	return bringUpToDate(t.Residence().Host(), t.shardedWeights())
+}
+
+// worthCollecting is the fewest elements that pay for a collection of the program's whole heap.
+const worthCollecting = 1 << 18
+
+// collectWholeTensors frees those that have gone into shards, and spares each run a look at any that the program has dropped.
+func (t *training) collectWholeTensors() {
+	count := 0
+	for _, w := range t.shardedWeights() {
+		count += mem.Count(w.Shape)
+	}
+	if count >= worthCollecting {
+		runtime.GC()
+	}
 }
 
 // forgetFirstValues lets the tensors go that are now in shards.
