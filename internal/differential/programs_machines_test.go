@@ -6,6 +6,7 @@ import (
 	encoding "encoding/binary"
 	"io"
 	"log"
+	"runtime"
 
 	G "gorgonia.org/gorgonia"
 
@@ -72,7 +73,9 @@ func (n *net) newStockMachine(opts []G.VMOpt) G.VM {
 	if n.cost.Value() != nil {
 		defer n.keepStatistics()()
 	}
-	return G.NewTapeMachine(n.g, opts...)
+	vm := G.NewTapeMachine(n.g, opts...)
+	runtime.SetFinalizer(vm, nil) // with which Go would never collect the cycle through the program
+	return vm
 }
 
 func (n *net) closeMachines() {
