@@ -247,7 +247,7 @@ func TestAClosedGraphSharesAgainOnceItsWeightsAreSharded(t *testing.T) {
 				whileClosed(first, second)
 				require.NoError(r, first.wrap(solver, fp32).vm.Let(first.params[0], wave(tensor.Float32, 5, width, 31)))
 				first.train(1)
-				defer second.vm.Close()
+				defer func() { require.NoError(r, second.vm.Close()) }()
 				return second.train(1).weights()
 			}
 			for _, windows := range [][]int{nil, {1}} {
