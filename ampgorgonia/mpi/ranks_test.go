@@ -242,6 +242,12 @@ func (n *net) tryRun() error {
 	return n.vm.RunAll()
 }
 
+func (n *net) costBy(vm *ampgorgonia.Machine) float32 {
+	vm.Reset()
+	require.NoError(n, vm.RunAll())
+	return n.cost.Value().Data().(float32)
+}
+
 func (n *net) tryStep() error { return n.vm.Step(G.NodesToValueGrads(n.params)) }
 
 func (n *net) run(runs int) {
