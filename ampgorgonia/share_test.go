@@ -205,12 +205,39 @@ func TestANewMachineOnASharedGraphSharesAgain(t *testing.T) {
 	}
 }
 
+func TestEveryMachineOnASharedGraphSeesALetInAnother(t *testing.T) {
+	trained, judged := newSized(t, 8, true), newSized(t, 3, false)
+	vm := wrap(t, trained.g, adam())
+	earlier := wrap(t, judged.g, nil, evalMode)
+	judged.share(t, vm, evalMode)
+	for i, judge := range []*ampgorgonia.Machine{earlier, wrap(t, judged.g, nil, evalMode)} {
+		bound := wave(6, float64(i), 1)
+		require.NoError(t, G.Let(trained.params[0], dense(tensor.Float32, bound, 3, 2)))
+		run(t, judge)
+		require.InDeltaSlice(t, bound, values(judged.params[0]), 1e-7)
+	}
+}
+
+func TestAClosedGraphThatIsSharedWithAnotherModelLeavesTheFirst(t *testing.T) {
+	first, second, judged := newSized(t, 8, true), newSized(t, 8, true), newSized(t, 3, false)
+	firstVM, secondVM := wrap(t, first.g, adam()), wrap(t, second.g, adam())
+	second.train(t, secondVM, secondVM, 1)
+	require.NoError(t, judged.share(t, firstVM, evalMode).Close())
+	before := values(first.params...)
+	judge := judged.share(t, secondVM, evalMode)
+	run(t, firstVM)
+	run(t, judge)
+	require.Equal(t, before, values(first.params...))
+	require.Equal(t, values(second.params...), values(judged.params...))
+}
+
 func TestAClosedGraphThatGetsOtherWeightsIsAnotherModel(t *testing.T) {
 	full, last := newSized(t, 8, true), newSized(t, 5, true)
 	vm := wrap(t, full.g, adam())
 	require.NoError(t, last.share(t, vm).Close())
 	own := wave(6, 0.5, 1)
 	require.NoError(t, G.Let(last.params[0], dense(tensor.Float32, own, 3, 2)))
+	run(t, vm)
 	run(t, wrap(t, last.g, nil))
 	run(t, vm)
 	require.InDeltaSlice(t, own, values(last.params[0]), 1e-7)

@@ -195,6 +195,26 @@ func TestAClosedGraphSharesAgainOnceItsWeightsAreSharded(t *testing.T) {
 	})
 }
 
+func TestADownloadOnOneRankIsNoEdit(t *testing.T) {
+	on(t, 2, func(r rank) {
+		trained := func(stage int) []float64 {
+			n, path := r.net(spec{stage: stage}).wrap(adam(), fp32).train(1), filepath.Join(r.TempDir(), "file")
+			require.NoError(r, ampgorgonia.SaveWeights(path, n.params, tensor.Float32))
+			for downloader, change := range []func() error{
+				func() error { return ampgorgonia.LoadWeights(path, n.params) },
+				func() error { return G.Let(n.params[0], wave(tensor.Float32, 5, width, 31)) },
+			} {
+				if n.train(1); r.Rank() == downloader {
+					require.NoError(r, n.vm.Download())
+				}
+				require.NoError(r, change())
+			}
+			return n.train(1).weights()
+		}
+		require.InDeltaSlice(r, trained(1), trained(3), 2e-6)
+	})
+}
+
 func TestShardsNeedAnOpenCluster(t *testing.T) {
 	clustertest.Run(2, func(c *clustertest.Rank) {
 		n := rank{t, c}.net(spec{stage: 3}).wrap(adam()).train(1)

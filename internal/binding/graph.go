@@ -46,7 +46,9 @@ type graphState struct {
 	trained bool
 	// joined says that the graph has joined another's training.
 	joined bool
-	// left is nil unless its machines were closed while it shared anything.
+	// shares says that it has had weights in common with another graph.
+	shares bool
+	// left is nil unless it has stepped out.
 	left *departure
 }
 

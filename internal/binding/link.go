@@ -13,6 +13,8 @@ import (
 type link struct {
 	value  G.Value
 	places []place
+	// followers is the nodes of closed graphs. They get each value, and give none.
+	followers []place
 	// merged, unless nil, is the link that has taken over the places.
 	merged *link
 }
@@ -45,6 +47,8 @@ func (p place) set(value G.Value) {
 	}
 }
 
+func (p place) isDropped() bool { return p.owner.IsDropped() }
+
 func (l *link) root() *link {
 	for l.merged != nil {
 		l = l.merged
@@ -52,10 +56,13 @@ func (l *link) root() *link {
 	return l
 }
 
+func (l *link) isShared() bool { return len(l.places) > 1 || len(l.followers) > 0 }
+
 // sync returns the value that the program has bound last, and binds it in the other places too.
 func (l *link) sync() G.Value {
 	l = l.root()
-	if len(l.places) == 1 {
+	l.unlinkRebound()
+	if len(l.places) == 1 && len(l.followers) == 0 {
 		return l.places[0].get()
 	}
 	for _, p := range l.places {
@@ -71,20 +78,42 @@ func (l *link) sync() G.Value {
 // set binds a value to all the link's nodes, or nil, and no gradient.
 func (l *link) set(value G.Value) {
 	l = l.root()
-	if l.value = nil; len(l.places) > 1 {
+	l.unlinkRebound()
+	if l.value = nil; l.isShared() {
 		l.value = value
 	}
-	for _, n := range l.nodes() {
+	for _, n := range nodesAt(slices.Concat(l.places, l.followers)) {
 		access().Bind(n, value)
 	}
 }
 
 func (l *link) spread() {
-	for _, p := range l.places {
-		if l.value != nil && p.get() != l.value {
-			p.set(l.value)
+	for _, places := range [][]place{l.places, l.followers} {
+		for _, p := range places {
+			if l.value != nil && p.get() != l.value {
+				p.set(l.value)
+			}
 		}
 	}
+}
+
+// unlinkRebound ends the part of each follower's graph in which the program has bound another value.
+func (l *link) unlinkRebound() {
+	for _, n := range nodesAt(l.followers) {
+		if value := n.Value(); value != nil && value != l.value {
+			stateOf(n.Graph()).unlink()
+		}
+	}
+}
+
+func (l *link) addFollowers(places []place) {
+	l = l.root()
+	l.followers = slices.DeleteFunc(append(l.followers, places...), place.isDropped)
+}
+
+func (l *link) dropFollowers(owner *state.Owner) {
+	l = l.root()
+	l.followers = slices.DeleteFunc(l.followers, func(p place) bool { return p.owner == owner })
 }
 
 // take gives the places of other the value of l, from now on.
@@ -94,7 +123,9 @@ func (l *link) take(other *link) {
 	if other == l {
 		return
 	}
-	l.places = slices.DeleteFunc(append(l.places, other.places...), func(p place) bool { return p.owner.IsDropped() })
+	other.unlinkRebound()
+	l.places = slices.DeleteFunc(append(l.places, other.places...), place.isDropped)
+	l.addFollowers(other.followers)
 	*other = link{merged: l}
 	l.spread()
 }
@@ -103,7 +134,7 @@ func (l *link) take(other *link) {
 func (l *link) leave(owner *state.Owner) bool {
 	l = l.root()
 	isOwn := func(p place) bool { return p.owner == owner }
-	isOthers := func(p place) bool { return !isOwn(p) && !p.owner.IsDropped() }
+	isOthers := func(p place) bool { return !isOwn(p) && !p.isDropped() }
 	if !slices.ContainsFunc(l.places, isOthers) {
 		return false
 	}
@@ -112,9 +143,15 @@ func (l *link) leave(owner *state.Owner) bool {
 	return true
 }
 
-// nodes returns those that are still there.
-func (l *link) nodes() (nodes G.Nodes) {
-	for _, p := range l.root().places {
+func (l *link) placesOf(owner *state.Owner) []place {
+	return slices.DeleteFunc(slices.Clone(l.root().places), func(p place) bool { return p.owner != owner })
+}
+
+func (l *link) nodes() G.Nodes { return nodesAt(l.root().places) }
+
+// nodesAt returns those that are still there.
+func nodesAt(places []place) (nodes G.Nodes) {
+	for _, p := range places {
 		if n := p.node.get(); n != nil {
 			nodes = append(nodes, n)
 		}

@@ -99,9 +99,12 @@ func New(r *importer.Reader, g *G.ExprGraph, solver G.Solver, c Config, e *engin
 			return nil, err
 		}
 	}
-	m.state.relink()
+	m.state.stepIn()
 	m.training = m.findTraining(s)
 	m.open(e, nil)
+	if err := m.settleCluster(); err != nil {
+		return nil, errors.Join(err, m.leave())
+	}
 	if solver != nil {
 		m.addSolver(solver, s)
 	}
@@ -225,6 +228,7 @@ func (m *Machine) enter() error {
 	for _, w := range m.weights {
 		err = errors.Join(err, w.read(t.Residence()))
 	}
+	m.state.syncShared(m.inputs)
 	m.followSharding()
 	m.recallProgress()
 	return err
@@ -262,7 +266,7 @@ func (m *Machine) leave() (err error) {
 	m.state.owner.Close()
 	if m.state.owner.IsClosed() {
 		err = errors.Join(err, fetchOthers(m.inputs, nil))
-		m.state.unlink()
+		m.state.stepOut()
 	}
 	return err
 }

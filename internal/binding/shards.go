@@ -151,7 +151,10 @@ func divide(host kernel.Backend, weights []*weight, zerosDo bool) error {
 		if values[i] = w.whole(); w.shards != nil {
 			known[w.Sharded] = w.shards
 		}
-		edits[i] = w.editTo(values[i])
+		edits[i] = parallel.Edit{Weight: w.Tensor}
+		if w.isChanged(host) { // one rank alone may have downloaded it
+			edits[i] = w.editTo(values[i])
+		}
 	}
 	all, err := parallel.Divide(weights[0].cluster(), host, edits, zerosDo)
 	if err != nil {

@@ -42,7 +42,7 @@ func (m *Machine) Share(r *importer.Reader, g *G.ExprGraph, weights G.Nodes, c C
 	if err := cmp.Or(other.tryToCompile(e), fetchOthers(m.inputs, nil), fetchOthers(other.inputs, nil)); err != nil {
 		return nil, err
 	}
-	other.state.left = nil
+	other.state.unlink()
 	other.open(e, match.link(together))
 	return other, other.compile()
 }
@@ -60,6 +60,29 @@ func (m *Machine) tryToCompile(e *engine.Engine) error {
 func (c Config) canTrainWith(other Config) bool {
 	seedOf := func(c Config) uint64 { return *cmp.Or(c.Seed, new(uint64)) }
 	return c.Format == other.Format && c.Scaling == other.Scaling && seedOf(c) == seedOf(other) && c.Group == other.Group && max(1, c.Stage) == max(1, other.Stage)
+}
+
+// settleCluster gives a new machine's cluster to its training, unless that goes on in other graphs.
+func (m *Machine) settleCluster() error {
+	t := m.training
+	if t.HasOtherGraphs(m.state.owner) && t.group != m.Config.Group {
+		return errors.New("the graph trains together with another, so its machine needs the same WithCluster as that one's")
+	}
+	t.group = m.Config.Group
+	return nil
+}
+
+// syncShared gives some inputs what the program has bound to them in other graphs.
+func (s *graphState) syncShared(inputs G.Nodes) {
+	if !s.shares {
+		return
+	}
+	for _, n := range inputs {
+		if w := s.weights[n.ID()]; w != nil {
+			w.link.sync()
+		}
+	}
+	s.syncNorms()
 }
 
 // match is the weights and batch norms of one machine, each with its counterpart in another.
@@ -117,6 +140,7 @@ func (match *match) link(together bool) map[*G.Node]*gradient {
 		w.link.take(to.state.weightOf(pair[1]).link)
 		to.state.weights[pair[1].ID()] = w
 		from.weights[pair[0]], to.weights[pair[1]] = w, w
+		from.state.shares, to.state.shares = true, true
 		if together && to.isParam[pair[1]] {
 			shared[pair[1]] = from.training.gradientFor(w)
 		}

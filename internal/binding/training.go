@@ -8,6 +8,7 @@ import (
 
 	G "gorgonia.org/gorgonia"
 
+	"github.com/ampgorgonia/amp/internal/cluster"
 	"github.com/ampgorgonia/amp/internal/engine"
 	"github.com/ampgorgonia/amp/internal/state"
 )
@@ -27,6 +28,8 @@ type training struct {
 	machine ref[Machine]
 	// seededBy is the solvers of the machines whose seed it has.
 	seededBy ref[solvers]
+	// group is that of the machines that train together, or nil.
+	group *cluster.Group
 	// usesSet says that the program updates weights inside the graph.
 	usesSet bool
 	// earlier is the solvers that have stepped its tensors in other graphs.

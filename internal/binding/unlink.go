@@ -8,39 +8,21 @@ import (
 	"github.com/ampgorgonia/amp/internal/state"
 )
 
-// departure is how a graph whose machines are all closed gets back what it has shared, when it gets another.
+// A graph whose machines are all closed steps out of what it shares with open ones. Its weights still follow theirs, and its next
+// machine steps in again. If the program binds another tensor to one of them meanwhile, the graph is another model.
+
+// departure is the way back for a graph that has stepped out.
 type departure struct {
-	// held is what the shared weights had when it left.
-	held map[*G.Node]holding
-	undo []func()
+	// followed holds the shared weights, by the graph's own nodes.
+	followed map[*G.Node]*weight
+	undo     []func()
 }
 
-// holding is where a node has its elements: in a value, or else in shards.
-type holding struct {
-	value  G.Value
-	shards *shards
-}
-
-func holdingOf(n *G.Node) holding {
-	if w := gatheredWeight(n); w != nil && n.Value() == nil {
-		return holding{shards: w.shards}
-	}
-	return holding{value: n.Value()}
-}
-
-// now follows a value that has gone into shards.
-func (h holding) now() holding {
-	if s := shardsOf(h.value); s != nil {
-		return holding{shards: s}
-	}
-	return h
-}
-
-// unlink ends the graph's part in all that it shares. The nodes keep what is bound to them.
-func (s *graphState) unlink() {
-	d := &departure{held: map[*G.Node]holding{}}
+// stepOut leaves the nodes what is bound to them.
+func (s *graphState) stepOut() {
+	d := &departure{followed: map[*G.Node]*weight{}}
 	for id, w := range s.weights {
-		s.unlinkWeight(d, id, w)
+		s.followWeight(d, id, w)
 	}
 	for id, n := range s.norms {
 		mean, variance := d.leave(n.links[state.Mean], s.owner), d.leave(n.links[state.Variance], s.owner)
@@ -64,24 +46,21 @@ func (s *graphState) unlink() {
 			})
 		}
 	}
-	if s.left = nil; len(d.undo) > 0 {
-		s.left = d
-	}
+	s.left = d
 }
 
-func (s *graphState) unlinkWeight(d *departure, id int64, w *weight) {
+func (s *graphState) followWeight(d *departure, id int64, w *weight) {
 	nodes := w.link.nodes()
 	at := slices.IndexFunc(nodes, func(n *G.Node) bool { return n.ID() == id && knownState(n.Graph()) == s })
-	if at < 0 || !d.leave(w.link, s.owner) {
+	if at < 0 {
 		return
 	}
-	n := nodes[at]
-	delete(s.weights, id)
-	d.undo = append(d.undo, func() { s.weights[id] = w })
-	if w.isGathered() {
-		s.keepShards(n, w)
+	n, own := nodes[at], w.link.placesOf(s.owner)
+	if !d.leave(w.link, s.owner) {
+		return
 	}
-	d.held[n] = holdingOf(n)
+	w.link.addFollowers(own)
+	d.followed[n] = w
 	if g := s.gradients[id]; g != nil && (len(g.nodes) > 1 || g.Weight == w.Tensor) {
 		g.leave(s)
 		delete(s.gradients, id)
@@ -94,7 +73,7 @@ func (s *graphState) unlinkWeight(d *departure, id int64, w *weight) {
 
 // leave is link.leave, and notes the way back.
 func (d *departure) leave(l *link, owner *state.Owner) bool {
-	own := slices.DeleteFunc(slices.Clone(l.root().places), func(p place) bool { return p.owner != owner })
+	own := l.placesOf(owner)
 	if !l.leave(owner) {
 		return false
 	}
@@ -102,18 +81,39 @@ func (d *departure) leave(l *link, owner *state.Owner) bool {
 	return true
 }
 
-// relink takes back unlink for a new machine, unless the program has given the graph other weights.
-func (s *graphState) relink() {
+// stepIn takes back stepOut, unless the graph has become another model.
+func (s *graphState) stepIn() {
 	d := s.left
-	if s.left = nil; d == nil {
+	if d == nil {
 		return
 	}
-	for n, held := range d.held {
-		if holdingOf(n).now() != held.now() {
-			return
-		}
+	for _, w := range d.followed {
+		w.link.sync()
+	}
+	if s.left == nil {
+		return
+	}
+	s.left = nil
+	for _, w := range d.followed {
+		w.link.dropFollowers(s.owner)
 	}
 	for _, undo := range d.undo {
 		undo()
+	}
+}
+
+// unlink makes another model of a graph that has stepped out.
+func (s *graphState) unlink() {
+	d := s.left
+	if d == nil {
+		return
+	}
+	s.left = nil
+	for n, w := range d.followed {
+		w.link.dropFollowers(s.owner)
+		delete(s.weights, n.ID())
+		if w.isGathered() {
+			s.keepShards(n, w)
+		}
 	}
 }

@@ -71,10 +71,14 @@ func (t *Training) Join(m *Member) {
 	}
 }
 
+// HasOtherGraphs reports whether the training goes on in any but the owner's.
+func (t *Training) HasOtherGraphs(owner *Owner) bool {
+	return slices.ContainsFunc(t.members, func(m *Member) bool { return m.Owner != owner && !m.Owner.IsClosed() && !m.Owner.IsDropped() })
+}
+
 // Leave takes a graph out, if the training goes on in others, and reports whether it does.
 func (t *Training) Leave(owner *Owner) bool {
-	goesOn := func(m *Member) bool { return m.Owner != owner && !m.Owner.IsClosed() && !m.Owner.IsDropped() }
-	if !slices.ContainsFunc(t.members, goesOn) {
+	if !t.HasOtherGraphs(owner) {
 		return false
 	}
 	t.members = slices.DeleteFunc(t.members, func(m *Member) bool { return m.Owner == owner })
