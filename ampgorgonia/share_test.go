@@ -244,6 +244,22 @@ func TestAClosedGraphThatGetsOtherWeightsIsAnotherModel(t *testing.T) {
 	require.NotEqual(t, values(last.params[0]), values(full.params[0]))
 }
 
+func TestAClosedGraphThatGetsClonesIsASnapshot(t *testing.T) {
+	trained, best := newSized(t, 8, true), newSized(t, 3, false)
+	vm := wrap(t, trained.g, adam())
+	trained.train(t, vm, vm, 2)
+	require.NoError(t, best.share(t, vm, evalMode).Close())
+	trained.train(t, vm, vm, 1)
+	want := trained.state()
+	for _, p := range best.params {
+		require.NoError(t, G.Let(p, p.Value().(*tensor.Dense).Clone()))
+	}
+	trained.train(t, vm, vm, 2)
+	run(t, wrap(t, best.g, nil, evalMode))
+	require.Equal(t, want, best.state())
+	require.NotEqual(t, want, trained.state())
+}
+
 func TestAStepIsSkippedIfAFailedRunHasLostEarlierGradients(t *testing.T) {
 	for earlierRuns, skipped := range []bool{false, true} {
 		n := newSized(t, 8, true)

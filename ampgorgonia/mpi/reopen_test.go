@@ -1,6 +1,7 @@
 package mpi_test
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"path/filepath"
@@ -110,6 +111,27 @@ func TestClosingAndReopeningSharedMachinesChangesNothing(t *testing.T) {
 			for _, stage := range []int{1, 3} {
 				require.InDeltaSlice(r, want, r.family(stage, true).play(seed), 1e-5, fmt.Sprint("seed ", seed, ", stage ", stage))
 			}
+		}
+	})
+}
+
+func TestANewSolverStartsAnotherTrialOnAllRanks(t *testing.T) {
+	on(t, 2, func(r rank) {
+		for stage := 1; stage <= 3; stage++ {
+			n := r.net(spec{middle: dropout, stage: stage})
+			trial := func(opts ...ampgorgonia.Option) []float64 {
+				for i, p := range n.params {
+					require.NoError(r, G.Let(p, wave(tensor.Float32, 100*i, p.Shape()...)))
+				}
+				n.vm, n.batches = ampgorgonia.NewTapeMachine(n.g, G.BindDualValues(n.params...), ampgorgonia.VMOpt(n.options(opts...)...)), 0
+				n.vm.Solver(adam())
+				weights := n.train(1, 1).weights()
+				require.Equal(r, 2, n.vm.Stats().Steps)
+				require.NoError(r, errors.Join(n.tryRun(), n.tryStep(), n.vm.Close()))
+				return weights
+			}
+			require.Equal(r, trial(ampgorgonia.WithSeed(1)), trial(ampgorgonia.WithSeed(1)))
+			r.requireSame(trial())
 		}
 	})
 }

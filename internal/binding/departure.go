@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	G "gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
 
 	"github.com/ampgorgonia/amp/internal/state"
 )
@@ -15,7 +16,9 @@ import (
 type departure struct {
 	// followed holds the shared weights, by the graph's own nodes.
 	followed map[*G.Node]*weight
-	undo     []func()
+	// statistics is where its batch norms hold the shared ones.
+	statistics []place
+	undo       []func()
 }
 
 // stepOut leaves the nodes what is bound to them.
@@ -25,9 +28,11 @@ func (s *graphState) stepOut() {
 		s.followWeight(d, id, w)
 	}
 	for id, n := range s.norms {
+		own := slices.Concat(n.links[state.Mean].placesOf(s.owner), n.links[state.Variance].placesOf(s.owner))
 		mean, variance := d.leave(n.links[state.Mean], s.owner), d.leave(n.links[state.Variance], s.owner)
 		if mean || variance {
 			delete(s.norms, id)
+			d.statistics = append(d.statistics, own...)
 			d.undo = append(d.undo, func() { s.norms[id] = n })
 		}
 	}
@@ -114,6 +119,11 @@ func (s *graphState) unlink() {
 		delete(s.weights, n.ID())
 		if w.isGathered() {
 			s.keepShards(n, w)
+		}
+	}
+	for _, p := range d.statistics {
+		if shared, isThere := p.get().(*tensor.Dense); isThere {
+			p.set(shared.Clone().(*tensor.Dense))
 		}
 	}
 }

@@ -69,7 +69,6 @@ type Machine struct {
 	// outcome is that of the latest run. warned says that untrained statistics have been logged.
 	outcome engine.Outcome
 	warned  bool
-	closed  bool
 }
 
 // newMachine reads the graph, and binds nothing yet.
@@ -262,7 +261,10 @@ func (m *Machine) leave() (err error) {
 		err = m.training.fetch()
 	}
 	m.Session.Close()
-	m.results, m.closed = nil, true
+	m.results = nil
+	if t := m.training; t.machine.get() == m {
+		t.closed = t.machine
+	}
 	m.state.owner.Close()
 	if m.state.owner.IsClosed() {
 		err = errors.Join(err, fetchOthers(m.inputs, nil))

@@ -128,6 +128,7 @@ func (m *Machine) addSolver(solver G.Solver, s *solverState) {
 	if !m.isStepped() && !slices.Contains(t.Optimizers, o) {
 		if m.startsAnotherTrial(o) {
 			t.Restart(m.newSeed())
+			t.Team = nil // so that the ranks join again, and get the seed of rank 0
 		}
 		t.Optimizers = nil // they were earlier machines'
 	}
@@ -145,8 +146,9 @@ func (m *Machine) addSolver(solver G.Solver, s *solverState) {
 // startsAnotherTrial reports whether a new machine has a new solver, after the graph's earlier training has ended.
 func (m *Machine) startsAnotherTrial(o *state.Optimizer) bool {
 	t := m.training
-	latest := t.machine.get()
-	return o.IsNew() && len(t.Optimizers) > 0 && (latest == nil || latest.closed) && t.Team == nil && !t.AwaitsClaim()
+	// The ranks must decide alike, so not by what has been collected.
+	hasEnded := t.machine == t.closed || t.Team == nil && t.machine.get() == nil
+	return o.IsNew() && len(t.Optimizers) > 0 && hasEnded && !t.AwaitsClaim()
 }
 
 // Solver returns the first that the machine was given, or nil.

@@ -24,8 +24,8 @@ type training struct {
 	first *solverState
 	// anonymous is that of its first graph.
 	anonymous map[reflect.Type]*solverState
-	// machine is the one that ran or loaded last.
-	machine ref[Machine]
+	// machine is the one that ran or loaded last, and closed is the same once that is closed.
+	machine, closed ref[Machine]
 	// seededBy is the solvers of the machines whose seed it has.
 	seededBy ref[solvers]
 	// group is that of the machines that train together, or nil.
