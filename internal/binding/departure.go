@@ -28,9 +28,8 @@ func (s *graphState) stepOut() {
 		s.followWeight(d, id, w)
 	}
 	for id, n := range s.norms {
-		own := slices.Concat(n.links[state.Mean].placesOf(s.owner), n.links[state.Variance].placesOf(s.owner))
-		mean, variance := d.leave(n.links[state.Mean], s.owner), d.leave(n.links[state.Variance], s.owner)
-		if mean || variance {
+		own := slices.Concat(d.leave(n.links[state.Mean], s.owner), d.leave(n.links[state.Variance], s.owner))
+		if len(own) > 0 {
 			delete(s.norms, id)
 			d.statistics = append(d.statistics, own...)
 			d.undo = append(d.undo, func() { s.norms[id] = n })
@@ -60,8 +59,8 @@ func (s *graphState) followWeight(d *departure, id int64, w *weight) {
 	if at < 0 {
 		return
 	}
-	n, own := nodes[at], w.link.placesOf(s.owner)
-	if !d.leave(w.link, s.owner) {
+	n, own := nodes[at], d.leave(w.link, s.owner)
+	if len(own) == 0 {
 		return
 	}
 	w.link.addFollowers(own)
@@ -77,13 +76,12 @@ func (s *graphState) followWeight(d *departure, id int64, w *weight) {
 }
 
 // leave is link.leave, and notes the way back.
-func (d *departure) leave(l *link, owner *state.Owner) bool {
-	own := l.placesOf(owner)
-	if !l.leave(owner) {
-		return false
+func (d *departure) leave(l *link, owner *state.Owner) []place {
+	own := l.leave(owner)
+	if len(own) > 0 {
+		d.undo = append(d.undo, func() { l.take(&link{places: own}) })
 	}
-	d.undo = append(d.undo, func() { l.take(&link{places: own}) })
-	return true
+	return own
 }
 
 // stepIn takes back stepOut, unless the graph has become another model.

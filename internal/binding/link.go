@@ -130,21 +130,18 @@ func (l *link) take(other *link) {
 	l.spread()
 }
 
-// leave takes out the places of a graph, if those of others stay, and reports whether they do.
-func (l *link) leave(owner *state.Owner) bool {
+// leave takes out the places of a graph and returns them, but only if those of others stay.
+func (l *link) leave(owner *state.Owner) []place {
 	l = l.root()
 	isOwn := func(p place) bool { return p.owner == owner }
 	isOthers := func(p place) bool { return !isOwn(p) && !p.isDropped() }
 	if !slices.ContainsFunc(l.places, isOthers) {
-		return false
+		return nil
 	}
 	l.sync()
+	own := slices.DeleteFunc(slices.Clone(l.places), func(p place) bool { return !isOwn(p) })
 	l.places = slices.DeleteFunc(l.places, isOwn)
-	return true
-}
-
-func (l *link) placesOf(owner *state.Owner) []place {
-	return slices.DeleteFunc(slices.Clone(l.root().places), func(p place) bool { return p.owner != owner })
+	return own
 }
 
 func (l *link) nodes() G.Nodes { return nodesAt(l.root().places) }

@@ -55,7 +55,7 @@ type Machine struct {
 	// guest says that the machine shares the weights of one that trains, but not its solvers.
 	guest bool
 
-	// gradients matches Params. weights holds the other inputs that are frozen or shared.
+	// gradients matches Params. weights holds the other inputs that are frozen.
 	gradients []*gradient
 	weights   map[*G.Node]*weight
 	norms     map[*G.Node]*norm
@@ -227,7 +227,9 @@ func (m *Machine) enter() error {
 	for _, w := range m.weights {
 		err = errors.Join(err, w.read(t.Residence()))
 	}
-	m.state.syncShared(m.inputs)
+	if m.state.shares {
+		syncShared(m.inputs)
+	}
 	m.followSharding()
 	m.recallProgress()
 	return err

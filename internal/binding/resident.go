@@ -130,6 +130,12 @@ func fetchUnsharded(nodes G.Nodes) error {
 	if err := fetchOthers(nodes, nil); err != nil {
 		return err
 	}
+	syncShared(nodes)
+	return nil
+}
+
+// syncShared gives nodes, and their graphs' batch norms, what the program has bound in other graphs.
+func syncShared(nodes G.Nodes) {
 	var graph *G.ExprGraph
 	var s *graphState
 	for _, n := range nodes {
@@ -141,7 +147,6 @@ func fetchUnsharded(nodes G.Nodes) error {
 			s.weights[n.ID()].link.sync()
 		}
 	}
-	return nil
 }
 
 // syncNorms takes a state that may be nil.

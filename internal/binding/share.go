@@ -72,19 +72,6 @@ func (m *Machine) settleCluster() error {
 	return nil
 }
 
-// syncShared gives some inputs what the program has bound to them in other graphs.
-func (s *graphState) syncShared(inputs G.Nodes) {
-	if !s.shares {
-		return
-	}
-	for _, n := range inputs {
-		if w := s.weights[n.ID()]; w != nil {
-			w.link.sync()
-		}
-	}
-	s.syncNorms()
-}
-
 // match is the weights and batch norms of one machine, each with its counterpart in another.
 type match struct {
 	from, to *Machine
@@ -139,7 +126,6 @@ func (match *match) link(together bool) map[*G.Node]*gradient {
 		}
 		w.link.take(to.state.weightOf(pair[1]).link)
 		to.state.weights[pair[1].ID()] = w
-		from.weights[pair[0]], to.weights[pair[1]] = w, w
 		from.state.shares, to.state.shares = true, true
 		if together && to.isParam[pair[1]] {
 			shared[pair[1]] = from.training.gradientFor(w)
